@@ -1,0 +1,1 @@
+make -C plugins/sample-c CFLAGS='-O2 -Wall -Wextra -Werror -pedantic'

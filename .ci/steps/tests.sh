@@ -1,0 +1,2 @@
+command=$(readme_command 2)
+bash -ec "$command"
