@@ -101,7 +101,7 @@ impl Workload for Bound {
         let buffers = Buffers {
             inputs: &|index| inputs[index].bytes(),
             output: next(),
-            more_outputs: [next(), next()],
+            more_outputs: [next(), next(), next()],
             scratch: run.scratch,
         };
         self.step.run(&self.machine, buffers)

@@ -1,12 +1,15 @@
 //! The instruction-set levels, and the choice among them.
 
 use crate::kernels::Kernels;
+#[cfg(target_arch = "aarch64")]
+use crate::simd::Neon;
 use crate::simd::{Arrays, Portable};
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512};
 
 /// The values of the `isa` option. They are the same on every target, so settings carry over.
-pub const CHOICES: &[&str] = &["auto", "portable", "avx2", "avx-vnni", "avx512"];
+pub const CHOICES: &[&str] =
+    &["auto", "portable", "avx2", "avx-vnni", "avx512", "neon", "neon-dot"];
 
 pub struct Level {
     pub name: &'static str,
@@ -23,13 +26,18 @@ pub const LEVELS: &[Level] = &[
     Level { name: "avx-vnni", detect: || Some(Box::new(Avx2::<true>::detect()?)) },
     #[cfg(target_arch = "x86_64")]
     Level { name: "avx512", detect: || Some(Box::new(Avx512::detect()?)) },
+    #[cfg(target_arch = "aarch64")]
+    Level { name: "neon", detect: || Some(Box::new(Neon::<false>::detect()?)) },
+    #[cfg(target_arch = "aarch64")]
+    Level { name: "neon-dot", detect: || Some(Box::new(Neon::<true>::detect()?)) },
 ];
 
 fn portable() -> Box<dyn Kernels> {
     Box::<Portable>::new(Arrays)
 }
 
-/// The highest level that the processor has, going no higher than the one named `cap`.
+/// The highest level that the processor has, going no higher than the one named `cap`. Another
+/// architecture's level caps nothing.
 pub fn best_up_to(cap: &str) -> (&'static Level, Box<dyn Kernels>) {
     let allowed = LEVELS.iter().position(|level| level.name == cap).map_or(LEVELS.len(), |i| i + 1);
     let best = LEVELS[..allowed].iter().rev().find_map(|level| Some((level, (level.detect)()?)));

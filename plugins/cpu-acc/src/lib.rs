@@ -5,6 +5,7 @@
 //! fuses a subgraph's layers into steps.
 
 mod backend;
+mod caches;
 mod codec;
 mod isa;
 mod kernels;

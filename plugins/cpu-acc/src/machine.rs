@@ -4,6 +4,7 @@ use std::ops::DerefMut;
 
 use tenon_plugin::{Host, Result};
 
+pub use crate::caches::Caches;
 use crate::kernels::{FlushSubnormals, Kernels};
 use crate::memory::{LINE, Target};
 use crate::simd::Dot;
@@ -33,37 +34,6 @@ impl Services for Host {
     fn allocate(&self, size: usize) -> Result<Allocation> {
         Ok(Box::new(Host::allocate(self, size)?))
     }
-}
-
-/// The sizes of one core's data caches, in bytes.
-#[derive(Debug, Clone, Copy)]
-pub struct Caches {
-    pub l1: usize,
-    pub l2: usize,
-}
-
-impl Caches {
-    /// Sizes that the processor does not state, or that make no sense, are taken to be modest.
-    pub fn detect() -> Self {
-        Self {
-            l1: cache_size(1).map_or(32 << 10, |size| size.clamp(16 << 10, 128 << 10)),
-            l2: cache_size(2).map_or(256 << 10, |size| size.clamp(128 << 10, 2 << 20)),
-        }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-fn cache_size(level: u8) -> Option<usize> {
-    let cache = raw_cpuid::CpuId::new().get_cache_parameters()?.find(|cache| {
-        cache.level() == level && cache.cache_type() != raw_cpuid::CacheType::Instruction
-    })?;
-    let lines = cache.sets() * cache.associativity() * cache.physical_line_partitions();
-    Some(lines * cache.coherency_line_size())
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn cache_size(_level: u8) -> Option<usize> {
-    None
 }
 
 pub struct Machine {

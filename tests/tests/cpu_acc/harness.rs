@@ -11,6 +11,12 @@ use crate::case::Case;
 /// Float results may be this far off, relative to one or to themselves, whichever is more.
 const TOLERANCE: f32 = 1e-4;
 
+const LEVELS: &[&str] = if cfg!(target_arch = "aarch64") {
+    &["portable", "neon", "neon-dot"]
+} else {
+    &["portable", "avx2", "avx-vnni", "avx512"]
+};
+
 /// CpuAcc at one level and thread count.
 pub struct Subject {
     name: String,
@@ -31,7 +37,7 @@ fn load(runtime: &Runtime, graph: &Graph, backend: &str) -> Network {
 pub fn runtimes() -> &'static [Subject] {
     static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
         let mut subjects = Vec::new();
-        for level in ["portable", "avx2", "avx-vnni", "avx512"] {
+        for &level in LEVELS {
             for threads in [1, 2] {
                 let runtime = tenon_tests::builder_with_cpu_acc()
                     .threads(threads)

@@ -3,7 +3,7 @@
 use super::lanes::{for_vectors, load};
 use super::math::with_sign;
 use super::requantize::ROUNDER;
-use crate::simd::{Dot, Simd};
+use crate::simd::Simd;
 
 /// What the bytes of a quantized tensor stand for.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -107,10 +107,10 @@ pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
     );
 }
 
-/// Writes activations as the unsigned elements that [`Simd::dot`] takes.
+/// Writes activations as the elements that [`Simd::dot`] takes. `flip` would make them unsigned.
 pub fn stage<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
-    if S::DOT == Dot::Quads {
-        return flip_bytes(simd, flip, input, output);
+    if S::DOT.is_quads() {
+        return flip_bytes(simd, flip ^ S::DOT.offset(), input, output);
     }
     let output: &mut [u16] = bytemuck::cast_slice_mut(output);
     simd.vectorize(

@@ -50,9 +50,9 @@ mod control {
 
     pub type Word = u64;
 
-    /// Flush to zero, and rounding to nearest.
-    pub fn for_kernels(saved: Word) -> Word {
-        (saved | 1 << 24) & !(3 << 22)
+    /// Flush to zero, which covers inputs too. No traps, no default NaN, and rounding to nearest.
+    pub fn for_kernels(_: Word) -> Word {
+        1 << 24
     }
 
     pub fn read() -> Word {

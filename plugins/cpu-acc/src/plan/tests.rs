@@ -43,7 +43,12 @@ fn run(machine: &Machine, graph: &Graph, inputs: &[Tensor]) -> (Aligned, Vec<Str
                 let scratch = &mut Aligned::filled(0xff, step.scratch_size());
                 step.run(
                     machine,
-                    Buffers { inputs: &read, output, more_outputs: [second, third], scratch },
+                    Buffers {
+                        inputs: &read,
+                        output,
+                        more_outputs: [second, third, &mut []],
+                        scratch,
+                    },
                 )
                 .unwrap();
             }

@@ -88,7 +88,7 @@ impl Multiplier {
         let mut bias = by_lane(&panels, |column| filter.bias(column));
         if let (Sums::Quantized(..), Codec::Bytes(bytes)) = (&sums, filter.input) {
             let weight_sums = &packed.words()[depth.words() * bias.len()..];
-            uncentre(&mut bias, weight_sums, bytes.unsigned_zero());
+            uncentre(machine, &mut bias, weight_sums, bytes.unsigned_zero());
         }
         Ok(Self {
             packed,
@@ -152,7 +152,12 @@ impl Multiplier {
                 } else if let Sums::Integers = self.sums {
                     bias = NO_BIAS;
                     let weight_sums = &self.packed.words()[self.words * self.bias.len()..];
-                    uncentre(&mut bias, &weight_sums[self.panels[index].first_lane..], staged.zero);
+                    uncentre(
+                        machine,
+                        &mut bias,
+                        &weight_sums[self.panels[index].first_lane..],
+                        staged.zero,
+                    );
                     job.bias = &bias;
                 }
                 // SAFETY: passed on to the caller.
@@ -212,8 +217,9 @@ impl Multiplier {
     }
 }
 
-/// Makes up in `bias` for staged values that have real zero at `zero`.
-fn uncentre(bias: &mut [u32], weight_sums: &[u32], zero: i32) {
+/// Makes up in `bias` for staged values whose unsigned form has real zero at `zero`.
+fn uncentre(machine: &Machine, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
+    let zero = zero - i32::from(machine.dot.offset());
     for (bias, sum) in bias.iter_mut().zip(weight_sums) {
         *bias = bias.wrapping_sub(sum.wrapping_mul(zero.cast_unsigned()));
     }

@@ -29,7 +29,7 @@ impl Depth {
         let element_size = match (filter.input, dot) {
             (Codec::Float, _) => 4,
             (_, Dot::Pairs) => 2,
-            (_, Dot::Quads) => 1,
+            (_, Dot::Quads | Dot::SignedQuads) => 1,
         };
         let span_length = filter.taps() / spans * (filter.channels / filter.groups);
         Self { spans, span_length, element_size }

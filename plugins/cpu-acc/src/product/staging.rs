@@ -24,7 +24,7 @@ pub struct Staged<'a> {
     pub sums: &'a [i32],
     /// The distance between groups in `sums`.
     pub sums_pitch: usize,
-    /// Real zero as it is staged, for a filter that is told its zero point with each run.
+    /// Real zero in unsigned form, for a filter that is told its zero point with each run.
     pub zero: i32,
 }
 
@@ -32,6 +32,8 @@ pub struct Staged<'a> {
 pub struct Staging {
     filter: Filter,
     depth: Depth,
+    /// Real zero as it is staged, if the input is of bytes.
+    padding: u8,
     /// The most output rows of a band.
     band: usize,
     summing: Option<Summing>,
@@ -65,7 +67,9 @@ pub fn spans(filter: &Filter, depth: Depth) -> Vec<Span> {
 impl Staging {
     pub fn new(machine: &Machine, filter: &Filter, band: usize) -> Self {
         let depth = Depth::of(filter, machine.dot);
-        let mut staging = Self { filter: filter.clone(), depth, band, summing: None };
+        let zero = filter.input.bytes().map(|bytes| bytes.unsigned_zero() as u8);
+        let padding = zero.map_or(0, |zero| zero ^ machine.dot.offset());
+        let mut staging = Self { filter: filter.clone(), depth, padding, band, summing: None };
         if needs_sums(filter, depth) {
             let mut ones = vec![0; depth.words() * machine.lanes];
             for (word, vector) in ones.chunks_mut(machine.lanes).enumerate() {
@@ -182,10 +186,9 @@ impl Staging {
     }
 
     fn pad(&self, data: &mut [u8]) {
-        let zero = self.filter.input.bytes().map_or(0, |bytes| bytes.unsigned_zero() as u8);
         match self.depth.element_size {
-            2 => elements_mut(data).fill(u16::from(zero)),
-            _ => data.fill(zero),
+            2 => elements_mut(data).fill(u16::from(self.padding)),
+            _ => data.fill(self.padding),
         }
     }
 }

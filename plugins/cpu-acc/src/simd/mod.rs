@@ -7,8 +7,14 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "aarch64")]
+mod neon_dot;
 mod portable;
 
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::{Arrays, Portable};
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -23,6 +29,20 @@ pub enum Dot {
     Pairs,
     /// Four `u8` activations and four `i8` weights.
     Quads,
+    /// Four `i8` on both sides.
+    #[cfg_attr(not(target_arch = "aarch64"), allow(dead_code))]
+    SignedQuads,
+}
+
+impl Dot {
+    pub const fn is_quads(self) -> bool {
+        !matches!(self, Self::Pairs)
+    }
+
+    /// What is taken from an unsigned activation when it is staged.
+    pub const fn offset(self) -> u8 {
+        if matches!(self, Self::SignedQuads) { 0x80 } else { 0 }
+    }
 }
 
 /// An instruction set. Methods that use intrinsics must be `#[inline(always)]`, and so must all
@@ -39,6 +59,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const DOT: Dot;
     /// Whether storing some lanes costs no more than storing all.
     const MASKS: bool = false;
+    /// Whether a multiplier can take one lane of a register as cheaply as all of them.
+    const BY_LANE: bool = false;
 
     /// A register, read as floats or as integers according to the operation.
     type Vector: Copy;
@@ -102,6 +124,26 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn splat_int(self, value: i32) -> Self::Vector {
         self.splat(f32::from_bits(value.cast_unsigned()))
+    }
+
+    /// One lane in all. With [`BY_LANE`](Self::BY_LANE) it becomes part of a multiplication.
+    #[inline(always)]
+    fn splat_lane(self, a: Self::Vector, lane: usize) -> Self::Vector {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: the array is as long as any vector.
+        unsafe { self.store(lanes.as_mut_ptr(), a) };
+        self.splat(lanes[lane])
+    }
+
+    /// [`dot`](Self::dot) with one lane of the inputs for all lanes of the weights.
+    #[inline(always)]
+    fn dot_lane(
+        self,
+        sums: Self::Vector,
+        (inputs, lane): (Self::Vector, usize),
+        weights: Self::Vector,
+    ) -> Self::Vector {
+        self.dot(sums, self.splat_lane(inputs, lane), weights)
     }
 
     /// NaN stays NaN.

@@ -34,7 +34,7 @@ impl Step for DynamicQuantize {
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
-        let Buffers { inputs, output, more_outputs: [scale_output, zero_output], scratch } =
+        let Buffers { inputs, output, more_outputs: [scale_output, zero_output, _], scratch } =
             buffers;
         let (kernels, values) = (&*machine.kernels, elements::<f32>(inputs(0)));
         let chunk =

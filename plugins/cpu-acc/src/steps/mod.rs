@@ -32,7 +32,7 @@ pub struct Buffers<'a> {
     pub inputs: Inputs<'a>,
     pub output: &'a mut [u8],
     /// Empty, but for the few layers with several outputs.
-    pub more_outputs: [&'a mut [u8]; 2],
+    pub more_outputs: [&'a mut [u8]; 3],
     /// Starts on a cache line.
     pub scratch: &'a mut [u8],
 }

@@ -3,6 +3,7 @@
 //! Both sides are read as 32-bit words, which hold one float, two 16-bit or four 8-bit integers.
 //! A row is found through a table and may come in several runs, so patches are never gathered.
 
+mod by_lane;
 mod tile;
 
 use tenon_plugin::graph::layers::Bounds;
@@ -132,7 +133,13 @@ unsafe fn panel<S: Simd, const INTEGER: bool>(simd: S, job: &Product) {
             match vectors {
                 1 => strip::<S, INTEGER, 8, 1>(simd, job),
                 2 => strip::<S, INTEGER, 8, 2>(simd, job),
-                3 => strip::<S, INTEGER, 8, 3>(simd, job),
+                // Multiplying by lane takes a register for each row.
+                3 if const { S::BY_LANE } => strip::<S, INTEGER, 6, 3>(simd, job),
+                3 if const { !S::BY_LANE } => strip::<S, INTEGER, 8, 3>(simd, job),
+                // Pairs also take the weights apart, and find their lanes in only 16 registers.
+                4 if const { S::BY_LANE && INTEGER && !S::DOT.is_quads() } => {
+                    strip::<S, INTEGER, 4, 4>(simd, job)
+                }
                 4 => strip::<S, INTEGER, 6, 4>(simd, job),
                 _ => unreachable!("a panel is too wide"),
             }

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use tenon_plugin::graph::layers::Bounds;
 
+use super::by_lane::add_vectors;
 use super::{Epilogue, Product, Row};
 use crate::kernels::lanes::{store_column, store_lanes};
 use crate::memory::LINE;
-use crate::simd::{Dot, Simd, unroll};
+use crate::simd::{Simd, unroll};
 
 /// Computes some of the job's rows.
 ///
@@ -87,7 +88,11 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
                 let mut rows = [job.input.as_ptr().add((*spans.start).offset).cast::<f32>(); TALL];
                 unroll!(r < TALL, { rows[r] = rows[r].byte_add(self.rows[r].input) });
                 let (mut word, words) = (0, (*spans.start).words);
-                loop {
+                while const { S::BY_LANE } && words - word >= S::LANES {
+                    add_vectors::<S, INTEGER, TALL, WIDE>(simd, &mut sums, (&rows, word), panel);
+                    (word, panel) = (word + S::LANES, panel.add(S::LANES * WIDE * S::LANES));
+                }
+                while !S::BY_LANE || word < words {
                     let weights = self.vectors(panel);
                     simd.prefetch(panel.wrapping_byte_add(lookahead).cast());
                     unroll!(r < TALL, {
@@ -150,7 +155,7 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
         let Self { simd, job, .. } = self;
         // SAFETY: the check covers the scales, both factors and the output.
         unsafe {
-            if let Some((by_lane, by_row)) = job.correction.filter(|_| S::DOT == Dot::Quads) {
+            if let Some((by_lane, by_row)) = job.correction.filter(|_| S::DOT.is_quads()) {
                 let by_lane = self.vectors(by_lane.as_ptr());
                 unroll!(r < TALL, {
                     let factor = simd.splat_int(*by_row.get_unchecked(self.first + r));

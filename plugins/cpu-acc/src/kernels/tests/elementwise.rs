@@ -180,7 +180,7 @@ fn staging_makes_bytes_unsigned() {
             let output = &mut bytemuck::cast_slice_mut(&mut found)[..size * len];
             kernels.stage(0x80, &stored[..len], output);
             if size == 1 {
-                found = output.iter().map(|&byte| byte.into()).collect();
+                found = output.iter().map(|&byte| (byte ^ kernels.dot().offset()).into()).collect();
             }
             let expected =
                 stored[..len].iter().map(|&byte| (i16::from(byte.cast_signed()) + 128) as u16);

@@ -8,10 +8,12 @@ use crate::memory::Target;
 use crate::simd::Dot;
 use crate::testing::{assert_close, bytes, floats, levels};
 
-const SPANS: [Span; 2] = [Span { offset: 4, words: 2 }, Span { offset: 20, words: 3 }];
+/// Below, at and above the words that one load brings where multipliers take a lane.
+const SPANS: [Span; 3] =
+    [Span { offset: 4, words: 1 }, Span { offset: 12, words: 4 }, Span { offset: 32, words: 9 }];
 /// The words of a row that those spans name.
-const WORDS: [usize; 5] = [1, 2, 5, 6, 7];
-const ROW_WORDS: usize = 8;
+const WORDS: [usize; 14] = [1, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16];
+const ROW_WORDS: usize = 17;
 
 type Factors<'a> = (&'a [i32], &'a [i32]);
 
@@ -118,9 +120,9 @@ fn integer_words(rng: &mut Rng, dot: Dot, count: usize, are_weights: bool) -> (V
     let extreme = |byte: u8| [byte, byte, 0, 255][usize::from(byte % 4)];
     let elements = bytes(rng, count * per_word).into_iter().map(|byte| i32::from(extreme(byte)));
     let values: Vec<_> = match (are_weights, dot) {
-        (false, _) => elements.collect(),
+        (false, _) => elements.map(|value| value - i32::from(dot.offset())).collect(),
         (true, Dot::Pairs) => elements.map(|value| 2 * value - 255).collect(),
-        (true, Dot::Quads) => elements.map(|value| value - 128).collect(),
+        (true, _) => elements.map(|value| value - 128).collect(),
     };
     let word = |values: &[i32]| match *values {
         [a, b] => bytemuck::cast([a as i16, b as i16]),
@@ -149,8 +151,7 @@ fn integers_to_sums_steps_and_bytes() {
             };
             let (operands, context) =
                 ([&input, &weights, cast_slice(&bias)], format!("{name}, {shape:?}"));
-            let correction =
-                (dot == Dot::Quads && rng.bool()).then_some((&by_lane[..], &by_row[..]));
+            let correction = (dot.is_quads() && rng.bool()).then_some((&by_lane[..], &by_row[..]));
             let sum =
                 |r: usize, c: usize| sum(r, c) + correction.map_or(0, |_| by_lane[c] * by_row[r]);
             let found = shape.run(&*kernels, operands, (correction, Epilogue::Sums), -1);

@@ -1,0 +1,45 @@
+//! The product's inner step where a multiplier can take one lane of a register: each row's words
+//! are then loaded a vector at a time.
+
+use crate::simd::{Simd, unroll};
+
+/// Adds the products of `LANES` words of each row, from `word` on, to a tile's sums.
+///
+/// # Safety
+/// The rows must have those words, and `panel` must have `WIDE` vectors for each.
+#[inline(always)]
+pub unsafe fn add_vectors<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+    simd: S,
+    sums: &mut [[S::Vector; WIDE]; TALL],
+    (rows, word): (&[*const f32; TALL], usize),
+    panel: *const u32,
+) {
+    let mut inputs = [simd.splat(0.0); TALL];
+    // SAFETY: passed on to the caller.
+    unroll!(r < TALL, { inputs[r] = unsafe { simd.load(rows[r].add(word)) } });
+    unroll!(lane < S::LANES, {
+        // One vector of weights at a time, since sums and inputs leave only two registers.
+        unroll!(v < WIDE, {
+            // SAFETY: passed on to the caller.
+            let weights = unsafe { simd.load(panel.add((lane * WIDE + v) * S::LANES).cast()) };
+            add_column::<S, INTEGER, TALL, WIDE>(simd, sums, v, (&inputs, lane), weights);
+        });
+    });
+}
+
+#[inline(always)]
+fn add_column<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+    simd: S,
+    sums: &mut [[S::Vector; WIDE]; TALL],
+    v: usize,
+    (inputs, lane): (&[S::Vector; TALL], usize),
+    weights: S::Vector,
+) {
+    unroll!(r < TALL, {
+        sums[r][v] = if INTEGER {
+            simd.dot_lane(sums[r][v], (inputs[r], lane), weights)
+        } else {
+            simd.mul_add(simd.splat_lane(inputs[r], lane), weights, sums[r][v])
+        };
+    });
+}

@@ -1,0 +1,262 @@
+//! NEON, with or without the dot-product extension.
+//!
+//! Every `unsafe` block here has the same reason: the token proves that the processor has the
+//! instructions, and the callers of the memory operations vouch for the bytes that they name.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+use std::arch::aarch64::*;
+use std::arch::is_aarch64_feature_detected;
+use std::mem::transmute;
+
+use super::neon_dot::{pairs, pairs_by_lane, quads, quads_by_lane};
+use super::{Dot, Simd};
+
+/// Proof of NEON, and of `sdot` if `DOT` is set.
+#[derive(Debug, Clone, Copy)]
+pub struct Neon<const DOT: bool>(());
+
+impl<const DOT: bool> Neon<DOT> {
+    pub fn detect() -> Option<Self> {
+        let base = is_aarch64_feature_detected!("neon");
+        (base && (!DOT || is_aarch64_feature_detected!("dotprod"))).then_some(Self(()))
+    }
+}
+
+/// The target has NEON anyway. Without a call, all of a kernel's tiles would be one function.
+#[inline(never)]
+fn with_neon<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+#[target_feature(enable = "neon,dotprod")]
+fn with_dot<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+#[inline(always)]
+fn ints(vector: float32x4_t) -> int32x4_t {
+    unsafe { transmute(vector) }
+}
+
+#[inline(always)]
+fn lanes(vector: int32x4_t) -> float32x4_t {
+    unsafe { transmute(vector) }
+}
+
+impl<const DOT: bool> Simd for Neon<DOT> {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+    const DOT: Dot = if DOT { Dot::SignedQuads } else { Dot::Pairs };
+    const BY_LANE: bool = true;
+
+    type Vector = float32x4_t;
+    type Floats = Neon<false>;
+
+    fn floats(self) -> Neon<false> {
+        Neon(())
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        if DOT { unsafe { with_dot(kernel) } } else { with_neon(kernel) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> float32x4_t {
+        unsafe { vdupq_n_f32(value) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32) -> float32x4_t {
+        unsafe { from.cast::<float32x4_t>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const f32, count: usize) -> float32x4_t {
+        unsafe {
+            if count == 4 {
+                return self.load(from);
+            }
+            let second = if count > 1 { from.add(1).read_unaligned() } else { 0.0 };
+            let third = if count > 2 { from.add(2).read_unaligned() } else { 0.0 };
+            transmute([from.read_unaligned(), second, third, 0.0])
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, value: float32x4_t) {
+        unsafe { to.cast::<float32x4_t>().write_unaligned(value) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, mut to: *mut f32, value: float32x4_t, count: usize) {
+        unsafe {
+            if count == 4 {
+                return self.store(to, value);
+            }
+            let mut rest = vget_low_f32(value);
+            if count & 2 != 0 {
+                to.cast::<float32x2_t>().write_unaligned(rest);
+                (to, rest) = (to.add(2), vget_high_f32(value));
+            }
+            if count & 1 != 0 {
+                to.write_unaligned(vget_lane_f32::<0>(rest));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8, count: usize) -> float32x4_t {
+        unsafe {
+            let bytes = match count {
+                4 => from.cast::<u32>().read_unaligned(),
+                _ => (0..count).rev().fold(0, |bytes, i| bytes << 8 | u32::from(*from.add(i))),
+            };
+            let halves = vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(bytes)));
+            vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(halves)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, mut to: *mut u8, value: float32x4_t, count: usize) {
+        unsafe {
+            let halves = vreinterpret_u8_s16(vmovn_s32(ints(value)));
+            let mut rest = vget_lane_u32::<0>(vreinterpret_u32_u8(vuzp1_u8(halves, halves)));
+            if count == 4 {
+                return to.cast::<u32>().write_unaligned(rest);
+            }
+            if count & 2 != 0 {
+                to.cast::<u16>().write_unaligned(rest as u16);
+                (to, rest) = (to.add(2), rest >> 16);
+            }
+            if count & 1 != 0 {
+                to.write(rest as u8);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vaddq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    fn sub(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vsubq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    fn mul(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vmulq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    fn div(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vdivq_f32(a, b) }
+    }
+
+    #[inline(always)]
+    fn sqrt(self, a: float32x4_t) -> float32x4_t {
+        unsafe { vsqrtq_f32(a) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
+        unsafe { vfmaq_f32(c, b, a) }
+    }
+
+    /// Not `fmax`, which would also keep a NaN in `a`.
+    #[inline(always)]
+    fn max(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vbslq_f32(vcgtq_f32(a, b), a, b) }
+    }
+
+    #[inline(always)]
+    fn min(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { vbslq_f32(vcltq_f32(a, b), a, b) }
+    }
+
+    #[inline(always)]
+    fn if_less(self, a: float32x4_t, b: float32x4_t, [yes, no]: [float32x4_t; 2]) -> float32x4_t {
+        unsafe { vbslq_f32(vcltq_f32(a, b), yes, no) }
+    }
+
+    #[inline(always)]
+    fn if_nan(self, a: float32x4_t, [yes, no]: [float32x4_t; 2]) -> float32x4_t {
+        unsafe { vbslq_f32(vceqq_f32(a, a), no, yes) }
+    }
+
+    #[inline(always)]
+    fn sum(self, a: float32x4_t) -> f32 {
+        unsafe { vaddvq_f32(a) }
+    }
+
+    #[inline(always)]
+    fn greatest(self, a: float32x4_t) -> f32 {
+        unsafe { vmaxvq_f32(a) }
+    }
+
+    #[inline(always)]
+    fn and(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vandq_s32(ints(a), ints(b))) }
+    }
+
+    #[inline(always)]
+    fn xor(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { lanes(veorq_s32(ints(a), ints(b))) }
+    }
+
+    #[inline(always)]
+    fn add_int(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vaddq_s32(ints(a), ints(b))) }
+    }
+
+    #[inline(always)]
+    fn mul_int(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vmulq_s32(ints(a), ints(b))) }
+    }
+
+    #[inline(always)]
+    fn clamp_int(self, a: float32x4_t, min: float32x4_t, max: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vminq_s32(vmaxq_s32(ints(a), ints(min)), ints(max))) }
+    }
+
+    #[inline(always)]
+    fn to_exponent(self, a: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vshlq_n_s32::<23>(ints(a))) }
+    }
+
+    #[inline(always)]
+    fn to_float(self, a: float32x4_t) -> float32x4_t {
+        unsafe { vcvtq_f32_s32(ints(a)) }
+    }
+
+    #[inline(always)]
+    fn to_int(self, a: float32x4_t) -> float32x4_t {
+        unsafe { lanes(vcvtq_s32_f32(a)) }
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: float32x4_t, inputs: float32x4_t, weights: float32x4_t) -> float32x4_t {
+        let (sums, inputs, weights) = (ints(sums), ints(inputs), ints(weights));
+        lanes(unsafe {
+            if DOT { quads(sums, inputs, weights) } else { pairs(sums, inputs, weights) }
+        })
+    }
+
+    #[inline(always)]
+    fn dot_lane(
+        self,
+        sums: float32x4_t,
+        (inputs, lane): (float32x4_t, usize),
+        weights: float32x4_t,
+    ) -> float32x4_t {
+        let (sums, inputs, weights) = (ints(sums), ints(inputs), ints(weights));
+        lanes(unsafe {
+            match DOT {
+                true => quads_by_lane(sums, inputs, lane, weights),
+                false => pairs_by_lane(sums, inputs, lane, weights),
+            }
+        })
+    }
+}
