@@ -31,6 +31,8 @@ pub enum Command {
     Bench(BenchArguments),
     /// Compile a model ahead of time, for use with --compiled
     Compile(CompileArguments),
+    /// Write a small working backend, to build your own from
+    New(crate::commands::new::NewArguments),
 }
 
 #[derive(Args)]

@@ -4,8 +4,11 @@ mod backends;
 mod bench;
 mod compile;
 mod inspect;
+pub mod new;
 mod plan;
 mod run;
+
+use std::fmt;
 
 use anyhow::Result;
 
@@ -20,5 +23,21 @@ pub fn execute(command: &Command) -> Result<String> {
         Command::Run(arguments) => run::execute(arguments),
         Command::Bench(arguments) => bench::execute(arguments),
         Command::Compile(arguments) => compile::execute(arguments),
+        Command::New(arguments) => new::execute(arguments),
     }
 }
+
+/// The error of a command that did its work and found a fault. Its results are still printed.
+#[derive(Debug)]
+pub struct Verdict {
+    pub results: String,
+    pub complaint: String,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.complaint)
+    }
+}
+
+impl std::error::Error for Verdict {}

@@ -1,0 +1,1 @@
+../../../../plugins/sample-c/sample.c
