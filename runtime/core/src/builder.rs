@@ -1,6 +1,5 @@
 //! Sets up a runtime, and fills its registry of backends.
 
-use std::alloc::System;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -127,7 +126,7 @@ impl RuntimeBuilder {
         let settings = self.options.iter().map(parse_setting).collect::<Result<Vec<_>>>()?;
         let pool = Arc::new(Pool::new(self.thread_count()?, self.thread_pool.clone()));
         let mut report = Discovery::default();
-        let system: Arc<dyn Allocator> = Arc::new(System);
+        let system: Arc<dyn Allocator> = Arc::new(crate::memory::HugePages);
         let mut backends: Vec<Arc<Backend>> = Vec::new();
         for (origin, entries) in self.candidates(&mut report) {
             let id = entries.id.clone();

@@ -2,11 +2,13 @@
 
 mod arena;
 mod greedy;
+mod huge_pages;
 mod validate;
 
 pub use arena::Allocator;
 pub(crate) use arena::Arena;
 pub use greedy::GreedyPacking;
+pub(crate) use huge_pages::HugePages;
 use tenon_plugin::MemoryBlock;
 
 use crate::{Error, Result};

@@ -1,0 +1,71 @@
+//! The default allocator: the system's, with large blocks on huge pages.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+/// Huge pages are quicker to fault in, and a kernel that streams weights or tensors through them
+/// misses the address cache far less often. Only Linux is asked for them.
+pub(crate) struct HugePages;
+
+// SAFETY: a block is freed by whoever made it, since both go by its layout.
+unsafe impl GlobalAlloc for HugePages {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: passed on to the caller.
+        unsafe { self.alloc_zeroed(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        #[cfg(target_os = "linux")]
+        if let Some(size) = linux::mapped_size(layout) {
+            return linux::map(size);
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, data: *mut u8, layout: Layout) {
+        #[cfg(target_os = "linux")]
+        if let Some(size) = linux::mapped_size(layout) {
+            // SAFETY: `map` gave this block, and nothing uses it any more.
+            unsafe { libc::munmap(data.cast(), size) };
+            return;
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { System.dealloc(data, layout) }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::alloc::Layout;
+
+    const HUGE_PAGE: usize = 2 << 20;
+    /// A multiple of every ordinary page size.
+    const PAGE: usize = 64 << 10;
+
+    /// Not rounded to huge pages: the part beyond the last whole one stays on ordinary pages.
+    pub fn mapped_size(layout: Layout) -> Option<usize> {
+        let is_large = layout.size() >= HUGE_PAGE && layout.align() <= HUGE_PAGE;
+        is_large.then(|| layout.size().next_multiple_of(PAGE))
+    }
+
+    /// Zeros that start on a huge page, or null.
+    pub fn map(size: usize) -> *mut u8 {
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and only its own ends are cut off.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), size + HUGE_PAGE, access, kind, -1, 0);
+            if start == libc::MAP_FAILED {
+                return std::ptr::null_mut();
+            }
+            let head = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+            if head > 0 {
+                libc::munmap(start, head);
+            }
+            libc::munmap(start.add(head + size), HUGE_PAGE - head);
+            // Where huge pages are switched off this fails, and ordinary ones serve.
+            libc::madvise(start.add(head), size, libc::MADV_HUGEPAGE);
+            start.add(head).cast()
+        }
+    }
+}
