@@ -90,6 +90,10 @@ extern "C" {
 // `create_sub_tensor` works.
 #define TENON_CAPABILITY_SUB_TENSORS 16
 
+// It loads a constant whose `data` is null when it needs it. Weights that it copies into a form
+// of its own then take no memory in the host.
+#define TENON_CAPABILITY_LOADS_CONSTANTS 256
+
 // Memory that the host process can address.
 #define TENON_SOURCE_HOST_POINTER 1
 
@@ -168,17 +172,22 @@ typedef struct TenonConstant {
   // Equal ids mean equal bytes, in every subgraph and at every shape of a network.
   uint64_t id;
   // Aligned to the element type, and not to be read past its end. Given to `create_workload`,
-  // it stays valid until that workload is destroyed.
+  // it stays valid until that workload is destroyed. Only a backend that has declared
+  // `TENON_CAPABILITY_LOADS_CONSTANTS` may find it null, and must then call `load`.
   const uint8_t *data;
   // The size in bytes.
   uint64_t size;
-  // The argument of `retain`.
+  // The argument of `retain` and `load`.
   const void *owner;
   // Keeps `data` valid until the result is given to `release`. Null, with `release`, in a graph
   // whose constants the receiver must copy; never null in a graph from the host.
   void *(*retain)(const void *owner);
-  // Undoes one `retain`.
+  // Undoes one `retain` or `load`, from any thread.
   void (*release)(void *retained);
+  // Makes the data and sets `data` to it, valid until the result is given to `release`. Returns
+  // null if there is no memory. `owner` may also be a result of `retain`. Any thread may call
+  // it. Never null in a graph from the host.
+  void *(*load)(const void *owner, const uint8_t **data);
 } TenonConstant;
 
 // A tensor of fixed shape, dense and row-major.

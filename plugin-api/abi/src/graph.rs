@@ -43,17 +43,22 @@ pub struct TenonConstant {
     /// Equal ids mean equal bytes, in every subgraph and at every shape of a network.
     pub id: u64,
     /// Aligned to the element type, and not to be read past its end. Given to `create_workload`,
-    /// it stays valid until that workload is destroyed.
+    /// it stays valid until that workload is destroyed. Only a backend that has declared
+    /// `TENON_CAPABILITY_LOADS_CONSTANTS` may find it null, and must then call `load`.
     pub data: *const u8,
     /// The size in bytes.
     pub size: u64,
-    /// The argument of `retain`.
+    /// The argument of `retain` and `load`.
     pub owner: *const Void,
     /// Keeps `data` valid until the result is given to `release`. Null, with `release`, in a graph
     /// whose constants the receiver must copy; never null in a graph from the host.
     pub retain: Option<unsafe extern "C" fn(owner: *const Void) -> *mut Void>,
-    /// Undoes one `retain`.
+    /// Undoes one `retain` or `load`, from any thread.
     pub release: Option<unsafe extern "C" fn(retained: *mut Void)>,
+    /// Makes the data and sets `data` to it, valid until the result is given to `release`. Returns
+    /// null if there is no memory. `owner` may also be a result of `retain`. Any thread may call
+    /// it. Never null in a graph from the host.
+    pub load: Option<unsafe extern "C" fn(owner: *const Void, data: *mut *const u8) -> *mut Void>,
 }
 
 /// A tensor of fixed shape, dense and row-major.

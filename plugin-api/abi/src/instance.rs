@@ -34,6 +34,9 @@ pub const TENON_CAPABILITY_QUEUES: u32 = 4;
 pub const TENON_CAPABILITY_ALL_OR_NOTHING: u32 = 8;
 /// `create_sub_tensor` works.
 pub const TENON_CAPABILITY_SUB_TENSORS: u32 = 16;
+/// It loads a constant whose `data` is null when it needs it. Weights that it copies into a form
+/// of its own then take no memory in the host.
+pub const TENON_CAPABILITY_LOADS_CONSTANTS: u32 = 256;
 
 /// A setting that a backend offers. The host checks values against it.
 #[repr(C)]

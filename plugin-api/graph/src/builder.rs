@@ -64,8 +64,7 @@ impl GraphBuilder {
         data: Constant,
     ) -> Result<TensorId> {
         let name = name.into();
-        info.check_data(data.bytes())
-            .map_err(|error| Error::Tensor(format!("constant `{name}`: {error}")))?;
+        data.check(&info).map_err(|error| Error::Tensor(format!("constant `{name}`: {error}")))?;
         Ok(self.push(name, info, Some(data)))
     }
 

@@ -31,7 +31,7 @@ pub struct Operand {
 impl Operand {
     /// The value, if the tensor is constant.
     pub fn value(&self) -> Option<TensorView<'_>> {
-        TensorView::from_bytes(self.info.clone(), self.constant.as_ref()?.bytes()).ok()
+        TensorView::from_bytes(self.info.clone(), self.constant.as_ref()?.keep().ok()?).ok()
     }
 }
 

@@ -28,6 +28,9 @@ pub struct Capabilities {
     pub queues: bool,
     /// It gets every layer of a graph, or none.
     pub all_or_nothing: bool,
+    /// It reads large constants through [`Constant::load`](crate::graph::Constant::load), and drops
+    /// them once it has a copy in its own form. They then take no memory in the host.
+    pub loads_constants: bool,
     /// The most workloads that may be in progress at once.
     pub concurrent_runs: Option<u32>,
     /// The most bytes that all networks together may hold in its handles and workloads.

@@ -46,6 +46,7 @@ impl Backend for CpuAcc {
     fn capabilities(&self) -> Capabilities {
         let Caches { l1, l2 } = self.machine.caches;
         let mut capabilities = Capabilities::default();
+        capabilities.loads_constants = true;
         capabilities.properties = vec![
             ("isa".into(), self.level.name.into()),
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),

@@ -99,15 +99,15 @@ struct Key {
 pub struct Store(Mutex<HashMap<Key, Arc<Packed>>>);
 
 impl Store {
-    /// The `words` that `pack` makes of zeros. `form` and `layout` must tell apart every way in
-    /// which it may read and arrange these weights.
+    /// The `words` that `pack` makes of zeros and of the weights, which are loaded only for it.
+    /// `form` and `layout` must tell apart every way in which it may read and arrange them.
     pub fn get<T: Pod>(
         &self,
         machine: &Machine,
         weights: &Weights,
         (form, layout): (&'static str, &[usize]),
         words: usize,
-        pack: impl FnOnce(&mut [T]),
+        pack: impl FnOnce(&Weights, &mut [T]),
     ) -> Result<Arc<Packed>> {
         let groups = weights.info.quantization().map_or(0, |q| q.scales().len());
         let quantization = (0..groups).map(|group| weights.quantization(group));
@@ -123,8 +123,9 @@ impl Store {
         if let Some(packed) = packings.get(&key) {
             return Ok(packed.clone());
         }
+        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
         let mut memory = machine.services.allocate(words * size_of::<T>())?;
-        pack(elements_mut(&mut memory));
+        pack(&loaded, elements_mut(&mut memory));
         let packed = Arc::new(Packed(memory));
         packings.insert(key, packed.clone());
         Ok(packed)

@@ -16,8 +16,8 @@ mod widen;
 
 use tenon_plugin::graph::{Graph, Layer, Op, TensorId};
 use tenon_plugin::{
-    Backend, BackendInfo, Error, LayerSupport, NetworkId, Request, Result, Sequence, Setup,
-    Workload, WorkloadFactory,
+    Backend, BackendInfo, Capabilities, Error, LayerSupport, NetworkId, Request, Result, Sequence,
+    Setup, Workload, WorkloadFactory,
 };
 
 use crate::kernel::Signature;
@@ -36,6 +36,13 @@ impl Backend for CpuRef {
 
     fn workload_factory(&self, _: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
         Ok(Box::new(Self))
+    }
+
+    /// So the inputs of a folded constant are in memory only for as long as its workload.
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.loads_constants = true;
+        capabilities
     }
 }
 

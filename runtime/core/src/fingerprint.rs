@@ -76,10 +76,10 @@ impl Fingerprint {
     fn constant(&mut self, constant: Option<&Constant>, constants: Constants) {
         match constant {
             None => self.number(0),
-            Some(data) if constants == Constants::ById && data.bytes().len() > SMALL => {
+            Some(data) if constants == Constants::ById && data.size() > SMALL => {
                 self.number(1).number(data.id())
             }
-            Some(data) => self.number(2).bytes(data.bytes()),
+            Some(data) => self.number(2).bytes(data.load().as_ref().unwrap_or(data).bytes()),
         };
     }
 

@@ -5,17 +5,38 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use memmap2::Mmap;
 use tenon_graph::{Constant, Tensor, TensorInfo};
 
 use crate::{Error, Result};
 
+/// Constants of at least this many bytes are deferred.
+const LARGE: usize = 8 << 10;
+
+/// How much of a constant is copied before its pages are dropped.
+const PIECE: usize = 1 << 20;
+
 /// A whole file, mapped or in memory. Cheap to clone.
 #[derive(Clone)]
-pub(crate) struct FileBytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
+pub(crate) struct FileBytes(Arc<Content>);
+
+enum Content {
+    Mapped(Mmap),
+    Given(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Given(bytes) => (**bytes).as_ref(),
+        }
+    }
+}
 
 impl FileBytes {
     pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(bytes))
+        Self(Arc::new(Content::Given(Box::new(bytes))))
     }
 
     pub fn open(path: &Path, copy: bool) -> Result<Self> {
@@ -30,7 +51,7 @@ impl FileBytes {
         }
         // SAFETY: the mapping is only read. A host whose files may be rewritten in place while
         // they are loaded is told to set `ImportOptions::copy`.
-        unsafe { memmap2::Mmap::map(&file) }.map(Self::new)
+        unsafe { Mmap::map(&file) }.map(|map| Self(Arc::new(Content::Mapped(map))))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -40,15 +61,70 @@ impl FileBytes {
     /// The data of the tensor `name`, in place unless the file misaligns it.
     pub fn constant(&self, name: &str, info: &TensorInfo, range: Range<usize>) -> Result<Constant> {
         let invalid = |reason: String| Error::Invalid(format!("tensor `{name}`: {reason}"));
-        let constant = Constant::new(self.0.clone(), range)
+        let constant = Constant::new(self.0.clone(), range.clone())
             .ok_or_else(|| invalid("its data lies beyond the end of the file".into()))?;
         let (bytes, needed) = (constant.bytes(), info.byte_size());
         if bytes.len() != needed {
             return Err(invalid(format!("{info} needs {needed} bytes, but has {}", bytes.len())));
         }
-        if bytes.as_ptr().addr().is_multiple_of(info.data_type().alignment()) {
-            return Ok(constant);
+        let is_aligned = bytes.as_ptr().addr().is_multiple_of(info.data_type().alignment());
+        if needed < LARGE {
+            return Ok(if is_aligned { constant } else { self.copy(info, &range)?.into() });
         }
-        Ok(Tensor::from_bytes(info.clone(), bytes)?.into())
+        let (file, tensor) = (self.clone(), info.clone());
+        Ok(Constant::deferred(None, info.clone(), move || match is_aligned {
+            true => Ok(Arc::new(InUse { file: file.clone(), range: range.clone() })),
+            false => Ok(Arc::new(file.copy(&tensor, &range)?)),
+        }))
+    }
+
+    fn copy(&self, info: &TensorInfo, range: &Range<usize>) -> tenon_graph::Result<Tensor> {
+        let mut tensor = Tensor::zeros(info.clone())?;
+        for (piece, start) in tensor.bytes_mut().chunks_mut(PIECE).zip(range.clone().step_by(PIECE))
+        {
+            let range = start..start + piece.len();
+            piece.copy_from_slice(&self.bytes()[range.clone()]);
+            if info.byte_size() >= LARGE {
+                self.drop_pages(range);
+            }
+        }
+        Ok(tensor)
+    }
+
+    /// Gives back the memory behind part of a mapping. It comes back if it is read again.
+    #[cfg(unix)]
+    fn drop_pages(&self, range: Range<usize>) {
+        /// A fault maps the aligned block of this size around it.
+        const BLOCK: usize = 64 << 10;
+
+        let Content::Mapped(map) = &*self.0 else { return };
+        let start = range.start.saturating_sub(BLOCK);
+        let length = map.len().min(range.end + BLOCK) - start;
+        // SAFETY: the mapping is shared and read-only, so dropped pages read as they did.
+        let dropped = unsafe {
+            map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, length)
+        };
+        dropped.unwrap_or_else(|error| tracing::debug!("a model's pages stay in memory: {error}"));
+    }
+
+    #[cfg(not(unix))]
+    fn drop_pages(&self, _: Range<usize>) {}
+}
+
+/// Part of a file that is being read.
+struct InUse {
+    file: FileBytes,
+    range: Range<usize>,
+}
+
+impl AsRef<[u8]> for InUse {
+    fn as_ref(&self) -> &[u8] {
+        &self.file.bytes()[self.range.clone()]
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.file.drop_pages(self.range.clone());
     }
 }

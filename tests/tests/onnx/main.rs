@@ -5,6 +5,7 @@ mod control;
 mod damage;
 mod files;
 mod fused;
+mod memory;
 mod operators;
 mod quantized;
 mod refusals;

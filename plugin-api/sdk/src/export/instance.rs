@@ -179,7 +179,7 @@ pub(super) unsafe extern "C" fn optimize_subgraph<B: Backend>(
                     reply.context,
                     narrow(layers).as_ptr(),
                     layers.len() as u32,
-                    &EncodedGraph::new(replacement).raw(),
+                    &EncodedGraph::deferring(replacement).raw(),
                     translate(inputs).as_ptr(),
                     translate(outputs).as_ptr(),
                 );

@@ -83,6 +83,11 @@ impl<'a> SequenceBuilder<'a> {
             step
         };
         let steps: Vec<_> = self.steps.into_iter().map(bind).collect();
+        for place in steps.iter().flat_map(|step| &step.places) {
+            if let Place::Constant(constant) = place {
+                constant.keep()?;
+            }
+        }
         let most_buffers = steps.iter().map(|step| step.places.len()).max().unwrap_or(0).max(1);
         let list_size = (most_buffers * size_of::<TenonBuffer>()).next_multiple_of(64);
         let sizes = |ids: &[TensorId]| ids.iter().map(|&id| graph.info(id).byte_size()).collect();

@@ -1,14 +1,13 @@
 //! Graphs and tensors from the ABI's form. Whatever is read is validated again.
 
-use std::sync::Arc;
-
-use tenon_abi::{self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonTensor, Void};
+use tenon_abi::{self as abi, TenonAttribute, TenonGraph, TenonTensor};
 use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{
-    Constant, DataType, Error, Granularity, Graph, GraphBuilder, Op, Quantization, Result, Shape,
-    Tensor, TensorId, TensorInfo,
+    DataType, Error, Granularity, Graph, GraphBuilder, Op, Quantization, Result, Shape, TensorId,
+    TensorInfo,
 };
 
+use super::constant::decode_constant;
 use super::{slice, string};
 
 /// A graph that has crossed the ABI.
@@ -157,45 +156,4 @@ unsafe fn attributes(list: *const TenonAttribute, count: u32) -> Result<Vec<Attr
     };
     // SAFETY: the callers pass a list from a valid tensor or layer.
     unsafe { slice(list, count) }.iter().map(decode).collect()
-}
-
-unsafe fn decode_constant(info: &TensorInfo, raw: &TenonConstant) -> Result<Constant> {
-    let &TenonConstant { id, data, size, owner, retain, release } = raw;
-    // SAFETY: the callers pass a valid constant, whose data lasts until what is retained is released.
-    unsafe {
-        Ok(match retain.zip(release) {
-            Some((retain, release)) => Constant::with_id(
-                id,
-                Arc::new(Retained { data, size, token: retain(owner), release }),
-            ),
-            None => Tensor::from_bytes(info.clone(), slice(data, size))?.into(),
-        })
-    }
-}
-
-/// Bytes that the other side of the ABI keeps alive for us.
-struct Retained {
-    data: *const u8,
-    size: u64,
-    token: *mut Void,
-    release: unsafe extern "C" fn(*mut Void),
-}
-
-// SAFETY: the bytes never change, and the ABI lets any thread release them.
-unsafe impl Send for Retained {}
-// SAFETY: as above.
-unsafe impl Sync for Retained {}
-
-impl AsRef<[u8]> for Retained {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: valid until `drop` releases them.
-        unsafe { slice(self.data, self.size) }
-    }
-}
-
-impl Drop for Retained {
-    fn drop(&mut self) {
-        // SAFETY: the token came from the matching `retain`.
-        unsafe { (self.release)(self.token) };
-    }
 }

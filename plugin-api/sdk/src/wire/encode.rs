@@ -2,13 +2,12 @@
 
 use std::ffi::CString;
 
-use tenon_abi::{
-    self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonLayer, TenonTensor, Void,
-};
+use tenon_abi::{self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonLayer, TenonTensor};
 use tenon_graph::schema::{Attribute, Value};
-use tenon_graph::{Constant, Granularity, Graph, Layer, TensorId, TensorInfo};
+use tenon_graph::{Granularity, Graph, Layer, TensorId, TensorInfo};
 
 use super::c_string;
+use super::constant::encode_constant;
 
 // Everything that a raw struct points at is in a `Vec` or `CString`, whose data does not move.
 
@@ -134,8 +133,15 @@ pub struct EncodedGraph<'a> {
 }
 
 impl<'a> EncodedGraph<'a> {
-    /// Encodes a graph.
-    pub fn new(graph: &'a Graph) -> Self {
+    /// Encodes a graph with the data of all its constants.
+    pub fn new(graph: &'a Graph) -> tenon_graph::Result<Self> {
+        let mut constants = graph.operands().iter().filter_map(|o| o.constant.as_ref());
+        constants.try_for_each(|constant| constant.keep().map(drop))?;
+        Ok(Self::deferring(graph))
+    }
+
+    /// Encodes a graph for a receiver that loads deferred constants.
+    pub fn deferring(graph: &'a Graph) -> Self {
         let operands = graph.operands().iter();
         let tensors: Vec<_> =
             operands.clone().map(|o| EncodedTensor::new(&o.name, &o.info)).collect();
@@ -172,25 +178,4 @@ impl<'a> EncodedGraph<'a> {
 
 fn indices(ids: &[TensorId]) -> Vec<u32> {
     ids.iter().map(|id| id.index() as u32).collect()
-}
-
-fn encode_constant(constant: &Constant) -> TenonConstant {
-    unsafe extern "C" fn retain(owner: *const Void) -> *mut Void {
-        // SAFETY: `owner` is the constant below, which the encoded graph borrows.
-        Box::into_raw(Box::new(unsafe { &*owner.cast::<Constant>() }.clone())).cast()
-    }
-
-    unsafe extern "C" fn release(retained: *mut Void) {
-        // SAFETY: it came from `retain`, and is released once.
-        drop(unsafe { Box::from_raw(retained.cast::<Constant>()) });
-    }
-
-    TenonConstant {
-        id: constant.id(),
-        data: constant.bytes().as_ptr(),
-        size: constant.bytes().len() as u64,
-        owner: std::ptr::from_ref(constant).cast(),
-        retain: Some(retain),
-        release: Some(release),
-    }
 }

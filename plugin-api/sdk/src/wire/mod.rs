@@ -1,6 +1,7 @@
 //! Conversions between the ABI's structs and safe types. The host uses them too.
 
 mod capabilities;
+mod constant;
 mod decode;
 mod encode;
 

@@ -60,7 +60,7 @@ pub fn pack(
     let (words, lanes) = (depth.words(), panels.iter().map(|panel| panel.lanes).sum::<usize>());
     let mut layout = vec![depth.spans, depth.span_length, depth.element_size];
     layout.extend(panels.iter().map(|panel| panel.columns));
-    store.get(machine, weights, ("panels", &layout), (words + 1) * lanes, |packed: &mut [u32]| {
+    store.get(machine, weights, ("panels", &layout), (words + 1) * lanes, |weights, packed| {
         let (packed, sums) = packed.split_at_mut(words * lanes);
         let mut rows = Vec::new();
         for panel in panels {

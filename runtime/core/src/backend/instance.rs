@@ -108,10 +108,17 @@ impl Backend {
         }
     }
 
+    pub(super) fn encode<'a>(&self, graph: &'a Graph) -> Outcome<EncodedGraph<'a>> {
+        if self.description.capabilities.loads_constants {
+            return Ok(EncodedGraph::deferring(graph));
+        }
+        Ok(EncodedGraph::new(graph)?)
+    }
+
     /// Whether the backend runs the one layer in `graph`.
     pub fn supports(&self, graph: &Graph) -> Outcome {
         self.check_level(graph)?;
-        let (supports, encoded) = (required(self.table().core.supports)?, EncodedGraph::new(graph));
+        let (supports, encoded) = (required(self.table().core.supports)?, self.encode(graph)?);
         // SAFETY: the graph outlives the call.
         self.caller.try_call(|message| unsafe { supports(self.object.0, &encoded.raw(), message) })
     }
@@ -126,8 +133,7 @@ impl Backend {
         }
 
         self.check_level(graph)?;
-        let (infer, encoded) =
-            (required(self.table().compiler.infer_custom)?, EncodedGraph::new(graph));
+        let (infer, encoded) = (required(self.table().compiler.infer_custom)?, self.encode(graph)?);
         let pushed = Pushed::default();
         let sink = TenonTensorSink { context: std::ptr::from_ref(&pushed).cast_mut().cast(), push };
         self.caller.try_call(|message| {

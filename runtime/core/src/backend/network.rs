@@ -42,7 +42,7 @@ impl BackendNetwork {
         let (backend, bytes) = (&self.backend, Mutex::<Vec<u8>>::default());
         let compile = required(backend.table().compiler.compile)?;
         let sink = TenonByteSink { context: std::ptr::from_ref(&bytes).cast_mut().cast(), append };
-        with_request(&backend.id, graph, None, control, |request| {
+        with_request(backend, graph, None, control, |request| {
             // SAFETY: the request and the sink outlive the call.
             backend
                 .caller
@@ -62,7 +62,7 @@ impl BackendNetwork {
         let size = size_of::<TenonWorkload>() as u32;
         let mut raw =
             TenonWorkload { size, object: std::ptr::null_mut(), scratch_size: 0, device_size: 0 };
-        let slack = with_request(&backend.id, graph, compiled, control, |request| {
+        let slack = with_request(backend, graph, compiled, control, |request| {
             // SAFETY: the request outlives the call, and the workload keeps the constants.
             backend
                 .caller

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use tenon_abi::{TenonGraph, TenonOptimization, Void};
 use tenon_graph::Graph;
-use tenon_plugin::wire::{self, EncodedGraph};
+use tenon_plugin::wire;
 
 use super::{Backend, Outcome};
 use crate::sync::lock;
@@ -30,7 +30,7 @@ impl Backend {
         let Some(optimize) = self.table().compiler.optimize_subgraph else {
             return Ok(Reply::default());
         };
-        let (encoded, reply) = (EncodedGraph::new(subgraph), Mutex::<Reply>::default());
+        let (encoded, reply) = (self.encode(subgraph)?, Mutex::<Reply>::default());
         let sink = TenonOptimization {
             size: size_of::<TenonOptimization>() as u32,
             context: std::ptr::from_ref(&reply).cast_mut().cast(),

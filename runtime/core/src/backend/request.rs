@@ -4,11 +4,11 @@ use std::sync::Mutex;
 
 use tenon_abi::{TenonCompile, TenonMemoryBlock, Void};
 use tenon_graph::Graph;
-use tenon_plugin::wire::{self, EncodedGraph};
+use tenon_plugin::wire;
 use tenon_plugin::{Error, MemoryBlock};
 
-use super::Outcome;
 use super::call::contain;
+use super::{Backend, Outcome};
 use crate::cancel::Stop;
 use crate::memory::{self, MemoryStrategy};
 use crate::sync::lock;
@@ -32,14 +32,14 @@ struct Context<'a> {
 
 /// Calls `entry` with a request. Gives the bytes that the layouts it asked for lose to gaps.
 pub(super) fn with_request(
-    backend: &str,
+    backend: &Backend,
     graph: &Graph,
     compiled: Option<&[u8]>,
     control: CompileControl<'_>,
     entry: impl FnOnce(&TenonCompile) -> Outcome,
 ) -> Outcome<usize> {
-    let context = Context { backend, control, slack: Mutex::new(Ok(0)) };
-    let encoded = EncodedGraph::new(graph);
+    let context = Context { backend: &backend.id, control, slack: Mutex::new(Ok(0)) };
+    let encoded = backend.encode(graph)?;
     let outcome = entry(&TenonCompile {
         size: size_of::<TenonCompile>() as u32,
         graph: &encoded.raw(),

@@ -192,7 +192,8 @@ impl Store<'_> {
         if let Some(&index) = self.by_id.get(&constant.id()) {
             return index;
         }
-        let bytes = constant.bytes();
+        let loaded = constant.load();
+        let bytes = loaded.as_ref().unwrap_or(constant).bytes();
         let stored = match bytes.first().and_then(|first| self.model.element_offset(first)) {
             Some(start) => StoredConstant::Model(start..start + bytes.len()),
             None => StoredConstant::Data(self.append(bytes)),

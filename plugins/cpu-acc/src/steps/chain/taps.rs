@@ -10,7 +10,7 @@ use crate::kernels::{Requantizer, Store};
 use crate::machine::Machine;
 use crate::memory::elements;
 use crate::product::{Filter, Panel};
-use crate::weights::{self, Packed};
+use crate::weights::{self, Packed, Weights};
 
 pub struct Taps {
     packed: Arc<Packed>,
@@ -26,11 +26,12 @@ impl Taps {
         let padded = filter.filters.next_multiple_of(lanes);
         let mut layout = vec![filter.filters];
         layout.extend(filter.bias.iter().flat_map(|bias| bias.id().to_ne_bytes()).map(usize::from));
-        let pack = |packed: &mut [f32]| {
+        let pack = |weights: &Weights, packed: &mut [f32]| {
             for channel in 0..filter.filters {
                 let vectors =
                     &mut packed[channel / lanes * lanes * per_channel + channel % lanes..];
-                for (slot, value) in vectors.iter_mut().step_by(lanes).zip(values(filter, channel))
+                for (slot, value) in
+                    vectors.iter_mut().step_by(lanes).zip(values(filter, weights, channel))
                 {
                     *slot = value;
                 }
@@ -56,8 +57,8 @@ impl Taps {
 }
 
 /// A channel's bias, then its weights. Integers count steps from their zero point.
-fn values(filter: &Filter, channel: usize) -> impl Iterator<Item = f32> {
-    let (weights, is_float) = (&filter.weights, filter.input == Codec::Float);
+fn values(filter: &Filter, weights: &Weights, channel: usize) -> impl Iterator<Item = f32> {
+    let is_float = filter.input == Codec::Float;
     let (data, zero_point) = (weights.data.bytes(), weights.quantization(channel).1);
     let weight = move |tap: usize| match tap * filter.filters + channel {
         index if is_float => elements::<f32>(data)[index],

@@ -27,7 +27,7 @@ pub fn pack(
         &filter.weights,
         ("winograd", &layout),
         per_lane * lanes,
-        |packed: &mut [f32]| {
+        |weights, packed: &mut [f32]| {
             let (mut taps, mut halfway) = (Vec::new(), Vec::new());
             for panel in panels {
                 // With the filters in the lanes, both steps are sums of whole matrices.
@@ -35,8 +35,7 @@ pub fn pack(
                 taps.clear();
                 taps.resize(9 * matrix, 0.0);
                 halfway.resize(3 * matrix, 0.0);
-                let filters =
-                    &elements(filter.weights.data.bytes())[panel.first_column * 9 * channels..];
+                let filters = &elements(weights.data.bytes())[panel.first_column * 9 * channels..];
                 panel.pack_rows(filters, 9 * channels, bytemuck::cast_slice_mut(&mut taps));
                 let rows = packed[panel.first_lane * per_lane..].chunks_mut(side * matrix);
                 for (row, &vertical) in rows.zip(factors) {

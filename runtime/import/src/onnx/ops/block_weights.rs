@@ -116,6 +116,11 @@ fn block_weights(node: &mut Node, shape: [usize; 2], block: usize) -> Result<Lit
         Quantization::new(Granularity::Block { axis: 1, size: block }, scales, zero_points);
     let info = TensorInfo::new(data_type, shape).with_quantization(quantization);
     let weights = Literal { info, ..constant(1)?.clone() };
-    weights.view()?;
+    weights.info.validate()?;
+    ensure!(
+        weights.data.size() == weights.info.byte_size(),
+        "its weights are not {}",
+        weights.info
+    );
     Ok(weights)
 }
