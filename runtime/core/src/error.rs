@@ -69,6 +69,10 @@ pub enum Error {
     /// The system refused a thread or a mapping.
     #[error("{0}")]
     System(String),
+    /// One of the host's callbacks panicked with this message, or the runtime itself did. A
+    /// backend's panic is its own [`Error::Backend`].
+    #[error("panicked: {0}")]
+    Panic(String),
 }
 
 /// A layer that no backend takes.
@@ -115,8 +119,7 @@ impl From<Error> for tenon_import::Error {
 fn list(layers: &[UnplacedLayer]) -> String {
     let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for UnplacedLayer { name, kind, refusals } in layers {
-        let reasons: Vec<_> =
-            refusals.iter().map(|r| format!("{}: {}", r.backend, r.reason)).collect();
+        let reasons: Vec<_> = refusals.iter().map(Refusal::to_string).collect();
         groups.entry((kind, reasons.join("; "))).or_default().push(name);
     }
     let mut text = String::new();

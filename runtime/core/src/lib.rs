@@ -3,23 +3,71 @@
 //! A [`Runtime`] finds the backends. Loading a [`Model`] gives each layer to the best backend that
 //! takes it, and yields a [`Network`] that any number of threads can run.
 //!
-//! ```no_run
+//! ```
+//! # std::env::set_current_dir("../../tests/examples").unwrap();
 //! use tenon::{Model, Runtime, TensorView};
 //!
-//! let network = Runtime::new()?.load(Model::from_file("model.tflite")?)?;
-//! let pixels = vec![0.5f32; 224 * 224 * 3];
-//! let outputs = network.run(&[TensorView::from_slice([1, 224, 224, 3], &pixels)?])?;
-//! println!("{:?}", outputs[0].as_slice::<f32>()?);
+//! let network = Runtime::new()?.load(Model::from_file("digits.tflite")?)?;
+//! let pixels = [0.5f32; 8 * 8];
+//! let outputs = network.run(&[TensorView::from_slice([1, 8, 8, 1], &pixels)?])?;
+//! let scores: &[f32] = outputs[0].as_slice()?;
+//! # assert_eq!(scores.len(), 10);
 //! # Ok::<(), tenon::Error>(())
 //! ```
+//!
+//! # Errors
+//!
+//! Whatever goes wrong is an [`Error`], a panic in a backend or in a callback included.
+//!
+//! ```
+//! # std::env::set_current_dir("../../tests/examples").unwrap();
+//! # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+//! let error = network.run(&[tenon::TensorView::from_slice([2], &[1u8, 2])?]).unwrap_err();
+//! assert!(matches!(error, tenon::Error::Binding(_)));
+//! assert_eq!(
+//!     error.to_string(),
+//!     "the input `picture` must be float32[?, 8, 8, 1], but is uint8[2]"
+//! );
+//! # Ok::<(), tenon::Error>(())
+//! ```
+//!
+//! # A host that keeps control
+//!
+//! This one searches no folder, lends its own threads and has the model in memory.
+//! [`RuntimeBuilder::register`] adds a [`plugin::Backend`] that is part of the program.
+//!
+//! ```
+//! # std::env::set_current_dir("../../tests/examples")?;
+//! use std::sync::Arc;
+//! use tenon::{ImportOptions, Model, Runtime};
+//!
+//! let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(3).build()?);
+//! let runtime = Runtime::builder().default_paths(false).thread_pool(pool).build()?;
+//! assert_eq!(runtime.thread_count(), 3);
+//!
+//! let bytes: Vec<u8> = std::fs::read("digits.tflite")?;
+//! let network = runtime.load(Model::from_bytes(bytes, &ImportOptions::default())?)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `cpu-acc` (default) | Links the fast CPU backend in, so that there are no files to place. |
+//! | `ndarray` | Adds `ArrayExt` and `TensorExt`, which convert from and to `ndarray` 0.17. |
 
+#[cfg(feature = "ndarray")]
+mod array;
 mod backend;
 mod builder;
 mod cancel;
 mod compile;
+mod contain;
 mod discovery;
 mod error;
 mod execute;
+mod fallback;
 mod fingerprint;
 mod fold;
 mod load_options;
@@ -34,12 +82,15 @@ mod simplify;
 mod suggest;
 mod sync;
 
+#[cfg(feature = "ndarray")]
+pub use array::{ArrayExt, TensorExt};
 pub use backend::{BackendDescription, OptionDescription, OptionKind, Origin};
 pub use builder::RuntimeBuilder;
 pub use cancel::Cancellation;
 pub use discovery::{Discovery, Skipped};
 pub use error::{Error, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
+pub use fallback::Fallback;
 pub use load_options::LoadOptions;
 pub use memory::{Allocator, GreedyPacking, MemoryStrategy, NoReuse};
 pub use network::{Input, Network, Output, PendingRun, Priority, RunOptions, Session};
@@ -51,3 +102,11 @@ pub use simplify::Pass;
 pub use tenon_graph::{self as graph, DataType, Tensor, TensorInfo, TensorView, TensorViewMut};
 pub use tenon_import::{self as import, Dimension, ImportOptions, Model, Port};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
+
+// Hosts rely on this, and a private field could take it away unnoticed.
+const _: () = {
+    const fn shared<T: Send + Sync + 'static>() {}
+    shared::<(Runtime, RuntimeBuilder, Model, LoadOptions, Network, Session, Plan, Error)>();
+    shared::<(RunOptions, Cancellation, PendingRun, SharedMemory, SharedBuffer)>();
+    shared::<(Tensor, TensorView<'static>, TensorViewMut<'static>)>();
+};

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod compiling;
+mod embedding;
 mod graphs;
 mod lifecycle;
 mod limits;

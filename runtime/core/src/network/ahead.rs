@@ -8,6 +8,7 @@ use tenon_import::Model;
 
 use super::traces::{StagePlan, Trace};
 use super::{Network, stages};
+use crate::backend::CompileControl;
 use crate::compile::CompiledFile;
 use crate::execute::Executable;
 use crate::fingerprint::{Constants, Fingerprint};
@@ -25,11 +26,9 @@ impl Network {
             let (compiler, shapes) = (&network.0.compiler, network.load_shapes()?);
             let stage = stages::specialize(&network.0, &network.input_infos(&shapes)?)?;
             let (placement, compiled) =
-                compiler.place(stage.graph, &options.stop, |backend, part| {
+                compiler.place(stage.graph, &options.stop, |backend, part, control| {
                     let compiles = backend.backend.capabilities().compiles;
-                    compiles
-                        .then(|| backend.compile(&part.graph, compiler.control(&options.stop)))
-                        .transpose()
+                    compiles.then(|| backend.compile(&part.graph, control)).transpose()
                 })?;
             let file = CompiledFile {
                 identity: network.identity(&shapes)?,
@@ -53,9 +52,8 @@ impl Network {
         if placement.graph.outputs().len() != model.outputs().len() + model.states().len() {
             return Err(unusable("it does not give the model's outputs".into()));
         }
-        let create = |(part, compiled): (&Part, &Option<Vec<u8>>)| {
-            let (member, control) =
-                (&compiler.members[part.member], compiler.control(&compiler.options.stop));
+        let create = |part: &Part, compiled: &Option<Vec<u8>>, control: CompileControl<'_>| {
+            let member = &compiler.members[part.member];
             let network = member.backend.check_level(&part.graph).and(member.network.clone());
             let workload = network.and_then(|network| {
                 network.create_workload(&part.graph, compiled.as_deref(), control)
@@ -65,7 +63,10 @@ impl Network {
                 error => unusable(format!("{error}; compile the model again for this machine")),
             })
         };
-        let workloads = placement.parts.iter().zip(&compiled).map(create).collect::<Result<_>>()?;
+        let workloads = compiler.with_control(&compiler.options.stop, |control| {
+            let parts = placement.parts.iter().zip(&compiled);
+            parts.map(|(part, compiled)| create(part, compiled, control)).collect()
+        })?;
         let executable = Arc::new(Executable::new(placement, workloads, &compiler.options)?);
         let shapes = self.input_infos(&shapes)?.iter().map(|info| info.shape().into()).collect();
         let last = StagePlan { executable, inputs, outputs: Vec::new() };

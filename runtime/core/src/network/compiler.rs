@@ -8,9 +8,10 @@ use tenon_graph::{Constant, Graph, TensorInfo};
 use tenon_plugin::ErrorKind;
 
 use super::Contexts;
-use crate::backend::{Backend, BackendNetwork, CompileControl, Outcome};
+use crate::backend::{Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback};
 use crate::cancel::Stop;
 use crate::compile::Workloads;
+use crate::contain::contain;
 use crate::execute::Executable;
 use crate::fingerprint::{Constants, Fingerprint};
 use crate::fold::ConstantFolder;
@@ -63,8 +64,8 @@ impl Compiler {
     }
 
     pub fn compile(&self, graph: Graph, stop: &Stop) -> Result<Arc<Executable>> {
-        let (cache, control) = (self.runtime.0.cache.as_ref(), self.control(stop));
-        let (placement, workloads) = self.place(graph, stop, |network, part| {
+        let cache = self.runtime.0.cache.as_ref();
+        let (placement, workloads) = self.place(graph, stop, |network, part, control| {
             lock(&self.workloads).get(network, &part.graph, cache, control)
         })?;
         Ok(Arc::new(Executable::new(placement, workloads, &self.options)?))
@@ -85,23 +86,44 @@ impl Compiler {
         &self,
         graph: Graph,
         stop: &Stop,
-        mut realize: impl FnMut(&Arc<BackendNetwork>, &Part) -> Outcome<T>,
+        mut realize: impl FnMut(&Arc<BackendNetwork>, &Part, CompileControl<'_>) -> Outcome<T>,
     ) -> Result<(Placement, Vec<T>)> {
         let mut folder = lock(&self.folder);
         stop.check()?;
         let graph = simplify(graph, &self.options.disabled_passes, &mut *folder)?;
         let Self { members, steering, options, reference, .. } = self;
-        place::place(graph, Rules { members, steering, options, reference }, &mut *folder, |part| {
-            realize(members[part.member].network.as_ref().map_err(Clone::clone)?, part)
+        self.with_control(stop, |control| {
+            let rules = Rules { members, steering, options, reference };
+            place::place(graph, rules, &mut *folder, |part| {
+                realize(members[part.member].network.as_ref().map_err(Clone::clone)?, part, control)
+            })
         })
     }
 
-    pub fn control<'a>(&'a self, stop: &'a Stop) -> CompileControl<'a> {
-        CompileControl {
-            stop,
-            progress: self.options.on_progress.as_deref(),
-            strategy: &*self.options.memory_strategy,
-        }
+    /// The host's progress callback is called by a backend, through which its panic cannot return.
+    /// It is kept, and ends the work afterwards.
+    pub fn with_control<T>(
+        &self,
+        stop: &Stop,
+        work: impl FnOnce(CompileControl<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let panic = Arc::new(Mutex::new(None));
+        let progress = self.options.on_progress.clone().map(|report| {
+            let panic = panic.clone();
+            move |backend: &str, fraction: f32| {
+                let reported = contain(|| {
+                    report(backend, fraction);
+                    Ok(())
+                });
+                if let Err(error) = reported {
+                    lock(&panic).get_or_insert(error);
+                }
+            }
+        });
+        let progress = progress.as_ref().map(|report| report as &ProgressCallback);
+        let result =
+            work(CompileControl { stop, progress, strategy: &*self.options.memory_strategy });
+        lock(&panic).take().map_or(result, Err)
     }
 
     pub fn fold(&self, graph: &Graph) -> Result<Vec<Constant>> {

@@ -3,6 +3,7 @@
 mod ahead;
 mod compiler;
 mod contexts;
+mod inspect;
 mod ports;
 mod run_options;
 mod scheduler;
@@ -23,14 +24,14 @@ pub use session::Session;
 pub use spawn::PendingRun;
 use stages::Progress;
 use tenon_graph::{Shape, Tensor, TensorInfo, TensorView, TensorViewMut};
-use tenon_import::{Dimension, Model, Port};
+use tenon_import::{Model, Port};
 use traces::Traces;
 
+use crate::contain::contain;
 use crate::execute::{Binding, Bindings, Conduct};
 use crate::profile::Recorder;
 use crate::{
-    BufferLayout, Error, LoadOptions, Plan, ProfileEvent, Result, Runtime, SharedBuffer,
-    SharedMemory,
+    BufferLayout, Error, LoadOptions, ProfileEvent, Result, Runtime, SharedBuffer, SharedMemory,
 };
 
 /// A model that is ready to run. Cheap to clone, and unloaded when the last clone is dropped.
@@ -76,12 +77,21 @@ impl Network {
         let compiler = Compiler::new(runtime, options, &mut contexts)?;
         let traces = Traces::new(options.plan_cache_size);
         let network = Self(Arc::new(Loaded { traces, compiler, contexts, model }));
-        work(&network)?;
+        contain(|| work(&network))?;
         network.0.contexts.after_load();
         Ok(network)
     }
 
     /// The inputs, in the model's order.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// let input = &network.inputs()[0];
+    /// assert_eq!(format!("{}: {input}", input.name), "picture: float32[?, 8, 8, 1]");
+    /// assert_eq!(input.quantization, None);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn inputs(&self) -> &[Port] {
         self.0.model.inputs()
     }
@@ -98,6 +108,18 @@ impl Network {
 
     /// Runs the model into the caller's buffers. Unless the model has state or shapes that depend
     /// on data, only the first run at each shape allocates.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// use tenon::{TensorView, TensorViewMut};
+    ///
+    /// let (pixels, mut scores) = ([0.0f32; 64], [0.0f32; 10]);
+    /// let inputs = [TensorView::from_slice([1, 8, 8, 1], &pixels)?];
+    /// network.run_into(&inputs, &mut [TensorViewMut::from_slice([1, 10], &mut scores)?])?;
+    /// assert!((scores.iter().sum::<f32>() - 1.0).abs() < 1e-4);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn run_into(
         &self,
         inputs: &[TensorView<'_>],
@@ -128,34 +150,6 @@ impl Network {
         let conduct = Conduct { recorder: Some(&recorder), ..options.conduct() };
         let outputs = self.run_fresh(inputs.iter().map(Binding::read).collect(), conduct)?;
         Ok((outputs, recorder.finish()))
-    }
-
-    /// The plan for the shapes that the network was loaded with.
-    pub fn plan(&self) -> Result<Plan> {
-        self.prepare(&self.load_shapes()?)
-    }
-
-    /// Compiles for these input shapes now, and keeps the plan for as long as the network lives.
-    pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        let trace = stages::prepare(&self.0, &self.input_infos(shapes)?)?;
-        let is_fixed = |port: &Port| {
-            port.dimensions
-                .as_ref()
-                .is_some_and(|axes| axes.iter().all(|axis| matches!(axis, Dimension::Fixed(_))))
-        };
-        if self.inputs().iter().all(is_fixed) {
-            self.0.compiler.forget_folded();
-        }
-        Ok(trace.last.executable.plan.clone())
-    }
-
-    /// Like [`prepare`](Self::prepare), also for a model whose shapes or branches depend on data.
-    /// Gives a plan for each stage that these inputs pass through, and runs all but the last.
-    pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
-        let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
-        let conduct = Conduct { stop: &self.0.compiler.options.stop, priority: 0, recorder: None };
-        let Progress { trace, .. } = stages::advance(&self.0, &inputs, conduct, true)?;
-        Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
     }
 
     /// Registers memory that holds a tensor, for use in many runs. Each backend that can import it
@@ -225,8 +219,7 @@ impl Network {
         conduct: Conduct<'_>,
         finish: impl FnOnce(&Progress) -> Result<T>,
     ) -> Result<T> {
-        let result =
-            stages::advance(&self.0, inputs, conduct, false).and_then(|progress| finish(&progress));
+        let result = contain(|| finish(&stages::advance(&self.0, inputs, conduct, false)?));
         self.0.contexts.after_run(result.is_ok());
         result
     }

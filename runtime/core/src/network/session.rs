@@ -18,6 +18,17 @@ pub struct Session {
 
 impl Network {
     /// A session in the model's first state.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// let mut session = network.session();
+    /// for frame in [[0.0f32; 64], [1.0; 64]] {
+    ///     session.run(&[tenon::TensorView::from_slice([1, 8, 8, 1], &frame)?])?;
+    /// }
+    /// session.reset();
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn session(&self) -> Session {
         let states = self.0.model.states();
         Session { network: self.clone(), states: states.to_vec(), spare: states.to_vec() }

@@ -25,6 +25,16 @@ struct Mail {
 
 impl Network {
     /// Queues a run, to be carried out on one of the runtime's threads.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// let picture = tenon::Tensor::from_slice([1, 8, 8, 1], &[0.0f32; 64])?;
+    /// let pending = network.spawn(vec![picture], &tenon::RunOptions::new())?;
+    /// let outputs = pending.wait()?; // or `pending.await?`
+    /// assert_eq!(outputs[0].info().shape(), [1, 10]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn spawn(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Result<PendingRun> {
         let pending = PendingRun(Arc::default());
         let shared = pending.0.clone();
@@ -53,10 +63,7 @@ impl Network {
                 network
                     .run_fresh(inputs.iter().map(Binding::read_tensor).collect(), options.conduct())
             };
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
-            callback(result.unwrap_or_else(|_| {
-                Err(Error::System("a callback panicked during the run".into()))
-            }));
+            callback(run());
         };
         self.0.compiler.runtime.0.scheduler.push(priority, Box::new(job))
     }

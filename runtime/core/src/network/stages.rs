@@ -123,14 +123,15 @@ pub(super) fn advance(
     Ok(Progress { trace: trace(network, &infos, conduct.stop, run, prepares)?, values })
 }
 
-/// The trace for these inputs, if it needs no data.
-pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo]) -> Result<Arc<Trace>> {
+/// The trace for these inputs, if it needs no data. With `keeps`, it is kept for good.
+pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo], keeps: bool) -> Result<Arc<Trace>> {
     let suits = |trace: &Trace| {
         trace.events.is_empty() && trace.has_shapes(infos.iter().map(TensorInfo::shape))
     };
     match network.traces.find(suits) {
-        Some(trace) => Ok(trace).inspect(|trace| trace.keep()),
-        None => trace(network, infos, &network.compiler.options.stop, None, true),
+        Some(trace) if keeps => Ok(trace).inspect(|trace| trace.keep()),
+        Some(trace) => Ok(trace),
+        None => trace(network, infos, &network.compiler.options.stop, None, keeps),
     }
 }
 

@@ -1,0 +1,90 @@
+//! What a network has planned.
+
+use std::collections::HashSet;
+
+use tenon_graph::{TensorInfo, TensorView};
+use tenon_import::{Dimension, Port};
+
+use super::Network;
+use super::stages::{self, Progress};
+use crate::contain::contain;
+use crate::execute::{Binding, Conduct};
+use crate::{Fallback, Plan, Result};
+
+impl Network {
+    /// The plan for the shapes that the network was loaded with.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// let plan = network.plan()?;
+    /// for (layer, placement) in plan.graph().layers().iter().zip(plan.layers()) {
+    ///     println!("{} runs on {}", layer.name, placement.backend);
+    /// }
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn plan(&self) -> Result<Plan> {
+        self.prepare(&self.load_shapes()?)
+    }
+
+    /// Compiles for these input shapes now, and keeps the plan for as long as the network lives.
+    pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
+        let trace = contain(|| stages::prepare(&self.0, &self.input_infos(shapes)?, true))?;
+        let is_fixed = |port: &Port| {
+            port.dimensions
+                .as_ref()
+                .is_some_and(|axes| axes.iter().all(|axis| matches!(axis, Dimension::Fixed(_))))
+        };
+        if self.inputs().iter().all(is_fixed) {
+            self.0.compiler.forget_folded();
+        }
+        Ok(trace.last.executable.plan.clone())
+    }
+
+    /// What [`run_into`](Self::run_into) needs as outputs at these input shapes. It compiles for
+    /// them, and the plan is cached like that of a run.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// assert_eq!(network.output_infos(&[[5, 8, 8, 1]])?[0].shape(), [5, 10]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn output_infos(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<TensorInfo>> {
+        let trace = contain(|| stages::prepare(&self.0, &self.input_infos(shapes)?, false))?;
+        let graph = trace.last.executable.graph();
+        let outputs = graph.outputs().iter().take(self.outputs().len());
+        Ok(outputs.map(|&id| graph.info(id).clone()).collect())
+    }
+
+    /// Like [`prepare`](Self::prepare), also for a model whose shapes or branches depend on data.
+    /// Gives a plan for each stage that these inputs pass through, and runs all but the last.
+    pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
+        let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
+        let conduct = Conduct { stop: &self.0.compiler.options.stop, priority: 0, recorder: None };
+        let Progress { trace, .. } = contain(|| stages::advance(&self.0, &inputs, conduct, true))?;
+        Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
+    }
+
+    /// The layers that run on `CpuRef` in any plan that the network holds, once for each name and
+    /// kind. A model that could not be compiled at its load has no plan before its first run.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let (runtime, model) = (tenon::Runtime::new()?, tenon::Model::from_file("digits.tflite")?);
+    /// let network = runtime.load_with(model, &tenon::LoadOptions::new().backends(["CpuRef"]))?;
+    /// for layer in network.fallbacks() {
+    ///     println!("slow: {layer}");
+    /// }
+    /// assert_eq!(network.fallbacks()[0].kind, "Conv2d");
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        let (traces, mut seen) = (self.0.traces.all(), HashSet::new());
+        let stages = traces.iter().flat_map(|trace| trace.stages());
+        stages
+            .flat_map(|stage| stage.executable.plan.fallbacks())
+            .filter(|layer| seen.insert((layer.name.clone(), layer.kind.clone())))
+            .collect()
+    }
+}
