@@ -21,3 +21,5 @@ pub use error::{Error, Result, Unsupported};
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
 pub use stage::{Evaluator, Stage};
+#[doc(hidden)]
+pub use tflite::fragment;

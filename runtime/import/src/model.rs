@@ -71,6 +71,10 @@ impl Model {
         Ok(Self { imported, content: Some(content), path: path.map(Path::to_path_buf) })
     }
 
+    pub(crate) fn without_file(imported: Imported) -> Self {
+        Self { imported: Arc::new(imported), content: None, path: None }
+    }
+
     /// The inputs, in the model's order.
     pub fn inputs(&self) -> &[Port] {
         &self.imported.inputs
@@ -122,7 +126,7 @@ impl Model {
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        Self { imported: Arc::new(crate::built::import(graph)), content: None, path: None }
+        Self::without_file(crate::built::import(graph))
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use tenon_graph::layers::Custom;
 use tenon_graph::{Constant, Graph, GraphBuilder, Op, Operand, Tensor, TensorId, TensorInfo};
 
+use crate::lower::ensure;
 use crate::{Evaluator, Result, Stage};
 
 /// A [`GraphBuilder`] that can also tell the value of a tensor.
@@ -19,6 +20,7 @@ pub(crate) struct Tracer<'a> {
     facts: Vec<Facts>,
     layers_seen: usize,
     folded: HashMap<TensorId, Constant>,
+    allows_stages: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,7 +36,19 @@ struct Facts {
 impl<'a> Tracer<'a> {
     pub fn new(evaluator: &'a mut dyn Evaluator) -> Self {
         let builder = GraphBuilder::new();
-        Self { builder, evaluator, facts: Vec::new(), layers_seen: 0, folded: HashMap::new() }
+        Self {
+            builder,
+            evaluator,
+            facts: Vec::new(),
+            layers_seen: 0,
+            folded: HashMap::new(),
+            allows_stages: true,
+        }
+    }
+
+    /// Makes it an error to ask for a value that depends on the inputs.
+    pub fn forbid_stages(&mut self) {
+        self.allows_stages = false;
     }
 
     /// Whether `id` is the same in every run at these shapes, so that asking for it is cheap.
@@ -46,6 +60,7 @@ impl<'a> Tracer<'a> {
     /// The value of `id`. Unless it is constant, this ends a stage.
     pub fn value(&mut self, id: TensorId) -> Result<Tensor> {
         if !self.is_constant(id) {
+            ensure!(self.allows_stages, "its shapes or layers depend on the values of its inputs");
             self.compute(id)?;
             return self.evaluator.read(id.index());
         }

@@ -22,34 +22,54 @@ pub(super) struct Signature {
     pub outputs: Vec<(String, usize)>,
 }
 
-pub(super) struct Subgraph {
+/// Nodes, and the tensors that their indices refer to.
+#[derive(Default)]
+pub struct Subgraph {
+    /// Every tensor.
     pub tensors: Vec<Declared>,
+    /// Those that the caller gives.
     pub inputs: Vec<usize>,
+    /// Those that the caller gets.
     pub outputs: Vec<usize>,
+    /// In an order in which they can run.
     pub nodes: Vec<Node>,
 }
 
+/// One use of an operator.
 #[derive(Clone)]
-pub(super) struct Node {
+pub struct Node {
+    /// What errors call it, and the name of its layers.
     pub name: Arc<str>,
+    /// The operator.
     pub code: Code,
+    /// A builtin operator's options.
     pub options: Options,
     /// `None` where an optional input is left out.
     pub inputs: Vec<Option<usize>>,
+    /// The tensors that it writes.
     pub outputs: Vec<usize>,
     /// Tensors that only carry the quantization of an operator's inner results.
     pub intermediates: Vec<usize>,
 }
 
+/// An operator.
 #[derive(Clone, PartialEq)]
-pub(super) enum Code {
+pub enum Code {
+    /// By the format's number.
     Builtin(i32),
-    Custom { name: String, options: Vec<u8> },
+    /// By name.
+    Custom {
+        /// The name.
+        name: String,
+        /// Bytes that only the operator understands.
+        options: Vec<u8>,
+    },
 }
 
 /// What a tensor holds.
 #[derive(Clone, PartialEq)]
-pub(super) enum Content {
+pub enum Content {
+    /// Elements that Tenon has.
     Numbers(DataType),
     /// Pairs of `Float32`.
     Complex,
@@ -61,15 +81,20 @@ pub(super) enum Content {
 
 /// A tensor as the model declares it. Only the shapes of inputs and constants can be relied on.
 #[derive(Clone)]
-pub(super) struct Declared {
+pub struct Declared {
+    /// The name, which need not be unique.
     pub name: Arc<str>,
+    /// The type of its elements.
     pub content: Content,
+    /// The size along each axis.
     pub shape: Shape,
     /// The axes whose size in `shape` is only a default.
     pub open_axes: Vec<usize>,
     /// Whether an empty `shape` means a scalar, rather than that nobody wrote one.
     pub has_rank: bool,
+    /// What its integers stand for.
     pub quantization: Option<Quantization>,
+    /// The data of a constant.
     pub data: Option<Constant>,
     /// Whether operators update it in place, and it lasts from run to run.
     pub is_variable: bool,
@@ -77,7 +102,7 @@ pub(super) struct Declared {
 
 impl Declared {
     /// A constant that the model itself lacks.
-    pub fn constant(name: &str, tensor: Tensor) -> Self {
+    pub(super) fn constant(name: &str, tensor: Tensor) -> Self {
         Self {
             name: name.into(),
             content: Content::Numbers(tensor.info().data_type()),
@@ -90,7 +115,7 @@ impl Declared {
         }
     }
 
-    pub fn data_type(&self) -> Result<DataType> {
+    pub(super) fn data_type(&self) -> Result<DataType> {
         match &self.content {
             Content::Numbers(data_type) => Ok(*data_type),
             Content::Complex => bail!("it cannot take complex numbers"),
@@ -99,7 +124,7 @@ impl Declared {
         }
     }
 
-    pub fn is_quantized(&self) -> bool {
+    pub(super) fn is_quantized(&self) -> bool {
         self.quantization.is_some() && self.data_type().is_ok_and(DataType::is_integer)
     }
 
@@ -110,7 +135,7 @@ impl Declared {
     }
 
     /// Adds it as a constant. One without data is all zeros.
-    pub fn add_to(&self, tracer: &mut Tracer) -> Result<TensorId> {
+    pub(super) fn add_to(&self, tracer: &mut Tracer) -> Result<TensorId> {
         let data = match &self.data {
             Some(data) => data.clone(),
             None => Tensor::zeros(self.info()?)?.into(),
@@ -119,32 +144,32 @@ impl Declared {
     }
 
     /// A copy of the data, if this is a constant.
-    pub fn value(&self) -> Option<Tensor> {
+    pub(super) fn value(&self) -> Option<Tensor> {
         Tensor::from_bytes(self.info().ok()?, self.data.as_ref()?.bytes()).ok()
     }
 
     /// The elements, if this is a constant.
-    pub fn integers(&self) -> Option<Vec<i64>> {
+    pub(super) fn integers(&self) -> Option<Vec<i64>> {
         to_i64s(&self.value()?).ok()
     }
 }
 
 impl Subgraph {
     /// A tensor's index once for each time that a node reads it or the subgraph gives it back.
-    pub fn reads(&self) -> impl Iterator<Item = usize> {
+    pub(super) fn reads(&self) -> impl Iterator<Item = usize> {
         let by_nodes = self.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
         by_nodes.chain(&self.outputs).copied()
     }
 
     /// Adds a tensor, and returns its index.
-    pub fn declare(&mut self, tensor: Declared) -> usize {
+    pub(super) fn declare(&mut self, tensor: Declared) -> usize {
         self.tensors.push(tensor);
         self.tensors.len() - 1
     }
 }
 
 impl Node {
-    pub fn input(&self, position: usize) -> Option<usize> {
+    pub(super) fn input(&self, position: usize) -> Option<usize> {
         *self.inputs.get(position)?
     }
 }

@@ -2,14 +2,17 @@
 //!
 //! [`read`] turns the file into a [`description`], and is all that knows of FlatBuffers. [`ops`]
 //! says which layers each operator becomes. [`program`] joins the two at load, and [`walk`] lowers
-//! the result for each set of shapes.
+//! the result for each set of shapes. The LiteRT delegate enters at [`fragment`].
 
 mod description;
+pub mod fragment;
 mod ops;
 mod options;
 mod program;
+mod quantization;
 mod read;
 mod rewrite;
+mod sparse;
 mod state;
 mod walk;
 

@@ -5,21 +5,27 @@ use std::borrow::Cow;
 use crate::Result;
 use crate::lower::ensure;
 
+/// The value of an option.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Value {
+pub enum Value {
     /// Booleans and enumerations too.
     Int(i64),
+    /// A real number.
     Float(f32),
+    /// A name.
     Text(String),
+    /// A list of whole numbers.
     Ints(Vec<i64>),
+    /// A list of real numbers.
     Floats(Vec<f32>),
 }
 
 /// An option that is left out reads as zero or as empty, unless the reader gives a default.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Options(Vec<(Cow<'static, str>, Value)>);
+pub struct Options(Vec<(Cow<'static, str>, Value)>);
 
 impl Options {
+    /// Sets an option, over any earlier value.
     pub fn set(&mut self, name: impl Into<Cow<'static, str>>, value: Value) {
         self.0.push((name.into(), value));
     }
@@ -28,7 +34,7 @@ impl Options {
         self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| value)
     }
 
-    pub fn int_or(&self, name: &str, default: i64) -> i64 {
+    pub(super) fn int_or(&self, name: &str, default: i64) -> i64 {
         match self.get(name) {
             Some(&Value::Int(value)) => value,
             Some(&Value::Float(value)) => value as i64,
@@ -36,23 +42,23 @@ impl Options {
         }
     }
 
-    pub fn int(&self, name: &str) -> i64 {
+    pub(super) fn int(&self, name: &str) -> i64 {
         self.int_or(name, 0)
     }
 
-    pub fn flag(&self, name: &str) -> bool {
+    pub(super) fn flag(&self, name: &str) -> bool {
         self.int(name) != 0
     }
 
     /// A count or a distance, which is 1 if it is left out.
-    pub fn positive(&self, name: &str) -> Result<usize> {
+    pub(super) fn positive(&self, name: &str) -> Result<usize> {
         let value = self.int_or(name, 1);
         ensure!(value > 0, "its {name} must be positive, not {value}");
         Ok(value as usize)
     }
 
     /// [`positive`](Self::positive) for each of `names`.
-    pub fn positives<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
+    pub(super) fn positives<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
         let mut values = [0; N];
         for (value, name) in values.iter_mut().zip(names) {
             *value = self.positive(name)?;
@@ -60,28 +66,28 @@ impl Options {
         Ok(values)
     }
 
-    pub fn float(&self, name: &str) -> f32 {
+    pub(super) fn float(&self, name: &str) -> f32 {
         match self.get(name) {
             Some(&Value::Float(value)) => value,
             _ => self.int(name) as f32,
         }
     }
 
-    pub fn text(&self, name: &str) -> &str {
+    pub(super) fn text(&self, name: &str) -> &str {
         match self.get(name) {
             Some(Value::Text(text)) => text,
             _ => "",
         }
     }
 
-    pub fn ints(&self, name: &str) -> Option<&[i64]> {
+    pub(super) fn ints(&self, name: &str) -> Option<&[i64]> {
         match self.get(name) {
             Some(Value::Ints(values)) => Some(values),
             _ => None,
         }
     }
 
-    pub fn floats(&self, name: &str) -> &[f32] {
+    pub(super) fn floats(&self, name: &str) -> &[f32] {
         match self.get(name) {
             Some(Value::Floats(values)) => values,
             _ => &[],

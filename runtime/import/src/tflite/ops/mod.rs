@@ -156,6 +156,13 @@ pub(super) fn find(code: &Code) -> Option<&'static Operator> {
     })
 }
 
+/// Whether the operator calls a subgraph or uses a resource variable.
+pub(super) fn is_control(code: &Code) -> bool {
+    control::OPERATORS
+        .iter()
+        .any(|operator| operator.code.map(Code::Builtin).as_ref() == Some(code))
+}
+
 /// The operator's name, as the format spells it.
 pub(super) fn name(code: &Code) -> String {
     match code {

@@ -1,0 +1,69 @@
+//! Makes a model of nodes that an interpreter has read already.
+//!
+//! This serves Tenon's own LiteRT delegate, and may change in any release.
+
+use tenon_graph::{Constant, TensorId, TensorInfo};
+
+use super::description::Description;
+pub use super::description::{Code, Content, Declared, Node, Subgraph};
+use super::ops::{self, Site};
+pub use super::options::{Options, Value};
+use super::program;
+pub use super::sparse::{Level, Sparsity};
+use crate::file::FileBytes;
+use crate::lower::ensure;
+use crate::model::{Imported, Program};
+use crate::tracer::Tracer;
+use crate::{Model, Port, Result};
+
+/// The operator's name, as the format spells it.
+pub fn operator_name(code: &Code) -> String {
+    ops::name(code)
+}
+
+/// The data of the tensor `name`, in place unless `bytes` are misaligned. They may be padded.
+pub fn constant(
+    name: &str,
+    info: &TensorInfo,
+    bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+) -> Result<Constant> {
+    let end = bytes.as_ref().len().min(info.byte_size());
+    FileBytes::new(bytes).constant(name, info, 0..end)
+}
+
+/// Says why a node cannot be in a fragment, whatever its shapes.
+pub fn check(node: &Node, tensors: &[Declared]) -> Result<()> {
+    ensure!(!ops::is_control(&node.code), "the interpreter keeps subgraphs and resources");
+    ops::prepare(&Site::new(node, tensors, 0)).map(drop)
+}
+
+/// A model of nodes that have passed [`check`].
+///
+/// Its inputs take any shape, and decide the shapes of its outputs: a node that needs data for
+/// that is an error. The variable tensors follow both the inputs and the outputs, in their order.
+pub fn model(subgraph: Subgraph) -> Result<Model> {
+    let variables = subgraph.tensors.iter().filter(|tensor| tensor.is_variable);
+    let variables = variables.map(|tensor| Ok(Port::fixed(&tensor.name, &tensor.info()?)));
+    let variables = variables.collect::<Result<Vec<_>>>()?;
+    let description = Description { subgraphs: vec![subgraph], signatures: Vec::new() };
+    let Imported { inputs, outputs, program, .. } = program::import(description, None)?;
+    let open = |ports: Vec<Port>| {
+        let ports = ports.into_iter().chain(variables.iter().cloned());
+        ports.map(|port| Port { dimensions: None, ..port }).collect()
+    };
+    Ok(Model::without_file(Imported {
+        inputs: open(inputs),
+        outputs: open(outputs),
+        states: Vec::new(),
+        program: Box::new(OneStage(program)),
+    }))
+}
+
+struct OneStage(Box<dyn Program>);
+
+impl Program for OneStage {
+    fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        tracer.forbid_stages();
+        self.0.trace(tracer, inputs)
+    }
+}
