@@ -32,6 +32,10 @@
 extern "C" {
 #endif
 
+// For `compile`: the bytes are not kept, and go only to this instance's next `create_workload` for
+// the subgraph. A backend that holds on to what it has compiled need not serialise it.
+#define TENON_COMPILE_TRANSIENT 1
+
 // An attribute's values are `int64_t`.
 #define TENON_ATTRIBUTE_INTS 1
 
@@ -71,8 +75,8 @@ extern "C" {
 // Any text, or one of the option's choices.
 #define TENON_OPTION_TEXT 4
 
-// The instance will only compile, for the target that its options name. It must not fail for
-// want of a device.
+// The instance will only compile, for the target that its options name. It needs no device,
+// unless its compiler is part of the device's driver.
 #define TENON_SETUP_COMPILE_ONLY 1
 
 // Workloads take and give tensor handles from the memory block, not host memory.
@@ -89,6 +93,10 @@ extern "C" {
 
 // `create_sub_tensor` works.
 #define TENON_CAPABILITY_SUB_TENSORS 16
+
+// `submit` honours `fences`, so the host does not wait between two workloads of this backend.
+// Its tickets are unique within a network. One in-order queue honours them without looking.
+#define TENON_CAPABILITY_FENCES 32
 
 // It loads a constant whose `data` is null when it needs it. Weights that it copies into a form
 // of its own then take no memory in the host.
@@ -274,6 +282,8 @@ typedef struct TenonMemoryBlock {
 typedef struct TenonCompile {
   // The size of this struct in the host.
   uint32_t size;
+  // `TENON_COMPILE_*` bits.
+  uint32_t flags;
   // The subgraph, with the backend's substitutions made.
   const TenonGraph *graph;
   // For `create_workload`: what `compile` gave for this subgraph, perhaps in another process or
@@ -302,7 +312,8 @@ typedef struct TenonWorkload {
   void *object;
   // The host memory that each run needs for itself.
   uint64_t scratch_size;
-  // What the workload holds on the device, which counts against the memory budget.
+  // What the workload holds on the device, which counts against the memory budget. What it
+  // shares with an earlier workload, such as weights, is left out.
   uint64_t device_size;
 } TenonWorkload;
 
@@ -347,6 +358,11 @@ typedef struct TenonRun {
                  uint32_t layer,
                  uint64_t start_ns,
                  uint64_t duration_ns);
+  // For `submit` with `TENON_CAPABILITY_FENCES`: the tickets of this network that must finish
+  // before this run begins, since they write its inputs. The host waits for them later.
+  const uint64_t *fences;
+  // The length of `fences`.
+  uint32_t fence_count;
 } TenonRun;
 
 // What every plugin has. `id`, `supports`, `create_workload` and `run` are the only members of
@@ -578,7 +594,8 @@ typedef struct TenonCompilerBlock {
 // Running without blocking, for a backend with `TENON_CAPABILITY_QUEUES`.
 typedef struct TenonQueueBlock {
   // Starts a run and names it by a ticket. The memory and handles that `run` points at stay
-  // valid until `wait` returns; the struct and its two lists do not.
+  // valid until `wait` returns; the struct and its lists do not. A failure gives no ticket, so
+  // the device must by then have finished with whatever part of the run was queued.
   TenonStatus (*submit)(void *workload,
                         const TenonRun *run,
                         uint64_t *ticket,
@@ -618,6 +635,9 @@ typedef struct TenonHandleBlock {
                                void **handle,
                                const TenonMessage *message);
   // Makes a tensor over somebody else's memory. After `TENON_UNSUPPORTED` the host copies.
+  // The owner reads and writes that memory between runs with no call of `read`, `write` or `map`,
+  // so each run makes its imported inputs visible to the device, and its outputs to the owner.
+  // Tensors that are never in use at once may be imported over the same bytes.
   TenonStatus (*import_memory)(void *network,
                                const TenonTensor *tensor,
                                const TenonExternalMemory *memory,

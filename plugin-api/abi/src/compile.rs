@@ -6,6 +6,10 @@ use abi_stable::StableAbi;
 
 use crate::{TenonGraph, TenonMessage, TenonStatus, TenonTensor, Void};
 
+/// For `compile`: the bytes are not kept, and go only to this instance's next `create_workload` for
+/// the subgraph. A backend that holds on to what it has compiled need not serialise it.
+pub const TENON_COMPILE_TRANSIENT: u32 = 1;
+
 /// A piece of working memory that is needed from one step to another, inclusive.
 #[repr(C)]
 #[derive(StableAbi, Clone, Copy)]
@@ -26,6 +30,8 @@ pub struct TenonMemoryBlock {
 pub struct TenonCompile {
     /// The size of this struct in the host.
     pub size: u32,
+    /// `TENON_COMPILE_*` bits.
+    pub flags: u32,
     /// The subgraph, with the backend's substitutions made.
     pub graph: *const TenonGraph,
     /// For `create_workload`: what `compile` gave for this subgraph, perhaps in another process or
@@ -60,7 +66,8 @@ pub struct TenonWorkload {
     pub object: *mut Void,
     /// The host memory that each run needs for itself.
     pub scratch_size: u64,
-    /// What the workload holds on the device, which counts against the memory budget.
+    /// What the workload holds on the device, which counts against the memory budget. What it
+    /// shares with an earlier workload, such as weights, is left out.
     pub device_size: u64,
 }
 

@@ -20,8 +20,8 @@ pub const TENON_OPTION_REAL: u32 = 3;
 /// Any text, or one of the option's choices.
 pub const TENON_OPTION_TEXT: u32 = 4;
 
-/// The instance will only compile, for the target that its options name. It must not fail for
-/// want of a device.
+/// The instance will only compile, for the target that its options name. It needs no device,
+/// unless its compiler is part of the device's driver.
 pub const TENON_SETUP_COMPILE_ONLY: u32 = 1;
 
 /// Workloads take and give tensor handles from the memory block, not host memory.
@@ -34,6 +34,9 @@ pub const TENON_CAPABILITY_QUEUES: u32 = 4;
 pub const TENON_CAPABILITY_ALL_OR_NOTHING: u32 = 8;
 /// `create_sub_tensor` works.
 pub const TENON_CAPABILITY_SUB_TENSORS: u32 = 16;
+/// `submit` honours `fences`, so the host does not wait between two workloads of this backend.
+/// Its tickets are unique within a network. One in-order queue honours them without looking.
+pub const TENON_CAPABILITY_FENCES: u32 = 32;
 /// It loads a constant whose `data` is null when it needs it. Weights that it copies into a form
 /// of its own then take no memory in the host.
 pub const TENON_CAPABILITY_LOADS_CONSTANTS: u32 = 256;

@@ -49,6 +49,9 @@ pub struct TenonHandleBlock {
         ) -> TenonStatus,
     >,
     /// Makes a tensor over somebody else's memory. After `TENON_UNSUPPORTED` the host copies.
+    /// The owner reads and writes that memory between runs with no call of `read`, `write` or `map`,
+    /// so each run makes its imported inputs visible to the device, and its outputs to the owner.
+    /// Tensors that are never in use at once may be imported over the same bytes.
     pub import_memory: Option<
         unsafe extern "C" fn(
             network: *mut Void,

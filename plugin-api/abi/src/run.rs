@@ -58,6 +58,11 @@ pub struct TenonRun {
             duration_ns: u64,
         ),
     >,
+    /// For `submit` with `TENON_CAPABILITY_FENCES`: the tickets of this network that must finish
+    /// before this run begins, since they write its inputs. The host waits for them later.
+    pub fences: *const u64,
+    /// The length of `fences`.
+    pub fence_count: u32,
 }
 
 /// Running without blocking, for a backend with `TENON_CAPABILITY_QUEUES`.
@@ -65,7 +70,8 @@ pub struct TenonRun {
 #[derive(StableAbi, Clone, Copy)]
 pub struct TenonQueueBlock {
     /// Starts a run and names it by a ticket. The memory and handles that `run` points at stay
-    /// valid until `wait` returns; the struct and its two lists do not.
+    /// valid until `wait` returns; the struct and its lists do not. A failure gives no ticket, so
+    /// the device must by then have finished with whatever part of the run was queued.
     pub submit: Option<
         unsafe extern "C" fn(
             workload: *mut Void,

@@ -62,8 +62,8 @@ pub struct Setup {
     pub host: Host,
     /// The value of each declared option.
     pub options: Options,
-    /// The instance will only compile, for the target that its options name, so it must not fail
-    /// for want of a device.
+    /// The instance will only compile, for the target that its options name. It needs no device,
+    /// unless its compiler is part of the device's driver.
     pub compile_only: bool,
 }
 

@@ -26,6 +26,9 @@ pub struct Capabilities {
     pub compiles: bool,
     /// Its workloads are submitted and waited for, rather than run.
     pub queues: bool,
+    /// A submission begins only after its [`fences`](crate::Control::fences), so the host does not
+    /// wait between two of its workloads. Its tickets are unique within a network.
+    pub fences: bool,
     /// It gets every layer of a graph, or none.
     pub all_or_nothing: bool,
     /// It reads large constants through [`Constant::load`](crate::graph::Constant::load), and drops

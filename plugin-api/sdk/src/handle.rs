@@ -63,6 +63,10 @@ pub trait TensorHandleFactory {
     fn create(&self, info: &TensorInfo) -> Result<Box<dyn TensorHandle>>;
 
     /// Makes a tensor over somebody else's memory. After [`Error::unsupported`] the host copies.
+    ///
+    /// The owner reads and writes that memory between runs without telling the handle, so each run
+    /// makes its imported inputs visible to the device, and its outputs to the owner. Tensors that
+    /// are never in use at once may be imported over the same bytes.
     fn import(
         &self,
         _info: &TensorInfo,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tenon_abi::{TenonCompile, TenonMemoryBlock};
+use tenon_abi::{TENON_COMPILE_TRANSIENT, TenonCompile, TenonMemoryBlock};
 use tenon_graph::Graph;
 
 use crate::wire::{self, decode_graph};
@@ -47,6 +47,13 @@ impl<'a> Request<'a> {
         let &TenonCompile { compiled, compiled_size, .. } = self.raw;
         // SAFETY: the host keeps the bytes for the length of the request.
         (!compiled.is_null()).then(|| unsafe { wire::slice(compiled, compiled_size) })
+    }
+
+    /// Whether the bytes that [`compile`](crate::WorkloadFactory::compile) gives go only to this
+    /// instance's next `create_workload` for the subgraph, and to no cache or file. A backend that
+    /// holds on to what it has compiled then need not serialise it.
+    pub fn is_transient(&self) -> bool {
+        self.raw.flags & TENON_COMPILE_TRANSIENT != 0
     }
 
     /// The time that was left until the caller's deadline when the request was made.

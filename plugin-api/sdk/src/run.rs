@@ -20,7 +20,7 @@ pub struct Run<'a> {
     pub outputs: &'a mut [Output<'a>],
     /// This run's own memory, aligned to 64 bytes. It holds whatever was left in it.
     pub scratch: &'a mut [u8],
-    /// Cancellation, priority and profiling.
+    /// Cancellation, priority, fences and profiling.
     pub control: Control<'a>,
 }
 
@@ -113,7 +113,7 @@ unsafe fn downcast<H: TensorHandle>(buffer: &TenonBuffer) -> Result<&H> {
     handle.ok_or_else(|| Error::failed(format!("the tensor is no {}", std::any::type_name::<H>())))
 }
 
-/// Cancellation, priority and profiling of one run.
+/// Cancellation, priority, fences and profiling of one run.
 #[derive(Clone, Copy)]
 pub struct Control<'a> {
     raw: &'a TenonRun,
@@ -149,6 +149,14 @@ impl<'a> Control<'a> {
         // SAFETY: the function is given its own context.
         let stop = unsafe { (self.raw.should_stop)(self.raw.context) };
         if stop == 0 { Ok(()) } else { Err(Error::cancelled()) }
+    }
+
+    /// The tickets that must finish before this submission begins, since they write its inputs.
+    /// Empty unless the backend declares [`fences`](crate::Capabilities::fences). One in-order queue
+    /// honours them without looking.
+    pub fn fences(&self) -> &'a [u64] {
+        // SAFETY: the list lasts as long as the run that points at it.
+        unsafe { wire::slice(self.raw.fences, self.raw.fence_count) }
     }
 
     /// Whether a profile is being taken.

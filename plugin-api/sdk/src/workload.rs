@@ -45,13 +45,15 @@ pub trait Workload: Send + Sync {
         0
     }
 
-    /// What the workload holds on the device, which counts against the memory budget.
+    /// What the workload holds on the device, which counts against the memory budget. What it
+    /// shares with an earlier workload, such as weights, is left out.
     fn device_size(&self) -> u64 {
         0
     }
 
     /// For a backend that [`queues`](crate::Capabilities::queues): starts a run and names it by a
-    /// ticket. Its memory and handles stay valid until [`wait`](Self::wait) returns.
+    /// ticket. Its memory and handles stay valid until [`wait`](Self::wait) returns. An error gives
+    /// no ticket, so the device must by then have finished with whatever was queued.
     fn submit(&self, run: Run<'_>) -> Result<u64> {
         self.run(run).map(|()| 0)
     }

@@ -82,6 +82,30 @@ fn other_work_goes_on_between_a_submission_and_its_wait() {
 }
 
 #[test]
+fn a_backend_with_fences_is_not_waited_for_between_its_own_workloads() {
+    let graph = || {
+        build(|b, x| {
+            let first = b.name_layers("first").add(UnaryFunction::Neg, &[x])?;
+            let second = b.name_layers("second").add(UnaryFunction::Abs, &[x])?;
+            b.name_layers("sum").add_many(BinaryFunction::Add, &[first, second])
+        })
+    };
+    let fenced = ["submit", "submit", "fence 0", "wait", "wait"];
+    let waited = ["submit", "wait", "submit", "wait"];
+    for (settings, calls) in [
+        ("fences=true", &fenced[..]),
+        ("fences=true handles=true", &fenced),
+        ("fences=true concurrent_runs=1", &waited),
+        ("fences=false", &waited),
+    ] {
+        let rig = Rig::new(&format!("queues=true refuse=second {settings}"));
+        let network = rig.runtime().load_with(graph(), &on(&["MockA", "CpuRef"])).unwrap();
+        assert_eq!(answer(&network), [0.0, 4.0, 0.0, 8.0]);
+        assert_eq!(rig.calls(&["submit", "fence", "wait"]), calls, "{settings}");
+    }
+}
+
+#[test]
 fn a_failed_run_still_waits_for_what_it_has_submitted() {
     let rig = Rig::new("queues=true MockB.fail_at=run");
     branches(&rig.runtime(), "MockA", "MockB").run(&[input().view()]).unwrap_err();

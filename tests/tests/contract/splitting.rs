@@ -67,12 +67,12 @@ fn device(
     let sources = || select(&["none", "pointer", "descriptor", "both"][..]);
     let needs =
         (select(&[0, 16, 256][..]), select(&[0, 0, 40][..]), 0..2, select(&["never", "well"][..]));
-    (handles, sources(), sources(), any::<[bool; 4]>(), needs).prop_map(
-        move |(handles, imports, exports, [a, b, sub_tensors, queues], (alignment, over_read, runs, fuse))| {
+    (handles, sources(), sources(), any::<[bool; 5]>(), needs).prop_map(
+        move |(handles, imports, exports, [a, b, sub_tensors, queues, fences], (alignment, over_read, runs, fuse))| {
             let declines = a && b;
             let settings = format!(
                 "handles={handles} imports={imports} exports={exports} declines={declines} sub_tensors={sub_tensors} \
-                 queues={queues} alignment={alignment} over_read={over_read} concurrent_runs={runs} fuse={fuse} journal="
+                 queues={queues} fences={fences} alignment={alignment} over_read={over_read} concurrent_runs={runs} fuse={fuse} journal="
             );
             settings.split(' ').map(|setting| format!("{backend}.{setting} ")).collect()
         },

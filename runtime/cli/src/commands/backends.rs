@@ -101,6 +101,7 @@ fn features(backend: &BackendDescription) -> impl Iterator<Item = &'static str> 
         ("all-or-nothing", has.all_or_nothing),
         ("compiles", has.compiles),
         ("queues", has.queues),
+        ("fences", has.fences),
         ("tensor-handles", has.tensor_handles),
         ("sub-tensors", has.sub_tensors),
         ("imports-host-pointers", has.imports.host_pointer),

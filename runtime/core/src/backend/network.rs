@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tenon_abi::{TenonByteSink, TenonWorkload, Void};
+use tenon_abi::{TENON_COMPILE_TRANSIENT, TenonByteSink, TenonWorkload, Void};
 use tenon_graph::Graph;
 use tenon_plugin::wire;
 
@@ -31,7 +31,13 @@ impl BackendNetwork {
         Ok(Arc::new(Self { backend: backend.clone(), object, acquisitions: Mutex::new(0) }))
     }
 
-    pub fn compile(&self, graph: &Graph, control: CompileControl<'_>) -> Outcome<Vec<u8>> {
+    /// With `is_transient`, the bytes are good only for this network's next `create_workload`.
+    pub fn compile(
+        &self,
+        graph: &Graph,
+        is_transient: bool,
+        control: CompileControl<'_>,
+    ) -> Outcome<Vec<u8>> {
         unsafe extern "C" fn append(context: *mut Void, data: *const u8, size: u64) {
             // SAFETY: the context is the list below, and the contract covers the bytes.
             unsafe {
@@ -42,7 +48,8 @@ impl BackendNetwork {
         let (backend, bytes) = (&self.backend, Mutex::<Vec<u8>>::default());
         let compile = required(backend.table().compiler.compile)?;
         let sink = TenonByteSink { context: std::ptr::from_ref(&bytes).cast_mut().cast(), append };
-        with_request(backend, graph, None, control, |request| {
+        let flags = if is_transient { TENON_COMPILE_TRANSIENT } else { 0 };
+        with_request(backend, graph, None, flags, control, |request| {
             // SAFETY: the request and the sink outlive the call.
             backend
                 .caller
@@ -62,7 +69,7 @@ impl BackendNetwork {
         let size = size_of::<TenonWorkload>() as u32;
         let mut raw =
             TenonWorkload { size, object: std::ptr::null_mut(), scratch_size: 0, device_size: 0 };
-        let slack = with_request(backend, graph, compiled, control, |request| {
+        let slack = with_request(backend, graph, compiled, 0, control, |request| {
             // SAFETY: the request outlives the call, and the workload keeps the constants.
             backend
                 .caller

@@ -35,6 +35,7 @@ pub(super) fn with_request(
     backend: &Backend,
     graph: &Graph,
     compiled: Option<&[u8]>,
+    flags: u32,
     control: CompileControl<'_>,
     entry: impl FnOnce(&TenonCompile) -> Outcome,
 ) -> Outcome<usize> {
@@ -42,6 +43,7 @@ pub(super) fn with_request(
     let encoded = backend.encode(graph)?;
     let outcome = entry(&TenonCompile {
         size: size_of::<TenonCompile>() as u32,
+        flags,
         graph: &encoded.raw(),
         compiled: compiled.map_or(std::ptr::null(), <[u8]>::as_ptr),
         compiled_size: compiled.map_or(0, <[u8]>::len) as u64,

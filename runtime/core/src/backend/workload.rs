@@ -89,9 +89,19 @@ impl Workload {
     /// # Safety
     ///
     /// As for [`run`](Self::run), and the memory must stay so until the ticket is waited for.
-    pub unsafe fn submit(&self, buffers: Buffers<'_>, control: &RunControl<'_>) -> Outcome<u64> {
-        let (submit, raw) =
-            (required(self.backend().table().queue.submit)?, self.describe(buffers, control));
+    /// `fences` must be tickets of this network that have not been waited for.
+    pub unsafe fn submit(
+        &self,
+        buffers: Buffers<'_>,
+        fences: &[u64],
+        control: &RunControl<'_>,
+    ) -> Outcome<u64> {
+        let submit = required(self.backend().table().queue.submit)?;
+        let raw = TenonRun {
+            fences: fences.as_ptr(),
+            fence_count: fences.len() as u32,
+            ..self.describe(buffers, control)
+        };
         let mut ticket = 0;
         self.backend().caller.try_call(|message| {
             // SAFETY: the caller's promise.
@@ -153,6 +163,8 @@ impl Workload {
             context: std::ptr::from_ref(control).cast(),
             should_stop,
             record: control.events.map(|_| record as _),
+            fences: std::ptr::null(),
+            fence_count: 0,
         }
     }
 }

@@ -72,7 +72,7 @@ fn create(
             outcome => return outcome,
         }
     }
-    let compiled = network.compile(subgraph, control)?;
+    let compiled = network.compile(subgraph, entry.is_none(), control)?;
     entry.inspect(|entry| entry.write(&compiled));
     network.create_workload(subgraph, Some(&compiled), control)
 }

@@ -118,13 +118,16 @@ impl Execution<'_> {
             let buffer = self.buffer(location, size);
             self.memory.buffers.push(buffer);
         }
+        self.memory.fences.clear();
+        let fences = self.memory.pending.iter().filter(|(part, ..)| task.fences.contains(part));
+        self.memory.fences.extend(fences.map(|&(_, ticket, _)| ticket));
         let (inputs, outputs) = self.memory.buffers.split_at_mut(task.input_count);
         let buffers = Buffers { inputs, outputs, scratch: self.memory.starts[task.scratch] };
         let began = self.conduct.recorder.map(|_| Instant::now());
         // SAFETY: see the head of this file. `drop` waits for whatever is still pending.
         let outcome = unsafe {
             if queues {
-                workload.submit(buffers, &self.control).map(Some)
+                workload.submit(buffers, &self.memory.fences, &self.control).map(Some)
             } else {
                 workload.run(buffers, &self.control).map(|()| None)
             }

@@ -27,6 +27,8 @@ pub(super) struct WorkingMemory {
     pub buffers: Vec<TenonBuffer>,
     /// The parts that have been submitted, with their tickets and when.
     pub pending: Vec<(usize, u64, Option<Instant>)>,
+    /// The tickets that a workload is submitted behind.
+    pub fences: Vec<u64>,
     arenas: Vec<Arena>,
     acquisitions: Vec<Acquisition>,
 }
@@ -67,6 +69,7 @@ impl WorkingMemory {
             schedule.tasks.iter().flatten().map(|task| task.buffers.len()).max().unwrap_or(0),
         );
         memory.pending.reserve(schedule.tasks.len());
+        memory.fences.reserve(schedule.tasks.len());
         Ok(memory)
     }
 

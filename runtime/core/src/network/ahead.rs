@@ -28,7 +28,7 @@ impl Network {
             let (placement, compiled) =
                 compiler.place(stage.graph, &options.stop, |backend, part, control| {
                     let compiles = backend.backend.capabilities().compiles;
-                    compiles.then(|| backend.compile(&part.graph, control)).transpose()
+                    compiles.then(|| backend.compile(&part.graph, false, control)).transpose()
                 })?;
             let file = CompiledFile {
                 identity: network.identity(&shapes)?,

@@ -54,6 +54,8 @@ pub(crate) struct Task {
     pub buffers: Vec<(Location, usize)>,
     pub input_count: usize,
     pub scratch: usize,
+    /// The parts that write its inputs, and that its backend waits for in place of the host.
+    pub fences: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]

@@ -31,6 +31,8 @@ struct Router<'a> {
     replicas: HashMap<(TensorId, Domain), Replica>,
     /// The parts that have been submitted and not waited for.
     pending: Vec<usize>,
+    /// By tensor: the parts that really write it, which a view does not.
+    writers: Vec<Vec<usize>>,
 }
 
 /// With `is_observed`, every tensor can be read from its own place as soon as its part has run.
@@ -55,6 +57,7 @@ pub(super) fn route(
         regions: HashMap::new(),
         replicas: HashMap::new(),
         pending: Vec::new(),
+        writers: vec![Vec::new(); graph.operands().len()],
     };
     router.open_ports();
     for (index, part) in parts.iter().enumerate() {
@@ -98,9 +101,16 @@ impl<'a> Router<'a> {
     }
 
     fn add_part(&mut self, index: usize, part: &Part) {
+        let mut writers: Vec<_> =
+            part.inputs.iter().flat_map(|input| &self.writers[input.index()]).copied().collect();
+        writers.sort_unstable();
+        writers.dedup();
+        for output in &part.outputs {
+            self.writers[output.index()] =
+                if self.views.is_view[index] { writers.clone() } else { vec![index] };
+        }
         if self.views.is_view[index] {
             for &input in &part.inputs {
-                self.wait_for_tensor(input);
                 self.add_edge(input, Some(index), EdgeStrategy::Direct);
             }
             return self.schedule.tasks.push(None);
@@ -120,7 +130,9 @@ impl<'a> Router<'a> {
         }
         let scratch = self.add_region(RegionSource::Arena, self.workloads[index].scratch_size);
         self.schedule.regions[scratch].owner = Some(index);
-        self.schedule.tasks.push(Some(Task { buffers, input_count: part.inputs.len(), scratch }));
+        let fences = writers.into_iter().filter(|writer| self.pending.contains(writer)).collect();
+        let task = Task { buffers, input_count: part.inputs.len(), scratch, fences };
+        self.schedule.tasks.push(Some(task));
         if self.capabilities(index).queues {
             self.pending.push(index);
             self.add_step(Step::Submit(index));
@@ -214,7 +226,11 @@ impl<'a> Router<'a> {
 
     /// Brings `tensor` to the domain of `reader`, or to the host.
     fn fetch(&mut self, tensor: TensorId, reader: Option<usize>) -> Replica {
-        self.wait_for_tensor(tensor);
+        for writer in self.writers[tensor.index()].clone() {
+            if !reader.is_some_and(|reader| self.can_fence(writer, reader)) {
+                self.wait_for(writer);
+            }
+        }
         let (home, domain) = (self.home(tensor), reader.and_then(|part| self.views.domains[part]));
         if let Some(&replica) = self.replicas.get(&(tensor, domain)) {
             return replica;
@@ -314,15 +330,18 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn wait_for_tensor(&mut self, tensor: TensorId) {
-        self.views.producers[tensor.index()]
-            .into_iter()
-            .for_each(|producer| self.wait_for(producer));
+    fn can_fence(&self, writer: usize, reader: usize) -> bool {
+        Arc::ptr_eq(&self.workloads[writer].network, &self.workloads[reader].network)
+            && self.capabilities(reader).queues
+            && self.capabilities(reader).fences
     }
 
     fn wait_for(&mut self, part: usize) {
         if let Some(position) = self.pending.iter().position(|&pending| pending == part) {
             self.pending.remove(position);
+            // They have finished too, and their failure is the one to report.
+            let fences = self.schedule.tasks[part].iter().flat_map(|task| task.fences.clone());
+            Vec::from_iter(fences).into_iter().for_each(|fence| self.wait_for(fence));
             self.add_step(Step::Wait(part));
         }
     }

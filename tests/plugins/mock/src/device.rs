@@ -1,9 +1,11 @@
 //! What all of a mock's objects share: its settings, its journal and its checks on the host.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::ThreadId;
 use std::time::Duration;
@@ -16,6 +18,9 @@ pub struct Device {
     pub capabilities: Capabilities,
     pub running: Gauge,
     pub held: Gauge,
+    pub next_ticket: AtomicU64,
+    /// Those that have not been waited for.
+    pub open_tickets: Mutex<HashSet<u64>>,
     journal: Option<File>,
     only_thread: Option<ThreadId>,
 }
@@ -48,6 +53,8 @@ impl Device {
         Ok(Self {
             running: Gauge { level: 0.into(), limit: capabilities.concurrent_runs.map(u64::from) },
             held: Gauge { level: 0.into(), limit: capabilities.memory_budget },
+            next_ticket: 0.into(),
+            open_tickets: Mutex::default(),
             journal: File::options().append(true).create(true).open(options.text("journal")?).ok(),
             only_thread: single_threaded.then(|| std::thread::current().id()),
             host,
@@ -122,6 +129,7 @@ fn capabilities(options: &Options) -> Result<Capabilities> {
     capabilities.exports = sources("exports")?;
     capabilities.compiles = options.text("compiler")? == "full";
     capabilities.queues = options.bool("queues")?;
+    capabilities.fences = options.bool("fences")?;
     capabilities.all_or_nothing = options.bool("all_or_nothing")?;
     capabilities.concurrent_runs =
         Some(options.integer("concurrent_runs")? as u32).filter(|&limit| limit > 0);

@@ -36,6 +36,7 @@ const OPTIONS: &[OptionInfo] = &[
     OptionInfo::bool("handles", false, "Whether it has memory of its own"),
     OptionInfo::bool("declines", false, "Whether it declines each import and export after all"),
     OptionInfo::bool("sub_tensors", false, "Whether it has sub-tensors"),
+    OptionInfo::bool("fences", false, "Whether it takes a run whose inputs are still queued"),
     OptionInfo::bool("queues", false, "Whether it puts off each run until it is waited for"),
     OptionInfo::bool("all_or_nothing", false, "Whether it wants whole graphs"),
     OptionInfo::integer("concurrent_runs", 0, "The most runs at once"),

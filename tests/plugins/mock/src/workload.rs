@@ -1,7 +1,7 @@
 //! The mock's factory and workloads.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -62,7 +62,6 @@ impl WorkloadFactory for Factory {
             program: Program::new(request, device.options.real("factor")? as f32)?,
             _weights: device.host.allocate(1000)?,
             queue: Mutex::default(),
-            tickets: 0.into(),
             device,
         }))
     }
@@ -106,9 +105,13 @@ struct Job {
     device: Arc<Device>,
     program: Program,
     _weights: HostBuffer,
-    /// By ticket: the scratch, then the inputs, then the outputs.
-    queue: Mutex<HashMap<u64, Vec<Place>>>,
-    tickets: AtomicU64,
+    queue: Mutex<HashMap<u64, Submission>>,
+}
+
+struct Submission {
+    /// The scratch, then the inputs, then the outputs.
+    places: Vec<Place>,
+    fences: Vec<u64>,
 }
 
 impl Job {
@@ -189,18 +192,28 @@ impl Workload for Job {
         for index in 0..run.inputs.len() + run.outputs.len() {
             places.push(self.place(&mut run, index)?);
         }
-        let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
-        self.queue.lock().expect("no panic under the lock").insert(ticket, places);
+        let ticket = self.device.next_ticket.fetch_add(1, Ordering::Relaxed);
+        let fences = run.control.fences().to_vec();
+        let mut open = self.device.open_tickets.lock().expect("no panic under the lock");
+        assert!(fences.iter().all(|fence| open.contains(fence)), "a fence is no open ticket");
+        fences.iter().for_each(|fence| self.device.note("fence", fence));
+        open.insert(ticket);
+        let submission = Submission { places, fences };
+        self.queue.lock().expect("no panic under the lock").insert(ticket, submission);
         Ok(ticket)
     }
 
     fn wait(&self, ticket: u64, control: Control<'_>) -> Result<()> {
-        let places = self
+        let Submission { places, fences } = self
             .queue
             .lock()
             .expect("no panic under the lock")
             .remove(&ticket)
             .expect("a ticket that is open");
+        let mut open = self.device.open_tickets.lock().expect("no panic under the lock");
+        assert!(!fences.iter().any(|fence| open.contains(fence)), "a fence is waited for late");
+        open.remove(&ticket);
+        drop(open);
         let result = self.execute(places[0], control, |index| Ok(places[index + 1]));
         self.device.running.lower(1);
         self.device.enter("wait", "").and(result)
