@@ -66,6 +66,14 @@ pub enum Error {
         /// Why not.
         reason: String,
     },
+    /// A placement file cannot be written or used.
+    #[error("{}: {reason}", path.display())]
+    PlacementFile {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        reason: String,
+    },
     /// The system refused a thread or a mapping.
     #[error("{0}")]
     System(String),

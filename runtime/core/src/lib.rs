@@ -81,6 +81,7 @@ mod schedule;
 mod simplify;
 mod suggest;
 mod sync;
+mod tune;
 
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayExt, TensorExt};
@@ -102,6 +103,7 @@ pub use simplify::Pass;
 pub use tenon_graph::{self as graph, DataType, Tensor, TensorInfo, TensorView, TensorViewMut};
 pub use tenon_import::{self as import, Dimension, ImportOptions, Model, Port};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
+pub use tune::Trial;
 
 // Hosts rely on this, and a private field could take it away unnoticed.
 const _: () = {

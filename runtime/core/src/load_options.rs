@@ -8,6 +8,7 @@ use tenon_graph::{Layer, Shape, TensorView};
 
 use crate::backend::ProgressCallback;
 use crate::cancel::Stop;
+use crate::place::Preferences;
 use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
@@ -19,6 +20,8 @@ pub struct LoadOptions {
     pub(crate) backends: Option<Vec<String>>,
     pub(crate) pins: Vec<(Selector, String)>,
     pub(crate) bans: Vec<(Selector, String)>,
+    pub(crate) tuned: Option<PathBuf>,
+    pub(crate) preferences: Arc<Preferences>,
     pub(crate) min_subgraph_size: usize,
     pub(crate) strict: bool,
     pub(crate) disabled_passes: Vec<Pass>,
@@ -39,6 +42,8 @@ impl LoadOptions {
             backends: None,
             pins: Vec::new(),
             bans: Vec::new(),
+            tuned: None,
+            preferences: Arc::default(),
             min_subgraph_size: 1,
             strict: false,
             disabled_passes: Vec::new(),

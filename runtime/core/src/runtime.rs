@@ -12,6 +12,7 @@ use crate::backend::Backend;
 use crate::compile::Cache;
 use crate::network::Scheduler;
 use crate::suggest::hint;
+use crate::tune;
 use crate::{BackendDescription, Discovery, Error, LoadOptions, Network, Result, RuntimeBuilder};
 
 /// The id of the reference backend.
@@ -97,7 +98,9 @@ impl Runtime {
         if self.0.compile_only {
             return Err(Error::Setting("this runtime was built only to compile".into()));
         }
-        Network::load(self, model.into(), options)
+        let model = model.into();
+        let options = tune::resolve(self, &model, options)?;
+        Network::load(self, model, &options)
     }
 
     /// Places and compiles a model, and writes the result to a file for [`LoadOptions::compiled`].
@@ -107,7 +110,9 @@ impl Runtime {
         options: &LoadOptions,
         file: impl AsRef<Path>,
     ) -> Result<()> {
-        Network::compile_ahead(self, model.into(), options, file.as_ref())
+        let model = model.into();
+        let options = tune::resolve(self, &model, options)?;
+        Network::compile_ahead(self, model, &options, file.as_ref())
     }
 
     pub(crate) fn backend(&self, id: &str) -> Result<&Arc<Backend>> {

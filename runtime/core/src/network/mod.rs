@@ -10,6 +10,7 @@ mod scheduler;
 mod session;
 mod spawn;
 mod stages;
+mod taps;
 mod traces;
 
 use std::fmt;

@@ -67,7 +67,7 @@ impl Values {
         Ok(())
     }
 
-    fn bind<'a>(&'a self, value: usize, inputs: &[Binding<'a>]) -> Result<Binding<'a>> {
+    pub fn bind<'a>(&'a self, value: usize, inputs: &[Binding<'a>]) -> Result<Binding<'a>> {
         let binding =
             inputs.get(value).copied().or_else(|| self.0.get(&value).map(Binding::read_tensor));
         binding.ok_or_else(|| {

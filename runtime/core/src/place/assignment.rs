@@ -1,6 +1,6 @@
 //! Which backend has each layer so far, and who has refused it.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 
 use tenon_graph::{Graph, GraphBuilder, Op};
 
@@ -25,7 +25,7 @@ pub(super) struct Assignment<'a> {
 
 struct State {
     /// The first of these has the layer, or is asked next.
-    candidates: Range<usize>,
+    candidates: VecDeque<usize>,
     refusals: Vec<Refusal>,
     /// What the backend runs in the layer's place, if it takes only the layer's decomposition.
     decomposed: Option<Replacement>,
@@ -42,9 +42,9 @@ impl<'a> Assignment<'a> {
         Self { graph, rules, folder, homeless: (0..layers.len()).collect(), layers }
     }
 
-    /// The member that has each layer.
+    /// The member that has each layer. The assignment must be settled.
     pub fn members(&self) -> Vec<usize> {
-        self.layers.iter().map(|state| state.candidates.start).collect()
+        self.layers.iter().map(|state| state.candidates[0]).collect()
     }
 
     pub fn backend(&self, member: usize) -> &'a Backend {
@@ -101,6 +101,7 @@ impl<'a> Assignment<'a> {
         self.layers[layer]
             .candidates
             .clone()
+            .into_iter()
             .skip(1)
             .any(|member| self.offer(layer, member).is_ok())
     }
@@ -120,7 +121,7 @@ impl<'a> Assignment<'a> {
 
     fn refuse(&mut self, layer: usize, reason: String) {
         let state = &mut self.layers[layer];
-        if let Some(member) = state.candidates.next() {
+        if let Some(member) = state.candidates.pop_front() {
             state.refusals.push(Refusal {
                 backend: self.rules.members[member].backend.id.to_string(),
                 reason,
@@ -135,7 +136,7 @@ impl<'a> Assignment<'a> {
             if candidates.is_empty() || (self.rules.options.strict && would_fall_back) {
                 return false;
             }
-            match self.offer(layer, candidates.start) {
+            match self.offer(layer, candidates[0]) {
                 Ok(decomposed) => {
                     self.layers[layer].decomposed = decomposed;
                     return true;

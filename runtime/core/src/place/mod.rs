@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use part::Part;
 pub use steering::Selector;
-pub(crate) use steering::Steering;
+pub(crate) use steering::{LayerKey, Preferences, Steering};
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 

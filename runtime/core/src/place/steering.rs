@@ -1,5 +1,8 @@
 //! The user's say in which backends a layer may use.
 
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
 use tenon_graph::{Layer, Op};
 use wildmatch::WildMatch;
 
@@ -16,29 +19,49 @@ pub enum Selector {
     Kind(String),
 }
 
+/// Finds a layer again at other shapes and in other stages. Layers that share one move together.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct LayerKey {
+    pub name: Arc<str>,
+    pub kind: &'static str,
+}
+
+impl LayerKey {
+    pub fn of(layer: &Layer) -> Self {
+        Self { name: layer.name.clone(), kind: layer.op.name() }
+    }
+
+    pub fn parse(name: &str, kind: &str) -> Result<Self> {
+        Ok(Self { name: name.into(), kind: known_kind(kind)? })
+    }
+}
+
+/// The backend that each layer is offered to first.
+pub(crate) type Preferences = HashMap<LayerKey, String>;
+
+fn known_kind(name: &str) -> Result<&'static str> {
+    let kinds = || Op::SCHEMAS.iter().map(|schema| schema.name);
+    let unknown = || format!("there is no kind of layer `{name}`; {}", hint(name, kinds()));
+    kinds().find(|&kind| kind == name).ok_or_else(|| Error::Setting(unknown()))
+}
+
 enum Matcher {
     Name(WildMatch),
-    Kind(u32),
+    Kind(&'static str),
 }
 
 impl Matcher {
     fn new(selector: &Selector) -> Result<Self> {
         match selector {
             Selector::Name(pattern) => Ok(Self::Name(WildMatch::new(pattern))),
-            Selector::Kind(name) => match Op::SCHEMAS.iter().find(|schema| schema.name == name) {
-                Some(schema) => Ok(Self::Kind(schema.kind)),
-                None => {
-                    let hint = hint(name, Op::SCHEMAS.iter().map(|schema| schema.name));
-                    Err(Error::Setting(format!("there is no kind of layer `{name}`; {hint}")))
-                }
-            },
+            Selector::Kind(name) => known_kind(name).map(Self::Kind),
         }
     }
 
     fn matches(&self, layer: &Layer) -> bool {
         match self {
             Self::Name(pattern) => pattern.matches(&layer.name),
-            Self::Kind(kind) => layer.op.schema().kind == *kind,
+            Self::Kind(kind) => layer.op.name() == *kind,
         }
     }
 }
@@ -49,6 +72,7 @@ pub(crate) struct Steering {
     listed: usize,
     pins: Vec<(Matcher, usize)>,
     bans: Vec<(Matcher, usize)>,
+    preferences: HashMap<LayerKey, usize>,
 }
 
 impl Steering {
@@ -63,15 +87,22 @@ impl Steering {
             }
             Ok::<_, Error>(resolved)
         };
-        Ok(Self { listed, pins: resolve(&options.pins)?, bans: resolve(&options.bans)? })
+        let prefer = |(key, id): (&LayerKey, &String)| {
+            Some((key.clone(), members[..listed].iter().position(|member| member == id)?))
+        };
+        let preferences = options.preferences.iter().filter_map(prefer).collect();
+        let (pins, bans) = (resolve(&options.pins)?, resolve(&options.bans)?);
+        Ok(Self { listed, pins, bans, preferences })
     }
 
     /// The members that `layer` is offered to, in order.
-    pub(super) fn candidates(&self, layer: &Layer) -> std::ops::Range<usize> {
-        match self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)) {
-            Some(&(_, member)) => member..member + 1,
-            None => 0..self.listed,
+    pub(super) fn candidates(&self, layer: &Layer) -> VecDeque<usize> {
+        if let Some(&(_, pinned)) = self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)) {
+            return [pinned].into();
         }
+        let preferred = self.preferences.get(&LayerKey::of(layer)).copied();
+        let others = (0..self.listed).filter(|&member| Some(member) != preferred);
+        preferred.into_iter().chain(others).collect()
     }
 
     pub(super) fn forbids(&self, layer: &Layer, member: usize) -> bool {

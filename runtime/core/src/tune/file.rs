@@ -1,0 +1,156 @@
+//! The placement file: JSON that names a backend for each layer of one model.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tenon_import::Model;
+
+use super::identity::identity;
+use crate::place::{LayerKey, Preferences};
+use crate::{Error, LoadOptions, Result, Runtime};
+
+const FORMAT: &str = "tenon-placement";
+/// Raised only by a change that an older reader would misread. Unknown fields are ignored.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    format: String,
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PlacementFile {
+    #[serde(flatten)]
+    head: Head,
+    model: ModelEntry,
+    threads: usize,
+    /// In the order in which a layer falls back.
+    backends: Vec<BackendEntry>,
+    layers: Vec<LayerEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ModelEntry {
+    /// Only for people, and for messages.
+    name: String,
+    hash: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BackendEntry {
+    id: String,
+    version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LayerEntry {
+    name: String,
+    kind: String,
+    backend: String,
+}
+
+impl PlacementFile {
+    pub fn new(
+        runtime: &Runtime,
+        model: &Model,
+        backends: &[String],
+        layers: impl Iterator<Item = (LayerKey, String)>,
+    ) -> Result<Self> {
+        let backend = |id: &String| {
+            let version = runtime.backend(id)?.description.version.clone();
+            Ok(BackendEntry { id: id.clone(), version })
+        };
+        let layer = |(LayerKey { name, kind }, backend)| LayerEntry {
+            name: name.to_string(),
+            kind: kind.into(),
+            backend,
+        };
+        let name = model.path().and_then(Path::file_name).unwrap_or_default();
+        Ok(Self {
+            head: Head { format: FORMAT.into(), version: VERSION },
+            model: ModelEntry { name: name.to_string_lossy().into(), hash: identity(model)? },
+            threads: runtime.thread_count(),
+            backends: backends.iter().map(backend).collect::<Result<_>>()?,
+            layers: layers.map(layer).collect(),
+        })
+    }
+
+    /// Puts the file in `draft`, and that in the place of `path`.
+    pub fn write(&self, mut draft: tempfile::NamedTempFile, path: &Path) -> std::io::Result<()> {
+        writeln!(draft, "{}", serde_json::to_string_pretty(self)?)?;
+        draft.persist(path).map(drop).map_err(|error| error.error)
+    }
+
+    fn read(path: &Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+        let text = text.trim_start_matches('\u{feff}');
+        let foreign = |why: String| format!("this is no placement file from `tenon tune`: {why}");
+        let Head { format, version } =
+            serde_json::from_str(text).map_err(|error| foreign(error.to_string()))?;
+        if format != FORMAT {
+            return Err(foreign(format!("its format is `{format}`")));
+        }
+        if version != VERSION {
+            return Err(format!(
+                "its format is version {version}, and this Tenon reads version {VERSION}; \
+                 use a newer Tenon, or tune the model again"
+            ));
+        }
+        serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))
+    }
+
+    fn apply(self, runtime: &Runtime, hash: &str, options: &mut LoadOptions) -> Result<(), String> {
+        if self.model.hash != hash {
+            return Err(match &*self.model.name {
+                "" => "it was made for another model; tune this one".into(),
+                name => format!(
+                    "it was made for another model, or another version or signature of it \
+                     (`{name}`); tune this one"
+                ),
+            });
+        }
+        for BackendEntry { id, version } in &self.backends {
+            let backend = runtime.backend(id).map_err(|cause| {
+                format!("it needs the backend {id}, or the model must be tuned again: {cause}")
+            })?;
+            let found = &backend.description.version;
+            if found != version {
+                tracing::warn!("the placement was tuned with {id} {version}, and this is {found}");
+            }
+        }
+        let (tuned, threads) = (self.threads, runtime.thread_count());
+        if tuned != threads {
+            tracing::warn!("the placement was tuned for a thread count of {tuned}, not {threads}");
+        }
+        let own = || self.backends.iter().map(|backend| backend.id.clone()).collect();
+        let listed = options.backends.get_or_insert_with(own);
+        let mut preferences = Preferences::new();
+        for LayerEntry { name, kind, backend } in self.layers {
+            if !listed.contains(&backend) {
+                let listed = listed.join(", ");
+                return Err(format!("it puts `{name}` on {backend}, which is not among {listed}"));
+            }
+            preferences.insert(LayerKey::parse(&name, &kind).map_err(|e| e.to_string())?, backend);
+        }
+        options.preferences = Arc::new(preferences);
+        Ok(())
+    }
+}
+
+/// `options`, with what their placement file says in its place.
+pub(crate) fn resolve<'a>(
+    runtime: &Runtime,
+    model: &Model,
+    options: &'a LoadOptions,
+) -> Result<Cow<'a, LoadOptions>> {
+    let Some(path) = &options.tuned else { return Ok(Cow::Borrowed(options)) };
+    let (hash, mut resolved) = (identity(model)?, LoadOptions { tuned: None, ..options.clone() });
+    PlacementFile::read(path)
+        .and_then(|file| file.apply(runtime, &hash, &mut resolved))
+        .map_err(|reason| Error::PlacementFile { path: path.clone(), reason })?;
+    Ok(Cow::Owned(resolved))
+}
