@@ -104,6 +104,14 @@ impl PluginFolder {
         self
     }
 
+    /// Adds the library of an example of a package of the workspace.
+    pub fn add_example(&self, example: &str, package: &str) -> &Self {
+        build(package, "--examples");
+        let library = profile_folder().join("examples").join(library_name(example));
+        std::fs::copy(library, self.file(example)).expect("the library was built");
+        self
+    }
+
     /// Adds a plugin that is compiled from one C file, given from the root of the repository,
     /// with these `-D` definitions.
     pub fn add_c(&self, name: &str, source: &str, definitions: &[&str]) -> &Self {

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, Parser, Subcommand};
 use tenon::{Pass, Selector};
 
+use crate::saved::CompareArguments;
+
 /// Runs TFLite and ONNX models on backends that are plugins.
 #[derive(Parser)]
 #[command(name = "tenon", version)]
@@ -31,6 +33,8 @@ pub enum Command {
     Bench(BenchArguments),
     /// Compile a model ahead of time, for use with --compiled
     Compile(CompileArguments),
+    /// Time placements on this machine, and save the best for --tuned
+    Tune(crate::commands::tune::TuneArguments),
     /// Write a small working backend, to build your own from
     New(crate::commands::new::NewArguments),
 }
@@ -72,6 +76,12 @@ pub struct RunArguments {
     /// Write every output to this archive
     #[arg(short, long, value_name = "OUT.npz", value_parser = archive_path)]
     pub output: Option<PathBuf>,
+    /// Write an output as text, or print it if FILE is -; unnamed files take the outputs in order
+    #[arg(long, value_name = "[NAME=]FILE")]
+    pub output_text: Vec<PathBuf>,
+    /// Write quantized outputs as float32, not as their stored integers
+    #[arg(long)]
+    pub dequantize: bool,
     /// Print the top classes, named by this file's lines
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
@@ -83,6 +93,8 @@ pub struct RunArguments {
     pub placement: bool,
     #[command(flatten)]
     pub session: SessionArguments,
+    #[command(flatten)]
+    pub compare: CompareArguments,
 }
 
 #[derive(Args)]
@@ -93,6 +105,9 @@ pub struct BenchArguments {
     /// How many untimed inferences follow the first
     #[arg(long, value_name = "N", default_value = "3")]
     pub warmup: usize,
+    /// Fail if the median is above this many milliseconds
+    #[arg(long, value_name = "MS", value_parser = limit)]
+    pub limit_ms: Option<f64>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -125,7 +140,7 @@ pub struct SessionArguments {
     #[command(flatten)]
     pub runtime: RuntimeArguments,
     /// Load what `tenon compile` wrote, instead of placing and compiling
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "tuned")]
     pub compiled: Option<PathBuf>,
     #[command(flatten)]
     pub steering: SteeringArguments,
@@ -146,12 +161,15 @@ pub struct ModelArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputArguments {
-    /// A .npy, .npz, PNG, JPEG or BMP file; unnamed files bind in the model's order
+    /// A .npy, .npz, text, PNG, JPEG or BMP file; unnamed files bind in the model's order
     #[arg(short = 'i', long = "input", value_name = "[NAME=]FILE")]
     pub files: Vec<PathBuf>,
     /// The shape of an input that the model leaves open
     #[arg(long = "shape", value_name = "[NAME=]1,2,3", value_parser = shape)]
     pub shapes: Vec<ShapeArgument>,
+    /// Take text for a quantized input as real values, not as its stored integers
+    #[arg(long)]
+    pub quantize: bool,
     /// Subtract this from a picture's pixels (0 to 255): one value, or R,G,B
     #[arg(long, value_name = "X", value_delimiter = ',', value_parser = mean)]
     pub mean: Vec<f64>,
@@ -186,6 +204,9 @@ pub struct SteeringArguments {
     /// Use only these backends, in this order of preference
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub backends: Vec<String>,
+    /// Place layers as `tenon tune` found best
+    #[arg(long, value_name = "FILE")]
+    pub tuned: Option<PathBuf>,
     /// Put layers on a backend; PATTERN is a name with * and ?, or kind:KIND
     #[arg(long, value_name = "PATTERN=BACKEND", value_parser = rule)]
     pub pin: Vec<(Selector, String)>,
@@ -249,6 +270,10 @@ fn deviation(text: &str) -> Result<f64, &'static str> {
         "it must be at least 1, since pixels run from 0 to 255; \
          multiply a mean and deviation meant for 0 to 1 by 255",
     )
+}
+
+fn limit(text: &str) -> Result<f64, &'static str> {
+    Some(mean(text)?).filter(|&value| value > 0.0).ok_or("it must be above zero")
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {

@@ -7,12 +7,15 @@
 
 mod arguments;
 mod commands;
+mod deviation;
 mod files;
 mod inputs;
+mod naming;
 mod numbers;
 mod probes;
 mod progress;
 mod report;
+mod saved;
 mod session;
 
 use std::ffi::OsString;

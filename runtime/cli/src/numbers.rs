@@ -34,13 +34,27 @@ pub fn stored(tensor: &TensorView) -> Result<Vec<f64>> {
 
 /// What the elements stand for, where one scale and zero point tell; otherwise as they are stored.
 pub fn real(tensor: &TensorView) -> Result<Vec<f64>> {
-    let mut values = stored(tensor)?;
-    if let Some((scale, zero_point)) = tensor.info().uniform_quantization() {
+    Ok(dequantize(stored(tensor)?, tensor.info()))
+}
+
+/// What stored values stand for in a tensor like `info`, as in [`real`].
+pub fn dequantize(mut values: Vec<f64>, info: &TensorInfo) -> Vec<f64> {
+    if let Some((scale, zero_point)) = info.uniform_quantization() {
         for value in &mut values {
             *value = f64::from(scale) * (*value - f64::from(zero_point));
         }
     }
-    Ok(values)
+    values
+}
+
+/// A quantized tensor as `float32`, and any other as it is.
+pub fn dequantized(tensor: Tensor) -> Result<Tensor> {
+    let info = tensor.info();
+    match (info.quantization(), info.uniform_quantization()) {
+        (None, _) => Ok(tensor),
+        (_, None) => bail!("{info} has several scales, so the command cannot dequantize it"),
+        _ => from_stored(TensorInfo::new(DataType::Float32, info.shape()), &real(&tensor.view())?),
+    }
 }
 
 /// A tensor that stores `values`. Integers are rounded to the nearest, and saturate.

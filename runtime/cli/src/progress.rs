@@ -1,6 +1,7 @@
-//! A bar on the terminal while a backend compiles.
+//! Shows on the terminal that slow work goes on.
 
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -21,6 +22,14 @@ pub fn reporter() -> impl Fn(&str, f32) + Send + Sync + 'static {
         bar.set_message(visible(backend));
         bar.set_position((fraction * STEPS as f32) as u64);
     }
+}
+
+/// Turns beside its message until it is dropped, and then clears itself.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+    let spinner = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+    spinner.enable_steady_tick(Duration::from_millis(500));
+    spinner.with_message(message).with_finish(ProgressFinish::AndClear)
 }
 
 /// A bar that clears itself when it is dropped.

@@ -1,8 +1,10 @@
 //! Turns the shared flags into a runtime, a model, its inputs and a loaded network.
 
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tenon::{ImportOptions, LoadOptions, Model, Network, Runtime, RuntimeBuilder, Tensor};
 
 use crate::arguments::{ModelArguments, RuntimeArguments, SessionArguments, SteeringArguments};
@@ -43,6 +45,16 @@ pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
     Ok(Model::from_file_with(&arguments.path, &options)?)
 }
 
+/// For a file that is used beside its model.
+pub fn ensure_is_not_model(output: &Path, model: &ModelArguments) -> Result<()> {
+    ensure!(
+        fs::canonicalize(output).ok() != Some(fs::canonicalize(&model.path)?),
+        "{} is the model, which is still needed; name another file",
+        output.display()
+    );
+    Ok(())
+}
+
 pub fn runtime_builder(arguments: &RuntimeArguments) -> RuntimeBuilder {
     let mut builder = Runtime::builder().allow_world_writable(arguments.allow_world_writable);
     for folder in &arguments.backend_paths {
@@ -69,6 +81,9 @@ pub fn load_options(arguments: &SteeringArguments, inputs: &[Tensor]) -> LoadOpt
         .on_progress(progress::reporter());
     if !arguments.backends.is_empty() {
         options = options.backends(&arguments.backends);
+    }
+    if let Some(file) = &arguments.tuned {
+        options = options.tuned(file);
     }
     for (selector, backend) in &arguments.pin {
         options = options.pin(selector.clone(), backend);

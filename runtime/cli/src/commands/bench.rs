@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use tenon::Tensor;
 
+use super::Verdict;
 use crate::arguments::BenchArguments;
 use crate::inputs::{Missing, views};
 use crate::probes;
@@ -16,9 +17,30 @@ use crate::session::Session;
 pub fn execute(arguments: &BenchArguments) -> Result<String> {
     let session = Session::open(&arguments.session, Missing::Fill)?;
     let (first, times) = measure(&session, arguments)?;
+    let results = report(&session, arguments, first, &times)?;
+    match arguments.limit_ms.filter(|&limit| median(&times).as_secs_f64() * 1e3 > limit) {
+        None => Ok(results),
+        Some(limit) => {
+            let median = milliseconds(median(&times));
+            let complaint = format!("the median of {median} is above the limit of {limit} ms");
+            Err(Verdict { results, complaint }.into())
+        }
+    }
+}
+
+fn median(sorted: &[Duration]) -> Duration {
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2
+}
+
+fn report(
+    session: &Session,
+    arguments: &BenchArguments,
+    first: Duration,
+    times: &[Duration],
+) -> Result<String> {
     let peak = peak_resident_bytes();
     let figures = [
-        ("median", (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2),
+        ("median", median(times)),
         ("min", times[0]),
         ("p99", times[(times.len() * 99).div_ceil(100) - 1]),
         ("load", session.load_time),
@@ -26,7 +48,7 @@ pub fn execute(arguments: &BenchArguments) -> Result<String> {
     ];
 
     if arguments.json {
-        probes::run_aside(&session, &arguments.session)?;
+        probes::run_aside(session, &arguments.session)?;
         let mut report = json!({});
         for (name, time) in figures {
             report[format!("{name}_ms")] = json!(time.as_nanos() as f64 / 1e6);
@@ -40,7 +62,7 @@ pub fn execute(arguments: &BenchArguments) -> Result<String> {
     figures.iter().for_each(|(name, time)| table.row([name, &milliseconds(*time)]));
     peak.iter().for_each(|&peak| table.row([&"peak memory", &bytes(peak)]));
     let mut sections = vec![table.to_string()];
-    sections.extend(probes::run(&session, &arguments.session)?);
+    sections.extend(probes::run(session, &arguments.session)?);
     Ok(sections.join("\n"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::arguments::CompileArguments;
 use crate::inputs::{self, Missing};
@@ -12,11 +12,7 @@ use crate::session;
 pub fn execute(arguments: &CompileArguments) -> Result<String> {
     let model = session::open_model(&arguments.model)?;
     let output = &arguments.output;
-    ensure!(
-        fs::canonicalize(output).ok() != Some(fs::canonicalize(&arguments.model.path)?),
-        "{} is the model, which a compiled file does not replace; name another file",
-        output.display()
-    );
+    session::ensure_is_not_model(output, &arguments.model)?;
     let inputs = inputs::gather(model.inputs(), &arguments.inputs, Missing::Fill)?;
     let runtime = session::runtime_builder(&arguments.runtime).compile_only(true).build()?;
     runtime.compile(model, &session::load_options(&arguments.steering, &inputs), output)?;

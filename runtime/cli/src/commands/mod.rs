@@ -7,6 +7,7 @@ mod inspect;
 pub mod new;
 mod plan;
 mod run;
+pub mod tune;
 
 use std::fmt;
 
@@ -23,6 +24,7 @@ pub fn execute(command: &Command) -> Result<String> {
         Command::Run(arguments) => run::execute(arguments),
         Command::Bench(arguments) => bench::execute(arguments),
         Command::Compile(arguments) => compile::execute(arguments),
+        Command::Tune(arguments) => tune::execute(arguments),
         Command::New(arguments) => new::execute(arguments),
     }
 }

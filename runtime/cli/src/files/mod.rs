@@ -5,3 +5,4 @@ pub mod labels;
 pub mod names;
 pub mod npy;
 pub mod npz;
+pub mod text;

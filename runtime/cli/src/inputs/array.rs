@@ -33,7 +33,7 @@ pub fn fit(array: Tensor, port: &Port, shape: Option<&[usize]>) -> Result<Tensor
     } else if from.is_float() && (to.is_float() || info.quantization().is_some()) {
         convert_reals(&array, port, info)
     } else if to.is_integer() && (is_whole_number || is_unpacked) {
-        convert_integers(&array, info).with_context(mismatch)
+        convert_integers(&numbers::stored(&array.view())?, info).with_context(mismatch)
     } else {
         bail!(mismatch())
     }
@@ -61,8 +61,8 @@ fn convert_reals(array: &Tensor, port: &Port, info: TensorInfo) -> Result<Tensor
     Ok(tensor)
 }
 
-fn convert_integers(array: &Tensor, info: TensorInfo) -> Result<Tensor> {
-    let values = numbers::stored(&array.view())?;
+/// A tensor that stores these whole numbers, if its type can.
+pub fn convert_integers(values: &[f64], info: TensorInfo) -> Result<Tensor> {
     let range = info.data_type().integer_range();
     let fits = |value: i128| {
         value.abs() <= LARGEST_EXACT && range.as_ref().is_some_and(|range| range.contains(&value))
@@ -70,5 +70,5 @@ fn convert_integers(array: &Tensor, info: TensorInfo) -> Result<Tensor> {
     if let Some(value) = values.iter().find(|&&value| !fits(value as i128)) {
         bail!("{value} cannot be converted to {}", info.data_type());
     }
-    numbers::from_stored(info, &values)
+    numbers::from_stored(info, values)
 }

@@ -2,8 +2,8 @@
 
 mod array;
 mod filler;
-mod naming;
 mod picture;
+mod text;
 
 use std::path::{Path, PathBuf};
 
@@ -11,10 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use image::DynamicImage;
 use tenon::{Port, Tensor, TensorView};
 
-use self::naming::{Named, Slots};
 use self::picture::Scaling;
 use crate::arguments::{InputArguments, ShapeArgument};
-use crate::files::{npy, npz};
+use crate::files::{self, npy, npz};
+use crate::naming::{self, Named, Ports, Slots};
 
 /// What becomes of an input that no file gives.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +27,7 @@ pub enum Missing {
 enum Content {
     Array(Tensor),
     Picture(DynamicImage),
+    Text(Vec<f64>),
 }
 
 struct Given<'a> {
@@ -37,7 +38,7 @@ struct Given<'a> {
 /// One tensor for each port, in order.
 pub fn gather(ports: &[Port], arguments: &InputArguments, missing: Missing) -> Result<Vec<Tensor>> {
     let shapes = bind_shapes(ports, &arguments.shapes)?;
-    let files = arguments.files.iter().map(|word| naming::split(ports, word));
+    let files = arguments.files.iter().map(|word| naming::split(Ports::inputs(ports), word));
     let files = files.collect::<Result<Vec<_>>>()?;
     let given = bind_files(ports, &files)?;
 
@@ -61,6 +62,7 @@ pub fn gather(ports: &[Port], arguments: &InputArguments, missing: Missing) -> R
         let tensor = match content {
             Content::Array(array) => array::fit(array, port, shape),
             Content::Picture(picture) => picture::fit(&picture, port, shape, scaling),
+            Content::Text(values) => text::fit(&values, port, shape, arguments.quantize),
         };
         tensor.with_context(|| format!("{} does not fit input `{}`", path.display(), port.name))
     };
@@ -76,9 +78,9 @@ fn bind_shapes<'a>(
     ports: &[Port],
     shapes: &'a [ShapeArgument],
 ) -> Result<Vec<Option<&'a [usize]>>> {
-    let mut slots = Slots::new(ports, "--shape");
+    let mut slots = Slots::new(Ports::inputs(ports), "--shape");
     for ShapeArgument { name, sizes } in shapes {
-        let port = name.as_deref().map(|name| naming::find(ports, name)).transpose()?;
+        let port = name.as_deref().map(|name| Ports::inputs(ports).find(name)).transpose()?;
         slots.add(Named { port, value: sizes.as_slice() })?;
     }
     let shapes = slots.finish()?;
@@ -91,7 +93,7 @@ fn bind_shapes<'a>(
 }
 
 fn bind_files<'a>(ports: &[Port], files: &'a [Named<PathBuf>]) -> Result<Vec<Option<Given<'a>>>> {
-    let mut slots = Slots::new(ports, "--input");
+    let mut slots = Slots::new(Ports::inputs(ports), "--input");
     for Named { port, value: path } in files {
         let contents = read(path, *port, ports);
         let contents = contents.with_context(|| format!("cannot read {}", path.display()))?;
@@ -106,38 +108,18 @@ fn bind_files<'a>(ports: &[Port], files: &'a [Named<PathBuf>]) -> Result<Vec<Opt
 fn read(path: &Path, port: Option<usize>, ports: &[Port]) -> Result<Vec<Named<Content>>> {
     let bytes = std::fs::read(path)?;
     if bytes.starts_with(npz::MAGIC) {
-        return bind_archive(npz::read(&bytes)?, port, ports);
+        let arrays = naming::bind_archive(npz::read(&bytes)?, port, Ports::inputs(ports))?;
+        let wrap = |Named { port, value }| Named { port, value: Content::Array(value) };
+        return Ok(arrays.into_iter().map(wrap).collect());
     }
     let value = if bytes.starts_with(npy::MAGIC) {
         Content::Array(npy::read(&bytes)?)
-    } else {
+    } else if picture::is_readable(&bytes) {
         Content::Picture(picture::decode(&bytes)?)
+    } else {
+        Content::Text(files::text::read(&bytes)?)
     };
     Ok(vec![Named { port, value }])
-}
-
-/// Arrays go to the inputs that their keys name. NumPy's own keys, and a lone array's, name none.
-fn bind_archive(
-    mut arrays: Vec<(String, Tensor)>,
-    port: Option<usize>,
-    ports: &[Port],
-) -> Result<Vec<Named<Content>>> {
-    ensure!(!arrays.is_empty(), "the archive holds no .npy arrays");
-    let is_lone = arrays.len() == 1;
-    if let Some(Port { name, .. }) = port.map(|port| &ports[port]) {
-        arrays.retain(|(key, _)| is_lone || key == name);
-        ensure!(!arrays.is_empty(), "it holds several arrays, and none is called `{name}`");
-    }
-    let bind = |(index, (key, array)): (usize, (String, Tensor))| {
-        let port = match naming::find(ports, &key) {
-            _ if port.is_some() => port,
-            Ok(port) => Some(port),
-            Err(_) if is_lone || key == format!("arr_{index}") => None,
-            Err(unknown) => return Err(unknown),
-        };
-        Ok(Named { port, value: Content::Array(array) })
-    };
-    arrays.into_iter().enumerate().map(bind).collect()
 }
 
 #[cfg(test)]

@@ -47,13 +47,14 @@ impl Scaling<'_> {
     }
 }
 
+/// Whether a file begins as a picture of a format that the command reads.
+pub fn is_readable(content: &[u8]) -> bool {
+    image::guess_format(content).is_ok_and(|format| format.reading_enabled())
+}
+
 /// Decodes a picture, and turns it upright if its EXIF data asks for that.
 pub fn decode(content: &[u8]) -> Result<DynamicImage> {
     let reader = ImageReader::new(Cursor::new(content)).with_guessed_format()?;
-    ensure!(
-        reader.format().is_some_and(|format| format.reading_enabled()),
-        "it is not a .npy, .npz, PNG, JPEG or BMP file"
-    );
     let mut decoder = reader.into_decoder()?;
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;

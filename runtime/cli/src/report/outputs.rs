@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tenon::{Port, Tensor};
 
 use super::table::Table;
-use super::text::counted;
+use super::text::{counted, number};
 use crate::files::labels::{Classes, Labels};
 use crate::numbers;
 
@@ -64,12 +64,4 @@ fn ranking(scores: &[f64], names: &[String], count: usize) -> String {
         table.row([&format!("{:.4}", scores[class]), &class, &names[class]]);
     }
     table.to_string()
-}
-
-fn number(value: f64) -> String {
-    match value.abs() {
-        size if size < 1e15 && size.fract() == 0.0 => format!("{value}"),
-        0.001..100_000.0 => format!("{value:.4}"),
-        _ => format!("{value:.3e}"),
-    }
 }

@@ -38,6 +38,15 @@ pub fn milliseconds(time: Duration) -> String {
     format!("{:.3} ms", time.as_secs_f64() * 1e3)
 }
 
+/// A value in a few digits.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        size if size < 1e15 && size.fract() == 0.0 => format!("{value}"),
+        0.001..100_000.0 => format!("{value:.4}"),
+        _ => format!("{value:.3e}"),
+    }
+}
+
 /// Such as `1 layer` or `2 layers`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

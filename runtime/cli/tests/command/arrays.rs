@@ -71,7 +71,7 @@ fn files_bind_by_name_or_in_order() {
     folder.fail("run m.onnx -i c=1.npy", 1, &["no input `c`"]);
     folder.fail("run m.onnx -i a=1.npy -i a=2.npy", 1, &["twice", "`a`"]);
     folder.fail("run m.onnx -i 1.npy", 1, &["nothing is given for `a=b` (float32[1])"]);
-    folder.fail("run m.onnx -i plain.npz -i 1.npy", 1, &["3 tensors", "takes 2"]);
+    folder.fail("run m.onnx -i plain.npz -i 1.npy", 1, &["3 tensors", "has 2 inputs"]);
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn a_damaged_array_is_named_with_its_fault() {
         (npy("|O", "(1,)", &[0; 8]), "|O"),
         (b"\x93NUMPY\x01\x00\x76\x00{'descr'".to_vec(), "header is damaged"),
         (npz(&[("x", &floats("(1,)", &[0.0]))])[..40].to_vec(), "archive is damaged"),
-        (b"1,2,3\n".to_vec(), "not a .npy, .npz, PNG, JPEG or BMP file"),
-        (Vec::new(), "not a .npy"),
+        (b"GIF89a\xff".to_vec(), "not a .npy, .npz, PNG, JPEG or BMP file"),
+        (Vec::new(), "no numbers"),
     ];
     for (content, fault) in cases {
         folder.write("bad.npy", content);

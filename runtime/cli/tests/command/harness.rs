@@ -7,20 +7,27 @@ use std::process::{Command, Output};
 
 use npyz::{Deserialize, NpyFile};
 use serde_json::Value;
-use tempfile::TempDir;
+use tenon_tests::PluginFolder;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 /// Holds copies of `digits.tflite`, `seven.png` and `labels.txt`.
-pub struct Folder(TempDir);
+pub struct Folder(PluginFolder);
 
 impl Folder {
     pub fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
+        let folder = Self(PluginFolder::default());
         let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/examples");
         for name in ["digits.tflite", "seven.png", "labels.txt"] {
             fs::copy(examples.join(name), folder.path(name)).unwrap();
         }
+        folder
+    }
+
+    /// Also holds `QuirkyA` and `QuirkyB`, from `tests/plugins/quirky`.
+    pub fn with_quirky_plugins() -> Self {
+        let folder = Self::new();
+        folder.0.add_example("quirky_a", "tenon-quirky").add_example("quirky_b", "tenon-quirky");
         folder
     }
 
@@ -50,7 +57,7 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
         command.args(line.split_whitespace().map(|word| word.replace('+', " ")));
         command.env_remove("TENON_BACKEND_PATH").env("XDG_DATA_HOME", self.0.path());
-        command.current_dir(&self.0).output().unwrap()
+        command.current_dir(self.0.path()).output().unwrap()
     }
 
     /// The standard output of a command that must succeed.
@@ -74,6 +81,16 @@ impl Folder {
         assert_eq!(output.status.code(), Some(status), "tenon {line}: {message}");
         assert!(output.stdout.is_empty(), "tenon {line} printed results");
         assert!(parts.iter().all(|part| message.contains(part)), "tenon {line}: {message}");
+    }
+
+    /// Demands status 1 with results, and every one of `parts` in them or in the message.
+    #[track_caller]
+    pub fn find_fault(&self, line: &str, parts: &[&str]) -> String {
+        let Output { status, stdout, stderr } = self.tenon(line);
+        let shown = String::from_utf8_lossy(&[&stdout[..], &stderr].concat()).into_owned();
+        assert!(status.code() == Some(1) && !stdout.is_empty(), "tenon {line}: {shown}");
+        assert!(parts.iter().all(|part| shown.contains(part)), "tenon {line}: {shown}");
+        shown
     }
 
     /// The members of the archive that `tenon run` writes, with their names.

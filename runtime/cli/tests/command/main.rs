@@ -4,6 +4,20 @@ mod arrays;
 mod failures;
 mod harness;
 mod models;
+mod new;
 mod outputs;
 mod pictures;
 mod reports;
+mod text;
+mod tune;
+
+// Only a TFLite file can have quantized ports or state.
+#[allow(dead_code)]
+#[path = "../../../../tests/tests/tflite/code.rs"]
+mod code;
+#[allow(dead_code)]
+#[path = "../../../../tests/tests/tflite/flat.rs"]
+mod flat;
+#[allow(dead_code)]
+#[path = "../../../../tests/tests/tflite/writer.rs"]
+mod writer;

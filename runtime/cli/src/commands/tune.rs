@@ -1,0 +1,63 @@
+//! `tenon tune`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use tenon::Trial;
+
+use crate::arguments::{InputArguments, ModelArguments, RuntimeArguments, SteeringArguments};
+use crate::inputs::{self, Missing, views};
+use crate::report::table::Table;
+use crate::report::text::{milliseconds, visible};
+use crate::{progress, session};
+
+/// The slower mixtures tell the user nothing more.
+const MIXTURES_SHOWN: usize = 3;
+
+#[derive(Args)]
+#[command(mut_arg("tuned", |argument| argument.hide(true)))]
+pub struct TuneArguments {
+    /// The file to write [default: the model's name with .placement.json, in the current folder]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    model: ModelArguments,
+    #[command(flatten)]
+    inputs: InputArguments,
+    #[command(flatten)]
+    runtime: RuntimeArguments,
+    #[command(flatten)]
+    steering: SteeringArguments,
+}
+
+pub fn execute(arguments: &TuneArguments) -> Result<String> {
+    ensure!(arguments.steering.tuned.is_none(), "tune starts afresh; name its file with --output");
+    let model = session::open_model(&arguments.model)?;
+    let name = PathBuf::from(arguments.model.path.file_name().unwrap_or_default());
+    let output = arguments.output.clone().unwrap_or_else(|| name.with_extension("placement.json"));
+    session::ensure_is_not_model(&output, &arguments.model)?;
+    let inputs = inputs::gather(model.inputs(), &arguments.inputs, Missing::Fill)?;
+    let runtime = session::runtime_builder(&arguments.runtime).build()?;
+    let options = session::load_options(&arguments.steering, &inputs).on_progress(|_, _| ());
+
+    let spinner = progress::spinner("Timing placements");
+    let trials = runtime.tune(model, &options, &views(&inputs), &output)?;
+    drop(spinner);
+    let output = visible(&output.to_string_lossy());
+    Ok(format!("{}\nWrote the first to {output}; use it with --tuned.\n", table(&trials)))
+}
+
+fn table(trials: &[Trial]) -> String {
+    let mut table = Table::new(["Time", "Subgraphs", "Placed by", "Layers"]).numbers([0, 1]);
+    let mut mixtures = 0;
+    for Trial { backends, is_mixture, subgraphs, time, .. } in trials {
+        mixtures += usize::from(*is_mixture);
+        if !is_mixture || mixtures <= MIXTURES_SHOWN {
+            let layers = backends.iter().map(|(backend, count)| format!("{count} {backend}"));
+            let way = if *is_mixture { "layer times" } else { "list" };
+            table.row([&milliseconds(*time), subgraphs, &way, &Vec::from_iter(layers).join(", ")]);
+        }
+    }
+    table.to_string()
+}

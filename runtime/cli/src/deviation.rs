@@ -1,0 +1,37 @@
+//! How far one list of numbers is from another.
+
+/// The distance between two values. It is infinite if only one is NaN or that infinity.
+pub fn distance(expected: f64, found: f64) -> f64 {
+    match (expected - found).abs() {
+        _ if expected == found || (expected.is_nan() && found.is_nan()) => 0.0,
+        distance if distance.is_nan() => f64::INFINITY,
+        distance => distance,
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Deviation {
+    pub greatest: f64,
+    pub root_mean_square: f64,
+}
+
+impl Deviation {
+    pub fn between(expected: &[f64], found: &[f64]) -> Self {
+        let (mut greatest, mut squares) = (0.0, 0.0);
+        for (&expected, &found) in expected.iter().zip(found) {
+            let distance = distance(expected, found);
+            squares += distance * distance;
+            greatest = distance.max(greatest);
+        }
+        Self { greatest, root_mean_square: (squares / expected.len().max(1) as f64).sqrt() }
+    }
+}
+
+/// The position of the element with this row-major index.
+pub fn coordinates(mut index: usize, shape: &[usize]) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for (coordinate, &size) in position.iter_mut().zip(shape).rev() {
+        (*coordinate, index) = (index % size.max(1), index / size.max(1));
+    }
+    position
+}

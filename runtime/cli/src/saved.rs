@@ -1,0 +1,159 @@
+//! `run --compare`: holds a run's outputs against saved ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tenon::{Port, Tensor};
+
+use crate::deviation::{Deviation, coordinates, distance};
+use crate::files::{names, npy, npz, text};
+use crate::naming::{self, Named, Ports, Slots};
+use crate::numbers;
+use crate::report::table::Table;
+use crate::report::text::{counted, number};
+
+/// Both tolerances of a float output, unless they are given.
+const FLOAT_TOLERANCE: f64 = 1e-4;
+
+#[derive(Args)]
+#[command(next_help_heading = "Comparing")]
+pub struct CompareArguments {
+    /// Fail unless the outputs match this .npz, .npy or text file
+    #[arg(long = "compare", value_name = "[NAME=]FILE")]
+    saved: Vec<PathBuf>,
+    /// The real error allowed [default: 1e-4 for floats, a step if quantized, else 0]
+    #[arg(long, value_name = "X", requires = "saved", value_parser = tolerance)]
+    atol: Option<f64>,
+    /// The further error allowed, as a share of the saved value [default: 1e-4 for floats, else 0]
+    #[arg(long, value_name = "X", requires = "saved", value_parser = tolerance)]
+    rtol: Option<f64>,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let is_sound = |value: &f64| value.is_finite() && *value >= 0.0;
+    text.parse().ok().filter(is_sound).ok_or("expected a number that is not negative")
+}
+
+enum Content {
+    Array(Tensor),
+    Text(Vec<f64>),
+}
+
+/// What the files hold for each output.
+pub struct Saved<'a> {
+    arguments: &'a CompareArguments,
+    ports: &'a [Port],
+    contents: Vec<Option<(PathBuf, Content)>>,
+}
+
+pub struct Comparison {
+    pub table: Option<String>,
+    /// What is wrong with the first output that does not match.
+    pub complaint: Option<String>,
+}
+
+impl<'a> Saved<'a> {
+    pub fn read(arguments: &'a CompareArguments, ports: &'a [Port]) -> Result<Self> {
+        let outputs = Ports::outputs(ports);
+        let mut slots = Slots::new(outputs, "--compare");
+        for word in &arguments.saved {
+            let Named { port, value: path } = naming::split(outputs, word)?;
+            let contents = read_file(&path, port, ports);
+            for Named { port, value } in
+                contents.with_context(|| format!("cannot read {}", path.display()))?
+            {
+                slots.add(Named { port, value: (path.clone(), value) })?;
+            }
+        }
+        Ok(Self { arguments, ports, contents: slots.finish()? })
+    }
+
+    /// Text holds a quantized output's stored integers, unless it `is_real`.
+    pub fn compare(&self, outputs: &[Tensor], is_real: bool) -> Result<Comparison> {
+        let header = ["Output", "Greatest error", "RMS error", "Beyond tolerance"];
+        let (mut table, mut complaint) = (Table::new(header).numbers(1..4), None);
+        for ((port, output), saved) in self.ports.iter().zip(outputs).zip(&self.contents) {
+            let Some((path, content)) = saved else { continue };
+            let (name, path) = (&port.name, path.display());
+            let expected = real_values(content, output, is_real)
+                .with_context(|| format!("{path} does not fit output `{name}`"))?;
+            let found = numbers::real(&output.view())?;
+            let beyond = self.beyond_tolerance(output, &expected, &found);
+            let Deviation { greatest, root_mean_square } = Deviation::between(&expected, &found);
+            let share = format!("{} of {}", beyond.len(), found.len());
+            table.row([name, &number(greatest), &number(root_mean_square), &share]);
+            if let (Some(&at), None) = (beyond.first(), &complaint) {
+                let position = coordinates(at, output.info().shape());
+                let [found, expected] = [found[at], expected[at]].map(|value| value as f32);
+                complaint = Some(format!(
+                    "output `{name}` is {found:?} at {position:?}, but {path} has {expected:?}"
+                ));
+            }
+        }
+        Ok(Comparison { table: table.unless_empty(), complaint })
+    }
+
+    fn beyond_tolerance(&self, output: &Tensor, expected: &[f64], found: &[f64]) -> Vec<usize> {
+        let info = output.info();
+        let (absolute, relative) = match info.uniform_quantization() {
+            // A little over a step, since saved real values have been rounded.
+            Some((scale, _)) => (f64::from(scale) * 1.01, 0.0),
+            None if info.data_type().is_float() => (FLOAT_TOLERANCE, FLOAT_TOLERANCE),
+            None => (0.0, 0.0),
+        };
+        let absolute = self.arguments.atol.unwrap_or(absolute);
+        let relative = self.arguments.rtol.unwrap_or(relative);
+        let is_beyond = |&at: &usize| {
+            let distance = distance(expected[at], found[at]);
+            distance.is_infinite() || distance > absolute + relative * expected[at].abs()
+        };
+        (0..found.len()).filter(is_beyond).collect()
+    }
+}
+
+fn read_file(path: &Path, port: Option<usize>, ports: &[Port]) -> Result<Vec<Named<Content>>> {
+    let bytes = std::fs::read(path)?;
+    if bytes.starts_with(npy::MAGIC) {
+        return Ok(vec![Named { port, value: Content::Array(npy::read(&bytes)?) }]);
+    }
+    if !bytes.starts_with(npz::MAGIC) {
+        return Ok(vec![Named { port, value: Content::Text(text::read(&bytes)?) }]);
+    }
+    // `--output` keeps a name that is unsafe or repeated under another key.
+    let mut keyed = ports.to_vec();
+    let keys = names::archive_keys(ports.iter().map(|port| port.name.as_str()));
+    let arrays = npz::read(&bytes)?;
+    for (port, key) in keyed.iter_mut().zip(keys) {
+        if arrays.iter().any(|(found, _)| *found == key) {
+            port.name = key;
+        }
+    }
+    let arrays = naming::bind_archive(arrays, port, Ports::outputs(&keyed))?.into_iter();
+    Ok(arrays.map(|Named { port, value }| Named { port, value: Content::Array(value) }).collect())
+}
+
+fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result<Vec<f64>> {
+    let info = output.info();
+    let (values, are_real) = match content {
+        Content::Array(array) => {
+            let shape = array.info().shape();
+            ensure!(
+                shape == info.shape() || [&[1], shape].concat() == info.shape(),
+                "its shape is {shape:?}, and the output's is {:?}",
+                info.shape()
+            );
+            (numbers::stored(&array.view())?, array.info().data_type().is_float())
+        }
+        Content::Text(values) => {
+            let (found, needed) = (counted(values.len(), "number"), info.element_count());
+            ensure!(values.len() == needed, "it holds {found}, and the output has {needed}");
+            // Short digits stand for the nearest value of the type that they were printed from.
+            let is_narrow = info.data_type().is_float() && info.data_type().bits() <= 32;
+            let round = |&value: &f64| if is_narrow { f64::from(value as f32) } else { value };
+            let has_fraction = values.iter().any(|value| value.fract() != 0.0);
+            (values.iter().map(round).collect(), text_is_real || has_fraction)
+        }
+    };
+    Ok(if are_real { values } else { numbers::dequantize(values, info) })
+}

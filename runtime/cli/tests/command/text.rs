@@ -1,0 +1,123 @@
+//! Tensors as text, dequantized outputs, and comparison with saved outputs.
+
+use crate::harness::{Folder, floats, npy};
+use crate::models::{self, BOOL, FLOAT32, INT64, OPEN, Pair, echo};
+use crate::writer::{File, Subgraph, int8};
+
+fn folder_with(model: Vec<u8>) -> Folder {
+    let folder = Folder::new();
+    folder.write("m", model);
+    folder
+}
+
+/// Gives back four int8 values, which stand for `(stored - 3) / 2`.
+fn quantized() -> Folder {
+    let mut graph = Subgraph::default();
+    let x = graph.input(int8(&[1, 4], 0.5, 3).named("x"));
+    folder_with(File::new([graph.returning(&[x])]).bytes())
+}
+
+#[test]
+fn text_is_read_as_users_save_it() {
+    let folder = folder_with(echo(FLOAT32, &[OPEN, 2]));
+    for text in [
+        "1 -2.5 3e2 0.25",
+        "\u{feff}1,-2.5\r\n300,0.25\r\n\r\n\r\n",
+        "1\t-2.5\r+300\t.25\r",
+        "# from savetxt\n1.000000000000000000e+00\n-2.5\n\n3.0E+02\n0.25\n",
+        "1, -2.5,\n300, 0.25,\n",
+        "Identity:0: 1 -2.5 300 0.25 ",
+    ] {
+        folder.write("x.txt", text);
+        let expected = (vec![2, 2], vec![1.0f32, -2.5, 300.0, 0.25]);
+        assert_eq!(folder.output("m -i x.txt"), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn wrong_text_is_refused_by_its_cause() {
+    let utf16 = Vec::from_iter("\u{feff}1 2".encode_utf16().flat_map(u16::to_le_bytes));
+    for (element, shape, text, cause) in [
+        (FLOAT32, &[2][..], &b"1 2 3"[..], "3 numbers, but float32[2] takes 2"),
+        (FLOAT32, &[OPEN, 2], b"1 2 3", "3 numbers"),
+        (FLOAT32, &[2], b"1\nx2", "line 2: `x2` is not a number"),
+        (FLOAT32, &[OPEN], b"1,,2", "line 1"),
+        (FLOAT32, &[OPEN], b"0,5;0,25", "`5;0`"),
+        (FLOAT32, &[OPEN], b"0,5 0,25", "decimal point"),
+        (FLOAT32, &[2], &utf16, "UTF-8"),
+        (FLOAT32, &[1, OPEN, OPEN], b"1 2", "--shape"),
+        (INT64, &[1], b"0.5", "whole number"),
+        (INT64, &[1], b"9007199254740993", "cannot be converted"),
+        (BOOL, &[1], b"2", "0 or 1"),
+    ] {
+        let folder = folder_with(echo(element, shape));
+        folder.write("x.txt", text);
+        folder.fail("run m -i x.txt", 1, &["x.txt", cause]);
+    }
+}
+
+#[test]
+fn written_text_reads_back_to_the_same_bits() {
+    let folder = folder_with(echo(FLOAT32, &[2, 3]));
+    let values = [0.1, -0.0, 1e-45, f32::MAX, f32::NEG_INFINITY, f32::NAN];
+    folder.write("x.npy", floats("(2, 3)", &values));
+    let first = folder.run("m -i x.npy --output-text y.txt");
+    assert_eq!(folder.read("y.txt"), b"0.1 -0.0 1e-45\n3.4028235e38 -inf NaN\n");
+    assert_eq!(folder.run("m -i y.txt --compare y.txt --atol 0 --rtol 0"), first);
+
+    folder.write("m", echo(INT64, &[1]));
+    folder.write("x.npy", npy("<i8", "(1,)", &i64::MAX.to_le_bytes()));
+    assert_eq!(folder.succeed("run m -i x.npy --output-text -"), "9223372036854775807\n");
+}
+
+#[test]
+fn quantized_text_is_stored_integers_unless_the_user_says_otherwise() {
+    let folder = quantized();
+    folder.write("stored.txt", "-1 3 4 127");
+    folder.write("real.txt", "-2 0 0.5 62");
+    assert_eq!(folder.output::<i8>("m -i stored.txt").1, [-1, 3, 4, 127]);
+    assert_eq!(folder.output::<i8>("m -i real.txt --quantize").1, [-1, 3, 4, 127]);
+    folder.fail("run m -i real.txt", 1, &["0.5", "--quantize"]);
+    assert_eq!(folder.output::<f32>("m -i stored.txt --dequantize").1, [-2.0, 0.0, 0.5, 62.0]);
+    let printed = folder.succeed("run m -i stored.txt --dequantize --output-text -");
+    assert_eq!(printed, "-2.0 0.0 0.5 62.0\n");
+}
+
+#[test]
+fn a_quantized_output_may_be_a_step_from_the_saved_one_in_any_form() {
+    let folder = quantized();
+    for (file, last) in [("saved", 10), ("near", 11), ("far", 12)] {
+        folder.write(file, format!("0 1 2 {last}"));
+    }
+    folder.succeed("run m -i saved -o stored.npz");
+    folder.succeed("run m -i saved -o real.npz --output-text real.txt --dequantize");
+    for saved in ["saved", "stored.npz", "real.npz", "real.txt", "real.txt --dequantize"] {
+        folder.succeed(&format!("run m -i near --compare {saved}"));
+        folder.succeed(&format!("run m -i far --atol 1 --compare {saved}"));
+        folder.find_fault(&format!("run m -i far --compare {saved}"), &["1 of 4", "4.5 at [0, 3]"]);
+    }
+}
+
+#[test]
+fn each_output_is_compared_with_its_own_file() {
+    let pair = |input, output| Pair { input, output, element: FLOAT32, shape: &[2] };
+    let folder = folder_with(models::model("Identity", &[pair("a", "../p"), pair("b", "q")]));
+    for (file, text) in [("1", "1 1"), ("2", "2 2"), ("nan", "2 NaN"), ("long", "2 2 2")] {
+        folder.write(file, text);
+    }
+    folder.succeed("run m -i 1 -i 2 -o both.npz --output-text q=q.txt");
+    folder.succeed("run m -i 1 -i 2 --compare both.npz");
+    folder.succeed("run m -i 1 -i 2 --compare q=q.txt --compare 1");
+    let before = folder.read("both.npz");
+    folder.find_fault("run m -i 1 -i nan --compare both.npz -o both.npz", &["`q` is NaN at [1]"]);
+    assert_eq!(folder.read("both.npz"), before);
+    folder.fail("run m -i 1 -i 2 --compare q=long", 1, &["3 numbers", "`q`"]);
+    folder.fail("run m -i 1 -i 2 --compare r=2", 1, &["no output `r`"]);
+}
+
+#[test]
+fn bench_fails_above_its_limit() {
+    let folder = Folder::new();
+    folder.succeed("bench digits.tflite --iterations 1 --limit-ms 1e9");
+    folder.find_fault("bench digits.tflite --iterations 1 --limit-ms 1e-9", &["median", "above"]);
+}

@@ -1,0 +1,3 @@
+//! `QuirkyA`
+
+tenon_plugin::export_backend!(tenon_quirky::Quirky<0>);

@@ -1,0 +1,3 @@
+//! `QuirkyB`
+
+tenon_plugin::export_backend!(tenon_quirky::Quirky<1>);
