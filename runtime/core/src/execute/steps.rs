@@ -10,6 +10,7 @@ use tenon_graph::{Tensor, TensorId};
 
 use super::{Binding, Conduct, Executable, WorkingMemory};
 use crate::backend::{Buffers, RunControl};
+use crate::contain::contain;
 use crate::schedule::{Location, Port, Sharing, Step};
 use crate::{EventKind, Result};
 
@@ -187,11 +188,13 @@ impl Execution<'_> {
             let mut value = Tensor::zeros(graph.info(*output).clone())?;
             self.read(location, value.bytes_mut().as_mut_ptr(), size)?;
             for layer in part.layers.iter().map(|&layer| &graph.layers()[layer]) {
-                layer
-                    .outputs
-                    .iter()
-                    .position(|id| id == output)
-                    .inspect(|&slot| show(layer, slot, value.view()));
+                if let Some(slot) = layer.outputs.iter().position(|id| id == output) {
+                    // Not unwound through `drop`, which calls this too.
+                    contain(|| {
+                        show(layer, slot, value.view());
+                        Ok(())
+                    })?;
+                }
             }
         }
         Ok(())
