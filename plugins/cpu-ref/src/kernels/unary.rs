@@ -56,7 +56,8 @@ fn real_function(function: UnaryFunction) -> Option<fn(f64, [f64; 2]) -> f64> {
         F::Sinh => |x, _| x.sinh(),
         F::Cosh => |x, _| x.cosh(),
         F::Tanh => |x, _| x.tanh(),
-        F::Asinh => |x, _| x.asinh(),
+        // The standard one calls `hypot`, which would make every binary need glibc 2.35.
+        F::Asinh => |x, _| libm::asinh(x),
         F::Acosh => |x, _| x.acosh(),
         F::Atanh => |x, _| x.atanh(),
         F::Erf => |x, _| libm::erf(x),
