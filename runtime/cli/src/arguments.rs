@@ -37,6 +37,8 @@ pub enum Command {
     Tune(crate::commands::tune::TuneArguments),
     /// Write a small working backend, to build your own from
     New(crate::commands::new::NewArguments),
+    /// Print a shell's completion script
+    Completions(crate::commands::completions::CompletionsArguments),
 }
 
 #[derive(Args)]

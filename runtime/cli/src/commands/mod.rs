@@ -3,6 +3,7 @@
 mod backends;
 mod bench;
 mod compile;
+pub mod completions;
 mod inspect;
 pub mod new;
 mod plan;
@@ -26,6 +27,7 @@ pub fn execute(command: &Command) -> Result<String> {
         Command::Compile(arguments) => compile::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
         Command::New(arguments) => new::execute(arguments),
+        Command::Completions(arguments) => completions::execute(arguments),
     }
 }
 
