@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 
+mod c_header;
 #[cfg(target_os = "linux")]
 mod device;
 mod discovery;

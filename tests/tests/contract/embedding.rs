@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tenon::graph::layers::{Reshape, UnaryFunction};
 use tenon::{Error, LoadOptions, MemoryBlock, MemoryStrategy, RunOptions};
 
+use crate::code;
+use crate::flat::Field::Text;
 use crate::graphs::{CHAIN_OUTPUT, answer, assert_mentions, backends, build, chain, input};
 use crate::rig::{Rig, on};
+use crate::writer::{File, RESOURCE, Subgraph, builtin, float, int8, tensor};
 
 #[test]
 fn fallbacks_are_the_layers_that_the_reference_runs() {
@@ -82,4 +85,35 @@ fn a_callbacks_panic_fails_only_that_run() {
         PANICS.store(false, Ordering::Relaxed);
         assert_eq!(answer(&network), CHAIN_OUTPUT);
     }
+}
+
+#[test]
+fn a_second_panic_while_a_failed_run_drains_its_queue_is_no_abort() {
+    let branches =
+        build(|b, x| Ok(vec![b.add(UnaryFunction::Neg, &[x])?, b.add(UnaryFunction::Abs, &[x])?]));
+    let options = on(&["MockA"]).on_tensor(|_, _, _| panic!("no looking"));
+    let rig = Rig::new("queues=true");
+    let network = rig.runtime().load_with(branches, &options).unwrap();
+    assert_panicked(network.run(&[input().view()]), "no looking");
+}
+
+/// C cannot write a model, so its tests read this one: state, quantization and two of each port.
+#[test]
+fn the_model_of_the_tests_in_c_is_current() {
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[2]).named("x"));
+    let stored = g.input(int8(&[2], 0.5, -3).named("stored"));
+    let name = builtin(code::VAR_HANDLE).options(111, &[Text(String::new()), Text("sum".into())]);
+    let variable = g.apply(name, &[], tensor(RESOURCE, &[]));
+    let before = g.apply(builtin(code::READ_VARIABLE), &[variable], float(&[2]));
+    let total = g.apply(builtin(code::ADD), &[before, x], float(&[2]).named("total"));
+    g.node(builtin(code::ASSIGN_VARIABLE), &[variable, total], &[]);
+    let real = g.apply(builtin(code::DEQUANTIZE), &[stored], float(&[2]).named("real"));
+    let bytes = File::new([g.returning(&[total, real])]).bytes();
+
+    let path = tenon_tests::workspace().join("runtime/c/tests/total.tflite");
+    if std::env::var_os("TENON_BLESS").is_some() {
+        std::fs::write(&path, &bytes).unwrap();
+    }
+    assert!(std::fs::read(path).unwrap() == bytes, "stale; run the tests with TENON_BLESS=1");
 }

@@ -1,0 +1,219 @@
+//! A network's handle, its ports and the layers that fell back.
+
+use std::collections::HashSet;
+use std::ffi::{c_char, c_void};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tenon::{Model, Refusal};
+
+use crate::arguments::{self, Store, array, borrow, destroy, element, result, text};
+use crate::port::Port;
+use crate::runtime::Runtime;
+use crate::settings;
+use crate::status::{Status, guard};
+
+/// A model that is ready to run.
+pub struct Network {
+    pub(crate) inner: tenon::Network,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    fallbacks: Mutex<Fallbacks>,
+    _store: Store,
+}
+
+/// A layer that runs on the slow reference backend, CpuRef. It belongs to its network, and may grow.
+#[repr(C)]
+pub struct Fallback {
+    /// The layer's name.
+    pub name: *const c_char,
+    /// Its kind, such as "Conv2d".
+    pub kind: *const c_char,
+    /// Why each better backend refused it, or "" if none was asked.
+    pub reason: *const c_char,
+}
+
+/// Only ever added to, since other threads may be holding pointers and indices.
+#[derive(Default)]
+struct Fallbacks {
+    list: Vec<*const Fallback>,
+    seen: HashSet<(String, String)>,
+    store: Store,
+}
+
+impl Network {
+    fn handle(inner: tenon::Network) -> *mut Self {
+        let mut store = Store::default();
+        let [inputs, outputs] = [inner.inputs(), inner.outputs()]
+            .map(|ports| ports.iter().map(|port| Port::new(port, &mut store)).collect());
+        let network = Self { inner, inputs, outputs, fallbacks: Mutex::default(), _store: store };
+        drop(network.updated_fallbacks());
+        Box::into_raw(Box::new(network))
+    }
+
+    fn fallbacks(&self) -> MutexGuard<'_, Fallbacks> {
+        self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn updated_fallbacks(&self) -> MutexGuard<'_, Fallbacks> {
+        let mut fallbacks = self.fallbacks();
+        let Fallbacks { list, seen, store } = &mut *fallbacks;
+        for layer in self.inner.fallbacks() {
+            if seen.insert((layer.name.clone(), layer.kind.clone())) {
+                let reasons = Vec::from_iter(layer.refusals.iter().map(Refusal::to_string));
+                let [name, kind, reason] =
+                    [layer.name, layer.kind, reasons.join("; ")].map(|text| store.text(text));
+                list.push(store.array([Fallback { name, kind, reason }]));
+            }
+        }
+        fallbacks
+    }
+}
+
+/// Loads a TFLite or ONNX file, and compiles it if its input shapes are known. The file is mapped,
+/// so it must not be overwritten in place while the network or a session lives. The settings are:
+///
+///   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
+///   strict=true       fails, rather than fall back from the first backend
+///   signature=NAME    which of a TFLite model's signatures is run
+///   copy=true         reads the file, rather than map it
+///   compiled=FILE     what `tenon compile` wrote for this model
+///   tuned=FILE        what `tenon tune` wrote for this model
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_load(
+    runtime: *const Runtime,
+    path: *const c_char,
+    settings: *const *const c_char,
+    network: *mut *mut Network,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (network, runtime) =
+            unsafe { (result(network, "network")?, borrow(runtime, "runtime")?) };
+        // SAFETY: as above.
+        let (path, settings) = unsafe { (text(path, "path")?, settings::read(settings)?) };
+        let (import, load) = settings::for_network(&settings)?;
+        let model = Model::from_file_with(arguments::path(path), &import)?;
+        *network = Network::handle(runtime.inner.load_with(model, &load)?);
+        Ok(())
+    })
+}
+
+/// Like `tenon_network_load`, for a model in memory. The bytes are copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_load_bytes(
+    runtime: *const Runtime,
+    data: *const c_void,
+    size: usize,
+    settings: *const *const c_char,
+    network: *mut *mut Network,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (network, runtime) =
+            unsafe { (result(network, "network")?, borrow(runtime, "runtime")?) };
+        // SAFETY: as above.
+        let (data, settings) =
+            unsafe { (array(data.cast::<u8>(), size, "data")?, settings::read(settings)?) };
+        let (import, load) = settings::for_network(&settings)?;
+        // A tensor is aligned, so weights are used where they lie, and its allocation can fail.
+        let model = Model::from_bytes(tenon::Tensor::from_slice([size], data)?, &import)?;
+        *network = Network::handle(runtime.inner.load_with(model, &load)?);
+        Ok(())
+    })
+}
+
+/// Frees the handle, which may be NULL. The model is unloaded when its last session has gone too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_destroy(network: *mut Network) {
+    // SAFETY: the header's rules.
+    unsafe { destroy(network) }
+}
+
+/// How many inputs the model has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_input_count(
+    network: *const Network,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
+        *count = network.inputs.len();
+        Ok(())
+    })
+}
+
+/// An input, in the model's order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_input(
+    network: *const Network,
+    index: usize,
+    input: *mut *const Port,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (input, network) = unsafe { (result(input, "input")?, borrow(network, "network")?) };
+        *input = element(&network.inputs, index, "input")?;
+        Ok(())
+    })
+}
+
+/// How many outputs the model has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_output_count(
+    network: *const Network,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
+        *count = network.outputs.len();
+        Ok(())
+    })
+}
+
+/// An output, in the model's order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_output(
+    network: *const Network,
+    index: usize,
+    output: *mut *const Port,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (output, network) = unsafe { (result(output, "output")?, borrow(network, "network")?) };
+        *output = element(&network.outputs, index, "output")?;
+        Ok(())
+    })
+}
+
+/// How many layers have been placed on CpuRef. A run at new shapes may add to them, and a model
+/// whose shapes are open has none before its first run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_fallback_count(
+    network: *const Network,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
+        *count = network.updated_fallbacks().list.len();
+        Ok(())
+    })
+}
+
+/// One of them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_fallback(
+    network: *const Network,
+    index: usize,
+    fallback: *mut *const Fallback,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (fallback, network) =
+            unsafe { (result(fallback, "fallback")?, borrow(network, "network")?) };
+        *fallback = *element(&network.fallbacks().list, index, "fallback")?;
+        Ok(())
+    })
+}

@@ -1,0 +1,165 @@
+//! The runtime's handle, and its report of discovery.
+
+use std::ffi::c_char;
+use std::sync::OnceLock;
+
+use tenon::{BackendDescription, Origin};
+
+use crate::arguments::{Store, borrow, destroy, element, result};
+use crate::settings;
+use crate::status::{Status, guard};
+
+/// Backends and threads, which networks share.
+pub struct Runtime {
+    pub(crate) inner: tenon::Runtime,
+    /// Made when it is first asked for, since that starts backends which nobody has named.
+    report: OnceLock<Report>,
+}
+
+struct Report {
+    backends: Vec<Backend>,
+    skipped: Vec<Skipped>,
+    _store: Store,
+}
+
+/// A backend that can be used. It belongs to its runtime, and may grow.
+#[repr(C)]
+pub struct Backend {
+    /// What the setting "backends" calls it.
+    pub id: *const c_char,
+    /// Its own version.
+    pub version: *const c_char,
+    /// The path of its library, or "built-in".
+    pub origin: *const c_char,
+}
+
+/// A folder or library that was passed over. It belongs to its runtime, and may grow.
+#[repr(C)]
+pub struct Skipped {
+    /// Its path, or "built-in".
+    pub path: *const c_char,
+    /// Why.
+    pub reason: *const c_char,
+}
+
+impl Runtime {
+    fn report(&self) -> &Report {
+        self.report.get_or_init(|| Report::new(&self.inner))
+    }
+}
+
+impl Report {
+    fn new(runtime: &tenon::Runtime) -> Self {
+        let mut store = Store::default();
+        let describe = |backend: &BackendDescription| Backend {
+            id: store.text(&*backend.id),
+            version: store.text(&*backend.version),
+            origin: match &backend.origin {
+                Origin::File(path) => store.text(path.as_os_str().as_encoded_bytes()),
+                origin => store.text(origin.to_string()),
+            },
+        };
+        let backends = runtime.backends().map(describe).collect();
+        let describe = |skipped: &tenon::Skipped| Skipped {
+            path: store.text(skipped.path.as_os_str().as_encoded_bytes()),
+            reason: store.text(&*skipped.reason),
+        };
+        let skipped = runtime.discovery().skipped.iter().map(describe).collect();
+        Self { backends, skipped, _store: store }
+    }
+}
+
+/// Finds and starts the backends. One that cannot be used is no error; see
+/// `tenon_runtime_skipped`. The settings are:
+///
+///   backend-path=FOLDER        searched before the usual folders; may be repeated
+///   default-paths=false        searches only the folders that are given
+///   allow-world-writable=true  loads plugins from places that anyone may write to
+///   threads=N                  for one run, the caller's included
+///   cache=FOLDER               keeps what backends compile
+///   isolate=true|ID,ID         runs all plugins, or these, in child processes
+///   isolate-timeout=SECONDS    after which an isolated backend counts as hung
+///   recovery=fall-back|fail|restart:N   what happens when a backend is lost
+///   helper=PROGRAM             the `tenon` command, if it is not in ../bin from this library
+///   ID.OPTION=VALUE            a backend's own option
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_create(
+    settings: *const *const c_char,
+    runtime: *mut *mut Runtime,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (runtime, settings) =
+            unsafe { (result(runtime, "runtime")?, settings::read(settings)?) };
+        let inner = settings::for_runtime(&settings)?.build()?;
+        *runtime = Box::into_raw(Box::new(Runtime { inner, report: OnceLock::new() }));
+        Ok(())
+    })
+}
+
+/// Frees the handle, which may be NULL. The backends stop when its last network has gone too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_destroy(runtime: *mut Runtime) {
+    // SAFETY: the header's rules.
+    unsafe { destroy(runtime) }
+}
+
+/// How many backends can be used.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_backend_count(
+    runtime: *const Runtime,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (count, runtime) = unsafe { (result(count, "count")?, borrow(runtime, "runtime")?) };
+        *count = runtime.report().backends.len();
+        Ok(())
+    })
+}
+
+/// A backend, in the default order of preference.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_backend(
+    runtime: *const Runtime,
+    index: usize,
+    backend: *mut *const Backend,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (backend, runtime) =
+            unsafe { (result(backend, "backend")?, borrow(runtime, "runtime")?) };
+        *backend = element(&runtime.report().backends, index, "backend")?;
+        Ok(())
+    })
+}
+
+/// How many folders and libraries were passed over.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_skipped_count(
+    runtime: *const Runtime,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (count, runtime) = unsafe { (result(count, "count")?, borrow(runtime, "runtime")?) };
+        *count = runtime.report().skipped.len();
+        Ok(())
+    })
+}
+
+/// One of them, with the reason.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_runtime_skipped(
+    runtime: *const Runtime,
+    index: usize,
+    skipped: *mut *const Skipped,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (skipped, runtime) =
+            unsafe { (result(skipped, "skipped")?, borrow(runtime, "runtime")?) };
+        *skipped = element(&runtime.report().skipped, index, "skipped path")?;
+        Ok(())
+    })
+}

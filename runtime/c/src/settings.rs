@@ -1,0 +1,90 @@
+//! Turns lists of "name=value" into the runtime's options. A new option costs no new symbol.
+
+use std::ffi::c_char;
+use std::str::FromStr;
+
+use tenon::{ImportOptions, LoadOptions, Runtime, RuntimeBuilder};
+
+use crate::arguments::{path, text};
+use crate::status::{Failure, Result};
+
+pub(crate) struct Setting<'a> {
+    name: &'a str,
+    value: &'a [u8],
+}
+
+/// `list` must be null, or end with null.
+pub(crate) unsafe fn read<'a>(list: *const *const c_char) -> Result<Vec<Setting<'a>>> {
+    // SAFETY: the caller's promise, and the walk stops at the null.
+    let entry = |index| unsafe { text(*list.add(index), "settings") }.ok();
+    let entries = (0..).take_while(|_| !list.is_null()).map_while(entry);
+    entries.map(Setting::split).collect()
+}
+
+impl<'a> Setting<'a> {
+    fn split(entry: &'a [u8]) -> Result<Self> {
+        let split = entry.iter().position(|&byte| byte == b'=').and_then(|at| {
+            Some(Self { name: str::from_utf8(&entry[..at]).ok()?, value: &entry[at + 1..] })
+        });
+        let entry = String::from_utf8_lossy(entry);
+        split.ok_or_else(|| Failure::setting(format!("the setting `{entry}` is not name=value")))
+    }
+
+    fn wrong(&self, expected: &str) -> Failure {
+        let (name, value) = (self.name, String::from_utf8_lossy(self.value));
+        Failure::setting(format!("the setting `{name}` must be {expected}, but is `{value}`"))
+    }
+
+    fn unknown(&self, owner: &str, known: &str) -> Failure {
+        Failure::setting(format!("{owner} has no setting `{}`; it has {known}", self.name))
+    }
+
+    fn text(&self) -> Result<&'a str> {
+        str::from_utf8(self.value).map_err(|_| self.wrong("UTF-8"))
+    }
+
+    fn parse<T: FromStr>(&self, expected: &str) -> Result<T> {
+        self.text()?.parse().map_err(|_| self.wrong(expected))
+    }
+
+    fn flag(&self) -> Result<bool> {
+        self.parse("true or false")
+    }
+
+    fn ids(&self) -> Result<impl Iterator<Item = &'a str>> {
+        Ok(self.text()?.split(',').map(str::trim))
+    }
+}
+
+pub(crate) fn for_runtime(settings: &[Setting<'_>]) -> Result<RuntimeBuilder> {
+    const KNOWN: &str = "backend-path, default-paths, allow-world-writable, threads, cache, \
+        isolate, isolate-timeout, recovery, helper and Backend.option";
+    settings.iter().try_fold(Runtime::builder(), |builder, setting| {
+        Ok(match setting.name {
+            "backend-path" => builder.backend_path(path(setting.value)),
+            "default-paths" => builder.default_paths(setting.flag()?),
+            "allow-world-writable" => builder.allow_world_writable(setting.flag()?),
+            "threads" => builder.threads(setting.parse("a count")?),
+            "cache" => builder.cache(path(setting.value)),
+            name if name.contains('.') => builder.option(name, setting.text()?),
+            _ => return Err(setting.unknown("a runtime", KNOWN)),
+        })
+    })
+}
+
+pub(crate) fn for_network(settings: &[Setting<'_>]) -> Result<(ImportOptions, LoadOptions)> {
+    const KNOWN: &str = "backends, strict, signature, copy, compiled and tuned";
+    let (mut import, mut load) = (ImportOptions::default(), LoadOptions::new());
+    for setting in settings {
+        match setting.name {
+            "backends" => load = load.backends(setting.ids()?),
+            "strict" => load = load.strict(setting.flag()?),
+            "signature" => import.signature = Some(setting.text()?.into()),
+            "copy" => import.copy = setting.flag()?,
+            "compiled" => load = load.compiled(path(setting.value)),
+            "tuned" => load = load.tuned(path(setting.value)),
+            _ => return Err(setting.unknown("a network", KNOWN)),
+        }
+    }
+    Ok((import, load))
+}

@@ -1,0 +1,123 @@
+//! Statuses, their messages, and the guard around every call.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tenon::plugin::ErrorKind;
+use tenon::{Error, graph, import};
+
+use crate::arguments::c_text;
+
+/// `TENON_OK`, or one of `TENON_ERROR_*`. Take any other value as an error too.
+pub type Status = i32;
+
+/// Success.
+pub const TENON_OK: Status = 0;
+/// A failure of no other kind.
+pub const TENON_ERROR_OTHER: Status = 1;
+/// A pointer is NULL, an index is out of range, or a tensor does not fit.
+pub const TENON_ERROR_ARGUMENT: Status = 2;
+/// A setting's name or value is wrong, or names a backend that cannot be used.
+pub const TENON_ERROR_SETTING: Status = 3;
+/// A file cannot be read or used.
+pub const TENON_ERROR_FILE: Status = 4;
+/// The model is damaged, or does not work out at these shapes.
+pub const TENON_ERROR_MODEL: Status = 5;
+/// Tenon does not know one of the model's operators, or no allowed backend takes a layer.
+pub const TENON_ERROR_UNSUPPORTED: Status = 6;
+/// A backend failed.
+pub const TENON_ERROR_BACKEND: Status = 7;
+/// A backend's device is gone, or its isolated process has crashed or hung.
+pub const TENON_ERROR_DEVICE_LOST: Status = 8;
+/// Host or device memory ran out.
+pub const TENON_ERROR_OUT_OF_MEMORY: Status = 9;
+/// A fault in Tenon itself.
+pub const TENON_ERROR_INTERNAL: Status = 10;
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+
+pub(crate) struct Failure {
+    status: Status,
+    message: String,
+}
+
+impl Failure {
+    pub fn argument(message: impl Into<String>) -> Self {
+        Self { status: TENON_ERROR_ARGUMENT, message: message.into() }
+    }
+
+    pub fn setting(message: impl Into<String>) -> Self {
+        Self { status: TENON_ERROR_SETTING, message: message.into() }
+    }
+
+    /// Says what it is about.
+    pub fn of(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        Self { status: status_of(&error), message: error.to_string() }
+    }
+}
+
+fn status_of(error: &Error) -> Status {
+    match error {
+        Error::Model(error) => status_of_import(error),
+        Error::OutOfMemory(_) | Error::Graph(graph::Error::OutOfMemory(_)) => {
+            TENON_ERROR_OUT_OF_MEMORY
+        }
+        Error::Binding(_) | Error::Graph(graph::Error::Tensor(_)) => TENON_ERROR_ARGUMENT,
+        Error::Graph(_) => TENON_ERROR_MODEL,
+        Error::Setting(_) => TENON_ERROR_SETTING,
+        Error::Unplaced { .. } => TENON_ERROR_UNSUPPORTED,
+        Error::Backend { cause, .. } => match cause.kind() {
+            ErrorKind::OutOfMemory => TENON_ERROR_OUT_OF_MEMORY,
+            ErrorKind::DeviceLost => TENON_ERROR_DEVICE_LOST,
+            _ => TENON_ERROR_BACKEND,
+        },
+        Error::CompiledFile { .. } => TENON_ERROR_FILE,
+        Error::Panic(_) => TENON_ERROR_INTERNAL,
+        _ => TENON_ERROR_OTHER,
+    }
+}
+
+fn status_of_import(error: &import::Error) -> Status {
+    match error {
+        import::Error::File { cause, .. } | import::Error::Node { cause, .. } => {
+            status_of_import(cause)
+        }
+        import::Error::Io { .. } => TENON_ERROR_FILE,
+        import::Error::Unsupported(_) => TENON_ERROR_UNSUPPORTED,
+        import::Error::Graph(graph::Error::OutOfMemory(_)) => TENON_ERROR_OUT_OF_MEMORY,
+        _ => TENON_ERROR_MODEL,
+    }
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
+}
+
+/// Runs a call's body, out of which nothing may unwind.
+pub(crate) fn guard(body: impl FnOnce() -> Result) -> Status {
+    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let formatted = || panic.downcast_ref::<String>().map(String::as_str);
+        let text = panic.downcast_ref::<&str>().copied().or_else(formatted);
+        Err(Error::Panic(text.unwrap_or("no message").into()).into())
+    });
+    let Err(Failure { status, message }) = outcome else { return TENON_OK };
+    // The slot is gone when a call comes from `atexit` or from another thread-local's destructor.
+    let _ = LAST_ERROR.try_with(|last| last.replace(Some(c_text(message))));
+    status
+}
+
+/// The message of this thread's latest failed call, or "" if there was none. It is valid until
+/// another call fails on this thread, or the thread ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenon_last_error() -> *const c_char {
+    let last = LAST_ERROR.try_with(|last| last.borrow().as_ref().map(|text| text.as_ptr()));
+    last.ok().flatten().unwrap_or(c"".as_ptr())
+}

@@ -1,0 +1,150 @@
+// What the header promises of correct use.
+
+#include <pthread.h>
+
+#include "check.h"
+
+#define WITH_FAULTY "backend-path=plugins"
+#define FAULTY_FIRST SETTINGS("backends=Faulty, CpuRef")
+
+static void ports_and_fallbacks(void) {
+  char *bytes = malloc(4096);
+  FILE *file = fopen("total.tflite", "rb");
+  CHECK(bytes && file);
+  size_t size = fread(bytes + 1, 1, 4095, file), count;
+  fclose(file);
+
+  tenon_runtime *runtime;
+  tenon_network *network, *none;
+  OK(tenon_runtime_create(SETTINGS(WITH_FAULTY, "backend-path=nowhere"), &runtime));
+  OK(tenon_network_load_bytes(runtime, bytes + 1, size, FAULTY_FIRST, &network));
+  free(bytes);
+
+  const tenon_skipped *skipped;
+  OK(tenon_runtime_skipped(runtime, 0, &skipped));
+  CHECK(strstr(skipped->path, "nowhere") && strstr(skipped->reason, "no such folder"));
+
+  const tenon_port *port;
+  OK(tenon_network_input_count(network, &count));
+  OK(tenon_network_input(network, 1, &port));
+  CHECK(count == 2 && strcmp(port->name, "stored") == 0 && port->rank == 1 && port->shape[0] == 2);
+  CHECK(strcmp(tenon_data_type_name(port->data_type), "int8") == 0);
+  CHECK(port->scale_count == 1 && port->scales[0] == 0.5f && port->zero_points[0] == -3);
+  CHECK(port->quantized_axis == -1 && port->block_size == 0);
+  OK(tenon_network_output_count(network, &count));
+  OK(tenon_network_output(network, 1, &port));
+  CHECK(count == 2 && strcmp(port->name, "real") == 0 && port->scale_count == 0);
+
+  const tenon_fallback *layer;
+  OK(tenon_network_fallback(network, 0, &layer));
+  OK(tenon_network_fallback_count(network, &count));
+  CHECK(count == 1 && strcmp(layer->kind, "Binary") == 0 && strcmp(layer->name, "total") == 0);
+  CHECK(strcmp(layer->reason, "Faulty: it only dequantizes") == 0);
+  FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("backends=Faulty,CpuRef", "strict=true"), &none),
+        TENON_ERROR_UNSUPPORTED, "it only dequantizes");
+  tenon_network_destroy(network);
+  tenon_runtime_destroy(runtime);
+}
+
+static void state_and_buffers(void) {
+  tenon_session *session = open_session(NULL, "total.tflite", SETTINGS("copy=true"));
+  OK(tenon_session_run(session, INPUTS, 2));
+  CHECK(output_is(session, 0, 1, 2) && output_is(session, 1, 2, -1));
+
+  const tenon_tensor *last;
+  OK(tenon_session_output(session, 0, &last));
+  const tenon_tensor fed_back[] = {*last, INPUTS[1]};
+  OK(tenon_session_run(session, fed_back, 2));
+  CHECK(output_is(session, 0, 2, 4));
+
+  float room[4];
+  const tenon_buffer outputs[] = {{TENON_DATA_TYPE_FLOAT32, 1, PAIR, room, 8},
+                                  {TENON_DATA_TYPE_FLOAT32, 1, PAIR, room + 2, 8}};
+  OK(tenon_session_run_into(session, INPUTS, 2, outputs, 2));
+  CHECK(room[0] == 3 && room[1] == 6 && room[2] == 2 && room[3] == -1);
+  CHECK(output_is(session, 0, 2, 4));
+
+  OK(tenon_session_reset(session));
+  OK(tenon_session_run(session, INPUTS, 2));
+  CHECK(output_is(session, 0, 1, 2));
+  tenon_session_destroy(session);
+}
+
+static void *run_batches(void *network) {
+  static const float pixels[8 * 64];
+  tenon_session *session;
+  CHECK(strcmp(tenon_last_error(), "") == 0);
+  OK(tenon_session_create(network, &session));
+  for (int64_t batch = 1; batch <= 8; batch *= 2) {
+    const int64_t shape[] = {batch, 8, 8, 1};
+    const tenon_tensor input = {TENON_DATA_TYPE_FLOAT32, 4, shape, pixels, batch * 64 * sizeof(float)};
+    const tenon_tensor *output;
+    size_t count;
+    OK(tenon_session_run(session, &input, 1));
+    OK(tenon_session_output(session, 0, &output));
+    OK(tenon_network_fallback_count(network, &count));
+    CHECK(output->shape[0] == batch && output->size == batch * 10 * sizeof(float) && count == 0);
+  }
+  tenon_session_destroy(session);
+  return NULL;
+}
+
+static void threads_and_shapes(void) {
+  tenon_runtime *runtime;
+  tenon_network *network;
+  pthread_t threads[3];
+  OK(tenon_runtime_create(SETTINGS("threads=2"), &runtime));
+  OK(tenon_network_load(runtime, "digits.tflite", NULL, &network));
+  CHECK(tenon_session_reset(NULL) != TENON_OK);
+  for (int i = 0; i < 3; i++) CHECK(pthread_create(&threads[i], NULL, run_batches, network) == 0);
+  for (int i = 0; i < 3; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+  tenon_network_destroy(network);
+  tenon_runtime_destroy(runtime);
+}
+
+static tenon_status run_faulty(tenon_session *session, int8_t order) {
+  const int8_t stored[] = {order, -5};
+  const tenon_tensor inputs[] = {INPUTS[0], {TENON_DATA_TYPE_INT8, 1, PAIR, stored, 2}};
+  return tenon_session_run(session, inputs, 2);
+}
+
+// Nothing says where the helper is: it is found from the library.
+static void failing_backends(void) {
+  tenon_session *session = open_session(SETTINGS(WITH_FAULTY), "total.tflite", FAULTY_FIRST);
+  FAILS(run_faulty(session, 1), TENON_ERROR_BACKEND, "backend Faulty: told to fail");
+  FAILS(run_faulty(session, 5), TENON_ERROR_OUT_OF_MEMORY, "told to fail");
+  tenon_session_destroy(session);
+
+  session = open_session(SETTINGS(WITH_FAULTY, "isolate=Faulty", "recovery=fail"), "total.tflite", FAULTY_FIRST);
+  FAILS(run_faulty(session, -1), TENON_ERROR_DEVICE_LOST, "Faulty");
+  tenon_session_destroy(session);
+
+  session = open_session(SETTINGS(WITH_FAULTY, "isolate=true"), "total.tflite", FAULTY_FIRST);
+  OK(run_faulty(session, -1));
+  CHECK(output_is(session, 0, 1, 2) && output_is(session, 1, 1, -1));
+  tenon_session_destroy(session);
+}
+
+static void count_skips(void *count, uint32_t level, const char *message) {
+  *(int *)count += level == TENON_LOG_INFO && strstr(message, "nowhere");
+}
+
+static int skips_logged(uint32_t level) {
+  int count = 0;
+  tenon_runtime *runtime;
+  OK(tenon_set_log(level, count_skips, &count));
+  OK(tenon_runtime_create(SETTINGS("backend-path=nowhere"), &runtime));
+  tenon_runtime_destroy(runtime);
+  OK(tenon_set_log(0, NULL, NULL));
+  return count;
+}
+
+int main(void) {
+  CHECK(strcmp(tenon_version(), VERSION) == 0);
+  ports_and_fallbacks();
+  state_and_buffers();
+  threads_and_shapes();
+  failing_backends();
+  CHECK(skips_logged(TENON_LOG_WARNING) == 0 && skips_logged(TENON_LOG_INFO) == 1);
+  FAILS(tenon_set_log(9, count_skips, NULL), TENON_ERROR_ARGUMENT, "no log level");
+}
