@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-const SOURCE: &str = "../../../plugin-api/abi/src";
+/// A link, so that the package is whole by itself.
+const SOURCE: &str = "abi";
 
 /// A module's name, and what it has in place of what.
 const COPIES: &[(&str, &str, &str)] = &[
