@@ -1,0 +1,16 @@
+source .ci/installed.sh
+unpack_archive
+plugin=$prefix/lib/tenon/backends/libtenon_cpuacc_backend.so
+reads_seven "$plugin" "$prefix/bin/tenon" run
+reads_seven "$plugin" "$prefix/bin/tenon" run --isolate
+ln -s "$prefix/bin/tenon" "$away/linked"
+reads_seven "$plugin" "$away/linked" run --isolate
+needs_stated_glibc "$(uname -m)"
+
+offered=$(bash -c 'source "$1"; COMP_WORDS=(tenon run --backend-p) COMP_CWORD=2
+  _tenon tenon --backend-p run; echo "${COMPREPLY[*]}"' - "$prefix/share/bash-completion/completions/tenon")
+has_line "$offered" '^--backend-path$'
+for file in share/zsh/site-functions/_tenon share/fish/vendor_completions.d/tenon.fish \
+  share/doc/tenon/{LICENSE-MIT,LICENSE-APACHE,third-party/INDEX}; do
+  [[ -s $prefix/$file ]] || fail "the archive has no $file"
+done

@@ -1,0 +1,2 @@
+conda actionlint actionlint
+target/conda/actionlint/bin/actionlint .github/workflows/*.yml
