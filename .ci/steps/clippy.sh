@@ -1,1 +1,1 @@
-cargo clippy --locked --workspace --all-targets -- -D warnings
+cargo clippy --locked --workspace --all-targets --features tenon-runtime/ndarray -- -D warnings

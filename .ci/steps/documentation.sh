@@ -1,1 +1,1 @@
-RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
+RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features tenon-runtime/ndarray

@@ -34,7 +34,6 @@
 //! # A host that keeps control
 //!
 //! This one searches no folder, lends its own threads and has the model in memory.
-//! [`RuntimeBuilder::register`] adds a [`plugin::Backend`] that is part of the program.
 //!
 //! ```
 //! # std::env::set_current_dir("../../tests/examples")?;
@@ -48,6 +47,50 @@
 //! let bytes: Vec<u8> = std::fs::read("digits.tflite")?;
 //! let network = runtime.load(Model::from_bytes(bytes, &ImportOptions::default())?)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # A backend in the program
+//!
+//! [`RuntimeBuilder::register`] adds a backend with no library to load. This one takes nothing;
+//! [`plugin`] begins with one that does.
+//!
+//! ```
+//! # std::env::set_current_dir("../../tests/examples").unwrap();
+//! use tenon::graph::{Graph, Layer};
+//! use tenon::plugin::{Backend, BackendInfo, Error, LayerSupport, NetworkId, Request, Result};
+//! use tenon::plugin::{Setup, Workload, WorkloadFactory};
+//!
+//! struct Npu;
+//!
+//! impl Backend for Npu {
+//!     const INFO: BackendInfo = BackendInfo::new("Npu", "0.1", 1);
+//!
+//!     fn create(_: Setup) -> Result<Self> {
+//!         Ok(Self)
+//!     }
+//!
+//!     fn workload_factory(&self, _: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
+//!         Ok(Box::new(Self))
+//!     }
+//! }
+//!
+//! impl LayerSupport for Npu {
+//!     fn supports(&self, _: &Graph, _: &Layer) -> Result<()> {
+//!         Err(Error::unsupported("it has no kernels yet"))
+//!     }
+//! }
+//!
+//! impl WorkloadFactory for Npu {
+//!     fn create_workload(&self, _: &Request<'_>) -> Result<Box<dyn Workload>> {
+//!         Err(Error::unsupported("it has no kernels yet"))
+//!     }
+//! }
+//!
+//! let runtime = tenon::Runtime::builder().register::<Npu>().build()?;
+//! let options = tenon::LoadOptions::new().backends(["Npu", "CpuRef"]);
+//! let network = runtime.load_with(tenon::Model::from_file("digits.tflite")?, &options)?;
+//! assert_eq!(network.fallbacks()[0].refusals[0].to_string(), "Npu: it has no kernels yet");
+//! # Ok::<(), tenon::Error>(())
 //! ```
 //!
 //! # Features
