@@ -35,6 +35,8 @@ pub enum Command {
     Compile(CompileArguments),
     /// Time placements on this machine, and save the best for --tuned
     Tune(crate::commands::tune::TuneArguments),
+    /// Find the first layer at which a backend leaves CpuRef
+    Diff(crate::commands::diff::DiffArguments),
     /// Write a small working backend, to build your own from
     New(crate::commands::new::NewArguments),
     /// Print a shell's completion script

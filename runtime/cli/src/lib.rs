@@ -8,6 +8,7 @@
 mod arguments;
 mod commands;
 mod deviation;
+mod diff;
 mod files;
 mod inputs;
 mod naming;

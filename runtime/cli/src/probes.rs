@@ -12,12 +12,12 @@ use crate::arguments::SessionArguments;
 use crate::files::{atomic, names, npy};
 use crate::inputs::views;
 use crate::report::{profile, trace};
-use crate::session::{self, Session};
+use crate::session::Session;
 
 /// Writes the files that were asked for, and returns the profile's tables, if any.
 pub fn run(session: &Session, arguments: &SessionArguments) -> Result<Vec<String>> {
     if let Some(folder) = &arguments.probes.dump {
-        dump(session, arguments, folder)?;
+        dump(session, folder)?;
     }
     let Some(path) = &arguments.probes.profile else { return Ok(Vec::new()) };
     let inputs = views(&session.inputs);
@@ -34,7 +34,7 @@ pub fn run_aside(session: &Session, arguments: &SessionArguments) -> Result<()> 
     Ok(())
 }
 
-fn dump(session: &Session, arguments: &SessionArguments, folder: &Path) -> Result<()> {
+fn dump(session: &Session, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let outcomes = Arc::new(Mutex::new(Vec::new()));
     let (recorded, folder) = (Arc::clone(&outcomes), folder.to_owned());
@@ -46,7 +46,7 @@ fn dump(session: &Session, arguments: &SessionArguments, folder: &Path) -> Resul
         let encoded = npy::write(&value, &mut content);
         outcomes.push(encoded.and_then(|()| atomic::write(&folder.join(name), &content)));
     };
-    let options = session::load_options(&arguments.steering, &session.inputs).on_tensor(save);
+    let options = session.options.clone().on_tensor(save);
     session.runtime.load_with(session.model.clone(), &options)?.run(&views(&session.inputs))?;
     outcomes.lock().unwrap_or_else(PoisonError::into_inner).drain(..).collect()
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tenon::{ImportOptions, LoadOptions, Model, Network, Runtime, RuntimeBuilder, Tensor};
+use tenon::{ImportOptions, LoadOptions, Model, Network, Pass, Runtime, RuntimeBuilder, Tensor};
 
 use crate::arguments::{ModelArguments, RuntimeArguments, SessionArguments, SteeringArguments};
 use crate::inputs::{self, Missing};
@@ -16,6 +16,8 @@ pub struct Session {
     pub runtime: Runtime,
     pub model: Model,
     pub inputs: Vec<Tensor>,
+    /// What the network was loaded with, but for a compiled file.
+    pub options: LoadOptions,
     pub network: Network,
     /// All that it took to get here, but for reading the inputs.
     pub load_time: Duration,
@@ -30,12 +32,19 @@ impl Session {
 
         let start = Instant::now();
         let runtime = runtime_builder(&arguments.runtime).build()?;
-        let mut options = load_options(&arguments.steering, &inputs);
-        if let Some(path) = &arguments.compiled {
-            options = options.compiled(path);
-        }
-        let network = runtime.load_with(model.clone(), &options)?;
-        Ok(Self { runtime, model, inputs, network, load_time: opening_time + start.elapsed() })
+        let options = load_options(&arguments.steering, &inputs);
+        let network = match &arguments.compiled {
+            Some(path) => runtime.load_with(model.clone(), &options.clone().compiled(path)),
+            None => runtime.load_with(model.clone(), &options),
+        }?;
+        Ok(Self {
+            runtime,
+            model,
+            inputs,
+            options,
+            network,
+            load_time: opening_time + start.elapsed(),
+        })
     }
 }
 
@@ -74,11 +83,18 @@ pub fn runtime_builder(arguments: &RuntimeArguments) -> RuntimeBuilder {
 
 /// Options that prepare a network for the shapes of `inputs`.
 pub fn load_options(arguments: &SteeringArguments, inputs: &[Tensor]) -> LoadOptions {
-    let mut options = LoadOptions::new()
+    steering_options(arguments)
         .input_shapes(inputs.iter().map(|input| input.info().shape()))
-        .disable_passes(arguments.disabled_passes.iter().flat_map(|passes| passes.0.clone()))
-        .strict(arguments.strict)
-        .on_progress(progress::reporter());
+        .on_progress(progress::reporter())
+}
+
+pub fn disabled_passes(arguments: &SteeringArguments) -> impl Iterator<Item = Pass> {
+    arguments.disabled_passes.iter().flat_map(|passes| passes.0.clone())
+}
+
+pub fn steering_options(arguments: &SteeringArguments) -> LoadOptions {
+    let mut options =
+        LoadOptions::new().disable_passes(disabled_passes(arguments)).strict(arguments.strict);
     if !arguments.backends.is_empty() {
         options = options.backends(&arguments.backends);
     }

@@ -4,6 +4,7 @@ mod backends;
 mod bench;
 mod compile;
 pub mod completions;
+pub mod diff;
 mod inspect;
 pub mod new;
 mod plan;
@@ -26,6 +27,7 @@ pub fn execute(command: &Command) -> Result<String> {
         Command::Bench(arguments) => bench::execute(arguments),
         Command::Compile(arguments) => compile::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
+        Command::Diff(arguments) => diff::execute(arguments),
         Command::New(arguments) => new::execute(arguments),
         Command::Completions(arguments) => completions::execute(arguments),
     }

@@ -39,7 +39,7 @@ pub fn execute(arguments: &TuneArguments) -> Result<String> {
     session::ensure_is_not_model(&output, &arguments.model)?;
     let inputs = inputs::gather(model.inputs(), &arguments.inputs, Missing::Fill)?;
     let runtime = session::runtime_builder(&arguments.runtime).build()?;
-    let options = session::load_options(&arguments.steering, &inputs).on_progress(|_, _| ());
+    let options = session::steering_options(&arguments.steering);
 
     let spinner = progress::spinner("Timing placements");
     let trials = runtime.tune(model, &options, &views(&inputs), &output)?;

@@ -1,6 +1,7 @@
 //! Results as tables, JSON and graphs.
 
 pub mod dot;
+pub mod findings;
 pub mod outputs;
 pub mod placement;
 pub mod plan_json;

@@ -1,6 +1,7 @@
 //! Drives the `tenon` binary from outside, on the bundled model and on files made here.
 
 mod arrays;
+mod diff;
 mod failures;
 mod harness;
 mod models;

@@ -1,0 +1,84 @@
+//! `tenon diff`
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::Verdict;
+use crate::arguments::SessionArguments;
+use crate::diff::{self, Outcome, REFERENCE, Subject};
+use crate::inputs::{self, Missing};
+use crate::report::{findings, text};
+use crate::{probes, progress, session};
+
+#[derive(Args)]
+#[command(mut_arg("tuned", |flag| flag.hide(true)), mut_arg("compiled", |flag| flag.hide(true)))]
+pub struct DiffArguments {
+    /// How many runs a model with state makes, each from the state that the last one left
+    #[arg(long, value_name = "N", default_value = "3")]
+    steps: NonZeroUsize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    session: SessionArguments,
+}
+
+pub fn execute(arguments: &DiffArguments) -> Result<String> {
+    let SessionArguments { model, inputs, runtime, compiled, steering, probes } =
+        &arguments.session;
+    ensure!(
+        compiled.is_none() && steering.tuned.is_none(),
+        "diff places and compiles pieces of the model itself; leave out --compiled and --tuned"
+    );
+    let model = session::open_model(model)?;
+    let inputs = inputs::gather(model.inputs(), inputs, Missing::Fill)?;
+    let runtime = session::runtime_builder(runtime).build()?;
+    let mut backends = steering.backends.clone();
+    if backends.is_empty() {
+        let usual = runtime.backends().filter(|backend| !backend.only_when_named);
+        backends.extend(usual.map(|backend| backend.id.clone()));
+    }
+    backends.retain(|id| id != REFERENCE);
+    ensure!(!backends.is_empty(), "{REFERENCE} is the reference; name another with --backends");
+
+    let subject = Subject {
+        runtime: &runtime,
+        passes: session::disabled_passes(steering).collect(),
+        options: session::steering_options(steering),
+        backends,
+        progress: progress::spinner("Loading"),
+    };
+    let found = diff::examine(&subject, &model, &inputs, arguments.steps.get())?;
+    let Subject { mut backends, .. } = { subject };
+    ensure!(
+        found.layers.iter().any(|layer| layer.outcome != Outcome::OnReference),
+        "no layer of the model goes to {}, so nothing was compared; `tenon plan` says why",
+        backends.join(" or ")
+    );
+
+    let complaint = findings::first_fault(&found);
+    let mut results = match arguments.json {
+        true => text::json(&findings::json(&found)),
+        false => findings::tables(&found),
+    };
+    if probes.profile.is_some() || probes.dump.is_some() {
+        backends.push(REFERENCE.into());
+        let options = session::load_options(steering, &inputs).backends(backends);
+        let network = runtime.load_with(model.clone(), &options)?;
+        let load_time = Default::default();
+        let session = session::Session { runtime, model, inputs, options, network, load_time };
+        match probes::run(&session, &arguments.session) {
+            Ok(tables) if arguments.json => eprint!("{}", tables.join("\n")),
+            Ok(tables) => results = [vec![results], tables].concat().join("\n"),
+            // The findings say more about a backend that cannot finish a run.
+            Err(error) if complaint.is_some() => tracing::warn!("{error:#}"),
+            Err(error) => return Err(error),
+        }
+    }
+    match complaint {
+        Some(complaint) => Err(Verdict { results, complaint }.into()),
+        None => Ok(results),
+    }
+}

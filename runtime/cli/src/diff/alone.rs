@@ -1,0 +1,87 @@
+//! Compares one layer.
+
+use anyhow::Result;
+use tenon::TensorInfo;
+use tenon::graph::Op;
+use tenon_conformance::Mismatch;
+
+use super::stage::{Piece, Stage};
+use super::{LayerFinding, Outcome, REFERENCE};
+use crate::deviation::coordinates;
+use crate::numbers;
+use crate::report::text::visible;
+
+/// Also leaves the layer among the stage's singles, unless it is on the reference.
+pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<LayerFinding> {
+    let layer = &stage.graph.layers()[index];
+    let first_output = layer.outputs.first().map(|&id| stage.graph.info(id));
+    let mut finding = LayerFinding {
+        name: layer.name.to_string(),
+        kind: layer.op.name(),
+        stage: stage_number,
+        backend: stage.backend_of(index).into(),
+        error: None,
+        peak: 0.0,
+        is_quantized: first_output.is_some_and(|info| info.quantization().is_some()),
+        outcome: Outcome::OnReference,
+    };
+    if finding.backend == REFERENCE {
+        return Ok(finding);
+    }
+    stage.subject.progress.set_message(visible(&finding.name));
+    tracing::info!("running {} `{}` on {}", finding.kind, finding.name, finding.backend);
+    let mut errors = vec![0.0; layer.outputs.len()];
+    let piece = match stage.load(&[index])? {
+        Some(piece) if matches!(layer.op, Op::Custom(_)) => {
+            finding.outcome = Outcome::Skipped("no reference");
+            piece
+        }
+        Some(piece) => {
+            finding.outcome = compare(stage, index, &piece, &mut errors, &mut finding.peak)?;
+            finding.error = errors.iter().copied().reduce(f64::max);
+            piece
+        }
+        None => {
+            finding.outcome = Outcome::Skipped("not taken alone");
+            stage.load_on_reference(index)?
+        }
+    };
+    stage.singles.insert(index, (piece, errors));
+    Ok(finding)
+}
+
+fn compare(
+    stage: &Stage,
+    layer: usize,
+    piece: &Piece,
+    errors: &mut [f64],
+    peak: &mut f64,
+) -> Result<Outcome> {
+    let mut problem = None;
+    for reference in &stage.references {
+        let outputs = match piece.run(|id| &reference[&id]) {
+            Ok(outputs) => outputs,
+            Err(error) => {
+                errors.fill(f64::INFINITY);
+                return Ok(Outcome::Wrong(error.to_string()));
+            }
+        };
+        for ((&id, found), error) in piece.outputs.iter().zip(&outputs).zip(&mut *errors) {
+            let expected = reference[&id].view();
+            let comparison = stage.tolerance(layer, id)?.compare(&expected, &found.view());
+            *error = comparison.largest_error.max(*error);
+            let magnitudes = numbers::stored(&expected)?.into_iter().map(f64::abs);
+            *peak = magnitudes.filter(|it| it.is_finite()).fold(*peak, f64::max);
+            if let (Some(worst), None) = (comparison.worst, &problem) {
+                let (wrong, count) = (comparison.wrong, found.info().element_count());
+                let worst = describe(&worst, found.info());
+                problem = Some(format!("{wrong} of {count} elements are wrong; {worst}"));
+            }
+        }
+    }
+    Ok(problem.map_or(Outcome::Right, Outcome::Wrong))
+}
+
+pub fn describe(mismatch: &Mismatch, info: &TensorInfo) -> String {
+    format!("at {:?} of {info}, {mismatch}", coordinates(mismatch.index, info.shape()))
+}

@@ -1,0 +1,131 @@
+//! One graph of a model, the reference's value of each of its tensors, and pieces cut from it.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use tenon::graph::{Graph, TensorId};
+use tenon::{LoadOptions, Network, Pass, Plan, Tensor};
+use tenon_conformance::{Arithmetic, Tolerance};
+
+use super::{REFERENCE, Subject, Turns};
+
+pub type Values = HashMap<TensorId, Tensor>;
+
+pub struct Stage<'a> {
+    pub subject: &'a Subject<'a>,
+    pub graph: &'a Graph,
+    /// Where the layers run when the backends under test come first.
+    pub placement: Plan,
+    /// For each turn: every tensor that is not constant, as the reference has it.
+    pub references: Vec<Values>,
+    /// By layer: itself as a piece, and the error that was seen in each output.
+    pub singles: HashMap<usize, (Piece, Vec<f64>)>,
+    uses: Vec<usize>,
+}
+
+/// Some layers of a stage, loaded as a network of their own.
+pub struct Piece {
+    network: Network,
+    inputs: Vec<TensorId>,
+    pub outputs: Vec<TensorId>,
+}
+
+impl Subject<'_> {
+    /// The backends under test are there for custom operators, which the reference lacks.
+    pub(super) fn reference_first(&self) -> Vec<&str> {
+        [REFERENCE].into_iter().chain(self.backends.iter().map(String::as_str)).collect()
+    }
+
+    /// The graph has been simplified, and must keep its layers.
+    pub(super) fn load(&self, graph: Graph, backends: Vec<&str>) -> tenon::Result<Network> {
+        let options = LoadOptions::new().disable_passes(Pass::ALL.iter().copied());
+        self.runtime.load_with(graph, &options.backends(backends))
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(subject: &'a Subject<'a>, graph: &'a Graph, turns: Turns) -> Result<Self> {
+        let (all, uses) = (Vec::from_iter(0..graph.layers().len()), graph.use_counts());
+        let written = Vec::from_iter(graph.layers().iter().flat_map(|layer| layer.outputs.clone()));
+        let reference = Piece::load(subject, graph, &all, written, subject.reference_first())?;
+        let mut references = Vec::new();
+        for given in turns {
+            let mut values = Values::from_iter(graph.inputs().iter().copied().zip(given));
+            let computed = reference.run(|id| &values[&id])?;
+            values.extend(reference.outputs.iter().copied().zip(computed));
+            references.push(values);
+        }
+        let backends = subject.backends.iter().map(String::as_str).chain([REFERENCE]);
+        let options = subject.options.clone().disable_passes(Pass::ALL.iter().copied());
+        let (whole, _) = graph.extract(&all, &results(graph, &uses, &all));
+        let placement = subject.runtime.load_with(whole, &options.backends(backends))?.plan()?;
+        Ok(Self { subject, graph, placement, references, singles: HashMap::new(), uses })
+    }
+
+    pub fn backend_of(&self, layer: usize) -> &str {
+        &self.placement.layers()[layer].backend
+    }
+
+    /// These layers on their backend and no other, or nothing if it does not take them like this.
+    pub fn load(&self, layers: &[usize]) -> Result<Option<Piece>> {
+        let outputs = results(self.graph, &self.uses, layers);
+        let backends = vec![self.backend_of(layers[0])];
+        match Piece::load(self.subject, self.graph, layers, outputs, backends) {
+            Err(tenon::Error::Unplaced { .. }) => Ok(None),
+            loaded => Ok(Some(loaded?)),
+        }
+    }
+
+    pub fn load_on_reference(&self, layer: usize) -> Result<Piece> {
+        let outputs = self.graph.layers()[layer].outputs.clone();
+        Ok(Piece::load(
+            self.subject,
+            self.graph,
+            &[layer],
+            outputs,
+            self.subject.reference_first(),
+        )?)
+    }
+
+    /// How far from the reference the layer at this index may be in its output `id`.
+    pub fn tolerance(&self, index: usize, id: TensorId) -> Result<Tolerance> {
+        let layer = &self.graph.layers()[index];
+        let backend = self.subject.runtime.backends().find(|it| it.id == self.backend_of(index));
+        let arithmetic = backend.map(|backend| Arithmetic::declared(&backend.capabilities));
+        let output = layer.outputs.iter().position(|&output| output == id).unwrap_or(0);
+        Ok(Tolerance::new(self.graph, layer, output, arithmetic.transpose()?.unwrap_or_default()))
+    }
+}
+
+/// What `layers` write, but for what only they read. That stays inside, where it can be fused away.
+fn results(graph: &Graph, uses: &[usize], layers: &[usize]) -> Vec<TensorId> {
+    let layers = || layers.iter().map(|&layer| &graph.layers()[layer]);
+    let mut inside = HashMap::<TensorId, usize>::new();
+    for &input in layers().flat_map(|layer| &layer.inputs) {
+        *inside.entry(input).or_default() += 1;
+    }
+    let is_result = |id: &TensorId| inside.get(id) != Some(&uses[id.index()]);
+    layers().flat_map(|layer| layer.outputs.iter().copied()).filter(is_result).collect()
+}
+
+impl Piece {
+    fn load(
+        subject: &Subject,
+        graph: &Graph,
+        layers: &[usize],
+        outputs: Vec<TensorId>,
+        backends: Vec<&str>,
+    ) -> tenon::Result<Self> {
+        let (part, inputs) = graph.extract(layers, &outputs);
+        Ok(Self { network: subject.load(part, backends)?, inputs, outputs })
+    }
+
+    /// Runs on the tensors that `value` gives.
+    pub fn run<'v>(&self, value: impl Fn(TensorId) -> &'v Tensor) -> tenon::Result<Vec<Tensor>> {
+        let inputs: Vec<_> = self.inputs.iter().map(|&id| value(id).view()).collect();
+        let outputs = self.network.run(&inputs);
+        // There is a piece for every layer.
+        self.network.release_memory();
+        outputs
+    }
+}

@@ -1,0 +1,101 @@
+//! Compares runs of layers, in which a backend fuses, and narrows a wrong one to the least.
+
+use anyhow::Result;
+
+use super::stage::Stage;
+use super::{FusedFault, LayerFinding, Outcome, REFERENCE, alone, drift};
+use crate::deviation::distance;
+
+/// How many runs were compared, and the first fault. `singles` has a finding for each layer.
+pub fn examine(stage: &Stage, singles: &[LayerFinding]) -> Result<(usize, Option<FusedFault>)> {
+    let (runs, mut compared) = (runs(stage, singles), 0);
+    for (done, run) in runs.iter().enumerate() {
+        stage.subject.progress.set_message(format!("Run of layers {done} of {}", runs.len()));
+        match judge(stage, run)? {
+            Outcome::Wrong(problem) => {
+                let fault = narrow(stage, FusedFault { layers: run.clone(), problem })?;
+                return Ok((compared + 1, Some(fault)));
+            }
+            outcome => compared += usize::from(outcome == Outcome::Right),
+        }
+    }
+    Ok((compared, None))
+}
+
+/// Each layer with each of its readers, then overlapping windows of twice the length each time, up
+/// to whole subgraphs. The short ones come first, since less rounding hides a fault in them.
+fn runs(stage: &Stage, singles: &[LayerFinding]) -> Vec<Vec<usize>> {
+    let (mut runs, producers) = (Vec::new(), stage.graph.producers());
+    for subgraph in stage.placement.subgraphs().iter().filter(|it| it.backend != REFERENCE) {
+        let mut layers = subgraph.layers.clone();
+        layers.sort_unstable();
+        for right in layers.split(|&layer| matches!(singles[layer].outcome, Outcome::Wrong(_))) {
+            for &reader in right {
+                let inputs = stage.graph.layers()[reader].inputs.iter();
+                let writers = inputs.filter_map(|input| producers[input.index()]);
+                let writers = writers.filter(|writer| right.binary_search(writer).is_ok());
+                runs.extend(writers.map(|writer| vec![writer, reader]));
+            }
+            for step in (0..).map(|power| 1 << power).take_while(|&step| step < right.len()) {
+                let window =
+                    |start: usize| right[start..right.len().min(start + 2 * step)].to_vec();
+                runs.extend((0..right.len() - step).step_by(step).map(window));
+            }
+        }
+    }
+    runs.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    runs.dedup();
+    runs
+}
+
+/// Leaves layers out, many at first and then one at a time, for as long as the rest stay wrong.
+fn narrow(stage: &Stage, mut fault: FusedFault) -> Result<FusedFault> {
+    let mut count = fault.layers.len() / 2;
+    while count > 0 {
+        stage.subject.progress.set_message(format!("Narrowing {} layers", fault.layers.len()));
+        let (before, mut start) = (fault.layers.len(), 0);
+        while start < fault.layers.len() {
+            let mut layers = fault.layers.clone();
+            layers.drain(start..layers.len().min(start + count));
+            match (layers.len() > 1).then(|| judge(stage, &layers)).transpose()? {
+                Some(Outcome::Wrong(problem)) => fault = FusedFault { layers, problem },
+                _ => start += count,
+            }
+        }
+        if count > 1 || fault.layers.len() == before {
+            count /= 2;
+        }
+    }
+    Ok(fault)
+}
+
+/// A result of a run may be off by its own layer's tolerance, and by what rounding in the layers
+/// before can come to.
+fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
+    tracing::info!("running the layers {layers:?} together");
+    let Some(piece) = stage.load(layers)? else { return Ok(Outcome::Skipped("not taken")) };
+    for reference in &stage.references {
+        let outputs = match piece.run(|id| &reference[&id]) {
+            Ok(outputs) => outputs,
+            Err(error) => return Ok(Outcome::Wrong(error.to_string())),
+        };
+        let (mut suspects, mut excesses) = (Vec::new(), Vec::new());
+        for (&id, found) in piece.outputs.iter().zip(&outputs) {
+            let writes = |&&layer: &&usize| stage.graph.layers()[layer].outputs.contains(&id);
+            let writer = *layers.iter().find(writes).unwrap_or(&layers[0]);
+            let tolerance = stage.tolerance(writer, id)?;
+            if let Some(worst) = tolerance.compare(&reference[&id].view(), &found.view()).worst {
+                excesses.push((id, distance(worst.expected, worst.found) - worst.allowed));
+                suspects.push((writer, found.info(), worst));
+            }
+        }
+        let unexplained = drift::first_unexplained(stage, layers, reference, &excesses)?;
+        if let Some((suspect, allowance)) = unexplained {
+            let (writer, info, mut worst) = suspects[suspect];
+            worst.allowed += allowance;
+            let (name, worst) = (&stage.graph.layers()[writer].name, alone::describe(&worst, info));
+            return Ok(Outcome::Wrong(format!("`{name}` is wrong {worst}")));
+        }
+    }
+    Ok(Outcome::Right)
+}

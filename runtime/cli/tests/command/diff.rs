@@ -1,0 +1,131 @@
+//! `tenon diff`, on a plugin that is wrong where it is told to be.
+
+use serde_json::{Value, json};
+
+use crate::code;
+use crate::flat::Field::{Int, Text};
+use crate::harness::Folder;
+use crate::writer::{BOOL, File, RESOURCE, Spec, Subgraph, builtin, float, floats, int8, tensor};
+
+const ABS: i32 = 101;
+const DIGITS: &str = "digits.tflite -i seven.png";
+
+/// `options` are `QuirkyA`'s, with spaces between them.
+fn line(model: &str, options: &str) -> String {
+    let options = options.split_whitespace().map(|option| format!(" --option QuirkyA.{option}"));
+    format!("diff {model} --backend-path . --backends QuirkyA{}", String::from_iter(options))
+}
+
+/// The kinds of the layers at the first fault, and the whole report.
+#[track_caller]
+fn first_fault(folder: &Folder, model: &str, options: &str) -> (Vec<String>, Value) {
+    let output = folder.tenon(&(line(model, options) + " --json"));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
+        panic!("{}", String::from_utf8_lossy(&output.stderr));
+    });
+    assert_eq!(output.status.code(), Some(i32::from(!report["first"].is_null())));
+    let kind = |index: &Value| report["layers"][index.as_u64().unwrap() as usize]["kind"].as_str();
+    let layers = report["first"]["layers"].as_array().into_iter().flatten();
+    (layers.map(|index| kind(index).unwrap().into()).collect(), report)
+}
+
+fn column<'a>(report: &'a Value, key: &str) -> Vec<&'a Value> {
+    report["layers"].as_array().unwrap().iter().map(|layer| &layer[key]).collect()
+}
+
+#[test]
+fn a_right_backend_is_clean() {
+    let folder = Folder::with_quirky_plugins();
+    let shown = folder.succeed(&(line(DIGITS, "") + " --profile trace.json"));
+    assert!(shown.contains("Layers: 7 right. Runs of layers: 10 right."), "{shown}");
+    assert!(folder.path("trace.json").exists());
+    #[cfg(feature = "cpu-acc")]
+    assert!(folder.succeed(&format!("diff {DIGITS} --backends CpuAcc")).contains("7 right"));
+}
+
+#[test]
+fn an_error_shows_where_it_is_made_and_does_not_snowball() {
+    let folder = Folder::with_quirky_plugins();
+    let (first, report) = first_fault(&folder, DIGITS, "wrong=Pool2d by=0.25");
+    assert_eq!((first, &report["first"]["layers"]), (vec!["Pool2d".into()], &json!([1])));
+    let errors = column(&report, "error").into_iter().map(|error| error.as_f64().unwrap());
+    let errors = Vec::from_iter(errors.map(|error| (error * 1e4).round() / 1e4));
+    assert_eq!(errors, [0.0, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0]);
+    assert!(report["fused"].is_null());
+    let parts = ["WRONG", "2 wrong", "QuirkyA first leaves CpuRef at Pool2d", "[0, 0, 0, 0]"];
+    folder.find_fault(&line(DIGITS, "wrong=Pool2d"), &parts);
+    folder.find_fault(&line(DIGITS, "fails=Softmax"), &["at Softmax `scores`", "told to fail"]);
+}
+
+#[test]
+fn a_fault_of_a_subgraph_is_narrowed_to_the_layers_that_it_needs() {
+    let folder = Folder::with_quirky_plugins();
+    for (options, least) in [
+        ("wrong=Conv2d&Pool2d by=0.01", &["Conv2d", "Pool2d"][..]),
+        ("wrong=Conv2d&Reshape&Softmax", &["Conv2d", "Reshape", "Softmax"]),
+        ("fails=Pool2d&Softmax", &["Pool2d", "Softmax"]),
+    ] {
+        let (first, report) = first_fault(&folder, DIGITS, options);
+        assert_eq!(first, least, "{report:#}");
+        assert!(column(&report, "result").iter().all(|result| *result == "right"));
+    }
+    folder.find_fault(&line(DIGITS, "wrong=Conv2d&Pool2d"), &["Wrong only together"]);
+}
+
+#[test]
+fn a_run_may_be_as_far_off_as_its_layers_magnify_rounding() {
+    // One step of the magnitude is four of the sum.
+    let spec = |scale| int8(&[1, 64], scale, 0);
+    let mut g = Subgraph::default();
+    let x = g.input(spec(0.01));
+    let magnitude = g.apply(builtin(ABS), &[x], spec(0.1));
+    let sum = g.apply(builtin(code::ADD), &[magnitude, magnitude], spec(0.05));
+    let folder = Folder::with_quirky_plugins();
+    folder.write("m", File::new([g.returning(&[sum])]).bytes());
+    assert_eq!(first_fault(&folder, "m", "wrong=Binary by=1").0, [""; 0]);
+    assert_eq!(first_fault(&folder, "m", "wrong=Binary by=4").0, ["Binary"]);
+    assert_eq!(first_fault(&folder, "m", "wrong=Unary&Binary by=4").0, [""; 0]);
+    assert_eq!(first_fault(&folder, "m", "wrong=Unary&Binary by=12").0, ["Unary", "Binary"]);
+}
+
+#[test]
+fn a_fault_in_the_body_of_a_loop_is_found() {
+    let with = |operator, constant, result: Spec| {
+        Subgraph::single(builtin(operator), &[float(&[1]), floats(&[1], &[constant])], &[result])
+    };
+    let repeat = builtin(code::WHILE).options(93, &[Int(1), Int(2)]);
+    let main = Subgraph::single(repeat, &[float(&[1])], &[float(&[1])]);
+    let (condition, body) =
+        (with(code::LESS, 9.0, tensor(BOOL, &[1])), with(code::MUL, 3.0, float(&[1])));
+    let folder = Folder::with_quirky_plugins();
+    folder.write("m", File::new([main, condition, body]).bytes());
+    folder.write("x", "0.001");
+    assert_eq!(first_fault(&folder, "m -i x", "").0, [""; 0]);
+    let (first, report) = first_fault(&folder, "m -i x", "wrong=Binary");
+    assert_eq!(first, ["Binary"]);
+    let kinds = column(&report, "kind");
+    assert_eq!(kinds.iter().filter(|kind| **kind == "Binary").count(), 1, "one row for all turns");
+}
+
+#[test]
+fn a_fault_that_the_first_state_hides_shows_in_a_later_step() {
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[1]));
+    let name = builtin(code::VAR_HANDLE).options(111, &[Text(String::new()), Text("total".into())]);
+    let variable = g.apply(name, &[], tensor(RESOURCE, &[]));
+    let before = g.apply(builtin(code::READ_VARIABLE), &[variable], float(&[1]));
+    let after = g.apply(builtin(code::ADD), &[before, x], float(&[1]));
+    g.node(builtin(code::ASSIGN_VARIABLE), &[variable, after], &[]);
+    let folder = Folder::with_quirky_plugins();
+    folder.write("m", File::new([g.returning(&[after])]).bytes());
+    assert_eq!(first_fault(&folder, "m --steps 1", "wrong=Binary spares_zero=true").0, [""; 0]);
+    assert_eq!(first_fault(&folder, "m", "wrong=Binary spares_zero=true").0, ["Binary"]);
+}
+
+#[test]
+fn comparing_nothing_is_no_success() {
+    let folder = Folder::with_quirky_plugins();
+    folder.fail(&(line(DIGITS, "") + " --forbid *=QuirkyA"), 1, &["nothing was compared"]);
+    folder.fail("diff digits.tflite --backends CpuRef", 1, &["is the reference"]);
+    folder.fail("diff digits.tflite --backends Npu", 1, &["no backend `Npu`"]);
+}
