@@ -12,6 +12,7 @@ use crate::isa::{self, Level};
 use crate::kernels::FlushSubnormals;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action};
+use crate::simd::Shortcut;
 use crate::steps::{Buffers, Step};
 use crate::weights::Store;
 
@@ -30,12 +31,18 @@ impl Backend for CpuAcc {
                 true,
                 "Fewer products, but more rounding, in 3x3 convolutions",
             ),
+            OptionInfo::bool(
+                "fast_math",
+                false,
+                "Round weights and their inputs to bfloat16, where the processor multiplies those",
+            ),
         ]);
 
     fn create(setup: Setup) -> Result<Self> {
         let (level, kernels) = isa::best_up_to(setup.options.text("isa")?);
         let mut machine = Machine::new(kernels, Caches::detect(), Box::new(setup.host));
         machine.winograd = setup.options.bool("winograd")?;
+        machine.fast_math = setup.options.bool("fast_math")?;
         Ok(Self { machine: Arc::new(machine), level })
     }
 
@@ -45,10 +52,16 @@ impl Backend for CpuAcc {
 
     fn capabilities(&self) -> Capabilities {
         let Caches { l1, l2 } = self.machine.caches;
+        let bfloats = match self.machine.kernels.shortcut() {
+            Some(Shortcut::Bfloats) if self.machine.fast_math => "in use",
+            Some(Shortcut::Bfloats) => "available",
+            _ => "unavailable",
+        };
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;
         capabilities.properties = vec![
             ("isa".into(), self.level.name.into()),
+            ("bfloat16".into(), bfloats.into()),
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),
         ];
         capabilities

@@ -44,13 +44,24 @@ pub struct Machine {
     pub services: Box<dyn Services>,
     /// Whether Winograd's algorithm may be used.
     pub winograd: bool,
+    /// Whether float products may be of bfloat16.
+    pub fast_math: bool,
     threads: usize,
 }
 
 impl Machine {
     pub fn new(kernels: Box<dyn Kernels>, caches: Caches, services: Box<dyn Services>) -> Self {
         let (lanes, dot, threads) = (kernels.lanes(), kernels.dot(), services.thread_count());
-        Self { kernels, lanes, dot, caches, services, winograd: true, threads: threads.max(1) }
+        Self {
+            kernels,
+            lanes,
+            dot,
+            caches,
+            services,
+            winograd: true,
+            fast_math: false,
+            threads: threads.max(1),
+        }
     }
 
     /// How many threads work of about this many cycles should be cut up for.

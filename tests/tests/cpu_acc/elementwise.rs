@@ -33,6 +33,19 @@ fn binary_functions_with_broadcasting() {
 }
 
 #[test]
+fn a_constant_for_each_of_a_few_channels() {
+    for_cases(18, TYPES, |case| {
+        let channels = case.rng.usize(2..18);
+        let shapes = [[1, case.rng.usize(3..20), 11, channels], [1, 1, 1, channels]];
+        let mut operands = shapes.map(|shape| case.input(&shape, 1.0));
+        operands.rotate_left(case.rng.usize(..2));
+        let difference = case.add(BinaryFunction::Sub, &operands, 3.0);
+        let factors = case.input(&shapes[1], 1.0);
+        case.add(BinaryFunction::Mul, &[difference, factors], 3.0)
+    });
+}
+
+#[test]
 fn unary_functions() {
     use UnaryFunction::*;
     let functions = [

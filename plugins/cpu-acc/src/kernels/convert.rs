@@ -123,6 +123,25 @@ pub fn stage<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
     );
 }
 
+/// The bfloat16 that is nearest to a float, from and to their bits. Ties go to the even one.
+#[inline(always)]
+pub fn to_bfloat(bits: u32) -> u16 {
+    const QUIET: u32 = 1 << 22;
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    ((if f32::from_bits(bits).is_nan() { bits | QUIET } else { rounded }) >> 16) as u16
+}
+
+pub fn stage_bfloats<S: Simd>(simd: S, input: &[u32], output: &mut [u16]) {
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            for (to, &from) in output.iter_mut().zip(input) {
+                *to = to_bfloat(from);
+            }
+        },
+    );
+}
+
 /// A few vectors of channels from one row of an image, on their way into planes.
 #[derive(Clone, Copy)]
 pub struct Spread<'a> {

@@ -2,12 +2,13 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
+use super::interleave::Arithmetic;
 use super::requantize::ROUNDER;
 use crate::simd::Simd;
 
 /// The coefficients start with that of the highest power.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::Vector, terms: [f32; N]) -> S::Vector {
+fn polynomial<S: Arithmetic, const N: usize>(simd: S, x: S::Vector, terms: [f32; N]) -> S::Vector {
     let mut sum = simd.splat(terms[0]);
     for &term in &terms[1..] {
         sum = simd.mul_add(sum, x, simd.splat(term));
@@ -16,19 +17,127 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::Vector, terms: [f32; N]) -
 }
 
 #[inline(always)]
-pub fn abs<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    simd.and(x, simd.splat_int(i32::MAX))
+pub fn abs<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    simd.and(x, simd.splat(f32::from_bits(u32::MAX >> 1)))
 }
 
 /// `magnitude`, which is positive, with the sign of `x`.
 #[inline(always)]
-pub fn with_sign<S: Simd>(simd: S, magnitude: S::Vector, x: S::Vector) -> S::Vector {
+pub fn with_sign<S: Arithmetic>(simd: S, magnitude: S::Vector, x: S::Vector) -> S::Vector {
     simd.xor(magnitude, simd.and(x, simd.splat(-0.0)))
 }
 
 #[inline(always)]
-pub fn negate<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub fn negate<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     simd.xor(x, simd.splat(-0.0))
+}
+
+/// `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Results below 1.7e-38 are zero.
+#[inline(always)]
+pub fn exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    // The first part of `ln 2` is short enough for its multiples to be exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    // The power is `2^(n - 1)` and the series doubled, since `2^128` is no float. At the lower
+    // limit that power's bits are all zero.
+    const EXPONENT_BIAS: f32 = 126.0;
+    const SERIES: [f32; 7] = [1.0 / 360.0, 1.0 / 60.0, 1.0 / 12.0, 1.0 / 3.0, 1.0, 2.0, 2.0];
+    let x = simd.min(simd.splat(89.0), simd.max(simd.splat(-87.3), x));
+    let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(ROUNDER + EXPONENT_BIAS));
+    let n = simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS));
+    let r = simd.mul_add(n, simd.splat(-LN_2[1]), simd.mul_add(n, simd.splat(-LN_2[0]), x));
+    simd.mul(polynomial(simd, r, SERIES), simd.to_exponent(biased))
+}
+
+/// `2^x` for an `x` that is not positive, by a minimax fit. Results below 8.3e-39 are zero.
+#[inline(always)]
+pub fn decay<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const EXPONENT_BIAS: f32 = 127.0;
+    #[allow(clippy::approx_constant, reason = "the fit moves it off `ln 2`")]
+    const TERMS: [f32; 6] =
+        [1.326_473_9e-3, 9.671_517e-3, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+    let x = simd.max(simd.splat(-EXPONENT_BIAS), x);
+    let biased = simd.add(x, simd.splat(ROUNDER + EXPONENT_BIAS));
+    let fraction = simd.sub(x, simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS)));
+    simd.mul(polynomial(simd, fraction, TERMS), simd.to_exponent(biased))
+}
+
+#[inline(always)]
+pub fn exp_minus_one<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const SERIES: [f32; 6] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    let near = simd.mul(x, polynomial(simd, x, SERIES));
+    let far = simd.sub(exp(simd, x), simd.splat(1.0));
+    simd.if_less(abs(simd, x), simd.splat(0.3), [near, far])
+}
+
+/// `2^((x - peak) * rate)`, for an `x` that is no greater than the peak.
+#[inline(always)]
+pub fn below_peak<S: Arithmetic>(simd: S, x: S::Vector, [peak, rate]: [f32; 2]) -> S::Vector {
+    decay(simd, simd.mul(simd.sub(x, simd.splat(peak)), simd.splat(rate)))
+}
+
+/// `numerator * sigmoid(x)`.
+#[inline(always)]
+pub fn times_sigmoid<S: Arithmetic>(simd: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
+    simd.div(numerator, simd.add(simd.splat(1.0), exp(simd, negate(simd, x))))
+}
+
+#[inline(always)]
+pub fn sigmoid<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    times_sigmoid(simd, simd.splat(1.0), x)
+}
+
+#[inline(always)]
+pub fn tanh<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    let grown = exp_minus_one(simd, simd.mul(abs(simd, x), simd.splat(-2.0)));
+    let magnitude = simd.div(abs(simd, grown), simd.add(grown, simd.splat(2.0)));
+    with_sign(simd, magnitude, x)
+}
+
+/// `1 - erf(x)` for positive `x`, by formula 7.1.26 of Abramowitz and Stegun: within 1.5e-7.
+#[inline(always)]
+fn erfc<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const TERMS: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
+    let one = simd.splat(1.0);
+    let t = simd.div(one, simd.mul_add(x, simd.splat(0.327_591_1), one));
+    let bell = exp(simd, negate(simd, simd.mul(x, x)));
+    simd.mul(simd.mul(polynomial(simd, t, TERMS), t), bell)
+}
+
+#[inline(always)]
+pub fn erf<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const SERIES: [f32; 6] = [-1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0];
+    let size = abs(simd, x);
+    let series = polynomial(simd, simd.mul(x, x), SERIES);
+    let near = simd.mul(simd.mul(x, simd.splat(FRAC_2_SQRT_PI)), series);
+    let far = with_sign(simd, simd.sub(simd.splat(1.0), erfc(simd, size)), x);
+    simd.if_less(size, simd.splat(0.5), [near, far])
+}
+
+/// The normal distribution's tail is a power of two whose exponent is close to a polynomial. The
+/// terms are a minimax fit that keeps the result within 2e-7 before rounding.
+#[inline(always)]
+pub fn gelu<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const EXPONENT: [f32; 7] = [
+        2.386_144e-5,
+        -6.893_397_7e-4,
+        7.823_499e-3,
+        -0.053_027_656,
+        -0.459_041_54,
+        -1.151_121_9,
+        -1.0,
+    ];
+    // From here on the tail is zero, and further out the polynomial turns.
+    let size = simd.min(simd.splat(14.0), abs(simd, x));
+    let tail = decay(simd, polynomial(simd, size, EXPONENT));
+    simd.mul(x, simd.if_less(x, simd.splat(0.0), [tail, simd.sub(simd.splat(1.0), tail)]))
+}
+
+/// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
+#[inline(always)]
+pub fn gelu_tanh<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    let factor = polynomial(simd, simd.mul(x, x), [SLOPE * 0.044_715, SLOPE]);
+    times_sigmoid(simd, x, simd.mul(x, factor))
 }
 
 /// The greater, or NaN if either is.
@@ -41,76 +150,4 @@ pub fn strict_max<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
 #[inline(always)]
 pub fn strict_min<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
     simd.if_nan(b, [b, simd.min(b, a)])
-}
-
-/// `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Results below 1.7e-38 are zero.
-#[inline(always)]
-pub fn exp<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    // The first part of `ln 2` is short enough for its multiples to be exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    // The power is `2^(n - 1)` and the series doubled, since `2^128` is no float. At the lower
-    // limit that power's bits are all zero.
-    const EXPONENT_BIAS: f32 = 126.0;
-    const SERIES: [f32; 7] = [1.0 / 360.0, 1.0 / 60.0, 1.0 / 12.0, 1.0 / 3.0, 1.0, 2.0, 2.0];
-    let x = simd.clamp(x, simd.splat(-87.3), simd.splat(89.0));
-    let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(ROUNDER + EXPONENT_BIAS));
-    let n = simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS));
-    let r = simd.mul_add(n, simd.splat(-LN_2[1]), simd.mul_add(n, simd.splat(-LN_2[0]), x));
-    simd.mul(polynomial(simd, r, SERIES), simd.to_exponent(biased))
-}
-
-#[inline(always)]
-pub fn exp_minus_one<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    const SERIES: [f32; 6] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
-    let near = simd.mul(x, polynomial(simd, x, SERIES));
-    let far = simd.sub(exp(simd, x), simd.splat(1.0));
-    simd.if_less(abs(simd, x), simd.splat(0.3), [near, far])
-}
-
-/// `numerator * sigmoid(x)`.
-#[inline(always)]
-pub fn times_sigmoid<S: Simd>(simd: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
-    simd.div(numerator, simd.add(simd.splat(1.0), exp(simd, negate(simd, x))))
-}
-
-#[inline(always)]
-pub fn tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let grown = exp_minus_one(simd, simd.mul(abs(simd, x), simd.splat(-2.0)));
-    let magnitude = simd.div(abs(simd, grown), simd.add(grown, simd.splat(2.0)));
-    with_sign(simd, magnitude, x)
-}
-
-/// `1 - erf(x)` for positive `x`, by formula 7.1.26 of Abramowitz and Stegun: within 1.5e-7.
-#[inline(always)]
-fn erfc<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    const TERMS: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
-    let one = simd.splat(1.0);
-    let t = simd.div(one, simd.mul_add(x, simd.splat(0.327_591_1), one));
-    let bell = exp(simd, negate(simd, simd.mul(x, x)));
-    simd.mul(simd.mul(polynomial(simd, t, TERMS), t), bell)
-}
-
-#[inline(always)]
-pub fn erf<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    const SERIES: [f32; 6] = [-1.0 / 1320.0, 1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0];
-    let size = abs(simd, x);
-    let series = polynomial(simd, simd.mul(x, x), SERIES);
-    let near = simd.mul(simd.mul(x, simd.splat(FRAC_2_SQRT_PI)), series);
-    let far = with_sign(simd, simd.sub(simd.splat(1.0), erfc(simd, size)), x);
-    simd.if_less(size, simd.splat(0.5), [near, far])
-}
-
-#[inline(always)]
-pub fn gelu<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    let outside = erfc(simd, simd.mul(abs(simd, x), simd.splat(FRAC_1_SQRT_2)));
-    let tail = simd.mul(outside, simd.splat(0.5));
-    simd.mul(x, simd.if_less(x, simd.splat(0.0), [tail, simd.sub(simd.splat(1.0), tail)]))
-}
-
-/// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
-#[inline(always)]
-pub fn gelu_tanh<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    let factor = polynomial(simd, simd.mul(x, x), [SLOPE * 0.044_715, SLOPE]);
-    times_sigmoid(simd, x, simd.mul(x, factor))
 }

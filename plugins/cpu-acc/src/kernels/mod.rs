@@ -8,6 +8,7 @@ mod blend;
 mod convert;
 mod depthwise;
 mod float_mode;
+mod interleave;
 mod lanes;
 mod math;
 mod normalize;
@@ -22,7 +23,7 @@ mod winograd;
 
 pub use binary::{Binary, Operator, Side};
 pub use blend::Blend;
-pub use convert::{Bytes, Encoding, Spread};
+pub use convert::{Bytes, Encoding, Spread, to_bfloat};
 pub use depthwise::{Depthwise, Store, WINDOW_MULTIPLE};
 pub use float_mode::FlushSubnormals;
 pub use normalize::{LayerNorm, Softmax};
@@ -33,12 +34,13 @@ pub use transpose::transpose;
 pub use unary::Function;
 pub use winograd::{InputSquare, OutputSquare, bias_point, tap_factors};
 
-use crate::simd::{Dot, Simd};
+use crate::simd::{Dot, Shortcut, Simd};
 
 /// The kernels of one instruction set. Each is described where it is defined.
 pub trait Kernels: Send + Sync {
     fn lanes(&self) -> usize;
     fn dot(&self) -> Dot;
+    fn shortcut(&self) -> Option<Shortcut>;
     /// The vectors of the panel that the product is quickest on.
     fn panel_vectors(&self) -> usize;
 
@@ -46,6 +48,9 @@ pub trait Kernels: Send + Sync {
     /// The output must be writable, and no other thread may touch the job's columns of its rows,
     /// or write those of the residual. The offsets of the rows must ascend.
     unsafe fn product(&self, job: &Product);
+    /// # Safety
+    /// As for [`product`](Self::product).
+    unsafe fn shortcut_product(&self, job: &Product);
     /// # Safety
     /// The output must be writable, and no other thread may touch the job's channels of its pixels.
     unsafe fn depthwise(&self, job: &Depthwise);
@@ -55,6 +60,7 @@ pub trait Kernels: Send + Sync {
 
     fn winograd_input(&self, job: &InputSquare, points: &mut [f32]);
     fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]);
+    fn stage_bfloats(&self, input: &[u32], output: &mut [u16]);
     fn spread(&self, job: &Spread, planes: &mut [f32]);
     fn flip_bytes(&self, flip: u8, input: &[u8], output: &mut [u8]);
     fn decode(&self, bytes: Bytes, input: &[u8], output: &mut [f32]);
@@ -78,6 +84,10 @@ impl<S: Simd> Kernels for S {
         S::DOT
     }
 
+    fn shortcut(&self) -> Option<Shortcut> {
+        S::SHORTCUT.filter(|_| self.has_shortcut())
+    }
+
     fn panel_vectors(&self) -> usize {
         if S::REGISTERS >= 32 { 4 } else { 2 }
     }
@@ -85,6 +95,11 @@ impl<S: Simd> Kernels for S {
     unsafe fn product(&self, job: &Product) {
         // SAFETY: passed on to the caller.
         unsafe { product::product(*self, job) }
+    }
+
+    unsafe fn shortcut_product(&self, job: &Product) {
+        // SAFETY: passed on to the caller.
+        unsafe { product::shortcut_product(*self, job) }
     }
 
     unsafe fn depthwise(&self, job: &Depthwise) {
@@ -103,6 +118,10 @@ impl<S: Simd> Kernels for S {
 
     fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]) {
         convert::stage(*self, flip, input, output);
+    }
+
+    fn stage_bfloats(&self, input: &[u32], output: &mut [u16]) {
+        convert::stage_bfloats(*self, input, output);
     }
 
     fn spread(&self, job: &Spread, planes: &mut [f32]) {

@@ -1,7 +1,10 @@
 //! Softmax and layer normalisation, along rows.
 
+use std::f32::consts::LOG2_E;
+
+use super::interleave::{Interleaved, map_groups};
 use super::lanes::{fold, for_vectors, keep_first, load, map};
-use super::math::exp;
+use super::math::below_peak;
 use super::reduce::{Fold, across};
 use crate::simd::Simd;
 
@@ -39,29 +42,41 @@ fn softmax_row<S: Simd>(simd: S, job: Softmax, input: Option<&[f32]>, output: &m
         #[inline(always)]
         |peak, x, count| simd.max(peak, keep_first(simd, x, count, f32::NEG_INFINITY)),
     );
-    let (peak, beta) = (simd.splat(simd.greatest(simd.max(a, b))), simd.splat(job.beta));
-    let mut total = simd.splat(0.0);
-    map(
+    let peak = simd.greatest(simd.max(a, b));
+    let (shift, mut total) = ([peak, (job.beta * LOG2_E).min(f32::MAX)], simd.splat(0.0));
+    // The logarithm needs only the total, so the values stay.
+    let (rest, last) = map_groups(
         simd,
         input,
         output,
         #[inline(always)]
+        |x| {
+            let powers @ [a, b, c, d] = below_peak(Interleaved(simd), x, shift);
+            total = simd.add(total, simd.add(simd.add(a, b), simd.add(c, d)));
+            if job.log { x } else { powers }
+        },
+    );
+    map(
+        simd,
+        rest,
+        last,
+        #[inline(always)]
         |x, count| {
-            let exponent = simd.mul(simd.sub(x, peak), beta);
-            let power = exp(simd, exponent);
+            let power = below_peak(simd, x, shift);
             total = simd.add(total, keep_first(simd, power, count, 0.0));
-            if job.log { exponent } else { power }
+            if job.log { x } else { power }
         },
     );
     let total = simd.sum(total);
-    let (factor, offset) = if job.log { (1.0, -total.ln()) } else { (total.recip(), 0.0) };
-    let (factor, offset) = (simd.splat(factor), simd.splat(offset));
+    let terms = if job.log { [peak, job.beta, -total.ln()] } else { [0.0, total.recip(), 0.0] };
+    let (origin, factor, offset) =
+        (simd.splat(terms[0]), simd.splat(terms[1]), simd.splat(terms[2]));
     map(
         simd,
         None,
         output,
         #[inline(always)]
-        |x, _| simd.mul_add(x, factor, offset),
+        |x, _| simd.mul_add(simd.sub(x, origin), factor, offset),
     );
 }
 

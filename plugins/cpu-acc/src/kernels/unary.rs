@@ -2,6 +2,7 @@
 
 use tenon_plugin::graph::layers::Bounds;
 
+use super::interleave::{Interleaved, map_groups};
 use super::lanes::map;
 use super::math;
 use crate::simd::Simd;
@@ -55,6 +56,32 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
             )
         };
     }
+    // For functions that are long chains. They name the token, which is of either kind.
+    macro_rules! interleaved {
+        (|$simd:ident, $x:ident| $result:expr) => {
+            simd.vectorize(
+                #[inline(always)]
+                move || {
+                    let $simd = Interleaved(simd);
+                    let (input, output) = map_groups(
+                        simd,
+                        input,
+                        output,
+                        #[inline(always)]
+                        move |$x| $result,
+                    );
+                    let $simd = simd;
+                    map(
+                        simd,
+                        input,
+                        output,
+                        #[inline(always)]
+                        move |$x, _| $result,
+                    )
+                },
+            )
+        };
+    }
     match function {
         Function::Clamp(Bounds { min, max }) => {
             each!(|x| simd.clamp(x, simd.splat(min), simd.splat(max)));
@@ -66,11 +93,11 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::Sqrt => each!(|x| simd.sqrt(x)),
         Function::Rsqrt => each!(|x| simd.div(simd.splat(1.0), simd.sqrt(x))),
         Function::Reciprocal => each!(|x| simd.div(simd.splat(1.0), x)),
-        Function::Exp => each!(|x| math::exp(simd, x)),
-        Function::Tanh => each!(|x| math::tanh(simd, x)),
+        Function::Exp => interleaved!(|simd, x| math::exp(simd, x)),
+        Function::Tanh => interleaved!(|simd, x| math::tanh(simd, x)),
         Function::Erf => each!(|x| math::erf(simd, x)),
-        Function::Sigmoid => each!(|x| math::times_sigmoid(simd, simd.splat(1.0), x)),
-        Function::Swish => each!(|x| math::times_sigmoid(simd, x, x)),
+        Function::Sigmoid => interleaved!(|simd, x| math::sigmoid(simd, x)),
+        Function::Swish => interleaved!(|simd, x| math::times_sigmoid(simd, x, x)),
         Function::HardSigmoid { slope, offset } => each!(|x| ramp(simd, x, slope, offset)),
         Function::HardSwish => each!(|x| simd.mul(x, ramp(simd, x, 1.0 / 6.0, 0.5))),
         Function::LeakyRelu(slope) => {
@@ -83,8 +110,8 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
                 simd.mul(math::exp_minus_one(simd, x), simd.splat(scale))
             ));
         }
-        Function::Gelu => each!(|x| math::gelu(simd, x)),
-        Function::GeluTanh => each!(|x| math::gelu_tanh(simd, x)),
+        Function::Gelu => interleaved!(|simd, x| math::gelu(simd, x)),
+        Function::GeluTanh => interleaved!(|simd, x| math::gelu_tanh(simd, x)),
         Function::Scalar(function) => {
             for (index, result) in output.iter_mut().enumerate() {
                 *result = function(input.map_or(*result, |input| input[index]));

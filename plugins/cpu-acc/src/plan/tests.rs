@@ -9,12 +9,13 @@ use tenon_plugin::graph::layers::{
     UnaryFunction,
 };
 use tenon_plugin::graph::{
-    DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo,
+    DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo, bf16,
 };
 
 use super::{Action, plan};
 use crate::machine::{Caches, Machine};
 use crate::memory::elements;
+use crate::simd::Shortcut;
 use crate::steps::Buffers;
 use crate::testing::{Aligned, Threads, assert_close, bytes, floats, levels};
 use crate::weights::Store;
@@ -66,6 +67,7 @@ struct Maker {
     builder: GraphBuilder,
     data_type: DataType,
     inputs: Vec<Tensor>,
+    fast_math: bool,
 }
 
 impl Maker {
@@ -75,6 +77,7 @@ impl Maker {
             builder: GraphBuilder::new(),
             data_type,
             inputs: Vec::new(),
+            fast_math: false,
         }
     }
 
@@ -89,8 +92,10 @@ impl Maker {
             .with_quantization(self.quantization(magnitude / 128.0));
         let count = info.element_count();
         if self.data_type.is_float() {
-            let values: Vec<_> =
-                floats(&mut self.rng, count).iter().map(|x| x * magnitude).collect();
+            // Fast math is exact on what a bfloat16 holds.
+            let fit = |x: f32| if self.fast_math { bf16::from_f32(x).to_f32() } else { x };
+            let values =
+                Vec::from_iter(floats(&mut self.rng, count).iter().map(|x| fit(x * magnitude)));
             return Tensor::from_slice(shape, &values).unwrap();
         }
         Tensor::from_bytes(info, &bytes(&mut self.rng, count)).unwrap()
@@ -131,8 +136,9 @@ impl Maker {
         let (mut rng, mut all_names) = (self.rng, Vec::new());
         for (name, kernels) in levels() {
             let (l1, threads) = (1 << rng.usize(10..16), rng.usize(1..=3));
-            let machine =
+            let mut machine =
                 Machine::new(kernels, Caches { l1, l2: 8 * l1 }, Box::new(Threads(threads)));
+            machine.fast_math = self.fast_math;
             let (found, names) = run(&machine, &graph, &self.inputs);
             let context = format!("{context}: {name}, L1 of {l1}, {threads} threads, {names:?}");
             match graph.info(output).data_type() {
@@ -153,6 +159,7 @@ const TYPES: [DataType; 3] = [DataType::Float32, DataType::Int8, DataType::Uint8
 fn convolutions() {
     for seed in 0..60 {
         let mut maker = Maker::new(seed, TYPES[seed as usize % 3]);
+        maker.fast_math = seed % 2 == 1;
         let mut rng = maker.rng.fork();
         let mut pair = |most: usize| [0; 2].map(|_| rng.usize(1..=most));
         let ([height, width], [rows, columns], [batch, groups]) = (pair(9), pair(3), pair(2));
@@ -169,6 +176,47 @@ fn convolutions() {
         let residual = maker.input(maker.builder.info(y).clone().shape());
         let sum = maker.add(BinaryFunction::Add, &[residual, y]);
         maker.check(sum, &format!("seed {seed}"));
+    }
+}
+
+/// Weights that suit a product with 16-bit pairs, but for a few that would saturate it.
+#[test]
+fn small_weights_with_outliers() {
+    for seed in 0..24 {
+        let mut maker = Maker::new(seed, TYPES[1 + seed as usize % 2]);
+        let mut rng = maker.rng.fork();
+        let (size, depth, filters) = (rng.usize(1..=2), rng.usize(130..260), rng.usize(1..40));
+        let mut values =
+            Vec::from_iter((0..filters * size * size * depth).map(|_| rng.i8(-64..=64)));
+        for _ in 0..seed % 4 {
+            let at = rng.usize(..values.len() - 2);
+            values[at..at + 3].fill([i8::MIN, i8::MAX][rng.usize(..2)]);
+        }
+        let zero = if maker.data_type == DataType::Uint8 { 128 } else { 0 };
+        let info = TensorInfo::new(maker.data_type, [filters, size, size, depth])
+            .with_quantization(Quantization::per_tensor(1.0 / 512.0, zero.into()));
+        let stored = Vec::from_iter(values.iter().map(|value| value.cast_unsigned() ^ zero));
+        let weights = maker.builder.constant(Tensor::from_bytes(info, &stored).unwrap()).unwrap();
+        let x = maker.input(&[1, 5, 4, depth]);
+        let y = maker.add(Conv2d::new().pads_before([size - 1; 2]), &[x, weights]);
+        maker.check(y, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn fast_math_rounds_only_where_it_is_asked_for() {
+    let mut maker = Maker::new(0, DataType::Float32);
+    let x = maker.input(&[1, 3, 3, 64]);
+    let y = maker.weighted(Conv2d::new(), x, &[20, 1, 1, 64], 64);
+    let graph = maker.builder.finish(&[y]).unwrap();
+    for (name, kernels) in levels() {
+        let has_bfloats = kernels.shortcut() == Some(Shortcut::Bfloats);
+        let mut machine = Machine::new(kernels, Caches::detect(), Box::new(Threads(1)));
+        let exact = run(&machine, &graph, &maker.inputs).0;
+        machine.fast_math = true;
+        let fast = run(&machine, &graph, &maker.inputs).0;
+        assert_eq!(*fast != *exact, has_bfloats, "{name}");
+        assert_close(elements(&fast), elements(&exact), 2e-2, name);
     }
 }
 

@@ -6,6 +6,7 @@ use tenon_plugin::graph::layers::{Bounds, Conv2d, Window};
 use tenon_plugin::graph::{Constant, DataType, Granularity, Graph, Layer, TensorId};
 use tenon_plugin::{Error, Result};
 
+use super::Words;
 use crate::codec::Codec;
 use crate::kernels::{Bytes, Requantizer};
 use crate::memory::elements;
@@ -33,6 +34,7 @@ pub struct Filter {
     /// `f32` or `i32` words.
     pub bias: Option<Constant>,
     pub bounds: Bounds,
+    pub words: Words,
 }
 
 impl Filter {
@@ -113,6 +115,7 @@ impl Filter {
             weights,
             bias: bias.map(|bias| bias.data),
             bounds,
+            words: Words::Usual,
         })
     }
 

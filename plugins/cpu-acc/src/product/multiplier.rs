@@ -8,7 +8,7 @@ use tenon_plugin::graph::layers::Bounds;
 
 use super::pack::{Depth, pack, quad_offset};
 use super::staging::{needs_sums, spans};
-use super::{Filter, Panel, Staged, panels};
+use super::{Filter, Panel, Staged, Words, panels};
 use crate::codec::Codec;
 use crate::kernels::{Epilogue, NO_BIAS, Product, Requantizer, Row, Scaling, Span};
 use crate::machine::Machine;
@@ -56,6 +56,7 @@ pub struct Multiplier {
     sums: Sums,
     /// Whether the weights are too many to stay in the second-level cache.
     streams: bool,
+    takes_shortcut: bool,
 }
 
 impl Multiplier {
@@ -72,7 +73,7 @@ impl Multiplier {
             })
         };
         let panels: Vec<_> = (0..filter.groups).flat_map(in_group).collect();
-        let packed = pack(machine, store, &filter.weights, depth, &panels)?;
+        let packed = pack(machine, store, filter, depth, &panels)?;
 
         let correction =
             |column| quad_offset(&filter.weights) - filter.weights.quantization(column).1;
@@ -101,6 +102,7 @@ impl Multiplier {
             corrections,
             sums,
             streams: Self::weights_size(machine, filter) > machine.caches.l2 / 4,
+            takes_shortcut: filter.words != Words::Usual,
         })
     }
 
@@ -161,7 +163,12 @@ impl Multiplier {
                     job.bias = &bias;
                 }
                 // SAFETY: passed on to the caller.
-                unsafe { machine.kernels.product(&job) };
+                unsafe {
+                    match self.takes_shortcut {
+                        true => machine.kernels.shortcut_product(&job),
+                        false => machine.kernels.product(&job),
+                    }
+                }
             }
         }
     }

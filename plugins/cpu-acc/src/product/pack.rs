@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
-use super::{Filter, Panel};
+use super::shortcut::halve;
+use super::{Filter, Panel, Words};
 use crate::codec::Codec;
+use crate::kernels::to_bfloat;
 use crate::machine::Machine;
 use crate::simd::Dot;
 use crate::weights::{Packed, Store, Weights};
@@ -18,6 +20,8 @@ pub struct Depth {
     pub span_length: usize,
     /// The bytes of an element, in the weights and in the staged input alike.
     pub element_size: usize,
+    /// The words that follow the spans, and repeat one of theirs.
+    pub repeats: usize,
 }
 
 impl Depth {
@@ -26,13 +30,15 @@ impl Depth {
         // Neighbouring taps are neighbours in memory, unless other channels or pixels lie between.
         let joined = filter.groups == 1 && horizontal.dilation == 1;
         let spans = if joined { vertical.size } else { filter.taps() };
-        let element_size = match (filter.input, dot) {
-            (Codec::Float, _) => 4,
-            (_, Dot::Pairs) => 2,
-            (_, Dot::Quads | Dot::SignedQuads) => 1,
+        let (element_size, repeats) = match (&filter.words, filter.input, dot) {
+            (Words::SmallQuads { halved }, ..) => (1, halved.len()),
+            (Words::Bfloats, ..) => (2, 0),
+            (_, Codec::Float, _) => (4, 0),
+            (.., Dot::Pairs) => (2, 0),
+            (.., Dot::Quads | Dot::SignedQuads) => (1, 0),
         };
         let span_length = filter.taps() / spans * (filter.channels / filter.groups);
-        Self { spans, span_length, element_size }
+        Self { spans, span_length, element_size, repeats }
     }
 
     pub fn span_words(self) -> usize {
@@ -40,7 +46,7 @@ impl Depth {
     }
 
     pub fn words(self) -> usize {
-        self.spans * self.span_words()
+        self.spans * self.span_words() + self.repeats
     }
 
     pub fn length(self) -> usize {
@@ -53,19 +59,25 @@ impl Depth {
 pub fn pack(
     machine: &Machine,
     store: &Store,
-    weights: &Weights,
+    filter: &Filter,
     depth: Depth,
     panels: &[Panel],
 ) -> Result<Arc<Packed>> {
     let (words, lanes) = (depth.words(), panels.iter().map(|panel| panel.lanes).sum::<usize>());
-    let mut layout = vec![depth.spans, depth.span_length, depth.element_size];
+    let mut layout = vec![depth.spans, depth.span_length, depth.element_size, depth.repeats];
     layout.extend(panels.iter().map(|panel| panel.columns));
-    store.get(machine, weights, ("panels", &layout), (words + 1) * lanes, |weights, packed| {
+    let form = if filter.words == Words::Bfloats { "bfloat panels" } else { "panels" };
+    store.get(machine, &filter.weights, (form, &layout), (words + 1) * lanes, |weights, packed| {
         let (packed, sums) = packed.split_at_mut(words * lanes);
         let mut rows = Vec::new();
         for panel in panels {
             let packed = &mut packed[panel.first_lane * words..][..panel.lanes * words];
             let stored = weights.filters(panel.first_column..panel.first_column + panel.columns);
+            if filter.words == Words::Bfloats {
+                let bfloats = bfloats(weights, panel.first_column, depth, &stored);
+                panel.pack_rows(&bytemuck::pod_collect_to_vec(&bfloats), words, packed);
+                continue;
+            }
             if weights.info.quantization().is_none() {
                 match bytemuck::try_cast_slice(&stored) {
                     Ok(floats) => panel.pack_rows(floats, words, packed),
@@ -81,10 +93,27 @@ pub fn pack(
             {
                 let sum = convert(weights, depth, panel.first_column + index, stored, row);
                 sums[panel.first_lane + index] = sum.cast_unsigned();
+                if let Words::SmallQuads { halved } = &filter.words {
+                    halve(row, halved);
+                }
             }
             panel.pack_rows(&rows, words, packed);
         }
     })
+}
+
+/// The weights of the filters from `first` on, whose spans are whole words.
+fn bfloats(weights: &Weights, first: usize, depth: Depth, stored: &[u8]) -> Vec<u16> {
+    if weights.info.quantization().is_none() {
+        return stored.as_chunks().0.iter().map(|&it| to_bfloat(u32::from_ne_bytes(it))).collect();
+    }
+    let depth = Depth { element_size: 4, ..depth };
+    let mut floats = vec![0; stored.len()];
+    let filters = stored.chunks(depth.length()).zip(floats.chunks_mut(depth.length()));
+    for (filter, (stored, row)) in (first..).zip(filters) {
+        convert(weights, depth, filter, stored, row);
+    }
+    floats.into_iter().map(to_bfloat).collect()
 }
 
 /// What is taken from a stored weight to make it signed, as [`Dot::Quads`] needs it.

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::Filter;
 use super::pack::{Depth, quad_offset};
+use super::{Filter, Words};
 use crate::codec::Codec;
 use crate::kernels::{Epilogue, Kernels, NO_BIAS, Product, Row, Span};
 use crate::machine::Machine;
@@ -61,7 +61,14 @@ pub fn spans(filter: &Filter, depth: Depth) -> Vec<Span> {
         let offset = (y * filter.padded_size()[1] + x) * filter.channels * depth.element_size;
         Span { offset, words: depth.span_words() }
     };
-    (0..depth.spans).map(span).collect()
+    let mut spans: Vec<_> = (0..depth.spans).map(&span).collect();
+    if let Words::SmallQuads { halved } = &filter.words {
+        spans.extend(halved.iter().map(|word| Span {
+            offset: span(word / depth.span_words()).offset + 4 * (word % depth.span_words()),
+            words: 1,
+        }));
+    }
+    spans
 }
 
 impl Staging {
@@ -104,7 +111,7 @@ impl Staging {
     }
 
     fn is_direct(&self) -> bool {
-        self.filter.input == Codec::Float && !self.filter.is_padded()
+        self.depth.element_size == 4 && !self.filter.is_padded()
     }
 
     fn parts(&self) -> [usize; 2] {
@@ -179,9 +186,11 @@ impl Staging {
     }
 
     fn convert(&self, kernels: &dyn Kernels, source: &[u8], data: &mut [u8]) {
-        match self.filter.input {
-            Codec::Float => data.copy_from_slice(source),
-            Codec::Bytes(bytes) => kernels.stage(bytes.flip(), source, data),
+        match (self.filter.input, &self.filter.words) {
+            (Codec::Float, Words::Usual) => data.copy_from_slice(source),
+            (Codec::Float, _) => kernels.stage_bfloats(elements(source), elements_mut(data)),
+            (Codec::Bytes(bytes), Words::Usual) => kernels.stage(bytes.flip(), source, data),
+            (Codec::Bytes(bytes), _) => kernels.flip_bytes(bytes.flip(), source, data),
         }
     }
 

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Simd};
+use super::{Dot, Shortcut, Simd};
 
 /// Proof of AVX2 and FMA, and of AVX-VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -50,6 +50,27 @@ fn dot_pairs(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     sums
 }
 
+/// As one unit, like [`dot_pairs`]. The ones come from memory, since a tile has no register left.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn dot_small_quads(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
+    static ONES: __m256i = unsafe { transmute([1i16; 16]) };
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {inputs}, {weights}",
+            "vpmaddwd {products}, {products}, ymmword ptr [{ones}]",
+            "vpaddd {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            inputs = in(ymm_reg) inputs,
+            weights = in(ymm_reg) weights,
+            ones = in(reg) &raw const ONES,
+            products = out(ymm_reg) _,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 #[inline(always)]
 fn ints(vector: __m256) -> __m256i {
     unsafe { transmute(vector) }
@@ -64,6 +85,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const DOT: Dot = if VNNI { Dot::Quads } else { Dot::Pairs };
+    const PREFETCHES: bool = true;
+    const SHORTCUT: Option<Shortcut> = if VNNI { None } else { Some(Shortcut::SmallQuads) };
 
     type Vector = __m256;
     type Floats = Avx2<false>;
@@ -274,5 +297,15 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 dot_pairs(sums, inputs, weights)
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn shortcut(self, sums: __m256, [inputs, weights]: [__m256; 2]) -> __m256 {
+        unsafe { dot_small_quads(sums, inputs, weights) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, line: *const u8) {
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
     }
 }

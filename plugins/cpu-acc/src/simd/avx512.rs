@@ -4,10 +4,11 @@
 //! instructions, and the callers of the memory operations vouch for the bytes that they name.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Simd};
+use super::{Dot, Shortcut, Simd};
 
 /// Proof of AVX-512 F, BW, DQ, VL and VNNI.
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +28,22 @@ impl Avx512 {
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
+}
+
+/// In assembly, since the intrinsic would need tiles that are compiled for AVX-512 BF16.
+#[target_feature(enable = "avx512f")]
+#[inline]
+unsafe fn dot_bfloats(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
+    unsafe {
+        asm!(
+            "vdpbf16ps {sums}, {inputs}, {weights}",
+            sums = inout(zmm_reg) sums,
+            inputs = in(zmm_reg) inputs,
+            weights = in(zmm_reg) weights,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }
 
 /// The mask of the first `count` lanes.
@@ -50,6 +67,8 @@ impl Simd for Avx512 {
     const REGISTERS: usize = 32;
     const DOT: Dot = Dot::Quads;
     const MASKS: bool = true;
+    const PREFETCHES: bool = true;
+    const SHORTCUT: Option<Shortcut> = Some(Shortcut::Bfloats);
 
     type Vector = __m512;
     type Floats = Self;
@@ -206,5 +225,14 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn dot(self, sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
         unsafe { lanes(_mm512_dpbusd_epi32(ints(sums), ints(inputs), ints(weights))) }
+    }
+
+    fn has_shortcut(self) -> bool {
+        is_x86_feature_detected!("avx512bf16")
+    }
+
+    #[inline(always)]
+    unsafe fn shortcut(self, sums: __m512, [inputs, weights]: [__m512; 2]) -> __m512 {
+        unsafe { dot_bfloats(sums, inputs, weights) }
     }
 }

@@ -45,6 +45,16 @@ impl Dot {
     }
 }
 
+/// A second product, which is quicker than a level's usual ones but suits only some layers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shortcut {
+    /// As [`Dot::Quads`], but the sum of each two neighbouring products must fit in 16 bits.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    SmallQuads,
+    /// Two bfloat16 on both sides, summed as floats.
+    Bfloats,
+}
+
 /// An instruction set. Methods that use intrinsics must be `#[inline(always)]`, and so must all
 /// code between them and [`vectorize`](Self::vectorize), or the instructions become calls.
 ///
@@ -61,6 +71,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const MASKS: bool = false;
     /// Whether a multiplier can take one lane of a register as cheaply as all of them.
     const BY_LANE: bool = false;
+    /// Whether [`prefetch`](Self::prefetch) does anything.
+    const PREFETCHES: bool = false;
+    /// What [`shortcut`](Self::shortcut) computes.
+    const SHORTCUT: Option<Shortcut> = None;
 
     /// A register, read as floats or as integers according to the operation.
     type Vector: Copy;
@@ -116,8 +130,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Adds each lane's products, as [`DOT`](Self::DOT) says, to `sums`. Nothing saturates.
     fn dot(self, sums: Self::Vector, inputs: Self::Vector, weights: Self::Vector) -> Self::Vector;
 
-    /// Hints that a line will be read in a while. Only the widest tiles outrun the processor's own
-    /// prefetching, and only they have an instruction to spare.
+    /// Whether the processor has the shortcut, which may need more than the level does.
+    fn has_shortcut(self) -> bool {
+        Self::SHORTCUT.is_some()
+    }
+
+    /// As [`dot`](Self::dot), for the products that [`SHORTCUT`](Self::SHORTCUT) names.
+    ///
+    /// # Safety
+    /// [`has_shortcut`](Self::has_shortcut) must hold.
+    unsafe fn shortcut(self, _sums: Self::Vector, _: [Self::Vector; 2]) -> Self::Vector {
+        unreachable!("this level has no shortcut")
+    }
+
+    /// Hints that a line will be read in a while.
     #[inline(always)]
     fn prefetch(self, _line: *const u8) {}
 

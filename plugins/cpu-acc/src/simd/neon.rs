@@ -8,8 +8,8 @@ use std::arch::aarch64::*;
 use std::arch::is_aarch64_feature_detected;
 use std::mem::transmute;
 
-use super::neon_dot::{pairs, pairs_by_lane, quads, quads_by_lane};
-use super::{Dot, Simd};
+use super::neon_dot::{bfloats, pairs, pairs_by_lane, quads, quads_by_lane};
+use super::{Dot, Shortcut, Simd};
 
 /// Proof of NEON, and of `sdot` if `DOT` is set.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +48,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const REGISTERS: usize = 32;
     const DOT: Dot = if DOT { Dot::SignedQuads } else { Dot::Pairs };
     const BY_LANE: bool = true;
+    const SHORTCUT: Option<Shortcut> = if DOT { Some(Shortcut::Bfloats) } else { None };
 
     type Vector = float32x4_t;
     type Floats = Neon<false>;
@@ -242,6 +243,15 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         lanes(unsafe {
             if DOT { quads(sums, inputs, weights) } else { pairs(sums, inputs, weights) }
         })
+    }
+
+    fn has_shortcut(self) -> bool {
+        DOT && is_aarch64_feature_detected!("bf16")
+    }
+
+    #[inline(always)]
+    unsafe fn shortcut(self, sums: float32x4_t, [x, weights]: [float32x4_t; 2]) -> float32x4_t {
+        unsafe { bfloats(sums, x, weights) }
     }
 
     #[inline(always)]

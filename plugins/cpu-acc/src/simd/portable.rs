@@ -1,6 +1,6 @@
 //! Vectors as plain arrays, for any processor.
 
-use super::{Dot, Simd};
+use super::{Dot, Shortcut, Simd};
 
 /// The level that needs no detection. Compilers map its arrays to the target's baseline vectors.
 pub type Portable = Arrays<4, 16, false>;
@@ -49,6 +49,7 @@ impl<const N: usize, const REGISTERS: usize, const QUADS: bool> Simd
     const REGISTERS: usize = REGISTERS;
     const DOT: Dot = if QUADS { Dot::Quads } else { Dot::Pairs };
     const MASKS: bool = N >= 16;
+    const SHORTCUT: Option<Shortcut> = if N >= 16 { Some(Shortcut::Bfloats) } else { None };
 
     type Vector = [f32; N];
     type Floats = Self;
@@ -223,6 +224,16 @@ impl<const N: usize, const REGISTERS: usize, const QUADS: bool> Simd
             let product =
                 if QUADS { quad_product(input, weight) } else { pair_product(input, weight) };
             int(sums[i]).wrapping_add(product)
+        })
+    }
+
+    #[inline]
+    unsafe fn shortcut(self, sums: [f32; N], [inputs, weights]: [[f32; N]; 2]) -> [f32; N] {
+        let halves =
+            |word: f32| [word.to_bits() << 16, word.to_bits() & !0xffff].map(f32::from_bits);
+        lanes(|i| {
+            let ([a, b], [first, second]) = (halves(inputs[i]), halves(weights[i]));
+            sums[i] + a * first + b * second
         })
     }
 }

@@ -7,6 +7,7 @@ use tenon_plugin::{Error, Result};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Binary, Kernels, Operator, Side};
 use crate::memory::{elements, elements_mut};
+use crate::simd::MOST_LANES;
 
 /// The most 8-bit elements that are floats at one time.
 pub const PIECE: usize = 512;
@@ -86,7 +87,7 @@ impl Broadcast {
             let values =
                 [0, 1].map(|side| operands[side].map(|values| &values[piece.starts[side]..]));
             let count = piece.rows * piece.columns;
-            kernels.binary(&self.job(&piece, values), &mut output[done..done + count]);
+            compute(kernels, self.job(&piece, values), &mut output[done..done + count]);
             done += count;
         }
     }
@@ -111,7 +112,7 @@ impl Broadcast {
             };
             let a = self.codecs[0].decode(kernels, stored(0), bytemuck::cast_slice_mut(left));
             let b = self.codecs[1].decode(kernels, stored(1), bytemuck::cast_slice_mut(right));
-            kernels.binary(&self.job(&piece, [Some(a), Some(b)]), &mut results[..count]);
+            compute(kernels, self.job(&piece, [Some(a), Some(b)]), &mut results[..count]);
             self.sink.encode(kernels, &results[..count], output);
             done += count;
         }
@@ -139,6 +140,35 @@ impl Broadcast {
         });
         Binary { operator: self.operator, sides, columns: piece.columns, bounds: self.sink.bounds }
     }
+}
+
+/// Rows of a few channels would each be a partial vector. Where an operand is the same for all of
+/// them, such as a colour's mean, it is repeated so that many count as one.
+fn compute(kernels: &dyn Kernels, mut job: Binary, mut output: &mut [f32]) {
+    const SHORT: usize = 16;
+    let (columns, long) = (job.columns, MOST_LANES * job.columns);
+    let is_dense = |side: Side| match side {
+        Side::Output => true,
+        Side::Rows(_, pitch) => pitch == columns,
+        Side::Scalars(..) => false,
+    };
+    if columns < SHORT
+        && output.len() >= 2 * long
+        && let Some(dense) = job.sides.into_iter().position(is_dense)
+        && let Side::Rows(row, 0) = job.sides[1 - dense]
+    {
+        let mut repeated = [0.0; SHORT * MOST_LANES];
+        repeated[..long].chunks_mut(columns).for_each(|copy| copy.copy_from_slice(&row[..columns]));
+        let (mut sides, done) = (job.sides, output.len() - output.len() % long);
+        sides[1 - dense] = Side::Rows(&repeated, 0);
+        if let Side::Rows(values, _) = job.sides[dense] {
+            (sides[dense], job.sides[dense]) =
+                (Side::Rows(values, long), Side::Rows(&values[done..], columns));
+        }
+        kernels.binary(&Binary { sides, columns: long, ..job }, &mut output[..done]);
+        output = &mut output[done..];
+    }
+    kernels.binary(&job, output);
 }
 
 fn operator_of(function: BinaryFunction) -> Result<Operator> {

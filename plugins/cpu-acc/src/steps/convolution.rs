@@ -108,7 +108,7 @@ pub struct Convolution {
 
 impl Convolution {
     pub fn new(machine: &Machine, store: &Store, filter: Filter, tail: Tail) -> Result<Self> {
-        let filter = filter.upright();
+        let filter = filter.upright().with_shortcut(machine, store)?;
         let multiplier = Multiplier::new(machine, store, &filter, machine.kernels.panel_vectors())?;
         let [height, width] = filter.output_size;
         let pixels = filter.batch * height * width;

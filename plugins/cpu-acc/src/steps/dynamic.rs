@@ -10,7 +10,7 @@ use crate::codec::Codec;
 use crate::kernels::{Bytes, Fold};
 use crate::machine::{Crew, Machine};
 use crate::memory::{LINE, elements, elements_mut};
-use crate::product::{DEEPEST_SUM, Filter};
+use crate::product::{DEEPEST_SUM, Filter, Words};
 use crate::weights::{View, Weights};
 
 pub struct DynamicQuantize {
@@ -99,5 +99,6 @@ pub fn integer_product(graph: &Graph, layer: &Layer) -> Result<Filter> {
         weights,
         bias: None,
         bounds: Bounds::NONE,
+        words: Words::Usual,
     })
 }

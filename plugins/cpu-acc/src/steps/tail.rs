@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Inputs;
 use super::elementwise::Elementwise;
 use crate::machine::Machine;
-use crate::memory::Target;
+use crate::memory::{LINE, Target};
 
 /// What is done to a step's results. Nothing here changes the size of an element.
 #[derive(Default)]
@@ -22,8 +22,14 @@ pub struct Tail {
 impl Tail {
     /// Finishes `data`, which starts at element `first` of the output.
     pub fn apply(&self, machine: &Machine, inputs: Inputs, first: usize, data: &mut [u8]) {
-        for (layer, places) in &self.layers {
-            layer.apply(&*machine.kernels, places.map(|place| place.map(inputs)), first, data);
+        // Every layer in turn takes a piece that stays in the first cache.
+        let size = if self.layers.len() > 1 { machine.caches.l1 / 4 } else { data.len() };
+        let size = size.max(1).next_multiple_of(LINE);
+        for (index, piece) in data.chunks_mut(size).enumerate() {
+            let first = first + index * size / self.element_size.max(1);
+            for (layer, places) in &self.layers {
+                layer.apply(&*machine.kernels, places.map(|place| place.map(inputs)), first, piece);
+            }
         }
     }
 

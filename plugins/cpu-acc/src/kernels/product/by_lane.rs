@@ -1,6 +1,7 @@
 //! The product's inner step where a multiplier can take one lane of a register: each row's words
 //! are then loaded a vector at a time.
 
+use super::INTEGERS;
 use crate::simd::{Simd, unroll};
 
 /// Adds the products of `LANES` words of each row, from `word` on, to a tile's sums.
@@ -8,7 +9,7 @@ use crate::simd::{Simd, unroll};
 /// # Safety
 /// The rows must have those words, and `panel` must have `WIDE` vectors for each.
 #[inline(always)]
-pub unsafe fn add_vectors<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+pub unsafe fn add_vectors<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usize>(
     simd: S,
     sums: &mut [[S::Vector; WIDE]; TALL],
     (rows, word): (&[*const f32; TALL], usize),
@@ -22,13 +23,13 @@ pub unsafe fn add_vectors<S: Simd, const INTEGER: bool, const TALL: usize, const
         unroll!(v < WIDE, {
             // SAFETY: passed on to the caller.
             let weights = unsafe { simd.load(panel.add((lane * WIDE + v) * S::LANES).cast()) };
-            add_column::<S, INTEGER, TALL, WIDE>(simd, sums, v, (&inputs, lane), weights);
+            add_column::<S, FORM, TALL, WIDE>(simd, sums, v, (&inputs, lane), weights);
         });
     });
 }
 
 #[inline(always)]
-fn add_column<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+fn add_column<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usize>(
     simd: S,
     sums: &mut [[S::Vector; WIDE]; TALL],
     v: usize,
@@ -36,7 +37,7 @@ fn add_column<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize
     weights: S::Vector,
 ) {
     unroll!(r < TALL, {
-        sums[r][v] = if INTEGER {
+        sums[r][v] = if FORM == INTEGERS {
             simd.dot_lane(sums[r][v], (inputs[r], lane), weights)
         } else {
             simd.mul_add(simd.splat_lane(inputs[r], lane), weights, sums[r][v])

@@ -8,10 +8,10 @@ mod tile;
 
 use tenon_plugin::graph::layers::Bounds;
 
-use self::tile::tiles;
+use self::tile::{FLOATS, INTEGERS, SHORTCUT, tiles};
 use super::requantize::Requantizer;
 use crate::memory::Target;
-use crate::simd::{MOST_LANES, Simd};
+use crate::simd::{MOST_LANES, Shortcut, Simd};
 
 /// Zeros for the widest panel.
 pub static NO_BIAS: [u32; 4 * MOST_LANES] = [0; _];
@@ -117,37 +117,49 @@ pub unsafe fn product<S: Simd>(simd: S, job: &Product) {
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
         match job.epilogue {
-            Epilogue::Float { .. } => panel::<S::Floats, false>(simd.floats(), job),
-            _ => panel::<S, true>(simd, job),
+            Epilogue::Float { .. } => panel::<S::Floats, FLOATS>(simd.floats(), job),
+            _ => panel::<S, INTEGERS>(simd, job),
         }
+    }
+}
+
+/// # Safety
+/// As for [`Kernels::product`](super::Kernels::product).
+pub unsafe fn shortcut_product<S: Simd>(simd: S, job: &Product) {
+    job.check(S::LANES);
+    let sums_floats = matches!(job.epilogue, Epilogue::Float { .. });
+    assert!(simd.has_shortcut() && sums_floats == (S::SHORTCUT == Some(Shortcut::Bfloats)));
+    if const { S::SHORTCUT.is_some() } {
+        // SAFETY: the bounds and the processor are checked, and the rest is passed on to the caller.
+        unsafe { panel::<S, SHORTCUT>(simd, job) }
     }
 }
 
 /// Picks the tallest tile whose sums, weights and one input fit in the registers. Beyond 8 rows
 /// the general registers run out, and 8 sums already hide the latency of two multipliers.
-unsafe fn panel<S: Simd, const INTEGER: bool>(simd: S, job: &Product) {
+unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Product) {
     let vectors = job.columns.div_ceil(S::LANES);
     // SAFETY: each arm's width is that of the job.
     unsafe {
         if const { S::REGISTERS >= 32 } {
             match vectors {
-                1 => strip::<S, INTEGER, 8, 1>(simd, job),
-                2 => strip::<S, INTEGER, 8, 2>(simd, job),
+                1 => strip::<S, FORM, 8, 1>(simd, job),
+                2 => strip::<S, FORM, 8, 2>(simd, job),
                 // Multiplying by lane takes a register for each row.
-                3 if const { S::BY_LANE } => strip::<S, INTEGER, 6, 3>(simd, job),
-                3 if const { !S::BY_LANE } => strip::<S, INTEGER, 8, 3>(simd, job),
+                3 if const { S::BY_LANE } => strip::<S, FORM, 6, 3>(simd, job),
+                3 if const { !S::BY_LANE } => strip::<S, FORM, 8, 3>(simd, job),
                 // Pairs also take the weights apart, and find their lanes in only 16 registers.
-                4 if const { S::BY_LANE && INTEGER && !S::DOT.is_quads() } => {
-                    strip::<S, INTEGER, 4, 4>(simd, job)
+                4 if const { S::BY_LANE && FORM == INTEGERS && !S::DOT.is_quads() } => {
+                    strip::<S, FORM, 4, 4>(simd, job)
                 }
-                4 => strip::<S, INTEGER, 6, 4>(simd, job),
+                4 => strip::<S, FORM, 6, 4>(simd, job),
                 _ => unreachable!("a panel is too wide"),
             }
         } else {
             match vectors {
-                1 => strip::<S, INTEGER, 8, 1>(simd, job),
-                2 => strip::<S, INTEGER, 6, 2>(simd, job),
-                3 => strip::<S, INTEGER, 3, 3>(simd, job),
+                1 => strip::<S, FORM, 8, 1>(simd, job),
+                2 => strip::<S, FORM, 6, 2>(simd, job),
+                3 => strip::<S, FORM, 3, 3>(simd, job),
                 _ => unreachable!("a panel is too wide"),
             }
         }
@@ -155,7 +167,7 @@ unsafe fn panel<S: Simd, const INTEGER: bool>(simd: S, job: &Product) {
 }
 
 /// Covers the rows with tall tiles, and the rest with tiles of 4, 2 and 1.
-unsafe fn strip<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+unsafe fn strip<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usize>(
     simd: S,
     job: &Product,
 ) {
@@ -167,18 +179,18 @@ unsafe fn strip<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usi
     }
     // SAFETY: passed on to the caller. Each range is a whole number of its tiles.
     unsafe {
-        tiles::<S, INTEGER, TALL, WIDE>(simd, job, 0..done);
+        tiles::<S, FORM, TALL, WIDE>(simd, job, 0..done);
         if const { TALL > 4 } {
             let end = count - (count - done) % 4;
-            tiles::<S, INTEGER, 4, WIDE>(simd, job, done..end);
+            tiles::<S, FORM, 4, WIDE>(simd, job, done..end);
             done = end;
         }
         if count - done >= 2 {
-            tiles::<S, INTEGER, 2, WIDE>(simd, job, done..done + 2);
+            tiles::<S, FORM, 2, WIDE>(simd, job, done..done + 2);
             done += 2;
         }
         if done < count {
-            tiles::<S, INTEGER, 1, WIDE>(simd, job, done..count);
+            tiles::<S, FORM, 1, WIDE>(simd, job, done..count);
         }
     }
 }

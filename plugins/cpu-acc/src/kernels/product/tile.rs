@@ -8,14 +8,19 @@ use super::by_lane::add_vectors;
 use super::{Epilogue, Product, Row};
 use crate::kernels::lanes::{store_column, store_lanes};
 use crate::memory::LINE;
-use crate::simd::{Simd, unroll};
+use crate::simd::{Shortcut, Simd, unroll};
+
+// The products that a tile can be made of.
+pub const FLOATS: u8 = 0;
+pub const INTEGERS: u8 = 1;
+pub const SHORTCUT: u8 = 2;
 
 /// Computes some of the job's rows.
 ///
 /// # Safety
 /// The job must have passed its check and have `WIDE` vectors. `rows` must be among its rows, and
-/// a multiple of `TALL`.
-pub unsafe fn tiles<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE: usize>(
+/// a multiple of `TALL`. A shortcut must be one that the processor has.
+pub unsafe fn tiles<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usize>(
     simd: S,
     job: &Product,
     rows: Range<usize>,
@@ -27,18 +32,43 @@ pub unsafe fn tiles<S: Simd, const INTEGER: bool, const TALL: usize, const WIDE:
         #[inline(always)]
         move || {
             let mut first = rows.start;
+            // The next job's weights come in evenly during this one, so that no tile waits for them.
+            let streams = S::PREFETCHES && job.lookahead > 0 && first == 0;
+            let mut ahead = job.weights.as_ptr().cast::<u8>().wrapping_add(job.lookahead);
+            let advance = match streams {
+                true => (4 * WIDE * S::LANES * TALL).div_ceil(rows.end).min(LINE),
+                false => 0,
+            };
             while first < rows.end {
                 // SAFETY: passed on to the caller.
                 unsafe {
                     let rows = &*job.rows.as_ptr().add(first).cast();
                     let tile = Tile::<S, TALL, WIDE> { simd, job, first, rows };
-                    let sums = tile.accumulate::<INTEGER>();
-                    if INTEGER { tile.store_integers(sums) } else { tile.store_floats(sums) }
+                    let sums = if S::PREFETCHES && streams {
+                        tile.accumulate::<FORM>(
+                            #[inline(always)]
+                            || {
+                                simd.prefetch(ahead);
+                                ahead = ahead.wrapping_add(advance);
+                            },
+                        )
+                    } else {
+                        tile.accumulate::<FORM>(|| ())
+                    };
+                    if const { sums_floats::<S>(FORM) } {
+                        tile.store_floats(sums);
+                    } else {
+                        tile.store_integers(sums);
+                    }
                 }
                 first += TALL;
             }
         },
     );
+}
+
+const fn sums_floats<S: Simd>(form: u8) -> bool {
+    form == FLOATS || (form == SHORTCUT && matches!(S::SHORTCUT, Some(Shortcut::Bfloats)))
 }
 
 /// `TALL` rows, from the job's row `first`, by `WIDE` vectors. The methods require what [`tiles`]
@@ -68,17 +98,13 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
         vectors
     }
 
-    /// The distance from the weights in use to the line that is fetched meanwhile. Between them the
-    /// first tiles fetch the next job's weights, a line with each step.
+    /// The sums. `meanwhile` is called with each word.
     #[inline(always)]
-    fn lookahead(self) -> usize {
-        let tile = self.first / TALL;
-        if tile * LINE < 4 * WIDE * S::LANES { self.job.lookahead + tile * LINE } else { 0 }
-    }
-
-    #[inline(always)]
-    unsafe fn accumulate<const INTEGER: bool>(self) -> [[S::Vector; WIDE]; TALL] {
-        let (simd, job, lookahead) = (self.simd, self.job, self.lookahead());
+    unsafe fn accumulate<const FORM: u8>(
+        self,
+        mut meanwhile: impl FnMut(),
+    ) -> [[S::Vector; WIDE]; TALL] {
+        let Self { simd, job, .. } = self;
         // SAFETY: the check covers every span of every row, and as many words of weights. It also
         // rules out empty lists and spans, so both loops can test at their ends.
         unsafe {
@@ -88,20 +114,22 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
                 let mut rows = [job.input.as_ptr().add((*spans.start).offset).cast::<f32>(); TALL];
                 unroll!(r < TALL, { rows[r] = rows[r].byte_add(self.rows[r].input) });
                 let (mut word, words) = (0, (*spans.start).words);
-                while const { S::BY_LANE } && words - word >= S::LANES {
-                    add_vectors::<S, INTEGER, TALL, WIDE>(simd, &mut sums, (&rows, word), panel);
+                while const { S::BY_LANE && FORM != SHORTCUT } && words - word >= S::LANES {
+                    add_vectors::<S, FORM, TALL, WIDE>(simd, &mut sums, (&rows, word), panel);
                     (word, panel) = (word + S::LANES, panel.add(S::LANES * WIDE * S::LANES));
                 }
                 while !S::BY_LANE || word < words {
                     let weights = self.vectors(panel);
-                    simd.prefetch(panel.wrapping_byte_add(lookahead).cast());
+                    meanwhile();
                     unroll!(r < TALL, {
                         let input = simd.splat(rows[r].add(word).read_unaligned());
                         unroll!(v < WIDE, {
-                            sums[r][v] = if INTEGER {
+                            sums[r][v] = if const { FORM == FLOATS } {
+                                simd.mul_add(input, weights[v], sums[r][v])
+                            } else if const { FORM == INTEGERS } {
                                 simd.dot(sums[r][v], input, weights[v])
                             } else {
-                                simd.mul_add(input, weights[v], sums[r][v])
+                                simd.shortcut(sums[r][v], [input, weights[v]])
                             };
                         });
                     });

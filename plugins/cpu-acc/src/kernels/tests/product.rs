@@ -1,11 +1,12 @@
 use bytemuck::cast_slice;
 use fastrand::Rng;
+use tenon_plugin::graph::bf16;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
-use crate::kernels::{Epilogue, Kernels, Product, Requantizer, Row, Scaling, Span};
+use crate::kernels::{Epilogue, Kernels, Product, Requantizer, Row, Scaling, Span, to_bfloat};
 use crate::memory::Target;
-use crate::simd::Dot;
+use crate::simd::{Dot, Shortcut};
 use crate::testing::{assert_close, bytes, floats, levels};
 
 /// Below, at and above the words that one load brings where multipliers take a lane.
@@ -23,6 +24,8 @@ struct Shape {
     columns: usize,
     /// Those of the panel.
     lanes: usize,
+    lookahead: usize,
+    takes_shortcut: bool,
 }
 
 impl Shape {
@@ -35,6 +38,8 @@ impl Shape {
                         rows,
                         columns: (vectors - 1) * lanes + tail,
                         lanes: vectors * lanes,
+                        lookahead: (tail % 2) << 30,
+                        takes_shortcut: false,
                     });
                 }
             }
@@ -76,12 +81,14 @@ impl Shape {
             columns: self.columns,
             correction,
             epilogue,
-            lookahead: 1 << 30,
+            lookahead: self.lookahead,
             output: Target::new(&mut output),
             vector_pitch: size_of::<T>() * kernels.lanes(),
         };
         // SAFETY: the output is borrowed exclusively, and the table ascends.
-        unsafe { kernels.product(&job) };
+        unsafe {
+            if self.takes_shortcut { kernels.shortcut_product(&job) } else { kernels.product(&job) }
+        };
         output
     }
 }
@@ -91,7 +98,7 @@ fn floats_with_a_residual_and_bounds() {
     let rng = &mut Rng::with_seed(1);
     for (name, kernels) in levels() {
         for shape in Shape::all(&*kernels) {
-            let Shape { rows, columns, lanes } = shape;
+            let Shape { rows, columns, lanes, .. } = shape;
             let sizes = [rows * ROW_WORDS, WORDS.len() * lanes, lanes, shape.cells()];
             let [input, weights, bias, terms] = sizes.map(|size| floats(rng, size));
             let bounds = if rng.bool() { Bounds::NONE } else { Bounds { min: -0.5, max: 0.75 } };
@@ -171,5 +178,72 @@ fn integers_to_sums_steps_and_bytes() {
                 shape.run(&*kernels, operands, (correction, Epilogue::Steps(scaling)), UNTOUCHED);
             assert_eq!(found, shape.expect(UNTOUCHED, |r, c| stored(r, c) + 6.0), "{context}");
         }
+    }
+}
+
+/// Calls `test` for each shape of each level whose shortcut is this one.
+fn for_shortcut(shortcut: Shortcut, mut test: impl FnMut(&str, &dyn Kernels, Shape)) {
+    for (name, kernels) in levels().iter().filter(|(_, it)| it.shortcut() == Some(shortcut)) {
+        println!("{name}: {shortcut:?} tested");
+        for shape in Shape::all(&**kernels) {
+            test(name, &**kernels, Shape { takes_shortcut: true, ..shape });
+        }
+    }
+}
+
+/// The pairs of elements whose products make the sum at a row and column, for `n` to a word.
+fn terms(shape: Shape, n: usize, r: usize, c: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..WORDS.len() * n).map(move |i| {
+        ((r * ROW_WORDS + WORDS[i / n]) * n + i % n, (i / n * shape.lanes + c) * n + i % n)
+    })
+}
+
+#[test]
+fn small_quads_are_exact_up_to_their_limit() {
+    let rng = &mut Rng::with_seed(3);
+    for_shortcut(Shortcut::SmallQuads, |name, kernels, shape| {
+        let (input, a) = integer_words(rng, Dot::Quads, shape.rows * ROW_WORDS, false);
+        let pair = |_| {
+            let first = rng.i8(-127..=127);
+            [first, first.signum() * (128 - first.unsigned_abs()).min(127).cast_signed()]
+        };
+        let b: Vec<i8> = (0..2 * WORDS.len() * shape.lanes).flat_map(pair).collect();
+        let operands = [&input, &bytemuck::pod_collect_to_vec(&b), &vec![0; shape.lanes]];
+        let found = shape.run(kernels, operands.map(Vec::as_slice), (None, Epilogue::Sums), -1);
+        let sum = |r, c| terms(shape, 4, r, c).map(|(i, j)| a[i] * i32::from(b[j])).sum();
+        assert_eq!(found, shape.expect(-1, sum), "{name}, {shape:?}");
+    });
+}
+
+#[test]
+fn bfloats_are_summed_as_floats() {
+    let rng = &mut Rng::with_seed(4);
+    for_shortcut(Shortcut::Bfloats, |name, kernels, shape| {
+        let [a, b] = [shape.rows * ROW_WORDS, WORDS.len() * shape.lanes].map(|words| {
+            Vec::from_iter(floats(rng, 2 * words).iter().map(|it| to_bfloat(it.to_bits())))
+        });
+        let bias = floats(rng, shape.lanes);
+        let [input, weights] = [&a, &b].map(|it| bytemuck::pod_collect_to_vec::<u16, u32>(it));
+        let epilogue = Epilogue::Float { bounds: Bounds::NONE, residual: None };
+        let found =
+            shape.run(kernels, [&input, &weights, cast_slice(&bias)], (None, epilogue), UNTOUCHED);
+        let real = |bfloat: u16| f32::from_bits(u32::from(bfloat) << 16);
+        let sum = |r, c: usize| {
+            bias[c] + terms(shape, 2, r, c).map(|(i, j)| real(a[i]) * real(b[j])).sum::<f32>()
+        };
+        assert_close(&found, &shape.expect(UNTOUCHED, sum), 1e-5, &format!("{name}, {shape:?}"));
+    });
+}
+
+#[test]
+fn bfloats_round_to_the_nearest_and_keep_nan() {
+    let rng = &mut Rng::with_seed(5);
+    let ties = [0x3f80_8000, 0x3f81_8000, 0x7f7f_ffff, 0x7f80_0001, u32::MAX, 0xff80_0000];
+    let input = Vec::from_iter(ties.into_iter().chain((0..999).map(|_| rng.u32(..))));
+    let expected = input.iter().map(|&bits| bf16::from_f32(f32::from_bits(bits)).to_bits());
+    for (name, kernels) in levels() {
+        let mut found = vec![0; input.len()];
+        kernels.stage_bfloats(&input, &mut found);
+        assert!(found.into_iter().eq(expected.clone()), "{name}");
     }
 }
