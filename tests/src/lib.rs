@@ -1,9 +1,13 @@
 //! What the end-to-end tests share: runtimes whose plugins are really built and loaded.
 
+#[cfg(target_os = "linux")]
+mod helper;
 mod plugins;
 
 use std::path::Path;
 
+#[cfg(target_os = "linux")]
+pub use helper::{isolated, with_helper};
 pub use plugins::{PluginFolder, mock_folder, workspace};
 use tenon::{Origin, Runtime, RuntimeBuilder};
 

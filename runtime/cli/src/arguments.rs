@@ -2,9 +2,10 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use tenon::{Pass, Selector};
+use tenon::{Pass, Recovery, Selector};
 
 use crate::saved::CompareArguments;
 
@@ -200,6 +201,18 @@ pub struct RuntimeArguments {
     /// Keep what backends compile in this folder
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
+    /// Keep each plugin, and CpuAcc, in a child process, and survive its crash or hang
+    #[arg(long)]
+    pub isolate: bool,
+    /// How long a call into an isolated backend may take [default: 60, and 10 to open or unload]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub isolate_timeout: Option<Duration>,
+    /// What to do when a backend crashes, hangs or loses its device
+    #[arg(long, value_name = "fall-back|fail|restart:N", default_value_t)]
+    pub recovery: Recovery,
+    /// The program that isolated backends live in [default: this one]
+    #[arg(long, value_name = "PROGRAM")]
+    pub helper: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -278,6 +291,11 @@ fn deviation(text: &str) -> Result<f64, &'static str> {
 
 fn limit(text: &str) -> Result<f64, &'static str> {
     Some(mean(text)?).filter(|&value| value > 0.0).ok_or("it must be above zero")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.trim().parse().ok().and_then(|count| Duration::try_from_secs_f64(count).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {

@@ -40,6 +40,7 @@ static THIS_PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
 /// Runs the command, and gives its exit status. `arguments` begin with the program's name, and
 /// `this_program` is the command line that starts the same command again.
 pub fn main(arguments: Vec<OsString>, this_program: Vec<OsString>) -> u8 {
+    tenon::helper_main();
     THIS_PROGRAM.get_or_init(|| this_program);
     let Arguments { command, verbose } = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,

@@ -78,7 +78,16 @@ pub fn runtime_builder(arguments: &RuntimeArguments) -> RuntimeBuilder {
     if let Some(folder) = &arguments.cache {
         builder = builder.cache(folder);
     }
-    builder
+    if let Some(timeout) = arguments.isolate_timeout {
+        builder = builder.isolation_timeout(timeout);
+    }
+    let this_program = crate::THIS_PROGRAM.get().and_then(|words| words.split_first());
+    match (&arguments.helper, this_program) {
+        (Some(program), _) => builder = builder.helper(program),
+        (None, Some((program, words))) => builder = builder.helper(program).helper_arguments(words),
+        (None, None) => {}
+    }
+    builder.isolate_all(arguments.isolate).recovery(arguments.recovery)
 }
 
 /// Options that prepare a network for the shapes of `inputs`.

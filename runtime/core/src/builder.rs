@@ -1,20 +1,23 @@
-//! Sets up a runtime, and fills its registry of backends.
+//! Sets up a runtime.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rayon::ThreadPool;
 
-use crate::backend::options::{self, Setting};
-use crate::backend::{Backend, Entries, Environment, Pool};
+use crate::backend::options::Setting;
+use crate::backend::{Entries, Pool};
 use crate::compile::Cache;
+use crate::contain::contain;
 use crate::discovery::{self, Discovery};
-use crate::memory::Allocator;
-use crate::runtime::REFERENCE;
-use crate::suggest::hint;
-use crate::{Error, Origin, Result, Runtime};
+use crate::isolation::Launcher;
+use crate::memory::{Allocator, HugePages};
+use crate::registry::{self, Isolated, Setup, Source};
+use crate::{Error, Recovery, Result, Runtime};
 
 const MOST_THREADS: usize = 1024;
 const DEFAULT_CACHE_LIMIT: u64 = 1 << 30;
@@ -22,6 +25,7 @@ const DEFAULT_CACHE_LIMIT: u64 = 1 << 30;
 /// Sets up a [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder {
+    files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
     default_paths: bool,
     allow_world_writable: bool,
@@ -33,11 +37,17 @@ pub struct RuntimeBuilder {
     cache: Option<PathBuf>,
     cache_limit: u64,
     compile_only: bool,
+    isolated: Isolated,
+    isolation_timeout: Option<Duration>,
+    helper: Option<PathBuf>,
+    helper_arguments: Vec<OsString>,
+    recovery: Recovery,
 }
 
 impl RuntimeBuilder {
     pub(crate) fn new() -> Self {
         Self {
+            files: Vec::new(),
             folders: Vec::new(),
             default_paths: true,
             allow_world_writable: false,
@@ -49,12 +59,23 @@ impl RuntimeBuilder {
             cache: None,
             cache_limit: DEFAULT_CACHE_LIMIT,
             compile_only: false,
+            isolated: Isolated::default(),
+            isolation_timeout: None,
+            helper: None,
+            helper_arguments: Vec::new(),
+            recovery: Recovery::default(),
         }
     }
 
     /// Adds a folder that is searched for plugins, before the usual ones.
     pub fn backend_path(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
+        self
+    }
+
+    /// Adds one plugin, whatever its file is called, before those in any folder.
+    pub fn backend_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.files.push(file.into());
         self
     }
 
@@ -120,50 +141,80 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Keeps this backend in a child process, so that a crash or a hang in it leaves this one
+    /// alive. Every plugin file is then tried in a child before it is opened here.
+    ///
+    /// The child is the [`helper`](Self::helper) program. It is no sandbox against malice.
+    ///
+    /// ```no_run
+    /// let runtime = tenon::Runtime::builder().isolate("VendorNpu").helper("tenon").build()?;
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn isolate(mut self, backend: impl Into<String>) -> Self {
+        self.isolated.ids.push(backend.into());
+        self
+    }
+
+    /// Whether to [`isolate`](Self::isolate) every plugin, and `CpuAcc` even if it is linked in.
+    /// `CpuRef` and [registered](Self::register) backends stay in this process.
+    pub fn isolate_all(mut self, all: bool) -> Self {
+        self.isolated.all = all;
+        self
+    }
+
+    /// How long a call into an isolated backend may take before it counts as hung. The default is
+    /// a minute, and ten seconds for opening and unloading its library. A compiler's time starts
+    /// anew whenever it reports that it has got further.
+    pub fn isolation_timeout(mut self, timeout: Duration) -> Self {
+        self.isolation_timeout = Some(timeout);
+        self
+    }
+
+    /// The program that isolated backends live in: the `tenon` command of this version, or any
+    /// that calls [`helper_main`](crate::helper_main).
+    ///
+    /// The default is this program if it has called that, and otherwise the `tenon` command beside
+    /// the library or program that holds the runtime, or in `../bin` from it.
+    pub fn helper(mut self, program: impl Into<PathBuf>) -> Self {
+        self.helper = Some(program.into());
+        self
+    }
+
+    /// What the helper is given before the runtime's own argument, such as an interpreter's script.
+    pub fn helper_arguments(mut self, words: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.helper_arguments = words.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// What happens when an isolated backend crashes or hangs, or any backend loses its device.
+    pub fn recovery(mut self, recovery: Recovery) -> Self {
+        self.recovery = recovery;
+        self
+    }
+
     /// Finds and starts the backends. One that cannot be used is only reported, in
     /// [`Runtime::discovery`]; a wrong option is an error.
     pub fn build(self) -> Result<Runtime> {
-        let settings = self.options.iter().map(parse_setting).collect::<Result<Vec<_>>>()?;
-        let pool = Arc::new(Pool::new(self.thread_count()?, self.thread_pool.clone()));
-        let mut report = Discovery::default();
-        let system: Arc<dyn Allocator> = Arc::new(crate::memory::HugePages);
-        let mut backends: Vec<Arc<Backend>> = Vec::new();
-        for (origin, entries) in self.candidates(&mut report) {
-            let id = entries.id.clone();
-            let created = match backends.iter().find(|backend| *backend.id == id) {
-                // Replacing a linked-in backend is what a plugin is for.
-                Some(first) if origin == Origin::BuiltIn && first.description.origin != origin => {
-                    continue;
-                }
-                Some(first) => Err(format!("the id {id} is taken by {}", first.description.origin)),
-                None if id == REFERENCE && origin != Origin::BuiltIn => {
-                    Err(format!("{REFERENCE} cannot be replaced"))
-                }
-                None => {
-                    let environment = Environment {
-                        pool: pool.clone(),
-                        allocator: self.allocators.get(&id).unwrap_or(&system).clone(),
-                        options: options::resolve(&entries, &settings)?,
-                        compile_only: self.compile_only,
-                    };
-                    Backend::create(entries, origin.clone(), environment)
-                }
+        contain(|| {
+            let settings = self.options.iter().map(parse_setting).collect::<Result<_>>()?;
+            let (threads, mut report) = (self.thread_count()?, Discovery::default());
+            let sources = self.sources(&mut report);
+            let launcher = (self.isolated.all || !self.isolated.ids.is_empty())
+                .then(|| Launcher::new(self.helper, self.helper_arguments, self.isolation_timeout));
+            let setup = Setup {
+                settings,
+                pool: Arc::new(Pool::new(threads, self.thread_pool)),
+                allocators: self.allocators,
+                default_allocator: Arc::new(HugePages),
+                compile_only: self.compile_only,
+                isolated: self.isolated,
+                launcher: launcher.transpose()?,
+                recovery: self.recovery,
             };
-            match (created, &origin) {
-                (Ok(backend), _) => backends.push(Arc::new(backend)),
-                (Err(reason), Origin::File(path)) => report.skip(path, Some(id), reason),
-                (Err(reason), built_in) => {
-                    report.skip(built_in.to_string().as_ref(), Some(id), reason)
-                }
-            }
-        }
-        let named = settings.iter().map(|setting| &setting.backend).chain(self.allocators.keys());
-        check_known(named, &backends, &report)?;
-        backends.sort_by_key(|backend| {
-            (*backend.id == *REFERENCE, -i64::from(backend.description.priority))
-        });
-        let cache = self.cache.map(|folder| Cache::new(folder, self.cache_limit));
-        Ok(Runtime::assemble(backends, report, pool.thread_count(), cache, self.compile_only))
+            let seats = registry::fill(sources, setup, &mut report)?;
+            let cache = self.cache.map(|folder| Cache::new(folder, self.cache_limit));
+            Ok(Runtime::assemble(seats, report, self.recovery, threads, cache, self.compile_only))
+        })
     }
 
     fn thread_count(&self) -> Result<usize> {
@@ -179,23 +230,15 @@ impl RuntimeBuilder {
         }
     }
 
-    /// Every table that can be read, in the order in which ids are given out.
-    fn candidates(&self, report: &mut Discovery) -> Vec<(Origin, Entries)> {
+    /// In the order in which ids are given out.
+    fn sources(&self, report: &mut Discovery) -> Vec<Source> {
         let folders = discovery::search_order(&self.folders, self.default_paths);
-        let files = discovery::scan(&folders, self.allow_world_writable, report);
-        let mut candidates: Vec<_> =
-            files.into_iter().map(|(path, entries)| (Origin::File(path), entries)).collect();
-        let mut linked = self.linked.clone();
-        linked.insert(0, Entries::linked::<tenon_cpu_ref::CpuRef>);
+        let mut sources = discovery::scan(&self.files, &folders, self.allow_world_writable, report);
+        sources.push(Source::Linked(Entries::linked::<tenon_cpu_ref::CpuRef>));
+        sources.extend(self.linked.iter().copied().map(Source::Linked));
         #[cfg(feature = "cpu-acc")]
-        linked.push(Entries::linked::<tenon_cpu_acc::CpuAcc>);
-        for read in linked {
-            match read() {
-                Ok(entries) => candidates.push((Origin::BuiltIn, entries)),
-                Err(reason) => report.skip(Path::new(&Origin::BuiltIn.to_string()), None, reason),
-            }
-        }
-        candidates
+        sources.push(Source::CpuAcc(Entries::linked::<tenon_cpu_acc::CpuAcc>));
+        sources
     }
 }
 
@@ -210,21 +253,4 @@ fn parse_setting((key, value): &(String, String)) -> Result<Setting> {
         || Error::Setting(format!("the option `{key}` must be written as Backend.name"));
     let (backend, name) = key.split_once('.').ok_or_else(unqualified)?;
     Ok(Setting { backend: backend.into(), name: name.into(), value: value.clone() })
-}
-
-/// A backend that was found but cannot be used may still be configured.
-fn check_known<'a>(
-    mut named: impl Iterator<Item = &'a String>,
-    backends: &[Arc<Backend>],
-    report: &Discovery,
-) -> Result<()> {
-    let skipped = report.skipped.iter().filter_map(|skipped| skipped.id.as_deref());
-    let known: Vec<_> = backends.iter().map(|backend| &*backend.id).chain(skipped).collect();
-    match named.find(|id| !known.contains(&id.as_str())) {
-        Some(id) => Err(Error::Setting(format!(
-            "there is no backend `{id}` to configure; {}",
-            hint(id, known)
-        ))),
-        None => Ok(()),
-    }
 }

@@ -2,18 +2,21 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tenon_graph::Graph;
 use tenon_import::Model;
 
-use crate::backend::Backend;
 use crate::compile::Cache;
 use crate::network::Scheduler;
+use crate::registry::{Instance, Seat};
 use crate::suggest::hint;
 use crate::tune;
-use crate::{BackendDescription, Discovery, Error, LoadOptions, Network, Result, RuntimeBuilder};
+use crate::{
+    BackendDescription, Discovery, Error, LoadOptions, Network, Recovery, Result, RuntimeBuilder,
+    Skipped,
+};
 
 /// The id of the reference backend.
 pub(crate) const REFERENCE: &str = "CpuRef";
@@ -26,13 +29,22 @@ pub struct Runtime(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     /// In the order of preference, so `CpuRef` is last.
-    backends: Vec<Arc<Backend>>,
+    seats: Vec<Seat>,
+    /// What was found at the start. Dormant backends may yet add to it.
     discovery: Discovery,
+    listing: OnceLock<Listing>,
+    pub recovery: Recovery,
     thread_count: usize,
     next_network: AtomicU64,
     pub scheduler: Scheduler,
     pub cache: Option<Cache>,
     compile_only: bool,
+}
+
+/// What is known once every backend has been started.
+struct Listing {
+    backends: Vec<BackendDescription>,
+    discovery: Discovery,
 }
 
 impl Runtime {
@@ -47,16 +59,19 @@ impl Runtime {
     }
 
     pub(crate) fn assemble(
-        backends: Vec<Arc<Backend>>,
+        seats: Vec<Seat>,
         discovery: Discovery,
+        recovery: Recovery,
         thread_count: usize,
         cache: Option<Cache>,
         compile_only: bool,
     ) -> Self {
         let (scheduler, next_network) = (Scheduler::new(thread_count), AtomicU64::new(0));
         Self(Arc::new(Shared {
-            backends,
+            seats,
             discovery,
+            listing: OnceLock::new(),
+            recovery,
             thread_count,
             next_network,
             scheduler,
@@ -65,14 +80,27 @@ impl Runtime {
         }))
     }
 
-    /// The backends that can be used, in the default order of preference.
+    /// The backends that can be used, in the default order of preference. Those that are used only
+    /// when named are started for this.
     pub fn backends(&self) -> impl ExactSizeIterator<Item = &BackendDescription> {
-        self.0.backends.iter().map(|backend| &backend.description)
+        self.listing().backends.iter()
     }
 
-    /// Where backends were looked for, and what was passed over.
+    /// One backend, or why it cannot be used. No other is started for this.
+    pub fn backend(&self, id: &str) -> Result<&BackendDescription> {
+        let occupant = self.seat(id)?.occupant();
+        occupant.map(|occupant| &occupant.description).map_err(|skipped| unusable(id, skipped))
+    }
+
+    /// Where backends were looked for, and what was passed over. Those that are used only when
+    /// named are started for this.
     pub fn discovery(&self) -> &Discovery {
-        &self.0.discovery
+        &self.listing().discovery
+    }
+
+    /// The process that an isolated backend lives in now, for a debugger or a monitor.
+    pub fn process_id(&self, backend: &str) -> Option<u32> {
+        self.seat(backend).ok()?.pid()
     }
 
     /// How many threads one run may use.
@@ -85,7 +113,8 @@ impl Runtime {
         let missing = || Error::Setting(format!("the graph has no layer {layer}"));
         let (alone, _) =
             graph.extract(&[layer], &graph.layers().get(layer).ok_or_else(missing)?.outputs);
-        Ok(self.backend(backend)?.supports(&alone).err().map(|refusal| refusal.to_string()))
+        let answer = self.instance(backend)?.backend.supports(&alone);
+        Ok(answer.err().map(|refusal| refusal.to_string()))
     }
 
     /// Loads a [`Model`] or a [`Graph`] on the default backends.
@@ -115,22 +144,51 @@ impl Runtime {
         Network::compile_ahead(self, model, &options, file.as_ref())
     }
 
-    pub(crate) fn backend(&self, id: &str) -> Result<&Arc<Backend>> {
-        let missing = || {
-            let mut skipped = self.0.discovery.skipped.iter();
-            Error::Setting(match skipped.find(|skipped| skipped.id.as_deref() == Some(id)) {
-                Some(skipped) => format!("the backend {id} cannot be used: {}", skipped.reason),
-                None => format!(
-                    "there is no backend `{id}`; {}",
-                    hint(id, self.backends().map(|b| &*b.id))
-                ),
-            })
-        };
-        self.0.backends.iter().find(|backend| *backend.id == *id).ok_or_else(missing)
+    fn listing(&self) -> &Listing {
+        self.0.listing.get_or_init(|| {
+            let (mut backends, mut discovery) = (Vec::new(), self.0.discovery.clone());
+            for seat in &self.0.seats {
+                match seat.occupant() {
+                    Ok(occupant) => backends.push(occupant.description.clone()),
+                    Err(skipped) => discovery.skipped.push(skipped.clone()),
+                }
+            }
+            backends.sort_by_key(|backend| (backend.id == REFERENCE, -i64::from(backend.priority)));
+            Listing { backends, discovery }
+        })
     }
 
-    pub(crate) fn default_backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
-        self.0.backends.iter().filter(|backend| !backend.description.only_when_named)
+    pub(crate) fn seat(&self, id: &str) -> Result<&Seat> {
+        let Shared { seats, discovery, .. } = &*self.0;
+        let missing = || match (discovery.skipped_with_id(id), discovery.nameless_casualty()) {
+            (Some(skipped), _) => unusable(id, skipped),
+            (None, Some(Skipped { reason, .. })) => {
+                Error::Setting(format!("there is no backend `{id}`, perhaps because {reason}"))
+            }
+            (None, None) => {
+                let hint = hint(id, seats.iter().map(|seat| &*seat.id));
+                Error::Setting(format!("there is no backend `{id}`; {hint}"))
+            }
+        };
+        seats.iter().find(|seat| seat.id == id).ok_or_else(missing)
+    }
+
+    pub(crate) fn instance(&self, id: &str) -> Result<Arc<Instance>> {
+        self.seat(id)?.instance().map_err(|skipped| unusable(id, skipped))
+    }
+
+    /// Whether a crash or a hang at the start may be why there is no usable backend with this id.
+    pub(crate) fn may_have_died(&self, id: &str) -> bool {
+        let discovery = &self.0.discovery;
+        let skipped = match self.seat(id) {
+            Ok(seat) => seat.failure(),
+            Err(_) => discovery.skipped_with_id(id).or(discovery.nameless_casualty()),
+        };
+        skipped.is_some_and(|skipped| skipped.died)
+    }
+
+    pub(crate) fn default_backends(&self) -> impl Iterator<Item = &str> {
+        self.0.seats.iter().filter(|seat| !seat.only_when_named).map(|seat| &*seat.id)
     }
 
     pub(crate) fn new_network_id(&self) -> u64 {
@@ -138,8 +196,12 @@ impl Runtime {
     }
 }
 
+fn unusable(id: &str, skipped: &Skipped) -> Error {
+    Error::Setting(format!("the backend {id} cannot be used: {}", skipped.reason))
+}
+
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Runtime").field(&Vec::from_iter(self.backends().map(|b| &b.id))).finish()
+        f.debug_tuple("Runtime").field(&Vec::from_iter(self.0.seats.iter().map(|s| &s.id))).finish()
     }
 }

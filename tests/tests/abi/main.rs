@@ -7,6 +7,8 @@ mod c_header;
 mod device;
 mod discovery;
 mod growth;
+#[cfg(target_os = "linux")]
+mod isolation;
 mod sample_c;
 #[cfg(target_os = "linux")]
 mod search_order;

@@ -1,5 +1,7 @@
 //! `tenon backends`
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use tenon::{BackendDescription, OptionDescription, Runtime};
@@ -9,8 +11,14 @@ use crate::report::table::Table;
 use crate::report::text::{self, visible};
 use crate::session;
 
+/// Nothing is compiled or run here, so nothing should take long.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
 pub fn execute(arguments: &BackendsArguments) -> Result<String> {
-    let runtime = session::runtime_builder(&arguments.runtime).build()?;
+    // This is where users look when something is wrong, so it survives any file, and names it.
+    let builder = session::runtime_builder(&arguments.runtime).isolate_all(true);
+    let timeout = arguments.runtime.isolate_timeout.unwrap_or(TIMEOUT);
+    let runtime = builder.isolation_timeout(timeout).build()?;
     Ok(if arguments.json { text::json(&as_json(&runtime)) } else { as_text(&runtime) })
 }
 
@@ -101,6 +109,8 @@ fn features(backend: &BackendDescription) -> impl Iterator<Item = &'static str> 
         ("all-or-nothing", has.all_or_nothing),
         ("compiles", has.compiles),
         ("queues", has.queues),
+        ("fences", has.fences),
+        ("loads-constants", has.loads_constants),
         ("fences", has.fences),
         ("tensor-handles", has.tensor_handles),
         ("sub-tensors", has.sub_tensors),

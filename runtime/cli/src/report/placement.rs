@@ -1,6 +1,6 @@
 //! Which backend got which layers, and why the others refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tenon::graph::Layer;
 use tenon::{LayerPlacement, Plan, Runtime};
@@ -19,7 +19,11 @@ pub fn layers(plans: &[Plan]) -> impl Iterator<Item = (&Layer, &LayerPlacement)>
 /// A row for each backend that got a layer.
 pub fn backends(runtime: &Runtime, plans: &[Plan]) -> String {
     let mut table = Table::new(["Backend", "Origin", "Layers", "Kinds"]).numbers([2]);
-    for backend in runtime.backends() {
+    // Listing all backends would start those that are used only when named.
+    let used = BTreeSet::from_iter(layers(plans).map(|(_, placement)| &placement.backend));
+    let mut used = Vec::from_iter(used.into_iter().filter_map(|id| runtime.backend(id).ok()));
+    used.sort_by_key(|backend| (backend.id == "CpuRef", std::cmp::Reverse(backend.priority)));
+    for backend in used {
         let own = layers(plans).filter(|(_, placement)| placement.backend == backend.id);
         let own: Vec<_> = own.map(|(layer, _)| layer.op.name()).collect();
         if !own.is_empty() {

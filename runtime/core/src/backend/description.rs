@@ -44,6 +44,8 @@ pub struct BackendDescription {
     pub single_threaded: bool,
     /// Whether its struct layouts were compared with the host's, which those of a C plugin cannot be.
     pub layout_checked: bool,
+    /// Whether it lives in a child process.
+    pub isolated: bool,
     /// Its settings.
     pub options: Vec<OptionDescription>,
     /// What it can do and what it needs.

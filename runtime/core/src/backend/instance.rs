@@ -65,6 +65,7 @@ impl Backend {
                 only_when_named: block.flags & abi::TENON_PLUGIN_ONLY_WHEN_NAMED != 0,
                 single_threaded,
                 layout_checked: entries.layout_checked,
+                isolated: false,
                 options,
                 capabilities,
             },

@@ -77,6 +77,10 @@ impl Entries {
         entries.check_required().map(|()| entries)
     }
 
+    pub fn is_only_when_named(&self) -> bool {
+        self.raw.instance.flags & abi::TENON_PLUGIN_ONLY_WHEN_NAMED != 0
+    }
+
     fn check_required(&self) -> Result<(), String> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         if self.id.is_empty() || !self.id.chars().all(is_allowed) {

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 pub(crate) use ahead::CompiledFile;
 use blake3::Hash;
 pub(crate) use cache::Cache;
+pub(crate) use stored_graph::{StoredGraph, StoredTensor};
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 

@@ -1,4 +1,4 @@
-//! A graph as JSON. Kinds, keys and codes are the ABI's numbers, so they never change meaning.
+//! A graph in a form that can be serialised. Kinds, keys and codes are the ABI's numbers, so they never change meaning.
 
 use serde::{Deserialize, Serialize};
 use tenon_graph::schema::{Attribute, Value};
@@ -8,7 +8,7 @@ use tenon_graph::{
 use tenon_plugin::wire::{self, EncodedTensor};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct StoredGraph {
+pub(crate) struct StoredGraph {
     tensors: Vec<StoredTensor>,
     layers: Vec<StoredLayer>,
     inputs: Vec<usize>,
@@ -16,7 +16,7 @@ pub(super) struct StoredGraph {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredTensor {
+pub(crate) struct StoredTensor {
     name: String,
     data_type: u32,
     shape: Vec<usize>,
@@ -44,7 +44,7 @@ enum StoredValue {
 }
 
 /// Finds the tensors of a restored graph by their stored indices.
-pub(super) struct Restored(Vec<Option<TensorId>>);
+pub(crate) struct Restored(Vec<Option<TensorId>>);
 
 impl Restored {
     pub fn find(&self, indices: &[usize]) -> Result<Vec<TensorId>> {
@@ -66,10 +66,8 @@ impl StoredGraph {
     pub fn new(graph: &Graph, mut store: impl FnMut(&Constant) -> usize) -> Self {
         let tensor = |Operand { name, info, constant, .. }: &Operand| StoredTensor {
             name: name.to_string(),
-            data_type: info.data_type() as u32,
-            shape: info.shape().to_vec(),
-            attributes: store_attributes(EncodedTensor::attributes(info)),
             constant: constant.as_ref().map(&mut store),
+            ..StoredTensor::unnamed(info)
         };
         let layer = |Layer { name, op, inputs, outputs, .. }: &Layer| StoredLayer {
             name: name.to_string(),
@@ -121,7 +119,17 @@ impl StoredGraph {
 }
 
 impl StoredTensor {
-    fn info(&self) -> Result<TensorInfo> {
+    pub fn unnamed(info: &TensorInfo) -> Self {
+        Self {
+            name: String::new(),
+            data_type: info.data_type() as u32,
+            shape: info.shape().to_vec(),
+            attributes: store_attributes(EncodedTensor::attributes(info)),
+            constant: None,
+        }
+    }
+
+    pub fn info(&self) -> Result<TensorInfo> {
         wire::tensor_info(self.data_type, &self.shape, &restore_attributes(&self.attributes))
     }
 }

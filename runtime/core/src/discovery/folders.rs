@@ -1,6 +1,8 @@
 //! Where plugins are looked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use super::own_file;
 
 const VARIABLE: &str = "TENON_BACKEND_PATH";
 
@@ -22,6 +24,15 @@ pub(crate) fn search_order(given: &[PathBuf], defaults: bool) -> Vec<Folder> {
         usual.extend(
             beside.and_then(|folder| folder.parent()).map(|root| root.join("lib/tenon/backends")),
         );
+        // Only a library: a program's own folders have just been added.
+        let real = |path: &Path| path.canonicalize().ok();
+        let library = own_file()
+            .filter(|&file| executable.as_deref().and_then(real).as_deref() != Some(file));
+        let installed =
+            library.and_then(Path::parent).map(|lib| lib.join("tenon").join("backends"));
+        let is_new =
+            |folder: &PathBuf| usual.iter().all(|other| real(other).as_ref() != Some(folder));
+        usual.extend(installed.filter(is_new));
         usual.extend(dirs::data_dir().map(|folder| folder.join("tenon/backends")));
     }
     let all = named

@@ -14,7 +14,7 @@ use crate::backend::Entries;
 
 const ENTRY: &str = "tenon_plugin_entry";
 
-pub(super) fn open(path: &Path) -> Result<Entries, String> {
+pub(crate) fn open(path: &Path) -> Result<Entries, String> {
     // Opening a pipe would wait for ever.
     if !path.is_file() {
         return Err("it is not a file".into());
@@ -58,8 +58,11 @@ unsafe fn load(path: &Path) -> Result<Library, libloading::Error> {
     unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Library::from)
 }
 
-#[cfg(not(unix))]
+/// Looks for the plugin's own libraries beside it, and never in the working directory.
+#[cfg(windows)]
 unsafe fn load(path: &Path) -> Result<Library, libloading::Error> {
+    use libloading::os::windows::{self, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS as DEFAULT};
+    let flags = DEFAULT | windows::LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR;
     // SAFETY: the caller trusts the library's initialisers.
-    unsafe { Library::new(path) }
+    unsafe { windows::Library::load_with_flags(path, flags) }.map(Library::from)
 }

@@ -2,14 +2,18 @@
 
 mod folders;
 mod library;
+mod own_file;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub(crate) use folders::{Folder, search_order};
+pub(crate) use library::open;
+pub(crate) use own_file::own_file;
 
-use crate::backend::Entries;
+use crate::Origin;
+use crate::registry::{Failure, Source};
 
 /// Where the runtime looked for backends, and what it left.
 #[derive(Debug, Clone, Default)]
@@ -31,37 +35,72 @@ pub struct Skipped {
     pub id: Option<String>,
     /// Why.
     pub reason: String,
+    /// Whether it crashed or hung in a helper.
+    pub(crate) died: bool,
 }
 
-impl Discovery {
-    pub(crate) fn skip(&mut self, path: &Path, id: Option<String>, reason: impl Into<String>) {
-        let reason = reason.into();
+impl Skipped {
+    fn new(path: PathBuf, id: Option<&str>, reason: String) -> Self {
         tracing::info!("skipped {}: {reason}", path.display());
-        self.skipped.push(Skipped { path: path.into(), id, reason });
+        Self { path, id: id.map(String::from), reason, died: false }
+    }
+
+    pub(crate) fn failed(origin: &Origin, id: Option<&str>, failure: &Failure) -> Self {
+        let path = match origin {
+            Origin::File(path) => path.clone(),
+            Origin::BuiltIn => origin.to_string().into(),
+        };
+        Self {
+            died: matches!(failure, Failure::Died(_)),
+            ..Self::new(path, id, failure.to_string())
+        }
     }
 }
 
-/// Opens each plugin in `folders`, in order, and once for each real file.
+impl Discovery {
+    fn skip(&mut self, path: &Path, reason: String) {
+        self.skipped.push(Skipped::new(path.into(), None, reason));
+    }
+
+    pub(crate) fn skipped_with_id(&self, id: &str) -> Option<&Skipped> {
+        self.skipped.iter().find(|skipped| skipped.id.as_deref() == Some(id))
+    }
+
+    /// A plugin that died before it gave its id, and so may be any backend that is missing.
+    pub(crate) fn nameless_casualty(&self) -> Option<&Skipped> {
+        self.skipped.iter().find(|skipped| skipped.died && skipped.id.is_none())
+    }
+}
+
+/// The `files` and then the plugins in `folders`, in order, and once for each real file.
 pub(crate) fn scan(
+    files: &[PathBuf],
     folders: &[Folder],
     allow_world_writable: bool,
     report: &mut Discovery,
-) -> Vec<(PathBuf, Entries)> {
+) -> Vec<Source> {
     let mut scan = Scan { allow_world_writable, seen: HashMap::new() };
     let mut found = Vec::new();
+    for file in files {
+        let file = std::path::absolute(file).unwrap_or_else(|_| file.clone());
+        match scan.admit_file(&file) {
+            Ok(source) => found.push(source),
+            Err(reason) => report.skip(&file, reason),
+        }
+    }
     for Folder { path: folder, is_default } in folders {
         report.searched.push(folder.clone());
         if *is_default && !folder.exists() {
             continue;
         }
         let files = scan.list(folder).unwrap_or_else(|reason| {
-            report.skip(folder, None, reason);
+            report.skip(folder, reason);
             Vec::new()
         });
         for file in files {
-            match scan.open(&file) {
-                Ok(entries) => found.push((file, entries)),
-                Err(reason) => report.skip(&file, None, reason),
+            match check_name(&file).and_then(|()| scan.admit_file(&file)) {
+                Ok(source) => found.push(source),
+                Err(reason) => report.skip(&file, reason),
             }
         }
     }
@@ -89,14 +128,14 @@ impl Scan {
         Ok(files)
     }
 
-    fn open(&mut self, file: &Path) -> Result<Entries, String> {
-        if !library_stem(file).is_some_and(|stem| stem.ends_with("_backend")) {
-            return Err("its name does not end in _backend before the extension".into());
+    fn admit_file(&mut self, file: &Path) -> Result<Source, String> {
+        if !file.exists() && !file.is_symlink() {
+            return Err("there is no such file".into());
         }
         let real = self.admit(file)?;
         // A link can lead out of a safe folder.
         real.parent().map_or(Ok(()), |folder| self.check_writers(folder))?;
-        library::open(&real)
+        Ok(Source::File { real, shown: file.into() })
     }
 
     /// The real path of a file or folder that is new and safe to use.
@@ -119,6 +158,13 @@ impl Scan {
         }
         Err(format!("anyone may write to {}; remove that permission, or allow it", path.display()))
     }
+}
+
+fn check_name(file: &Path) -> Result<(), String> {
+    if library_stem(file).is_some_and(|stem| stem.ends_with("_backend")) {
+        return Ok(());
+    }
+    Err("its name does not end in _backend before the extension".into())
 }
 
 #[cfg(unix)]

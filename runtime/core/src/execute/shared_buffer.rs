@@ -9,7 +9,7 @@ use tenon_graph::TensorInfo;
 
 use crate::backend::{BackendNetwork, Handle};
 use crate::memory::Arena;
-use crate::{Error, Network, Result};
+use crate::{Error, Result};
 
 /// Memory that the caller hands over to a [`SharedBuffer`].
 pub struct SharedMemory {
@@ -97,7 +97,8 @@ pub struct SharedBuffer {
     run: usize,
     /// The dense copy, for a tensor that is not dense or not aligned.
     staging: Option<Arena>,
-    _network: Network,
+    /// Keeps loaded what the handles were made from.
+    _network: Arc<dyn Send + Sync>,
 }
 
 // SAFETY: its memory is only written by a run, which borrows it mutably.
@@ -105,7 +106,7 @@ unsafe impl Sync for SharedBuffer {}
 
 impl SharedBuffer {
     pub(crate) fn new<'a>(
-        network: &Network,
+        network: Arc<dyn Send + Sync>,
         backends: impl Iterator<Item = &'a Arc<BackendNetwork>>,
         info: TensorInfo,
         memory: SharedMemory,
@@ -133,16 +134,7 @@ impl SharedBuffer {
             Some((backend.clone(), import(backend, &info, &memory, layout)?))
         });
         let (handles, offset) = (handles.collect(), layout.offset);
-        Ok(Self {
-            handles,
-            info,
-            memory,
-            offset,
-            outer_axes,
-            run,
-            staging,
-            _network: network.clone(),
-        })
+        Ok(Self { handles, info, memory, offset, outer_axes, run, staging, _network: network })
     }
 
     /// The tensor's description.

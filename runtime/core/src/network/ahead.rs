@@ -7,7 +7,7 @@ use tenon_graph::Shape;
 use tenon_import::Model;
 
 use super::traces::{StagePlan, Trace};
-use super::{Network, stages};
+use super::{Loaded, Network, stages};
 use crate::backend::CompileControl;
 use crate::compile::CompiledFile;
 use crate::execute::Executable;
@@ -22,9 +22,9 @@ impl Network {
         options: &LoadOptions,
         path: &Path,
     ) -> Result<()> {
-        let write = |network: &Self| {
-            let (compiler, shapes) = (&network.0.compiler, network.load_shapes()?);
-            let stage = stages::specialize(&network.0, &network.input_infos(&shapes)?)?;
+        let write = |network: &Loaded| {
+            let (compiler, shapes) = (&network.compiler, network.load_shapes()?);
+            let stage = stages::specialize(network, &network.input_infos(&shapes)?)?;
             let (placement, compiled) =
                 compiler.place(stage.graph, &options.stop, |backend, part, control| {
                     let compiles = backend.backend.capabilities().compiles;
@@ -37,14 +37,16 @@ impl Network {
                 placement,
                 compiled,
             };
-            file.write(path, &network.0.model, &compiler.members)
+            file.write(path, &network.model, &compiler.members)
                 .map_err(|reason| Error::CompiledFile { path: path.into(), reason })
         };
         Self::open(runtime, model, options, write).map(drop)
     }
+}
 
-    pub(super) fn adopt_compiled(&self, path: &Path) -> Result<()> {
-        let (compiler, model) = (&self.0.compiler, &self.0.model);
+impl Loaded {
+    pub fn adopt_compiled(&self, path: &Path) -> Result<()> {
+        let (compiler, model) = (&self.compiler, &self.model);
         let unusable = |reason| Error::CompiledFile { path: path.into(), reason };
         let file =
             CompiledFile::read(path, model, &compiler.members, |shapes| self.identity(shapes).ok());
@@ -70,25 +72,20 @@ impl Network {
         let executable = Arc::new(Executable::new(placement, workloads, &compiler.options)?);
         let shapes = self.input_infos(&shapes)?.iter().map(|info| info.shape().into()).collect();
         let last = StagePlan { executable, inputs, outputs: Vec::new() };
-        self.0.traces.insert(Arc::new(Trace {
-            shapes,
-            events: Vec::new(),
-            last,
-            kept: true.into(),
-        }));
+        self.traces.insert(Arc::new(Trace { shapes, events: Vec::new(), last, kept: true.into() }));
         Ok(())
     }
 
     /// Tells this model from any other. The ports' names tell a file's signatures apart.
     fn identity(&self, shapes: &[Shape]) -> Result<String> {
         let mut identity = Fingerprint::default();
-        for port in self.inputs().iter().chain(self.outputs()) {
+        for port in self.model.inputs().iter().chain(self.model.outputs()) {
             identity.bytes(&port.name);
         }
-        match self.0.model.content() {
+        match self.model.content() {
             Some(content) => identity.bytes(content),
             None => identity.graph(
-                &stages::specialize(&self.0, &self.input_infos(shapes)?)?.graph,
+                &stages::specialize(self, &self.input_infos(shapes)?)?.graph,
                 Constants::ByContent,
             ),
         };

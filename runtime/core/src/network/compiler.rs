@@ -8,6 +8,7 @@ use tenon_graph::{Constant, Graph, TensorInfo};
 use tenon_plugin::ErrorKind;
 
 use super::Contexts;
+use super::roster::{Entry, Roster};
 use crate::backend::{Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback};
 use crate::cancel::Stop;
 use crate::compile::Workloads;
@@ -19,12 +20,14 @@ use crate::place::{self, Member, Part, Placement, Rules, Steering};
 use crate::runtime::REFERENCE;
 use crate::simplify::simplify;
 use crate::sync::lock;
-use crate::{Error, LoadOptions, Result, Runtime};
+use crate::{LoadOptions, Result, Runtime};
 
 pub(super) struct Compiler {
     pub options: LoadOptions,
     pub members: Vec<Member>,
-    pub runtime: Runtime,
+    /// One entry for each member.
+    pub roster: Roster,
+    runtime: Runtime,
     steering: Steering,
     reference: Arc<Backend>,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
@@ -35,25 +38,25 @@ pub(super) struct Compiler {
 
 impl Compiler {
     pub fn new(runtime: &Runtime, options: &LoadOptions, contexts: &mut Contexts) -> Result<Self> {
-        let (backends, listed) = choose_backends(runtime, options)?;
-        let steering = Steering::new(
-            options,
-            &Vec::from_iter(backends.iter().map(|backend| &*backend.id)),
-            listed,
-        )?;
-        let join = |backend: &Arc<Backend>| {
-            let network = contexts
-                .before_load(backend)
-                .and_then(|()| BackendNetwork::create(backend, contexts.network));
-            Member { backend: backend.clone(), network }
+        let roster = Roster::new(runtime, options)?;
+        let ids = Vec::from_iter(roster.entries.iter().map(|entry| &*entry.instance.backend.id));
+        let steering = Steering::new(options, &ids, roster.listed)?;
+        let join = |Entry { instance, absence }: &Entry| {
+            let backend = instance.backend.clone();
+            let network = absence
+                .clone()
+                .map_or_else(|| contexts.before_load(&backend), Err)
+                .and_then(|()| BackendNetwork::create(&backend, contexts.network));
+            Member { backend, network }
         };
-        let members = backends.into_iter().map(join).collect();
-        let reference = runtime.backend(REFERENCE)?.clone();
+        let members = roster.entries.iter().map(join).collect();
+        let reference = runtime.instance(REFERENCE)?.backend.clone();
         let folding = BackendNetwork::create(&reference, contexts.network)
             .map_err(|cause| reference.error(cause))?;
         Ok(Self {
             options: options.clone(),
             members,
+            roster,
             runtime: runtime.clone(),
             steering,
             reference,
@@ -95,7 +98,9 @@ impl Compiler {
         self.with_control(stop, |control| {
             let rules = Rules { members, steering, options, reference };
             place::place(graph, rules, &mut *folder, |part| {
-                realize(members[part.member].network.as_ref().map_err(Clone::clone)?, part, control)
+                let Member { backend, network } = &members[part.member];
+                let realized = realize(network.as_ref().map_err(Clone::clone)?, part, control);
+                realized.inspect_err(|cause| self.roster.note(&backend.id, cause))
             })
         })
     }
@@ -152,29 +157,4 @@ impl Compiler {
     pub fn forget_folded(&self) {
         lock(&self.folder).forget();
     }
-}
-
-/// The backends in the order of preference, then those that are only there for pins; and how many
-/// of the former there are.
-fn choose_backends<'a>(
-    runtime: &'a Runtime,
-    options: &LoadOptions,
-) -> Result<(Vec<&'a Arc<Backend>>, usize)> {
-    let mut chosen: Vec<&Arc<Backend>> = Vec::new();
-    let mut choose = |backend: &'a Arc<Backend>| {
-        if !chosen.iter().any(|other| other.id == backend.id) {
-            chosen.push(backend);
-        }
-        chosen.len()
-    };
-    let listed = match &options.backends {
-        Some(ids) => ids.iter().try_fold(0, |_, id| runtime.backend(id).map(&mut choose))?,
-        None => runtime.default_backends().fold(0, |_, backend| choose(backend)),
-    };
-    if listed == 0 {
-        return Err(Error::Setting("the list of backends is empty".into()));
-    }
-    options.pins.iter().try_for_each(|(_, id)| runtime.backend(id).map(&mut choose).map(drop))?;
-    options.bans.iter().try_for_each(|(_, id)| runtime.backend(id).map(drop))?;
-    Ok((chosen, listed))
 }

@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 
 use tenon_graph::{TensorInfo, TensorView};
-use tenon_import::{Dimension, Port};
 
 use super::Network;
 use super::stages::{self, Progress};
-use crate::contain::contain;
-use crate::execute::{Binding, Conduct};
+use crate::execute::Binding;
 use crate::{Fallback, Plan, Result};
 
 impl Network {
@@ -24,21 +22,12 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn plan(&self) -> Result<Plan> {
-        self.prepare(&self.load_shapes()?)
+        self.persist(|loaded| loaded.prepare(&loaded.load_shapes()?))
     }
 
     /// Compiles for these input shapes now, and keeps the plan for as long as the network lives.
     pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        let trace = contain(|| stages::prepare(&self.0, &self.input_infos(shapes)?, true))?;
-        let is_fixed = |port: &Port| {
-            port.dimensions
-                .as_ref()
-                .is_some_and(|axes| axes.iter().all(|axis| matches!(axis, Dimension::Fixed(_))))
-        };
-        if self.inputs().iter().all(is_fixed) {
-            self.0.compiler.forget_folded();
-        }
-        Ok(trace.last.executable.plan.clone())
+        self.persist(|loaded| loaded.prepare(shapes))
     }
 
     /// What [`run_into`](Self::run_into) needs as outputs at these input shapes. It compiles for
@@ -51,8 +40,11 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn output_infos(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<TensorInfo>> {
-        let trace = contain(|| stages::prepare(&self.0, &self.input_infos(shapes)?, false))?;
-        let graph = trace.last.executable.graph();
+        let plan = self.persist(|loaded| {
+            let trace = stages::prepare(loaded, &loaded.input_infos(shapes)?, false)?;
+            Ok(trace.last.executable.plan.clone())
+        })?;
+        let graph = plan.graph();
         let outputs = graph.outputs().iter().take(self.outputs().len());
         Ok(outputs.map(|&id| graph.info(id).clone()).collect())
     }
@@ -61,9 +53,10 @@ impl Network {
     /// Gives a plan for each stage that these inputs pass through, and runs all but the last.
     pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
         let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
-        let conduct = Conduct { stop: &self.0.compiler.options.stop, priority: 0, recorder: None };
-        let Progress { trace, .. } = contain(|| stages::advance(&self.0, &inputs, conduct, true))?;
-        Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
+        self.persist(|loaded| {
+            let Progress { trace, .. } = stages::advance(loaded, &inputs, loaded.conduct(), true)?;
+            Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
+        })
     }
 
     /// The layers that run on `CpuRef` in any plan that the network holds, once for each name and
@@ -80,7 +73,8 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        let (traces, mut seen) = (self.0.traces.all(), HashSet::new());
+        let (loaded, mut seen) = (self.last_loaded(), HashSet::new());
+        let traces = loaded.as_ref().map(|loaded| loaded.traces.all()).unwrap_or_default();
         let stages = traces.iter().flat_map(|trace| trace.stages());
         stages
             .flat_map(|stage| stage.executable.plan.fallbacks())

@@ -4,7 +4,10 @@ mod ahead;
 mod compiler;
 mod contexts;
 mod inspect;
+mod loaded;
 mod ports;
+mod recover;
+mod roster;
 mod run_options;
 mod scheduler;
 mod session;
@@ -18,69 +21,31 @@ use std::sync::Arc;
 
 use compiler::Compiler;
 use contexts::Contexts;
+use loaded::Loaded;
 pub use ports::{Input, Output};
 pub use run_options::{Priority, RunOptions};
 pub(crate) use scheduler::Scheduler;
 pub use session::Session;
 pub use spawn::PendingRun;
 use stages::Progress;
-use tenon_graph::{Shape, Tensor, TensorInfo, TensorView, TensorViewMut};
+use tenon_graph::{Tensor, TensorInfo, TensorView, TensorViewMut};
 use tenon_import::{Model, Port};
 use traces::Traces;
 
-use crate::contain::contain;
 use crate::execute::{Binding, Bindings, Conduct};
 use crate::profile::Recorder;
-use crate::{
-    BufferLayout, Error, LoadOptions, ProfileEvent, Result, Runtime, SharedBuffer, SharedMemory,
-};
+use crate::{BufferLayout, LoadOptions, ProfileEvent, Result, Runtime, SharedBuffer, SharedMemory};
 
 /// A model that is ready to run. Cheap to clone, and unloaded when the last clone is dropped.
 ///
 /// Any number of threads may run it at once; each gets working memory of its own. It keeps nothing
 /// from one run to the next: a model with recurrent state needs a [`Session`].
 #[derive(Clone)]
-pub struct Network(Arc<Loaded>);
-
-/// The fields are dropped in this order, which is the reverse of how they depend on each other.
-struct Loaded {
-    traces: Traces,
-    compiler: Compiler,
-    contexts: Contexts,
-    model: Model,
-}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        self.contexts.before_unload();
-    }
-}
+pub struct Network(Arc<recover::Shared>);
 
 impl Network {
     pub(crate) fn load(runtime: &Runtime, model: Model, options: &LoadOptions) -> Result<Self> {
-        Self::open(runtime, model, options, |network| match &options.compiled {
-            Some(file) => network.adopt_compiled(file),
-            None => match network.plan() {
-                Err(Error::ShapesUnknown(_)) => Ok(()),
-                planned => planned.map(drop),
-            },
-        })
-    }
-
-    /// Does `work` between the backends' two load hooks.
-    fn open(
-        runtime: &Runtime,
-        model: Model,
-        options: &LoadOptions,
-        work: impl FnOnce(&Self) -> Result<()>,
-    ) -> Result<Self> {
-        let mut contexts = Contexts::new(runtime.new_network_id());
-        let compiler = Compiler::new(runtime, options, &mut contexts)?;
-        let traces = Traces::new(options.plan_cache_size);
-        let network = Self(Arc::new(Loaded { traces, compiler, contexts, model }));
-        contain(|| work(&network))?;
-        network.0.contexts.after_load();
-        Ok(network)
+        Self::open(runtime, model, options, Loaded::make_ready)
     }
 
     /// The inputs, in the model's order.
@@ -161,45 +126,18 @@ impl Network {
         memory: SharedMemory,
         layout: &BufferLayout,
     ) -> Result<SharedBuffer> {
-        let backends =
-            self.0.compiler.members.iter().filter_map(|member| member.network.as_ref().ok());
-        SharedBuffer::new(self, backends, info, memory, layout)
+        let loaded = self.loaded()?;
+        let members = loaded.compiler.members.iter();
+        let backends = members.filter_map(|member| member.network.as_ref().ok());
+        SharedBuffer::new(loaded.clone(), backends, info, memory, layout)
     }
 
     /// Gives back the working memory that no run is using, the backends' too. The next run takes
     /// it again.
     pub fn release_memory(&self) {
-        for trace in self.0.traces.all() {
+        for trace in self.last_loaded().iter().flat_map(|loaded| loaded.traces.all()) {
             trace.stages().for_each(|stage| stage.executable.release_memory());
         }
-    }
-
-    fn load_shapes(&self) -> Result<Vec<Shape>> {
-        let default = |port: &Port| {
-            let open =
-                || format!("the input `{}` is {port}, with no default shape; give one", port.name);
-            port.default_shape().ok_or_else(|| Error::ShapesUnknown(open()))
-        };
-        self.0
-            .compiler
-            .options
-            .input_shapes
-            .clone()
-            .map_or_else(|| self.inputs().iter().map(default).collect(), Ok)
-    }
-
-    /// What the model is specialized for: its inputs at these shapes, then its states.
-    fn input_infos(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<TensorInfo>> {
-        ports::check_count("input", self.inputs(), shapes.len())?;
-        let mut infos: Vec<_> = self
-            .inputs()
-            .iter()
-            .zip(shapes)
-            .map(|(port, shape)| port.info(shape.as_ref()))
-            .collect();
-        ports::check_inputs(self.inputs(), infos.iter())?;
-        infos.extend(self.0.model.states().iter().map(|state| state.info().clone()));
-        Ok(infos)
     }
 
     fn with_states<'a>(
@@ -218,11 +156,9 @@ impl Network {
         &self,
         inputs: &[Binding<'_>],
         conduct: Conduct<'_>,
-        finish: impl FnOnce(&Progress) -> Result<T>,
+        finish: impl Fn(&Progress) -> Result<T>,
     ) -> Result<T> {
-        let result = contain(|| finish(&stages::advance(&self.0, inputs, conduct, false)?));
-        self.0.contexts.after_run(result.is_ok());
-        result
+        self.persist_in_run(|loaded| finish(&stages::advance(loaded, inputs, conduct, false)?))
     }
 
     /// From the first state, into new tensors.

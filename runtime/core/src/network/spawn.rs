@@ -65,7 +65,7 @@ impl Network {
             };
             callback(run());
         };
-        self.0.compiler.runtime.0.scheduler.push(priority, Box::new(job))
+        self.0.runtime.0.scheduler.push(priority, Box::new(job))
     }
 }
 

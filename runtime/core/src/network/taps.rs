@@ -4,7 +4,7 @@ use tenon_graph::{Tensor, TensorView};
 
 use super::Network;
 use super::stages::{self, Progress};
-use crate::execute::{Binding, Conduct};
+use crate::execute::Binding;
 use crate::{Plan, Result};
 
 impl Network {
@@ -17,13 +17,16 @@ impl Network {
         states: &[Tensor],
     ) -> Result<Vec<(Plan, Vec<Tensor>)>> {
         let inputs = self.with_states(inputs.iter().map(Binding::read), states)?;
-        let conduct = Conduct { stop: &self.0.compiler.options.stop, priority: 0, recorder: None };
-        let Progress { trace, values } = stages::advance(&self.0, &inputs, conduct, true)?;
-        let mut tapped = Vec::new();
-        for stage in trace.stages() {
-            let given = stage.inputs.iter().map(|&value| values.bind(value, &inputs)?.to_tensor());
-            tapped.push((stage.executable.plan.clone(), given.collect::<Result<_>>()?));
-        }
-        Ok(tapped)
+        self.persist(|loaded| {
+            let Progress { trace, values } =
+                stages::advance(loaded, &inputs, loaded.conduct(), true)?;
+            let mut tapped = Vec::new();
+            for stage in trace.stages() {
+                let given =
+                    stage.inputs.iter().map(|&value| values.bind(value, &inputs)?.to_tensor());
+                tapped.push((stage.executable.plan.clone(), given.collect::<Result<_>>()?));
+            }
+            Ok(tapped)
+        })
     }
 }

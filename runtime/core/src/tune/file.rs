@@ -61,7 +61,7 @@ impl PlacementFile {
         layers: impl Iterator<Item = (LayerKey, String)>,
     ) -> Result<Self> {
         let backend = |id: &String| {
-            let version = runtime.backend(id)?.description.version.clone();
+            let version = runtime.backend(id)?.version.clone();
             Ok(BackendEntry { id: id.clone(), version })
         };
         let layer = |(LayerKey { name, kind }, backend)| LayerEntry {
@@ -117,7 +117,7 @@ impl PlacementFile {
             let backend = runtime.backend(id).map_err(|cause| {
                 format!("it needs the backend {id}, or the model must be tuned again: {cause}")
             })?;
-            let found = &backend.description.version;
+            let found = &backend.version;
             if found != version {
                 tracing::warn!("the placement was tuned with {id} {version}, and this is {found}");
             }

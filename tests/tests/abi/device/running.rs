@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tenon::graph::layers::{BinaryFunction, UnaryFunction};
 use tenon::plugin::ErrorKind;
-use tenon::{Error, Input, Network, Output, RunOptions, Tensor};
+use tenon::{Error, Input, Network, Output, Recovery, RunOptions, Tensor};
 
 use super::Device;
 use crate::support::{arithmetic, assert_right, backend, expected, float, graph, inputs, run};
@@ -64,7 +64,8 @@ fn a_single_threaded_backend_is_called_on_one_thread() {
 fn a_failure_crosses_with_its_status_and_frees_the_device() {
     for queues in QUEUES {
         let mut device = Device::new(&[]);
-        let network = device.load(&[queues, "fault=run", "concurrent_runs=1"], &arithmetic());
+        let builder = device.builder(&[queues, "fault=run", "concurrent_runs=1"]);
+        let network = builder.recovery(Recovery::Fail).build().unwrap().load(arithmetic()).unwrap();
         for _ in 0..2 {
             let error = run(&network, &arithmetic()).unwrap_err();
             assert_eq!(error.to_string(), "backend Device: the card fell out");

@@ -1,0 +1,255 @@
+//! One call into a helper: a request, a wait that ends, and a reply.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::MutexGuard;
+use std::time::{Duration, Instant};
+
+use tenon_abi as abi;
+use tenon_plugin::Error;
+
+use super::frame::Frame;
+use super::process::{Fault, no_memory};
+use super::protocol::{Order, Reply, Request};
+use super::tensors::Tensors;
+use super::{Process, os};
+use crate::backend::Outcome;
+
+/// A longer gap between two looks at the clock means that the host itself was not running.
+const LONGEST_GAP: Duration = Duration::from_millis(250);
+
+/// A connection to one thread of the helper, which serves one call at a time.
+pub(super) struct Line {
+    pub number: u64,
+    pub pipe: os::Pipe,
+    pub frame: Frame,
+    pub tensors: Option<Tensors>,
+}
+
+pub(super) struct Call<'a> {
+    /// Completes "the plugin died while".
+    pub doing: &'static str,
+    /// In place of the usual one.
+    pub limit: Option<Duration>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+    pub progress: &'a dyn Fn(f32),
+}
+
+impl Call<'_> {
+    pub fn new(doing: &'static str) -> Self {
+        Self { doing, limit: None, is_cancelled: &|| false, progress: &|_| {} }
+    }
+}
+
+pub(super) struct Exchange<'a> {
+    /// Taken only by `drop`.
+    line: Option<Line>,
+    watch: Watch<'a>,
+    _turn: Option<MutexGuard<'a, ()>>,
+}
+
+/// Decides how long to go on waiting.
+struct Watch<'a> {
+    process: &'a Process,
+    call: Call<'a>,
+    line: u64,
+    waited: Duration,
+    last_look: Instant,
+    furthest: f32,
+    /// The helper may answer an earlier request, or call the next one cancelled.
+    is_spoiled: bool,
+    was_cancelled: bool,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(
+        process: &'a Process,
+        line: Line,
+        call: Call<'a>,
+        turn: Option<MutexGuard<'a, ()>>,
+    ) -> Self {
+        let watch = Watch {
+            process,
+            call,
+            line: line.number,
+            waited: Duration::ZERO,
+            last_look: Instant::now(),
+            furthest: 0.0,
+            is_spoiled: false,
+            was_cancelled: false,
+        };
+        Self { line: Some(line), watch, _turn: turn }
+    }
+
+    /// The reply, unless it tells of a failure.
+    pub fn ask(&mut self, request: &Request) -> Outcome<Reply> {
+        self.converse(request, None)
+    }
+
+    pub fn tell(&mut self, request: &Request) -> Outcome {
+        let reply = self.converse(request, None)?;
+        self.expect_done(&reply)
+    }
+
+    /// Makes a request that a file follows.
+    pub fn give(&mut self, request: &Request, file: &File) -> Outcome {
+        let reply = self.converse(request, Some(file))?;
+        self.expect_done(&reply)
+    }
+
+    /// Gives the helper up, since its reply is not one that the request can have.
+    pub fn unexpected(&self) -> Error {
+        self.watch.give_up(Fault::BadReply("it answers another request".into()))
+    }
+
+    /// This line's shared memory, of at least this size.
+    pub fn tensors(&mut self, size: usize) -> Outcome<&mut Tensors> {
+        let tensors = match self.line().tensors.take().filter(|tensors| tensors.size() >= size) {
+            Some(tensors) => tensors,
+            None => {
+                // Shapes that grow step by step do not need new memory at each.
+                let size = size.saturating_add(size / 4);
+                let made =
+                    os::shared_memory(size).and_then(|file| Ok((Tensors::map(&file)?, file)));
+                let (tensors, file) = made.map_err(|error| no_memory(size, &error))?;
+                self.give(&Request::ShareTensors, &file)?;
+                tensors
+            }
+        };
+        Ok(self.line().tensors.insert(tensors))
+    }
+
+    fn line(&mut self) -> &mut Line {
+        self.line.as_mut().expect("it is there until the exchange is dropped")
+    }
+
+    fn expect_done(&self, reply: &Reply) -> Outcome {
+        if matches!(reply, Reply::Done) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    fn converse(&mut self, request: &Request, file: Option<&File>) -> Outcome<Reply> {
+        let encoded = self.line().frame.encode(request);
+        encoded.map_err(|error| Error::failed(format!("cannot ask its helper: {error}")))?;
+        let Self { line: Some(Line { pipe, frame, .. }), watch, .. } = self else {
+            unreachable!("the line is there until the exchange is dropped")
+        };
+        watch.is_spoiled = true;
+        let mut stream = Watched { pipe, watch, fault: None };
+        let reply = stream.converse(frame, file);
+        let Watched { fault, .. } = stream;
+        let reply = reply.map_err(|noticed| watch.give_up(fault.unwrap_or(noticed)))?;
+        watch.is_spoiled = false;
+        reply.into_result()
+    }
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        let Watch { process, is_spoiled, was_cancelled, .. } = self.watch;
+        if let Some(line) = self.line.take().filter(|_| !is_spoiled && !was_cancelled) {
+            process.put_back(line);
+        }
+    }
+}
+
+impl Watch<'_> {
+    fn give_up(&self, fault: Fault) -> Error {
+        self.process.give_up(self.call.doing, fault)
+    }
+
+    fn look(&mut self) -> Result<(), Fault> {
+        let now = Instant::now();
+        self.waited += (now - std::mem::replace(&mut self.last_look, now)).min(LONGEST_GAP);
+        let limit = self.call.limit.unwrap_or(self.process.limits.call);
+        if self.waited > limit {
+            return Err(Fault::Hung(limit));
+        }
+        if !self.was_cancelled && (self.call.is_cancelled)() {
+            self.was_cancelled = true;
+            self.process.order(&Order::Cancel { line: self.line }, None)?;
+        }
+        Ok(())
+    }
+
+    /// A compiler that gets further is not hung, however long it takes.
+    fn advance(&mut self, fraction: f32) {
+        if fraction > self.furthest && fraction <= 1.0 {
+            (self.furthest, self.waited) = (fraction, Duration::ZERO);
+        }
+        if !fraction.is_nan() {
+            (self.call.progress)(fraction);
+        }
+    }
+
+    fn log(&self, level: u32, text: &str) {
+        let backend = self.process.id.get();
+        match level {
+            abi::TENON_LOG_ERROR => tracing::error!(backend, "{text}"),
+            abi::TENON_LOG_WARNING => tracing::warn!(backend, "{text}"),
+            abi::TENON_LOG_INFO => tracing::info!(backend, "{text}"),
+            _ => tracing::debug!(backend, "{text}"),
+        }
+    }
+}
+
+/// A line that is read and written for as long as its watch allows.
+struct Watched<'a, 'w> {
+    pipe: &'a os::Pipe,
+    watch: &'a mut Watch<'w>,
+    /// What is behind an error that came through `Read` or `Write`.
+    fault: Option<Fault>,
+}
+
+impl Watched<'_, '_> {
+    fn converse(&mut self, frame: &mut Frame, file: Option<&File>) -> Result<Reply, Fault> {
+        frame.send(&mut *self)?;
+        if let Some(file) = file {
+            self.watch.process.child().send_file(self.pipe, file)?;
+        }
+        loop {
+            match Reply::decode(frame.receive(&mut *self)?).map_err(Fault::BadReply)? {
+                Reply::Log { level, text } => self.watch.log(level, &text),
+                Reply::Progress(fraction) => self.watch.advance(fraction),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    fn persist(&mut self, mut step: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+        let is_tick = |error: &io::Error| {
+            matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+        };
+        loop {
+            if let Err(fault) = self.watch.look() {
+                self.fault = Some(fault);
+                return Err(ErrorKind::TimedOut.into());
+            }
+            match step() {
+                // Something that the plugin has started may be holding the line open.
+                Err(error) if is_tick(&error) && self.watch.process.child().has_ended() => {
+                    return step().map_err(|_| ErrorKind::BrokenPipe.into());
+                }
+                Err(error) if is_tick(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Read for Watched<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut pipe = self.pipe;
+        self.persist(|| pipe.read(buffer))
+    }
+}
+
+impl Write for Watched<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut pipe = self.pipe;
+        self.persist(|| pipe.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

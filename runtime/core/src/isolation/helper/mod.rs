@@ -1,0 +1,108 @@
+//! The child's side: a main thread that takes orders, and a thread for each line.
+
+mod outbox;
+mod running;
+mod server;
+mod weights;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use outbox::Outbox;
+use serde::de::DeserializeOwned;
+use server::Server;
+
+use super::frame::Frame;
+use super::os;
+use super::protocol::{MARKER, Order};
+use super::tensors::Tensors;
+use crate::Cancellation;
+use crate::sync::lock;
+
+/// As much as a main thread has, which is where a plugin is called without isolation.
+const STACK_SIZE: usize = 8 << 20;
+
+static MAY_BE_HELPER: AtomicBool = AtomicBool::new(false);
+
+/// Lets this program be its own helper for [isolation](crate::RuntimeBuilder::isolate).
+///
+/// Call it first in `main`. In a process that a runtime has started as a helper it serves one
+/// plugin and never returns; in any other it returns at once.
+///
+/// ```no_run
+/// tenon::helper_main();
+/// let runtime = tenon::Runtime::builder().isolate_all(true).build()?;
+/// # Ok::<(), tenon::Error>(())
+/// ```
+pub fn helper_main() {
+    if !is_helper() {
+        return MAY_BE_HELPER.store(true, Ordering::Relaxed);
+    }
+    // Whatever went wrong, the host is gone or will notice.
+    drop(os::become_helper().and_then(|orders| take_orders(&orders)));
+    os::end_helper()
+}
+
+pub(super) fn is_helper() -> bool {
+    std::env::args_os().skip(1).next_back().is_some_and(|last| last == MARKER)
+}
+
+pub(super) fn may_be_helper() -> bool {
+    MAY_BE_HELPER.load(Ordering::Relaxed)
+}
+
+/// The helper's end of a line.
+struct Line {
+    pipe: Arc<File>,
+    cancellation: Cancellation,
+    tensors: Option<Tensors>,
+    outbox: Arc<Outbox>,
+}
+
+/// Returns when the host has gone.
+fn take_orders(orders: &File) -> io::Result<()> {
+    let (server, outbox) = (Arc::new(Server::default()), Outbox::install());
+    let cancellations = Arc::new(Mutex::new(HashMap::new()));
+    let mut frame = Frame::default();
+    loop {
+        match receive(&mut frame, orders)? {
+            Order::Cancel { line } => {
+                lock(&cancellations).get(&line).into_iter().for_each(Cancellation::cancel);
+            }
+            Order::Connect { line: number } => {
+                let (pipe, cancellation) =
+                    (Arc::new(os::receive_file(orders)?), Cancellation::new());
+                lock(&cancellations).insert(number, cancellation.clone());
+                let line = Line { pipe, cancellation, tensors: None, outbox: outbox.clone() };
+                let (server, cancellations) = (server.clone(), cancellations.clone());
+                let thread = std::thread::Builder::new().name("tenon-line".into());
+                thread.stack_size(STACK_SIZE).spawn(move || {
+                    // A thread that merely ended would look like a hang.
+                    if catch_unwind(AssertUnwindSafe(|| serve(&server, line))).is_err() {
+                        std::process::abort();
+                    }
+                    lock(&cancellations).remove(&number);
+                })?;
+            }
+        }
+    }
+}
+
+/// Returns when the host has closed the line.
+fn serve(server: &Server, mut line: Line) -> io::Result<()> {
+    let mut frame = Frame::default();
+    loop {
+        let request = receive(&mut frame, &line.pipe)?;
+        line.outbox.begin(&line.pipe);
+        let reply = server.answer(request, &mut line).unwrap_or_else(Into::into);
+        line.outbox.end(&line.pipe, &reply)?;
+    }
+}
+
+fn receive<T: DeserializeOwned>(frame: &mut Frame, pipe: &File) -> io::Result<T> {
+    postcard::from_bytes(frame.receive(pipe)?).map_err(io::Error::other)
+}

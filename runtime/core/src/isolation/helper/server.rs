@@ -1,0 +1,207 @@
+//! Answers each request with a call on the real plugin.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex};
+
+use tenon_graph::Graph;
+use tenon_plugin::{Error, NetworkId};
+
+use super::Line;
+use super::running::{Runnable, stop};
+use super::weights::Weights;
+use crate::backend::options::{self, Setting};
+use crate::backend::{
+    Backend, BackendNetwork, CompileControl, Entries, Environment, Outcome, Pool,
+};
+use crate::compile::StoredTensor;
+use crate::isolation::description::Description;
+use crate::isolation::graphs::{self, Place, SentGraph};
+use crate::isolation::os;
+use crate::isolation::protocol::{self, Job, Reply, Request, Substitution};
+use crate::isolation::tensors::Tensors;
+use crate::memory::HugePages;
+use crate::sync::lock;
+use crate::{GreedyPacking, Origin, discovery};
+
+/// No lock is held during a call on the plugin, which includes dropping what it has made.
+#[derive(Default)]
+pub(super) struct Server {
+    opened: Mutex<Option<Entries>>,
+    backend: Mutex<Option<Arc<Backend>>>,
+    networks: Table<BackendNetwork>,
+    workloads: Table<Runnable>,
+    weights: Weights,
+}
+
+/// Objects by the numbers that the host has given them.
+struct Table<T>(Mutex<HashMap<u64, Arc<T>>>);
+
+impl Server {
+    pub fn answer(&self, request: Request, line: &mut Line) -> Outcome<Reply> {
+        let done = |()| Reply::Done;
+        match request {
+            Request::Greet => Ok(Reply::Greeting(protocol::version())),
+            Request::Open(file) => self.open(file),
+            Request::Create { options, threads, compile_only } => {
+                self.create(options, threads, compile_only)
+            }
+            Request::Supports(graph) => {
+                self.backend()?.supports(&self.weights.restore(&graph)?).map(done)
+            }
+            Request::CustomOutputs(graph) => {
+                let outputs = self.backend()?.custom_outputs(&self.weights.restore(&graph)?)?;
+                Ok(Reply::Outputs(outputs.iter().map(StoredTensor::unnamed).collect()))
+            }
+            Request::Optimize(graph) => self.optimize(&self.weights.restore(&graph)?),
+            Request::Notify { event, network, succeeded } => {
+                self.backend()?.notify(event, network, succeeded).map(done)
+            }
+            Request::CreateNetwork(id) => {
+                Ok(self.networks.insert(id, BackendNetwork::create(&self.backend()?, id)?))
+            }
+            Request::Compile { job, is_transient } => {
+                self.work(&job, line, |network, graph, control| {
+                    network.compile(&graph, is_transient, control).map(Reply::Compiled)
+                })
+            }
+            Request::CreateWorkload { job, compiled, workload: number } => {
+                self.work(&job, line, |network, graph, control| {
+                    let workload = network.create_workload(&graph, compiled.as_deref(), control)?;
+                    let runnable = Runnable::new(job.network, graph, workload)?;
+                    Ok(self.workloads.insert(number, Arc::new(runnable)))
+                })
+            }
+            Request::Run(run) => self.workloads.get(run.workload)?.run(&run, line).map(Reply::Ran),
+            Request::ReleaseMemory(network) => Ok(self.release_memory(network)),
+            Request::DestroyWorkload(number) => Ok(self.workloads.remove(number)),
+            Request::DestroyNetwork(id) => Ok(self.networks.remove(id)),
+            Request::Destroy => {
+                let _backend = lock(&self.backend).take();
+                Ok(Reply::Done)
+            }
+            Request::Exit => std::process::exit(0),
+            Request::ShareTensors => {
+                let tensors = os::receive_file(&line.pipe).and_then(|file| Tensors::map(&file));
+                line.tensors = Some(tensors.map_err(cannot_map)?);
+                Ok(Reply::Done)
+            }
+            Request::ShareWeights { region } => os::receive_file(&line.pipe)
+                .and_then(|file| self.weights.add(region, &file))
+                .map(done)
+                .map_err(cannot_map),
+            Request::ForgetWeights(regions) => {
+                self.weights.forget(&regions);
+                Ok(Reply::Done)
+            }
+        }
+    }
+
+    fn backend(&self) -> Outcome<Arc<Backend>> {
+        lock(&self.backend).clone().ok_or_else(out_of_order)
+    }
+
+    fn open(&self, file: Option<OsString>) -> Outcome<Reply> {
+        let entries = match file {
+            Some(file) => discovery::open(file.as_ref()),
+            #[cfg(feature = "cpu-acc")]
+            None => Entries::linked::<tenon_cpu_acc::CpuAcc>(),
+            #[cfg(not(feature = "cpu-acc"))]
+            None => Err("the helper was built without it".into()),
+        };
+        let entries = entries.map_err(Error::failed)?;
+        let (id, only_when_named) = (entries.id.clone(), entries.is_only_when_named());
+        *lock(&self.opened) = Some(entries);
+        Ok(Reply::Opened { id, only_when_named })
+    }
+
+    fn create(
+        &self,
+        options: Vec<(String, String)>,
+        threads: usize,
+        compile_only: bool,
+    ) -> Outcome<Reply> {
+        let entries = lock(&self.opened).take().ok_or_else(out_of_order)?;
+        let setting = |(name, value)| Setting { backend: entries.id.clone(), name, value };
+        let settings: Vec<_> = options.into_iter().map(setting).collect();
+        let options = match options::resolve(&entries, &settings) {
+            Ok(options) => options,
+            Err(error) => return Ok(Reply::WrongOption(error.to_string())),
+        };
+        let (pool, allocator) = (Arc::new(Pool::new(threads, None)), Arc::new(HugePages));
+        let environment = Environment { pool, allocator, options, compile_only };
+        let backend =
+            Backend::create(entries, Origin::BuiltIn, environment).map_err(Error::failed)?;
+        let description = Description::new(&backend.description);
+        *lock(&self.backend) = Some(Arc::new(backend));
+        Ok(Reply::Created(Box::new(description)))
+    }
+
+    fn optimize(&self, subgraph: &Graph) -> Outcome<Reply> {
+        let reply = self.backend()?.optimize(subgraph)?;
+        // The host finds these by their ids.
+        let known: HashSet<_> = graphs::constants(subgraph).map(|constant| constant.id()).collect();
+        let substitutions = reply.substitutions.into_iter().map(|substitution| Substitution {
+            replacement: SentGraph::new(&substitution.replacement, |constant| {
+                known.contains(&constant.id()).then(Place::default)
+            }),
+            layers: substitution.layers,
+            inputs: substitution.inputs,
+            outputs: substitution.outputs,
+        });
+        let substitutions = substitutions.collect();
+        Ok(Reply::Optimized { handed_back: reply.handed_back, substitutions })
+    }
+
+    fn work(
+        &self,
+        job: &Job,
+        line: &Line,
+        work: impl FnOnce(&Arc<BackendNetwork>, Graph, CompileControl<'_>) -> Outcome<Reply>,
+    ) -> Outcome<Reply> {
+        let (outbox, pipe) = (line.outbox.clone(), line.pipe.clone());
+        let control = CompileControl {
+            stop: &stop(line, job.timeout),
+            progress: Some(&move |_, fraction| outbox.progress(&pipe, fraction)),
+            strategy: &GreedyPacking,
+        };
+        work(&self.networks.get(job.network)?, self.weights.restore(&job.graph)?, control)
+    }
+
+    fn release_memory(&self, network: NetworkId) -> Reply {
+        let is_its = |workload: &&Arc<Runnable>| workload.network == network;
+        let workloads: Vec<_> = lock(&self.workloads.0).values().filter(is_its).cloned().collect();
+        workloads.iter().for_each(|workload| workload.release_memory());
+        Reply::Done
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Table<T> {
+    fn get(&self, number: u64) -> Outcome<Arc<T>> {
+        lock(&self.0).get(&number).cloned().ok_or_else(out_of_order)
+    }
+
+    fn insert(&self, number: u64, object: Arc<T>) -> Reply {
+        lock(&self.0).insert(number, object);
+        Reply::Done
+    }
+
+    fn remove(&self, number: u64) -> Reply {
+        let _object = lock(&self.0).remove(&number);
+        Reply::Done
+    }
+}
+
+pub(super) fn out_of_order() -> Error {
+    Error::failed("its helper was asked for something that it does not have")
+}
+
+fn cannot_map(error: std::io::Error) -> Error {
+    Error::failed(format!("its helper cannot map shared memory: {error}"))
+}

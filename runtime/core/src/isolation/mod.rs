@@ -1,0 +1,24 @@
+//! Keeps a backend in a child process, the helper, so that it cannot take its host down.
+//!
+//! In the host, a [`proxy`] implements the SDK's traits and is reached through a table like any
+//! backend. Each call borrows a line to the helper, where a thread of that line's own makes the
+//! call on the real plugin. Weights and tensors travel in shared memory. The host starts no thread
+//! and installs no signal handler for any of this.
+
+mod description;
+mod exchange;
+mod frame;
+mod graphs;
+mod helper;
+mod launcher;
+mod os;
+mod process;
+mod protocol;
+mod proxy;
+mod tensors;
+mod weights;
+
+pub use helper::helper_main;
+pub(crate) use launcher::Launcher;
+pub(crate) use process::Process;
+pub(crate) use proxy::{Probe, Target};

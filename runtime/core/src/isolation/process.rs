@@ -1,0 +1,264 @@
+//! A helper process, from its start to its end.
+
+use std::io;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use tenon_plugin::{Error, ErrorKind};
+
+use super::exchange::{Call, Exchange, Line};
+use super::frame::Frame;
+use super::launcher::Limits;
+use super::os;
+use super::protocol::{self, Order, Reply, Request};
+use crate::backend::Outcome;
+use crate::sync::lock;
+
+/// No plugin's code has run by the greeting, so a short timeout is not meant for it.
+const GREETING_LIMIT: Duration = Duration::from_secs(30);
+/// A dying process closes its lines a moment before its status is known.
+const DYING_TIME: Duration = Duration::from_secs(2);
+/// The one call that a helper answers by exiting.
+const UNLOADING: &str = "being unloaded";
+
+pub(crate) struct Process {
+    /// The plugin's file, for messages.
+    plugin: String,
+    /// The backend's id, once it is known.
+    pub(super) id: OnceLock<String>,
+    pub(super) limits: Limits,
+    child: os::Child,
+    orders: Mutex<(os::Pipe, Frame)>,
+    idle: Mutex<Vec<Line>>,
+    next_line: AtomicU64,
+    /// Set for a single-threaded backend, so that waiting for a turn never counts as hanging.
+    pub(super) turn: OnceLock<Mutex<()>>,
+    has_greeted: AtomicBool,
+    end: OnceLock<End>,
+    host: u32,
+}
+
+enum End {
+    Clean,
+    Death(String),
+}
+
+/// Why a helper is given up.
+pub(super) enum Fault {
+    /// It is gone, or going.
+    Silent,
+    Hung(Duration),
+    BadReply(String),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::OutOfMemory => {
+                Self::BadReply(error.to_string())
+            }
+            _ => Self::Silent,
+        }
+    }
+}
+
+impl Process {
+    pub(super) fn new(child: os::Child, orders: os::Pipe, plugin: String, limits: Limits) -> Self {
+        Self {
+            plugin,
+            id: OnceLock::new(),
+            limits,
+            child,
+            orders: Mutex::new((orders, Frame::default())),
+            idle: Mutex::default(),
+            next_line: AtomicU64::new(0),
+            turn: OnceLock::new(),
+            has_greeted: AtomicBool::new(false),
+            end: OnceLock::new(),
+            host: std::process::id(),
+        }
+    }
+
+    pub(super) fn greet(&self) -> Result<(), String> {
+        let call = Call { limit: Some(GREETING_LIMIT.max(self.limits.call)), ..Call::new("") };
+        let version = protocol::version();
+        let why = match self.begin(call).and_then(|mut exchange| exchange.ask(&Request::Greet)) {
+            Ok(Reply::Greeting(theirs)) if theirs == version => {
+                self.has_greeted.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
+            Ok(Reply::Greeting(theirs)) => format!("it is Tenon {theirs}, and this is {version}"),
+            Err(error) if self.death().is_none() => error.to_string(),
+            _ => "it does not answer as one; it must call tenon::helper_main() first".into(),
+        };
+        self.give_up("", Fault::BadReply(String::new()));
+        Err(why)
+    }
+
+    /// The id of the process, while it serves this one.
+    pub fn pid(&self) -> Option<u32> {
+        (!self.is_parents() && self.end.get().is_none()).then(|| self.child.id())
+    }
+
+    /// What happened, if the helper has been found dead or has been killed.
+    pub fn death(&self) -> Option<&str> {
+        match self.end.get()? {
+            End::Death(reason) => Some(reason),
+            End::Clean => None,
+        }
+    }
+
+    /// Whether we are a fork of the process that started it. A fork must not say a word on the
+    /// lines that it has inherited, nor end the helper.
+    pub fn is_parents(&self) -> bool {
+        std::process::id() != self.host
+    }
+
+    /// What a fork gets from every call.
+    pub fn left_behind() -> Error {
+        Error::new(ErrorKind::DeviceLost, "its helper stayed behind at a fork")
+    }
+
+    /// Takes a line for one call.
+    pub(super) fn begin<'a>(&'a self, call: Call<'a>) -> Outcome<Exchange<'a>> {
+        if self.is_parents() {
+            return Err(Self::left_behind());
+        }
+        let turn = self.turn.get().map(lock);
+        if let Some(end) = self.end.get() {
+            return Err(end.error());
+        }
+        let idle = lock(&self.idle).pop();
+        let line = idle.map_or_else(|| self.connect(call.doing), Ok)?;
+        Ok(Exchange::new(self, line, call, turn))
+    }
+
+    /// Makes a call that gives nothing.
+    pub(super) fn tell(&self, doing: &'static str, request: &Request) -> Outcome {
+        self.begin(Call::new(doing))?.tell(request)
+    }
+
+    pub(super) fn put_back(&self, line: Line) {
+        if self.end.get().is_none() {
+            lock(&self.idle).push(line);
+        }
+    }
+
+    /// Closes the idle lines that have shared memory, which frees it on both sides.
+    pub(super) fn close_idle_lines(&self) {
+        if !self.is_parents() {
+            lock(&self.idle).retain(|line| line.tensors.is_none());
+        }
+    }
+
+    fn connect(&self, doing: &str) -> Outcome<Line> {
+        let (pipe, theirs) = os::pipe()
+            .map_err(|error| Error::failed(format!("cannot open a line to its helper: {error}")))?;
+        let number = self.next_line.fetch_add(1, Ordering::Relaxed);
+        self.order(&Order::Connect { line: number }, Some(&theirs))
+            .map_err(|error| self.give_up(doing, error.into()))?;
+        Ok(Line { number, pipe, frame: Frame::default(), tensors: None })
+    }
+
+    /// Orders are a few bytes each, so they find room even when the helper is slow to read them.
+    pub(super) fn order(&self, order: &Order, file: Option<&std::fs::File>) -> io::Result<()> {
+        let (pipe, frame) = &mut *lock(&self.orders);
+        frame.encode(order)?;
+        frame.send(&*pipe)?;
+        file.map_or(Ok(()), |file| self.child.send_file(pipe, file))
+    }
+
+    pub(super) fn child(&self) -> &os::Child {
+        &self.child
+    }
+
+    /// Kills the helper if need be, and says what happened. Only the first fault counts.
+    pub(super) fn give_up(&self, doing: &str, fault: Fault) -> Error {
+        let end = self.end.get_or_init(|| {
+            let has_ended = matches!(fault, Fault::Silent) && self.ends_within(DYING_TIME);
+            let status = self.child.kill();
+            lock(&self.idle).clear();
+            if doing == UNLOADING && has_ended && status.is_none_or(|status| status.success()) {
+                return End::Clean;
+            }
+            let reason = self.obituary(doing, fault, has_ended, status);
+            if self.has_greeted.load(Ordering::Relaxed) {
+                tracing::warn!(backend = self.id.get(), "{reason}");
+            }
+            End::Death(reason)
+        });
+        end.error()
+    }
+
+    fn obituary(
+        &self,
+        doing: &str,
+        fault: Fault,
+        has_ended: bool,
+        status: Option<ExitStatus>,
+    ) -> String {
+        let what = match (fault, status) {
+            (Fault::Hung(limit), _) => {
+                format!("hung while {doing}, and was killed after {limit:?}")
+            }
+            (Fault::BadReply(why), _) => {
+                format!("sent a bad reply while {doing}, and was killed: {why}")
+            }
+            (Fault::Silent, _) if !has_ended => {
+                format!("closed its line to the host while {doing}, and was killed")
+            }
+            (Fault::Silent, Some(status)) => format!("died while {doing}, with {status}"),
+            // A host that ignores SIGCHLD, or reaps every child, has taken the status.
+            (Fault::Silent, None) => format!("died while {doing}"),
+        };
+        format!("the plugin {} {what}", self.plugin)
+    }
+
+    fn ends_within(&self, time: Duration) -> bool {
+        let (began, mut pause) = (Instant::now(), Duration::from_micros(50));
+        while !self.child.has_ended() && began.elapsed() < time {
+            std::thread::sleep(pause);
+            pause = os::TICK.min(pause * 2);
+        }
+        self.child.has_ended()
+    }
+
+    /// Destroys the backend, and lets the helper exit, which runs the library's finalisers.
+    pub fn finish(&self) -> Result<(), &str> {
+        drop(self.tell("being destroyed", &Request::Destroy));
+        let call = Call { limit: Some(self.limits.library), ..Call::new(UNLOADING) };
+        if self.begin(call).and_then(|mut exchange| exchange.ask(&Request::Exit)).is_ok() {
+            self.give_up(UNLOADING, Fault::BadReply("it did not exit".into()));
+        }
+        self.death().map_or(Ok(()), Err)
+    }
+}
+
+impl End {
+    fn error(&self) -> Error {
+        let reason = match self {
+            Self::Death(reason) => reason,
+            Self::Clean => "its helper has exited",
+        };
+        Error::new(ErrorKind::DeviceLost, reason)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if !self.is_parents() {
+            // A failure has been logged.
+            let _ = self.finish();
+            self.child.kill();
+        }
+    }
+}
+
+pub(super) fn no_memory(size: usize, error: &io::Error) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format!("cannot share {size} bytes with its helper: {error}"),
+    )
+}

@@ -1,0 +1,161 @@
+//! What the host and its helper say to each other.
+//!
+//! Both are of one version, which the greeting checks, so nothing else here is frozen. A reply
+//! comes from a process whose memory a plugin may have overwritten: it holds no pointer, size or
+//! offset that the host would follow, and every index in it is checked where it is used.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenon_plugin::{Error, ErrorKind, NetworkId};
+
+use super::description::Description;
+use super::graphs::SentGraph;
+use crate::compile::StoredTensor;
+
+/// The last argument of a helper.
+pub(super) const MARKER: &str = "--tenon-helper";
+
+/// What must be the same on both sides.
+pub(super) fn version() -> String {
+    let (version, level) = (env!("CARGO_PKG_VERSION"), tenon_abi::TENON_NEWEST_LEVEL);
+    format!("{version} (ABI level {level}, {})", std::env::consts::ARCH)
+}
+
+/// Goes to the helper's main thread, which never calls the plugin and so always listens.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// The helper's end of a new line follows.
+    Connect { line: u64 },
+    /// For good: the host uses that line for no further call.
+    Cancel { line: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Stays first in every version.
+    Greet,
+    /// A plugin's file, or none for the helper's own `CpuAcc`.
+    Open(Option<OsString>),
+    Create {
+        options: Vec<(String, String)>,
+        threads: usize,
+        compile_only: bool,
+    },
+    Supports(SentGraph),
+    CustomOutputs(SentGraph),
+    Optimize(SentGraph),
+    Notify {
+        event: u32,
+        network: NetworkId,
+        succeeded: bool,
+    },
+    CreateNetwork(NetworkId),
+    Compile {
+        job: Job,
+        is_transient: bool,
+    },
+    CreateWorkload {
+        job: Job,
+        compiled: Option<Vec<u8>>,
+        workload: u64,
+    },
+    Run(Run),
+    ReleaseMemory(NetworkId),
+    DestroyWorkload(u64),
+    DestroyNetwork(NetworkId),
+    Destroy,
+    /// The reply is the end of the process.
+    Exit,
+    /// The shared memory for this line's tensors follows.
+    ShareTensors,
+    /// Shared memory that holds constants follows.
+    ShareWeights {
+        region: u64,
+    },
+    ForgetWeights(Vec<u64>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub network: NetworkId,
+    pub graph: SentGraph,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    pub workload: u64,
+    pub priority: i32,
+    pub timeout: Option<Duration>,
+    pub profiles: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    /// Stays first in every version.
+    Greeting(String),
+    /// More follows.
+    Log {
+        level: u32,
+        text: String,
+    },
+    /// More follows.
+    Progress(f32),
+    Done,
+    Failed {
+        status: i32,
+        message: String,
+    },
+    WrongOption(String),
+    Opened {
+        id: String,
+        only_when_named: bool,
+    },
+    Created(Box<Description>),
+    Outputs(Vec<StoredTensor>),
+    Optimized {
+        handed_back: Vec<(Vec<u32>, String)>,
+        substitutions: Vec<Substitution>,
+    },
+    Compiled(Vec<u8>),
+    Ran(Vec<Event>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Substitution {
+    pub layers: Vec<u32>,
+    pub replacement: SentGraph,
+    pub inputs: Vec<u32>,
+    pub outputs: Vec<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Event {
+    pub name: String,
+    pub layer: Option<u32>,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+}
+
+impl Reply {
+    /// Takes any bytes. It allocates only in proportion to them, and does not recurse.
+    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+        match postcard::take_from_bytes(bytes).map_err(|error| error.to_string())? {
+            (reply, []) => Ok(reply),
+            (_, rest) => Err(format!("{} bytes too many", rest.len())),
+        }
+    }
+
+    pub fn into_result(self) -> Result<Self, Error> {
+        let Self::Failed { status, message } = self else { return Ok(self) };
+        Err(Error::new(ErrorKind::from_status(status).unwrap_or(ErrorKind::Failed), message))
+    }
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        Self::Failed { status: error.kind() as i32, message: error.to_string() }
+    }
+}

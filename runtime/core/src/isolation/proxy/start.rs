@@ -1,0 +1,114 @@
+//! Opens a plugin in a helper, and makes its proxy.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use tenon_plugin::ErrorKind;
+
+use super::{Proxy, Remote};
+use crate::backend::options::Setting;
+use crate::backend::{Backend, Entries, Environment};
+use crate::isolation::exchange::Call;
+use crate::isolation::protocol::{Reply, Request};
+use crate::isolation::{Launcher, Process};
+use crate::registry::{Failure, Instance};
+use crate::{Error, Origin};
+
+thread_local! {
+    /// The table's `create` takes no context of ours, and is called on the thread that asks for it.
+    pub(super) static NEXT: Cell<Option<Proxy>> = const { Cell::new(None) };
+}
+
+/// What a helper can open.
+pub(crate) enum Target<'a> {
+    /// A library by its real path, and the name that users know it by.
+    File { real: &'a Path, shown: &'a Path },
+    /// The `CpuAcc` that is linked into the helper.
+    CpuAcc,
+}
+
+/// A helper that has opened a plugin, and read its table.
+pub(crate) struct Probe {
+    pub id: String,
+    pub only_when_named: bool,
+    process: Process,
+}
+
+impl Probe {
+    pub fn open(launcher: &Launcher, target: &Target<'_>) -> Result<Self, Failure> {
+        let (name, file) = match target {
+            Target::File { real, shown } => {
+                (shown.display().to_string(), Some(real.as_os_str().into()))
+            }
+            Target::CpuAcc => ("CpuAcc".into(), None),
+        };
+        let process = launcher.launch(name)?;
+        let call = Call { limit: Some(process.limits.library), ..Call::new("being opened") };
+        let opened = process.begin(call).and_then(|mut exchange| {
+            match exchange.ask(&Request::Open(file))? {
+                Reply::Opened { id, only_when_named } if is_id(&id) => Ok((id, only_when_named)),
+                _ => Err(exchange.unexpected()),
+            }
+        });
+        let (id, only_when_named) = opened.map_err(failure)?;
+        process.id.get_or_init(|| id.clone());
+        Ok(Self { id, only_when_named, process })
+    }
+
+    /// Sees the library unloaded, before it is trusted with the host itself.
+    pub fn finish(self) -> Result<(), Failure> {
+        self.process.finish().map_err(|death| Failure::Died(death.into()))
+    }
+
+    /// Creates the backend in the helper. The options of `environment` are not used.
+    pub fn create(
+        self,
+        origin: Origin,
+        settings: &[Setting],
+        environment: Environment,
+    ) -> Result<Instance, Failure> {
+        let Self { id, process, .. } = self;
+        let own = settings.iter().filter(|setting| setting.backend == id);
+        let request = Request::Create {
+            options: own.map(|setting| (setting.name.clone(), setting.value.clone())).collect(),
+            threads: environment.pool.thread_count(),
+            compile_only: environment.compile_only,
+        };
+        let mut exchange = process.begin(Call::new("being created")).map_err(failure)?;
+        let description = match exchange.ask(&request).map_err(failure)? {
+            Reply::Created(description) => description,
+            Reply::WrongOption(message) => return Err(Error::Setting(message).into()),
+            _ => return Err(failure(exchange.unexpected())),
+        };
+        drop(exchange);
+        if description.is_single_threaded() {
+            process.turn.get_or_init(Mutex::default);
+        }
+        let process = Arc::new(process);
+        let remote =
+            Remote { process: process.clone(), weights: Mutex::default(), next_workload: 0.into() };
+        let mut entries = Entries::linked::<Proxy>().map_err(Failure::Unusable)?;
+        entries.id = id;
+        let capabilities = description.proxy_capabilities();
+        NEXT.set(Some(Proxy { remote: Arc::new(remote), capabilities }));
+        let mut backend =
+            Backend::create(entries, origin, environment).map_err(Failure::Unusable)?;
+        description.apply_to(&mut backend.description);
+        let mut declared = backend.description.clone();
+        declared.capabilities = description.declared_capabilities();
+        Ok(Instance::isolated(backend, declared, process))
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+}
+
+/// A helper that is alive reports whatever goes wrong at the start as a plain failure.
+fn failure(error: tenon_plugin::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::DeviceLost => Failure::Died(error.to_string()),
+        _ => Failure::Unusable(error.to_string()),
+    }
+}

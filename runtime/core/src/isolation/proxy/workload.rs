@@ -1,0 +1,132 @@
+//! The proxy's networks and workloads, each of which names one in the helper.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tenon_plugin::{MemoryManager, NetworkId, Result, Run, Workload, WorkloadFactory};
+
+use super::Remote;
+use crate::isolation::exchange::{Call, Exchange};
+use crate::isolation::protocol::{self, Event, Job, Reply, Request};
+use crate::isolation::tensors::Layout;
+use crate::isolation::weights::Lease;
+
+pub(super) struct Factory {
+    remote: Arc<Remote>,
+    network: NetworkId,
+}
+
+struct RemoteWorkload {
+    remote: Arc<Remote>,
+    number: u64,
+    layout: Layout,
+    _weights: Lease,
+}
+
+impl Factory {
+    pub fn create(remote: Arc<Remote>, network: NetworkId) -> Result<Self> {
+        remote.process.tell("creating a network", &Request::CreateNetwork(network))?;
+        Ok(Self { remote, network })
+    }
+
+    /// Makes a call that may be slow, and so reports progress and can be cancelled.
+    fn work<T>(
+        &self,
+        doing: &'static str,
+        request: &tenon_plugin::Request<'_>,
+        ask: impl FnOnce(&mut Exchange<'_>, Job) -> Result<T>,
+    ) -> Result<(T, Lease)> {
+        let (graph, lease) = self.remote.send(request.graph())?;
+        let call = Call {
+            is_cancelled: &|| request.check_cancelled().is_err(),
+            progress: &|fraction| request.report_progress(fraction),
+            ..Call::new(doing)
+        };
+        let job = Job { network: self.network, graph, timeout: request.timeout() };
+        Ok((ask(&mut self.remote.process.begin(call)?, job)?, lease))
+    }
+}
+
+impl WorkloadFactory for Factory {
+    fn create_workload(&self, request: &tenon_plugin::Request<'_>) -> Result<Box<dyn Workload>> {
+        let number = self.remote.next_workload.fetch_add(1, Ordering::Relaxed);
+        let ((), lease) = self.work("creating a workload", request, |exchange, job| {
+            let compiled = request.compiled().map(<[u8]>::to_vec);
+            exchange.tell(&Request::CreateWorkload { job, compiled, workload: number })
+        })?;
+        let (remote, layout) = (self.remote.clone(), Layout::new(request.graph()));
+        Ok(Box::new(RemoteWorkload { remote, number, layout, _weights: lease }))
+    }
+
+    fn compile(&self, request: &tenon_plugin::Request<'_>) -> Result<Vec<u8>> {
+        let is_transient = request.is_transient();
+        let ask = |exchange: &mut Exchange<'_>, job| match exchange
+            .ask(&Request::Compile { job, is_transient })?
+        {
+            Reply::Compiled(bytes) => Ok(bytes),
+            _ => Err(exchange.unexpected()),
+        };
+        Ok(self.work("compiling", request, ask)?.0)
+    }
+
+    fn memory_manager(&self) -> Option<&dyn MemoryManager> {
+        Some(self)
+    }
+}
+
+impl MemoryManager for Factory {
+    /// The helper acquires it in the first run.
+    fn acquire(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&self) {
+        drop(self.remote.process.tell("releasing memory", &Request::ReleaseMemory(self.network)));
+        self.remote.process.close_idle_lines();
+    }
+}
+
+impl Drop for Factory {
+    fn drop(&mut self) {
+        let request = Request::DestroyNetwork(self.network);
+        drop(self.remote.process.tell("destroying a network", &request));
+    }
+}
+
+impl Workload for RemoteWorkload {
+    /// The caller's outputs are written only after the helper has said that all went well.
+    fn run(&self, run: Run<'_>) -> Result<()> {
+        let (control, layout) = (run.control, &self.layout);
+        let is_cancelled = || control.check_cancelled().is_err();
+        let call = Call { is_cancelled: &is_cancelled, ..Call::new("running") };
+        let mut exchange = self.remote.process.begin(call)?;
+        let tensors = exchange.tensors(layout.size)?;
+        for (input, range) in run.inputs.iter().zip(&layout.inputs) {
+            tensors.write(range.start, input.bytes());
+        }
+        let request = Request::Run(protocol::Run {
+            workload: self.number,
+            priority: control.priority(),
+            timeout: control.timeout(),
+            profiles: control.is_profiling(),
+        });
+        let Reply::Ran(events) = exchange.ask(&request)? else { return Err(exchange.unexpected()) };
+        let tensors = exchange.tensors(layout.size)?;
+        for (output, range) in run.outputs.iter_mut().zip(&layout.outputs) {
+            tensors.read(range.start, output.bytes_mut());
+        }
+        for Event { name, layer, start_ns, duration_ns } in events {
+            let [start, duration] = [start_ns, duration_ns].map(Duration::from_nanos);
+            control.record(&name, layer.map(|layer| layer as usize), start, duration);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RemoteWorkload {
+    fn drop(&mut self) {
+        let request = Request::DestroyWorkload(self.number);
+        drop(self.remote.process.tell("destroying a workload", &request));
+    }
+}

@@ -1,0 +1,85 @@
+//! A model as it is loaded on one set of backend instances.
+
+use tenon_graph::{Shape, TensorInfo};
+use tenon_import::{Dimension, Model, Port};
+
+use super::{Compiler, Contexts, Traces, ports, stages};
+use crate::execute::Conduct;
+use crate::{Error, LoadOptions, Plan, Result, Runtime};
+
+/// The fields are dropped in this order, which is the reverse of how they depend on each other.
+pub(super) struct Loaded {
+    pub traces: Traces,
+    pub compiler: Compiler,
+    pub contexts: Contexts,
+    pub model: Model,
+}
+
+impl Loaded {
+    /// Tells the backends that a load begins.
+    pub fn begin(runtime: &Runtime, model: &Model, options: &LoadOptions) -> Result<Self> {
+        let mut contexts = Contexts::new(runtime.new_network_id());
+        let compiler = Compiler::new(runtime, options, &mut contexts)?;
+        let traces = Traces::new(options.plan_cache_size);
+        Ok(Self { traces, compiler, contexts, model: model.clone() })
+    }
+
+    /// Compiles for the shapes of the load, if they are known.
+    pub fn make_ready(&self) -> Result<()> {
+        let Compiler { options, roster, .. } = &self.compiler;
+        // A compiled file fixes the placement, and may need the backend that is lost.
+        let adopted = options.compiled.as_ref().map(|file| self.adopt_compiled(file));
+        match adopted.filter(|adopted| adopted.is_ok() || roster.is_complete()) {
+            Some(adopted) => adopted,
+            None => match self.load_shapes().and_then(|shapes| self.prepare(&shapes)) {
+                Err(Error::ShapesUnknown(_)) => Ok(()),
+                planned => planned.map(drop),
+            },
+        }
+    }
+
+    pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
+        let trace = stages::prepare(self, &self.input_infos(shapes)?, true)?;
+        let is_fixed = |port: &Port| {
+            port.dimensions
+                .as_ref()
+                .is_some_and(|axes| axes.iter().all(|axis| matches!(axis, Dimension::Fixed(_))))
+        };
+        if self.model.inputs().iter().all(is_fixed) {
+            self.compiler.forget_folded();
+        }
+        Ok(trace.last.executable.plan.clone())
+    }
+
+    /// For the stages that are run in order to plan.
+    pub fn conduct(&self) -> Conduct<'_> {
+        Conduct { stop: &self.compiler.options.stop, priority: 0, recorder: None }
+    }
+
+    pub fn load_shapes(&self) -> Result<Vec<Shape>> {
+        let default = |port: &Port| {
+            let open =
+                || format!("the input `{}` is {port}, with no default shape; give one", port.name);
+            port.default_shape().ok_or_else(|| Error::ShapesUnknown(open()))
+        };
+        let given = self.compiler.options.input_shapes.clone();
+        given.map_or_else(|| self.model.inputs().iter().map(default).collect(), Ok)
+    }
+
+    /// What the model is specialized for: its inputs at these shapes, then its states.
+    pub fn input_infos(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<TensorInfo>> {
+        let inputs = self.model.inputs();
+        ports::check_count("input", inputs, shapes.len())?;
+        let mut infos: Vec<_> =
+            inputs.iter().zip(shapes).map(|(port, shape)| port.info(shape.as_ref())).collect();
+        ports::check_inputs(inputs, infos.iter())?;
+        infos.extend(self.model.states().iter().map(|state| state.info().clone()));
+        Ok(infos)
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        self.contexts.before_unload();
+    }
+}

@@ -1,0 +1,94 @@
+//! Carries a network past the loss of a backend.
+//!
+//! Workloads keep nothing between runs, and state is committed only on success. So whatever was
+//! under way is simply done again, on a new load of the model with the backends that there are now.
+
+use std::sync::{Arc, Mutex};
+
+use tenon_import::Model;
+
+use super::{Loaded, Network};
+use crate::contain::contain;
+use crate::sync::lock;
+use crate::{LoadOptions, Result, Runtime};
+
+/// What the clones of a network share.
+pub(super) struct Shared {
+    /// Empty only after a failure to load again.
+    loaded: Mutex<Option<Arc<Loaded>>>,
+    pub model: Model,
+    options: LoadOptions,
+    pub runtime: Runtime,
+}
+
+impl Network {
+    /// Does `work` between the backends' two load hooks.
+    pub(super) fn open(
+        runtime: &Runtime,
+        model: Model,
+        options: &LoadOptions,
+        work: impl Fn(&Loaded) -> Result<()>,
+    ) -> Result<Self> {
+        let loaded = loop {
+            let loaded = Loaded::begin(runtime, &model, options)?;
+            let result = contain(|| work(&loaded)).inspect(|()| loaded.contexts.after_load());
+            if let Some(result) = loaded.compiler.roster.settle(result) {
+                break result.map(|()| loaded)?;
+            }
+        };
+        // The plans that were prepared go with the load, and the run that meets the loss needs one.
+        let options = options.clone().compile_in_runs(true);
+        let (loaded, runtime) = (Mutex::new(Some(Arc::new(loaded))), runtime.clone());
+        Ok(Self(Arc::new(Shared { loaded, model, options, runtime })))
+    }
+
+    /// Does `work`, and again whenever a backend was lost meanwhile. Each turn uses up a backend
+    /// or one of its restarts.
+    pub(super) fn persist<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
+        loop {
+            let loaded = self.loaded()?;
+            if let Some(result) = loaded.compiler.roster.settle(contain(|| work(&loaded))) {
+                return result;
+            }
+        }
+    }
+
+    /// Like [`persist`](Self::persist) for a run, whose outputs stand even if a backend is lost
+    /// just after it.
+    pub(super) fn persist_in_run<T>(&self, mut run: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
+        loop {
+            let loaded = self.loaded()?;
+            let result = contain(|| run(&loaded));
+            loaded.contexts.after_run(result.is_ok());
+            if result.is_ok() {
+                return result;
+            }
+            if let Some(result) = loaded.compiler.roster.settle(result) {
+                return result;
+            }
+        }
+    }
+
+    /// The load to use now.
+    pub(super) fn loaded(&self) -> Result<Arc<Loaded>> {
+        let Shared { loaded, model, options, runtime } = &*self.0;
+        let mut current = lock(loaded);
+        if let Some(loaded) = current.as_ref().filter(|loaded| loaded.compiler.roster.is_intact()) {
+            return Ok(loaded.clone());
+        }
+        // The old one goes first, so that the other devices need no room for both.
+        *current = None;
+        let loaded = Loaded::begin(runtime, model, options)?;
+        if let Some(file) = &options.compiled {
+            // If the file no longer serves, the run that follows places and compiles.
+            drop(contain(|| loaded.adopt_compiled(file)));
+        }
+        loaded.contexts.after_load();
+        Ok(current.insert(Arc::new(loaded)).clone())
+    }
+
+    /// The load as it is, even if one of its backends is lost.
+    pub(super) fn last_loaded(&self) -> Option<Arc<Loaded>> {
+        lock(&self.0.loaded).clone()
+    }
+}
