@@ -5,11 +5,16 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use tenon::graph::layers::Bounds;
 use tenon::graph::{
-    DataType, Granularity, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo,
+    DataType, Granularity, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo, bf16, f16,
 };
 
 /// The types that CpuAcc computes in.
 pub const TYPES: &[DataType] = &[DataType::Float32, DataType::Int8, DataType::Uint8];
+/// Those, and some that it widens to floats.
+pub const REALS: &[DataType] = {
+    use DataType::{Float16, Float32, Int8, Int16, Uint8};
+    &[Float32, Int8, Uint8, Int16, Float32, Int8, Uint8, Float16]
+};
 pub const FLOAT: &[DataType] = &[DataType::Float32];
 
 pub struct Case {
@@ -80,10 +85,12 @@ impl Case {
 
     /// One that spans about this magnitude.
     pub fn quantization(&mut self, magnitude: f32) -> Option<Quantization> {
-        let is_bytes = matches!(self.data_type, DataType::Int8 | DataType::Uint8);
-        is_bytes.then(|| {
-            Quantization::per_tensor(self.scale(magnitude), self.zero_point(self.data_type))
-        })
+        let magnitude = match self.data_type {
+            DataType::Int8 | DataType::Uint8 => magnitude,
+            DataType::Int16 => magnitude / 256.0,
+            _ => return None,
+        };
+        Some(Quantization::per_tensor(self.scale(magnitude), self.zero_point(self.data_type)))
     }
 
     pub fn info(&mut self, shape: &[usize], magnitude: f32) -> TensorInfo {
@@ -93,8 +100,17 @@ impl Case {
     /// Random bytes, or floats up to this magnitude.
     pub fn fill(&mut self, info: TensorInfo, magnitude: f32) -> Tensor {
         let mut tensor = Tensor::zeros(info).unwrap();
-        if tensor.info().data_type() == DataType::Float32 {
-            tensor.as_mut_slice().unwrap().fill_with(|| (self.rng.f32() * 2.0 - 1.0) * magnitude);
+        let mut real = || (self.rng.f32() * 2.0 - 1.0) * magnitude;
+        if let Ok(values) = tensor.as_mut_slice::<f32>() {
+            values.fill_with(real);
+        } else if let Ok(values) = tensor.as_mut_slice::<f16>() {
+            values.fill_with(|| f16::from_f32(real()));
+        } else if let Ok(values) = tensor.as_mut_slice::<bf16>() {
+            values.fill_with(|| bf16::from_f32(real()));
+        } else if let Ok(values) = tensor.as_mut_slice::<f64>() {
+            values.fill_with(|| real().into());
+        } else if tensor.info().data_type() == DataType::Bool {
+            tensor.bytes_mut().fill_with(|| self.rng.u8(0..=1));
         } else if self.extreme {
             let ends =
                 if tensor.info().data_type() == DataType::Int8 { [0x80, 0x7f] } else { [0, 0xff] };
@@ -149,7 +165,8 @@ impl Case {
         let filters = shape[axis];
         let magnitude = 1.5 / ((shape.iter().product::<usize>() / filters) as f32).sqrt();
         let mut info = self.info(shape, magnitude);
-        if !self.data_type.is_float() && self.rng.bool() {
+        let is_wide = self.data_type == DataType::Int16;
+        if is_wide || (!self.data_type.is_float() && self.rng.bool()) {
             // Mostly TFLite's symmetric form, but ONNX also has a zero point for each filter.
             let (data_type, is_symmetric) = (self.pick(&TYPES[1..]), self.rng.u8(..4) > 0);
             let data_type = if is_symmetric { DataType::Int8 } else { data_type };
@@ -166,7 +183,12 @@ impl Case {
         let mut inputs = vec![x, self.constant(info, magnitude)];
         if self.rng.u8(..4) > 0 {
             let bias = match self.data_type {
-                DataType::Float32 => self.fill(TensorInfo::new(DataType::Float32, [filters]), 0.5),
+                kind if kind.is_float() => self.fill(TensorInfo::new(kind, [filters]), 0.5),
+                _ if is_wide && self.rng.bool() => {
+                    let sums =
+                        Vec::from_iter((0..filters).map(|_| self.rng.i64(-999_999..999_999)));
+                    Tensor::from_slice([filters], &sums).unwrap()
+                }
                 _ => Tensor::from_slice(
                     [filters],
                     &Vec::from_iter((0..filters).map(|_| self.rng.i32(-4000..4000))),

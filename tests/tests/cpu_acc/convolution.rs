@@ -1,7 +1,7 @@
-use tenon::graph::TensorId;
 use tenon::graph::layers::{Conv2d, DepthwiseConv2d, FullyConnected, TransposeConv2d};
+use tenon::graph::{DataType, TensorId};
 
-use crate::case::{Case, FLOAT, TYPES};
+use crate::case::{Case, FLOAT, REALS, TYPES};
 use crate::harness::for_cases;
 
 /// An input that is no smaller than a window.
@@ -44,17 +44,17 @@ fn fully_connected(case: &mut Case) -> TensorId {
 
 #[test]
 fn convolutions() {
-    for_cases(90, TYPES, general);
+    for_cases(120, REALS, general);
 }
 
 #[test]
 fn depthwise_convolutions() {
-    for_cases(90, TYPES, depthwise);
+    for_cases(120, REALS, depthwise);
 }
 
 #[test]
 fn fully_connected_layers() {
-    for_cases(45, TYPES, fully_connected);
+    for_cases(60, REALS, fully_connected);
 }
 
 /// Products of 255 and -128, side by side, are what saturates a sum of 16 bits.
@@ -63,6 +63,22 @@ fn extreme_quantization() {
     for_cases(90, &TYPES[1..], |case| {
         case.extreme = true;
         case.pick(&[general, depthwise, fully_connected])(case)
+    });
+}
+
+#[test]
+fn bfloat16_layers() {
+    for_cases(9, &[DataType::BFloat16], |case| {
+        case.pick(&[general, depthwise, fully_connected])(case)
+    });
+}
+
+/// Large enough for Winograd's algorithm and for a second thread, were it in floats.
+#[test]
+fn a_large_int16_convolution_is_within_a_step() {
+    for_cases(2, &[DataType::Int16], |case| {
+        let x = case.input(&[1, 34, 34, 32], 1.0);
+        case.weighted(Conv2d::new(), x, &[32, 3, 3, 32], 0)
     });
 }
 
@@ -107,7 +123,7 @@ fn convolutions_that_suit_winograd() {
 
 #[test]
 fn transposed_convolutions() {
-    for_cases(45, TYPES, |case| {
+    for_cases(60, REALS, |case| {
         let (mut strides, mut overlap, mut size) =
             (case.pair(1..=3), case.pair(0..=3), case.pair(1..=6));
         let is_flat = case.rng.u8(..4) == 0;

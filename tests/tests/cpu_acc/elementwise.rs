@@ -3,7 +3,7 @@ use tenon::graph::layers::{
 };
 use tenon::graph::{DataType, Quantization, Tensor, TensorId};
 
-use crate::case::{Case, FLOAT, TYPES};
+use crate::case::{Case, FLOAT, REALS, TYPES};
 use crate::harness::{assert_exact, for_cases, for_exact_cases};
 
 /// A shape that broadcasts to `shape`.
@@ -25,7 +25,7 @@ fn binary(case: &mut Case, function: BinaryFunction) -> TensorId {
 fn binary_functions_with_broadcasting() {
     use BinaryFunction::{Add, Div, Max, Min, Mul, Prelu, SquaredDifference, Sub};
     for function in [Add, Sub, Mul, Div, Min, Max, SquaredDifference, Prelu] {
-        for_cases(18, TYPES, |case| {
+        for_cases(24, REALS, |case| {
             (case.special_floats, case.extreme) = (case.rng.bool(), case.rng.u8(..4) == 0);
             binary(case, function)
         });
@@ -43,6 +43,17 @@ fn a_constant_for_each_of_a_few_channels() {
         let factors = case.input(&shapes[1], 1.0);
         case.add(BinaryFunction::Mul, &[difference, factors], 3.0)
     });
+}
+
+#[test]
+fn rarer_binary_functions() {
+    use BinaryFunction::{Atan2, FloorDiv, FloorMod, Pow, Rem};
+    for function in [Pow, FloorDiv, FloorMod, Rem, Atan2] {
+        for_cases(6, FLOAT, |case| {
+            case.special_floats = case.rng.bool();
+            binary(case, function)
+        });
+    }
 }
 
 #[test]
@@ -72,9 +83,16 @@ fn unary_functions() {
         Sin,
         Cos,
         Softplus,
+        Sign,
+        Tan,
+        Asin,
+        Acos,
+        Atan,
+        Sinh,
+        Cosh,
     ];
     for function in functions {
-        for_cases(3, TYPES, |case| {
+        for_cases(4, REALS, |case| {
             case.special_floats = true;
             let x = case.input(&[3, 401], 6.0);
             case.add(Unary::new().function(function).alpha(0.2).beta(0.4), &[x], 4.0)
@@ -84,7 +102,7 @@ fn unary_functions() {
 
 #[test]
 fn clamps() {
-    for_cases(12, TYPES, |case| {
+    for_cases(16, REALS, |case| {
         case.special_floats = true;
         let (shape, bounds) = (case.shape(), case.pick(&[-1.0, 0.0, 0.5]));
         let x = case.input(&shape, 3.0);
@@ -98,7 +116,7 @@ fn clamps() {
 
 #[test]
 fn large_tensors_are_shared_between_threads() {
-    for_cases(3, TYPES, |case| {
+    for_cases(4, REALS, |case| {
         let (a, b) = (case.input(&[7, 301, 19], 1.0), case.input(&[7, 1, 19], 1.0));
         case.add(BinaryFunction::Sub, &[b, a], 2.0)
     });
@@ -120,13 +138,14 @@ fn selection_where_a_value_is_nan() {
 
 #[test]
 fn conversions() {
-    for_cases(24, TYPES, |case| {
+    let quantized = [DataType::Int8, DataType::Uint8, DataType::Int16];
+    for_cases(48, REALS, |case| {
         case.special_floats = true;
         let shape = case.shape();
         let x = case.input(&shape, 2.0);
-        case.data_type = case.pick(if case.data_type.is_float() { &TYPES[1..] } else { TYPES });
+        case.data_type = case.pick(if case.data_type.is_float() { &quantized } else { REALS });
         match case.data_type {
-            DataType::Float32 => case.add(Dequantize::new(), &[x], 0.0),
+            DataType::Float32 | DataType::Float16 => case.add(Dequantize::new(), &[x], 0.0),
             _ => case.add(Quantize::new(), &[x], 1.5),
         }
     });

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use tenon::graph::{DataType, Element, Graph, Tensor, TensorId};
+use tenon::graph::{DataType, Element, Graph, Tensor, TensorId, bf16, f16};
 use tenon::{LoadOptions, Network, Runtime};
 
 use crate::case::Case;
@@ -92,6 +92,27 @@ pub fn for_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) -> Ten
     }
 }
 
+/// Like [`for_cases`], for one layer with several outputs.
+pub fn for_close_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) -> Vec<TensorId>) {
+    for (mut case, seed) in seeded(count, types) {
+        let outputs = make(&mut case);
+        let graph = case.builder.finish(&outputs).unwrap();
+        let expected = reference(&graph, &case.inputs);
+        for subject in runtimes() {
+            for (found, expected) in run(&subject.load(&graph), &case.inputs).iter().zip(&expected)
+            {
+                assert_near(found, expected, &describe(&graph, &seed, subject));
+            }
+        }
+    }
+}
+
+/// The message with which a run of the case fails.
+pub fn failure(case: Case, output: TensorId) -> String {
+    let network = runtimes()[0].load(&case.builder.finish(&[output]).unwrap());
+    network.run(&Vec::from_iter(case.inputs.iter().map(Tensor::view))).unwrap_err().to_string()
+}
+
 /// Like [`for_cases`], for layers whose every bit must be CpuRef's.
 pub fn for_exact_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) -> Vec<TensorId>) {
     for (mut case, seed) in seeded(count, types) {
@@ -161,16 +182,29 @@ fn numbers(tensor: &Tensor) -> Vec<f32> {
     match tensor.info().data_type() {
         DataType::Int8 => tensor.bytes().iter().map(|byte| byte.cast_signed().into()).collect(),
         DataType::Uint8 => tensor.bytes().iter().map(|&byte| byte.into()).collect(),
-        _ => tensor.as_slice().unwrap().to_vec(),
+        DataType::Int16 => converted::<i16>(tensor),
+        DataType::Float16 => converted::<f16>(tensor),
+        DataType::BFloat16 => converted::<bf16>(tensor),
+        _ => converted::<f32>(tensor),
     }
+}
+
+fn converted<T: Element + Into<f32>>(tensor: &Tensor) -> Vec<f32> {
+    tensor.as_slice::<T>().unwrap().iter().map(|&value| value.into()).collect()
 }
 
 fn assert_near(found: &Tensor, expected: &Tensor, context: &str) {
     assert_eq!(found.info(), expected.info(), "{context}");
     let is_float = found.info().data_type().is_float();
+    // A short float may round to its neighbour.
+    let tolerance = match found.info().data_type() {
+        DataType::Float16 => f16::EPSILON.into(),
+        DataType::BFloat16 => bf16::EPSILON.into(),
+        _ => TOLERANCE,
+    };
     for (index, (found, expected)) in numbers(found).into_iter().zip(numbers(expected)).enumerate()
     {
-        let allowed = if is_float { TOLERANCE * expected.abs().max(1.0) } else { 1.0 };
+        let allowed = if is_float { tolerance * expected.abs().max(1.0) } else { 1.0 };
         let is_same = found == expected || (found.is_nan() && expected.is_nan());
         let is_near = expected.is_finite() && (found - expected).abs() <= allowed;
         assert!(is_same || is_near, "element {index} is {found}, not {expected}, in {context}");

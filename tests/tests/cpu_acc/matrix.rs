@@ -3,13 +3,13 @@ use tenon::graph::layers::{
 };
 use tenon::graph::{DataType, Granularity, Quantization, TensorInfo};
 
-use crate::case::{FLOAT, TYPES};
+use crate::case::{FLOAT, REALS, TYPES};
 use crate::elementwise::narrowed;
 use crate::harness::{for_cases, for_exact_cases};
 
 #[test]
 fn products_of_two_inputs() {
-    for_cases(32, FLOAT, |case| {
+    for_cases(64, REALS, |case| {
         let (rows, depth, columns) =
             (case.pick(&[1, 2, 7, 13, 110]), case.channels(), case.channels());
         let turned = [case.rng.bool(), case.rng.bool()];
@@ -19,13 +19,13 @@ fn products_of_two_inputs() {
                     .concat();
                 case.input(&shape, 1.0)
             });
-        case.add(MatMul::new().transpose_a(turned[0]).transpose_b(turned[1]), &operands, 0.0)
+        case.add(MatMul::new().transpose_a(turned[0]).transpose_b(turned[1]), &operands, 4.0)
     });
 }
 
 #[test]
 fn attention_with_groups_and_masks() {
-    for_cases(20, FLOAT, |case| {
+    for_cases(24, &[FLOAT[0], FLOAT[0], FLOAT[0], DataType::Float16], |case| {
         let ([batch, groups], [depth, width]) = (case.pair(1..=2), case.pair(1..=20));
         let (heads, length) = (groups * case.size(1..=3), case.pick(&[1, 5, 26, 51]));
         let sources = length + case.size(0..=20);
@@ -58,6 +58,26 @@ fn floats_times_quantized_weights() {
 }
 
 #[test]
+fn floats_times_weights_of_four_bits_or_in_blocks() {
+    for_cases(12, FLOAT, |case| {
+        let (shape, axis, size) = ([case.channels(), case.channels()], case.size(0..=1), 8);
+        let (granularity, groups) = match case.rng.bool() {
+            true => {
+                (Granularity::Block { axis, size }, shape[axis].div_ceil(size) * shape[1 - axis])
+            }
+            false => (Granularity::Axis(1), shape[1]),
+        };
+        let scales = (0..groups).map(|_| case.rng.f32() / 50.0).collect();
+        let zeros = (0..groups).map(|_| case.rng.i32(0..8)).collect();
+        let info =
+            TensorInfo::new(case.pick(&[DataType::Int4, DataType::Uint4, DataType::Int8]), shape)
+                .with_quantization(Quantization::new(granularity, scales, zeros));
+        let inputs = [case.input(&[5, shape[1]], 1.0), case.constant(info, 1.0)];
+        case.add(FullyConnected::new(), &inputs, 0.0)
+    });
+}
+
+#[test]
 fn integer_products_are_exact() {
     for_exact_cases(24, &TYPES[1..], |case| {
         case.extreme = case.rng.bool();
@@ -70,6 +90,22 @@ fn integer_products_are_exact() {
             case.input_like(TensorInfo::new(left, [1, 1, 1]), 0.0),
             case.constant(TensorInfo::new(right, [1, 1, zeros]), 0.0),
         ];
+        case.builder.add_many(IntegerMatMul::new(), &inputs).unwrap()
+    });
+}
+
+#[test]
+fn integer_products_of_two_inputs_are_exact() {
+    for_exact_cases(24, &TYPES[1..], |case| {
+        case.extreme = case.rng.bool();
+        let (rows, columns) = (case.size(1..=14), case.channels());
+        let depth = case.pick(&[1, 40, 255, 256, 257, 1030]);
+        let [a, b] = [[rows, depth], [depth, columns]]
+            .map(|matrix| [&narrowed(case, &[2, 3]), &matrix[..]].concat());
+        let zeros = [[a[0], a[1], rows, 1], [b[0], b[1], 1, columns]].map(|it| narrowed(case, &it));
+        let (left, right) = (case.data_type, case.pick(&TYPES[1..]));
+        let inputs = [(left, &a), (right, &b), (left, &zeros[0]), (right, &zeros[1])]
+            .map(|(kind, shape)| case.input_like(TensorInfo::new(kind, shape), 0.0));
         case.builder.add_many(IntegerMatMul::new(), &inputs).unwrap()
     });
 }

@@ -1,4 +1,4 @@
-use tenon::graph::layers::{Broadcast, Concat, Gather, Pad, Slice, Split, Transpose};
+use tenon::graph::layers::{Broadcast, Concat, Gather, Pad, PadMode, Slice, Split, Transpose};
 use tenon::graph::{DataType, Tensor, TensorId};
 
 use crate::case::Case;
@@ -71,6 +71,18 @@ fn padding_and_broadcasting() {
         let [before, after] =
             [0; 2].map(|_| shape.iter().map(|_| case.pick(&[0, 0, 1, 3])).collect());
         case.builder.add_many(Pad::new().before(before).after(after), &inputs).unwrap()
+    });
+}
+
+#[test]
+fn padding_that_repeats_the_input() {
+    for_exact_cases(64, SIZES, |case| {
+        let (x, shape) = input(case);
+        let mode = case.pick(&[PadMode::Reflect, PadMode::Symmetric, PadMode::Edge, PadMode::Wrap]);
+        // Now and then more than the axis has.
+        let [before, after] =
+            [0; 2].map(|_| shape.iter().map(|_| case.pick(&[0, 0, 1, 2, 5])).collect());
+        case.builder.add_many(Pad::new().mode(mode).before(before).after(after), &[x]).unwrap()
     });
 }
 

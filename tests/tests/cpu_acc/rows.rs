@@ -1,15 +1,18 @@
 use tenon::DataType;
 use tenon::graph::layers::{
-    ArgReduce, Interpolation, LayerNorm, Pool2d, PoolFunction, Reduce, ReduceFunction, Resize,
-    Sampling, Softmax,
+    ArgReduce, Interpolation, LayerNorm, LocalResponseNorm, Pool2d, PoolFunction, Reduce,
+    ReduceFunction, Resize, Sampling, Softmax,
 };
 
-use crate::case::{FLOAT, TYPES};
+use crate::case::REALS;
 use crate::harness::{for_cases, for_exact_cases};
+
+const FLOATS: &[DataType] =
+    &[DataType::Float32, DataType::Float32, DataType::Float32, DataType::Float16];
 
 #[test]
 fn pools() {
-    for_cases(90, TYPES, |case| {
+    for_cases(120, REALS, |case| {
         case.special_floats = case.rng.u8(..4) == 0;
         let (window, function) =
             (case.pair(1..=4), case.pick(&[PoolFunction::Max, PoolFunction::Average]));
@@ -32,7 +35,7 @@ fn pools() {
 #[test]
 fn reductions() {
     use ReduceFunction::{Max, Mean, Min, Sum};
-    for_cases(72, TYPES, |case| {
+    for_cases(96, REALS, |case| {
         case.special_floats = case.rng.u8(..4) == 0;
         let (mut shape, function) = (case.shape(), case.pick(&[Sum, Mean, Max, Min]));
         if shape.len() == 1 {
@@ -52,7 +55,7 @@ fn reductions() {
 
 #[test]
 fn resizing() {
-    for_cases(72, TYPES, |case| {
+    for_cases(96, REALS, |case| {
         let sampling =
             case.pick(&[Sampling::Asymmetric, Sampling::HalfPixel, Sampling::AlignCorners]);
         let interpolation =
@@ -67,7 +70,7 @@ fn resizing() {
 
 #[test]
 fn softmax_along_any_axis() {
-    for_cases(48, TYPES, |case| {
+    for_cases(64, REALS, |case| {
         case.special_floats = case.rng.u8(..4) == 0;
         let (shape, log) = (case.shape(), case.rng.u8(..3) == 0);
         let op = Softmax::new()
@@ -81,7 +84,7 @@ fn softmax_along_any_axis() {
 
 #[test]
 fn layer_normalisation() {
-    for_cases(16, FLOAT, |case| {
+    for_cases(20, FLOATS, |case| {
         let (shape, count) = (case.shape(), case.size(1..=2));
         let mut inputs = vec![case.input(&shape, 3.0)];
         inputs.extend((0..count).map(|_| case.input(&shape[shape.len() - 1..], 1.0)));
@@ -91,8 +94,18 @@ fn layer_normalisation() {
 }
 
 #[test]
+fn local_response_normalisation() {
+    for_cases(20, FLOATS, |case| {
+        let (shape, [before, after]) = (case.shape(), case.pair(0..=4));
+        let op = LocalResponseNorm::new().before(before).after(after).bias(2.0).alpha(0.3);
+        let (x, op) = (case.input(&shape, 3.0), op.beta(case.pick(&[0.5, 0.75, 1.3])));
+        case.add(op, &[x], 0.0)
+    });
+}
+
+#[test]
 fn indices_of_extremes() {
-    for_exact_cases(48, TYPES, |case| {
+    for_exact_cases(64, REALS, |case| {
         (case.special_floats, case.extreme) = (true, case.rng.bool());
         let shape = case.shape();
         let op = ArgReduce::new().axis(case.size(0..=shape.len() - 1));

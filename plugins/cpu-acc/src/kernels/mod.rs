@@ -7,6 +7,7 @@ mod binary;
 mod blend;
 mod convert;
 mod depthwise;
+mod fixed_point;
 mod float_mode;
 mod interleave;
 mod lanes;
@@ -25,6 +26,7 @@ pub use binary::{Binary, Operator, Side};
 pub use blend::Blend;
 pub use convert::{Bytes, Encoding, Spread, to_bfloat};
 pub use depthwise::{Depthwise, Store, WINDOW_MULTIPLE};
+pub use fixed_point::{CellUpdate, FixedPoint, GateSums, HiddenState, Rescale, Shorts};
 pub use float_mode::FlushSubnormals;
 pub use normalize::{LayerNorm, Softmax};
 pub use product::{Epilogue, NO_BIAS, Product, Row, Scaling, Span};
@@ -37,7 +39,7 @@ pub use winograd::{InputSquare, OutputSquare, bias_point, tap_factors};
 use crate::simd::{Dot, Shortcut, Simd};
 
 /// The kernels of one instruction set. Each is described where it is defined.
-pub trait Kernels: Send + Sync {
+pub trait Kernels: FixedPoint + Send + Sync {
     fn lanes(&self) -> usize;
     fn dot(&self) -> Dot;
     fn shortcut(&self) -> Option<Shortcut>;

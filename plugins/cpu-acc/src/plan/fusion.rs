@@ -35,6 +35,7 @@ impl<'a> Nodes<'a> {
                 Node::Convolution(_) | Node::Depthwise(_) | Node::Transposed(_) => {
                     vec![layer.inputs[0]]
                 }
+                Node::Packing { inputs, .. } => layer.inputs[..*inputs].to_vec(),
                 _ => layer.inputs.clone(),
             });
             nodes.free.push(Some(node));

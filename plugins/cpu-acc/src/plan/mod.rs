@@ -7,6 +7,7 @@ mod fusion;
 mod node;
 #[cfg(test)]
 mod tests;
+mod widening;
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::{Graph, TensorId};
@@ -60,6 +61,7 @@ pub fn plan(
         let action = match node {
             Node::View => Action::View,
             Node::Whole(step) => Action::Run(step),
+            Node::Packing { pack, .. } => Action::Run(pack(machine, store)?),
             Node::Parts(parts) => {
                 for (part, &output) in parts.into_iter().zip(&layer.outputs) {
                     let (name, inputs) = (layer.op.name().into(), layer.inputs.clone());

@@ -1,9 +1,10 @@
 //! Which layers CpuAcc takes, and what each is before any are fused. Nothing here packs weights.
 
-use tenon_plugin::graph::layers::{Bounds, Rounding, UnaryFunction};
-use tenon_plugin::graph::{DataType, Graph, Layer, Op};
+use tenon_plugin::graph::layers::{Bounds, Rounding, ScatterFunction, UnaryFunction};
+use tenon_plugin::graph::{DataType, Graph, Layer, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
+use super::widening::widened;
 use crate::codec::{Codec, Sink};
 use crate::kernels::Function;
 use crate::machine::Machine;
@@ -15,14 +16,21 @@ use crate::steps::copy::Copies;
 use crate::steps::dynamic::{DynamicQuantize, integer_product};
 use crate::steps::elementwise::{Elementwise, function_of};
 use crate::steps::gather::Gather;
+use crate::steps::indexed::Indexed;
+use crate::steps::integer_matmul::IntegerMatMul;
+use crate::steps::local_response::LocalResponse;
 use crate::steps::matmul::Shapes;
 use crate::steps::normalize::{LayerNorm, Softmax};
 use crate::steps::pool::Pool;
+use crate::steps::ranking::{Detection, Suppression, TopK};
 use crate::steps::reduce::Reduce;
 use crate::steps::resize::Resize;
 use crate::steps::rows::Rows;
 use crate::steps::select::Select;
-use crate::steps::{Step, transposed};
+use crate::steps::{Step, lstm, plain, transposed};
+use crate::weights::Store;
+
+type Pack = Box<dyn FnOnce(&Machine, &Store) -> Result<Box<dyn Step>>>;
 
 /// A layer, by the ways in which it can be fused.
 pub enum Node {
@@ -38,6 +46,11 @@ pub enum Node {
     Rows(Box<dyn Rows>),
     /// Is never fused.
     Whole(Box<dyn Step>),
+    /// Is never fused, and has weights to pack. A run reads only this many of its first inputs.
+    Packing {
+        inputs: usize,
+        pack: Pack,
+    },
     /// One step for each output.
     Parts(Vec<Copies>),
 }
@@ -54,6 +67,15 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     if layer.inputs.iter().chain(&layer.outputs).any(is_empty) {
         return Err(Error::unsupported("it does not compute on empty tensors"));
     }
+    if let Some(step) = unfused(machine, graph, layer)? {
+        return Ok(Node::Whole(step));
+    }
+    arithmetic(machine, graph, layer)
+        .or_else(|refusal| widened(machine, graph, layer)?.ok_or(refusal))
+}
+
+/// The node for a layer that computes in float32 or in 8 bits.
+fn arithmetic(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
     let (input, output) = (graph.info(layer.inputs[0]), graph.info(layer.outputs[0]));
     let unary = |function, bounds, to_even| {
         let sink = Sink::new(Codec::of(output)?, bounds).ties_to_even(to_even);
@@ -80,19 +102,20 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
         Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
         Op::Attention(op) => Ok(Node::Whole(Box::new(Attention::new(machine, graph, layer, op)?))),
-        Op::IntegerMatMul(_) => integer_product(graph, layer).map(Node::Convolution),
+        Op::IntegerMatMul(_) => {
+            integer_product(graph, layer).map(Node::Convolution).or_else(|_| {
+                Ok(Node::Whole(Box::new(IntegerMatMul::new(machine, &input_infos(graph, layer))?)))
+            })
+        }
         Op::DynamicQuantize(_) => {
             Ok(Node::Whole(Box::new(DynamicQuantize::new(machine, input.element_count()))))
         }
-        Op::Cast(_)
-            if (input.data_type(), output.data_type()) == (DataType::Int32, DataType::Float32) =>
-        {
-            Ok(Node::Elementwise(Elementwise::Floats(Function::FromInteger)))
-        }
+        // From `int32`, the one cast that can replace its input and so join a tail.
+        Op::Cast(_) => Ok(Node::Elementwise(Elementwise::Floats(Function::FromInteger))),
         Op::Unary(op) if op.function == UnaryFunction::IsNan => {
             Codec::of(input).map(|_| Node::Elementwise(Elementwise::IsNan))
         }
-        Op::Select(_) => rows(Box::new(Select::new(graph, layer)?)),
+        Op::Select(_) => rows(Box::new(Select::new(graph, layer))),
         Op::Unary(op) => unary(Some(function_of(op)?), Bounds::NONE, false),
         Op::Clamp(op) => unary(None, op.bounds, false),
         Op::Quantize(op) => unary(None, Bounds::NONE, op.rounding == Rounding::ToEven),
@@ -107,9 +130,54 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         Op::Resize(op) => rows(Box::new(Resize::new(graph, layer, op)?)),
         Op::Softmax(op) => rows(Box::new(Softmax::new(graph, layer, op)?)),
         Op::LayerNorm(op) => rows(Box::new(LayerNorm::new(graph, layer, op)?)),
-        Op::Gather(op) => Ok(Node::Whole(Box::new(Gather::new(graph, layer, op)))),
+        Op::LocalResponseNorm(op) => rows(Box::new(LocalResponse::new(input, op)?)),
+        Op::Lstm(op) => {
+            let layer = lstm::Unpacked::new(graph, layer, op)?;
+            let pack = Box::new(|machine: &Machine, store: &Store| layer.pack(machine, store));
+            Ok(Node::Packing { inputs: lstm::Unpacked::INPUTS, pack })
+        }
         _ => Err(no_kernel(layer)),
     }
+}
+
+/// The step for a layer that picks, ranks, or works on elements of any type, if this is one.
+fn unfused(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<Box<dyn Step>>> {
+    let (inputs, output) = (&input_infos(graph, layer)[..], graph.info(layer.outputs[0]));
+    let types = (inputs[0].data_type(), output.data_type());
+    let is_integer = !types.0.is_float() && inputs[0].quantization().is_none();
+    Ok(Some(match &layer.op {
+        Op::Cast(_) if types != (DataType::Int32, DataType::Float32) => {
+            plain::cast(machine, inputs[0], output)?
+        }
+        Op::Compare(op) => plain::compare(machine, op.comparison, inputs, output)?,
+        Op::Select(_) if types.1.bits() != 32 || output.rank() == 0 => {
+            plain::select(machine, inputs, output)
+        }
+        Op::Unary(_) | Op::Binary(_) | Op::Clamp(_) if is_integer => {
+            plain::integer(machine, &layer.op, inputs, output)?
+        }
+        Op::Binary(op) => return Ok(plain::float_binary(machine, op, inputs, output)),
+        Op::Gather(op) => Box::new(Gather::new(graph, layer, op)),
+        Op::GatherElements(op) => Box::new(Indexed::elements(inputs, op.axis)),
+        Op::GatherNd(op) => Box::new(Indexed::slices(inputs, op.batch_axes)),
+        Op::ScatterElements(op) if op.function == ScatterFunction::Replace => {
+            Box::new(Indexed::elements(inputs, op.axis))
+        }
+        Op::ScatterNd(op) if op.function == ScatterFunction::Replace => {
+            Box::new(Indexed::slices(inputs, 0))
+        }
+        Op::ScatterElements(_) | Op::ScatterNd(_) => {
+            return Err(Error::unsupported("its updates must replace what is there"));
+        }
+        Op::TopK(op) => Box::new(TopK::new(inputs[0], op)?),
+        Op::NonMaxSuppression(op) => Box::new(Suppression::new(inputs, op)?),
+        Op::DetectionPostProcess(op) => Box::new(Detection::new(inputs, op)?),
+        _ => return Ok(None),
+    }))
+}
+
+fn input_infos<'a>(graph: &'a Graph, layer: &Layer) -> Vec<&'a TensorInfo> {
+    layer.inputs.iter().map(|&id| graph.info(id)).collect()
 }
 
 fn no_kernel(layer: &Layer) -> Error {
@@ -137,7 +205,9 @@ fn movement(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<No
         Op::Transpose(op) => Copies::transpose(machine, infos, &op.axes),
         Op::Slice(op) => Copies::slice(machine, infos, op),
         Op::Broadcast(_) => Copies::broadcast(machine, infos),
-        Op::Pad(op) if input.element_count() > 0 => Copies::pad(machine, graph, layer, op)?,
+        Op::Pad(op) if input.element_count() > 0 => {
+            Copies::pad(machine, &input_infos(graph, layer), output, op)?
+        }
         _ => return Ok(None),
     };
     Ok(Some(Node::Whole(Box::new(copies))))

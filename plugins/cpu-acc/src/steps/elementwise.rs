@@ -147,6 +147,13 @@ pub fn function_of(layer: &Unary) -> Result<Function> {
         UnaryFunction::Log => Function::Scalar(f32::ln),
         UnaryFunction::Sin => Function::Scalar(f32::sin),
         UnaryFunction::Cos => Function::Scalar(f32::cos),
+        UnaryFunction::Sign => Function::Scalar(|x| if x == 0.0 { 0.0 } else { x.signum() }),
+        UnaryFunction::Tan => Function::Scalar(f32::tan),
+        UnaryFunction::Asin => Function::Scalar(f32::asin),
+        UnaryFunction::Acos => Function::Scalar(f32::acos),
+        UnaryFunction::Atan => Function::Scalar(f32::atan),
+        UnaryFunction::Sinh => Function::Scalar(f32::sinh),
+        UnaryFunction::Cosh => Function::Scalar(f32::cosh),
         UnaryFunction::Softplus => Function::Scalar(|x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
         other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
     })

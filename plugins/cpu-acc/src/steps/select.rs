@@ -1,7 +1,6 @@
 //! Takes each element from one of two tensors, by a condition.
 
 use tenon_plugin::graph::{Graph, Layer};
-use tenon_plugin::{Error, Result};
 
 use super::Inputs;
 use super::rows::{Extent, Rows};
@@ -15,20 +14,15 @@ pub struct Select {
 }
 
 impl Select {
-    pub fn new(graph: &Graph, layer: &Layer) -> Result<Self> {
+    pub fn new(graph: &Graph, layer: &Layer) -> Self {
         let output = graph.info(layer.outputs[0]);
-        if output.data_type().bits() != 32 || output.rank() == 0 {
-            return Err(Error::unsupported(
-                "it selects only among 32-bit elements, along some axis",
-            ));
-        }
         let stride =
             |place: usize, axis: usize| match &graph.info(layer.inputs[place]).shape()[axis..] {
                 [1, ..] => 0,
                 sizes => sizes[1..].iter().product(),
             };
         let axis = |axis: usize| (output.shape()[axis], [0, 1, 2].map(|place| stride(place, axis)));
-        Ok(Self { axes: (0..output.rank()).rev().map(axis).collect() })
+        Self { axes: (0..output.rank()).rev().map(axis).collect() }
     }
 
     /// Where each operand's part of a row starts.

@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod elementwise;
+mod fixed_point;
 mod product;
 mod rows;
 mod winograd;

@@ -1,10 +1,11 @@
 //! The layers that only move elements, of any type.
 
+mod pad;
 mod strided;
 
-use tenon_plugin::graph::layers::{Pad, PadMode, Slice};
+use tenon_plugin::Result;
+use tenon_plugin::graph::layers::Slice;
 use tenon_plugin::graph::{Graph, Layer, TensorInfo};
-use tenon_plugin::{Error, Result};
 
 use self::strided::{Axis, Strided};
 use super::{Buffers, Step};
@@ -14,6 +15,7 @@ use crate::machine::Machine;
 enum Background {
     Covered,
     Byte(u8),
+    Element(Vec<u8>),
     /// The one element of the second input.
     Input,
 }
@@ -118,22 +120,6 @@ impl Copies {
         }
         Self { background: Background::Covered, boxes }
     }
-
-    pub fn pad(machine: &Machine, graph: &Graph, layer: &Layer, op: &Pad) -> Result<Self> {
-        let (input, output) = (graph.info(layer.inputs[0]), graph.info(layer.outputs[0]));
-        let zero_point = input.uniform_quantization().map_or(0, |(_, zero_point)| zero_point);
-        let background = match layer.inputs.len() {
-            _ if op.mode != PadMode::Constant => {
-                return Err(Error::unsupported("it only pads with a constant"));
-            }
-            2 => Background::Input,
-            _ if zero_point == 0 || input.data_type().bits() == 8 => {
-                Background::Byte(zero_point as u8)
-            }
-            _ => return Err(Error::unsupported("it only pads 8-bit tensors with a zero point")),
-        };
-        Ok(Self { background, boxes: vec![(0, Self::placed(machine, input, output, &op.before))] })
-    }
 }
 
 impl Step for Copies {
@@ -142,9 +128,10 @@ impl Step for Copies {
     }
 
     fn run(&self, machine: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
-        match self.background {
+        match &self.background {
             Background::Covered => {}
-            Background::Byte(byte) => output.fill(byte),
+            Background::Byte(byte) => output.fill(*byte),
+            Background::Element(element) => repeat(element, output),
             Background::Input => repeat(inputs(1), output),
         }
         for (place, copy) in &self.boxes {

@@ -1,0 +1,104 @@
+//! The gates of a float LSTM.
+
+use tenon_plugin::graph::Operand;
+use tenon_plugin::graph::layers::{Bounds, CellActivation, Lstm, LstmInputs};
+use tenon_plugin::{Error, Result};
+
+use super::{Gates, State, constant};
+use crate::kernels::{Function, Kernels, LayerNorm};
+use crate::memory::{elements, elements_mut};
+
+pub struct FloatGates {
+    cells: usize,
+    /// How many gates have weights.
+    count: usize,
+    activation: Function,
+    clip: f32,
+    peephole: Option<Vec<f32>>,
+    /// Scales and biases.
+    norm: Option<[Vec<f32>; 2]>,
+}
+
+impl FloatGates {
+    pub fn new(op: &Lstm, roles: &LstmInputs<&Operand>) -> Result<Self> {
+        let activation = match op.activation {
+            CellActivation::Tanh => Function::Tanh,
+            CellActivation::Sigmoid => Function::Sigmoid,
+            CellActivation::Relu => Function::Clamp(Bounds::RELU),
+            CellActivation::Relu6 => Function::Clamp(Bounds::RELU6),
+            CellActivation::Identity => Function::Clamp(Bounds::NONE),
+            other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+        };
+        let floats = |operand| constant(operand).map(|data| elements(data.bytes()).to_vec());
+        let norm = |scales| Ok::<_, Error>([floats(scales)?, floats(roles.bias)?]);
+        Ok(Self {
+            cells: roles.cell.info.shape()[1],
+            count: op.gate_count(),
+            activation,
+            clip: op.cell_clip,
+            peephole: roles.peephole.map(floats).transpose()?,
+            norm: roles.norm_scales.map(norm).transpose()?,
+        })
+    }
+
+    /// Computes the gate with this place among those that have weights.
+    fn open(
+        &self,
+        kernels: &dyn Kernels,
+        (gate, products): (usize, [&[u8]; 2]),
+        cell: &[f32],
+        [values, spare]: [&mut [f32]; 2],
+    ) {
+        let (own, is_candidate) =
+            (gate * self.cells..(gate + 1) * self.cells, gate + 2 == self.count);
+        let [driven, echo] = products.map(|products| &elements::<f32>(products)[own.clone()]);
+        for ((sum, driven), echo) in spare.iter_mut().zip(driven).zip(echo) {
+            *sum = driven + echo;
+        }
+        if let Some(weights) = self.peephole.as_ref().filter(|_| !is_candidate) {
+            let weights = &weights[gate.min(self.count - 2) * self.cells..];
+            for ((sum, weight), cell) in spare.iter_mut().zip(weights).zip(cell) {
+                *sum += weight * cell;
+            }
+        }
+        let function = if is_candidate { self.activation } else { Function::Sigmoid };
+        let Some([scale, bias]) = &self.norm else {
+            return kernels.unary(function, Some(spare), values);
+        };
+        let (scale, bias) = (&scale[own.clone()], Some(&bias[own]));
+        kernels.layer_norm(&LayerNorm { scale, bias, epsilon: 1e-8, rms: false }, spare, values);
+        kernels.unary(function, None, values);
+    }
+}
+
+impl Gates for FloatGates {
+    fn scratch_size(&self) -> usize {
+        4 * 4 * self.cells
+    }
+
+    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]) {
+        let mut rows = elements_mut::<f32>(&mut room[..self.scratch_size()]).chunks_mut(self.cells);
+        let [admit, forget, candidate, spare] = [(); 4].map(|()| rows.next().unwrap_or_default());
+        let (cell, gated) = (elements_mut::<f32>(state.cell), elements_mut::<f32>(state.gated));
+        let last = self.count - 1;
+        self.open(kernels, (last - 2, products), cell, [forget, spare]);
+        self.open(kernels, (last - 1, products), cell, [candidate, spare]);
+        if self.count == 4 {
+            self.open(kernels, (0, products), cell, [admit, spare]);
+        } else {
+            admit.iter_mut().zip(&*forget).for_each(|(admit, forget)| *admit = 1.0 - forget);
+        }
+        for (((cell, forget), admit), candidate) in
+            cell.iter_mut().zip(&*forget).zip(&*admit).zip(&*candidate)
+        {
+            *cell = (forget * *cell + admit * candidate).clamp(-self.clip, self.clip);
+        }
+        self.open(kernels, (last, products), cell, [gated, spare]);
+        kernels.unary(self.activation, Some(cell), spare);
+        gated.iter_mut().zip(&*spare).for_each(|(gate, cell)| *gate *= cell);
+    }
+
+    fn project(&self, sums: &[u8], hidden: &mut [u8]) {
+        hidden.copy_from_slice(sums);
+    }
+}

@@ -1,0 +1,246 @@
+//! The gates of an integer LSTM. A recurrence amplifies every rounding, so they are all CpuRef's.
+
+use tenon_plugin::graph::layers::{CellActivation, Lstm, LstmInputs};
+use tenon_plugin::graph::{DataType, Operand, Quantization};
+use tenon_plugin::{Error, Result};
+
+use super::{Gates, State, constant};
+use crate::codec::Codec;
+use crate::kernels::{Bytes, CellUpdate, GateSums, HiddenState, Kernels, Rescale};
+use crate::memory::{LINE, carve, elements, elements_mut, room_for};
+
+/// The bits before the point of what a gate's activation reads, and its step.
+const SUM_BITS: u32 = 3;
+const SUM_SCALE: f32 = 1.0 / 4096.0;
+/// An open gate.
+const ONE: i32 = 1 << 15;
+
+pub struct IntegerGates {
+    cells: usize,
+    /// Those that have weights, in order.
+    gates: Vec<Gate>,
+    cell_bits: u32,
+    cell_range: [i32; 2],
+    /// How the gated cell is stored.
+    pub gated: Bytes,
+    gated_factor: Rescale,
+    projection: Option<Projection>,
+}
+
+/// A value for each cell in each.
+struct Gate {
+    factors: [Vec<Rescale>; 2],
+    bias: Vec<i32>,
+    /// The step of its sums.
+    scale: f64,
+    /// What a step of the cell adds.
+    peephole: Option<Vec<f64>>,
+    /// Scales and biases.
+    norm: Option<[Vec<f64>; 2]>,
+}
+
+struct Projection {
+    /// For each row, the real value of a step of its sum, and its bias.
+    rows: Vec<[f64; 2]>,
+    clip: f64,
+    hidden: Bytes,
+}
+
+/// The scale of each row.
+fn scales(operand: &Operand) -> impl Iterator<Item = f32> {
+    let scales = operand.info.quantization().map_or(&[1.0][..], Quantization::scales);
+    scales.iter().copied().cycle().take(operand.info.shape()[0])
+}
+
+/// The real values of a vector of `int16`.
+fn reals(operand: &Operand) -> Result<Vec<f64>> {
+    if operand.info.data_type() != DataType::Int16 {
+        return Err(Error::unsupported("its 16-bit weights must be signed"));
+    }
+    let zeros = operand.info.quantization().map_or(&[0][..], Quantization::zero_points);
+    let stored = elements::<i16>(constant(operand)?.bytes()).iter().zip(zeros.iter().cycle());
+    let steps = stored.map(|(&value, zero)| f64::from(i32::from(value) - zero));
+    Ok(steps.zip(scales(operand)).map(|(steps, scale)| steps * f64::from(scale)).collect())
+}
+
+fn bytes_of(operand: &Operand) -> Result<Bytes> {
+    Codec::of(&operand.info)?.bytes().ok_or_else(|| Error::unsupported("it mixes in floats"))
+}
+
+impl IntegerGates {
+    pub fn new(op: &Lstm, roles: &LstmInputs<&Operand>) -> Result<Self> {
+        let info = &roles.cell.info;
+        let cell_scale = |bits: u32| (1 << bits) as f32 / ONE as f32;
+        let cell_bits = (0..=6)
+            .find(|&bits| info.uniform_quantization() == Some((cell_scale(bits), 0)))
+            .filter(|_| {
+                info.data_type() == DataType::Int16 && op.activation == CellActivation::Tanh
+            })
+            .ok_or_else(|| {
+                Error::unsupported("in integers it needs tanh, and a cell scale of 2^-15 to 2^-9")
+            })?;
+        let clip = (f64::from(op.cell_clip) / f64::from(cell_scale(cell_bits))).round() as i32;
+        let hidden = bytes_of(roles.hidden)?;
+        let inner =
+            Bytes { signed: true, scale: op.hidden_scale, zero_point: op.hidden_zero_point };
+        let gated = if op.projection { inner } else { hidden };
+        let projection = roles.projection.map(|tensors| Projection::new(op, tensors, hidden));
+        Ok(Self {
+            cells: info.shape()[1],
+            gates: Gate::all(op, roles, cell_scale(cell_bits).into())?,
+            cell_bits,
+            cell_range: [(-clip).max(-ONE), clip.min(ONE - 1)],
+            gated,
+            gated_factor: Rescale::new(1.0 / (ONE * ONE) as f32 / gated.scale),
+            projection: projection.transpose()?,
+        })
+    }
+
+    /// Four gates and the activated cell, each padded so that its activation is whole vectors, and
+    /// one gate in real values.
+    fn parts(&self) -> [usize; 6] {
+        let gate = (4 * self.cells).next_multiple_of(LINE);
+        [gate, gate, gate, gate, gate, 8 * self.cells]
+    }
+
+    fn open(
+        &self,
+        kernels: &dyn Kernels,
+        (index, products): (usize, [&[u8]; 2]),
+        cell: &[i16],
+        (values, reals): (&mut [i32], &mut [f64]),
+    ) {
+        let (gate, sums) = (&self.gates[index], &mut values[..self.cells]);
+        let job = GateSums {
+            products: products.map(|products| &elements(products)[index * self.cells..]),
+            factors: [&gate.factors[0], &gate.factors[1]],
+            bias: &gate.bias,
+        };
+        kernels.gate_sums(&job, sums);
+        gate.refine(sums, cell, reals);
+        if index + 2 == self.gates.len() {
+            kernels.tanh16(SUM_BITS, values);
+        } else {
+            kernels.sigmoid16(SUM_BITS, values);
+        }
+    }
+}
+
+impl Gate {
+    fn all(op: &Lstm, roles: &LstmInputs<&Operand>, cell_scale: f64) -> Result<Vec<Self>> {
+        let (count, cells) = (op.gate_count(), roles.cell.info.shape()[1]);
+        let operands = [
+            (roles.input_weights, bytes_of(roles.sequence)?.scale),
+            (roles.recurrent_weights, bytes_of(roles.hidden)?.scale),
+        ];
+        let steps =
+            operands.map(|(weights, step)| Vec::from_iter(scales(weights).map(|s| s * step)));
+        let bias: &[i32] = elements(constant(roles.bias)?.bytes());
+        let peephole = roles.peephole.map(reals).transpose()?;
+        let norm = roles.norm_scales.map(|operand| {
+            let real = |(&bias, scale)| f64::from(bias) * f64::from(scale / 1024.0);
+            Ok::<_, Error>([reals(operand)?, bias.iter().zip(scales(operand)).map(real).collect()])
+        });
+        let norm = norm.transpose()?;
+        let gate = |index: usize| {
+            let (own, scale) =
+                (index * cells..(index + 1) * cells, op.gate_scales[4 - count + index]);
+            let factor = |step: &f32| Rescale::new(step / scale);
+            let peephole = peephole.as_ref().filter(|_| index + 2 != count).map(|weights| {
+                let own = &weights[index.min(count - 2) * cells..][..cells];
+                own.iter().map(|weight| weight * cell_scale).collect()
+            });
+            Self {
+                factors: steps
+                    .each_ref()
+                    .map(|steps| steps[own.clone()].iter().map(factor).collect()),
+                bias: if op.layer_norm { vec![0; cells] } else { bias[own.clone()].to_vec() },
+                scale: scale.into(),
+                peephole,
+                norm: norm
+                    .as_ref()
+                    .map(|norm| norm.each_ref().map(|all| all[own.clone()].to_vec())),
+            }
+        };
+        Ok((0..count).map(gate).collect())
+    }
+
+    /// Adds the peephole, normalises, and brings the sums to the scale that activations read.
+    fn refine(&self, sums: &mut [i32], cell: &[i16], reals: &mut [f64]) {
+        let stored = |real: f64, scale: f64| i32::from((real / scale).round() as i16);
+        if let Some(weights) = &self.peephole {
+            for ((sum, weight), &cell) in sums.iter_mut().zip(weights).zip(cell) {
+                *sum = stored(f64::from(*sum) * self.scale + weight * f64::from(cell), self.scale);
+            }
+        }
+        if self.norm.is_none() && self.scale == f64::from(SUM_SCALE) {
+            return;
+        }
+        reals.iter_mut().zip(&*sums).for_each(|(real, &sum)| *real = f64::from(sum) * self.scale);
+        if let Some([scales, biases]) = &self.norm {
+            let count = reals.len() as f64;
+            let mean = reals.iter().sum::<f64>() / count;
+            let variance = reals.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
+            let deviation = (variance + 1e-8).sqrt();
+            for ((real, scale), bias) in reals.iter_mut().zip(scales).zip(biases) {
+                *real = (*real - mean) / deviation * scale + bias;
+            }
+        }
+        sums.iter_mut().zip(&*reals).for_each(|(sum, &real)| *sum = stored(real, SUM_SCALE.into()));
+    }
+}
+
+impl Projection {
+    fn new(op: &Lstm, [weights, bias]: [&Operand; 2], hidden: Bytes) -> Result<Self> {
+        let row = |(scale, &bias): (f32, &i32)| {
+            let step = f64::from(scale) * f64::from(op.hidden_scale);
+            [step, f64::from(bias) * f64::from(step as f32)]
+        };
+        let rows = scales(weights).zip(elements(constant(bias)?.bytes())).map(row).collect();
+        Ok(Self { rows, clip: op.projection_clip.into(), hidden })
+    }
+}
+
+impl Gates for IntegerGates {
+    fn scratch_size(&self) -> usize {
+        room_for(self.parts())
+    }
+
+    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]) {
+        let [gates @ .., reals] = carve(room, self.parts());
+        let [admit, forget, candidate, output, activated] = gates.map(elements_mut::<i32>);
+        let (cell, reals) = (elements_mut::<i16>(state.cell), elements_mut(reals));
+        let last = self.gates.len() - 1;
+        self.open(kernels, (last - 2, products), cell, (forget, reals));
+        self.open(kernels, (last - 1, products), cell, (candidate, reals));
+        if last == 3 {
+            self.open(kernels, (0, products), cell, (admit, reals));
+        } else {
+            let pairs = admit.iter_mut().zip(&forget[..self.cells]);
+            pairs.for_each(|(admit, forget)| *admit = ONE - forget);
+        }
+        let (whole_bits, range) = (self.cell_bits, self.cell_range);
+        kernels.update_cell(&CellUpdate { admit, forget, candidate, whole_bits, range }, cell);
+        self.open(kernels, (last, products), cell, (output, reals));
+        activated.iter_mut().zip(&*cell).for_each(|(wide, &cell)| *wide = cell.into());
+        kernels.tanh16(whole_bits, activated);
+        let job = HiddenState {
+            factors: [output, activated],
+            rescale: self.gated_factor,
+            zero_point: self.gated.zero_point,
+            range: self.gated.range(),
+        };
+        kernels.hidden_state(&job, state.gated);
+    }
+
+    fn project(&self, sums: &[u8], hidden: &mut [u8]) {
+        let Some(Projection { rows, clip, hidden: format }) = &self.projection else { return };
+        let [min, max] = format.range();
+        for ((hidden, &sum), [step, bias]) in hidden.iter_mut().zip(elements::<i32>(sums)).zip(rows)
+        {
+            let real = (f64::from(sum) * step + bias).clamp(-clip, *clip);
+            let steps = (real / f64::from(format.scale)).round() as i32;
+            *hidden = steps.saturating_add(format.zero_point).clamp(min, max) as u8;
+        }
+    }
+}

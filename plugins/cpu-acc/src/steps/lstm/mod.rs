@@ -1,0 +1,193 @@
+//! Long short-term memory: products by packed weights, and the gates between them.
+//!
+//! The products with the sequence do not depend on the state, so they are taken for many steps at
+//! once. Only those with the hidden state, and the projection, go step by step.
+
+mod float;
+mod integer;
+mod products;
+
+use tenon_plugin::graph::layers::{self, Bounds, LstmInputs};
+use tenon_plugin::graph::{Constant, Graph, Layer, Operand};
+use tenon_plugin::{Error, Result};
+
+use self::float::FloatGates;
+use self::integer::IntegerGates;
+use self::products::{Planned, Products};
+use super::{Buffers, Step};
+use crate::codec::Codec;
+use crate::kernels::Kernels;
+use crate::machine::Machine;
+use crate::memory::{carve, room_for};
+use crate::weights::Store;
+
+/// The rows of the sequence that are multiplied at once, unless one step has more.
+const BLOCK_ROWS: usize = 96;
+
+/// What one sample's products do to its state, in floats or in integers.
+trait Gates: Send + Sync {
+    fn scratch_size(&self) -> usize;
+    /// Advances `cell`, and writes what the output gate lets through of it.
+    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]);
+    /// Stores the projection's sums as a hidden state.
+    fn project(&self, sums: &[u8], hidden: &mut [u8]);
+}
+
+struct State<'a> {
+    cell: &'a mut [u8],
+    gated: &'a mut [u8],
+}
+
+fn constant(operand: &Operand) -> Result<&Constant> {
+    operand.constant.as_ref().ok_or_else(|| Error::unsupported("its weights must be constant"))
+}
+
+/// A layer that is checked, and has yet to pack its weights.
+pub struct Unpacked {
+    shape: Shape,
+    gates: Box<dyn Gates>,
+    input: Planned,
+    recurrent: Planned,
+    projection: Option<Planned>,
+}
+
+#[derive(Clone, Copy)]
+struct Shape {
+    steps: usize,
+    /// The steps whose products with the sequence are taken at once.
+    block: usize,
+    batch: usize,
+    reverse: bool,
+}
+
+impl Unpacked {
+    /// Only the sequence and the two states are read during a run.
+    pub const INPUTS: usize = 3;
+
+    pub fn new(graph: &Graph, layer: &Layer, op: &layers::Lstm) -> Result<Self> {
+        let operands = Vec::from_iter(layer.inputs.iter().map(|&id| graph.operand(id)));
+        let roles: LstmInputs<&Operand> =
+            op.roles(&operands).ok_or_else(|| Error::unsupported("its inputs do not fit"))?;
+        let [steps, batch] = [0, 1].map(|axis| roles.sequence.info.shape()[axis]);
+        let block = steps.div_ceil(steps.div_ceil((BLOCK_ROWS / batch).max(1)));
+        let (sequence, hidden) = (Codec::of(&roles.sequence.info)?, Codec::of(&roles.hidden.info)?);
+        let mut input = Planned::new(block * batch, sequence, roles.input_weights)?;
+        let recurrent = Planned::new(batch, hidden, roles.recurrent_weights)?;
+        let (gates, gated): (Box<dyn Gates>, _) = if sequence == Codec::Float {
+            if !op.layer_norm {
+                input.finish_floats(roles.bias, Bounds::NONE)?;
+            }
+            (Box::new(FloatGates::new(op, &roles)?), Codec::Float)
+        } else {
+            let gates = IntegerGates::new(op, &roles)?;
+            let gated = Codec::Bytes(gates.gated);
+            (Box::new(gates), gated)
+        };
+        let projection = roles.projection.map(|[weights, bias]| {
+            let mut projection = Planned::new(batch, gated, weights)?;
+            if gated == Codec::Float {
+                let bounds = Bounds { min: -op.projection_clip, max: op.projection_clip };
+                projection.finish_floats(bias, bounds)?;
+            }
+            Ok::<_, Error>(projection)
+        });
+        let shape = Shape { steps, block, batch, reverse: op.reverse };
+        Ok(Self { shape, gates, input, recurrent, projection: projection.transpose()? })
+    }
+
+    pub fn pack(self, machine: &Machine, store: &Store) -> Result<Box<dyn Step>> {
+        let (input, recurrent) =
+            (self.input.pack(machine, store)?, self.recurrent.pack(machine, store)?);
+        let projection = self.projection.map(|it| it.pack(machine, store)).transpose()?;
+        let rooms = [&input, &recurrent].into_iter().chain(&projection).map(Products::scratch_size);
+        let parts = [
+            input.output_size,
+            recurrent.output_size,
+            projection.as_ref().map_or(0, |it| it.input_size),
+            projection.as_ref().map_or(0, |it| it.output_size),
+            rooms.fold(self.gates.scratch_size(), usize::max),
+        ];
+        Ok(Box::new(Lstm {
+            shape: self.shape,
+            gates: self.gates,
+            input,
+            recurrent,
+            projection,
+            parts,
+        }))
+    }
+}
+
+struct Lstm {
+    shape: Shape,
+    gates: Box<dyn Gates>,
+    input: Products,
+    recurrent: Products,
+    projection: Option<Products>,
+    /// The bytes of both products, of what the projection reads and writes, and of working memory.
+    parts: [usize; 5],
+}
+
+impl Lstm {
+    /// One step for the whole batch, given its products with the sequence.
+    fn advance(
+        &self,
+        machine: &Machine,
+        driven: &[u8],
+        [hidden, cell]: [&mut [u8]; 2],
+        [echo, gated, sums, room]: [&mut [u8]; 4],
+    ) -> Result<()> {
+        self.recurrent.run(machine, hidden, echo, room)?;
+        let (batch, kernels) = (self.shape.batch, &*machine.kernels);
+        let results = if self.projection.is_some() { &mut *gated } else { &mut *hidden };
+        let products = samples(driven, batch).zip(samples(echo, batch));
+        let states = samples_mut(cell, batch).zip(samples_mut(results, batch));
+        for ((driven, echo), (cell, gated)) in products.zip(states) {
+            self.gates.advance(kernels, [driven, echo], State { cell, gated }, room);
+        }
+        if let Some(projection) = &self.projection {
+            projection.run(machine, gated, sums, room)?;
+            for (sums, hidden) in samples(sums, batch).zip(samples_mut(hidden, batch)) {
+                self.gates.project(sums, hidden);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn samples(bytes: &[u8], batch: usize) -> impl Iterator<Item = &[u8]> {
+    bytes.chunks(bytes.len() / batch)
+}
+
+fn samples_mut(bytes: &mut [u8], batch: usize) -> impl Iterator<Item = &mut [u8]> {
+    bytes.chunks_mut(bytes.len() / batch)
+}
+
+impl Step for Lstm {
+    fn scratch_size(&self) -> usize {
+        room_for(self.parts)
+    }
+
+    fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
+        let Buffers { inputs, output, more_outputs: [hidden, cell, _], scratch } = buffers;
+        let Shape { steps, block, reverse, .. } = self.shape;
+        let [driven, echo, gated, sums, room] = carve(scratch, self.parts);
+        hidden.copy_from_slice(inputs(1));
+        cell.copy_from_slice(inputs(2));
+        let mut ready = 0..0;
+        for step in 0..steps {
+            let time = if reverse { steps - 1 - step } else { step };
+            if !ready.contains(&time) {
+                // The last block overlaps the one before it, so that all have one shape.
+                let first = (time - time % block).min(steps - block);
+                let sequence = &inputs(0)[first * (self.input.input_size / block)..];
+                self.input.run(machine, &sequence[..self.input.input_size], driven, room)?;
+                ready = first..first + block;
+            }
+            let driven = &driven[(time - ready.start) * echo.len()..][..echo.len()];
+            self.advance(machine, driven, [hidden, cell], [echo, gated, sums, room])?;
+            output[time * hidden.len()..][..hidden.len()].copy_from_slice(hidden);
+        }
+        Ok(())
+    }
+}

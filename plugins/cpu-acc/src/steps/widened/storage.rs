@@ -1,0 +1,71 @@
+//! The forms of real values that are narrower than float32.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use tenon_plugin::graph::{DataType, TensorInfo};
+use tenon_plugin::{Error, Result};
+
+use crate::kernels::{Bytes, Encoding, Kernels, Shorts};
+use crate::memory::{elements, elements_mut};
+
+/// With these, the product of any two values is a normal float.
+pub const SCALES: std::ops::Range<f32> = 1e-15..1e10;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Storage {
+    Bytes(Bytes),
+    Shorts(Shorts),
+    Half,
+    BFloat,
+}
+
+impl Storage {
+    /// `None` for a tensor that is not quantized and is no 16-bit float.
+    pub fn of(info: &TensorInfo) -> Result<Option<Self>> {
+        let usable = info.uniform_quantization().filter(|(scale, _)| SCALES.contains(scale));
+        Ok(Some(match (info.data_type(), usable) {
+            (DataType::Float16, _) => Self::Half,
+            (DataType::BFloat16, _) => Self::BFloat,
+            _ if info.quantization().is_none() => return Ok(None),
+            (DataType::Int16, Some((scale, zero_point))) => {
+                Self::Shorts(Shorts { scale, zero_point })
+            }
+            (kind @ (DataType::Int8 | DataType::Uint8), Some((scale, zero_point))) => {
+                Self::Bytes(Bytes { signed: kind == DataType::Int8, scale, zero_point })
+            }
+            _ => {
+                return Err(Error::unsupported(
+                    "it needs int8, uint8 or int16, with one scale between 1e-15 and 1e10",
+                ));
+            }
+        }))
+    }
+
+    /// The bytes of an element.
+    pub fn size(self) -> usize {
+        if matches!(self, Self::Bytes(_)) { 1 } else { 2 }
+    }
+
+    pub fn decode(self, kernels: &dyn Kernels, stored: &[u8], floats: &mut [f32]) {
+        match self {
+            Self::Bytes(bytes) => kernels.decode(bytes, stored, floats),
+            Self::Shorts(shorts) => kernels.decode_shorts(shorts, elements(stored), floats),
+            Self::Half => elements::<f16>(stored).convert_to_f32_slice(floats),
+            Self::BFloat => elements::<bf16>(stored).convert_to_f32_slice(floats),
+        }
+    }
+
+    /// `to_even` says where ties between quantized values go.
+    pub fn encode(self, kernels: &dyn Kernels, to_even: bool, floats: &[f32], stored: &mut [u8]) {
+        match self {
+            Self::Bytes(bytes) => {
+                kernels.encode(Encoding { bytes, range: bytes.range(), to_even }, floats, stored);
+            }
+            Self::Shorts(shorts) => {
+                kernels.encode_shorts(shorts, to_even, floats, elements_mut(stored))
+            }
+            Self::Half => elements_mut::<f16>(stored).convert_from_f32_slice(floats),
+            Self::BFloat => elements_mut::<bf16>(stored).convert_from_f32_slice(floats),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A twin's weights and bias. They are floats only while they are being packed.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use tenon_plugin::graph::{
+    Constant, DataType, Granularity, Graph, Layer, Op, Quantization, Tensor, TensorInfo,
+};
+use tenon_plugin::{Error, Result};
+
+use super::storage::SCALES;
+use crate::memory::elements_mut;
+use crate::steps::plain::Carrier;
+
+/// The layer's inputs after the first, as real values.
+pub fn float_parameters(graph: &Graph, layer: &Layer) -> Result<Vec<(TensorInfo, Constant)>> {
+    let mut infos = Vec::from_iter(layer.inputs[1..].iter().map(|&id| graph.info(id).clone()));
+    if let Some(quantization) = infos[0].quantization()
+        && let Some((input_scale, _)) = graph.info(layer.inputs[0]).uniform_quantization()
+    {
+        if !quantization.scales().iter().all(|scale| SCALES.contains(scale)) {
+            return Err(Error::unsupported("its weights' scales must lie between 1e-15 and 1e10"));
+        }
+        let scales = effective_scales(graph, layer, quantization.scales());
+        let steps = Vec::from_iter(scales.iter().map(|scale| scale * input_scale));
+        let zeros = quantization.zero_points().to_vec();
+        let weights = Quantization::new(quantization.granularity(), scales, zeros);
+        infos[0] = infos[0].clone().with_quantization(weights);
+        if let Some(bias) = infos.get_mut(1) {
+            let granularity =
+                if steps.len() == 1 { Granularity::Tensor } else { Granularity::Axis(0) };
+            let zeros = vec![0; steps.len()];
+            *bias = bias.clone().with_quantization(Quantization::new(granularity, steps, zeros));
+        }
+    }
+    let parameter = |(&id, info)| match &graph.operand(id).constant {
+        Some(data) => Ok(floats(info, data.clone())),
+        None => Err(Error::unsupported("its weights and bias must be constant")),
+    };
+    layer.inputs[1..].iter().zip(infos).map(parameter).collect()
+}
+
+/// TFLite scales the 64-bit sums of an `int16` convolution by only 15 bits of the factor, which can
+/// move a result by a whole step. These scales make the same factor.
+fn effective_scales(graph: &Graph, layer: &Layer, scales: &[f32]) -> Vec<f32> {
+    let [input, output] = [layer.inputs[0], layer.outputs[0]].map(|id| graph.info(id));
+    let has_wide_sums = input.data_type() == DataType::Int16
+        && !matches!(layer.op, Op::FullyConnected(_))
+        && layer.inputs.get(2).is_none_or(|&id| graph.info(id).data_type() == DataType::Int64);
+    let scale = |info: &TensorInfo| info.uniform_quantization().map_or(1.0, |it| f64::from(it.0));
+    let shortened = |&weight: &f32| {
+        let factor = scale(input) * f64::from(weight) / scale(output);
+        let unit = f64::from_bits(factor.to_bits() & 0x7ff << 52) / 16384.0;
+        let kept = (factor / unit).round().min(32767.0) * unit;
+        (f64::from(weight) * kept / factor) as f32
+    };
+    if has_wide_sums { scales.iter().map(shortened).collect() } else { scales.to_vec() }
+}
+
+/// Its identity follows from all that its values do, so every plan finds them already packed.
+fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
+    let mut identity = DefaultHasher::new();
+    (data.id(), info.data_type() as u32, info.shape()).hash(&mut identity);
+    if let Some(quantization) = info.quantization() {
+        let scales: &[u32] = bytemuck::cast_slice(quantization.scales());
+        let granularity = format!("{:?}", quantization.granularity());
+        (scales, quantization.zero_points(), granularity).hash(&mut identity);
+    }
+    let wide = TensorInfo::new(DataType::Float32, info.shape());
+    let constant = Constant::deferred(Some(identity.finish()), wide.clone(), move || {
+        let mut tensor = Tensor::zeros(TensorInfo::new(DataType::Float32, info.shape()))?;
+        real_values(&info, data.load()?.bytes(), elements_mut(tensor.bytes_mut()));
+        Ok(Arc::new(tensor))
+    });
+    (wide, constant)
+}
+
+fn real_values(info: &TensorInfo, bytes: &[u8], values: &mut [f32]) {
+    if info.data_type().bits() == 4 {
+        let sign = if info.data_type() == DataType::Int4 { 8 } else { 0 };
+        let nibbles = bytes.iter().flat_map(|byte| [byte & 0xf, byte >> 4]);
+        values
+            .iter_mut()
+            .zip(nibbles)
+            .for_each(|(x, it)| *x = f32::from(it ^ sign) - f32::from(sign));
+    } else {
+        f32::load(info.data_type(), bytes, values);
+    }
+    let Some(quantization) = info.quantization() else { return };
+    let (scales, zeros) = (quantization.scales(), quantization.zero_points());
+    let apply = |x: &mut f32, group: usize| *x = (*x - zeros[group] as f32) * scales[group];
+    let (axis, block) = match quantization.granularity() {
+        Granularity::Axis(axis) => (axis, None),
+        Granularity::Block { axis, size } => (axis, Some(size)),
+        _ => return values.iter_mut().for_each(|x| apply(x, 0)),
+    };
+    let (size, inner) = (info.shape()[axis], info.shape()[axis + 1..].iter().product::<usize>());
+    for (outer, slab) in values.chunks_mut(size * inner).enumerate() {
+        for (index, run) in slab.chunks_mut(block.unwrap_or(1) * inner).enumerate() {
+            let Some(block) = block else {
+                run.iter_mut().for_each(|x| apply(x, index));
+                continue;
+            };
+            let first = (outer * size.div_ceil(block) + index) * inner;
+            let groups = (first..first + inner).cycle();
+            run.iter_mut().zip(groups).for_each(|(x, group)| apply(x, group));
+        }
+    }
+}

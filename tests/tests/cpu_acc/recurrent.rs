@@ -1,0 +1,133 @@
+//! The LSTM. In integers every bit must be CpuRef's, or a sequence would drift away.
+
+use tenon::graph::layers::{CellActivation, Lstm};
+use tenon::graph::{DataType, Granularity, Quantization, Tensor, TensorId, TensorInfo};
+
+use crate::case::{Case, FLOAT, TYPES};
+use crate::harness::{for_close_cases, for_exact_cases};
+
+fn quantized(data_type: DataType, shape: &[usize], scale: f32) -> TensorInfo {
+    TensorInfo::new(data_type, shape).with_quantization(Quantization::per_tensor(scale, 0))
+}
+
+fn matrix(case: &mut Case, shape: [usize; 2]) -> TensorId {
+    let magnitude = 2.0 / (shape[1] as f32).sqrt();
+    let mut info = case.info(&shape, magnitude);
+    if !case.data_type.is_float() && case.rng.bool() {
+        let scales = (0..shape[0]).map(|_| (0.5 + case.rng.f32()) * magnitude / 128.0).collect();
+        let quantization = Quantization::new(Granularity::Axis(0), scales, vec![0; shape[0]]);
+        info = TensorInfo::new(DataType::Int8, shape).with_quantization(quantization);
+    }
+    case.constant(info, magnitude)
+}
+
+/// Floats, or 16-bit values of about one.
+fn vector(case: &mut Case, count: usize) -> TensorId {
+    let info = match case.data_type {
+        DataType::Float32 => case.info(&[count], 1.0),
+        _ => quantized(DataType::Int16, &[count], (0.5 + case.rng.f32()) / 32768.0),
+    };
+    case.constant(info, 1.0)
+}
+
+fn bias(case: &mut Case, count: usize) -> TensorId {
+    if case.data_type.is_float() {
+        return vector(case, count);
+    }
+    let sums = Vec::from_iter((0..count).map(|_| case.rng.i32(-9000..9000)));
+    case.builder.constant(Tensor::from_slice([count], &sums).unwrap()).unwrap()
+}
+
+fn lstm(case: &mut Case, op: Lstm, [steps, batch]: [usize; 2]) -> Vec<TensorId> {
+    let [coupled, peephole, norm, projection] = [0; 4].map(|_| case.rng.u8(..3) == 0);
+    let op = op.coupled_gates(coupled).peephole(peephole).layer_norm(norm).projection(projection);
+    let op = op.reverse(case.rng.bool()).projection_clip(case.pick(&[f32::INFINITY, 0.4]));
+    // Normalising two or three values would amplify the rounding of floats.
+    let (depth, cells) = (case.channels(), case.channels().max(if norm { 7 } else { 1 }));
+    let (rows, width) = (op.gate_count() * cells, if projection { case.channels() } else { cells });
+    let cell = match case.data_type {
+        DataType::Float32 => case.info(&[batch, cells], 1.0),
+        _ => quantized(DataType::Int16, &[batch, cells], 0.5f32.powi(case.rng.i32(9..=15))),
+    };
+    let mut inputs = vec![
+        case.input(&[steps, batch, depth], 1.0),
+        case.input(&[batch, width], 1.0),
+        case.input_like(cell, 1.0),
+        matrix(case, [rows, depth]),
+        matrix(case, [rows, width]),
+        bias(case, rows),
+    ];
+    inputs.extend(peephole.then(|| vector(case, rows - cells)));
+    inputs.extend(norm.then(|| vector(case, rows)));
+    if projection {
+        inputs.extend([matrix(case, [width, cells]), bias(case, width)]);
+    }
+    case.builder.add_many(op, &inputs).unwrap()
+}
+
+#[test]
+fn floats() {
+    use CellActivation::{Identity, Relu, Relu6, Sigmoid, Tanh};
+    for_close_cases(30, FLOAT, |case| {
+        let activation = case.pick(&[Tanh, Tanh, Sigmoid, Relu, Relu6, Identity]);
+        let op = Lstm::new().activation(activation).cell_clip(case.pick(&[f32::INFINITY, 0.8]));
+        let shape = [case.size(1..=5), case.pick(&[1, 1, 3, 40])];
+        lstm(case, op, shape)
+    });
+}
+
+/// The runtime spells out no sequence this long, so only the whole layer can run it.
+#[test]
+fn a_long_float_sequence() {
+    for_close_cases(2, FLOAT, |case| {
+        lstm(case, Lstm::new().activation(CellActivation::Sigmoid), [301, 1])
+    });
+}
+
+#[test]
+fn integers() {
+    for_exact_cases(60, &TYPES[1..], |case| {
+        case.extreme = case.rng.u8(..5) == 0;
+        let mut op = Lstm::new().cell_clip(case.pick(&[f32::INFINITY, 10.0, 0.8]));
+        op = op.hidden_scale(0.007).hidden_zero_point(case.rng.i32(-9..9));
+        if case.rng.u8(..3) == 0 {
+            op = op.gate_scales([0; 4].map(|_| (0.5 + case.rng.f32()) / 5000.0));
+        }
+        let shape = case.pick(&[[1, 1], [9, 1], [5, 3], [101, 1], [5, 40]]);
+        lstm(case, op, shape)
+    });
+}
+
+/// Each sum of 16 bits reaches the forget gate in one layer and the cell gate in another, while the
+/// other gates are set so that the new cell is that gate's value.
+#[test]
+fn every_value_of_both_activations() {
+    const CELLS: usize = 32;
+    const BATCH: usize = 65536 / CELLS;
+    for_exact_cases(1, &[DataType::Int8], |case| {
+        let sample = |n: usize| [n / 8, n / 8, n / 8, n / 8, n % 8].map(|x| x as u8);
+        let samples = Vec::from_iter((0..BATCH).flat_map(sample));
+        let bytes = |shape: &[usize], scale, data: &[u8]| {
+            Tensor::from_bytes(quantized(DataType::Int8, shape, scale), data).unwrap()
+        };
+        let sequence = case.given(bytes(&[1, BATCH, 5], 1.0 / 4096.0, &samples));
+        let hidden = case.input(&[BATCH, CELLS], 1.0);
+        let minus_one = bytemuck::cast_slice(&[i16::MIN; 65536]);
+        let cell = quantized(DataType::Int16, &[BATCH, CELLS], 1.0 / 32768.0);
+        let cell = case.given(Tensor::from_bytes(cell, minus_one).unwrap());
+        let layer = |(swept, fixed): (usize, [i32; 4])| {
+            let row = |row: usize| if row / CELLS == swept { [64, 64, 64, 64, 32] } else { [0; 5] };
+            let sum =
+                |row| if row / CELLS == swept { (row % CELLS) as i32 } else { fixed[row / CELLS] };
+            let [weights, recurrent, bias] = [
+                bytes(&[4 * CELLS, 5], 1.0, &Vec::from_iter((0..4 * CELLS).flat_map(row))),
+                bytes(&[4 * CELLS, CELLS], 1.0, &[0; 4 * CELLS * CELLS]),
+                Tensor::from_slice([4 * CELLS], &Vec::from_iter((0..4 * CELLS).map(sum))).unwrap(),
+            ]
+            .map(|tensor| case.builder.constant(tensor).unwrap());
+            let inputs = [sequence, hidden, cell, weights, recurrent, bias];
+            case.builder.add_many(Lstm::new(), &inputs).unwrap()[2]
+        };
+        [(1, [0; 4]), (2, [32767, -32768, 0, 0])].map(layer).into()
+    });
+}
