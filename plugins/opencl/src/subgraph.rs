@@ -75,8 +75,7 @@ impl Subgraph {
                 run.control.check_cancelled()?;
                 for (index, &place) in step.tensors.iter().enumerate() {
                     let (buffer, offset) = self.locate(place, run, scratch)?;
-                    let start = u32::try_from(offset / size_of::<f32>());
-                    let start = start.map_err(|_| Error::failed("a tensor lies beyond 16 GiB"))?;
+                    let start = (offset / size_of::<f32>()) as u32;
                     // SAFETY: only the holder of the scratch uses the network's kernels.
                     unsafe {
                         step.kernel.set_buffer(&queue.context, 2 * index, buffer)?;

@@ -9,6 +9,7 @@ mod discovery;
 mod growth;
 #[cfg(target_os = "linux")]
 mod isolation;
+mod opencl;
 mod sample_c;
 #[cfg(target_os = "linux")]
 mod search_order;

@@ -8,14 +8,13 @@ use cl3::error_codes as codes;
 use cl3::memory::{CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, create_buffer, release_mem_object};
 use tenon_plugin::{Error, ErrorKind, Result};
 
-use super::{Device, Object, Outcome, describe};
+use super::{Device, FORKED, Object, Outcome, describe, has_forked};
 
 /// An open device. Once it is lost, it stays lost.
 pub struct Context {
     pub device: Device,
     pub(super) object: Object,
     loss: OnceLock<Error>,
-    process: u32,
 }
 
 /// Memory that kernels can use.
@@ -33,14 +32,13 @@ impl Context {
         };
         let raw = create_context(&[device.id], properties.as_ptr(), None, null_mut());
         let object = Object { raw: raw.map_err(refused)?, release: release_context };
-        Ok(Self { device, object, loss: OnceLock::new(), process: std::process::id() })
+        Ok(Self { device, object, loss: OnceLock::new() })
     }
 
     /// Fails if the device has been lost.
     pub fn check_alive(&self) -> Result<()> {
-        if self.process != std::process::id() {
-            // The driver's threads stayed with the parent, so a wait would never end.
-            return Err(Error::new(ErrorKind::DeviceLost, "OpenCL cannot be used after a fork"));
+        if has_forked() {
+            return Err(Error::new(ErrorKind::DeviceLost, FORKED));
         }
         self.loss.get().cloned().map_or(Ok(()), Err)
     }

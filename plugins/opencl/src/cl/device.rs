@@ -8,7 +8,7 @@ use cl3::platform::{CL_PLATFORM_NAME, get_platform_data, get_platform_ids};
 use cl3::types::{cl_device_id, cl_platform_id};
 use tenon_plugin::{Error, ErrorKind, Result};
 
-use super::{Outcome, describe, text};
+use super::{FORKED, Outcome, describe, has_forked, text};
 
 /// What a device says of itself.
 #[derive(Clone)]
@@ -37,12 +37,18 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
+/// Kernels count a buffer's floats in 32 bits.
+const ADDRESSABLE: u64 = 4 * u32::MAX as u64;
+
 /// In the order of preference.
 const KINDS: [&str; 3] = ["gpu", "accelerator", "cpu"];
 
 impl Device {
     /// Opens the OpenCL library. A driver that fails does not hide those that work.
     pub fn all() -> Result<Vec<Self>> {
+        if has_forked() {
+            return Err(unavailable(FORKED.into()));
+        }
         if let Err(error) = cl3::load_library() {
             return Err(unavailable(format!(
                 "no OpenCL library ({error}); install an OpenCL driver and its loader"
@@ -115,7 +121,7 @@ impl Device {
                 _ => "accelerator",
             },
             memory: info(api::CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong(),
-            largest_buffer: info(api::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong(),
+            largest_buffer: info(api::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong().min(ADDRESSABLE),
             alignment: info(api::CL_DEVICE_MEM_BASE_ADDR_ALIGN)?.to_uint() / 8,
             // Later versions deprecate the question.
             shares_host_memory: is(api::CL_DEVICE_HOST_UNIFIED_MEMORY).unwrap_or(false),

@@ -6,6 +6,7 @@ mod program;
 mod queue;
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use cl3::error_codes::error_text;
 pub use context::{Buffer, Context};
@@ -28,9 +29,19 @@ unsafe impl Sync for Object {}
 
 impl Drop for Object {
     fn drop(&mut self) {
-        // SAFETY: this reference is ours. A lost device may report an error, and nothing can be done.
-        let _ = unsafe { (self.release)(self.raw) };
+        if !has_forked() {
+            // SAFETY: this reference is ours. If a lost device objects, nothing can be done.
+            let _ = unsafe { (self.release)(self.raw) };
+        }
     }
+}
+
+const FORKED: &str = "OpenCL cannot be used after a fork";
+
+/// Whether the driver was started by another process, with which its threads have stayed.
+fn has_forked() -> bool {
+    static STARTER: OnceLock<u32> = OnceLock::new();
+    *STARTER.get_or_init(std::process::id) != std::process::id()
 }
 
 fn describe(call: &str, code: i32) -> String {

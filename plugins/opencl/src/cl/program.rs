@@ -11,8 +11,9 @@ use tenon_plugin::{Error, ErrorKind, Result};
 
 use super::{Buffer, Context, Object, Outcome, text};
 
-/// Without fast mathematics, so that infinities and NaN keep their meaning.
-const OPTIONS: &CStr = c"-cl-std=CL1.2";
+/// Without fast mathematics, so that infinities and NaN keep their meaning. Without warnings,
+/// which some drivers print on the host's standard error.
+const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
 
 /// A program that has been built.
 pub struct Program(Object);

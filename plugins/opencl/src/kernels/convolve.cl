@@ -54,6 +54,8 @@ __kernel void convolve(INPUT(x), INPUT(weights), INPUT(bias), OUTPUT(y), int cou
       }
       if (!meets_input) continue;
       int k = 0;
+#if WIDTH < 16
+      // A GPU loads four floats as fast as one. A CPU has no registers left for this.
       for (; k + 4 <= depth; k += 4) {
         __global const float *block = w + k * WIDTH;
         vector w0 = load_vector(block), w1 = load_vector(block + WIDTH);
@@ -67,6 +69,7 @@ __kernel void convolve(INPUT(x), INPUT(weights), INPUT(bias), OUTPUT(y), int cou
           sums[i] += values.s3 * w3;
         }
       }
+#endif
       for (; k < depth; k++) {
         vector w0 = load_vector(w + k * WIDTH);
 #pragma unroll
