@@ -69,7 +69,8 @@ impl Memory {
         }
         // So the pool never holds more than was once in use at one time.
         buffers.retain(|buffer| !is_free(buffer));
-        let buffer = Arc::new(self.queue().context.allocate(size)?);
+        let buffer = self.queue().context.allocate(size);
+        let buffer = Arc::new(buffer.map_err(|error| self.queue().abandon(error))?);
         buffers.push(buffer.clone());
         Ok(buffer)
     }
@@ -106,7 +107,8 @@ impl TensorHandleFactory for Memory {
             return Err(Error::unsupported("the memory is not aligned as the device needs"));
         }
         // SAFETY: the host keeps the memory for as long as the handle, and waits for every run.
-        let buffer = unsafe { context.wrap(start, size) }?;
+        let buffer =
+            unsafe { context.wrap(start, size) }.map_err(|error| self.queue().abandon(error))?;
         Ok(self.tensor(Arc::new(buffer), size, Some(start)))
     }
 }

@@ -165,10 +165,9 @@ impl Workload for Subgraph {
         queue.context.check_alive()?;
         let ticket = self.tickets.open();
         if let Err(error) = self.tickets.with(ticket, |submission| self.enqueue(&run, submission)) {
-            // Some drivers say of a lost device only that it is out of resources, until it is waited for.
-            let drained = queue.drain();
+            let error = queue.abandon(error);
             self.tickets.close(ticket);
-            return drained.and(Err(error));
+            return Err(error);
         }
         Ok(ticket)
     }

@@ -87,7 +87,9 @@ fn a_run_on_a_lost_device_is_finished_elsewhere() {
 
 #[test]
 fn a_host_that_wants_no_recovery_is_told_of_the_loss() {
-    for call in ["clEnqueueNDRangeKernel", "clGetEventInfo", "clEnqueueReadBuffer"] {
+    for call in
+        ["clEnqueueNDRangeKernel", "clGetEventInfo", "clEnqueueReadBuffer", "clCreateBuffer"]
+    {
         let (shim, case) = (Shim::new(Disguise::None), Case::chain());
         let network = case.load(&shim.builder().recovery(Recovery::Fail).build().unwrap());
         shim.fail(call, 0, CL_OUT_OF_RESOURCES, true);

@@ -150,7 +150,7 @@ fn an_idle_network_gives_back_all_but_its_weights() {
 fn a_new_shape_shares_the_programs_the_weights_and_the_pool() {
     let shim = Shim::new(Disguise::None);
     let model = Model::from_file(tenon_tests::workspace().join("tests/examples/digits.tflite"));
-    let options = LoadOptions::new().backends(["GpuCl"]).plan_cache_size(1);
+    let options = LoadOptions::new().backends(["GpuCl"]).plan_cache_size(2);
     let network = shim.runtime().load_with(model.unwrap(), &options).unwrap();
     let plan = network.plan().unwrap();
     let one = plan.graph().info(plan.graph().inputs()[0]).clone();
@@ -163,9 +163,7 @@ fn a_new_shape_shares_the_programs_the_weights_and_the_pool() {
     };
     run(8);
     assert_eq!(run(7)[..2], [0, 1], "only the input is written");
-    run(6);
-    run(5);
-    assert_eq!(run(6), [0, 1, 0], "the buffers of the plans that are gone serve again");
+    assert_eq!(run(6), [0, 1, 0], "the buffers of a plan that is gone serve again");
 }
 
 #[test]

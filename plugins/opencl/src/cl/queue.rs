@@ -7,9 +7,9 @@ use std::time::Duration;
 use cl3::command_queue as api;
 use cl3::event::{self, get_event_info, get_event_profiling_info, release_event, wait_for_events};
 use cl3::types::{CL_NON_BLOCKING, cl_event};
-use tenon_plugin::Result;
+use tenon_plugin::{Error, Result};
 
-use super::{Buffer, Context, Kernel, Object, Outcome};
+use super::{Buffer, Context, Kernel, Object, Outcome, has_forked};
 
 /// Runs its commands one after another. Queueing one never blocks.
 pub struct Queue {
@@ -87,14 +87,16 @@ impl Queue {
     pub fn upload(&self, buffer: &Buffer, offset: usize, from: &[u8]) -> Result<()> {
         self.context.check_alive()?;
         // SAFETY: `from` is borrowed until the wait has ended.
-        self.wait(&[unsafe { self.write(buffer, offset, from) }?])
+        self.wait(&[
+            unsafe { self.write(buffer, offset, from) }.map_err(|error| self.abandon(error))?
+        ])
     }
 
     /// Copies to the host, and waits.
     pub fn download(&self, buffer: &Buffer, offset: usize, to: &mut [u8]) -> Result<()> {
         self.context.check_alive()?;
         // SAFETY: as in `upload`.
-        self.wait(&[unsafe { self.read(buffer, offset, to) }?])
+        self.wait(&[unsafe { self.read(buffer, offset, to) }.map_err(|error| self.abandon(error))?])
     }
 
     /// Has the device begin on what has been queued.
@@ -102,9 +104,13 @@ impl Queue {
         self.context.check("clFlush", api::flush(self.object.raw))
     }
 
-    /// Waits for everything, so that memory can be given back after a failure.
-    pub fn drain(&self) -> Result<()> {
-        self.context.check_work("clFinish", api::finish(self.object.raw))
+    /// Follows a failure. It waits for everything, so that memory can be given back, and gives the
+    /// graver error: some drivers call a lost device out of resources until it is waited for.
+    pub fn abandon(&self, error: Error) -> Error {
+        if has_forked() {
+            return error;
+        }
+        self.context.check_work("clFinish", api::finish(self.object.raw)).err().unwrap_or(error)
     }
 
     /// Waits for commands, given in their order, and fails if one of them has.
@@ -112,7 +118,8 @@ impl Queue {
         let Some(last) = events.last() else { return Ok(()) };
         let waited = wait_for_events(&[last.0.raw]);
         if waited.is_err() {
-            drop(self.drain());
+            // The others may still be using the run's memory.
+            let _ = api::finish(self.object.raw);
         }
         // A command that fails need not fail those after it.
         self.context.check_work("a queued command", events.iter().try_for_each(Event::outcome))?;
