@@ -86,6 +86,17 @@ fn a_run_on_a_lost_device_is_finished_elsewhere() {
 }
 
 #[test]
+fn a_restart_opens_the_device_again() {
+    let (shim, case) = (Shim::new(Disguise::None), Case::chain());
+    let network = case.load(&shim.builder().recovery(Recovery::Restart(1)).build().unwrap());
+    shim.fail("clWaitForEvents", 1, CL_OUT_OF_RESOURCES, false);
+    shim.calls();
+    case.assert_runs(&network);
+    assert_eq!(shim.count("clCreateContext"), 1);
+    assert_eq!(backends(&network), ["GpuCl"; 3]);
+}
+
+#[test]
 fn a_host_that_wants_no_recovery_is_told_of_the_loss() {
     for call in
         ["clEnqueueNDRangeKernel", "clGetEventInfo", "clEnqueueReadBuffer", "clCreateBuffer"]
