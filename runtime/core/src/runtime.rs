@@ -86,6 +86,12 @@ impl Runtime {
         self.listing().backends.iter()
     }
 
+    /// The backends that a load uses unless it is given a list, in order. None is started for this.
+    pub fn default_backends(&self) -> impl Iterator<Item = &BackendDescription> {
+        let seats = self.0.seats.iter().filter(|seat| !seat.only_when_named);
+        seats.filter_map(|seat| Some(&seat.occupant().ok()?.description))
+    }
+
     /// One backend, or why it cannot be used. No other is started for this.
     pub fn backend(&self, id: &str) -> Result<&BackendDescription> {
         let occupant = self.seat(id)?.occupant();
@@ -185,10 +191,6 @@ impl Runtime {
             Err(_) => discovery.skipped_with_id(id).or(discovery.nameless_casualty()),
         };
         skipped.is_some_and(|skipped| skipped.died)
-    }
-
-    pub(crate) fn default_backends(&self) -> impl Iterator<Item = &str> {
-        self.0.seats.iter().filter(|seat| !seat.only_when_named).map(|seat| &*seat.id)
     }
 
     pub(crate) fn new_network_id(&self) -> u64 {

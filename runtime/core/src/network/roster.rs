@@ -27,7 +27,7 @@ impl Roster {
         let may_fall_back = roster.recovery != Recovery::Fail && !options.strict;
         let listed = match &options.backends {
             Some(ids) => ids.iter().map(String::as_str).collect(),
-            None => Vec::from_iter(runtime.default_backends()),
+            None => Vec::from_iter(runtime.default_backends().map(|backend| &*backend.id)),
         };
         let mut casualty = None;
         for id in listed {

@@ -91,7 +91,7 @@ impl Runtime {
 
     fn backends_to_tune(&self, options: &LoadOptions) -> Result<Vec<String>> {
         let mut ids: Vec<String> = Vec::new();
-        let defaults = || self.default_backends().map(String::from).collect();
+        let defaults = || self.default_backends().map(|backend| backend.id.clone()).collect();
         for id in options.backends.clone().unwrap_or_else(defaults) {
             self.backend(&id)?;
             if !ids.contains(&id) {
