@@ -101,6 +101,10 @@ fn a_steady_run_allocates_nothing() {
         assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}");
     }
 
+    // Nor does the way to a helper, in the host.
+    let isolated = tenon_tests::isolated(tenon_tests::builder_with_cpu_acc()).build().unwrap();
+    assert_eq!(allocations(&isolated.load(digits).unwrap()), [0; 10]);
+
     // The mock's queue allocates inside its library, which shows that the count sees plugins.
     assert!(
         allocations(&runtime(1, true).load_with(graph().unwrap(), &split("MockA")).unwrap())

@@ -5,6 +5,8 @@
 mod compiling;
 mod embedding;
 mod graphs;
+#[cfg(target_os = "linux")]
+mod isolated;
 mod lifecycle;
 mod limits;
 mod memory;

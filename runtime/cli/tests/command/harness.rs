@@ -31,6 +31,14 @@ impl Folder {
         folder
     }
 
+    /// Also holds `Unruly`, from `tests/plugins/unruly.c`, which takes every layer.
+    #[cfg(target_os = "linux")]
+    pub fn with_unruly_plugin() -> Self {
+        let folder = Self::new();
+        folder.0.add_c("unruly", "tests/plugins/unruly.c", &["GREEDY"]);
+        folder
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

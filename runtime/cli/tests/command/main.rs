@@ -4,6 +4,8 @@ mod arrays;
 mod diff;
 mod failures;
 mod harness;
+#[cfg(target_os = "linux")]
+mod isolation;
 mod models;
 mod new;
 mod outputs;

@@ -68,9 +68,9 @@ impl Launcher {
             let (orders, theirs) = os::pipe()?;
             let mut command = Command::new(&self.program);
             // The host's standard output may be a result, which a plugin's printing would spoil.
-            command.args(&self.arguments).arg(MARKER).stdin(theirs).stdout(std::io::stderr());
+            command.args(&self.arguments).arg(MARKER).stdout(std::io::stderr());
             std::io::Result::Ok(Process::new(
-                os::Child::spawn(command)?,
+                os::Child::spawn(command, theirs)?,
                 orders,
                 plugin,
                 self.limits,

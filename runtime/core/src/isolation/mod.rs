@@ -5,6 +5,8 @@
 //! call on the real plugin. Weights and tensors travel in shared memory. The host starts no thread
 //! and installs no signal handler for any of this.
 
+#[cfg(test)]
+mod damage;
 mod description;
 mod exchange;
 mod frame;

@@ -167,7 +167,7 @@ impl Process {
         let (pipe, frame) = &mut *lock(&self.orders);
         frame.encode(order)?;
         frame.send(&*pipe)?;
-        file.map_or(Ok(()), |file| self.child.send_file(pipe, file))
+        file.map_or(Ok(()), |file| self.child.send_file(&*pipe, file))
     }
 
     pub(super) fn child(&self) -> &os::Child {

@@ -1,6 +1,7 @@
 //! Every part of the contract, through a device plugin in C that keeps a journal of the calls.
 
 mod compiling;
+mod isolated;
 mod life;
 mod memory;
 mod running;

@@ -80,8 +80,8 @@ pub struct Child {
 impl Child {
     /// In a group of its own, the helper is spared the terminal's Ctrl-C, which its host may
     /// handle, and whatever it starts can be killed with it.
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let child = command.process_group(0).spawn()?;
+    pub fn spawn(mut command: Command, orders: File) -> io::Result<Self> {
+        let child = command.stdin(orders).process_group(0).spawn()?;
         Ok(Self { pid: Pid::from_child(&child), unreaped: Mutex::new(Some(child)) })
     }
 

@@ -6,9 +6,9 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, IntoRawHandle, OwnedHandle};
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -20,7 +20,6 @@ use windows_sys::Win32::Foundation::{
 use windows_sys::Win32::Storage::FileSystem::{
     FILE_FLAG_FIRST_PIPE_INSTANCE, FILE_FLAG_OVERLAPPED, PIPE_ACCESS_DUPLEX, ReadFile, WriteFile,
 };
-use windows_sys::Win32::System::Console::{STD_INPUT_HANDLE, SetStdHandle};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     EXCEPTION_POINTERS, SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode,
     SetUnhandledExceptionFilter,
@@ -150,21 +149,28 @@ pub struct Child {
 
 impl Child {
     /// Without the host's console, the helper is spared its Ctrl-C, which the host may handle.
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, orders: File) -> io::Result<Self> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         limits.BasicLimitInformation.LimitFlags =
             JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
         let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
         // SAFETY: see the head of this file.
-        unsafe {
+        let job = unsafe {
             let job = own(CreateJobObjectW(null(), null()))?;
             let limits = (&raw const limits).cast();
             check(SetInformationJobObject(job.as_raw_handle(), class, limits, size))?;
-            let child = command.creation_flags(CREATE_NO_WINDOW).spawn()?;
-            // If the host's own job forbids this, the helper still ends with its connection.
-            AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle());
-            Ok(Self { child: Mutex::new(child), job })
-        }
+            job
+        };
+        let mut child = command.stdin(Stdio::piped()).creation_flags(CREATE_NO_WINDOW).spawn()?;
+        // SAFETY: see the head of this file. If the host's own job forbids this, the helper still
+        // ends with its connection.
+        unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) };
+        // Each C library in the helper keeps the standard input that it began with, so that only
+        // names the connection, and then ends. If it is not read, the greeting fails.
+        let input = child.stdin.take();
+        let child = Self { child: Mutex::new(child), job };
+        drop(input.map(|input| child.send_file(input, &orders)));
+        Ok(child)
     }
 
     pub fn id(&self) -> u32 {
@@ -188,7 +194,7 @@ impl Child {
     }
 
     /// For [`receive_file`].
-    pub fn send_file(&self, mut pipe: &Pipe, file: &File) -> io::Result<()> {
+    pub fn send_file(&self, mut pipe: impl Write, file: &File) -> io::Result<()> {
         let (helper, mut theirs) = (lock(&self.child).as_raw_handle(), null_mut());
         // SAFETY: see the head of this file.
         check(unsafe {
@@ -199,7 +205,7 @@ impl Child {
     }
 }
 
-pub fn receive_file(mut pipe: &File) -> io::Result<File> {
+pub fn receive_file(mut pipe: impl Read) -> io::Result<File> {
     let mut handle = [0; size_of::<usize>()];
     pipe.read_exact(&mut handle)?;
     let handle = std::ptr::without_provenance_mut(usize::from_le_bytes(handle));
@@ -207,7 +213,7 @@ pub fn receive_file(mut pipe: &File) -> io::Result<File> {
     Ok(unsafe { File::from_raw_handle(handle) })
 }
 
-/// Prepares this process for a plugin, and gives the connection that was its standard input.
+/// Prepares this process for a plugin, and gives the connection that its standard input names.
 pub fn become_helper() -> io::Result<File> {
     /// A dialog or a debugger would turn a crash into a hang.
     unsafe extern "system" fn die(exception: *const EXCEPTION_POINTERS) -> i32 {
@@ -218,15 +224,12 @@ pub fn become_helper() -> io::Result<File> {
         }
     }
 
-    let orders = io::stdin().as_handle().try_clone_to_owned()?;
-    let nothing = File::open("NUL")?;
     // SAFETY: see the head of this file.
     unsafe {
-        SetStdHandle(STD_INPUT_HANDLE, nothing.into_raw_handle());
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
         SetUnhandledExceptionFilter(Some(die));
     }
-    Ok(orders.into())
+    receive_file(io::stdin())
 }
 
 /// Ends this process now, without running any code of the plugin's.
