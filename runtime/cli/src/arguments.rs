@@ -38,6 +38,11 @@ pub enum Command {
     Tune(crate::commands::tune::TuneArguments),
     /// Find the first layer at which a backend leaves CpuRef
     Diff(crate::commands::diff::DiffArguments),
+    /// Hold a plugin against CpuRef: the conformance suite
+    Check(crate::commands::check::CheckArguments),
+    /// The child process of `check`
+    #[command(hide = true)]
+    CheckWorker(crate::commands::check::WorkerArguments),
     /// Write a small working backend, to build your own from
     New(crate::commands::new::NewArguments),
     /// Print a shell's completion script
@@ -298,7 +303,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
-fn option(text: &str) -> Result<(String, String), &'static str> {
+pub fn option(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| key.contains('.'));
     let (key, value) = pair.ok_or("expected BACKEND.KEY=VALUE, such as CpuAcc.isa=avx2")?;
     Ok((key.into(), value.into()))

@@ -1,10 +1,25 @@
-//! Holds a backend against `CpuRef`.
+//! Holds a backend against `CpuRef`: the suite behind `tenon check`.
+//!
+//! A [`Check`] never loads the plugin. It starts a child process that calls [`serve`], sends it
+//! one case at a time, and starts another when that one crashes or hangs.
+//!
+//! [`Tolerance`] also serves on its own, to compare one layer's result with the reference's.
 
 mod arithmetic;
 mod error;
+mod generate;
 mod numbers;
+mod protocol;
+mod recipe;
+mod report;
+mod supervisor;
 mod tolerance;
+mod vendor;
+mod worker;
 
 pub use arithmetic::Arithmetic;
 pub use error::{Error, Result};
+pub use report::{Backend, Failure, Fault, Group, Report};
+pub use supervisor::{Check, Progress};
 pub use tolerance::{Comparison, Mismatch, Tolerance};
+pub use worker::serve;

@@ -1,7 +1,7 @@
 //! A tensor's elements as `f64`, whatever their type.
 
-use tenon::graph::{bf16, f16};
-use tenon::{DataType, TensorView};
+use tenon::graph::{Granularity, bf16, f16};
+use tenon::{DataType, Tensor, TensorInfo, TensorView};
 
 /// The elements as they are stored. Integers beyond 2^53 are rounded.
 pub(crate) fn stored(tensor: &TensorView<'_>) -> Vec<f64> {
@@ -63,4 +63,57 @@ impl FloatFormat {
         let half = Self::of(DataType::Float16);
         if float16 { Self { epsilon: own.epsilon.max(half.epsilon), ..half } } else { own }
     }
+}
+
+/// A tensor that stores `values`. Integers are rounded to the nearest, and saturate.
+pub(crate) fn from_stored(info: &TensorInfo, values: &[f64]) -> Tensor {
+    fn each<T: bytemuck::Pod>(info: &TensorInfo, values: &[f64], convert: fn(f64) -> T) -> Tensor {
+        let elements = Vec::from_iter(values.iter().copied().map(convert));
+        from_bytes(info, bytemuck::cast_slice(&elements))
+    }
+    match info.data_type() {
+        DataType::Float32 => each(info, values, |value| value as f32),
+        DataType::Float16 => each(info, values, f16::from_f64),
+        DataType::BFloat16 => each(info, values, bf16::from_f64),
+        DataType::Float64 => each(info, values, |value| value),
+        other => {
+            let (least, most) = other.integer_range().map_or((0, 1), |range| range.into_inner());
+            let saturate = |value: &f64| (value.round() as i128).clamp(least, most);
+            from_integers(info, values.iter().map(saturate))
+        }
+    }
+}
+
+/// A tensor of integers or booleans, each of which is in its type's range.
+pub(crate) fn from_integers(info: &TensorInfo, values: impl Iterator<Item = i128>) -> Tensor {
+    let mut bytes = Vec::with_capacity(info.byte_size());
+    match info.data_type().bits() {
+        4 => {
+            bytes.resize(info.byte_size(), 0);
+            values.enumerate().for_each(|(at, n)| bytes[at / 2] |= (n as u8 & 0xf) << (at % 2 * 4));
+        }
+        8 => bytes.extend(values.map(|value| value as u8)),
+        16 => bytes.extend(values.flat_map(|value| (value as u16).to_ne_bytes())),
+        32 => bytes.extend(values.flat_map(|value| (value as u32).to_ne_bytes())),
+        _ => bytes.extend(values.flat_map(|value| (value as u64).to_ne_bytes())),
+    }
+    from_bytes(info, &bytes)
+}
+
+pub(crate) fn from_bytes(info: &TensorInfo, bytes: &[u8]) -> Tensor {
+    Tensor::from_bytes(info.clone(), bytes).expect("a case's tensors are valid, and small")
+}
+
+/// The scale and zero point of each element of a tensor that is not quantized in blocks.
+pub(crate) fn scales(info: &TensorInfo) -> Option<impl Fn(usize) -> (f64, f64)> {
+    let quantization = info.quantization()?;
+    let (inner, size) = match quantization.granularity() {
+        Granularity::Tensor => (1, 1),
+        Granularity::Axis(axis) => (info.shape()[axis + 1..].iter().product(), info.shape()[axis]),
+        _ => return None,
+    };
+    Some(move |index: usize| {
+        let group = index / inner % size;
+        (quantization.scales()[group].into(), quantization.zero_points()[group].into())
+    })
 }

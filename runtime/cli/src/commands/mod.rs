@@ -2,6 +2,7 @@
 
 mod backends;
 mod bench;
+pub mod check;
 mod compile;
 pub mod completions;
 pub mod diff;
@@ -28,6 +29,8 @@ pub fn execute(command: &Command) -> Result<String> {
         Command::Compile(arguments) => compile::execute(arguments),
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Diff(arguments) => diff::execute(arguments),
+        Command::Check(arguments) => check::execute(arguments),
+        Command::CheckWorker(arguments) => check::serve(arguments),
         Command::New(arguments) => new::execute(arguments),
         Command::Completions(arguments) => completions::execute(arguments),
     }

@@ -1,7 +1,9 @@
 //! Results as tables, JSON and graphs.
 
+pub mod conformance;
 pub mod dot;
 pub mod findings;
+pub mod junit;
 pub mod outputs;
 pub mod placement;
 pub mod plan_json;

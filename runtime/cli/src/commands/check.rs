@@ -1,0 +1,178 @@
+//! `tenon check`: the conformance suite, and the child process in which it runs.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tenon_conformance::{Check, Progress, Report};
+
+use super::Verdict;
+use crate::arguments::{RuntimeArguments, option};
+use crate::files::atomic;
+use crate::report::text::{counted, json};
+use crate::report::{conformance, junit};
+use crate::session::runtime_builder;
+
+/// How often a line tells of progress where there is no terminal to draw a bar on.
+const QUIET_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub struct CheckArguments {
+    /// The backend's library
+    #[arg(value_name = "PLUGIN_FILE")]
+    plugin: PathBuf,
+    /// Check only these layers, `chains` or `known`, each perhaps in one data type
+    #[arg(long, value_name = "FAMILY[:TYPE],…", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Also run the cases of custom operators in this file
+    #[arg(long, value_name = "FILE.json")]
+    cases: Vec<PathBuf>,
+    /// Run only this case, as a failure's report names it
+    #[arg(long, value_name = "CASE", conflicts_with_all = ["only", "seed", "effort"])]
+    replay: Option<String>,
+    /// Draw other cases
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    /// Multiply the number of cases by this
+    #[arg(long, value_name = "X", default_value = "1", value_parser = amount)]
+    effort: f64,
+    /// After this long, give no more cases to what has had one
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    budget: Duration,
+    /// A call that takes longer is a hang
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    timeout: Duration,
+    /// The same, for starting the backend and for compiling
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    compile_timeout: Duration,
+    /// Stop after this many failures
+    #[arg(long, value_name = "N", default_value = "10")]
+    max_failures: NonZeroUsize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write a JUnit report
+    #[arg(long, value_name = "FILE.xml")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    backend: WorkerArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Backend")]
+pub struct WorkerArguments {
+    /// Set an option that `tenon backends` lists
+    #[arg(long = "option", value_name = "BACKEND.KEY=VALUE", value_parser = option)]
+    options: Vec<(String, String)>,
+    /// How many threads compute [default: as many as the process may use]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Reach the backend as `--isolate` does elsewhere: through a helper process
+    #[arg(long)]
+    isolate: bool,
+}
+
+impl WorkerArguments {
+    /// The flags that say the same again.
+    fn words(&self) -> Vec<String> {
+        let options = self.options.iter().map(|(key, value)| format!("--option={key}={value}"));
+        let threads = self.threads.map(|count| format!("--threads={count}"));
+        options.chain(threads).chain(self.isolate.then(|| "--isolate".into())).collect()
+    }
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    let is_amount = |value: &f64| value.is_finite() && *value >= 0.0;
+    text.parse().ok().filter(is_amount).ok_or("expected a number that is not negative")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    Duration::try_from_secs_f64(amount(text)?.min(1e9)).or(Err("expected a number of seconds"))
+}
+
+pub fn execute(arguments: &CheckArguments) -> Result<String> {
+    let CheckArguments { plugin, backend, .. } = arguments;
+    let metadata =
+        plugin.metadata().with_context(|| format!("cannot read {}", plugin.display()))?;
+    ensure!(metadata.is_file(), "{} is not a file; give the plugin's library", plugin.display());
+    let mut worker = crate::THIS_PROGRAM.get().cloned().unwrap_or_default();
+    worker.push("check-worker".into());
+    worker.extend(backend.words().into_iter().map(OsString::from));
+
+    let mut check = Check::new(plugin, worker);
+    (check.seed, check.effort) = (arguments.seed, arguments.effort);
+    (check.only, check.cases) = (arguments.only.clone(), arguments.cases.clone());
+    (check.budget, check.timeout) = (arguments.budget, arguments.timeout);
+    check.compile_timeout = arguments.compile_timeout;
+    check.most_failures = arguments.max_failures.get();
+    check.replay.clone_from(&arguments.replay);
+    let report = check.run(&mut progress())?;
+
+    let replay = |case: &str| replay_command(arguments, case);
+    let results = match arguments.json {
+        true => json(&conformance::json(&report, &replay)?),
+        false => conformance::text(&report, &replay),
+    };
+    let written = arguments
+        .junit
+        .as_ref()
+        .map_or(Ok(()), |path| atomic::write(path, &junit::encode(&report, &replay)?));
+    match (written, complaint(&report)) {
+        (Ok(()), None) => Ok(results),
+        (Ok(()), Some(complaint)) => Err(Verdict { results, complaint }.into()),
+        (Err(error), _) => Err(Verdict { results, complaint: format!("{error:#}") }.into()),
+    }
+}
+
+fn complaint(report: &Report) -> Option<String> {
+    let id = &report.backend.id;
+    (!report.passed()).then(|| match report.failures.len() {
+        0 => format!("{id} accepts nothing; if it has only custom operators, give --cases"),
+        count => format!("{id} fails {}", counted(count, "case")),
+    })
+}
+
+fn replay_command(arguments: &CheckArguments, case: &str) -> String {
+    let mut words = vec!["tenon".into(), "check".into(), arguments.plugin.display().to_string()];
+    words.extend(arguments.backend.words());
+    words.extend(arguments.cases.iter().map(|file| format!("--cases={}", file.display())));
+    words.extend(["--replay".into(), case.into()]);
+    let quote = |word: String| shell_escape::escape(word.into()).into_owned();
+    Vec::from_iter(words.into_iter().map(quote)).join(" ")
+}
+
+/// A bar on a terminal, and elsewhere a line now and then.
+fn progress() -> impl FnMut(Progress<'_>) {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed} {msg:32}");
+    let style = style.expect("the template is valid");
+    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    let mut next_line = QUIET_TIME;
+    move |Progress { done, planned, failed, family, .. }| {
+        if !bar.is_hidden() {
+            bar.set_length(planned as u64);
+            bar.set_position(done as u64);
+            bar.set_message(format!("{failed} failed; {family}"));
+        } else if bar.elapsed() > next_line {
+            next_line = bar.elapsed() + QUIET_TIME;
+            eprintln!("{done} of {planned} cases, {failed} failed; {family}");
+        }
+    }
+}
+
+pub fn serve(arguments: &WorkerArguments) -> Result<String> {
+    let (options, threads) = (arguments.options.clone(), arguments.threads);
+    let runtime = RuntimeArguments {
+        options,
+        threads,
+        isolate: arguments.isolate,
+        // The check's own time limits decide what is a hang.
+        isolate_timeout: Some(Duration::from_secs(1 << 20)),
+        ..RuntimeArguments::default()
+    };
+    tenon_conformance::serve(&|| runtime_builder(&runtime));
+    Ok(String::new())
+}

@@ -1,0 +1,93 @@
+//! What `tenon check` found, as JUnit's XML: a test case for each group of cases.
+
+use std::io;
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+use tenon_conformance::{Failure, Group, Report};
+
+use super::conformance::{Replay, details, name};
+use super::text::{visible, visible_lines};
+
+type Xml = Writer<Vec<u8>>;
+
+pub fn encode(report: &Report, replay: Replay<'_>) -> io::Result<Vec<u8>> {
+    let accepts_nothing = !report.passed() && report.failures.is_empty();
+    let skipped = report.groups.iter().filter(|group| group.passed + group.failed == 0).count();
+    let facts = [
+        ("name", report.backend.id.clone()),
+        ("tests", (report.groups.len() + usize::from(accepts_nothing)).to_string()),
+        ("failures", (report.failures.len() + usize::from(accepts_nothing)).to_string()),
+        ("errors", "0".into()),
+        ("skipped", skipped.to_string()),
+        ("time", format!("{:.3}", report.seconds)),
+    ];
+    let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    let suite = xml
+        .create_element("testsuite")
+        .with_attributes(facts.iter().map(|(key, value)| (*key, &**value)));
+    suite.write_inner_content(|xml| {
+        xml.create_element("properties").write_inner_content(|xml| properties(xml, report))?;
+        for (index, group) in report.groups.iter().enumerate() {
+            let failure = report.failures.iter().find(|failure| failure.group == index);
+            test_case(xml, group, failure, replay)?;
+        }
+        if accepts_nothing {
+            let case = xml
+                .create_element("testcase")
+                .with_attributes([("classname", "support"), ("name", "support")]);
+            case.write_inner_content(|xml| note(xml, "failure", "it accepts nothing"))?;
+        }
+        Ok(())
+    })?;
+    Ok([xml.into_inner(), b"\n".into()].concat())
+}
+
+fn properties(xml: &mut Xml, report: &Report) -> io::Result<()> {
+    let backend = &report.backend;
+    let own = [
+        ("version".to_string(), backend.version.clone()),
+        ("seed".into(), report.seed.to_string()),
+        ("arithmetic".into(), backend.arithmetic.to_string()),
+    ];
+    let cut_short = report.cut_short.clone().map(|reason| ("cut_short".into(), reason));
+    for (name, value) in own.iter().chain(&cut_short).chain(&backend.properties) {
+        let attributes = [("name", &*visible(name)), ("value", &*visible(value))];
+        xml.create_element("property").with_attributes(attributes).write_empty()?;
+    }
+    Ok(())
+}
+
+fn test_case(
+    xml: &mut Xml,
+    group: &Group,
+    failure: Option<&Failure>,
+    replay: Replay<'_>,
+) -> io::Result<()> {
+    let (name, time) = (visible(&name(group)), format!("{:.3}", group.seconds));
+    let attributes = [("classname", &*group.family), ("name", &name), ("time", &time)];
+    let case = xml.create_element("testcase").with_attributes(attributes);
+    match failure {
+        Some(failure) => case.write_inner_content(|xml| {
+            let attributes =
+                [("type", &*failure.fault.to_string()), ("message", &*visible(&failure.message))];
+            let details = visible_lines(&details(failure, replay));
+            let element = xml.create_element("failure").with_attributes(attributes);
+            element.write_text_content(BytesText::new(&details)).map(drop)
+        }),
+        None if group.passed > 0 => case.write_empty(),
+        None => {
+            let reason = group.refusal.as_deref().unwrap_or("not reached");
+            case.write_inner_content(|xml| note(xml, "skipped", reason))
+        }
+    }
+    .map(drop)
+}
+
+fn note(xml: &mut Xml, element: &str, message: &str) -> io::Result<()> {
+    xml.create_element(element)
+        .with_attribute(("message", &*visible(message)))
+        .write_empty()
+        .map(drop)
+}

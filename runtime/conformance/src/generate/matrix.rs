@@ -1,0 +1,125 @@
+//! Matrix products and attention.
+
+use tenon::graph::layers::{Attention, FullyConnected, IntegerMatMul, MatMul};
+use tenon::graph::{Quantization, Result, TensorId};
+use tenon::{DataType, TensorInfo};
+
+use super::fill::{Fill, Values, specials};
+use super::sketch::{Made, Sketch, unusable};
+
+pub(super) const WEIGHT_FORMS: &[&str] = &["weights like the input", "quantized weights"];
+
+pub(super) fn fully_connected(s: &mut Sketch) -> Made {
+    let (is_hybrid, fill) = (s.variant(&[false, true]), s.summands(specials::NAN));
+    let input = s.any_subject(1, fill)?;
+    let shape = s.shape(input);
+    let (units, depth) = (s.draw.width("units"), shape[shape.len() - 1]);
+    s.afford(&[shape.iter().product(), units])?;
+    let operands = match is_hybrid {
+        true => hybrid_weights(s, input, [units, depth])?,
+        false => s.weights(input, &[units, depth], 0, depth)?,
+    };
+    let op = FullyConnected::new().activation(s.activation());
+    s.add_rescaled(op, &operands)
+}
+
+/// Quantized weights for an input of floats.
+fn hybrid_weights(s: &mut Sketch, input: TensorId, shape: [usize; 2]) -> Result<Vec<TensorId>> {
+    use DataType::{Int4, Int8, Uint4, Uint8};
+    if !s.elements.data_type.is_float() {
+        return Err(unusable("only floats meet weights of another type"));
+    }
+    let (data_type, zero_point) =
+        s.draw.pick("weights_type", &[(Int8, 0), (Uint8, 131), (Int4, 0), (Uint4, 8), (Int8, -5)]);
+    let scale = 3.0 / (shape[1].max(1) as f32).sqrt() / (1 << data_type.bits()) as f32;
+    let info = TensorInfo::new(data_type, shape)
+        .with_quantization(Quantization::per_tensor(scale, zero_point));
+    let info = match s.draw.pick("block", &[0, 1, 1, 16, 32, 5]) {
+        0 => info,
+        1 => s.in_groups(info, 0, None),
+        size => s.in_groups(info, 1, Some(size)),
+    };
+    let mut operands = vec![input, s.parameter("weights", info, Values::Any)?];
+    if s.draw.flag("bias") {
+        operands.push(s.parameter(
+            "bias",
+            s.like(input, &shape[..1]),
+            Values::Within(-1.0, 1.0),
+        )?);
+    }
+    Ok(operands)
+}
+
+pub(super) fn mat_mul(s: &mut Sketch) -> Made {
+    let fill = s.summands(specials::NAN);
+    let a = s.any_subject(2, fill)?;
+    let (transpose_a, transpose_b) = (s.draw.one_in(3, "transpose_a"), s.draw.flag("transpose_b"));
+    let shape = s.shape(a);
+    let depth = shape[shape.len() - 1 - usize::from(transpose_a)];
+    let (mut other, columns) = (batch_axes(s, &shape), s.draw.width("columns"));
+    s.afford(&[shape.iter().product(), columns, 3])?;
+    other.extend(if transpose_b { [columns, depth] } else { [depth, columns] });
+    let reach = 1.5 / (depth.max(1) as f64).sqrt();
+    let mut info = s.tensor("b", &other);
+    if let Some((scale, zero_point)) = info.uniform_quantization() {
+        info = info
+            .with_quantization(Quantization::per_tensor(scale * reach as f32 / 4.0, zero_point));
+    }
+    let is_float = s.elements.data_type.is_float();
+    let b =
+        s.either("b", info, if is_float { Values::Within(-reach, reach) } else { Values::Any })?;
+    s.add_rescaled(MatMul::new().transpose_a(transpose_a).transpose_b(transpose_b), &[a, b])
+}
+
+/// Leading axes that broadcast with those of a stack of matrices, either way.
+fn batch_axes(s: &mut Sketch, shape: &[usize]) -> Vec<usize> {
+    let mut axes = s.draw.narrowed("shared", &shape[..shape.len() - 2]);
+    if let Some(axis) = shape[..axes.len()].iter().position(|&size| size == 1) {
+        axes[axis] = s.draw.seldom(3, "repeats", &[1, 2, 3]);
+    }
+    axes
+}
+
+pub(super) fn integer_mat_mul(s: &mut Sketch) -> Made {
+    let values = if s.draw.one_in(6, "ends") { Values::Ends } else { Values::Any };
+    let a = s.any_subject(2, values.clone())?;
+    let shape = s.shape(a);
+    let (mut other, columns, rank) = (batch_axes(s, &shape), s.draw.width("columns"), shape.len());
+    s.afford(&[shape.iter().product(), columns, 3])?;
+    other.extend([shape[rank - 1], columns]);
+    let b_type = s.draw.pick("b_type", &[DataType::Int8, DataType::Uint8]);
+    let b = s.parameter("b", TensorInfo::new(b_type, &other), values)?;
+    let (mut a_zero, mut b_zero) = (vec![1; rank], vec![1; rank]);
+    if s.draw.one_in(4, "zero_per_row") {
+        a_zero[..rank - 1].copy_from_slice(&shape[..rank - 1]);
+    }
+    if s.draw.flag("zero_per_column") {
+        b_zero[rank - 1] = columns;
+    }
+    let a_zero = s.either("a_zero", s.like(a, &a_zero), Values::Any)?;
+    let b_zero = s.parameter("b_zero", s.like(b, &b_zero), Values::Any)?;
+    s.add(IntegerMatMul::new(), &[a, b, a_zero, b_zero])
+}
+
+pub(super) fn attention(s: &mut Sketch) -> Made {
+    let (batch, groups) = (s.draw.int("batch", 1..=2), s.draw.int("groups", 1..=3));
+    let (heads, causal) = (groups * s.draw.int("heads", 1..=3), s.draw.flag("causal"));
+    let length = s.draw.size("queries") * s.draw.seldom(8, "long", &[1, 5]);
+    let sources = s.draw.size("keys") + if causal { length - 1 } else { 0 };
+    let depth = s.draw.width("depth");
+    let width = if s.draw.flag("other_width") { s.draw.width("width") } else { depth };
+    s.afford(&[batch, heads, length, sources, depth + width])?;
+    let queries = s.subject(&[batch, heads, length, depth], Values::Within(-2.0, 2.0))?;
+    let keys = s.like(queries, &[batch, groups, sources, depth]);
+    let mut operands = vec![queries, s.operand("keys", keys, Values::Within(-2.0, 2.0), false)?];
+    let values = s.like(queries, &[batch, groups, sources, width]);
+    operands.push(s.operand("values", values, Values::Any, false)?);
+    if s.draw.flag("mask") {
+        let shape = s.draw.narrowed("mask_axes", &[batch, heads, length, sources]);
+        let specials: &[f64] = if s.draw.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };
+        let fill = Fill { values: Values::Any, specials };
+        operands.push(s.either("mask", s.like(queries, &shape), fill)?);
+    }
+    let scale = s.draw.pick("scale", &[1.0, 1.0, 0.5, 2.0]) / (depth as f32).sqrt();
+    s.add(Attention::new().scale(scale).causal(causal), &operands)
+}

@@ -1,0 +1,101 @@
+//! Long short-term memory, in floats and in TFLite's integer form.
+
+use tenon::graph::layers::{CellActivation, Lstm};
+use tenon::graph::{Quantization, Result, TensorId};
+use tenon::{DataType, TensorInfo};
+
+use super::fill::Values;
+use super::sketch::{Made, Sketch};
+
+const SEQUENCE_SCALE: f64 = 1.0 / 64.0;
+
+/// Floats, or integers of this type, for real values up to `reach`.
+fn tensor(s: &Sketch, shape: &[usize], integers: DataType, reach: f64) -> (TensorInfo, Values) {
+    let values = Values::Within(-reach, reach);
+    if !s.elements.quantized {
+        return (TensorInfo::new(s.elements.data_type, shape), values);
+    }
+    let zero_point = if integers == DataType::Uint8 { 128 } else { 0 };
+    let scale = reach as f32 / (1u32 << (integers.bits() - 1)) as f32;
+    let quantization = Quantization::per_tensor(scale, zero_point);
+    (TensorInfo::new(integers, shape).with_quantization(quantization), values)
+}
+
+/// A matrix, and the scale of its integer form.
+fn matrix(s: &mut Sketch, name: &str, shape: [usize; 2]) -> Result<(TensorId, f64)> {
+    let reach = 1.0 / (shape[1] as f64).sqrt();
+    let (mut info, mut values) = tensor(s, &shape, DataType::Int8, reach);
+    if s.elements.quantized && s.draw.one_in(3, "per_row") {
+        (info, values) = (s.in_groups(info, 0, None), Values::Stored(-127, 127));
+    }
+    Ok((s.parameter(name, info, values)?, reach / 128.0))
+}
+
+fn bias(s: &mut Sketch, name: &str, count: usize, unit: f64) -> Result<TensorId> {
+    let (data_type, reach) = match s.elements.quantized {
+        true => (DataType::Int32, 0.5 / unit),
+        false => (s.elements.data_type, 0.5),
+    };
+    s.parameter(name, TensorInfo::new(data_type, [count]), Values::Within(-reach, reach))
+}
+
+fn attributes(s: &mut Sketch) -> Lstm {
+    let mut op = Lstm::new()
+        .coupled_gates(s.draw.one_in(3, "coupled_gates"))
+        .peephole(s.draw.one_in(3, "peephole"))
+        .layer_norm(s.draw.one_in(3, "layer_norm"))
+        .projection(s.draw.one_in(3, "projection"))
+        .cell_clip(s.draw.seldom(3, "cell_clip", &[f32::INFINITY, 0.5]))
+        .reverse(s.draw.one_in(3, "reverse"))
+        .activation(s.draw.seldom(2, "activation", CellActivation::ALL));
+    if op.projection {
+        op.projection_clip = s.draw.pick("projection_clip", &[f32::INFINITY, 0.25]);
+    }
+    if s.elements.quantized && op.layer_norm {
+        let uneven = [4096.0, 3000.0, 2048.0, 5000.0].map(f32::recip);
+        op.gate_scales = s.draw.pick("gate_scales", &[op.gate_scales, uneven]);
+    }
+    if s.elements.quantized && op.projection {
+        op.hidden_scale = s.draw.pick("hidden_scale", &[op.hidden_scale, 0.011]);
+        op.hidden_zero_point = s.draw.pick("hidden_zero_point", &[0, -7]);
+    }
+    op
+}
+
+pub(super) fn lstm(s: &mut Sketch) -> Made {
+    let op = attributes(s);
+    let (steps, batch) = (s.draw.int("steps", 1..=4), s.draw.int("batch", 1..=3));
+    // The variance of very few sums can be so small that normalising it magnifies rounding.
+    let cells = s.draw.size("cells") + if op.layer_norm { 7 } else { 0 };
+    let (depth, rows) = (s.draw.size("depth"), op.gate_count() * cells);
+    let width = if op.projection { s.draw.size("width") } else { cells };
+
+    let mut operands = Vec::new();
+    let own = s.elements.data_type;
+    for (name, shape, integers, reach) in [
+        ("sequence", &[steps, batch, depth][..], own, SEQUENCE_SCALE * 128.0),
+        ("hidden", &[batch, width], own, 1.0),
+        ("cell", &[batch, cells], DataType::Int16, 8.0),
+    ] {
+        let (info, _) = tensor(s, shape, integers, reach);
+        operands.push(s.operand(name, info, Values::Within(-1.0, 1.0), false)?);
+    }
+    let (input_weights, weight_scale) = matrix(s, "input_weights", [rows, depth])?;
+    let (recurrent_weights, _) = matrix(s, "recurrent_weights", [rows, width])?;
+    let unit = if op.layer_norm { 1.0 / 32768.0 / 1024.0 } else { SEQUENCE_SCALE * weight_scale };
+    operands.extend([input_weights, recurrent_weights, bias(s, "bias", rows, unit)?]);
+    for (name, count, is_there) in
+        [("peephole", rows - cells, op.peephole), ("scales", rows, op.layer_norm)]
+    {
+        if is_there {
+            let (info, values) = tensor(s, &[count], DataType::Int16, 1.0);
+            operands.push(s.parameter(name, info, values)?);
+        }
+    }
+    if op.projection {
+        let (weights, scale) = matrix(s, "projection", [width, cells])?;
+        let unit = f64::from(op.hidden_scale) * scale;
+        operands.extend([weights, bias(s, "projection_bias", width, unit)?]);
+    }
+    s.add(op, &operands)
+}

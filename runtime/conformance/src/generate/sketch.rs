@@ -1,0 +1,208 @@
+//! A case while it is being made.
+
+use fastrand::Rng;
+use tenon::TensorInfo;
+use tenon::graph::layers::Bounds;
+use tenon::graph::{Error, GraphBuilder, Op, Result, TensorId};
+
+use super::draw::Draw;
+use super::fill::{Fill, Values};
+use super::quantization::Scales;
+use crate::recipe::Elements;
+
+/// These keep a case within milliseconds on the reference.
+const MOST_ELEMENTS: usize = 1 << 16;
+const MOST_PRODUCTS: usize = 1 << 23;
+
+const ACTIVATIONS: [Bounds; 7] = [
+    Bounds::NONE,
+    Bounds::NONE,
+    Bounds::RELU,
+    Bounds::RELU6,
+    Bounds { min: -1.0, max: 1.0 },
+    Bounds { min: 0.5, max: 2.25 },
+    Bounds { min: f32::NEG_INFINITY, max: -0.75 },
+];
+
+/// The outputs of a layer, or why these choices make none.
+pub(crate) type Made = Result<Vec<TensorId>>;
+
+pub(crate) struct Sketch {
+    pub draw: Draw,
+    pub builder: GraphBuilder,
+    /// What the next layer works on.
+    pub elements: Elements,
+    pub scales: Scales,
+    /// Whether there are several layers. Their values are then moderate and their functions
+    /// continuous, since one layer's rounding is the next one's input.
+    pub is_chain: bool,
+    /// In a chain, what each layer so far has read or given. The next reads the last.
+    pub links: Vec<TensorId>,
+    /// One for each input of the graph.
+    pub fills: Vec<Fill>,
+    pub data: Rng,
+    pub float16: bool,
+}
+
+pub(crate) fn unusable(reason: &str) -> Error {
+    Error::Graph(reason.into())
+}
+
+impl Sketch {
+    pub fn new(mut draw: Draw, elements: Elements, float16: bool) -> Self {
+        Self {
+            data: Rng::with_seed(draw.int("data", 0..=9999) as u64),
+            draw,
+            builder: GraphBuilder::new(),
+            elements,
+            scales: Scales::Extreme,
+            is_chain: false,
+            links: Vec::new(),
+            fills: Vec::new(),
+            float16,
+        }
+    }
+
+    pub fn shape(&self, id: TensorId) -> Vec<usize> {
+        self.builder.info(id).shape().to_vec()
+    }
+
+    /// A tensor of the same elements as `id`, in another shape.
+    pub fn like(&self, id: TensorId, shape: &[usize]) -> TensorInfo {
+        self.builder.info(id).with_shape(shape)
+    }
+
+    /// The variant of the layer that the case's cell stands for.
+    pub fn variant<T: Copy>(&mut self, options: &[T]) -> T {
+        self.draw.pick(super::VARIANT, options)
+    }
+
+    pub fn activation(&mut self) -> Bounds {
+        self.draw.pick("activation", &ACTIVATIONS)
+    }
+
+    /// These values, now and then with special floats among them.
+    pub fn spiced(&mut self, values: Values, specials: &'static [f64]) -> Fill {
+        let is_float = self.elements.data_type.is_float();
+        let is_special = is_float && !self.is_chain && self.draw.one_in(4, "special");
+        Fill { values, specials: if is_special { specials } else { &[] } }
+    }
+
+    /// A layer's first input: in a chain the last link, whatever its shape, and else a new one.
+    pub fn subject(&mut self, shape: &[usize], fill: impl Into<Fill>) -> Result<TensorId> {
+        if let Some(&last) = self.links.last() {
+            return Ok(last);
+        }
+        let info = self.tensor("input", shape);
+        let id = self.operand("input", info, fill, false)?;
+        self.links.push(id);
+        Ok(id)
+    }
+
+    /// Like [`subject`](Self::subject), of any shape with at least this rank.
+    pub fn any_subject(&mut self, rank: usize, fill: impl Into<Fill>) -> Result<TensorId> {
+        let shape = match self.links.last() {
+            Some(_) => Vec::new(),
+            None if self.is_chain => self.image_shape(&[1, 1]),
+            None => self.draw.shape(rank),
+        };
+        let id = self.subject(&shape, fill)?;
+        if self.shape(id).len() < rank { Err(unusable("too few axes")) } else { Ok(id) }
+    }
+
+    /// `[N, …, C]`, with at least these sizes between.
+    pub fn image_shape(&mut self, least: &[usize]) -> Vec<usize> {
+        if let Some(&last) = self.links.last() {
+            return self.shape(last);
+        }
+        let batches: &[usize] = if self.is_chain { &[1, 2] } else { &[1, 2, 2, 3, 0] };
+        let mut shape = vec![self.draw.seldom(4, "batch", batches)];
+        for (least, name) in least.iter().zip(&["frames", "height", "width"][3 - least.len()..]) {
+            shape.push(least - 1 + self.draw.size(name));
+        }
+        shape.push(self.draw.width("channels"));
+        shape
+    }
+
+    /// A tensor that is an input of the graph or a constant.
+    pub fn operand(
+        &mut self,
+        name: &str,
+        info: TensorInfo,
+        fill: impl Into<Fill>,
+        is_constant: bool,
+    ) -> Result<TensorId> {
+        if info.element_count() > MOST_ELEMENTS {
+            return Err(unusable("too many elements"));
+        }
+        info.validate()?;
+        if !is_constant {
+            self.fills.push(fill.into());
+            return self.builder.input(name, info);
+        }
+        let id = self.builder.constant(fill.into().tensor(&info, &mut self.data, self.float16))?;
+        self.builder.name_tensor(id, name);
+        Ok(id)
+    }
+
+    /// An operand that is as likely to be a constant as an input.
+    pub fn either(
+        &mut self,
+        name: &str,
+        info: TensorInfo,
+        fill: impl Into<Fill>,
+    ) -> Result<TensorId> {
+        let is_constant = self.draw.flag(&format!("constant_{name}"));
+        self.operand(name, info, fill, is_constant)
+    }
+
+    /// An operand that models nearly always hold as a constant.
+    pub fn parameter(
+        &mut self,
+        name: &str,
+        info: TensorInfo,
+        fill: impl Into<Fill>,
+    ) -> Result<TensorId> {
+        let is_constant = !self.draw.one_in(10, &format!("variable_{name}"));
+        self.operand(name, info, fill, is_constant)
+    }
+
+    /// Adds a layer whose outputs are as its shape rule gives them.
+    pub fn add(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Made {
+        let op = op.into();
+        let outputs = self.builder.infer(&op, inputs)?;
+        self.add_declared(op, inputs, outputs)
+    }
+
+    /// Adds a layer whose one output may have a quantization of its own.
+    pub fn add_rescaled(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Made {
+        let op = op.into();
+        let mut outputs = self.builder.infer(&op, inputs)?;
+        if outputs[0].quantization().is_some() && self.rescales() {
+            outputs[0] = self.tensor("output", outputs[0].shape());
+        }
+        self.add_declared(op, inputs, outputs)
+    }
+
+    fn rescales(&mut self) -> bool {
+        self.draw.number("rescaled", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1
+    }
+
+    pub fn add_declared(
+        &mut self,
+        op: impl Into<Op>,
+        inputs: &[TensorId],
+        outputs: Vec<TensorInfo>,
+    ) -> Made {
+        if outputs.iter().any(|info| info.element_count() > MOST_ELEMENTS) {
+            return Err(unusable("too many elements"));
+        }
+        self.builder.add_declared(op, inputs, outputs)
+    }
+
+    /// Gives up on a layer that takes the product of these many multiplications.
+    pub fn afford(&self, factors: &[usize]) -> Result<()> {
+        let products = factors.iter().fold(1usize, |product, &n| product.saturating_mul(n));
+        if products > MOST_PRODUCTS { Err(unusable("too many products")) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,186 @@
+//! Convolutions, pools and resizing.
+
+use std::array::from_fn;
+
+use tenon::graph::layers::{
+    Conv2d, Conv3d, DepthwiseConv2d, Interpolation, Pool2d, Pool3d, PoolFunction, Resize, Sampling,
+    TransposeConv2d, Window,
+};
+use tenon::graph::{Op, Result, TensorId};
+
+use super::fill::{Fill, Values, specials};
+use super::sketch::{Made, Sketch, unusable};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Padding {
+    Valid,
+    Same,
+    Any,
+}
+
+/// A window along `N` axes, and the input that it slides over.
+struct Slide<const N: usize> {
+    input: TensorId,
+    shape: Vec<usize>,
+    kernel: [usize; N],
+    strides: [usize; N],
+    dilations: [usize; N],
+    before: [usize; N],
+    after: [usize; N],
+}
+
+/// One choice for all axes, as in most models, or one for each.
+fn per_axis<const N: usize>(s: &mut Sketch, name: &str, options: &[usize]) -> [usize; N] {
+    let is_uneven = s.draw.one_in(3, "uneven");
+    from_fn(|axis| match axis {
+        1.. if is_uneven => s.draw.pick(&format!("{name}{axis}"), options),
+        _ => s.draw.pick(name, options),
+    })
+}
+
+impl<const N: usize> Slide<N> {
+    fn draw(s: &mut Sketch, channels: usize, fill: Fill) -> Result<Self> {
+        let sizes: &[usize] = if N == 2 { &[1, 3, 2, 5, 4, 7, 3, 3, 1] } else { &[1, 3, 2] };
+        let kernel: [usize; N] = per_axis(s, "kernel", sizes);
+        let strides: [usize; N] = per_axis(s, "stride", &[1, 2, 3, 1, 1, 2]);
+        let dilations: [usize; N] = per_axis(s, "dilation", &[1, 2, 3, 1, 1, 1, 1, 1]);
+        let spans: [usize; N] = from_fn(|axis| (kernel[axis] - 1) * dilations[axis] + 1);
+        let padding = s.draw.pick("padding", &[Padding::Valid, Padding::Same, Padding::Any]);
+        let mut shape = s.image_shape(&if padding == Padding::Same { [1; N] } else { spans });
+        if s.links.is_empty() {
+            shape[N + 1] *= channels;
+        }
+        if shape.len() != N + 2 {
+            return Err(unusable("not an image"));
+        }
+        let mut pads = |axis: usize| {
+            let (size, stride, span) = (shape[axis + 1], strides[axis], spans[axis]);
+            let same = ((size.div_ceil(stride).max(1) - 1) * stride + span).saturating_sub(size);
+            match padding {
+                Padding::Valid if size >= span => [0, 0],
+                Padding::Valid | Padding::Same => [same / 2, same.div_ceil(2)],
+                Padding::Any => {
+                    ["before", "after"].map(|side| s.draw.int(&format!("{side}{axis}"), 0..=span))
+                }
+            }
+        };
+        let pads: [[usize; 2]; N] = from_fn(&mut pads);
+        let (before, after) = (pads.map(|pad| pad[0]), pads.map(|pad| pad[1]));
+        Ok(Self {
+            input: s.subject(&shape, fill)?,
+            shape,
+            kernel,
+            strides,
+            dilations,
+            before,
+            after,
+        })
+    }
+
+    /// The input, the weights and perhaps the bias of a convolution, and its groups.
+    fn convolution(s: &mut Sketch) -> Result<(Self, Vec<TensorId>, usize)> {
+        let (groups, fill) = (s.draw.seldom(5, "groups", &[1, 2, 3, 4]), s.summands(specials::NAN));
+        let slide = Self::draw(s, groups, fill)?;
+        let groups = if slide.shape[N + 1].is_multiple_of(groups) { groups } else { 1 };
+        let (filters, depth) = (s.draw.width("filters") * groups, slide.shape[N + 1] / groups);
+        let terms = slide.kernel.iter().product::<usize>() * depth;
+        s.afford(&[slide.shape[..=N].iter().product(), filters, terms])?;
+        let shape = [&[filters][..], &slide.kernel, &[depth]].concat();
+        let operands = s.weights(slide.input, &shape, 0, terms)?;
+        Ok((slide, operands, groups))
+    }
+}
+
+pub(super) fn conv2d(s: &mut Sketch) -> Made {
+    let (slide, operands, groups) = Slide::convolution(s)?;
+    let op = Conv2d::new().strides(slide.strides).dilations(slide.dilations).groups(groups);
+    let op = op.pads_before(slide.before).pads_after(slide.after).activation(s.activation());
+    s.add_rescaled(op, &operands)
+}
+
+pub(super) fn conv3d(s: &mut Sketch) -> Made {
+    let (slide, operands, groups) = Slide::convolution(s)?;
+    let op = Conv3d::new().strides(slide.strides).dilations(slide.dilations).groups(groups);
+    let op = op.pads_before(slide.before).pads_after(slide.after).activation(s.activation());
+    s.add_rescaled(op, &operands)
+}
+
+pub(super) fn depthwise(s: &mut Sketch) -> Made {
+    let fill = s.summands(specials::NAN);
+    let Slide { input, shape, kernel: [height, width], strides, dilations, before, after } =
+        Slide::draw(s, 1, fill)?;
+    let filters = shape[3] * s.draw.seldom(4, "multiplier", &[1, 2, 3, 8]);
+    let operands = s.weights(input, &[1, height, width, filters], 3, height * width)?;
+    let op = DepthwiseConv2d::new().strides(strides).dilations(dilations);
+    let op = op.pads_before(before).pads_after(after).activation(s.activation());
+    s.add_rescaled(op, &operands)
+}
+
+pub(super) fn transposed(s: &mut Sketch) -> Made {
+    let (slide, operands, groups) = Slide::<2>::convolution(s)?;
+    let size = |axis: usize| {
+        let span = (slide.kernel[axis] - 1) * slide.dilations[axis] + 1;
+        let reached = slide.shape[axis + 1].saturating_sub(1) * slide.strides[axis] + span;
+        let beyond = s.draw.seldom(3, &format!("beyond{axis}"), &[0, 1, 2]);
+        (reached + beyond).saturating_sub(slide.before[axis] + slide.after[axis]).max(1)
+    };
+    let op = TransposeConv2d::new().output_size(from_fn(size)).groups(groups);
+    let op = op.strides(slide.strides).dilations(slide.dilations).pads_before(slide.before);
+    let op = op.activation(s.activation());
+    s.add_rescaled(op, &operands)
+}
+
+pub(super) fn pool2d(s: &mut Sketch) -> Made {
+    let (function, fill) = (s.variant(PoolFunction::ALL), s.summands(specials::NOT_FINITE));
+    let mut slide = Slide::draw(s, 1, fill)?;
+    if s.draw.one_in(8, "global") {
+        slide.kernel = [slide.shape[1], slide.shape[2]];
+        (slide.dilations, slide.before, slide.after) = ([1; 2], [0; 2], [0; 2]);
+    }
+    let op = Pool2d::new().function(function).window(slide.kernel).activation(s.activation());
+    let op = op.strides(slide.strides).dilations(slide.dilations);
+    let op = op.pads_before(slide.before).pads_after(slide.after);
+    let op =
+        op.count_padding(s.draw.flag("count_padding")).ceil_mode(s.draw.one_in(3, "ceil_mode"));
+    pool(s, &op.windows(), op.into(), slide.input)
+}
+
+pub(super) fn pool3d(s: &mut Sketch) -> Made {
+    let (function, fill) = (s.variant(PoolFunction::ALL), s.summands(specials::NOT_FINITE));
+    let slide = Slide::draw(s, 1, fill)?;
+    let op = Pool3d::new().function(function).window(slide.kernel).activation(s.activation());
+    let op = op.strides(slide.strides).dilations(slide.dilations);
+    let op = op.pads_before(slide.before).pads_after(slide.after);
+    let op =
+        op.count_padding(s.draw.flag("count_padding")).ceil_mode(s.draw.one_in(3, "ceil_mode"));
+    pool(s, &op.windows(), op.into(), slide.input)
+}
+
+/// The layers do not say what becomes of a window that holds only padding, so there is none.
+fn pool(s: &mut Sketch, windows: &[Window], op: Op, input: TensorId) -> Made {
+    let (shape, outputs) = (s.shape(input), s.add(op, &[input])?);
+    let counts = s.shape(outputs[0]);
+    let is_filled = |(axis, window): (usize, &Window)| {
+        let reads =
+            |at| (0..window.size).any(|tap| window.source(at, tap, shape[axis + 1]).is_some());
+        (0..counts[axis + 1]).all(reads)
+    };
+    if windows.iter().enumerate().all(is_filled) { Ok(outputs) } else { Err(unusable("no cells")) }
+}
+
+pub(super) fn resize(s: &mut Sketch) -> Made {
+    let interpolation = s.variant(Interpolation::ALL);
+    // A blend's zero weight times an infinity is NaN or nothing, depending on how it is written.
+    let specials =
+        if interpolation == Interpolation::Nearest { specials::ALL } else { specials::TINY };
+    let (shape, fill) = (s.image_shape(&[1, 1]), s.spiced(Values::Any, specials));
+    let input = s.subject(&shape, fill)?;
+    let &[_, height, width, _] = &shape[..] else { return Err(unusable("not an image")) };
+    let size = match s.draw.pick("factor", &[2, 0, 0, 1, 3, 4]) {
+        0 => [s.draw.size("new_height"), s.draw.size("new_width")],
+        factor => [height * factor, width * factor],
+    };
+    let op = Resize::new().size(size).interpolation(interpolation);
+    let op = op.sampling(s.draw.pick("sampling", Sampling::ALL));
+    s.add(op, &[input])
+}

@@ -1,0 +1,64 @@
+//! Runs one network on several threads at once, while another thread loads and unloads.
+
+use std::sync::Barrier;
+use std::thread;
+
+use tenon::{Network, Tensor};
+
+use super::Tried;
+use super::judge::Question;
+use super::subject::Subject;
+use crate::Fault;
+use crate::generate::Case;
+use crate::protocol::{Outcome, enter, enter_slow};
+
+const THREADS: u64 = 4;
+const RUNS: usize = 24;
+
+pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
+    let questions = Vec::from_iter((0..THREADS).map(|set| Question::new(subject, case, set)));
+    if questions.iter().any(Question::must_fail) {
+        return Err(Outcome::Skipped("its runs must fail".into()));
+    }
+    enter_slow("compiling");
+    let network = subject.load(&case.graph)?;
+    enter("running");
+    let mut answers = Vec::new();
+    for question in &questions {
+        let answer = question.put_to(&network);
+        question.judge(&answer)?;
+        answers.push(answer.unwrap_or_default());
+    }
+
+    enter("running and loading on several threads at once");
+    let start = Barrier::new(questions.len() + 1);
+    let outcome = thread::scope(|scope| {
+        let (network, start) = (&network, &start);
+        let runners = Vec::from_iter(questions.iter().zip(&answers).map(|(question, alone)| {
+            scope.spawn(move || {
+                start.wait();
+                (0..RUNS).try_for_each(|_| ask_again(question, network, alone))
+            })
+        }));
+        start.wait();
+        let other = subject.load(&case.graph);
+        let loaded = other.and_then(|other| ask_again(&questions[0], &other, &answers[0]));
+        runners.into_iter().filter_map(|runner| runner.join().ok()).fold(loaded, Result::and)
+    });
+    outcome.map_err(|outcome| match outcome {
+        Outcome::Failed(_, seen) => {
+            Outcome::Failed(Fault::Race, format!("{seen}; one run at a time is right"))
+        }
+        other => other,
+    })
+}
+
+/// Judging takes longer than running, and would keep the runs apart.
+fn ask_again(question: &Question<'_>, network: &Network, alone: &[Tensor]) -> Tried {
+    let answer = question.put_to(network);
+    if answer.as_ref().is_ok_and(|answer| answer == alone) {
+        Ok(())
+    } else {
+        question.judge(&answer)
+    }
+}

@@ -1,0 +1,260 @@
+//! Decides whether a backend's outputs are right.
+
+use fastrand::Rng;
+use tenon::graph::{Graph, Layer, Op, TensorId};
+use tenon::{Network, Runtime, Tensor};
+
+use super::guarded::CANARY;
+use super::reference::{self, Values, pick};
+use super::subject::Subject;
+use super::{Tried, fail};
+use crate::generate::Case;
+use crate::numbers::{self, FloatFormat};
+use crate::tolerance::{self, Class};
+use crate::{Arithmetic, Fault, Tolerance};
+
+/// How far from the unrounded result a step may be and still count as the nearest. Fixed-point
+/// multipliers round twice, which gives three quarters.
+const NEAREST: f64 = 0.76;
+/// How often the reference is run with disturbed values, to see how far errors carry.
+const DISTURBANCES: u64 = 6;
+
+/// One set of inputs, and what the reference makes of it.
+pub(super) struct Question<'a> {
+    pub inputs: Vec<Tensor>,
+    graph: &'a Graph,
+    /// Those of every tensor, or the error that the run must end in.
+    values: Result<Values, String>,
+    /// Whether the answers are the reference's, so that it can be asked about other inputs.
+    is_derived: bool,
+    tolerance: Option<Tolerance>,
+    runtime: &'a Runtime,
+    arithmetic: Arithmetic,
+}
+
+impl<'a> Question<'a> {
+    pub fn new(subject: &'a Subject<'_>, case: &'a Case, set: u64) -> Self {
+        let Some(answers) = &case.answers else {
+            return Self::of(subject, &case.graph, case.inputs(set));
+        };
+        let (graph, inputs) = (&case.graph, case.inputs(set));
+        let mut values = reference::given(graph, &inputs);
+        graph
+            .outputs()
+            .iter()
+            .zip(answers)
+            .for_each(|(id, y)| values[id.index()] = Some(y.clone()));
+        let (runtime, arithmetic) = (&subject.runtime, subject.summary.arithmetic);
+        let (values, tolerance) = (Ok(values), case.tolerance);
+        Self { inputs, graph, values, is_derived: false, tolerance, runtime, arithmetic }
+    }
+
+    fn of(subject: &'a Subject<'_>, graph: &'a Graph, inputs: Vec<Tensor>) -> Self {
+        let (runtime, arithmetic) = (&subject.runtime, subject.summary.arithmetic);
+        let values =
+            reference::complete(runtime, graph, reference::given(graph, &inputs), |_, _, y| y);
+        let values = values.map_err(|error| error.to_string());
+        Self { inputs, graph, values, is_derived: true, tolerance: None, runtime, arithmetic }
+    }
+
+    pub fn must_fail(&self) -> bool {
+        self.values.is_err()
+    }
+
+    pub fn put_to(&self, network: &Network) -> tenon::Result<Vec<Tensor>> {
+        network.run(&Vec::from_iter(self.inputs.iter().map(Tensor::view)))
+    }
+
+    pub fn ask(&self, network: &Network) -> Tried {
+        self.judge(&self.put_to(network))
+    }
+
+    pub fn judge(&self, answer: &tenon::Result<Vec<Tensor>>) -> Tried {
+        match (&self.values, answer) {
+            (Err(_), Err(_)) => Ok(()),
+            (Err(error), Ok(_)) => {
+                fail(Fault::MissedError, format!("the run must fail, as on {error}"))
+            }
+            (Ok(_), Err(error)) => fail(Fault::FailedRun, error.to_string()),
+            (Ok(values), Ok(found)) => {
+                let mut outputs = self.graph.outputs().iter().zip(found);
+                outputs.try_for_each(|(&id, found)| self.judge_output(values, id, found))
+            }
+        }
+    }
+
+    /// Whether the backend gets each layer right when it has that layer alone.
+    pub fn is_right_layer_by_layer(&self, subject: &Subject<'_>) -> bool {
+        let Ok(values) = &self.values else { return false };
+        self.graph.layers().iter().enumerate().all(|(index, layer)| {
+            let (alone, sources) = self.graph.extract(&[index], &layer.outputs);
+            let question = Question::of(subject, &alone, pick(values, &sources));
+            subject.load(&alone).and_then(|network| question.ask(&network)).is_ok()
+        })
+    }
+
+    fn judge_output(&self, values: &Values, id: TensorId, found: &Tensor) -> Tried {
+        let writes = |layer: &'a Layer| Some((layer, layer.outputs.iter().position(|&y| y == id)?));
+        let (Some(expected), Some((layer, place))) =
+            (&values[id.index()], self.graph.layers().iter().find_map(writes))
+        else {
+            return Ok(());
+        };
+        if expected.bytes() == found.bytes() {
+            return Ok(());
+        }
+        let numbers = numbers::stored(&expected.view());
+        let mut tolerance = self.tolerance(values, layer, place, &numbers);
+        let compare = |tolerance: &Tolerance, admits: &dyn Fn(usize, f64) -> bool| {
+            tolerance::compare(&expected.view(), &found.view(), admits, tolerance)
+        };
+        let is_single = self.graph.layers().len() == 1;
+        let is_quantized = expected.info().quantization().is_some();
+        let unrounded = (self.is_derived && is_single && is_quantized && tolerance.absolute > 0.0)
+            .then(|| pick(values, &layer.inputs))
+            .and_then(|x| reference::unrounded(self.runtime, &layer.op, &x, expected.info()));
+        let is_nearest = |at: usize, y: f64| {
+            unrounded.as_ref().is_some_and(|all| (y - all[at]).abs() <= NEAREST)
+        };
+
+        let mut comparison =
+            compare(&tolerance, &|at, y| tolerance.admits(numbers[at], y) || is_nearest(at, y));
+        if comparison.wrong > 0 && self.is_derived {
+            tolerance.absolute += self.drift(values, id, &numbers);
+            let flushed = self.flushed(id).unwrap_or_else(|| numbers.clone());
+            comparison = compare(&tolerance, &|at, y| {
+                tolerance.admits(numbers[at], y)
+                    || tolerance.admits(flushed[at], y)
+                    || is_nearest(at, y)
+            });
+        }
+        let (name, count) = (&self.graph.operand(id).name, numbers.len());
+        if let Some(worst) = comparison.worst {
+            let width = expected.info().data_type().alignment();
+            let bytes = found.bytes().get(worst.index * width..(worst.index + 1) * width);
+            let is_unwritten =
+                width > 1 && bytes.is_some_and(|all| all.iter().all(|&b| b == CANARY));
+            let note = if is_unwritten { ", as if it was never written" } else { "" };
+            let is_tie = matches!(layer.op, Op::Quantize(_)) && comparison.largest_error == 1.0;
+            let fault = if is_single && is_tie { Fault::Rounding } else { Fault::WrongResult };
+            let wrong = comparison.wrong;
+            return fail(
+                fault,
+                format!("in `{name}`, {worst}{note} ({wrong} of {count} are wrong)"),
+            );
+        }
+        let Some(unrounded) = unrounded.as_ref().filter(|_| self.must_be_nearest(layer)) else {
+            return Ok(());
+        };
+        let comparison = compare(&tolerance, &|at, y| y == numbers[at] || is_nearest(at, y));
+        comparison.worst.map_or(Ok(()), |worst| {
+            let (at, y, wrong) = (worst.index, worst.found, comparison.wrong);
+            let seen = format!("element {at} is {y}, but {:.2} before rounding", unrounded[at]);
+            fail(
+                Fault::Rounding,
+                format!("in `{name}`, {seen} ({wrong} of {count} are so far off)"),
+            )
+        })
+    }
+
+    fn must_be_nearest(&self, layer: &Layer) -> bool {
+        let [input, output] =
+            [layer.inputs[0], layer.outputs[0]].map(|id| self.graph.info(id).data_type());
+        self.arithmetic.rounding_steps.is_none()
+            && output.bits() <= 8
+            && !(input.is_float() && (input.bits() < 32 || self.arithmetic.float16))
+            && matches!(Class::of(self.graph, layer), Class::Exact | Class::Rounded | Class::Sum)
+    }
+
+    /// The layer's own tolerance. A small tensor's results say little of the size of their terms,
+    /// so that is taken from what went in.
+    fn tolerance(
+        &self,
+        values: &Values,
+        layer: &Layer,
+        place: usize,
+        expected: &[f64],
+    ) -> Tolerance {
+        if let Some(stated) = self.tolerance {
+            return stated;
+        }
+        let mut tolerance =
+            Tolerance::new(self.graph, layer, place, self.arithmetic).fitted_to(expected);
+        let (class, output) = (Class::of(self.graph, layer), self.graph.info(layer.outputs[place]));
+        let Some(input) = layer.inputs.first().and_then(|id| values[id.index()].as_ref()) else {
+            return tolerance;
+        };
+        let terms = match (&layer.op, input.info().quantization()) {
+            _ if !output.data_type().is_float() => 0.0,
+            (Op::Dequantize(_), Some(quantization)) => {
+                let scale = quantization.scales().iter().fold(0.0, |most, scale| scale.max(most));
+                f64::from(scale) * (input.info().data_type().bits() as f64).exp2()
+            }
+            (Op::Softmax(_) | Op::Custom(_), _) => 0.0,
+            _ if class == Class::Sum => numbers::peak(&numbers::stored(&input.view())),
+            _ => f64::from(u8::from(tolerance.cancels)),
+        };
+        tolerance.floor = tolerance.floor.max(terms);
+        // In a chain, an earlier layer's last bit decides a tie.
+        if self.graph.layers().len() > 1 && output.quantization().is_some() && class != Class::Moved
+        {
+            tolerance.absolute = tolerance.absolute.max(1.0);
+        }
+        tolerance
+    }
+
+    /// An output as it is if subnormal operands are read as zero.
+    fn flushed(&self, output: TensorId) -> Option<Vec<f64>> {
+        let mut values = reference::given(self.graph, &self.inputs);
+        change_floats(&mut values, self.arithmetic, |x, format| {
+            if x.abs() < format.least_normal { 0f64.copysign(x) } else { x }
+        });
+        let values = reference::complete(self.runtime, self.graph, values, |_, _, y| y).ok()?;
+        Some(numbers::stored(&values[output.index()].as_ref()?.view()))
+    }
+
+    /// How far an output moves when each layer before its own errs as far as it may, or when the
+    /// operands of a lone composite layer are off in their last bits; and as much again.
+    fn drift(&self, values: &Values, output: TensorId, expected: &[f64]) -> f64 {
+        let (layers, is_float) =
+            (self.graph.layers(), self.graph.info(output).data_type().is_float());
+        let class = Class::of(self.graph, &layers[0]);
+        let is_composite = is_float && matches!(class, Class::Composite | Class::Recurrent);
+        if layers.len() == 1 && !is_composite {
+            return 0.0;
+        }
+        let mut furthest = 0f64;
+        for trial in 0..DISTURBANCES {
+            let mut rng = Rng::with_seed(trial);
+            let mut sign = || if trial == 0 || (trial > 1 && rng.bool()) { 1.0 } else { -1.0 };
+            let mut given = reference::given(self.graph, &self.inputs);
+            if layers.len() == 1 {
+                change_floats(&mut given, self.arithmetic, |x, f| x * (1.0 + sign() * f.epsilon));
+            }
+            let disturb = |layer: &Layer, place: usize, result: Tensor| {
+                let mut numbers = numbers::stored(&result.view());
+                if layer.outputs[place] == output {
+                    let moves = expected.iter().zip(&numbers).map(|(a, b)| (a - b).abs());
+                    furthest = moves.filter(|by| by.is_finite()).fold(furthest, f64::max);
+                }
+                let tolerance = self.tolerance(values, layer, place, &numbers);
+                numbers.iter_mut().for_each(|y| *y += sign() * tolerance.allowed(*y));
+                numbers::from_stored(result.info(), &numbers)
+            };
+            reference::complete(self.runtime, self.graph, given, disturb).ok();
+        }
+        2.0 * furthest
+    }
+}
+
+fn change_floats(
+    values: &mut Values,
+    arithmetic: Arithmetic,
+    mut change: impl FnMut(f64, FloatFormat) -> f64,
+) {
+    for tensor in values.iter_mut().flatten().filter(|x| x.info().data_type().is_float()) {
+        let format = FloatFormat::computed(tensor.info().data_type(), arithmetic.float16);
+        let changed = numbers::stored(&tensor.view()).into_iter().map(|x| change(x, format));
+        *tensor = numbers::from_stored(tensor.info(), &Vec::from_iter(changed));
+    }
+}

@@ -1,0 +1,228 @@
+//! Takes a backend through the orders of calls that the ABI allows.
+
+use std::thread;
+use std::time::Instant;
+
+use tenon::{Cancellation, Input, Network, Output, RunOptions, Runtime, Tensor};
+
+use super::judge::Question;
+use super::subject::{Subject, not_loaded};
+use super::{Tried, fail, process};
+use crate::Fault;
+use crate::generate::Case;
+use crate::protocol::{Outcome, enter, enter_slow};
+use crate::recipe::Scenario;
+
+/// The first loads may fill a backend's pools and caches.
+const WARM_UPS: usize = 2;
+const RELOADS: usize = 8;
+
+struct Life<'a> {
+    subject: &'a Subject<'a>,
+    case: &'a Case,
+    questions: [Question<'a>; 2],
+}
+
+pub(super) fn run(scenario: Scenario, subject: &Subject<'_>, case: &Case) -> Tried {
+    let life =
+        Life { subject, case, questions: [0, 1].map(|set| Question::new(subject, case, set)) };
+    if life.questions.iter().any(Question::must_fail) {
+        return Err(Outcome::Skipped("its runs must fail".into()));
+    }
+    match scenario {
+        Scenario::Order => life.order(),
+        Scenario::Reload => life.reload(),
+        Scenario::Instances => life.instances(),
+        Scenario::Cancel => life.cancel(),
+        Scenario::Compiled => life.compiled(),
+        Scenario::Threads => life.threads(),
+        _ => life.fork(),
+    }
+}
+
+/// Does `work` on a new thread, and waits for it.
+fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let outcome = thread::scope(|scope| scope.spawn(work).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The case has passed on its own, so whatever goes wrong now is the scenario's doing.
+fn blame<T>(doing: &str, tried: Tried<T>) -> Tried<T> {
+    tried.map_err(|outcome| match outcome {
+        Outcome::Failed(_, seen) => Outcome::Failed(Fault::Lifecycle, format!("{doing}: {seen}")),
+        other => other,
+    })
+}
+
+impl Life<'_> {
+    fn load(&self, runtime: &Runtime, doing: &str) -> Tried<Network> {
+        enter_slow(doing);
+        blame(doing, self.subject.load_in(runtime, &self.case.graph))
+    }
+
+    fn ask(&self, network: &Network, doing: &str) -> Tried {
+        enter(doing);
+        blame(doing, self.questions.iter().try_for_each(|question| question.ask(network)))
+    }
+
+    fn order(&self) -> Tried {
+        let runtime = &self.subject.runtime;
+        drop(self.load(runtime, "loading and unloading without a run")?);
+        let first = elsewhere(|| self.load(runtime, "loading on another thread"))?;
+        let second = self.load(runtime, "loading a second network")?;
+        first.release_memory();
+        self.ask(&first, "running the first of two networks")?;
+        self.ask(&second, "running the second of two networks")?;
+        enter("releasing working memory");
+        first.release_memory();
+        self.ask(&first, "running after working memory was released")?;
+        enter("unloading the older of two networks, on another thread");
+        elsewhere(|| drop(first));
+        self.ask(&second, "running after an older network was unloaded")?;
+        enter("running with a profile");
+        let inputs = Vec::from_iter(self.questions[0].inputs.iter().map(Tensor::view));
+        let profiled = second.profile(&inputs).map(|(outputs, _)| outputs);
+        blame("running with a profile", self.questions[0].judge(&profiled))
+    }
+
+    fn reload(&self) -> Tried {
+        let mut held = Vec::new();
+        for _ in 0..WARM_UPS + RELOADS {
+            let network = self.load(&self.subject.runtime, "loading again")?;
+            self.ask(&network, "running after a reload")?;
+            enter("unloading");
+            drop(network);
+            let [threads, descriptors] = process::resources();
+            held.push([self.subject.watch.live_bytes(), threads, descriptors]);
+        }
+        let held = &held[WARM_UPS..];
+        for (index, what) in
+            ["bytes of the host's memory", "threads", "descriptors"].iter().enumerate()
+        {
+            if held.is_sorted_by(|earlier, later| earlier[index] < later[index]) {
+                let each = (held[RELOADS - 1][index] - held[0][index]) / (RELOADS - 1);
+                return fail(
+                    Fault::Leak,
+                    format!("each load and unload leaves {each} more {what}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn instances(&self) -> Tried {
+        let own = self.load(&self.subject.runtime, "loading")?;
+        for _ in 0..3 {
+            let before = self.subject.watch.live_bytes();
+            enter_slow("starting another instance");
+            let runtime = self.subject.another(|builder| builder)?;
+            let network = self.load(&runtime, "loading in another instance")?;
+            drop(runtime);
+            self.ask(&network, "running in another instance")?;
+            enter("destroying another instance");
+            drop(network);
+            if let kept @ 1.. = self.subject.watch.live_bytes().saturating_sub(before) {
+                let message =
+                    format!("a destroyed instance keeps {kept} bytes of the host's memory");
+                return fail(Fault::Leak, message);
+            }
+            self.ask(&own, "running after another instance was destroyed")?;
+        }
+        Ok(())
+    }
+
+    fn cancel(&self) -> Tried {
+        let (graph, runtime, cancellation) =
+            (&self.case.graph, &self.subject.runtime, Cancellation::new());
+        enter_slow("loading, which is cancelled");
+        let trigger = cancellation.clone();
+        let options = self.subject.options(graph).cancellation(&cancellation);
+        let options = options.on_progress(move |_, _| trigger.cancel());
+        drop(runtime.load_with(graph.clone(), &options));
+        cancellation.cancel();
+        drop(runtime.load_with(graph.clone(), &options));
+
+        let network = self.load(runtime, "loading after a load that failed")?;
+        self.ask(&network, "running after a load that failed")?;
+        let (question, start) = (&self.questions[0], Instant::now());
+        let mut results = question.put_to(&network).unwrap_or_default();
+        let usual = start.elapsed();
+        // Deadlines fall before, within and after the run. It may finish, but only if it is right.
+        for eighths in 0..12 {
+            enter("running past a deadline");
+            let mut inputs =
+                Vec::from_iter(question.inputs.iter().map(|x| Input::Tensor(x.view())));
+            results.iter_mut().for_each(|result| result.bytes_mut().fill(0));
+            let mut outputs =
+                Vec::from_iter(results.iter_mut().map(|y| Output::Tensor(y.view_mut())));
+            let options = RunOptions::new().deadline(Instant::now() + usual * eighths / 8);
+            match network.run_with(&mut inputs, &mut outputs, &options) {
+                Err(tenon::Error::Cancelled) => {}
+                ended => blame(
+                    "running past a deadline",
+                    question.judge(&ended.map(|()| results.clone())),
+                )?,
+            }
+            self.ask(&network, "running after a cancelled run")?;
+        }
+        Ok(())
+    }
+
+    fn compiled(&self) -> Tried {
+        const DOING: &str = "compiling ahead of time, and loading that in another instance";
+        if !self.subject.capabilities.compiles {
+            return Err(Outcome::Skipped("it does not compile to bytes".into()));
+        }
+        enter_slow(DOING);
+        let folder = tempfile::tempdir().map_err(|error| Outcome::Skipped(error.to_string()))?;
+        let (graph, file) = (&self.case.graph, folder.path().join("compiled"));
+        let options = self.subject.options(graph);
+        let compiler = self.subject.another(|builder| builder.compile_only(true))?;
+        let written = compiler.compile(graph.clone(), &options, &file);
+        drop(compiler);
+        let options = options.compiled(&file);
+        let loaded = written.and_then(|()| self.subject.runtime.load_with(graph.clone(), &options));
+        self.ask(
+            &blame(DOING, loaded.or_else(not_loaded))?,
+            "running what was compiled ahead of time",
+        )
+    }
+
+    fn threads(&self) -> Tried {
+        let with = |threads: usize, doing: &str| {
+            enter_slow(doing);
+            let runtime = self.subject.another(|builder| builder.threads(threads))?;
+            self.ask(&self.load(&runtime, doing)?, doing)
+        };
+        with(1, "working with one thread")?;
+        with(5, "working with five threads")?;
+        elsewhere(|| {
+            process::keep_to_one_processor();
+            with(0, "working on one allowed processor")
+        })
+    }
+
+    fn fork(&self) -> Tried {
+        let capabilities = &self.subject.capabilities;
+        if capabilities.tensor_handles || capabilities.queues || self.subject.single_threaded {
+            return Err(Outcome::Skipped("a device's driver need not survive a fork".into()));
+        }
+        enter_slow("starting another instance");
+        let runtime = self.subject.another(|builder| builder.threads(2))?;
+        let network = self.load(&runtime, "loading")?;
+        self.ask(&network, "running")?;
+        enter("running and unloading in a forked child");
+        // It may refuse there, with an error. It may not hang, crash or be wrong.
+        let child = process::in_fork(|| {
+            let answer = self.questions[0].put_to(&network);
+            let is_right = answer.is_err() || self.questions[0].judge(&answer).is_ok();
+            drop((network, runtime));
+            is_right
+        });
+        match child {
+            None => Err(Outcome::Skipped("this system does not fork".into())),
+            Some(false) => fail(Fault::Lifecycle, "a forked child crashes or gets a wrong result"),
+            Some(true) => Ok(()),
+        }
+    }
+}

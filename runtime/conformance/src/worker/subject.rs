@@ -1,0 +1,136 @@
+//! The backend that is being checked.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tenon::graph::{Graph, Op};
+use tenon::plugin::Capabilities;
+use tenon::{LoadOptions, Network, Origin, Pass, Recovery, Runtime, RuntimeBuilder};
+
+use super::watch::{Spaced, Watch};
+use super::{Tried, fail};
+use crate::protocol::{Outcome, enter_slow};
+use crate::{Arithmetic, Backend, Error, Fault, Result};
+
+pub(super) struct Subject<'a> {
+    pub runtime: Runtime,
+    pub summary: Backend,
+    pub capabilities: Capabilities,
+    pub single_threaded: bool,
+    pub watch: Arc<Watch>,
+    is_isolated: bool,
+    builder: &'a (dyn Fn() -> RuntimeBuilder + Sync),
+    plugin: PathBuf,
+}
+
+fn with_plugin(builder: RuntimeBuilder, plugin: &Path) -> RuntimeBuilder {
+    // Whoever names a file to be checked means it to be run.
+    let builder = builder.default_paths(false).allow_world_writable(true).backend_file(plugin);
+    builder.recovery(Recovery::Fail)
+}
+
+impl<'a> Subject<'a> {
+    pub fn start(builder: &'a (dyn Fn() -> RuntimeBuilder + Sync), plugin: &Path) -> Result<Self> {
+        let build = |builder| {
+            enter_slow("being loaded and started");
+            with_plugin(builder, plugin).build().map_err(|error| Error::Plugin(error.to_string()))
+        };
+        // An allocator is given by id, and only a first runtime can tell the id.
+        let (id, watch) = (description(&build(builder())?)?.id, Arc::<Watch>::default());
+        let runtime = build(builder().allocator(id, watch.clone()))?;
+        let described = description(&runtime)?;
+        let summary = Backend {
+            id: described.id,
+            version: described.version,
+            properties: described.capabilities.properties.clone(),
+            arithmetic: Arithmetic::declared(&described.capabilities)?,
+        };
+        let (capabilities, single_threaded) = (described.capabilities, described.single_threaded);
+        let (is_isolated, plugin) = (described.isolated, plugin.into());
+        Ok(Self { runtime, summary, capabilities, single_threaded, watch, is_isolated, builder, plugin })
+    }
+
+    /// Starts another instance of the backend, in a runtime of its own.
+    pub fn another(&self, adjust: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Tried<Runtime> {
+        let builder = (self.builder)().allocator(&self.summary.id, self.watch.clone());
+        let runtime = adjust(with_plugin(builder, &self.plugin)).build();
+        let failed =
+            |why: String| Outcome::Failed(Fault::Lifecycle, format!("another instance: {why}"));
+        let runtime = runtime.map_err(|error| failed(error.to_string()))?;
+        match description(&runtime).map_err(|error| error.to_string()) {
+            Ok(_) => Ok(runtime),
+            // A device may well have one owner at a time.
+            Err(why) if why.starts_with("unavailable") => Err(Outcome::Skipped(why)),
+            Err(why) => Err(failed(why)),
+        }
+    }
+
+    /// An isolated backend's crash shows here only as an error or a refusal.
+    pub fn unless_dead<T>(&self, tried: Tried<T>) -> Tried<T> {
+        if !self.is_isolated || self.runtime.process_id(&self.summary.id).is_some() {
+            return tried;
+        }
+        match tried {
+            Err(Outcome::Failed(_, seen) | Outcome::Skipped(seen)) => fail(Fault::Crash, seen),
+            _ => fail(Fault::Crash, "its process has ended"),
+        }
+    }
+
+    /// Whether the backend claims every layer, or its reason for not.
+    pub fn accepts(&self, graph: &Graph) -> Result<(), String> {
+        (0..graph.layers().len()).try_for_each(|layer| {
+            let refusal = self.runtime.refusal(&self.summary.id, graph, layer);
+            refusal.map_err(|error| error.to_string())?.map_or(Ok(()), Err)
+        })
+    }
+
+    /// Gives the backend the graph as it is, with nothing to fall back on.
+    pub fn options(&self, graph: &Graph) -> LoadOptions {
+        let options = LoadOptions::new()
+            .backends([&self.summary.id])
+            .disable_passes(Pass::ALL.iter().copied())
+            .on_progress(|_, _| enter_slow("compiling"));
+        match graph.layers() {
+            // Unless its result is watched, the runtime does such a layer's work itself.
+            [only] if matches!(only.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_)) => {
+                options.on_tensor(|_, _, _| ())
+            }
+            _ => options,
+        }
+    }
+
+    pub fn load(&self, graph: &Graph) -> Tried<Network> {
+        self.load_in(&self.runtime, graph)
+    }
+
+    pub fn load_in(&self, runtime: &Runtime, graph: &Graph) -> Tried<Network> {
+        runtime.load_with(graph.clone(), &self.options(graph)).or_else(not_loaded)
+    }
+
+    /// Loads with gaps between the blocks of working memory, which [`Watch`] looks after.
+    pub fn load_watched(&self, graph: &Graph) -> Tried<Network> {
+        enter_slow("compiling");
+        let options = self.options(graph).memory_strategy(Spaced(self.watch.clone()));
+        self.runtime.load_with(graph.clone(), &options).or_else(not_loaded)
+    }
+}
+
+fn description(runtime: &Runtime) -> Result<tenon::BackendDescription> {
+    let loaded = runtime.backends().find(|backend| matches!(backend.origin, Origin::File(_)));
+    let reason = || runtime.discovery().skipped.first().map(|skipped| skipped.reason.clone());
+    loaded.cloned().ok_or_else(|| Error::Plugin(reason().unwrap_or("it is no library".into())))
+}
+
+/// Handing layers back is a backend's right. Any other change of mind is a broken claim.
+pub(super) fn not_loaded<T>(error: tenon::Error) -> Tried<T> {
+    let reason = match &error {
+        tenon::Error::Unplaced { layers, .. } => {
+            layers.iter().flat_map(|layer| &layer.refusals).next().map(|first| first.reason.clone())
+        }
+        _ => None,
+    };
+    match reason.unwrap_or_else(|| error.to_string()) {
+        reason if reason.starts_with("handed back") => Err(Outcome::Skipped(reason)),
+        reason => fail(Fault::Compile, format!("it claims to support this, but {reason}")),
+    }
+}

@@ -1,0 +1,88 @@
+//! Faults of arithmetic and geometry: a layer is replaced by layers that are nearly the same.
+
+use tenon_plugin::Optimization;
+use tenon_plugin::graph::layers::{BinaryFunction, Bounds, Cast, Dequantize, Quantize, Rounding};
+use tenon_plugin::graph::{
+    DataType, Graph, GraphBuilder, Op, Result, Tensor, TensorId, TensorInfo,
+};
+
+/// One layer, with its inputs in a new graph.
+struct Rewrite {
+    builder: GraphBuilder,
+    op: Op,
+    inputs: Vec<TensorId>,
+    outputs: Vec<TensorInfo>,
+}
+
+pub fn optimize(fault: &str, graph: &Graph) -> Optimization {
+    let mut optimization = Optimization::default();
+    for (index, layer) in graph.layers().iter().enumerate() {
+        if let Ok(Some(replacement)) = replace(fault, graph, index) {
+            optimization.substitute(&[index], replacement, &layer.inputs, &layer.outputs);
+        }
+    }
+    optimization
+}
+
+fn replace(fault: &str, graph: &Graph, index: usize) -> Result<Option<Graph>> {
+    let (layer, mut builder) = (&graph.layers()[index], GraphBuilder::new());
+    let inputs = layer.inputs.iter().map(|&id| builder.input("", graph.info(id).clone()));
+    let inputs = inputs.collect::<Result<_>>()?;
+    let outputs = layer.outputs.iter().map(|&id| graph.info(id).clone()).collect();
+    let mut rewrite = Rewrite { builder, op: layer.op.clone(), inputs, outputs };
+    let first = layer.inputs[0];
+    match (fault, &mut rewrite.op) {
+        ("padding", Op::Conv2d(op)) if op.pads_before[1] > 0 => {
+            op.pads_before[1] -= 1;
+            op.pads_after[1] += 1;
+        }
+        ("ignored-attribute", Op::Pool2d(op)) => op.count_padding = false,
+        ("ties", Op::Quantize(op)) => op.rounding = Rounding::ToEven,
+        ("swapped-operands", Op::Binary(_)) if graph.operand(first).constant.is_some() => {
+            rewrite.inputs.reverse();
+        }
+        // As if it had been fused into the layer before, as a ReLU.
+        ("fusion", Op::Clamp(op)) if graph.producers()[first.index()].is_some() => {
+            op.bounds = Bounds { max: f32::INFINITY, ..op.bounds };
+        }
+        ("truncation", Op::Binary(_)) => return rewrite.truncated(),
+        ("float16", _) => return rewrite.in_float16(),
+        _ => return Ok(None),
+    }
+    let outputs = rewrite.builder.add_declared(rewrite.op, &rewrite.inputs, rewrite.outputs)?;
+    rewrite.builder.finish(&outputs).map(Some)
+}
+
+impl Rewrite {
+    /// Rounds a quantized result down, by taking half a step off it.
+    fn truncated(mut self) -> Result<Option<Graph>> {
+        let (b, output) = (&mut self.builder, &self.outputs[0]);
+        let Some((scale, _)) = output.uniform_quantization() else { return Ok(None) };
+        let reals =
+            self.inputs.iter().map(|&x| b.add_as(Dequantize::new(), &[x], DataType::Float64, None));
+        let reals = reals.collect::<Result<Vec<_>>>()?;
+        let result = b.add(self.op, &reals)?;
+        let half = Tensor::from_slice(vec![1; output.rank()], &[f64::from(scale) * 0.499])?;
+        let half = b.constant(half)?;
+        let lowered = b.add(BinaryFunction::Sub, &[result, half])?;
+        let outputs = b.add_declared(Quantize::new(), &[lowered], self.outputs)?;
+        self.builder.finish(&outputs).map(Some)
+    }
+
+    fn in_float16(mut self) -> Result<Option<Graph>> {
+        let b = &mut self.builder;
+        let narrow = |info: &TensorInfo| match info.data_type() {
+            DataType::Float32 => TensorInfo::new(DataType::Float16, info.shape()),
+            _ => info.clone(),
+        };
+        let cast =
+            |b: &mut GraphBuilder, x, to| Ok(b.add_declared(Cast::new(), &[x], vec![to])?[0]);
+        let inputs = self.inputs.iter().map(|&x| cast(b, x, narrow(b.info(x))));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let results =
+            b.add_declared(self.op, &inputs, self.outputs.iter().map(narrow).collect())?;
+        let outputs = results.into_iter().zip(self.outputs).map(|(y, info)| cast(b, y, info));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        self.builder.finish(&outputs).map(Some)
+    }
+}
