@@ -145,6 +145,7 @@ fn scenarios(groups: &[&Group]) -> Option<String> {
         let result = match &group.refusal {
             _ if group.failed > 0 => "FAIL".into(),
             Some(reason) => format!("not tried: {reason}"),
+            None if group.passed == 0 => "not reached".into(),
             None => format!("{} passed", group.passed),
         };
         table.row([&group.variant, &result]);

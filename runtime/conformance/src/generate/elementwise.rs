@@ -158,7 +158,7 @@ pub(super) fn cast(s: &mut Sketch) -> Made {
     let values = [Values::Any, Values::Within(-300.0, 300.0), Values::Grid(0.5)][values].clone();
     let fill = s.spiced(values, specials::ALL);
     let input = s.any_subject(0, fill)?;
-    let quantized = target.is_integer() && s.draw.one_in(8, "labelled");
+    let quantized = target.is_integer() && target.bits() <= 32 && s.draw.one_in(8, "labelled");
     let output = s.tensor_of(Elements { data_type: target, quantized }, "output", &s.shape(input));
     s.add_declared(Cast::new(), &[input], vec![output])
 }

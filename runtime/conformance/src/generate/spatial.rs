@@ -173,7 +173,11 @@ pub(super) fn resize(s: &mut Sketch) -> Made {
     // A blend's zero weight times an infinity is NaN or nothing, depending on how it is written.
     let specials =
         if interpolation == Interpolation::Nearest { specials::ALL } else { specials::TINY };
-    let (shape, fill) = (s.image_shape(&[1, 1]), s.spiced(Values::Any, specials));
+    // Integers are blended as floats, which do not hold every wide one.
+    let is_wide = s.elements.data_type.is_integer() && s.elements.data_type.bits() > 16;
+    let is_blend = is_wide && interpolation == Interpolation::Bilinear;
+    let values = if is_blend { Values::Stored(-100_000, 100_000) } else { Values::Any };
+    let (shape, fill) = (s.image_shape(&[1, 1]), s.spiced(values, specials));
     let input = s.subject(&shape, fill)?;
     let &[_, height, width, _] = &shape[..] else { return Err(unusable("not an image")) };
     let size = match s.draw.pick("factor", &[2, 0, 0, 1, 3, 4]) {

@@ -47,7 +47,7 @@ fn every_kind_attribute_and_value_has_a_case() {
                 break;
             }
             if let Ok(case) = catalogue.random_case(&cell.plainest, seed, 1.0) {
-                facts(&case).iter().for_each(|fact| drop(missing.remove(fact)));
+                facts(&case).iter().for_each(|fact| _ = missing.remove(fact));
             }
         }
     }

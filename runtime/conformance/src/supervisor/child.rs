@@ -13,6 +13,9 @@ use crate::{Backend, Error, Fault, Result};
 /// How often a silent child is looked at. Its own children may keep its pipes open after it.
 const POLL: Duration = Duration::from_millis(100);
 
+/// How much of what a child printed goes into the report of its death.
+const LAST_LINES: usize = 3;
+
 enum Line {
     Reply(Reply),
     /// What the plugin, or its C library, has printed.
@@ -47,6 +50,10 @@ impl<'a> Child<'a> {
         let (program, arguments) = check.worker.split_first().ok_or_else(no_program)?;
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if check.replay.is_none() {
+            // It would be slow, and bury a panic's message.
+            command.env_remove("RUST_BACKTRACE");
+        }
         let mut process = command.spawn().map_err(Error::Process)?;
         let (sender, lines) = mpsc::channel();
         process.stdout.take().into_iter().for_each(|pipe| forward(pipe, sender.clone()));
@@ -94,7 +101,7 @@ impl<'a> Child<'a> {
     }
 
     fn listen(&mut self, mut stage: Stage) -> Reply {
-        let (mut heard, mut last_words) = (Instant::now(), String::new());
+        let (mut heard, mut last_words) = (Instant::now(), Vec::new());
         let status = loop {
             match self.lines.recv_timeout(POLL) {
                 Ok(Line::Reply(Reply::Asking(recipe))) => {
@@ -104,7 +111,8 @@ impl<'a> Child<'a> {
                 Ok(Line::Reply(reply)) => return reply,
                 Ok(Line::Other(text)) => {
                     tracing::info!("the plugin says: {text}");
-                    last_words = format!("; it last printed: {text}");
+                    last_words.push(text);
+                    last_words.drain(..last_words.len().saturating_sub(LAST_LINES));
                 }
                 Err(silence) => {
                     if let Ok(Some(status)) = self.process.try_wait() {
@@ -124,7 +132,9 @@ impl<'a> Child<'a> {
         };
         let is_trespass = stage.is_fenced && is_memory_fault(status);
         let fault = if is_trespass { Fault::OutOfBounds } else { Fault::Crash };
-        let message = format!("the process ended ({status}) while {}{last_words}", stage.doing);
+        let printed =
+            String::from_iter(last_words.iter().map(|line| format!("\nit printed: {line}")));
+        let message = format!("the process ended ({status}) while {}{printed}", stage.doing);
         Reply::Ended(Outcome::Failed(fault, message))
     }
 }

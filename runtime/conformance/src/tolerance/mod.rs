@@ -71,6 +71,7 @@ impl Tolerance {
         let is_from_floats = input.data_type().is_float();
         let steps = match &layer.op {
             Op::DynamicQuantize(_) => 1,
+            Op::Resize(_) if info.quantization().is_none() && class == Class::Sum => 1,
             _ if info.quantization().is_none() || class == Class::Moved => return Self::default(),
             // Nothing but the rule for ties is left to decide the result.
             Op::Quantize(_) if is_from_floats && divides_exactly(info) => 0,

@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use tenon::{Network, Tensor};
 
@@ -14,6 +15,9 @@ use crate::protocol::{Outcome, enter, enter_slow};
 
 const THREADS: u64 = 4;
 const RUNS: usize = 24;
+/// Runs that are this slow overlap anyway, so a few are enough.
+const ENOUGH: Duration = Duration::from_millis(20);
+const LEAST_RUNS: usize = 3;
 
 pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
     let questions = Vec::from_iter((0..THREADS).map(|set| Question::new(subject, case, set)));
@@ -37,7 +41,10 @@ pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
         let runners = Vec::from_iter(questions.iter().zip(&answers).map(|(question, alone)| {
             scope.spawn(move || {
                 start.wait();
-                (0..RUNS).try_for_each(|_| ask_again(question, network, alone))
+                let began = Instant::now();
+                let mut runs =
+                    (0..RUNS).take_while(|&run| run < LEAST_RUNS || began.elapsed() < ENOUGH);
+                runs.try_for_each(|_| ask_again(question, network, alone))
             })
         }));
         start.wait();

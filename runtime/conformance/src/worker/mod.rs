@@ -56,8 +56,7 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
         let reply = match request {
             Request::Find { near, is_accepted, seed } => {
                 let found = search::find(&subject, &catalogue, &near, is_accepted, seed);
-                subject.unless_dead(found)
-                    .map_or_else(Reply::Ended, Reply::Found)
+                subject.unless_dead(found).map_or_else(Reply::Ended, Reply::Found)
             }
             Request::Run(recipe) => {
                 let tried = subject.unless_dead(run(&subject, &catalogue, &recipe));

@@ -47,7 +47,16 @@ impl<'a> Subject<'a> {
         };
         let (capabilities, single_threaded) = (described.capabilities, described.single_threaded);
         let (is_isolated, plugin) = (described.isolated, plugin.into());
-        Ok(Self { runtime, summary, capabilities, single_threaded, watch, is_isolated, builder, plugin })
+        Ok(Self {
+            runtime,
+            summary,
+            capabilities,
+            single_threaded,
+            watch,
+            is_isolated,
+            builder,
+            plugin,
+        })
     }
 
     /// Starts another instance of the backend, in a runtime of its own.
