@@ -14,3 +14,5 @@ for file in share/zsh/site-functions/_tenon share/fish/vendor_completions.d/teno
   share/doc/tenon/{LICENSE-MIT,LICENSE-APACHE,third-party/INDEX}; do
   [[ -s $prefix/$file ]] || fail "the archive has no $file"
 done
+# With or without a device to run on, the library must be found.
+has_line "$("$prefix/bin/tenon" backends)" "$prefix/lib/tenon/backends/libtenon_gpucl_backend\.so"
