@@ -49,7 +49,7 @@ class Model:
             if tensor is None:
                 return -1
             index = len(graph.tensors)
-            graph.tensors.append(_describe(tensor, f"t{index}"))
+            graph.tensors.append(describe(tensor, f"t{index}"))
             if tensor.constant:
                 graph.tensors[index].buffer = len(model.buffers)
                 model.buffers.append(schema.BufferT())
@@ -80,7 +80,7 @@ class Model:
         return bytes(builder.Output())
 
 
-def _describe(tensor: Tensor, name: str) -> Any:
+def describe(tensor: Tensor, name: str) -> Any:
     described = schema.TensorT()
     described.name = name
     described.shape = list(tensor.data.shape)

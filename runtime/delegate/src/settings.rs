@@ -1,0 +1,80 @@
+//! What the kernels of one delegate share: a runtime, the backends that could be had, and a log.
+
+use anyhow::{Result, ensure};
+use tenon::Runtime;
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, dispatcher};
+
+use crate::options::Options;
+
+pub const REFERENCE: &str = "CpuRef";
+
+pub struct Settings {
+    pub runtime: Runtime,
+    pub backends: Vec<String>,
+    pub forbids_fallback: bool,
+    pub profiles: bool,
+    log: Dispatch,
+}
+
+impl Settings {
+    pub fn new(options: Options) -> Result<Self> {
+        let Options { runtime, backends, severity, forbids_fallback, profiles, ignored } = options;
+        let severity = if profiles { severity.max(LevelFilter::INFO) } else { severity };
+        // LiteRT shows what a delegate reports only when it fails, so the rest goes here.
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
+        let log = Dispatch::new(log.with_max_level(severity).finish());
+        let (runtime, backends) = dispatcher::with_default(&log, || -> Result<_> {
+            for name in ignored {
+                tracing::warn!(target: "tenon", "Arm NN's option `{name}` has no effect here");
+            }
+            let runtime = runtime.build()?;
+            let backends = match backends {
+                Some(requested) => available(&runtime, requested)?,
+                None => default_backends(&runtime),
+            };
+            Ok((runtime, backends))
+        })?;
+        Ok(Self { runtime, backends, forbids_fallback, profiles, log })
+    }
+
+    /// Does `work` with this delegate's log.
+    pub fn logged<T>(&self, work: impl FnOnce() -> T) -> T {
+        dispatcher::with_default(&self.log, work)
+    }
+}
+
+/// LiteRT's own kernels are faster than `CpuRef`, so that is used only if there is nothing else.
+fn default_backends(runtime: &Runtime) -> Vec<String> {
+    let usual = runtime.default_backends().filter(|backend| backend.id != REFERENCE);
+    let ids: Vec<_> = usual.map(|backend| backend.id.clone()).collect();
+    if ids.is_empty() { vec![REFERENCE.into()] } else { ids }
+}
+
+/// Drops the backends that cannot be used, saying why.
+fn available(runtime: &Runtime, requested: Vec<String>) -> Result<Vec<String>> {
+    ensure!(!requested.is_empty(), "the option `backends` names no backend");
+    let (mut kept, mut reasons) = (Vec::new(), Vec::new());
+    for id in requested {
+        match runtime.backend(&id) {
+            Ok(_) => kept.push(id),
+            Err(reason) => reasons.push(format!("{reason}{}", suspects(runtime, &id))),
+        }
+    }
+    ensure!(!kept.is_empty(), "none of the backends can be used:\n  {}", reasons.join("\n  "));
+    for reason in reasons {
+        tracing::warn!(target: "tenon", "going on with {}, since {reason}", kept.join(", "));
+    }
+    Ok(kept)
+}
+
+/// A library that cannot be opened, for want of its driver perhaps, gives no id, and may be the
+/// one that is meant.
+fn suspects(runtime: &Runtime, id: &str) -> String {
+    let skipped = &runtime.discovery().skipped;
+    if skipped.iter().any(|it| it.id.as_deref() == Some(id)) {
+        return String::new();
+    }
+    let nameless = skipped.iter().filter(|it| it.id.is_none());
+    nameless.map(|it| format!("; {} was skipped: {}", it.path.display(), it.reason)).collect()
+}
