@@ -1,0 +1,28 @@
+# The wheel, and the last commit from its git URL. Both builds reuse the crates in target/release.
+source .ci/installed.sh
+environment python -r runtime/python/tests/requirements.txt
+bin=$PWD/target/venv/python/bin
+export CARGO_TARGET_DIR=$PWD/target
+
+# install_and_try REQUIREMENT
+install_and_try() {
+  "$bin/pip" uninstall -qy tenon-runtime
+  "$bin/pip" install -q --no-cache-dir "$1"
+  cmp target/release/libtenon_python.so "$bin"/../lib/*/site-packages/tenon/_native.abi3.so ||
+    fail "the wheel's module is not the release build"
+  reads_seven built-in "$bin/tenon" run
+  shown=$(cd "$away" && "$bin/python" "$checkout/runtime/python/examples/classify.py")
+  has_line "$shown" '^digit: 7$'
+  has_line "$shown" '^on CpuRef: \[\]$'
+}
+
+"$bin/pip" wheel -q --no-deps -w "$away" .
+install_and_try "$away"/tenon_runtime-*-abi3-*.whl
+"$bin/pytest" -q runtime/python
+
+# Cargo goes by the times of files, so pip's clone is backdated to count as compiled.
+mkdir "$away/hooks"
+printf '#!/bin/sh\ngit ls-files -z | xargs -0 touch -h -t 200001010000\n' >"$away/hooks/post-checkout"
+chmod +x "$away/hooks/post-checkout"
+export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=$away/hooks
+install_and_try "git+file://$checkout"

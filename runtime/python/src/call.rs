@@ -1,0 +1,56 @@
+//! Calls into the runtime without the GIL, and turns what goes wrong into exceptions.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use pyo3::{PyErr, PyResult, Python};
+use tenon::import;
+
+mod exception {
+    pyo3::import_exception!(tenon, Error);
+    pyo3::import_exception!(tenon, BackendError);
+    pyo3::import_exception!(tenon, InvalidArgument);
+    pyo3::import_exception!(tenon, ModelError);
+}
+
+pub fn detached<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> tenon::Result<T> + Send,
+) -> PyResult<T> {
+    // PyO3's own exception for a panic would pass through `except Exception`.
+    let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(work)));
+    crate::log::flush(py)?;
+    let panicked = |panic: Box<dyn std::any::Any + Send>| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
+        exception::Error::new_err(format!("Tenon panicked: {text}"))
+    };
+    outcome.map_err(panicked)?.map_err(raise)
+}
+
+pub fn raise(error: impl Into<tenon::Error>) -> PyErr {
+    use tenon::Error::{Backend, Binding, Graph, Model, OutOfMemory, Setting};
+    use tenon::Error::{ShapesUnknown, Unplaced};
+    let error = error.into();
+    let message = error.to_string();
+    match error {
+        Binding(_) | Setting(_) | ShapesUnknown(_) => exception::InvalidArgument::new_err(message),
+        OutOfMemory(_) | Graph(tenon::graph::Error::OutOfMemory(_)) => {
+            pyo3::exceptions::PyMemoryError::new_err(message)
+        }
+        Backend { .. } | Unplaced { .. } => exception::BackendError::new_err(message),
+        Model(error) => match io_kind(&error) {
+            Some(kind) => std::io::Error::new(kind, message).into(),
+            None => exception::ModelError::new_err(message),
+        },
+        Graph(_) => exception::ModelError::new_err(message),
+        _ => exception::Error::new_err(message),
+    }
+}
+
+fn io_kind(error: &import::Error) -> Option<std::io::ErrorKind> {
+    match error {
+        import::Error::Io { cause, .. } => Some(cause.kind()),
+        import::Error::File { cause, .. } => io_kind(cause),
+        _ => None,
+    }
+}

@@ -1,0 +1,27 @@
+//! `tenon._native`, over which the Python package is written. `tenon/_native.pyi` describes it.
+
+mod call;
+mod log;
+mod memory;
+mod network;
+mod runtime;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::{Bound, PyModule, PyModuleMethods, PyResult, Python};
+use pyo3::{pyfunction, pymodule, wrap_pyfunction};
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<memory::Memory>()?;
+    module.add_class::<network::Network>()?;
+    module.add_class::<runtime::Runtime>()?;
+    module.add_function(wrap_pyfunction!(command, module)?)
+}
+
+/// Runs the `tenon` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>, this_program: Vec<OsString>) -> u8 {
+    py.detach(|| tenon_cli::main(arguments, this_program))
+}

@@ -1,0 +1,57 @@
+"""Runs TFLite and ONNX models on backends that are plugins.
+
+session = tenon.Session("model.onnx")
+outputs = session.run(None, {session.get_inputs()[0].name: array})
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._errors import BackendError, Error, InvalidArgument, ModelError
+from ._native import VERSION as __version__
+
+# The `tenon` command starts through this file, and should not wait for NumPy.
+_HOMES = {
+    "Backend": "_discovery",
+    "Discovery": "_discovery",
+    "Layer": "_reports",
+    "NodeArg": "_ports",
+    "ProfileEvent": "_reports",
+    "Quantization": "_ports",
+    "Session": "_session",
+    "Skipped": "_discovery",
+    "discover": "_discovery",
+}
+
+if TYPE_CHECKING:
+    from ._discovery import Backend, Discovery, Skipped, discover
+    from ._ports import NodeArg, Quantization
+    from ._reports import Layer, ProfileEvent
+    from ._session import Session
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tenon' has no attribute {name!r}")
+        return getattr(import_module(f"tenon.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
+
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "Discovery",
+    "Error",
+    "InvalidArgument",
+    "Layer",
+    "ModelError",
+    "NodeArg",
+    "ProfileEvent",
+    "Quantization",
+    "Session",
+    "Skipped",
+    "__version__",
+    "discover",
+]

@@ -1,0 +1,25 @@
+"""What Tenon raises, beside `TypeError`, `OSError` and `MemoryError`."""
+
+
+class Error(Exception):
+    """The base of Tenon's own exceptions."""
+
+    __module__ = "tenon"
+
+
+class InvalidArgument(Error, ValueError):
+    """A feed, a name or a setting is wrong."""
+
+    __module__ = "tenon"
+
+
+class ModelError(Error):
+    """The model is damaged or unsupported, or does not work out at these shapes."""
+
+    __module__ = "tenon"
+
+
+class BackendError(Error):
+    """A backend failed, or none takes a layer."""
+
+    __module__ = "tenon"

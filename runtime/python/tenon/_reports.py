@@ -1,0 +1,25 @@
+"""Where a model's layers run, and where its time goes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer with its backend, and the reason of each backend that refused it before."""
+
+    name: str
+    kind: str
+    backend: str
+    refusals: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ProfileEvent:
+    """A "subgraph", "layer", "copy" or "backend" event. Times are seconds, from the run's start."""
+
+    kind: str
+    name: str
+    detail: str
+    backend: str
+    start: float
+    duration: float

@@ -1,0 +1,183 @@
+"""A loaded model."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._discovery import Discovery, Options, Path, Runtime, RuntimeSettings, absolute, refuse_single
+from ._errors import InvalidArgument
+from ._ports import NodeArg, conform, describe, dtype_of
+from ._reports import Layer, ProfileEvent
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All that it takes to load a session again."""
+
+    source: str | bytes
+    backends: list[str] | None
+    signature: str | None
+    mmap: bool
+    runtime: RuntimeSettings
+
+
+class Session:
+    """A TFLite or ONNX model that is ready to run. Any number of threads may use it at once.
+
+    Args:
+        path_or_bytes: The model's file, or its content.
+        backends: Ids, best first, taken as given. By default all by priority, then `CpuRef`.
+        threads: For one run, the caller's included. By default as many as the process may use.
+        backend_paths: Folders that are searched for plugins, before the usual ones.
+        options: Backends' options, as in `{"CpuAcc.isa": "avx2"}`.
+        isolate: The ids of backends to run in a child process, or `True` for all that can.
+        signature: Which signature of a TFLite model is run.
+        cache: A folder that keeps what backends compile.
+        mmap: Maps the file rather than reading it. It must then not be overwritten in place.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Path | bytes | bytearray | memoryview,
+        *,
+        backends: Iterable[str] | None = None,
+        threads: int | None = None,
+        backend_paths: Iterable[Path] = (),
+        options: Options | None = None,
+        isolate: bool | Iterable[str] = False,
+        signature: str | None = None,
+        cache: Path | None = None,
+        mmap: bool = False,
+    ) -> None:
+        refuse_single("backends", backends)
+        source: str | bytes
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            source = bytes(path_or_bytes)
+        else:
+            source = absolute(path_or_bytes)
+        runtime = RuntimeSettings.of(backend_paths, options, isolate, threads, cache)
+        ids = None if backends is None else list(backends)
+        self._recipe = _Recipe(source, ids, signature, mmap, runtime)
+        self._network: _native.Network | None = None
+        self._load()
+
+    def run(
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[NDArray[Any]]:
+        """Gives the named outputs, or all of them for `None` or an empty list."""
+        network = self._network or self._load()
+        wanted = None if output_names is None else self._output_places(output_names)
+        outputs = network.run(self._arrays(input_feed))
+        if wanted:
+            outputs = [outputs[place] for place in wanted]
+        return [np.ndarray(shape, dtype_of(kind), memory) for shape, kind, memory in outputs]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs, in the model's order."""
+        return [describe(port) for port in self._loaded().inputs()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The outputs, in the model's order."""
+        return [describe(port) for port in self._loaded().outputs()]
+
+    def get_placement(self, input_feed: Mapping[str, ArrayLike] | None = None) -> list[Layer]:
+        """Where each layer runs. It takes a feed if shapes or branches are open until a run."""
+        network = self._loaded()
+        layers = network.placement(None if input_feed is None else self._arrays(input_feed))
+        return [Layer(*layer[:3], dict(layer[3])) for layer in layers]
+
+    def get_fallbacks(self) -> list[Layer]:
+        """The layers on the slow `CpuRef`, at the model's own shapes and those of recent runs."""
+        return [Layer(*layer[:3], dict(layer[3])) for layer in self._loaded().fallbacks()]
+
+    def get_discovery(self) -> Discovery:
+        """The backends that this session found, and what it passed over."""
+        self._loaded()
+        return self._runtime.discovery()
+
+    def profile(self, input_feed: Mapping[str, ArrayLike]) -> list[ProfileEvent]:
+        """Runs once, and gives where the time went. Recurrent state is left as it is."""
+        return [ProfileEvent(*event) for event in self._loaded().profile(self._arrays(input_feed))]
+
+    def reset_state(self) -> None:
+        """Takes a model with recurrent state, which lasts from run to run, back to its first."""
+        self._loaded().reset()
+
+    def __repr__(self) -> str:
+        source = self._recipe.source
+        return f"<tenon.Session of {source if isinstance(source, str) else f'{len(source)} bytes'}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The copy loads at its first use, since a pool whose worker fails to unpickle hangs.
+        return vars(self) | {"_runtime": None, "_network": None}
+
+    def _loaded(self) -> _native.Network:
+        return self._network or self._load()
+
+    def _load(self) -> _native.Network:
+        recipe = self._recipe
+        self._runtime = runtime = Runtime(recipe.runtime)
+        network = runtime.native.load(recipe.source, recipe.backends, recipe.signature, recipe.mmap)
+        self._inputs = [(port[0], port[1], describe(port).dtype) for port in network.inputs()]
+        self._outputs = {port[0]: place for place, port in enumerate(network.outputs())}
+        # Of two threads that load at once, both must go on with the same state.
+        self._network = self._network or network
+        _sessions.add(self)
+        return self._network
+
+    def _output_places(self, names: Iterable[str]) -> list[int]:
+        if isinstance(names, str):
+            refuse_single("output_names", names)
+        try:
+            return [self._outputs[name] for name in names]
+        except KeyError as error:
+            known = list(self._outputs)
+            raise InvalidArgument(f"the model has no output {error}; it has {known}") from None
+
+    def _arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        if type(feed) is not dict and not isinstance(feed, Mapping):
+            raise TypeError(f"the feed must map names to arrays, but is a {type(feed).__name__}")
+        if len(feed) != len(self._inputs):
+            raise self._wrong_names(feed)
+        arrays = []
+        for name, data_type, dtype in self._inputs:
+            if name not in feed:
+                raise self._wrong_names(feed)
+            value = feed[name]
+            if type(value) is np.ndarray and value.dtype is dtype:
+                flags = value.flags
+                if flags.c_contiguous and flags.aligned:
+                    arrays.append(value)
+                    continue
+            arrays.append(conform(value, name, data_type))
+        return arrays
+
+    def _wrong_names(self, feed: Mapping[str, ArrayLike]) -> InvalidArgument:
+        known = [name for name, _, _ in self._inputs]
+        missing = [name for name in known if name not in feed]
+        unknown = [name for name in feed if name not in known]
+        faults = [f"lacks {missing}"] * bool(missing) + [f"has {unknown}"] * bool(unknown)
+        return InvalidArgument(f"the model's inputs are {known}; the feed {' and '.join(faults)}")
+
+    def _after_fork(self) -> None:
+        if self._network and not self._network.survives_fork():
+            self._network.abandon()
+            self._network = None
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,142 @@
+"""Loading a model, and looking at it."""
+
+import dataclasses
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+from cases import Maker
+from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port
+from numpy.testing import assert_allclose, assert_array_equal
+from recurrent import lstm
+
+import tenon
+
+PICTURES = {"picture": np.random.default_rng(0).random((3, 8, 8, 1), "float32")}
+
+
+def test_ports_read_as_in_onnx_runtime():
+    session = tenon.Session(ARITHMETIC)
+    assert [(port.name, port.type, port.shape) for port in session.get_inputs()] == [
+        ("x", "tensor(float)", ["batch", None, 2]),
+        ("y", "tensor(float)", []),
+    ]
+    assert [port.name for port in session.get_outputs()] == ["sum", "negated"]
+
+
+def test_quantization_is_shown():
+    case = Maker([0], "int8").dequantize()
+    session, [source] = tenon.Session(case.serialize()), case.fed()
+    [port] = session.get_inputs()
+    assert port.quantization == tenon.Quantization(source.scales, [source.zero_point], None, None)
+    assert session.get_outputs()[0].quantization is None
+    real = (source.data.astype(int) - source.zero_point) * source.scales[0]
+    assert_allclose(session.run(None, {port.name: source.data})[0], real, rtol=1e-6)
+
+
+def test_every_source_gives_the_reference_result():
+    [expected] = tenon.Session(DIGITS, backends=["CpuRef"]).run(None, PICTURES)
+    content = DIGITS.read_bytes()
+    for source in (DIGITS, str(DIGITS), content, bytearray(content), memoryview(content)):
+        for mmap in (False, True):
+            session = tenon.Session(source, backends=("CpuAcc",), threads=2, mmap=mmap)
+            assert_allclose(session.run(None, PICTURES)[0], expected, atol=1e-5)
+
+
+def test_the_file_may_be_overwritten(tmp_path):
+    path = shutil.copy(DIGITS, tmp_path / "zählen.tflite")
+    session = tenon.Session(path, backends=["CpuRef"])
+    expected = session.run(None, PICTURES)
+    path.write_bytes(b"")
+    assert_array_equal(session.run(None, PICTURES), expected)
+
+
+def test_state_lasts_until_it_is_reset():
+    case = lstm(Maker([0], "float32"))
+    session = tenon.Session(case.serialize())
+    feed = {session.get_inputs()[0].name: case.fed()[0].data}
+    first, second = session.run(None, feed), session.run(None, feed)
+    assert not np.allclose(first, second)
+    session.reset_state()
+    session.profile(feed)
+    assert_array_equal(session.run(None, feed), first)
+
+
+def test_placement_and_fallbacks(probe):
+    nodes = [("Add", ["x", "y"], "sum"), ("Tanh", ["sum"], "z")]
+    content = model(nodes, [port("x", ["n"]), port("y", ["n"])], [port("z", ["n"])])
+    session = tenon.Session(content, **probe | {"backends": ["Probe", "CpuRef"]})
+    with pytest.raises(tenon.InvalidArgument, match="no default shape"):
+        session.get_placement()
+    assert_allclose(session.run(None, FEED)[0], np.tanh(2 * FOUR), rtol=1e-6)
+    fallback = tenon.Layer("z", "Unary", "CpuRef", {"Probe": "no such layer"})
+    assert session.get_fallbacks() == [fallback]
+    assert session.get_placement(FEED) == [tenon.Layer("sum", "Binary", "Probe", {}), fallback]
+    with pytest.raises(tenon.BackendError, match="Probe: no such layer"):
+        tenon.Session(content, **probe).run(None, FEED)
+
+
+def test_reports_are_plain_objects(tmp_path):
+    (tmp_path / "bad_backend.so").write_bytes(b"no library")
+    session = tenon.Session(DIGITS, backend_paths=[tmp_path])
+    events, discovery = session.profile(PICTURES), session.get_discovery()
+    layers = session.get_placement()
+    assert {layer.backend for layer in layers} == {"CpuAcc"}
+    timed = [event for event in events if event.kind == "layer"]
+    assert timed
+    assert {event.name for event in timed} <= {layer.name for layer in layers}
+    assert all(event.duration > 0 for event in events if event.kind == "subgraph")
+    assert discovery == tenon.discover(backend_paths=[tmp_path])
+    assert [(b.id, b.origin) for b in discovery.backends][-1] == ("CpuRef", "built-in")
+    assert discovery.searched[0] == str(tmp_path)
+    assert [skipped.path for skipped in discovery.skipped] == [str(tmp_path / "bad_backend.so")]
+    json.dumps([dataclasses.asdict(report) for report in (discovery, *events, *layers)])
+
+
+def test_the_log_goes_to_logging(tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "tenon"):
+        tenon.discover(backend_paths=[tmp_path / "absent"])
+    assert ("tenon", logging.INFO, f"skipped {tmp_path}/absent: there is no such folder") in (
+        caplog.record_tuples
+    )
+
+
+def test_options_reach_a_backend(build_plugin, tmp_path):
+    build_plugin("plugins/sample-c/sample.c", tmp_path / "sample_backend.so")
+    found = tenon.discover(backend_paths=[tmp_path], options={"SampleC.grain": 7})
+    assert [b.options["grain"] for b in found.backends if b.id == "SampleC"] == ["7"]
+
+
+def test_a_backend_that_fails_leaves_the_session_usable(probe):
+    session = tenon.Session(ADDITION, **probe)
+    with pytest.raises(tenon.BackendError, match=r"Probe: .*told to fail"):
+        session.run(None, order(FAIL))
+    assert_array_equal(session.run(None, FEED), [2 * FOUR])
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "error", "message"),
+    [
+        ("absent.onnx", {}, FileNotFoundError, "absent.onnx"),
+        (DIGITS.parent, {}, OSError, "examples"),
+        (None, {}, TypeError, "NoneType"),
+        (b"", {}, tenon.ModelError, "empty"),
+        (DIGITS.read_bytes()[:999], {}, tenon.ModelError, "TFLite"),
+        (DIGITS, {"signature": "other"}, tenon.ModelError, "no signature `other`"),
+        (DIGITS, {"backends": ["CpuAc"]}, tenon.InvalidArgument, "did you mean `CpuAcc`"),
+        (DIGITS, {"backends": []}, tenon.InvalidArgument, "empty"),
+        (DIGITS, {"backends": "CpuAcc"}, TypeError, r"write \['CpuAcc'\]"),
+        (DIGITS, {"backends": [1]}, TypeError, "str"),
+        (DIGITS, {"backend_paths": "folder"}, TypeError, "takes a list"),
+        (DIGITS, {"threads": -1}, tenon.InvalidArgument, "no number of threads"),
+        (DIGITS, {"threads": 10**6}, tenon.InvalidArgument, "too many"),
+        (DIGITS, {"threads": 1.5}, TypeError, "integer"),
+        (DIGITS, {"options": {"CpuAcc.isa": "abacus"}}, tenon.InvalidArgument, "abacus"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_wrong_arguments_of_a_session(source, arguments, error, message):
+    with pytest.raises(error, match=message):
+        tenon.Session(source, **arguments)

@@ -1,0 +1,86 @@
+"""The command that the wheel carries, and the wheels of vendors."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from models import ADDITION, DIGITS, FEED, FOUR, ROOT
+from numpy.testing import assert_array_equal
+
+import tenon
+
+COMMAND = Path(sysconfig.get_path("scripts")) / "tenon"
+
+
+def command(*arguments, **environment):
+    words = [COMMAND, *arguments]
+    return subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_the_wheel_is_abi3_and_typed():
+    distribution = metadata.distribution("tenon-runtime")
+    assert distribution.version == tenon.__version__
+    assert "-abi3-" in distribution.read_text("WHEEL")
+    assert {"py.typed", "_native.pyi"} <= {file.name for file in distribution.files}
+    assert all(getattr(tenon, name) for name in tenon.__all__)
+
+
+@pytest.mark.parametrize("flags", [[], ["--isolate"]])
+def test_the_command_runs_a_model(flags):
+    picture, labels = DIGITS.with_name("seven.png"), DIGITS.with_name("labels.txt")
+    arguments = ["--input", picture, "--labels", labels, "--top", "1", "--backends", "CpuAcc"]
+    finished = command("run", DIGITS, *arguments, *flags)
+    assert (finished.returncode, finished.stderr) == (0, "")
+    assert "seven" in finished.stdout
+
+
+def test_the_command_keeps_its_statuses():
+    assert command("inspect", "absent.onnx").returncode == 1
+    usage = command("--no-such-flag")
+    assert usage.returncode == 2
+    assert "Usage: tenon" in usage.stderr
+
+
+@pytest.fixture(scope="module")
+def vendor_site(build_plugin, tmp_path_factory):
+    """A folder in which the example vendor's wheel is installed."""
+    folder = tmp_path_factory.mktemp("vendor")
+    source = shutil.copytree(ROOT / "runtime/python/examples/vendor", folder / "source")
+    build_plugin("plugins/sample-c/sample.c", source / "tenon_sample/libsample_backend.so")
+    pip = [sys.executable, "-m", "pip", "-q"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "wheel", *offline, "-w", folder, source], check=True)
+    [wheel] = folder.glob("*.whl")
+    subprocess.run([*pip, "install", *offline, "--target", folder / "site", wheel], check=True)
+    return folder / "site"
+
+
+def test_a_vendors_wheel_adds_a_backend(vendor_site, monkeypatch):
+    assert "SampleC" not in [backend.id for backend in tenon.discover().backends]
+    monkeypatch.syspath_prepend(vendor_site)
+    session = tenon.Session(ADDITION, backends=["SampleC"])
+    assert_array_equal(session.run(None, FEED), [2 * FOUR])
+    listed = json.loads(command("backends", "--json", PYTHONPATH=str(vendor_site)).stdout)
+    origins = {backend["id"]: backend["origin"] for backend in listed["backends"]}
+    assert origins["SampleC"] == str(vendor_site / "tenon_sample/libsample_backend.so")
+
+
+def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypatch):
+    [folder] = probe["backend_paths"]
+    (tmp_path / "acme.py").write_text(f"def folder(): return {str(folder)!r}")
+    (tmp_path / "acme-1.dist-info").mkdir()
+    (tmp_path / "acme-1.dist-info/METADATA").write_text("Name: acme\nVersion: 1\n")
+    entries = "[tenon.backends]\nbroken = no_such_module\nworking = acme:folder\n"
+    (tmp_path / "acme-1.dist-info/entry_points.txt").write_text(entries)
+    monkeypatch.syspath_prepend(tmp_path)
+    found = tenon.discover()
+    assert "Probe" in [backend.id for backend in found.backends]
+    [skipped] = found.skipped
+    assert skipped.path == "broken = no_such_module"
+    assert skipped.reason.startswith("ModuleNotFoundError")
