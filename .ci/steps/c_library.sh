@@ -32,5 +32,5 @@ for test in bad_input behaviour; do
   cc -std=c99 "${strict[@]}" -g -pthread -DVERSION="\"$(pkg-config --modversion tenon)\"" \
     "$test.c" "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$test"
   "./$test"
-  "${valgrind[@]}" "./$test"
+  "${valgrind[@]}" --suppressions="$prefix/share/tenon/valgrind.supp" "./$test"
 done

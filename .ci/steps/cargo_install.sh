@@ -1,6 +1,11 @@
-# Installs the last commit. A git source shares no compiled crate of ours with the checkout, so this
-# takes the quicker profile; `example` has built the same command for release.
+# Installs the last commit. Cargo takes the checkout's compiled crates for the same ones from git,
+# without comparing their files, so it may share them only if nothing has changed since the commit.
 source .ci/installed.sh
-cargo install --git "file://$checkout" tenon-cli --locked --debug --root "$away" --target-dir target
+shared=()
+if [[ -z $(git status --porcelain) ]]; then
+  cargo build --locked --release
+  shared=(--target-dir target)
+fi
+cargo install --git "file://$checkout" tenon-cli --locked --root "$away" "${shared[@]}"
 reads_seven built-in "$away/bin/tenon" run
 reads_seven built-in "$away/bin/tenon" run --isolate

@@ -71,11 +71,12 @@ static void state_and_buffers(void) {
 }
 
 static void *run_batches(void *network) {
-  static const float pixels[8 * 64];
+  static const float pixels[256 * 64];
   tenon_session *session;
   CHECK(strcmp(tenon_last_error(), "") == 0);
   OK(tenon_session_create(network, &session));
-  for (int64_t batch = 1; batch <= 8; batch *= 2) {
+  // The last is large enough for helper threads, which must be gone with the runtime.
+  for (int64_t batch = 1; batch <= 256; batch *= 16) {
     const int64_t shape[] = {batch, 8, 8, 1};
     const tenon_tensor input = {TENON_DATA_TYPE_FLOAT32, 4, shape, pixels, batch * 64 * sizeof(float)};
     const tenon_tensor *output;

@@ -6,6 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -19,8 +20,14 @@ const POLLS_BEFORE_YIELD: u32 = 256;
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     /// Our own is started by the first loop that can use it.
-    threads: OnceLock<Option<Arc<ThreadPool>>>,
+    threads: OnceLock<Option<Threads>>,
     process: u32,
+}
+
+struct Threads {
+    pool: Arc<ThreadPool>,
+    /// Those that we started, which are none if the pool is the host's.
+    own: Vec<JoinHandle<()>>,
 }
 
 struct Shared {
@@ -57,7 +64,8 @@ impl Pool {
             visitors: Padded::default(),
             lanes: (0..thread_count.max(1)).map(|_| Padded::default()).collect(),
         };
-        let threads = lent.map_or_else(OnceLock::new, |pool| Some(pool).into());
+        let threads =
+            lent.map_or_else(OnceLock::new, |pool| Some(Threads { pool, own: Vec::new() }).into());
         Self { shared: Arc::new(shared), threads, process: std::process::id() }
     }
 
@@ -104,13 +112,18 @@ impl Pool {
 
     fn threads(&self) -> Option<&ThreadPool> {
         let start = || {
+            let mut own = Vec::new();
+            let spawn = |thread: rayon::ThreadBuilder| {
+                let name = format!("tenon-{}", thread.index());
+                own.push(std::thread::Builder::new().name(name).spawn(|| thread.run())?);
+                Ok(())
+            };
             let builder = ThreadPoolBuilder::new().num_threads(self.thread_count() - 1);
-            let pool = builder.thread_name(|index| format!("tenon-{index}")).build();
-            pool.inspect_err(|error| tracing::warn!("running on one thread: {error}"))
-                .ok()
-                .map(Arc::new)
+            let pool = builder.spawn_handler(spawn).build();
+            let pool = pool.inspect_err(|error| tracing::warn!("running on one thread: {error}"));
+            Some(Threads { pool: Arc::new(pool.ok()?), own })
         };
-        if self.is_forked() { None } else { self.threads.get_or_init(start).as_deref() }
+        if self.is_forked() { None } else { Some(&self.threads.get_or_init(start).as_ref()?.pool) }
     }
 
     fn is_forked(&self) -> bool {
@@ -123,6 +136,12 @@ impl Drop for Pool {
         // The threads stayed with the parent, perhaps holding the locks that stopping them takes.
         if self.is_forked() {
             std::mem::forget(self.threads.take());
+        }
+        // A host that has dropped its runtime is left with none of our threads.
+        if let Some(Threads { pool, own }) = self.threads.take().flatten() {
+            let is_helper = pool.current_thread_index().is_some();
+            drop(pool);
+            own.into_iter().filter(|_| !is_helper).for_each(|thread| drop(thread.join()));
         }
     }
 }
