@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 use std::str::FromStr;
+use std::time::Duration;
 
 use tenon::{ImportOptions, LoadOptions, Runtime, RuntimeBuilder};
 
@@ -54,6 +55,12 @@ impl<'a> Setting<'a> {
     fn ids(&self) -> Result<impl Iterator<Item = &'a str>> {
         Ok(self.text()?.split(',').map(str::trim))
     }
+
+    fn seconds(&self) -> Result<Duration> {
+        const EXPECTED: &str = "a positive number of seconds";
+        let duration = Duration::try_from_secs_f64(self.parse(EXPECTED)?).ok();
+        duration.filter(|duration| !duration.is_zero()).ok_or_else(|| self.wrong(EXPECTED))
+    }
 }
 
 pub(crate) fn for_runtime(settings: &[Setting<'_>]) -> Result<RuntimeBuilder> {
@@ -66,6 +73,13 @@ pub(crate) fn for_runtime(settings: &[Setting<'_>]) -> Result<RuntimeBuilder> {
             "allow-world-writable" => builder.allow_world_writable(setting.flag()?),
             "threads" => builder.threads(setting.parse("a count")?),
             "cache" => builder.cache(path(setting.value)),
+            "isolate" => match setting.flag() {
+                Ok(all) => builder.isolate_all(all),
+                Err(_) => setting.ids()?.fold(builder, RuntimeBuilder::isolate),
+            },
+            "isolate-timeout" => builder.isolation_timeout(setting.seconds()?),
+            "recovery" => builder.recovery(setting.parse("fall-back, fail or restart:N")?),
+            "helper" => builder.helper(path(setting.value)),
             name if name.contains('.') => builder.option(name, setting.text()?),
             _ => return Err(setting.unknown("a runtime", KNOWN)),
         })

@@ -79,7 +79,7 @@ fn status_of(error: &Error) -> Status {
             ErrorKind::DeviceLost => TENON_ERROR_DEVICE_LOST,
             _ => TENON_ERROR_BACKEND,
         },
-        Error::CompiledFile { .. } => TENON_ERROR_FILE,
+        Error::CompiledFile { .. } | Error::PlacementFile { .. } => TENON_ERROR_FILE,
         Error::Panic(_) => TENON_ERROR_INTERNAL,
         _ => TENON_ERROR_OTHER,
     }
