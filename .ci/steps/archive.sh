@@ -16,3 +16,4 @@ for file in share/zsh/site-functions/_tenon share/fish/vendor_completions.d/teno
 done
 # With or without a device to run on, the library must be found.
 has_line "$("$prefix/bin/tenon" backends)" "$prefix/lib/tenon/backends/libtenon_gpucl_backend\.so"
+has_line "$(nm -D --defined-only "$prefix/lib/libtenon_delegate.so")" ' tflite_plugin_create_delegate$'
