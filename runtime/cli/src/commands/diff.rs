@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tenon::Recovery;
 
 use super::Verdict;
 use crate::arguments::SessionArguments;
@@ -34,7 +35,8 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     );
     let model = session::open_model(model)?;
     let inputs = inputs::gather(model.inputs(), inputs, Missing::Fill)?;
-    let runtime = session::runtime_builder(runtime).build()?;
+    // A run that was finished on the reference would look right.
+    let runtime = session::runtime_builder(runtime).recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
     if backends.is_empty() {
         let usual = runtime.backends().filter(|backend| !backend.only_when_named);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tenon::Trial;
+use tenon::{Recovery, Trial};
 
 use crate::arguments::{InputArguments, ModelArguments, RuntimeArguments, SteeringArguments};
 use crate::inputs::{self, Missing, views};
@@ -38,7 +38,7 @@ pub fn execute(arguments: &TuneArguments) -> Result<String> {
     let output = arguments.output.clone().unwrap_or_else(|| name.with_extension("placement.json"));
     session::ensure_is_not_model(&output, &arguments.model)?;
     let inputs = inputs::gather(model.inputs(), &arguments.inputs, Missing::Fill)?;
-    let runtime = session::runtime_builder(&arguments.runtime).build()?;
+    let runtime = session::runtime_builder(&arguments.runtime).recovery(Recovery::Fail).build()?;
     let options = session::steering_options(&arguments.steering);
 
     let spinner = progress::spinner("Timing placements");

@@ -11,7 +11,7 @@ use crate::deviation::coordinates;
 use crate::numbers;
 use crate::report::text::visible;
 
-/// Also leaves the layer among the stage's singles, unless it is on the reference.
+/// Also leaves the layer among the stage's singles, unless it is on the reference or cannot load.
 pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<LayerFinding> {
     let layer = &stage.graph.layers()[index];
     let first_output = layer.outputs.first().map(|&id| stage.graph.info(id));
@@ -31,17 +31,18 @@ pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<L
     stage.subject.progress.set_message(visible(&finding.name));
     tracing::info!("running {} `{}` on {}", finding.kind, finding.name, finding.backend);
     let mut errors = vec![0.0; layer.outputs.len()];
-    let piece = match stage.load(&[index])? {
-        Some(piece) if matches!(layer.op, Op::Custom(_)) => {
+    let piece = match stage.load(&[index]) {
+        Ok(Some(piece)) if matches!(layer.op, Op::Custom(_)) => {
             finding.outcome = Outcome::Skipped("no reference");
             piece
         }
-        Some(piece) => {
+        Ok(Some(piece)) => {
             finding.outcome = compare(stage, index, &piece, &mut errors, &mut finding.peak)?;
             finding.error = errors.iter().copied().reduce(f64::max);
             piece
         }
-        None => {
+        Err(error) => return Ok(LayerFinding { outcome: stage.blame(error)?, ..finding }),
+        Ok(None) => {
             finding.outcome = Outcome::Skipped("not taken alone");
             stage.load_on_reference(index)?
         }
@@ -63,7 +64,7 @@ fn compare(
             Ok(outputs) => outputs,
             Err(error) => {
                 errors.fill(f64::INFINITY);
-                return Ok(Outcome::Wrong(error.to_string()));
+                return stage.blame(error);
             }
         };
         for ((&id, found), error) in piece.outputs.iter().zip(&outputs).zip(&mut *errors) {

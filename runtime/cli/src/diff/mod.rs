@@ -85,14 +85,21 @@ pub fn examine(
         let first = findings.layers.len();
         for layer in 0..plan.layers().len() {
             findings.layers.push(alone::examine(&mut stage, layer, number)?);
+            if stage.is_lost.get() {
+                break;
+            }
         }
-        if findings.fused.is_none() {
+        if findings.fused.is_none() && !stage.is_lost.get() {
             let (runs, fault) = together::examine(&stage, &findings.layers[first..])?;
             findings.runs += runs;
             findings.fused = fault.map(|FusedFault { layers, problem }| FusedFault {
                 layers: layers.iter().map(|layer| first + layer).collect(),
                 problem,
             });
+        }
+        if stage.is_lost.get() {
+            tracing::warn!("the backend is lost, so the rest of the model is not tested");
+            break;
         }
     }
     Ok(findings)

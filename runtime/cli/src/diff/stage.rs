@@ -1,13 +1,15 @@
 //! One graph of a model, the reference's value of each of its tensors, and pieces cut from it.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use anyhow::Result;
 use tenon::graph::{Graph, TensorId};
+use tenon::plugin::ErrorKind;
 use tenon::{LoadOptions, Network, Pass, Plan, Tensor};
 use tenon_conformance::{Arithmetic, Tolerance};
 
-use super::{REFERENCE, Subject, Turns};
+use super::{Outcome, REFERENCE, Subject, Turns};
 
 pub type Values = HashMap<TensorId, Tensor>;
 
@@ -20,6 +22,8 @@ pub struct Stage<'a> {
     pub references: Vec<Values>,
     /// By layer: itself as a piece, and the error that was seen in each output.
     pub singles: HashMap<usize, (Piece, Vec<f64>)>,
+    /// A backend has crashed or lost its device, so nothing more can be run.
+    pub is_lost: Cell<bool>,
     uses: Vec<usize>,
 }
 
@@ -59,7 +63,8 @@ impl<'a> Stage<'a> {
         let options = subject.options.clone().disable_passes(Pass::ALL.iter().copied());
         let (whole, _) = graph.extract(&all, &results(graph, &uses, &all));
         let placement = subject.runtime.load_with(whole, &options.backends(backends))?.plan()?;
-        Ok(Self { subject, graph, placement, references, singles: HashMap::new(), uses })
+        let (singles, is_lost) = Default::default();
+        Ok(Self { subject, graph, placement, references, singles, is_lost, uses })
     }
 
     pub fn backend_of(&self, layer: usize) -> &str {
@@ -67,13 +72,20 @@ impl<'a> Stage<'a> {
     }
 
     /// These layers on their backend and no other, or nothing if it does not take them like this.
-    pub fn load(&self, layers: &[usize]) -> Result<Option<Piece>> {
+    pub fn load(&self, layers: &[usize]) -> tenon::Result<Option<Piece>> {
         let outputs = results(self.graph, &self.uses, layers);
         let backends = vec![self.backend_of(layers[0])];
         match Piece::load(self.subject, self.graph, layers, outputs, backends) {
             Err(tenon::Error::Unplaced { .. }) => Ok(None),
-            loaded => Ok(Some(loaded?)),
+            loaded => loaded.map(Some),
         }
+    }
+
+    /// A backend's failure is a finding. Any other is an error of the command.
+    pub fn blame(&self, error: tenon::Error) -> Result<Outcome> {
+        let tenon::Error::Backend { cause, .. } = &error else { return Err(error.into()) };
+        self.is_lost.set(cause.kind() == ErrorKind::DeviceLost);
+        Ok(Outcome::Wrong(cause.to_string()))
     }
 
     pub fn load_on_reference(&self, layer: usize) -> Result<Piece> {
@@ -90,10 +102,10 @@ impl<'a> Stage<'a> {
     /// How far from the reference the layer at this index may be in its output `id`.
     pub fn tolerance(&self, index: usize, id: TensorId) -> Result<Tolerance> {
         let layer = &self.graph.layers()[index];
-        let backend = self.subject.runtime.backends().find(|it| it.id == self.backend_of(index));
-        let arithmetic = backend.map(|backend| Arithmetic::declared(&backend.capabilities));
+        let backend = self.subject.runtime.backend(self.backend_of(index))?;
+        let arithmetic = Arithmetic::declared(&backend.capabilities)?;
         let output = layer.outputs.iter().position(|&output| output == id).unwrap_or(0);
-        Ok(Tolerance::new(self.graph, layer, output, arithmetic.transpose()?.unwrap_or_default()))
+        Ok(Tolerance::new(self.graph, layer, output, arithmetic))
     }
 }
 

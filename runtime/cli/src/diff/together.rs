@@ -54,7 +54,7 @@ fn narrow(stage: &Stage, mut fault: FusedFault) -> Result<FusedFault> {
     while count > 0 {
         stage.subject.progress.set_message(format!("Narrowing {} layers", fault.layers.len()));
         let (before, mut start) = (fault.layers.len(), 0);
-        while start < fault.layers.len() {
+        while start < fault.layers.len() && !stage.is_lost.get() {
             let mut layers = fault.layers.clone();
             layers.drain(start..layers.len().min(start + count));
             match (layers.len() > 1).then(|| judge(stage, &layers)).transpose()? {
@@ -73,11 +73,15 @@ fn narrow(stage: &Stage, mut fault: FusedFault) -> Result<FusedFault> {
 /// before can come to.
 fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
     tracing::info!("running the layers {layers:?} together");
-    let Some(piece) = stage.load(layers)? else { return Ok(Outcome::Skipped("not taken")) };
+    let piece = match stage.load(layers) {
+        Ok(Some(piece)) => piece,
+        Ok(None) => return Ok(Outcome::Skipped("not taken")),
+        Err(error) => return stage.blame(error),
+    };
     for reference in &stage.references {
         let outputs = match piece.run(|id| &reference[&id]) {
             Ok(outputs) => outputs,
-            Err(error) => return Ok(Outcome::Wrong(error.to_string())),
+            Err(error) => return stage.blame(error),
         };
         let (mut suspects, mut excesses) = (Vec::new(), Vec::new());
         for (&id, found) in piece.outputs.iter().zip(&outputs) {

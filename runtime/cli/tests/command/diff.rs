@@ -123,6 +123,15 @@ fn a_fault_that_the_first_state_hides_shows_in_a_later_step() {
 }
 
 #[test]
+fn an_isolated_crash_is_a_finding_at_its_layers() {
+    let folder = Folder::with_quirky_plugins();
+    let isolated = format!("{DIGITS} --isolate");
+    assert_eq!(first_fault(&folder, &isolated, "fails=Softmax aborts=true").0, ["Softmax"]);
+    let (first, _) = first_fault(&folder, &isolated, "fails=Conv2d&Pool2d aborts=true");
+    assert_eq!(first, ["Conv2d", "Pool2d"]);
+}
+
+#[test]
 fn comparing_nothing_is_no_success() {
     let folder = Folder::with_quirky_plugins();
     folder.fail(&(line(DIGITS, "") + " --forbid *=QuirkyA"), 1, &["nothing was compared"]);

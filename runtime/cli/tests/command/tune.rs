@@ -51,6 +51,8 @@ fn a_backend_that_fails_is_passed_over_and_not_needed_afterwards() {
     let folder = Folder::with_quirky_plugins();
     let flags = "digits.tflite --backend-path . --option QuirkyA.fails=Pool2d -o best.json";
     folder.fail(&format!("tune {flags} --backends QuirkyA"), 1, &["told to fail"]);
+    let crashing = "--backends QuirkyA,CpuRef --isolate --option QuirkyA.aborts=true";
+    folder.fail(&format!("tune {flags} {crashing}"), 1, &["QuirkyA"]);
     assert!(!folder.path("best.json").exists());
     folder.succeed(&format!("tune {flags} --backends QuirkyA,CpuRef"));
     folder.succeed("run digits.tflite -i seven.png --tuned best.json");

@@ -8,6 +8,7 @@ use tenon_graph::{Layer, Tensor, TensorView};
 use tenon_import::Model;
 
 use crate::place::{LayerKey, Preferences};
+use crate::registry::Instance;
 use crate::sync::lock;
 use crate::{EventKind, LoadOptions, Network, Plan, Result, Runtime};
 
@@ -29,6 +30,8 @@ pub(super) struct Candidate {
 
 pub(super) struct Bench<'a> {
     pub runtime: &'a Runtime,
+    /// The backends, as they were when tuning began.
+    pub instances: Vec<Arc<Instance>>,
     pub model: Model,
     pub options: &'a LoadOptions,
     pub inputs: &'a [TensorView<'a>],
@@ -59,6 +62,7 @@ impl Bench<'_> {
                 break;
             }
         }
+        self.ensure_none_is_lost()?;
         times.sort_unstable();
         Ok(times[(times.len() - 1) / 4])
     }
@@ -97,6 +101,14 @@ impl Bench<'_> {
             }
         }
         Ok(least)
+    }
+
+    /// A run that loses a backend may be finished on the others, and so succeed.
+    fn ensure_none_is_lost(&self) -> Result<()> {
+        for instance in &self.instances {
+            instance.loss().map_or(Ok(()), |cause| Err(instance.backend.error(cause)))?;
+        }
+        Ok(())
     }
 
     fn options_for(&self, candidate: &Candidate) -> LoadOptions {

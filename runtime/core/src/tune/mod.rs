@@ -77,8 +77,10 @@ impl Runtime {
         };
         // Before the minutes that tuning may take.
         draft_beside(path).map_err(unwritable)?;
-        let bench = Bench { runtime: self, model: model.into(), options, inputs };
-        let mut search = Search::new(&bench, self.backends_to_tune(options)?);
+        let backends = self.backends_to_tune(options)?;
+        let instances = backends.iter().map(|id| self.instance(id)).collect::<Result<_>>()?;
+        let bench = Bench { runtime: self, instances, model: model.into(), options, inputs };
+        let mut search = Search::new(&bench, backends);
         let winner = search.run()?;
         let winner = search.tried.swap_remove(winner);
 
@@ -93,7 +95,6 @@ impl Runtime {
         let mut ids: Vec<String> = Vec::new();
         let defaults = || self.default_backends().map(|backend| backend.id.clone()).collect();
         for id in options.backends.clone().unwrap_or_else(defaults) {
-            self.backend(&id)?;
             if !ids.contains(&id) {
                 ids.push(id);
             }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tenon_plugin::ErrorKind;
+
 use super::measure::{Bench, Candidate};
 use super::propose::{self, Costs};
 use crate::place::LayerKey;
@@ -68,7 +70,7 @@ impl<'a> Search<'a> {
             match self.attempt(behind(|_| true)) {
                 Ok(tried) if all.len() > 1 => tolerate(self.survey(index, tried))?,
                 Ok(_) => {}
-                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
                     tracing::warn!("with {first} first, the model does not run: {error}");
                     first_error.get_or_insert(error);
@@ -204,10 +206,18 @@ impl<'a> Search<'a> {
     }
 }
 
+/// After a backend is lost, neither the times so far nor those to come would be its own.
+fn is_fatal(error: &Error) -> bool {
+    match error {
+        Error::Backend { cause, .. } => cause.kind() == ErrorKind::DeviceLost,
+        error => matches!(error, Error::Cancelled),
+    }
+}
+
 /// A placement that does not work is only a loser.
 fn tolerate<T>(outcome: Result<T>) -> Result<()> {
     match outcome {
-        Err(Error::Cancelled) => return Err(Error::Cancelled),
+        Err(error) if is_fatal(&error) => return Err(error),
         Err(error) => tracing::info!("passing over a placement: {error}"),
         Ok(_) => {}
     }

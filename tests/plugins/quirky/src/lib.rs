@@ -19,6 +19,7 @@ const OPTIONS: &[OptionInfo] = &[
     OptionInfo::real("by", 1.0, "What is then added to one result: a number, or steps"),
     OptionInfo::bool("spares_zero", false, "It is right after all if an input is all zeros"),
     OptionInfo::text("fails", "", "A subgraph that holds these kinds fails to run"),
+    OptionInfo::bool("aborts", false, "It fails by ending the process"),
 ];
 
 /// `QuirkyA` for 0, and `QuirkyB` for 1.
@@ -30,6 +31,7 @@ pub struct Quirky<const WHICH: usize> {
     by: f64,
     spares_zero: bool,
     fails: String,
+    aborts: bool,
 }
 
 impl<const WHICH: usize> Backend for Quirky<WHICH> {
@@ -44,6 +46,7 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
             by: options.real("by")?,
             spares_zero: options.bool("spares_zero")?,
             fails: options.text("fails")?.into(),
+            aborts: options.bool("aborts")?,
         })
     }
 
@@ -70,6 +73,7 @@ impl<const WHICH: usize> WorkloadFactory for Quirky<WHICH> {
             error: last.filter(|_| holds(&self.wrong)).map(|data_type| (data_type, self.by)),
             spares_zero: self.spares_zero,
             fails: holds(&self.fails),
+            aborts: self.aborts,
         }))
     }
 }
@@ -80,6 +84,7 @@ struct Spoilt {
     error: Option<(DataType, f64)>,
     spares_zero: bool,
     fails: bool,
+    aborts: bool,
 }
 
 impl Workload for Spoilt {
@@ -89,7 +94,9 @@ impl Workload for Spoilt {
 
     fn run(&self, run: Run<'_>) -> Result<()> {
         std::thread::sleep(self.delay);
-        if self.fails {
+        if self.fails && self.aborts {
+            std::process::abort();
+        } else if self.fails {
             return Err(Error::failed("it was told to fail"));
         }
         let has_zeros = run.inputs.iter().any(|input| input.bytes().iter().all(|&byte| byte == 0));
