@@ -1,15 +1,15 @@
 //! Compares one layer.
 
 use anyhow::Result;
-use tenon::TensorInfo;
 use tenon::graph::Op;
+use tenon::{DataType, TensorInfo};
 use tenon_conformance::Mismatch;
 
 use super::stage::{Piece, Stage};
 use super::{LayerFinding, Outcome, REFERENCE};
 use crate::deviation::coordinates;
 use crate::numbers;
-use crate::report::text::visible;
+use crate::report::text::{number, visible};
 
 /// Also leaves the layer among the stage's singles, unless it is on the reference or cannot load.
 pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<LayerFinding> {
@@ -84,5 +84,12 @@ fn compare(
 }
 
 pub fn describe(mismatch: &Mismatch, info: &TensorInfo) -> String {
-    format!("at {:?} of {info}, {mismatch}", coordinates(mismatch.index, info.shape()))
+    let position = coordinates(mismatch.index, info.shape());
+    let digits = |value: f64| match info.data_type() {
+        DataType::Float64 => format!("{value:?}"),
+        narrow if narrow.is_float() && value != 0.0 => format!("{:?}", value as f32),
+        _ => value.to_string(),
+    };
+    let (found, expected) = (digits(mismatch.found), digits(mismatch.expected));
+    format!("element {position:?} is {found}, not {expected} ± {}", number(mismatch.allowed))
 }

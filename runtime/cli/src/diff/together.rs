@@ -98,7 +98,7 @@ fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
             let (writer, info, mut worst) = suspects[suspect];
             worst.allowed += allowance;
             let (name, worst) = (&stage.graph.layers()[writer].name, alone::describe(&worst, info));
-            return Ok(Outcome::Wrong(format!("`{name}` is wrong {worst}")));
+            return Ok(Outcome::Wrong(format!("in the output of `{name}`, {worst}")));
         }
     }
     Ok(Outcome::Right)
