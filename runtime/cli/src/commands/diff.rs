@@ -39,8 +39,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let runtime = session::runtime_builder(runtime).recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
     if backends.is_empty() {
-        let usual = runtime.backends().filter(|backend| !backend.only_when_named);
-        backends.extend(usual.map(|backend| backend.id.clone()));
+        backends.extend(runtime.default_backends().map(|backend| backend.id.clone()));
     }
     backends.retain(|id| id != REFERENCE);
     ensure!(!backends.is_empty(), "{REFERENCE} is the reference; name another with --backends");
