@@ -18,11 +18,12 @@ cmake -S "$prefix/share/tenon/example" -B build -DCMAKE_PREFIX_PATH="$prefix" \
 cmake --build build
 shown=$("${valgrind[@]}" build/digits digits.tflite)
 echo "$shown"
-has_line "$shown" "^backend CpuAcc: $prefix/lib/tenon/backends/"
 has_line "$shown" '^input picture: float32\[-1, 8, 8, 1\]'
 has_line "$shown" '^0 layers on CpuRef$'
 has_line "$shown" '^digit 7,'
 
+# The tests list the backends, which would start the machine's OpenCL driver under valgrind.
+rm "$prefix/lib/tenon/backends/libtenon_gpucl_backend.so"
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 # Without -r, `read` undoes the escapes in the path, as a Makefile's shell would.
 LC_ALL=C read -a flags <<<"$(pkg-config --cflags --libs tenon)"

@@ -35,21 +35,14 @@ static void print_port(const char *role, const tenon_port *port) {
   }
 }
 
-static void describe(const tenon_runtime *runtime, const tenon_network *network) {
-  size_t count;
-  check(tenon_runtime_backend_count(runtime, &count));
-  for (size_t i = 0; i < count; i++) {
-    const tenon_backend *backend;
-    check(tenon_runtime_backend(runtime, i, &backend));
-    printf("backend %s: %s\n", backend->id, backend->origin);
-  }
-
+static void describe(const tenon_network *network) {
   const tenon_port *port;
   check(tenon_network_input(network, 0, &port));
   print_port("input", port);
   check(tenon_network_output(network, 0, &port));
   print_port("output", port);
 
+  size_t count;
   check(tenon_network_fallback_count(network, &count));
   printf("%zu layers on CpuRef\n", count);
   for (size_t i = 0; i < count; i++) {
@@ -71,7 +64,7 @@ int main(int argc, char **argv) {
   check(tenon_runtime_create((const char *const *)argv + 2, &runtime));
   check(tenon_network_load(runtime, argv[1], NULL, &network));
   check(tenon_session_create(network, &session));
-  describe(runtime, network);
+  describe(network);
 
   float pixels[64];
   for (int i = 0; i < 64; i++) pixels[i] = PICTURE[i] == '#';

@@ -288,7 +288,8 @@ tenon_status tenon_runtime_create(const char *const *settings, tenon_runtime **r
 // Frees the handle, which may be NULL. The backends stop when its last network has gone too.
 void tenon_runtime_destroy(tenon_runtime *runtime);
 
-// How many backends can be used.
+// How many backends can be used. This and the next three calls also start those, such as GpuCl,
+// that otherwise wait until they are named.
 tenon_status tenon_runtime_backend_count(const tenon_runtime *runtime, size_t *count);
 
 // A backend, in the default order of preference.

@@ -104,7 +104,8 @@ pub unsafe extern "C" fn tenon_runtime_destroy(runtime: *mut Runtime) {
     unsafe { destroy(runtime) }
 }
 
-/// How many backends can be used.
+/// How many backends can be used. This and the next three calls also start those, such as GpuCl,
+/// that otherwise wait until they are named.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_runtime_backend_count(
     runtime: *const Runtime,

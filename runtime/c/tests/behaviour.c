@@ -20,6 +20,13 @@ static void ports_and_fallbacks(void) {
   OK(tenon_network_load_bytes(runtime, bytes + 1, size, FAULTY_FIRST, &network));
   free(bytes);
 
+  // Nothing says where the archive's plugins are: they are found from the library.
+  const tenon_backend *backend;
+  OK(tenon_runtime_backend_count(runtime, &count));
+  OK(tenon_runtime_backend(runtime, 0, &backend));
+  CHECK(count == 3 && strcmp(backend->id, "CpuAcc") == 0);
+  CHECK(strstr(backend->origin, "/lib/tenon/backends/"));
+
   const tenon_skipped *skipped;
   OK(tenon_runtime_skipped(runtime, 0, &skipped));
   CHECK(strstr(skipped->path, "nowhere") && strstr(skipped->reason, "no such folder"));
