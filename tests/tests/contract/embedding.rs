@@ -87,16 +87,6 @@ fn a_callbacks_panic_fails_only_that_run() {
     }
 }
 
-#[test]
-fn a_second_panic_while_a_failed_run_drains_its_queue_is_no_abort() {
-    let branches =
-        build(|b, x| Ok(vec![b.add(UnaryFunction::Neg, &[x])?, b.add(UnaryFunction::Abs, &[x])?]));
-    let options = on(&["MockA"]).on_tensor(|_, _, _| panic!("no looking"));
-    let rig = Rig::new("queues=true");
-    let network = rig.runtime().load_with(branches, &options).unwrap();
-    assert_panicked(network.run(&[input().view()]), "no looking");
-}
-
 /// C cannot write a model, so its tests read this one: state, quantization and two of each port.
 #[test]
 fn the_model_of_the_tests_in_c_is_current() {

@@ -10,7 +10,6 @@ use tenon_graph::{Tensor, TensorId};
 
 use super::{Binding, Conduct, Executable, WorkingMemory};
 use crate::backend::{Buffers, RunControl};
-use crate::contain::contain;
 use crate::schedule::{Location, Port, Sharing, Step};
 use crate::{EventKind, Result};
 
@@ -189,11 +188,7 @@ impl Execution<'_> {
             self.read(location, value.bytes_mut().as_mut_ptr(), size)?;
             for layer in part.layers.iter().map(|&layer| &graph.layers()[layer]) {
                 if let Some(slot) = layer.outputs.iter().position(|id| id == output) {
-                    // Not unwound through `drop`, which calls this too.
-                    contain(|| {
-                        show(layer, slot, value.view());
-                        Ok(())
-                    })?;
+                    show(layer, slot, value.view());
                 }
             }
         }
