@@ -65,11 +65,12 @@ impl Backend for GpuCl {
             let mark = if index == chosen { ", in use" } else { "" };
             (format!("device {index}"), format!("{device}{mark}"))
         };
-        let context = Arc::new(Context::new(devices[chosen].clone())?);
         let limit = if mebibytes == 0 { u64::MAX } else { mebibytes.saturating_mul(1 << 20) };
+        let memory_budget = devices[chosen].memory.min(limit);
+        let context = Arc::new(Context::new(devices[chosen].clone(), memory_budget)?);
         Ok(Self {
             programs: Arc::new(Programs::new(context.clone())),
-            memory_budget: context.device.memory.min(limit),
+            memory_budget,
             properties: devices.iter().enumerate().map(property).collect(),
             context,
         })

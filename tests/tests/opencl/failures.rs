@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use tenon::graph::layers::FullyConnected;
 use tenon::{Recovery, RuntimeBuilder};
 
 use crate::graphs::{Case, PICTURE_BYTES, assert_mentions, backends, first_refusal, on};
@@ -56,6 +57,21 @@ fn a_subgraph_beyond_the_memory_option_falls_back() {
         |mebibytes| case.load(&shim.builder().option("GpuCl.memory", mebibytes).build().unwrap());
     assert_mentions(first_refusal(&load("1")), &["memory budget"]);
     assert_eq!(backends(&load("2")), ["GpuCl"]);
+}
+
+#[test]
+fn weights_beyond_the_memory_option_are_not_uploaded() {
+    let shim = Shim::new(Disguise::None);
+    let case = Case::new(6, |draft| {
+        let inputs = [draft.input(&[1, 400]), draft.constant(&[400, 400])];
+        vec![draft.add(FullyConnected::new(), &inputs)]
+    });
+    let runtime = shim.builder().option("GpuCl.memory", "1").build().unwrap();
+    let first = case.load(&runtime);
+    assert_mentions(first_refusal(&case.load(&runtime)), &["out of memory", "GpuCl.memory"]);
+    assert_eq!(shim.count("clCreateBuffer"), 1);
+    drop(first);
+    assert_eq!(backends(&case.load(&runtime)), ["GpuCl"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! An open device, and its buffers.
 
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cl3::context::{CL_CONTEXT_PLATFORM, create_context, release_context};
 use cl3::error_codes as codes;
@@ -15,16 +16,23 @@ pub struct Context {
     pub device: Device,
     pub(super) object: Object,
     loss: OnceLock<Error>,
+    /// The bytes that may still be allocated. The host's count is not enough, since weights and
+    /// pooled buffers outlive the workloads and handles that it counts them under.
+    left: Arc<AtomicU64>,
 }
 
 /// Memory that kernels can use.
 pub struct Buffer {
     pub(super) object: Object,
     size: usize,
+    _share: Option<Share>,
 }
 
+/// Some of a context's budget, until it is dropped.
+struct Share(Arc<AtomicU64>, u64);
+
 impl Context {
-    pub fn new(device: Device) -> Result<Self> {
+    pub fn new(device: Device, budget: u64) -> Result<Self> {
         let properties = [CL_CONTEXT_PLATFORM, device.platform as isize, 0];
         let refused = |code| {
             let cause = describe("clCreateContext", code);
@@ -32,7 +40,7 @@ impl Context {
         };
         let raw = create_context(&[device.id], properties.as_ptr(), None, null_mut());
         let object = Object { raw: raw.map_err(refused)?, release: release_context };
-        Ok(Self { device, object, loss: OnceLock::new() })
+        Ok(Self { device, object, loss: OnceLock::new(), left: Arc::new(budget.into()) })
     }
 
     /// Fails if the device has been lost.
@@ -55,8 +63,16 @@ impl Context {
 
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
         self.check_buffer_size(size)?;
+        let take = |left: u64| left.checked_sub(size as u64);
+        self.left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|left| {
+            let reason =
+                format!("out of memory: {size} bytes are needed, and GpuCl.memory leaves {left}");
+            Error::new(ErrorKind::OutOfMemory, reason)
+        })?;
+        let share = Share(self.left.clone(), size as u64);
         // SAFETY: no host memory is given. A buffer cannot be empty.
-        unsafe { self.create_buffer(CL_MEM_READ_WRITE, size.max(1), null()) }
+        let buffer = unsafe { self.create_buffer(CL_MEM_READ_WRITE, size.max(1), null()) }?;
+        Ok(Buffer { _share: Some(share), ..buffer })
     }
 
     /// # Safety
@@ -72,7 +88,7 @@ impl Context {
         // SAFETY: the callers pass memory that suits the flags.
         let raw = unsafe { create_buffer(self.object.raw, flags, size, memory.cast_mut().cast()) };
         let raw = raw.map_err(|code| self.error(&format!("allocating {size} bytes"), code))?;
-        Ok(Buffer { object: Object { raw, release: release_mem_object }, size })
+        Ok(Buffer { object: Object { raw, release: release_mem_object }, size, _share: None })
     }
 
     /// Judges a call that makes or queues something.
@@ -118,5 +134,11 @@ impl Buffer {
     /// In bytes.
     pub fn size(&self) -> usize {
         self.size
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.fetch_add(self.1, Ordering::Relaxed);
     }
 }
