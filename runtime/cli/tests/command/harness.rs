@@ -39,6 +39,10 @@ impl Folder {
         folder
     }
 
+    pub fn plugins(&self) -> &PluginFolder {
+        &self.0
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -1,6 +1,7 @@
 //! Drives the `tenon` binary from outside, on the bundled model and on files made here.
 
 mod arrays;
+mod check;
 mod diff;
 mod failures;
 mod harness;

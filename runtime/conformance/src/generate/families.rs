@@ -22,7 +22,7 @@ pub(super) struct Family {
     /// The kind of its layer, or [`CHAINS`].
     pub name: &'static str,
     pub generate: Generator,
-    /// How many cases each variant gets in a common data type. Other types get a quarter.
+    /// How many cases each variant gets in a common data type. Other types get an eighth.
     pub cases: usize,
     /// What a backend is likely to take or refuse as a whole, so that each gets cases of its own.
     pub variants: Vec<String>,
@@ -58,7 +58,7 @@ pub(super) fn all() -> Vec<Family> {
         family("Resize", spatial::resize, 40).of(Interpolation::ALL),
         family("FullyConnected", matrix::fully_connected, 100).named(matrix::WEIGHT_FORMS),
         family("MatMul", matrix::mat_mul, 100),
-        family("IntegerMatMul", matrix::integer_mat_mul, 160),
+        family("IntegerMatMul", matrix::integer_mat_mul, 320),
         family("Attention", matrix::attention, 80),
         family("Lstm", recurrent::lstm, 80),
         family("Unary", elementwise::unary, 16).of(UnaryFunction::ALL),

@@ -98,7 +98,8 @@ impl Catalogue {
         let mut cells = Vec::new();
         for family in self.families.iter().filter(|family| is_wanted(family.name)) {
             for elements in Elements::all().filter(|&elements| family.is_tried_in(elements)) {
-                let cases = if elements.is_common() { family.cases } else { family.cases / 4 };
+                let cases =
+                    if elements.is_common() { family.cases } else { (family.cases / 8).max(2) };
                 let variants = family.variants.iter().enumerate();
                 cells.extend(variants.map(|variant| cell(family.name, elements, variant, cases)));
             }

@@ -131,8 +131,9 @@ impl<'a> Campaign<'a> {
                 false
             }
             None => {
-                let is_crowded =
-                    round == 1 || (plainest.elements.is_common() && [4, 16, 64].contains(&round));
+                let is_crowded = round == 1
+                    || plainest.family == CUSTOM
+                    || (plainest.elements.is_common() && [4, 16, 64].contains(&round));
                 self.attempt(*group, &recipe);
                 if is_crowded && self.groups[*group].failed == 0 {
                     self.attempt(*group, &recipe.in_scenario(Scenario::Concurrent));

@@ -8,9 +8,24 @@ use crate::generate::{Case, Catalogue};
 use crate::protocol::{Outcome, Reply};
 use crate::recipe::Recipe;
 
-/// How many cases a backend must refuse before a cell counts as unsupported.
-const TRIES: usize = 16;
-const TRIES_IN_A_COMMON_TYPE: usize = 96;
+/// How many random cases a backend must refuse before a cell counts as unsupported.
+const TRIES: usize = 12;
+const TRIES_IN_A_COMMON_TYPE: usize = 48;
+
+/// What backends often insist on, and the plainest case lacks. Chance seldom brings several.
+const DEMANDS: [(&str, usize); 9] = [
+    ("bias", 1),
+    // Channels in blocks of 32, and so of any smaller power of two.
+    ("multiple", 4),
+    // 3×3, with SAME padding.
+    ("kernel", 1),
+    ("padding", 1),
+    ("per_channel", 1),
+    ("rank", 4),
+    ("constant", 1),
+    ("constant_b", 1),
+    ("constant_indices", 1),
+];
 
 /// A case in the cell of `near`, as varied as the backend lets it be.
 pub(super) fn find(
@@ -36,18 +51,22 @@ pub(super) fn find(
         None => "no case fits".into(),
     };
 
-    // Any accepted case is a start: the plainest, or one that is more or less so.
+    // Any accepted case is a start: one that meets some usual demands, or a nearly plain one.
     let mut start = is_accepted.then(|| near.clone());
-    let tries = if near.elements.is_common() { TRIES_IN_A_COMMON_TYPE } else { TRIES };
-    for attempt in 0..tries {
-        if start.is_some() {
-            break;
-        }
-        let variety = if attempt == 0 { 0.0 } else { [0.15, 0.3, 0.5, 0.8][attempt % 4] };
-        match random(variety).map(ask) {
-            Some(Ok(recipe)) => start = Some(recipe),
-            Some(Err(reason)) if attempt == 0 => refusal = reason,
-            _ => {}
+    if start.is_none() {
+        let most = if near.elements.is_common() { DEMANDS.len() } else { 1 };
+        let tries = if near.elements.is_common() { TRIES_IN_A_COMMON_TYPE } else { TRIES };
+        let usual = usual_cases(catalogue, near, most as u32);
+        let others = (0..tries).filter_map(|attempt| random([0.15, 0.3, 0.5, 0.8][attempt % 4]));
+        for (attempt, case) in usual.chain(others).enumerate() {
+            match ask(case) {
+                Ok(recipe) => {
+                    start = Some(recipe);
+                    break;
+                }
+                Err(reason) if attempt == 0 => refusal = reason,
+                Err(_) => {}
+            }
         }
     }
     let mut recipe = start.ok_or(Outcome::Skipped(refusal))?;
@@ -64,4 +83,24 @@ pub(super) fn find(
         }
     }
     Ok(recipe)
+}
+
+/// The plainest case, and then those that meet up to `most` demands, the fewest first.
+fn usual_cases(catalogue: &Catalogue, plainest: &Recipe, most: u32) -> impl Iterator<Item = Case> {
+    let meet = |recipe: Recipe, &(name, value): &(&str, usize)| {
+        // A chain's plainest case has two layers, each with choices of its own.
+        let names = ["", "1.", "2."].map(|scope| format!("{scope}{name}"));
+        names.iter().fold(recipe, |recipe, name| recipe.with_choice(name, value))
+    };
+    let applies = |demand: &&(&str, usize)| {
+        catalogue.case(&meet(plainest.clone(), demand)).is_ok_and(|case| case.recipe != *plainest)
+    };
+    let demands = Vec::from_iter(DEMANDS.iter().filter(applies));
+    let mut sets =
+        Vec::from_iter((0..1u32 << demands.len()).filter(|set| set.count_ones() <= most));
+    sets.sort_by_key(|set| set.count_ones());
+    sets.into_iter().filter_map(move |set| {
+        let met = demands.iter().enumerate().filter(|(index, _)| set >> index & 1 == 1);
+        catalogue.case(&met.fold(plainest.clone(), |recipe, (_, it)| meet(recipe, it))).ok()
+    })
 }

@@ -17,7 +17,9 @@ struct Rewrite {
 pub fn optimize(fault: &str, graph: &Graph) -> Optimization {
     let mut optimization = Optimization::default();
     for (index, layer) in graph.layers().iter().enumerate() {
-        if let Ok(Some(replacement)) = replace(fault, graph, index) {
+        if fault == "second-thoughts" {
+            optimization.hand_back(&[index], "it would be slow here");
+        } else if let Ok(Some(replacement)) = replace(fault, graph, index) {
             optimization.substitute(&[index], replacement, &layer.inputs, &layer.outputs);
         }
     }

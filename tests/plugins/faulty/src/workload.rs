@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tenon_plugin::{Error, Result, Run, Workload};
+use tenon_plugin::{Error, ErrorKind, Result, Run, Workload};
 
 use crate::{IS_POWERED, Settings};
 
@@ -41,7 +41,9 @@ impl Workload for Faulted {
         };
         let last_before = run.outputs[0].bytes_mut().last().copied();
         match self.right.run(run) {
-            Err(_) if fault == "unchecked-index" => return Ok(()),
+            Err(error) if fault == "unchecked-index" && error.kind() != ErrorKind::Cancelled => {
+                return Ok(());
+            }
             outcome => outcome?,
         }
         if memory.input.is_empty() || memory.output.is_empty() {
