@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use tenon_graph::Graph;
 use tenon_import::Model;
+use tenon_plugin::ErrorKind;
 
 use crate::compile::Cache;
 use crate::network::Scheduler;
@@ -199,6 +200,10 @@ impl Runtime {
 }
 
 fn unusable(id: &str, skipped: &Skipped) -> Error {
+    if skipped.died {
+        let cause = tenon_plugin::Error::new(ErrorKind::DeviceLost, &*skipped.reason);
+        return Error::Backend { backend: id.into(), cause };
+    }
     Error::Setting(format!("the backend {id} cannot be used: {}", skipped.reason))
 }
 

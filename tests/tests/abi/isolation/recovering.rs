@@ -44,6 +44,8 @@ fn with_nowhere_to_go_the_error_is_the_crash() {
             assert_lost(run(&network, &arithmetic()).unwrap_err(), "(SIGABRT)");
         }
     }
+    let runtime = Unruly::ordered("create abort").runtime();
+    assert_lost(runtime.load_with(arithmetic(), &on(&["Unruly"])).unwrap_err(), "(SIGABRT)");
 }
 
 #[test]
