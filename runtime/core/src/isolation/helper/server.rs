@@ -82,11 +82,12 @@ impl Server {
             }
             Request::Exit => std::process::exit(0),
             Request::ShareTensors => {
-                let tensors = os::receive_file(&line.pipe).and_then(|file| Tensors::map(&file));
+                let tensors =
+                    os::receive_file(line.pipe.as_ref()).and_then(|file| Tensors::map(&file));
                 line.tensors = Some(tensors.map_err(cannot_map)?);
                 Ok(Reply::Done)
             }
-            Request::ShareWeights { region } => os::receive_file(&line.pipe)
+            Request::ShareWeights { region } => os::receive_file(line.pipe.as_ref())
                 .and_then(|file| self.weights.add(region, &file))
                 .map(done)
                 .map_err(cannot_map),
