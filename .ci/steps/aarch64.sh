@@ -1,0 +1,29 @@
+# Each NEON level under qemu, on a core that has it and no more. This tests results, not speed.
+use_aarch64_toolchain
+debian jq
+target=aarch64-unknown-linux-gnu
+# The archive's own build, which its step then finds done.
+./make-archive --target $target
+built=$CARGO_TARGET_DIR/$target/release
+tenon() { qemu-aarch64 "$built/tenon" "$@" --backend-path "$built"; }
+model=(tests/examples/digits.tflite --input tests/examples/seven.png --backends CpuAcc)
+
+# expect TEXT PATTERN
+expect() { grep -Eq "$2" <<<"$1" || fail "as $QEMU_CPU, no line matches '$2' in: $1"; }
+
+# The last is qemu's own, with every extension.
+for core in cortex-a53:neon cortex-a76:neon-dot max:neon-dot; do
+  export QEMU_CPU=${core%:*}
+  level=${core#*:}
+  shown=$(cargo test --locked --release --target $target -p tenon-cpu-acc --lib -- --show-output) ||
+    fail "$shown"
+  expect "$shown" "^$level: tested$"
+  [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: Bfloats tested$'
+
+  expect "$(tenon backends --json)" "\"isa\": \"$level\""
+  shown=$(tenon run "${model[@]}" --labels tests/examples/labels.txt --top 1 --placement)
+  expect "$shown" ' 7 +seven$'
+  expect "$shown" '^CpuAcc +.*/libtenon_cpuacc_backend\.so .*Conv2d'
+  tenon diff "${model[@]}" >/dev/null || fail "as $QEMU_CPU, CpuAcc's results are not CpuRef's"
+  echo "$QEMU_CPU: $level passed"
+done
