@@ -122,6 +122,7 @@ static TenonStatus reach(const char *point) {
   char how[32] = "";
   if (!is_ordered(point, how)) return TENON_OK;
   sign(getpid());
+  if (getenv("UNRULY")) fprintf(stderr, "reached %s\n", point), fflush(stderr);
   if (!strcmp(how, "segv")) crash();
   if (!strcmp(how, "abort")) abort();
   if (!strcmp(how, "exit")) strcmp(point, "finaliser") ? exit(3) : _exit(3);
