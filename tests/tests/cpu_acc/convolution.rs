@@ -4,6 +4,8 @@ use tenon::graph::{DataType, TensorId};
 use crate::case::{Case, FLOAT, REALS, TYPES};
 use crate::harness::for_cases;
 
+type Generator = fn(&mut Case) -> TensorId;
+
 /// An input that is no smaller than a window.
 fn image(case: &mut Case, kernel: [usize; 2], dilations: [usize; 2], channels: usize) -> TensorId {
     let [height, width] =
@@ -62,14 +64,14 @@ fn fully_connected_layers() {
 fn extreme_quantization() {
     for_cases(90, &TYPES[1..], |case| {
         case.extreme = true;
-        case.pick(&[general, depthwise, fully_connected])(case)
+        case.pick::<Generator>(&[general, depthwise, fully_connected])(case)
     });
 }
 
 #[test]
 fn bfloat16_layers() {
     for_cases(9, &[DataType::BFloat16], |case| {
-        case.pick(&[general, depthwise, fully_connected])(case)
+        case.pick::<Generator>(&[general, depthwise, fully_connected])(case)
     });
 }
 
@@ -86,7 +88,7 @@ fn a_large_int16_convolution_is_within_a_step() {
 fn special_floats_reach_only_their_own_windows() {
     for_cases(24, FLOAT, |case| {
         case.special_floats = true;
-        case.pick(&[depthwise, fully_connected])(case)
+        case.pick::<Generator>(&[depthwise, fully_connected])(case)
     });
 }
 
