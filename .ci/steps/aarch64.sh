@@ -5,7 +5,11 @@ target=aarch64-unknown-linux-gnu
 # The archive's own build, which its step then finds done.
 ./make-archive --target $target
 built=$CARGO_TARGET_DIR/$target/release
-tenon() { qemu-aarch64 "$built/tenon" "$@" --backend-path "$built"; }
+# Listing backends starts a helper, and the kernel cannot start an aarch64 program by itself.
+emulated=$CARGO_TARGET_DIR/emulated-tenon
+printf '#!/bin/sh\nexec qemu-aarch64 "%s" "$@"\n' "$built/tenon" >"$emulated"
+chmod +x "$emulated"
+tenon() { "$emulated" "$@" --backend-path "$built"; }
 model=(tests/examples/digits.tflite --input tests/examples/seven.png --backends CpuAcc)
 
 # expect TEXT PATTERN
@@ -20,7 +24,7 @@ for core in cortex-a53:neon cortex-a76:neon-dot max:neon-dot; do
   expect "$shown" "^$level: tested$"
   [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: Bfloats tested$'
 
-  expect "$(tenon backends --json)" "\"isa\": \"$level\""
+  expect "$(tenon backends --json --helper "$emulated")" "\"isa\": \"$level\""
   shown=$(tenon run "${model[@]}" --labels tests/examples/labels.txt --top 1 --placement)
   expect "$shown" ' 7 +seven$'
   expect "$shown" '^CpuAcc +.*/libtenon_cpuacc_backend\.so .*Conv2d'
