@@ -19,6 +19,16 @@ impl Drop for FlushSubnormals {
     }
 }
 
+/// What the processor takes `x` for. The C library sees a subnormal's bits, and then computes
+/// nonsense from it in this mode, so it must be given this instead.
+#[inline(always)]
+pub fn flushed(x: f32) -> f32 {
+    const EXPONENT: u32 = f32::INFINITY.to_bits();
+    // Hidden, or the compiler makes a float comparison of it, which this mode would answer wrongly.
+    let bits = std::hint::black_box(x.to_bits());
+    f32::from_bits(if bits & EXPONENT == 0 { bits & 1 << 31 } else { bits })
+}
+
 #[cfg(target_arch = "x86_64")]
 mod control {
     use std::arch::asm;

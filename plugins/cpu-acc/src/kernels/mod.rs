@@ -27,7 +27,7 @@ pub use blend::Blend;
 pub use convert::{Bytes, Encoding, Spread, to_bfloat};
 pub use depthwise::{Depthwise, Store, WINDOW_MULTIPLE};
 pub use fixed_point::{CellUpdate, FixedPoint, GateSums, HiddenState, Rescale, Shorts};
-pub use float_mode::FlushSubnormals;
+pub use float_mode::{FlushSubnormals, flushed};
 pub use normalize::{LayerNorm, Softmax};
 pub use product::{Epilogue, NO_BIAS, Product, Row, Scaling, Span};
 pub use reduce::{Fold, Pool};

@@ -2,6 +2,7 @@
 
 use tenon_plugin::graph::layers::Bounds;
 
+use super::float_mode::flushed;
 use super::interleave::{Interleaved, map_groups};
 use super::lanes::map;
 use super::math;
@@ -114,7 +115,7 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::GeluTanh => interleaved!(|simd, x| math::gelu_tanh(simd, x)),
         Function::Scalar(function) => {
             for (index, result) in output.iter_mut().enumerate() {
-                *result = function(input.map_or(*result, |input| input[index]));
+                *result = function(flushed(input.map_or(*result, |input| input[index])));
             }
         }
     }

@@ -5,6 +5,7 @@ use tenon_plugin::graph::{DataType, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
 use super::{Carrier, Function, step};
+use crate::kernels::flushed;
 use crate::machine::Machine;
 use crate::steps::Step;
 
@@ -129,7 +130,12 @@ pub fn float_binary(
         _ => return None,
     };
     let Bounds { min, max } = op.activation;
-    Some(step(machine, inputs, output, total(move |a, b| function(a, b).clamp(min, max))))
+    Some(step(
+        machine,
+        inputs,
+        output,
+        total(move |a, b| function(flushed(a), flushed(b)).clamp(min, max)),
+    ))
 }
 
 /// A `Unary`, `Binary` or `Clamp` of booleans or plain integers.
