@@ -42,6 +42,12 @@ impl<const K: usize> Walk<K> {
         Self::new(shape, operands.map(strides))
     }
 
+    /// The walk without its innermost axis, unless that is its only one.
+    pub fn outer(&self) -> Option<Self> {
+        let (row, outer) = self.outer.split_last()?;
+        Some(Self { outer: outer.to_vec(), row: *row })
+    }
+
     /// Passes the offsets of the start of each row, in order.
     pub fn rows(&self, start: [usize; K], visit: &mut dyn FnMut([usize; K])) {
         fn descend<const K: usize>(

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const LARGE: usize = 8 << 10;
 
 /// How much of a constant is copied before its pages are dropped.
-const PIECE: usize = 1 << 20;
+const PIECE: usize = 4 << 20;
 
 /// A whole file, mapped or in memory. Cheap to clone.
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl FileBytes {
         (*self.0).as_ref()
     }
 
-    /// The data of the tensor `name`, in place unless the file misaligns it.
+    /// The data of the tensor `name`, in place unless it is small or the file misaligns it.
     pub fn constant(&self, name: &str, info: &TensorInfo, range: Range<usize>) -> Result<Constant> {
         let invalid = |reason: String| Error::Invalid(format!("tensor `{name}`: {reason}"));
         let constant = Constant::new(self.0.clone(), range.clone())
@@ -69,7 +69,9 @@ impl FileBytes {
         }
         let is_aligned = bytes.as_ptr().addr().is_multiple_of(info.data_type().alignment());
         if needed < LARGE {
-            return Ok(if is_aligned { constant } else { self.copy(info, &range)?.into() });
+            // Read in place, a bias would bring back the pages of the weights around it.
+            let stays = is_aligned && matches!(*self.0, Content::Given(_));
+            return Ok(if stays { constant } else { self.copy(info, &range)?.into() });
         }
         let (file, tensor) = (self.clone(), info.clone());
         Ok(Constant::deferred(None, info.clone(), move || match is_aligned {
@@ -94,8 +96,8 @@ impl FileBytes {
     /// Gives back the memory behind part of a mapping. It comes back if it is read again.
     #[cfg(unix)]
     fn drop_pages(&self, range: Range<usize>) {
-        /// A fault maps the aligned block of this size around it.
-        const BLOCK: usize = 64 << 10;
+        /// A fault may map a block of up to this size around it.
+        const BLOCK: usize = 2 << 20;
 
         let Content::Mapped(map) = &*self.0 else { return };
         let start = range.start.saturating_sub(BLOCK);

@@ -1,22 +1,28 @@
 //! Tensors with their data, owned or borrowed.
 
 use std::fmt;
-
-use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
 
 use super::{DataType, Element, TensorInfo};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+const ALIGNMENT: usize = 64;
 
 /// A tensor that owns its data, which is aligned to 64 bytes.
-#[derive(Clone)]
 pub struct Tensor {
     info: TensorInfo,
-    byte_size: usize,
-    lines: Vec<CacheLine>,
+    /// Aligned by hand. An aligned block is cleared even if its pages are fresh, and once freed it
+    /// is too small for the C library to give to the next request of the same size.
+    storage: Vec<u8>,
+    data: Range<usize>,
+}
+
+impl Clone for Tensor {
+    fn clone(&self) -> Self {
+        let mut clone = Self::within(self.info.clone(), vec![0; self.storage.len()]);
+        clone.bytes_mut().copy_from_slice(self.bytes());
+        clone
+    }
 }
 
 impl Tensor {
@@ -24,11 +30,13 @@ impl Tensor {
     pub fn zeros(info: TensorInfo) -> Result<Self> {
         info.validate()?;
         let byte_size = info.byte_size();
-        let count = byte_size.div_ceil(size_of::<CacheLine>());
-        let mut lines = Vec::new();
-        lines.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(byte_size))?;
-        lines.resize(count, CacheLine::zeroed());
-        Ok(Self { info, byte_size, lines })
+        let storage = bytemuck::allocation::try_zeroed_vec(byte_size.saturating_add(ALIGNMENT));
+        Ok(Self::within(info, storage.map_err(|()| Error::OutOfMemory(byte_size))?))
+    }
+
+    fn within(info: TensorInfo, storage: Vec<u8>) -> Self {
+        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Self { data: start..start + storage.len() - ALIGNMENT, info, storage }
     }
 
     /// Copies `bytes`, which need no alignment.
@@ -59,12 +67,12 @@ impl Tensor {
 
     /// The data.
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.lines)[..self.byte_size]
+        &self.storage[self.data.clone()]
     }
 
     /// The data, to be written.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.byte_size]
+        &mut self.storage[self.data.clone()]
     }
 
     /// The elements, if they are of type `T`.

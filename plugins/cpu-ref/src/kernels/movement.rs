@@ -7,7 +7,7 @@ use tenon_plugin::graph::layers::{Concat, Pad, PadMode, Slice, Split, Transpose}
 use crate::format::{Format, Unit};
 use crate::kernel::{Kernel, Signature};
 use crate::number::{elements, elements_mut};
-use crate::walk::{Walk, product, row, row_mut, strides};
+use crate::walk::{Axis, Walk, product, row, row_mut, strides};
 
 /// The bytes in one element of a tensor whose elements are whole bytes.
 pub(super) fn element_size(info: &TensorInfo) -> usize {
@@ -39,6 +39,20 @@ pub(super) fn broadcast(layer: Signature) -> Kernel {
 fn strided(start: usize, source_strides: Vec<isize>, layer: Signature) -> Kernel {
     let shape = layer.outputs[0].shape();
     let walk = Walk::new(shape, [source_strides, strides(shape)]);
+    if let Some(matrices) = walk.outer().filter(|it| it.row.strides[0] == 1 && walk.row.size > 0) {
+        let copy = match element_size(layer.outputs[0]) {
+            1 => copy_transposed::<u8>,
+            2 => copy_transposed::<u16>,
+            4 => copy_transposed::<u32>,
+            _ => copy_transposed::<u64>,
+        };
+        return Kernel::new(move |run| {
+            let (source, target) = (run.inputs[0].bytes(), run.outputs[0].bytes_mut());
+            matrices.rows([start, 0], &mut |[from, to]| {
+                copy([matrices.row, walk.row], (source, from), (target, to));
+            });
+        });
+    }
     let copy = match element_size(layer.outputs[0]) {
         1 => copy_strided::<u8>,
         2 => copy_strided::<u16>,
@@ -46,6 +60,37 @@ fn strided(start: usize, source_strides: Vec<isize>, layer: Signature) -> Kernel
         _ => copy_strided::<u64>,
     };
     Kernel::new(move |run| copy(&walk, start, run.inputs[0].bytes(), run.outputs[0].bytes_mut()))
+}
+
+/// Copies a matrix whose columns are runs of the source. Every model's weights may pass through
+/// here, so it goes by blocks whose cache lines are used up before the next are fetched.
+fn copy_transposed<T: Pod>(
+    [down, across]: [Axis<2>; 2],
+    (source, from): (&[u8], usize),
+    (target, to): (&mut [u8], usize),
+) {
+    const SIDE: usize = 8;
+    const BAND: usize = 64;
+    let (source, target) = (elements::<T>(source), &mut elements_mut::<T>(target)[to..]);
+    for (band, rows) in target[..down.size * across.size].chunks_mut(BAND * across.size).enumerate()
+    {
+        let height = rows.len() / across.size;
+        for left in (0..across.size).step_by(SIDE) {
+            let width = SIDE.min(across.size - left);
+            let column = |index: usize| {
+                let at = across.advance([from + band * BAND, 0], left + index.min(width - 1));
+                &source[at[0]..][..height]
+            };
+            let columns: [_; SIDE] = std::array::from_fn(column);
+            for (y, row) in (0..height).zip(rows.chunks_exact_mut(across.size)) {
+                let part = columns.map(|column| column[y]);
+                match row[left..].first_chunk_mut() {
+                    Some(whole) => *whole = part,
+                    None => row[left..].copy_from_slice(&part[..width]),
+                }
+            }
+        }
+    }
 }
 
 fn copy_strided<T: Pod>(walk: &Walk<2>, start: usize, source: &[u8], target: &mut [u8]) {

@@ -15,9 +15,10 @@ use crate::report::text::{self, bytes, milliseconds};
 use crate::session::Session;
 
 pub fn execute(arguments: &BenchArguments) -> Result<String> {
+    let at_start = memory_figure("VmRSS:");
     let session = Session::open(&arguments.session, Missing::Fill)?;
     let (first, times) = measure(&session, arguments)?;
-    let results = report(&session, arguments, first, &times)?;
+    let results = report(&session, arguments, at_start, first, &times)?;
     match arguments.limit_ms.filter(|&limit| median(&times).as_secs_f64() * 1e3 > limit) {
         None => Ok(results),
         Some(limit) => {
@@ -35,10 +36,11 @@ fn median(sorted: &[Duration]) -> Duration {
 fn report(
     session: &Session,
     arguments: &BenchArguments,
+    at_start: Option<usize>,
     first: Duration,
     times: &[Duration],
 ) -> Result<String> {
-    let peak = peak_resident_bytes();
+    let peak = memory_figure("VmHWM:");
     let figures = [
         ("median", median(times)),
         ("min", times[0]),
@@ -54,6 +56,7 @@ fn report(
             report[format!("{name}_ms")] = json!(time.as_nanos() as f64 / 1e6);
         }
         report["peak_rss_bytes"] = json!(peak);
+        report["start_rss_bytes"] = json!(at_start);
         report["iterations"] = json!(times.len());
         return Ok(text::json(&report));
     }
@@ -88,8 +91,8 @@ fn measure(session: &Session, arguments: &BenchArguments) -> Result<(Duration, V
 }
 
 /// Known on Linux only. `getrusage` would count the memory of the process that started this one.
-fn peak_resident_bytes() -> Option<usize> {
+fn memory_figure(name: &str) -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name))?;
     Some(line.split_whitespace().next()?.parse::<usize>().ok()? * 1024)
 }

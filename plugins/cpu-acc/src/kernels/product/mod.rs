@@ -4,6 +4,7 @@
 //! A row is found through a table and may come in several runs, so patches are never gathered.
 
 mod by_lane;
+mod halves;
 mod tile;
 
 use tenon_plugin::graph::layers::Bounds;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::by_lane::add_vectors;
+use super::halves::{self, add_halves};
 use super::{Epilogue, Product, Row};
 use crate::kernels::lanes::{store_column, store_lanes};
 use crate::memory::LINE;
@@ -33,7 +34,7 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usiz
         move || {
             let mut first = rows.start;
             // The next job's weights come in evenly during this one, so that no tile waits for them.
-            let streams = S::PREFETCHES && job.lookahead > 0 && first == 0;
+            let streams = const { S::PREFETCHES && TALL > 2 } && job.lookahead > 0 && first == 0;
             let mut ahead = job.weights.as_ptr().cast::<u8>().wrapping_add(job.lookahead);
             let advance = match streams {
                 true => (4 * WIDE * S::LANES * TALL).div_ceil(rows.end).min(LINE),
@@ -44,7 +45,7 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usiz
                 unsafe {
                     let rows = &*job.rows.as_ptr().add(first).cast();
                     let tile = Tile::<S, TALL, WIDE> { simd, job, first, rows };
-                    let sums = if S::PREFETCHES && streams {
+                    let sums = if const { S::PREFETCHES && TALL > 2 } && streams {
                         tile.accumulate::<FORM>(
                             #[inline(always)]
                             || {
@@ -67,7 +68,26 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usiz
     );
 }
 
-const fn sums_floats<S: Simd>(form: u8) -> bool {
+/// # Safety
+/// A shortcut must be one that the processor has.
+#[inline(always)]
+pub unsafe fn multiply_add<S: Simd, const FORM: u8>(
+    simd: S,
+    sums: S::Vector,
+    inputs: S::Vector,
+    weights: S::Vector,
+) -> S::Vector {
+    if const { FORM == FLOATS } {
+        simd.mul_add(inputs, weights, sums)
+    } else if const { FORM == INTEGERS } {
+        simd.dot(sums, inputs, weights)
+    } else {
+        // SAFETY: passed on to the caller.
+        unsafe { simd.shortcut(sums, [inputs, weights]) }
+    }
+}
+
+pub const fn sums_floats<S: Simd>(form: u8) -> bool {
     form == FLOATS || (form == SHORTCUT && matches!(S::SHORTCUT, Some(Shortcut::Bfloats)))
 }
 
@@ -114,6 +134,13 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
                 let mut rows = [job.input.as_ptr().add((*spans.start).offset).cast::<f32>(); TALL];
                 unroll!(r < TALL, { rows[r] = rows[r].byte_add(self.rows[r].input) });
                 let (mut word, words) = (0, (*spans.start).words);
+                // Floats round differently this way, so the end of a band does not take it. The
+                // last word or two are left to the loops below.
+                if const { TALL <= 2 } && job.rows.len() == TALL && words >= halves::LEAST_WORDS {
+                    let half = (words - 1) / 2;
+                    add_halves::<S, FORM, TALL, WIDE>(simd, &mut sums, (&rows, half), panel);
+                    (word, panel) = (2 * half, panel.add(2 * half * WIDE * S::LANES));
+                }
                 while const { S::BY_LANE && FORM != SHORTCUT } && words - word >= S::LANES {
                     add_vectors::<S, FORM, TALL, WIDE>(simd, &mut sums, (&rows, word), panel);
                     (word, panel) = (word + S::LANES, panel.add(S::LANES * WIDE * S::LANES));
@@ -124,13 +151,8 @@ impl<S: Simd, const TALL: usize, const WIDE: usize> Tile<'_, S, TALL, WIDE> {
                     unroll!(r < TALL, {
                         let input = simd.splat(rows[r].add(word).read_unaligned());
                         unroll!(v < WIDE, {
-                            sums[r][v] = if const { FORM == FLOATS } {
-                                simd.mul_add(input, weights[v], sums[r][v])
-                            } else if const { FORM == INTEGERS } {
-                                simd.dot(sums[r][v], input, weights[v])
-                            } else {
-                                simd.shortcut(sums[r][v], [input, weights[v]])
-                            };
+                            sums[r][v] =
+                                multiply_add::<S, FORM>(simd, sums[r][v], input, weights[v]);
                         });
                     });
                     (word, panel) = (word + 1, panel.add(WIDE * S::LANES));
