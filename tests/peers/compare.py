@@ -45,7 +45,9 @@ def measure_tenon(tenon: Path, model: Path, inputs: Path, threads: int, count: i
     flags = ["--input", inputs, "--threads", threads, "--iterations", count, "--json"]
     found = output_of(tenon, "bench", model, "--backend-path", tenon.parent, *flags)
     start_ms = found["load_ms"] + found["first_ms"]
-    return Figures(found["median_ms"], start_ms, (found["peak_rss_bytes"] - found["start_rss_bytes"]) / 1e6)
+    return Figures(
+        found["median_ms"], start_ms, (found["peak_rss_bytes"] - found["start_rss_bytes"]) / 1e6
+    )
 
 
 def race(tenon: Path, model: Path, inputs: Path, threads: int, rounds: int) -> Race:
