@@ -36,7 +36,11 @@ fn time_two_callers(network: &Network) -> f64 {
 fn time_beside_busy_thread(network: &Network) -> f64 {
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                std::hint::black_box(());
+            }
+        });
         let milliseconds = time(network, 1);
         done.store(true, Ordering::Relaxed);
         milliseconds

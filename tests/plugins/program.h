@@ -6,7 +6,7 @@
 
 #include "tenon_plugin.h"
 
-enum { MAX_TENSORS = 32 };
+enum { MAX_TENSORS = 32, MAX_RANK = 8 };
 
 // FUSED is `a * b + c`, the custom layer that a plugin may substitute.
 typedef enum { UNKNOWN, ADD, MUL, NEG, FUSED } Operation;
@@ -53,6 +53,7 @@ static Operation operation_of(const TenonGraph *graph, const TenonLayer *layer) 
     const TenonTensor *input = &graph->tensors[layer->inputs[i]];
     bool is_float = input->data_type == TENON_DATA_TYPE_FLOAT32;
     if (!is_float || input->constant || length_of(input) != length) return UNKNOWN;
+    if (input->rank > MAX_RANK) return UNKNOWN;
   }
   if (layer->kind == TENON_LAYER_BINARY && !attribute(layer, TENON_BINARY_ACTIVATION)) {
     if (!attribute(layer, TENON_BINARY_FUNCTION)) return ADD;

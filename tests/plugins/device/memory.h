@@ -1,7 +1,5 @@
 // The device's tensors. Its own are in memfds, which the host reaches only through these entries.
 
-enum { MAX_RANK = 4 };
-
 typedef struct Handle {
   Network *network;
   struct Handle *parent;
