@@ -1,6 +1,6 @@
 source .ci/installed.sh
 use_aarch64_toolchain
-unpack_archive --target aarch64-unknown-linux-gnu
+unpack_archive --target aarch64-unknown-linux-gnu --profile dev
 plugin=$prefix/lib/tenon/backends/libtenon_cpuacc_backend.so
 reads_seven "$plugin" qemu-aarch64 "$prefix/bin/tenon" run
 needs_stated_glibc aarch64
