@@ -7,4 +7,5 @@ mod net;
 mod patterns;
 mod quantized;
 mod random;
+mod selection;
 mod tidying;

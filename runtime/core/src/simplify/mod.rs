@@ -10,6 +10,7 @@ mod pass;
 mod quantized;
 mod recognize;
 mod rules;
+mod selection;
 
 use tenon_graph::{Constant, Graph, Op, Result, TensorInfo};
 

@@ -31,6 +31,8 @@ pub enum Pass {
     LayerNorm,
     /// Recognises attention where it is spelt out.
     Attention,
+    /// Moves `Slice` and `Gather` above the layers whose other rows they would throw away.
+    Selections,
     /// Computes ahead what depends on no input.
     ConstantFolding,
 }
@@ -50,6 +52,7 @@ impl Pass {
         Self::Functions,
         Self::LayerNorm,
         Self::Attention,
+        Self::Selections,
         Self::ConstantFolding,
     ];
 
@@ -68,6 +71,7 @@ impl Pass {
             Self::Functions => "functions",
             Self::LayerNorm => "layer-norm",
             Self::Attention => "attention",
+            Self::Selections => "selections",
             Self::ConstantFolding => "constant-folding",
         }
     }

@@ -7,7 +7,7 @@ use super::draft::{Draft, NodeId, ValueId, Values};
 use super::fuse::{activation, channels, matrix, padding};
 use super::layout::{Merger, unwrap_shuffle, wrap_shuffle};
 use super::recognize::{attention, functions, norm};
-use super::{Pass, identities, quantized};
+use super::{Pass, identities, quantized, selection};
 
 /// Gives a value to stand in for the one output of a node.
 type Rule = fn(&mut Draft, NodeId) -> Option<ValueId>;
@@ -39,6 +39,7 @@ const FUSING: &[(Pass, Rule)] = &[
     (Pass::Padding, padding::fuse_pad),
     (Pass::Activations, activation::clamp_extremum),
     (Pass::Activations, activation::fuse_clamp),
+    (Pass::Selections, selection::select_first),
 ];
 
 /// The rules of the passes that are on, with what they remember during one sweep.
