@@ -15,6 +15,9 @@ use crate::weights::Store;
 /// Every tile's height divides this.
 const TILE_MULTIPLE: usize = 24;
 
+/// A thread's part of a step is not cut into tasks shorter than this.
+const LEAST_SHARE_CYCLES: usize = 100_000;
+
 /// Computes bands of a convolution's output, and finishes them while they are in the cache.
 pub struct Bands {
     multiplier: Multiplier,
@@ -113,8 +116,8 @@ impl Convolution {
         let [height, width] = filter.output_size;
         let pixels = filter.batch * height * width;
         // With few pixels it is fetching the weights that takes the time.
-        let threads =
-            machine.threads_for(pixels.max(4) * Multiplier::cycles_per_pixel(machine, &filter));
+        let cycles = pixels.max(4) * Multiplier::cycles_per_pixel(machine, &filter);
+        let threads = machine.threads_for(cycles);
 
         // Threads share whichever operand is larger, so that each fetches only its part of it.
         let input_size = pixels * Multiplier::input_per_pixel(machine, &filter);
@@ -122,7 +125,6 @@ impl Convolution {
         let is_even = panels >= 4 * threads || panels.is_multiple_of(threads);
         let by_columns = (Multiplier::weights_size(machine, &filter) > input_size && is_even)
             || filter.batch * height < threads;
-        let splits = if by_columns { threads.min(panels) } else { 1 };
 
         let mut count = height.div_ceil(cached_height(machine, &filter, multiplier.pass_size()));
         if !by_columns && filter.batch < threads {
@@ -134,6 +136,12 @@ impl Convolution {
             band_height = band_height.next_multiple_of(multiple).min(height);
         }
         let bands = Bands::new(machine, &filter, multiplier, band_height, tail);
+        // Cores are seldom equally quick. Where a task stages nothing, smaller ones cost nothing
+        // and let the quicker core take more.
+        let most_shares = if threads > 1 && bands.scratch_size() == 0 { 4 } else { 1 };
+        let shares = (cycles / threads / LEAST_SHARE_CYCLES).clamp(1, most_shares);
+        let shares = (1..=shares).rev().find(|it| panels.is_multiple_of(it * threads)).unwrap_or(1);
+        let splits = if by_columns { (shares * threads).min(panels) } else { 1 };
         let crew = machine.crew(threads, bands.scratch_size());
         Ok(Self { filter, bands, band_height, splits, crew })
     }
