@@ -29,6 +29,7 @@ pub struct LoadOptions {
     pub(crate) input_shapes: Option<Vec<Shape>>,
     pub(crate) plan_cache_size: usize,
     pub(crate) compile_in_runs: bool,
+    pub(crate) seed: Option<u64>,
     pub(crate) compiled: Option<PathBuf>,
     pub(crate) stop: Stop,
     pub(crate) on_progress: Option<Arc<ProgressCallback>>,
@@ -51,6 +52,7 @@ impl LoadOptions {
             input_shapes: None,
             plan_cache_size: 8,
             compile_in_runs: true,
+            seed: None,
             compiled: None,
             stop: Stop::default(),
             on_progress: None,
@@ -69,6 +71,14 @@ impl LoadOptions {
     /// list. Of several pins that select a layer, the last holds.
     pub fn pin(mut self, layers: Selector, backend: impl Into<String>) -> Self {
         self.pins.push((layers, backend.into()));
+        self
+    }
+
+    /// Makes the model's random operators repeatable: each run still draws anew, but every network
+    /// that is loaded with this seed goes through the same sequence of runs. An operator that has a
+    /// seed in the file keeps its own.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
         self
     }
 

@@ -21,6 +21,6 @@ mod tracer;
 pub use error::{Error, Result, Unsupported};
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
-pub use stage::{Evaluator, Stage};
+pub use stage::{Evaluator, Noise, Stage};
 #[doc(hidden)]
 pub use tflite::fragment;

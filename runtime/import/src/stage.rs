@@ -1,6 +1,6 @@
 //! What specializing a model yields, and what it needs from its caller.
 
-use tenon_graph::{Constant, Graph, Tensor, TensorInfo};
+use tenon_graph::{Constant, DataType, Graph, Shape, Tensor, TensorInfo};
 
 use crate::Result;
 
@@ -19,6 +19,26 @@ pub struct Stage {
     pub outputs: Vec<usize>,
 }
 
+/// Random `Float32` values, which the host draws anew for each run. To a backend they are one more
+/// input, so no plugin needs a generator and no run needs a new plan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct Noise {
+    /// The shape.
+    pub shape: Shape,
+    /// Whether they follow the standard normal distribution, or lie evenly from 0 up to 1.
+    pub is_normal: bool,
+    /// The model's own seed for them, if it has one.
+    pub seed: Option<u64>,
+}
+
+impl Noise {
+    /// The tensor that holds the values.
+    pub fn info(&self) -> TensorInfo {
+        TensorInfo::new(DataType::Float32, self.shape.clone())
+    }
+}
+
 /// Computes whatever a shape or a branch depends on.
 #[doc(hidden)]
 pub trait Evaluator {
@@ -31,6 +51,12 @@ pub trait Evaluator {
     /// An input of the model, or an output of a stage that has run. Everything that is traced
     /// afterwards holds only for runs in which this value is the same.
     fn read(&mut self, value: usize) -> Result<Tensor>;
+
+    /// Says that `value` is noise, before any stage reads it. An evaluator that runs no stage can
+    /// ignore this.
+    fn draw(&mut self, _value: usize, _noise: Noise) -> Result<()> {
+        Ok(())
+    }
 
     /// The outputs of the one `Custom` layer in `graph`, if somebody knows its shape rule.
     fn custom_outputs(&mut self, graph: &Graph) -> Result<Option<Vec<TensorInfo>>>;

@@ -5,12 +5,12 @@ use std::ops::{Deref, DerefMut};
 
 use tenon_graph::layers::Custom;
 use tenon_graph::{
-    Constant, Graph, GraphBuilder, Limits, Op, Operand, Tensor, TensorId, TensorInfo,
+    Constant, Graph, GraphBuilder, Layer, Limits, Op, Operand, Tensor, TensorId, TensorInfo,
 };
 
 use crate::budget::{Budget, Effort};
 use crate::error::ensure;
-use crate::{Evaluator, Result, Stage};
+use crate::{Evaluator, Noise, Result, Stage};
 
 /// A [`GraphBuilder`] that can also tell the value of a tensor.
 ///
@@ -61,6 +61,12 @@ impl<'a> Tracer<'a> {
         !self.facts[id.index()].depends_on_input
     }
 
+    /// The layer that gives `id`, unless it is an input or a constant.
+    pub fn producer(&mut self, id: TensorId) -> Option<&Layer> {
+        self.catch_up();
+        Some(&self.graph().layers()[self.facts[id.index()].producer?])
+    }
+
     /// The value of `id`. Unless it is constant, this ends a stage.
     pub fn value(&mut self, id: TensorId) -> Result<Tensor> {
         self.budget.spend(Effort::Read, self.info(id).element_count())?;
@@ -92,6 +98,13 @@ impl<'a> Tracer<'a> {
     pub fn release(&mut self, id: TensorId) {
         let waiting = &mut self.facts[id.index()].waiting;
         *waiting = waiting.saturating_sub(1);
+    }
+
+    /// A tensor that holds new random values in each run.
+    pub fn noise(&mut self, name: &str, noise: Noise) -> Result<TensorId> {
+        self.budget.keep_tensor(name, &noise.info())?;
+        let id = self.builder.input(name, noise.info())?;
+        self.evaluator.draw(id.index(), noise).map(|()| id)
     }
 
     /// Adds a custom layer. Its outputs are the `declared` ones unless a backend knows better.

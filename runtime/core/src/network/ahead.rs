@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tenon_import::Model;
 use tenon_plugin::ErrorKind;
 
-use super::traces::{StagePlan, Trace};
+use super::traces::{Event, StagePlan, Trace};
 use super::{Loaded, Network, stages};
 use crate::backend::CompileControl;
 use crate::compile::CompiledFile;
@@ -23,7 +23,8 @@ impl Network {
     ) -> Result<()> {
         let write = |network: &Loaded| {
             let (compiler, shapes) = (&network.compiler, network.load_shapes()?);
-            let stage = stages::specialize(network, &network.input_infos(&shapes)?)?;
+            let (stage, mut noise) = stages::specialize(network, &network.input_infos(&shapes)?)?;
+            noise.retain(|(value, _)| stage.inputs.contains(value));
             let (placement, compiled) = compiler.place(
                 stage.graph,
                 &mut network.budget(&options.stop),
@@ -32,7 +33,7 @@ impl Network {
                     compiles.then(|| backend.compile(&part.graph, false, control)).transpose()
                 },
             )?;
-            let file = CompiledFile { shapes, inputs: stage.inputs, placement, compiled };
+            let file = CompiledFile { shapes, inputs: stage.inputs, noise, placement, compiled };
             let written = file.write(path, &network.model, &compiler.members);
             written.map_err(|reason| unusable(path, reason))
         };
@@ -44,7 +45,7 @@ impl Loaded {
     pub fn adopt_compiled(&self, path: &Path) -> Result<()> {
         let (compiler, model) = (&self.compiler, &self.model);
         let file = CompiledFile::read(path, model, &compiler.members);
-        let CompiledFile { shapes, inputs, placement, compiled } =
+        let CompiledFile { shapes, inputs, noise, placement, compiled } =
             file.map_err(|reason| unusable(path, reason))?;
         // The machine that compiled it may have had other limits.
         let mut budget = self.budget(&compiler.options.stop);
@@ -74,7 +75,8 @@ impl Loaded {
         budget.plan(&executable.plan).map_err(|reason| unusable(path, reason))?;
         let shapes = self.input_infos(&shapes)?.iter().map(|info| info.shape().into()).collect();
         let last = StagePlan { executable, inputs, outputs: Vec::new() };
-        self.traces.insert(Trace { shapes, events: Vec::new(), last, kept: true.into() });
+        let events = noise.into_iter().map(|(value, noise)| Event::Draw(value, noise)).collect();
+        self.traces.insert(Trace { shapes, events, last, kept: true.into() });
         Ok(())
     }
 }

@@ -54,7 +54,8 @@ impl Network {
     pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
         let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
         self.persist(|loaded| {
-            let Progress { trace, .. } = stages::advance(loaded, &inputs, loaded.conduct(), true)?;
+            let Progress { trace, .. } =
+                stages::advance(loaded, &inputs, loaded.conduct(), self.next_seed(), true)?;
             Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
         })
     }

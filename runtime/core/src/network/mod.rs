@@ -5,6 +5,7 @@ mod compiler;
 mod contexts;
 mod inspect;
 mod loaded;
+mod noise;
 mod ports;
 mod recover;
 mod roster;
@@ -17,10 +18,12 @@ mod traces;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use compiler::Compiler;
 use contexts::Contexts;
 use loaded::Loaded;
+use noise::RunSeed;
 pub use ports::{Input, Output};
 pub use run_options::{Priority, RunOptions};
 pub(crate) use scheduler::Scheduler;
@@ -71,8 +74,8 @@ impl Network {
         self.run_fresh(inputs.iter().map(Binding::read).collect(), RunOptions::new().conduct())
     }
 
-    /// Runs the model into the caller's buffers. Unless the model has state or shapes that depend
-    /// on data, only the first run at each shape allocates.
+    /// Runs the model into the caller's buffers. Unless the model has state, random operators or
+    /// shapes that depend on data, only the first run at each shape allocates.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -157,7 +160,15 @@ impl Network {
         conduct: Conduct<'_>,
         finish: impl Fn(&Progress) -> Result<T>,
     ) -> Result<T> {
-        self.persist_in_run(|loaded| finish(&stages::advance(loaded, inputs, conduct, false)?))
+        let seed = RunSeed { run: self.0.runs.fetch_add(1, Ordering::Relaxed), ..self.next_seed() };
+        self.persist_in_run(|loaded| {
+            finish(&stages::advance(loaded, inputs, conduct, seed, false)?)
+        })
+    }
+
+    /// That of the next run. Looking at that run's plans does not move a seeded sequence on.
+    fn next_seed(&self) -> RunSeed {
+        RunSeed { seed: self.0.options.seed, run: self.0.runs.load(Ordering::Relaxed) }
     }
 
     /// From the first state, into new tensors.

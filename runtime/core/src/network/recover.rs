@@ -3,6 +3,7 @@
 //! Workloads keep nothing between runs, and state is committed only on success. So whatever was
 //! under way is simply done again, on a new load of the model with the backends that there are now.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use tenon_import::Model;
@@ -17,8 +18,10 @@ pub(super) struct Shared {
     /// Empty only after a failure to load again.
     loaded: Mutex<Option<Arc<Loaded>>>,
     pub model: Model,
-    options: LoadOptions,
+    pub options: LoadOptions,
     pub runtime: Runtime,
+    /// How many runs have begun, which numbers the draws of seeded noise.
+    pub runs: AtomicU64,
 }
 
 impl Network {
@@ -39,7 +42,7 @@ impl Network {
         // The plans that were prepared go with the load, and the run that meets the loss needs one.
         let options = options.clone().compile_in_runs(true);
         let (loaded, runtime) = (Mutex::new(Some(Arc::new(loaded))), runtime.clone());
-        Ok(Self(Arc::new(Shared { loaded, model, options, runtime })))
+        Ok(Self(Arc::new(Shared { loaded, model, options, runtime, runs: 0.into() })))
     }
 
     /// Does `work`, and again whenever a backend was lost meanwhile. Each turn uses up a backend
@@ -71,7 +74,7 @@ impl Network {
 
     /// The load to use now.
     pub(super) fn loaded(&self) -> Result<Arc<Loaded>> {
-        let Shared { loaded, model, options, runtime } = &*self.0;
+        let Shared { loaded, model, options, runtime, .. } = &*self.0;
         let mut current = lock(loaded);
         if let Some(loaded) = current.as_ref().filter(|loaded| loaded.compiler.roster.is_intact()) {
             return Ok(loaded.clone());

@@ -90,7 +90,7 @@ impl Session {
         let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
         self.network.persist(|loaded| {
             let Progress { trace, values } =
-                stages::advance(loaded, &inputs, loaded.conduct(), true)?;
+                stages::advance(loaded, &inputs, loaded.conduct(), self.network.next_seed(), true)?;
             let mut planned = Vec::new();
             for stage in trace.stages() {
                 let given =

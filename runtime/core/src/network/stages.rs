@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tenon_graph::{Constant, Graph, Tensor, TensorId, TensorInfo};
-use tenon_import::{Evaluator, Stage};
+use tenon_import::{Evaluator, Noise, Stage};
 
-use super::traces::{Event, StagePlan, Trace};
+use super::noise::RunSeed;
+use super::traces::{Event, StagePlan, Trace, need_data};
 use super::{Loaded, ports};
 use crate::budget::Budget;
 use crate::cancel::Stop;
@@ -19,7 +20,7 @@ pub(super) struct Progress {
     pub values: Values,
 }
 
-/// The outputs of a run's stages so far, by number. The first numbers are the run's inputs.
+/// A run's noise and the outputs of its stages so far, by number. The first numbers are the run's inputs.
 #[derive(Default)]
 pub(super) struct Values(HashMap<usize, Tensor>);
 
@@ -68,6 +69,11 @@ impl Values {
         Ok(())
     }
 
+    fn draw(&mut self, value: usize, noise: &Noise, seed: RunSeed) -> Result<()> {
+        self.0.insert(value, seed.draw(value, noise)?);
+        Ok(())
+    }
+
     pub fn bind<'a>(&'a self, value: usize, inputs: &[Binding<'a>]) -> Result<Binding<'a>> {
         let binding =
             inputs.get(value).copied().or_else(|| self.0.get(&value).map(Binding::read_tensor));
@@ -83,6 +89,7 @@ pub(super) fn advance(
     network: &Loaded,
     inputs: &[Binding<'_>],
     conduct: Conduct<'_>,
+    seed: RunSeed,
     prepares: bool,
 ) -> Result<Progress> {
     let shapes = || inputs.iter().map(|input| input.info().shape());
@@ -97,6 +104,9 @@ pub(super) fn advance(
                     trace.keep();
                 }
                 return Ok(Progress { trace, values });
+            }
+            Some(Event::Draw(value, noise)) => {
+                values.draw(*value, noise, seed).map(|()| Some(trace.clone()))?
             }
             Some(Event::Run(stage)) => {
                 values.run_keeping(stage, inputs, conduct).map(|()| Some(trace.clone()))?
@@ -120,14 +130,14 @@ pub(super) fn advance(
     let (ports, states) = (network.model.inputs(), &inputs[network.model.inputs().len()..]);
     let infos = ports.iter().zip(shapes()).map(|(port, shape)| port.info(shape));
     let infos: Vec<_> = infos.chain(states.iter().map(|state| state.info().clone())).collect();
-    let run = Some(LiveRun { inputs, conduct, values: &mut values, done });
+    let run = Some(LiveRun { inputs, conduct, seed, values: &mut values, done });
     Ok(Progress { trace: trace(network, &infos, conduct.stop, run, prepares)?, values })
 }
 
 /// The trace for these inputs, if it needs no data. With `keeps`, it is kept for good.
 pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo], keeps: bool) -> Result<Arc<Trace>> {
     let suits = |trace: &Trace| {
-        trace.events.is_empty() && trace.has_shapes(infos.iter().map(TensorInfo::shape))
+        !need_data(&trace.events) && trace.has_shapes(infos.iter().map(TensorInfo::shape))
     };
     match network.traces.find(suits) {
         Some(trace) if keeps => Ok(trace).inspect(|trace| trace.keep()),
@@ -136,12 +146,21 @@ pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo], keeps: bool) -> Re
     }
 }
 
-/// The one stage of a model that needs no data to be specialized, not yet simplified.
-pub(super) fn specialize(network: &Loaded, infos: &[TensorInfo]) -> Result<Stage> {
+/// The one stage of a model that needs no data to be specialized, not yet simplified, and the
+/// values of it that are noise.
+pub(super) fn specialize(
+    network: &Loaded,
+    infos: &[TensorInfo],
+) -> Result<(Stage, Vec<(usize, Noise)>)> {
     let budget = network.budget(&network.compiler.options.stop);
     let mut tracing = Tracing { network, budget, run: None, events: Vec::new() };
     let stage = network.model.specialize(infos, &mut tracing)?;
-    tracing.budget.run(&stage.graph).map(|()| stage)
+    tracing.budget.run(&stage.graph)?;
+    let noise = tracing.events.into_iter().filter_map(|event| match event {
+        Event::Draw(value, noise) => Some((value, noise)),
+        Event::Run(_) | Event::Expect(..) => None,
+    });
+    Ok((stage, noise.collect()))
 }
 
 fn trace(
@@ -168,10 +187,10 @@ fn make_trace(
     let Stage { graph, inputs, outputs, .. } = network.model.specialize(infos, &mut tracing)?;
     let (compiler, Tracing { mut budget, events, .. }) = (&network.compiler, tracing);
     budget.run(&graph)?;
-    let executable = if events.is_empty() {
-        compiler.compile(graph, &mut budget)
-    } else {
+    let executable = if need_data(&events) {
         compiler.compile_shared(graph, &mut budget)
+    } else {
+        compiler.compile(graph, &mut budget)
     }?;
     budget.plan(&executable.plan)?;
     let shapes = infos.iter().map(|info| info.shape().into()).collect();
@@ -190,6 +209,7 @@ struct Tracing<'a, 'r> {
 struct LiveRun<'a> {
     inputs: &'a [Binding<'a>],
     conduct: Conduct<'a>,
+    seed: RunSeed,
     values: &'a mut Values,
     /// How many events have happened already, while a known trace was being followed.
     done: usize,
@@ -225,6 +245,14 @@ impl Evaluator for Tracing<'_, '_> {
         let tensor = run.values.bind(value, run.inputs)?.to_tensor()?;
         self.events.push(Event::Expect(value, tensor.view().to_tensor()?));
         Ok(tensor)
+    }
+
+    fn draw(&mut self, value: usize, noise: Noise) -> tenon_import::Result<()> {
+        if let Some(run) = self.run.as_mut().filter(|run| self.events.len() >= run.done) {
+            run.values.draw(value, &noise, run.seed)?;
+        }
+        self.events.push(Event::Draw(value, noise));
+        Ok(())
     }
 
     fn custom_outputs(&mut self, graph: &Graph) -> tenon_import::Result<Option<Vec<TensorInfo>>> {

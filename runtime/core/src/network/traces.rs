@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tenon_graph::{Shape, Tensor};
+use tenon_import::Noise;
 
 use crate::execute::Executable;
 use crate::sync::lock;
@@ -20,6 +21,8 @@ pub(super) struct Trace {
 }
 
 pub(super) enum Event {
+    /// This value is drawn anew.
+    Draw(usize, Noise),
     Run(StagePlan),
     /// What follows holds only if this value is the same again.
     Expect(usize, Tensor),
@@ -32,6 +35,11 @@ pub(super) struct StagePlan {
     pub outputs: Vec<usize>,
 }
 
+/// Whether it takes a run's data to get past these events.
+pub(super) fn need_data(events: &[Event]) -> bool {
+    events.iter().any(|event| !matches!(event, Event::Draw(..)))
+}
+
 impl Trace {
     pub fn has_shapes<'a>(&self, shapes: impl Iterator<Item = &'a [usize]>) -> bool {
         self.shapes.iter().map(Shape::as_slice).eq(shapes)
@@ -40,7 +48,7 @@ impl Trace {
     pub fn stages(&self) -> impl Iterator<Item = &StagePlan> {
         let earlier = self.events.iter().filter_map(|event| match event {
             Event::Run(stage) => Some(stage),
-            Event::Expect(..) => None,
+            Event::Draw(..) | Event::Expect(..) => None,
         });
         earlier.chain([&self.last])
     }
@@ -48,7 +56,7 @@ impl Trace {
     /// The values that the first `count` events expect.
     pub fn expectations(&self, count: usize) -> impl Iterator<Item = &[u8]> {
         self.events.iter().take(count).filter_map(|event| match event {
-            Event::Run(_) => None,
+            Event::Draw(..) | Event::Run(_) => None,
             Event::Expect(_, value) => Some(value.bytes()),
         })
     }

@@ -1,6 +1,6 @@
 //! Checks of a compiled file what placement guarantees by construction, and scheduling relies on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tenon_graph::{Graph, TensorId, TensorInfo};
 use tenon_import::Model;
@@ -12,7 +12,7 @@ pub(super) fn holds(file: &CompiledFile, model: &Model) -> bool {
     fits_model(file, model) && is_covered(&file.placement)
 }
 
-/// Whether the graph reads the model's inputs and states, and gives its outputs and next states.
+/// Whether the graph reads the model's inputs, states and noise, and gives its outputs and next states.
 fn fits_model(file: &CompiledFile, model: &Model) -> bool {
     let (graph, ports) = (&file.placement.graph, model.inputs().iter().zip(&file.shapes));
     let states = || model.states().iter().map(|state| state.info().clone());
@@ -22,11 +22,17 @@ fn fits_model(file: &CompiledFile, model: &Model) -> bool {
         let info = graph.info(id);
         info.data_type() == other.data_type() && info.shape() == other.shape()
     };
+    let noise = file.noise.iter().map(|(value, noise)| (*value, noise.info()));
+    let values: HashMap<_, _> = given.iter().cloned().enumerate().chain(noise).collect();
     let is_given =
-        |(&id, &value): (&TensorId, &usize)| given.get(value).is_some_and(|info| is_like(id, info));
+        |(&id, value): (&TensorId, &usize)| values.get(value).is_some_and(|info| is_like(id, info));
+    // Noise that is an input of the graph has been held to the limits with it.
+    let read: HashSet<_> = file.inputs.iter().collect();
     let next_states = graph.outputs().iter().skip(model.outputs().len());
     file.shapes.len() == model.inputs().len()
         && ports.into_iter().all(|(port, shape)| port.accepts_shape(shape))
+        && values.len() == given.len() + file.noise.len()
+        && file.noise.iter().all(|(value, _)| read.contains(value))
         && file.inputs.len() == graph.inputs().len()
         && graph.inputs().iter().zip(&file.inputs).all(is_given)
         && graph.outputs().len() == model.outputs().len() + model.states().len()

@@ -17,7 +17,7 @@ use std::path::Path;
 use data::{Reader, Span, StoredConstant, Writer};
 use serde::{Deserialize, Serialize};
 use tenon_graph::Shape;
-use tenon_import::Model;
+use tenon_import::{Model, Noise};
 
 use super::identity;
 use super::sealed::Format;
@@ -38,6 +38,8 @@ pub(crate) struct CompiledFile {
     /// The model's input or state that each input of the graph is. So the importers may never
     /// number those differently.
     pub inputs: Vec<usize>,
+    /// The further values among `inputs`, which are drawn in each run.
+    pub noise: Vec<(usize, Noise)>,
     pub placement: Placement,
     /// By part: its backend's bytes, if that has a compiler.
     pub compiled: Vec<Option<Vec<u8>>>,
@@ -50,11 +52,37 @@ struct Header {
     external: BTreeMap<String, String>,
     shapes: Vec<Vec<usize>>,
     inputs: Vec<usize>,
+    /// A reader that does not know it finds inputs that the model lacks, and refuses the file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    noise: Vec<StoredNoise>,
     graph: StoredGraph,
     /// By layer.
     refusals: Vec<Vec<StoredRefusal>>,
     subgraphs: Vec<StoredPart>,
     constants: Vec<StoredConstant>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredNoise {
+    value: usize,
+    shape: Vec<usize>,
+    normal: bool,
+    seed: Option<u64>,
+}
+
+impl StoredNoise {
+    fn new((value, noise): &(usize, Noise)) -> Self {
+        Self {
+            value: *value,
+            shape: noise.shape.to_vec(),
+            normal: noise.is_normal,
+            seed: noise.seed,
+        }
+    }
+
+    fn restore(self) -> (usize, Noise) {
+        (self.value, Noise { shape: self.shape.into(), is_normal: self.normal, seed: self.seed })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +123,7 @@ impl CompiledFile {
             external: external_hashes(model).collect(),
             shapes: self.shapes.iter().map(|shape| shape.to_vec()).collect(),
             inputs: self.inputs.clone(),
+            noise: self.noise.iter().map(StoredNoise::new).collect(),
             graph,
             refusals: refusals.collect(),
             subgraphs,
@@ -137,6 +166,7 @@ impl CompiledFile {
         let file = Self {
             shapes: header.shapes.iter().map(|shape| Shape::from_slice(shape)).collect(),
             inputs: header.inputs,
+            noise: header.noise.into_iter().map(StoredNoise::restore).collect(),
             placement: Placement { graph, refusals, parts },
             compiled,
         };
