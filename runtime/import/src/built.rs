@@ -24,6 +24,10 @@ pub(crate) fn import(graph: Graph) -> Imported {
 
 impl Program for Graph {
     fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
-        Ok(tracer.inline(self, inputs)?)
+        // A scalar may have been given with axes of size 1.
+        let declared = self.inputs().iter().map(|&id| self.info(id).shape());
+        let inputs = inputs.iter().zip(declared).map(|(&id, shape)| tracer.reshape(id, shape));
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        Ok(tracer.inline(self, &inputs)?)
     }
 }

@@ -42,6 +42,16 @@ pub(crate) trait Program: Send + Sync {
     /// Given the inputs and then the states, returns the outputs and then the next states. The
     /// same shapes and the same answers from the tracer must give the same layers.
     fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>>;
+
+    /// The inputs that have a default in the file, and are constants unless they are fed.
+    fn optional_inputs(&self) -> Vec<Port> {
+        Vec::new()
+    }
+
+    /// One of the optional inputs, and the program that takes it after its other inputs.
+    fn feeding(&self, _name: &str) -> Option<(Port, Box<dyn Program>)> {
+        None
+    }
 }
 
 /// A verified model, whose input shapes may still be open. Cheap to clone.
@@ -51,6 +61,7 @@ pub struct Model {
     content: Option<FileBytes>,
     path: Option<PathBuf>,
     signature: Option<String>,
+    fed: Vec<String>,
     limits: Limits,
 }
 
@@ -82,6 +93,7 @@ impl Model {
             content: Some(content),
             path: path.map(Path::to_path_buf),
             signature: options.signature.clone(),
+            fed: Vec::new(),
             limits: options.limits,
         })
     }
@@ -92,6 +104,7 @@ impl Model {
             content: None,
             path: None,
             signature: None,
+            fed: Vec::new(),
             limits: Limits::new(),
         }
     }
@@ -115,6 +128,36 @@ impl Model {
     /// The inputs, in the model's order.
     pub fn inputs(&self) -> &[Port] {
         &self.imported.inputs
+    }
+
+    /// The inputs that the file gives a default: in ONNX, those that have an initializer. They are
+    /// constants, unless [`feeding`](Self::feeding) makes inputs of them.
+    pub fn optional_inputs(&self) -> Vec<Port> {
+        self.imported.program.optional_inputs()
+    }
+
+    /// The same model with one of its [optional inputs](Self::optional_inputs) as a last input.
+    /// The two share their weights.
+    pub fn feeding(&self, name: &str) -> Result<Self> {
+        let Imported { inputs, outputs, states, program, external } = &*self.imported;
+        let Some((port, program)) = program.feeding(name) else {
+            bail!("the model has no optional input `{name}`");
+        };
+        let imported = Imported {
+            inputs: [&inputs[..], &[port]].concat(),
+            outputs: outputs.clone(),
+            states: states.clone(),
+            program,
+            external: external.clone(),
+        };
+        let fed = [&self.fed[..], &[name.into()]].concat();
+        Ok(Self { imported: Arc::new(imported), fed, ..self.clone() })
+    }
+
+    /// The optional inputs that have been made inputs, in order.
+    #[doc(hidden)]
+    pub fn fed(&self) -> &[String] {
+        &self.fed
     }
 
     /// The outputs, in the model's order.

@@ -58,14 +58,15 @@ impl Port {
         self.dimensions.iter().flatten().map(|it| it.default_size().unwrap_or(1)).collect()
     }
 
-    /// Whether a tensor of this shape fits.
+    /// Whether a tensor of this shape fits. A scalar may come with any number of axes of size 1.
     pub fn accepts_shape(&self, shape: &[usize]) -> bool {
         let fits = |(dimension, size): (&Dimension, &usize)| match dimension {
             Dimension::Fixed(fixed) => fixed == size,
             Dimension::Variable { .. } => true,
         };
-        self.dimensions.as_ref().is_none_or(|dimensions| {
-            dimensions.len() == shape.len() && dimensions.iter().zip(shape).all(fits)
+        self.dimensions.as_ref().is_none_or(|dimensions| match dimensions.is_empty() {
+            true => shape.iter().all(|&size| size == 1),
+            false => dimensions.len() == shape.len() && dimensions.iter().zip(shape).all(fits),
         })
     }
 }

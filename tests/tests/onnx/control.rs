@@ -2,7 +2,7 @@
 
 use tenon_graph::DataType::{Bool, Float32, Int64};
 
-use crate::write::{Graph, Message, Node, attribute, flag, floats, ints, node, scalar};
+use crate::write::{Graph, Message, Node, attribute, flag, floats, ints, node, scalar, tensor};
 use crate::{check, check_runs, open};
 
 fn giving(node: Node) -> Graph {
@@ -125,4 +125,23 @@ fn functions_have_attributes_defaults_and_absent_inputs() {
         .output("y", Float32, None);
     let expected = [floats(&[2], &[-4.0, 8.0]), floats(&[2], &[-1.0, 3.0])];
     check(graph.model(16).bytes(25, leak), &[floats(&[2], &[-8.0, 8.0])], &expected);
+}
+
+#[test]
+fn the_body_s_condition_ends_a_loop_that_was_given_none() {
+    let body = Graph::default()
+        .input("i", Int64, "1")
+        .input("go", Bool, "")
+        .node(node("Less", "i last", "again"))
+        .output("again", Bool, None)
+        .output("i", Int64, None);
+    for inputs in ["most _", "_ _"] {
+        let graph = Graph::default()
+            .input("last", Int64, "")
+            .constant("most", scalar(i64::MAX))
+            .node(node("Loop", inputs, "y").graph("body", body.clone()))
+            .output("y", Int64, None);
+        // The counter has the shape that the body declares.
+        check(graph.model(18), &[scalar(2i64)], &[tensor(&[3, 1], &[0i64, 1, 2])]);
+    }
 }

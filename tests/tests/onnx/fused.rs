@@ -41,7 +41,7 @@ fn grouped_attention_writes_into_a_cache_that_has_room_to_spare() {
         tensor(&[1], &[1i32]),
         tensor(&[], &[2i32]),
     ];
-    let expected = [floats(&[1, 1, 2], &[3.0; 2]), floats(&[1, 1, 3, 1], &[2.0, 4.0, 99.0])];
+    let expected = [floats(&[1, 1, 2], &[3.0; 2]), floats(&[1, 1, 3, 1], &[2.0, 4.0, 0.0])];
     check_node(17, attention, &inputs, &expected);
 }
 

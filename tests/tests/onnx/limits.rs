@@ -1,7 +1,7 @@
 //! A small file that asks for too much is refused in the name of a limit.
 
 use tenon::{ImportOptions, Limits, Model};
-use tenon_graph::DataType::{Bool, Float32};
+use tenon_graph::DataType::{Bool, Float32, Int64};
 use tenon_graph::Limit::{
     FoldingWork, Layers, LoopIterations, Nesting, Rank, TensorBytes, TotalBytes,
 };
@@ -116,7 +116,9 @@ fn each_copy_of_a_functions_constants_counts() {
     for value in [zeros.clone().bytes(7, [0; 1000]), zeros.bytes(9, [0; 8000])] {
         let body = |index| match index {
             8 => vec![node("Constant", "", "y").with(attribute("value", 4).bytes(5, &value))],
-            _ => ["unused", "y"].map(|y| node(&format!("f{}", index + 1), "x", y)).into(),
+            _ => {
+                [("x", "a"), ("a", "y")].map(|(x, y)| node(&format!("f{}", index + 1), x, y)).into()
+            }
         };
         assert_exceeds(&functions(9, node("f0", "x", "y"), body), TotalBytes, 1 << 20);
     }
@@ -131,11 +133,13 @@ fn a_sequence_counts_in_each_pass_that_carries_it() {
 
 #[test]
 fn loops_within_loops_count_together() {
-    let repeat = |body: Graph| {
-        let body = body.input("i", Float32, None).input("go", Bool, None).output("go", Bool, None);
-        Graph::default().node(node("Loop", "_ always", "").graph("body", body))
+    let body =
+        || Graph::default().input("i", Int64, "").input("go", Bool, "").output("go", Bool, "");
+    let repeat = |graph: Graph, body| {
+        graph.node(node("Loop", "_ always", "y").graph("body", body)).output("y", Int64, None)
     };
-    let endless = repeat(repeat(Graph::default())).constant("always", flag(true));
+    let outer = repeat(body(), body().output("i", Int64, ""));
+    let endless = repeat(Graph::default(), outer).constant("always", flag(true));
     assert_exceeds(&endless.clone().model(13).0, Layers, 1000);
     assert_exceeds(&endless.model(13).0, LoopIterations, 1000);
 }

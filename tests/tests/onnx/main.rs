@@ -1,16 +1,21 @@
 //! ONNX models, written here and run through the runtime. Expected values are worked out from the
 //! operators' definitions.
 
+mod attention;
 mod control;
 #[path = "../damage/mod.rs"]
 mod damage;
 mod damaged;
 mod files;
 mod fused;
+mod graphs;
+mod half;
 mod limits;
 mod memory;
 mod operators;
+mod packed;
 mod quantized;
+mod random;
 mod refusals;
 mod shapes;
 mod sketched;
@@ -57,7 +62,10 @@ fn check_runs(model: Model, runs: &[(&[Tensor], &[Tensor])]) {
                     continue;
                 }
                 let [found, expected] = [found, expected].map(|t| t.as_slice::<f32>().unwrap());
-                let is_close = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-5 * b.abs().max(1.0);
+                let is_close = |(a, b): (&f32, &f32)| match b.is_finite() {
+                    true => (a - b).abs() <= 1e-5 * b.abs().max(1.0),
+                    false => a == b,
+                };
                 let all_close = found.iter().zip(expected).all(is_close);
                 assert!(all_close, "{found:?} is not {expected:?} on {backends:?}");
             }

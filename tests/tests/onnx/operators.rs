@@ -1,7 +1,11 @@
 //! Single operators: faults that other runtimes have had, and meanings that change with the opset.
 
-use crate::check_node;
-use crate::write::{attribute, floats, ints, node, scalar, tensor};
+use std::f32::consts::{LN_2, PI};
+
+use tenon_graph::DataType::Float32;
+
+use crate::write::{Graph, attribute, floats, halves, ints, node, scalar, tensor};
+use crate::{check, check_node};
 
 #[test]
 fn broadcasting_keeps_the_operands_in_order() {
@@ -228,4 +232,155 @@ fn a_mel_band_narrower_than_a_bin_is_a_spike() {
     let inputs = [scalar(1i64), scalar(4i64), scalar(5000i64), scalar(1100f32), scalar(1200f32)];
     let expected = [floats(&[3, 1], &[0.0, 1.0, 0.0])];
     check_node(17, node("MelWeightMatrix", "a b c d e", "y"), &inputs, &expected);
+}
+
+#[test]
+fn an_odd_exponent_stays_odd() {
+    let power = node("Pow", "a b", "y");
+    for (x, exponent) in [(floats(&[1], &[-1.0]), 16_777_217), (halves(&[1], &[-1.0]), 2049)] {
+        check_node(18, power.clone(), &[x.clone(), ints(&[exponent])], &[x]);
+    }
+}
+
+#[test]
+fn a_limit_that_is_nan_is_ignored() {
+    let (x, nan) = (floats(&[2], &[-1.0, 3.0]), scalar(f32::NAN));
+    let inputs = [x, nan, scalar(2f32)];
+    check_node(21, node("Clip", "a b c", "y"), &inputs, &[floats(&[2], &[-1.0, 2.0])]);
+    check_node(21, node("Clip", "a c b", "y"), &inputs, &[floats(&[2], &[2.0, 3.0])]);
+}
+
+#[test]
+fn a_crop_may_reach_into_the_other_side_s_padding() {
+    let inputs = [floats(&[2], &[1.0, 2.0]), ints(&[-3, 4]), scalar(7f32)];
+    check_node(18, node("Pad", "a b c", "y"), &inputs, &[floats(&[3], &[7.0; 3])]);
+}
+
+#[test]
+fn a_pool_s_window_may_be_larger_than_its_input() {
+    let x = [floats(&[1, 1, 2, 3], &[1.0, 2.0, 9.0, 3.0, 6.0, 9.0])];
+    let pool = |operator, rows| {
+        node(operator, "a", "y").ints("kernel_shape", &[rows, 2]).ints("strides", &[2, 2])
+    };
+    check_node(19, pool("MaxPool", 3), &x, &[floats(&[1, 1, 1, 1], &[6.0])]);
+    check_node(19, pool("AveragePool", 3), &x, &[floats(&[1, 1, 1, 1], &[3.0])]);
+    check_node(19, pool("MaxPool", 4), &x, &[floats(&[1, 1, 0, 1], &[])]);
+}
+
+#[test]
+fn the_mean_of_nothing_is_zero() {
+    let inputs = [floats(&[2, 0], &[]), ints(&[1])];
+    check_node(18, node("ReduceMean", "a b", "y"), &inputs, &[floats(&[2, 1], &[0.0; 2])]);
+}
+
+#[test]
+fn resized_integers_are_truncated() {
+    let resize = node("Resize", "a _ _ b", "y").text("mode", "linear");
+    let inputs = [tensor(&[1, 3], &[0i8, -11, 100]), ints(&[1, 7])];
+    check_node(19, resize, &inputs, &[tensor(&[1, 7], &[0i8, -1, -6, -11, 36, 84, 100])]);
+}
+
+#[test]
+fn a_sample_outside_the_picture_is_zero_whatever_the_edge_holds() {
+    let picture = floats(&[1, 1, 1, 2], &[f32::NAN, 4.0]);
+    let inputs = [picture, floats(&[1, 1, 2, 2], &[-5.0, -5.0, 1.0, 0.0])];
+    for operator in ["GridSample", "com.microsoft::GridSample"] {
+        check_node(20, node(operator, "a b", "y"), &inputs, &[floats(&[1, 1, 1, 2], &[0.0, 2.0])]);
+    }
+}
+
+#[test]
+fn a_centred_box_of_negative_size_suppresses_nothing() {
+    let suppress = node("NonMaxSuppression", "a b c d", "y").int("center_point_box", 1);
+    let boxes = floats(&[1, 2, 4], &[5.0, 5.0, -4.0, 4.0, 5.0, 5.0, 4.0, 4.0]);
+    let inputs = [boxes, floats(&[1, 1, 2], &[0.9, 0.8]), ints(&[9]), floats(&[1], &[0.5])];
+    check_node(21, suppress, &inputs, &[tensor(&[2, 3], &[0i64, 0, 0, 0, 0, 1])]);
+}
+
+#[test]
+fn small_arguments_of_expm1_and_log1p_keep_their_digits() {
+    let x = floats(&[3], &[1e-8, -1e-30, f32::INFINITY]);
+    for operator in ["Expm1", "Log1p"] {
+        let graph = Graph::default()
+            .input("x", Float32, None)
+            .constant("gains", floats(&[3], &[1e8, 1e30, 1.0]))
+            .node(node(operator, "x", "small"))
+            .node(node("Mul", "small gains", "y"))
+            .output("y", Float32, None);
+        check(
+            graph.model(29),
+            std::slice::from_ref(&x),
+            &[floats(&[3], &[1.0, -1.0, f32::INFINITY])],
+        );
+    }
+}
+
+#[test]
+fn a_cumulative_log_sum_neither_overflows_nor_loses_small_prefixes() {
+    let (low, high) = (f32::NEG_INFINITY, f32::INFINITY);
+    let x = floats(&[7], &[low, low, -200.0, 200.0, 200.0, high, high]);
+    let sums = floats(&[7], &[low, low, -200.0, 200.0, 200.0 + LN_2, high, high]);
+    check_node(29, node("LogCumSumExp", "a", "y"), &[x], &[sums]);
+}
+
+#[test]
+fn a_scattered_mean_counts_the_original_and_rounds_down() {
+    let scatter = node("ScatterElements", "a b c", "y").text("reduction", "mean");
+    let inputs = [tensor(&[2], &[-100i8, 7]), ints(&[0, 0]), tensor(&[2], &[-100i8, -99])];
+    check_node(29, scatter, &inputs, &[tensor(&[2], &[-100i8, 7])]);
+}
+
+#[test]
+fn each_row_meets_the_groups_that_it_selects() {
+    let (weights, biases) =
+        (floats(&[3, 1, 1], &[2.0, 3.0, 4.0]), floats(&[3, 1], &[0.0, 0.5, 0.25]));
+    let product = node("GroupedMatMul", "a b c d", "y");
+    for (selected, expected) in
+        [(&[2i64, 0][..], &[4.25, 20.0][..]), (&[2, 1, 0, 2], &[4.25, 3.5, 20.0, 40.25])]
+    {
+        let (x, count) = (floats(&[2, 1], &[1.0, 10.0]), selected.len() / 2);
+        let inputs = [x, weights.clone(), tensor(&[2, count], selected), biases.clone()];
+        check_node(29, product.clone(), &inputs, &[floats(&[2, count, 1], expected)]);
+    }
+}
+
+#[test]
+fn the_phase_of_a_negative_real_bin_is_pi() {
+    let phase = |source| {
+        Graph::default()
+            .input("signal", Float32, None)
+            .constant("zero", scalar(0f32))
+            .constant("pi", scalar(PI))
+            .node(source)
+            .node(node("Split", "spectrum", "re im").int("axis", -1).int("num_outputs", 2))
+            .node(node("Div", "im re", "ratio"))
+            .node(node("Atan", "ratio", "angle"))
+            .node(node("Add", "angle pi", "above"))
+            .node(node("Sub", "angle pi", "below"))
+            .node(node("Greater", "im zero", "is_above"))
+            .node(node("Less", "re zero", "is_left"))
+            .node(node("Where", "is_above above below", "left"))
+            .node(node("Where", "is_left left angle", "y"))
+            .output("y", Float32, None)
+            .model(20)
+    };
+    let transform = node("DFT", "signal", "spectrum").int("onesided", 1);
+    check(phase(transform), &[floats(&[1, 2, 1], &[-3.0, 1.0])], &[floats(&[1, 2, 1], &[PI; 2])]);
+    // Anywhere else the file means what it says.
+    let given = node("Identity", "signal", "spectrum");
+    check(phase(given), &[floats(&[2], &[-3.0, 0.0])], &[floats(&[1], &[-PI])]);
+}
+
+#[test]
+fn padding_never_has_the_index_of_a_maximum() {
+    let pool = node("MaxPool", "a", "y z").ints("kernel_shape", &[2]).ints("pads", &[1, 0]);
+    let x = floats(&[1, 1, 2], &[f32::NEG_INFINITY; 2]);
+    check_node(12, pool, std::slice::from_ref(&x), &[x, tensor(&[1, 1, 2], &[0i64, 0])]);
+}
+
+#[test]
+fn a_sequence_without_steps_ends_in_zeros() {
+    let one = floats(&[1, 1, 1], &[1.0]);
+    let inputs = [one, tensor(&[1], &[0i32])];
+    check_node(14, node("RNN", "a a a _ b a", "_ y"), &inputs, &[floats(&[1, 1, 1], &[0.0])]);
 }

@@ -31,7 +31,9 @@ fn everything_unsupported_is_listed_at_once() {
                 .graph("then_branch", branch.clone())
                 .graph("else_branch", branch),
         )
-        .output("y", Float32, None);
+        .output("y", Float32, None)
+        .output("f", Float32, None)
+        .untyped_output("undeclared");
     let message = open(graph.model(13)).unwrap_err();
     for parts in [
         ["`unknown`", "Frobnicate"],

@@ -7,6 +7,17 @@ use tenon_graph::DataType::Float32;
 use crate::damage::sketch::{self, Operand, Tensor};
 use crate::write::{Graph, Message, Node, attribute, header, node, type_code};
 
+const GIVE_NO_TENSOR: [&str; 8] = [
+    "Optional",
+    "OptionalGetElement",
+    "SequenceConstruct",
+    "SequenceEmpty",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceMap",
+    "SplitToSequence",
+];
+
 pub fn file(sketch: &str) -> Option<Vec<u8>> {
     let nodes = sketch::parse(sketch)?;
     let (mut graph, mut declared, mut made) = (Graph::default(), 0, 0);
@@ -31,11 +42,14 @@ pub fn file(sketch: &str) -> Option<Vec<u8>> {
         for (name, tensor) in names.iter().zip(&sketched.outputs) {
             if place + 1 == nodes.len() {
                 graph = graph.output(name, tensor.data_type, &*sizes(tensor));
+            } else if !GIVE_NO_TENSOR.contains(&sketched.operator) {
+                // This keeps the node alive, and has its type inferred and checked.
+                graph = graph.untyped_output(name);
             }
         }
     }
     let preview = Message::default().bytes(1, "ai.onnx.preview").int(2, 1);
-    Some(graph.model(nodes[0].number.unwrap_or(27).into()).bytes(8, preview).0)
+    Some(graph.model(nodes[0].number.unwrap_or(29).into()).bytes(8, preview).0)
 }
 
 fn sizes(tensor: &Tensor) -> String {
@@ -61,7 +75,7 @@ fn with_option(node: Node, &(name, value): &(&str, &str)) -> Node {
     } else if let Some(numbers) = sketch::list(value) {
         node.ints(name, &numbers)
     } else if let Some(numbers) = sketch::list(value) {
-        node.with(numbers.into_iter().fold(attribute(name, 6), |all, one| all.float(7, one)))
+        node.floats(name, &numbers)
     } else if let Some(tensor) = sketch::tensor(value).and_then(|it| constant("", &it)) {
         node.with(attribute(name, 4).bytes(5, tensor))
     } else if let Some(numbers) = sketch::list(&value.replace('{', "[").replace('}', "]")) {

@@ -1,6 +1,6 @@
 //! Writes small ONNX files, with no code in common with the reader.
 
-use tenon_graph::{DataType, Element, Tensor, TensorInfo};
+use tenon_graph::{DataType, Element, Tensor, TensorInfo, f16};
 
 #[derive(Clone, Default)]
 pub struct Message(pub Vec<u8>);
@@ -56,6 +56,14 @@ pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
     tensor(shape, values)
 }
 
+pub fn halves(shape: &[usize], values: &[f32]) -> Tensor {
+    tensor(shape, &Vec::from_iter(values.iter().copied().map(f16::from_f32)))
+}
+
+pub fn flags(shape: &[usize], values: &[u8]) -> Tensor {
+    Tensor::from_bytes(TensorInfo::new(DataType::Bool, shape), values).unwrap()
+}
+
 pub fn scalar<T: Element>(value: T) -> Tensor {
     tensor(&[], &[value])
 }
@@ -65,7 +73,7 @@ pub fn ints(values: &[i64]) -> Tensor {
 }
 
 pub fn flag(value: bool) -> Tensor {
-    Tensor::from_bytes(TensorInfo::new(DataType::Bool, []), &[value.into()]).unwrap()
+    flags(&[], &[value.into()])
 }
 
 pub fn type_code(data_type: DataType) -> i64 {
@@ -131,6 +139,10 @@ impl Node {
         self.with(attribute(name, 5).bytes(6, graph.0))
     }
 
+    pub fn floats(self, name: &str, values: &[f32]) -> Self {
+        self.with(values.iter().fold(attribute(name, 6), |all, &one| all.float(7, one)))
+    }
+
     pub fn ints(self, name: &str, values: &[i64]) -> Self {
         self.with(attribute(name, 7).ints(8, values))
     }
@@ -169,6 +181,11 @@ impl Graph {
         shape: impl Into<Option<&'a str>>,
     ) -> Self {
         Self(self.0.bytes(12, value_info(name, data_type, shape.into())))
+    }
+
+    /// An output that is added by its name alone.
+    pub fn untyped_output(self, name: &str) -> Self {
+        Self(self.0.bytes(12, Message::default().bytes(1, name)))
     }
 
     pub fn initializer(self, tensor: Message) -> Self {

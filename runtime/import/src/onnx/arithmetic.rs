@@ -94,6 +94,11 @@ impl Call<'_, '_> {
         self.cast(x, if fits_single { DataType::Float32 } else { DataType::Float64 })
     }
 
+    /// `x`, in `Float32` if it is a 16-bit float.
+    pub fn widen_half(&mut self, x: TensorId) -> Result<TensorId> {
+        if self.data_type(x).is_float() { self.widen(x) } else { Ok(x) }
+    }
+
     pub fn full(&mut self, data_type: DataType, shape: &[usize], value: f64) -> Result<TensorId> {
         self.filled(&TensorInfo::new(data_type, shape), value)
     }

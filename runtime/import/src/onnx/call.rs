@@ -1,16 +1,17 @@
 //! What a lowering sees when its node is traced.
 
+use std::collections::HashSet;
 use std::ops::{Deref, DerefMut};
 
-use tenon_graph::TensorId;
+use tenon_graph::{DataType, Shape, TensorId};
 
 use super::program::{Body, Outputs, Step, Value};
 use super::trace::Trace;
-use crate::Result;
 use crate::budget::reserve;
 use crate::error::{bail, invalid};
 use crate::lower::resolve_axis;
 use crate::tracer::Tracer;
+use crate::{Noise, Result};
 
 /// The tracer, and the inputs of the node that is being lowered.
 pub(super) struct Call<'c, 't> {
@@ -20,6 +21,8 @@ pub(super) struct Call<'c, 't> {
     inputs: Vec<Option<Value>>,
     /// The results of subgraphs, held until the node is done.
     held: Vec<TensorId>,
+    /// The 16-bit type that the node's results go back to, if it is computed in `Float32`.
+    rounded_to: Option<DataType>,
 }
 
 impl<'c, 't> Call<'c, 't> {
@@ -30,10 +33,42 @@ impl<'c, 't> Call<'c, 't> {
     ) -> Result<Outputs> {
         let inputs = step.inputs.iter().map(|slot| slot.map(|slot| trace.value(tracer, slot)));
         let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
-        let mut call = Self { tracer, trace, step, inputs, held: Vec::new() };
-        let outputs = (step.lower)(&mut call)?;
+        let mut call = Self { tracer, trace, step, inputs, held: Vec::new(), rounded_to: None };
+        let mut outputs = (step.lower)(&mut call)?;
+        if let Some(data_type) = call.rounded_to {
+            call.convert(outputs.0.iter_mut(), DataType::Float32, data_type)?;
+        }
         call.held.iter().for_each(|&id| call.tracer.release(id));
         Ok(outputs)
+    }
+
+    /// If the first input is a 16-bit float, widens every input of that type, and has the results
+    /// rounded back once. A lowering of several layers begins with this, since a tensor between
+    /// two of its layers could overflow where the operator's result does not.
+    pub fn compute_in_float32(&mut self) -> Result<()> {
+        let narrow = self.data_type(self.labelled(0)?);
+        if narrow.is_float() && narrow.bits() == 16 {
+            let mut inputs = std::mem::take(&mut self.inputs);
+            self.convert(inputs.iter_mut().flatten(), narrow, DataType::Float32)?;
+            (self.inputs, self.rounded_to) = (inputs, Some(narrow));
+        }
+        Ok(())
+    }
+
+    fn convert<'v>(
+        &mut self,
+        values: impl Iterator<Item = &'v mut Value>,
+        from: DataType,
+        to: DataType,
+    ) -> Result<()> {
+        for value in values {
+            if let Value::Tensor(id) = value
+                && self.data_type(*id) == from
+            {
+                *id = self.cast(*id, to)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn input_count(&self) -> usize {
@@ -137,9 +172,18 @@ impl<'c, 't> Call<'c, 't> {
         self.trace.model_inputs[index]
     }
 
-    /// A number that differs for each node of a trace, and for each pass through a loop.
-    pub fn serial(&self) -> usize {
-        self.trace.steps
+    /// The results of the Fourier transforms so far.
+    pub fn spectra(&mut self) -> &mut HashSet<TensorId> {
+        &mut self.trace.spectra
+    }
+
+    /// `Float32` values that are new in each run: standard normal ones, or else from 0 up to 1.
+    /// As in ONNX Runtime, two nodes with one seed draw the same values.
+    pub fn draw(&mut self, shape: Shape, is_normal: bool, seed: Option<u32>) -> Result<TensorId> {
+        let node = self.step.outputs.iter().flatten().next().copied();
+        let pass = self.trace.draws.entry(node).and_modify(|count| *count += 1).or_default();
+        let seed = seed.map(|seed| u64::from(*pass) << 32 | u64::from(seed));
+        self.tracer.noise(&self.step.name, Noise { shape, is_normal, seed })
     }
 }
 

@@ -1,17 +1,21 @@
 //! Turns the file's graphs into bodies, and gathers everything that must be refused.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use prost::Message;
+use tenon_graph::DataType;
 
 use super::foreign::Declarations;
 use super::literal::{Literal, Literals};
 use super::node::Node;
-use super::ports::{self, fed_inputs};
+use super::ports::{self, Ports};
 use super::program::{Body, Compiled, Lowering, Slot, Step};
+use super::typing::Typing;
 use super::{ops, order, proto, types};
 use crate::budget::Effort;
 use crate::error::{bail, ensure, invalid};
+use crate::lower::resolve_shape;
 use crate::model::Imported;
 use crate::{Error, Result, Unsupported};
 
@@ -20,8 +24,15 @@ pub(super) fn compile<'m>(
     graph: &'m proto::Graph,
     literals: Literals<'m>,
 ) -> Result<Imported> {
-    let mut refused = Vec::new();
-    let [inputs, outputs] = ports::of_model(graph, literals.budget, &mut refused)?;
+    let (declared, (required, defaulted)) =
+        (Ports::new(graph, literals.budget), ports::inputs(graph));
+    let (mut inputs, mut outputs, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+    for info in required {
+        match declared.read("graph input", info, None)? {
+            Ok(port) => inputs.push(port),
+            Err(refusal) => refused.push(refusal),
+        }
+    }
     let key = |f: &'m proto::Function| (domain(&f.domain), f.name.as_str(), f.overload.as_str());
     let mut compiler = Compiler {
         literals,
@@ -31,14 +42,36 @@ pub(super) fn compile<'m>(
         slots: Vec::new(),
         open: Vec::new(),
         nesting: 0,
+        subgraph_types: Vec::new(),
         refused,
     };
-    let body = compiler.graph(graph)?;
+    let (body, names) = compiler.graph_with_names(graph)?;
+    for (info, &slot) in graph.outputs.iter().zip(&body.outputs) {
+        match declared.read("graph output", info, compiler.slots[slot].data_type)? {
+            Ok(port) => outputs.push(port),
+            Err(refusal) => compiler.refused.push(refusal),
+        }
+    }
     if !compiler.refused.is_empty() {
         return Err(Error::Unsupported(compiler.refused));
     }
-    let constants = compiler.slots.into_iter().map(|slot| slot.constant).collect();
-    let program = Box::new(Compiled { body, constants, outputs: outputs.clone() });
+    let mut optional = Vec::new();
+    for info in defaulted {
+        if let Some(&Some(slot)) = names.get(info.name.as_str())
+            && let facts @ SlotFacts { constant: Some(_), .. } = &compiler.slots[slot]
+            && !facts.is_taken.get()
+            && let Ok(port) = declared.read("graph input", info, facts.data_type)?
+        {
+            optional.push((port, slot));
+        }
+    }
+    let program = Box::new(Compiled {
+        body: body.into(),
+        constants: compiler.slots.into_iter().map(|slot| slot.constant).collect(),
+        outputs: outputs.clone(),
+        optional,
+        fed: Vec::new(),
+    });
     Ok(Imported {
         inputs,
         outputs,
@@ -57,14 +90,19 @@ pub(super) struct Compiler<'m> {
     /// The bodies that are being compiled, outermost first.
     open: Vec<Body>,
     nesting: usize,
+    /// Those of the outputs of the graph that was compiled last.
+    subgraph_types: Vec<Option<DataType>>,
     refused: Vec<Unsupported>,
 }
+
+/// A function's absent inputs have no slot.
+type Names<'m> = HashMap<&'m str, Option<Slot>>;
 
 /// What names mean in the model, or in one call of a function.
 #[derive(Default)]
 struct Scope<'m> {
-    /// One table for each graph, outermost first. A function's absent inputs have no slot.
-    names: Vec<HashMap<&'m str, Option<Slot>>>,
+    /// One table for each graph, outermost first.
+    names: Vec<Names<'m>>,
     opsets: HashMap<&'m str, i64>,
     arguments: HashMap<&'m str, &'m proto::Attribute>,
     /// What the names of nodes begin with.
@@ -74,6 +112,11 @@ struct Scope<'m> {
 #[derive(Default)]
 struct SlotFacts {
     constant: Option<Literal>,
+    /// If it is a constant under another name or shape: that view, and the constant's own slot.
+    view: Option<(Literal, Slot)>,
+    /// Whether a lowering has taken the constant at load.
+    is_taken: Cell<bool>,
+    data_type: Option<DataType>,
     /// Why any node that reads it is refused.
     refusal: Option<String>,
     /// Its body's place in [`Compiler::open`].
@@ -82,59 +125,94 @@ struct SlotFacts {
     last_read: usize,
 }
 
+impl From<Literal> for SlotFacts {
+    fn from(literal: Literal) -> Self {
+        let data_type = Some(literal.info.data_type());
+        Self { constant: Some(literal), data_type, ..Self::default() }
+    }
+}
+
 impl<'m> Compiler<'m> {
+    pub fn is_constant(&self, slot: Slot) -> bool {
+        self.slots[slot].constant.is_some()
+    }
+
     pub fn constant(&self, slot: Slot) -> Option<&Literal> {
-        self.slots[slot].constant.as_ref()
+        let (literal, source) = self.view(slot)?;
+        self.slots[source].is_taken.set(true);
+        Some(literal)
+    }
+
+    fn view(&self, slot: Slot) -> Option<(&Literal, Slot)> {
+        let SlotFacts { constant, view, .. } = &self.slots[slot];
+        let view = view.as_ref().map(|(literal, source)| (literal, *source));
+        constant.as_ref().map(|literal| (literal, slot)).or(view)
     }
 
     pub fn graph(&mut self, graph: &'m proto::Graph) -> Result<Body> {
+        self.graph_with_names(graph).map(|(body, _)| body)
+    }
+
+    fn graph_with_names(&mut self, graph: &'m proto::Graph) -> Result<(Body, Names<'m>)> {
         let first_slot = self.slots.len();
         self.open.push(Body::default());
         self.scope.names.push(HashMap::new());
         self.declarations.add(graph);
         self.initializers(graph)?;
-        let inputs = fed_inputs(graph).map(|input| self.define(&input.name, None));
-        let inputs = inputs.collect::<Result<_>>()?;
-        self.nodes(&graph.nodes)?;
+        let (mut inputs, mut input_ranks) = (Vec::new(), Vec::new());
+        for info in ports::inputs(graph).0 {
+            let port = types::port(info).ok();
+            let data_type = port.as_ref().map(|port| port.data_type);
+            inputs.push(self.define(&info.name, SlotFacts { data_type, ..SlotFacts::default() })?);
+            input_ranks.push(port.and_then(|port| Some(port.dimensions?.len())));
+        }
+        self.nodes(&graph.nodes, graph.outputs.iter().map(|output| &output.name))?;
         let outputs = graph.outputs.iter().map(|proto::ValueInfo { name, .. }| {
             self.read(name)?.ok_or_else(|| invalid!("nothing gives the output `{name}`"))
         });
-        let outputs = outputs.collect::<Result<_>>()?;
-        self.scope.names.pop();
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        self.subgraph_types = outputs.iter().map(|&slot| self.slots[slot].data_type).collect();
+        let names = self.scope.names.pop().unwrap_or_default();
         let declared = graph.outputs.iter().map(|info| types::port(info).ok()).collect();
-        let mut body = Body { inputs, outputs, declared, ..self.open.pop().unwrap_or_default() };
+        let mut body =
+            Body { inputs, outputs, input_ranks, declared, ..self.open.pop().unwrap_or_default() };
         for (slot, facts) in self.slots.iter().enumerate().skip(first_slot) {
             if facts.owner == self.open.len() && facts.constant.is_none() {
                 let step = body.steps.get_mut(facts.last_read);
                 step.map_or(&mut body.last_reads, |step| &mut step.last_reads).push(slot);
             }
         }
-        Ok(body)
+        Ok((body, names))
     }
 
     fn initializers(&mut self, graph: &'m proto::Graph) -> Result<()> {
         let dense = graph.initializers.iter().map(|tensor| (tensor, None));
         let sparse = graph.sparse_initializers.iter().map(|whole| (&whole.values, Some(whole)));
         for (tensor, sparse) in dense.chain(sparse) {
-            let slot = self.define(&tensor.name, None)?;
-            if let Err(reason) = types::data_type(tensor.data_type.into()) {
-                self.slots[slot].refusal = Some(reason.to_string());
-                continue;
-            }
-            self.slots[slot].constant = Some(match sparse {
-                Some(sparse) => self.literals.sparse(sparse)?,
-                None => self.literals.dense(tensor)?,
-            });
+            let facts = match (types::data_type(tensor.data_type.into()), sparse) {
+                (Err(reason), _) => {
+                    SlotFacts { refusal: Some(reason.to_string()), ..SlotFacts::default() }
+                }
+                (_, Some(sparse)) => self.literals.sparse(sparse)?.into(),
+                (_, None) => self.literals.dense(tensor)?.into(),
+            };
+            // Merged graphs repeat initializers. As in ONNX Runtime, the last one holds.
+            self.scope.names.last_mut().and_then(|names| names.remove(tensor.name.as_str()));
+            self.define(&tensor.name, facts)?;
         }
         Ok(())
     }
 
-    fn nodes(&mut self, nodes: &'m [proto::Node]) -> Result<()> {
+    fn nodes(
+        &mut self,
+        nodes: &'m [proto::Node],
+        outputs: impl Iterator<Item = &'m String>,
+    ) -> Result<()> {
         self.nesting += 1;
         // These also stop functions that call themselves, or double the model at each level.
         self.literals.budget.check_nesting(self.nesting)?;
         self.literals.budget.count_operators(nodes.len())?;
-        order::sorted(nodes)?.into_iter().try_for_each(|node| self.node(node))?;
+        order::needed(nodes, outputs)?.into_iter().try_for_each(|node| self.node(node))?;
         self.nesting -= 1;
         Ok(())
     }
@@ -151,23 +229,65 @@ impl<'m> Compiler<'m> {
         if let Some(function) = self.functions.get(&key) {
             return self.inline(function, node, &name, &inputs);
         }
-        let (constant, lower) = match self.parse(node, &name, &inputs) {
-            Ok((Lowering::Constant(literal), _)) => (Some(literal), None),
-            Ok((Lowering::Layers(lower), listed)) => (None, Some((lower, listed))),
+        let lowered = self.attributes(node).and_then(|attributes| {
+            Ok((self.parse(node, &name, &inputs, attributes.clone())?, attributes))
+        });
+        let (constant, lower, attributes) = match lowered {
+            Ok(((Lowering::Constant(literal), _), attributes)) => (Some(literal), None, attributes),
+            Ok(((Lowering::Layers(lower), listed), attributes)) => {
+                (None, Some((lower, listed)), attributes)
+            }
             Err(reason) => {
                 self.refused.push(Unsupported::new(&name, &operator, reason)?);
-                (None, None)
+                (None, None, Vec::new())
             }
         };
-        let define = |name: &'m String| {
-            (!name.is_empty()).then(|| self.define(name, constant.clone())).transpose()
+        let types = Vec::from_iter(inputs.iter().map(|&slot| self.slots[slot?].data_type));
+        let subgraph = std::mem::take(&mut self.subgraph_types);
+        let typing = Typing {
+            operator: &node.operator,
+            attributes: &attributes,
+            inputs: &types,
+            subgraph: &subgraph,
         };
-        let outputs = node.outputs.iter().map(define).collect::<Result<_>>()?;
+        let mut view = self.viewed_constant(node, &inputs);
+        let define = |(index, name): (usize, &'m String)| {
+            let declared = self.declarations.data_type(name);
+            let computed = || SlotFacts {
+                data_type: declared.or(typing.output(index)),
+                view: view.take(),
+                ..SlotFacts::default()
+            };
+            let facts = constant.clone().map_or_else(computed, SlotFacts::from);
+            (!name.is_empty()).then(|| self.define(name, facts)).transpose()
+        };
+        let outputs = node.outputs.iter().enumerate().map(define).collect::<Result<_>>()?;
         if let (Some((lower, listed)), Some(body)) = (lower, self.open.last_mut()) {
             let (name, last_reads) = (name.into(), Vec::new());
             body.steps.push(Step { name, operator, inputs, outputs, lower, listed, last_reads });
         }
         Ok(())
+    }
+
+    /// The [view](SlotFacts::view) that the node gives. Exporters tie weights through such nodes.
+    fn viewed_constant(
+        &self,
+        node: &proto::Node,
+        inputs: &[Option<Slot>],
+    ) -> Option<(Literal, Slot)> {
+        let (literal, source) = self.view((*inputs.first()?)?)?;
+        let info = match (domain(&node.domain), node.operator.as_str(), inputs) {
+            ("", "Identity", _) => literal.info.clone(),
+            ("", "Reshape", &[_, Some(sizes)]) => {
+                let sizes = self.slots[sizes].constant.as_ref()?;
+                self.literals.budget.check_rank(&sizes.name, sizes.info.element_count()).ok()?;
+                let sizes = sizes.view().ok()?.as_slice().ok()?;
+                literal.info.with_shape(resolve_shape(sizes, literal.info.element_count()).ok()?)
+            }
+            _ => return None,
+        };
+        let fits = info.validate().is_ok() && info.element_count() == literal.info.element_count();
+        fits.then(|| (Literal { info, ..literal.clone() }, source))
     }
 
     /// The lowering, and [`Step::listed`].
@@ -176,16 +296,22 @@ impl<'m> Compiler<'m> {
         node: &'m proto::Node,
         name: &str,
         inputs: &[Option<Slot>],
+        attributes: Vec<(&'m str, &'m proto::Attribute)>,
     ) -> Result<(Lowering, usize)> {
         if let Some(reason) = inputs.iter().find_map(|&slot| self.slots[slot?].refusal.as_ref()) {
             bail!("{reason}");
         }
-        let (domain, attributes) = (domain(&node.domain), self.attributes(node)?);
+        let domain = domain(&node.domain);
         let Some(operator) = ops::find(domain, &node.operator) else {
             ensure!(!ops::is_standard(domain), "the operator is unsupported");
+            ensure!(
+                !ops::is_machine_specific(domain),
+                "ONNX Runtime optimized this file for one processor when it saved it; use the \
+                 original model"
+            );
             return Ok((self.declarations.custom(node, &attributes, self.literals.budget)?, 0));
         };
-        let opset = self.scope.opsets.get(domain).copied();
+        let opset = self.scope.opsets.get(domain).copied().or(ops::implied_opset(domain));
         let opset = opset.ok_or_else(|| invalid!("the model imports no opset of its domain"))?;
         let listed = attributes.iter().map(|(_, attribute)| attribute.listed()).sum();
         let node = Node { compiler: self, attributes, inputs, proto: node, name, opset };
@@ -231,17 +357,17 @@ impl<'m> Compiler<'m> {
         };
         let caller = std::mem::replace(&mut self.scope, scope);
         let declared = std::mem::take(&mut self.declarations.tensors);
-        self.nodes(&function.nodes)?;
+        self.nodes(&function.nodes, function.outputs[..node.outputs.len()].iter())?;
         let results = function.outputs[..node.outputs.len()].iter().map(|name| self.read(name));
         let results = results.collect::<Result<Vec<_>>>()?;
         (self.scope, self.declarations.tensors) = (caller, declared);
         node.outputs.iter().zip(results).try_for_each(|(name, slot)| self.bind(name, slot))
     }
 
-    fn define(&mut self, name: &'m str, constant: Option<Literal>) -> Result<Slot> {
+    fn define(&mut self, name: &'m str, facts: SlotFacts) -> Result<Slot> {
         let (slot, owner) = (self.slots.len(), self.open.len() - 1);
         let last_read = self.open[owner].steps.len();
-        self.slots.push(SlotFacts { constant, refusal: None, owner, last_read });
+        self.slots.push(SlotFacts { owner, last_read, ..facts });
         self.bind(name, Some(slot)).map(|()| slot)
     }
 

@@ -50,6 +50,11 @@ impl<'m> Declarations<'m> {
         self.tensors.extend(infos.map(|info| (info.name.as_str(), info)));
     }
 
+    pub fn data_type(&self, name: &str) -> Option<DataType> {
+        let tensor = self.tensors.get(name)?.kind.as_ref()?.tensor.as_ref()?;
+        types::data_type(tensor.data_type.into()).ok()
+    }
+
     /// A `Custom` layer whose options are a `NodeProto` that holds the attributes alone.
     pub fn custom(
         &self,

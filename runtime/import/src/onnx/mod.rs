@@ -21,6 +21,7 @@ mod small;
 mod survey;
 mod trace;
 mod types;
+mod typing;
 
 use std::path::Path;
 

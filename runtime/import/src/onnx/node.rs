@@ -45,7 +45,13 @@ impl<'m> Node<'_, 'm> {
         self.proto.outputs.get(index).is_some_and(|name| !name.is_empty())
     }
 
-    /// An input, if it is an initializer or a `Constant`.
+    /// Whether an input is in the file, so that it is the same in every trace unless it is fed.
+    pub fn is_constant(&self, index: usize) -> bool {
+        matches!(self.inputs.get(index), Some(&Some(slot)) if self.compiler.is_constant(slot))
+    }
+
+    /// An input, if it is an initializer or a `Constant`, reshaped or not. Once a lowering has
+    /// taken it, it can no longer be fed.
     pub fn constant(&self, index: usize) -> Option<&Literal> {
         self.compiler.constant((*self.inputs.get(index)?)?)
     }

@@ -1,4 +1,5 @@
-//! An order in which nodes can run. The standard asks for one, but graph editors often break it.
+//! Which nodes must run, and an order in which they can. The standard asks for such an order, but
+//! graph editors often break it, and leave nodes behind that nothing reads.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,8 +7,25 @@ use super::proto;
 use crate::Result;
 use crate::error::ensure;
 
+/// The nodes that `outputs` need, each after those whose outputs it reads.
+pub(super) fn needed<'m>(
+    nodes: &'m [proto::Node],
+    outputs: impl Iterator<Item = &'m String>,
+) -> Result<Vec<&'m proto::Node>> {
+    let mut wanted: HashSet<_> = outputs.map(String::as_str).collect();
+    let mut needed = Vec::new();
+    for node in sorted(nodes)?.into_iter().rev() {
+        if node.outputs.iter().any(|name| !name.is_empty() && wanted.contains(name.as_str())) {
+            wanted.extend(reads(node));
+            needed.push(node);
+        }
+    }
+    needed.reverse();
+    Ok(needed)
+}
+
 /// The nodes in the file's order, except that each comes after those whose outputs it reads.
-pub(super) fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
+fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
     #[derive(Clone, Copy, PartialEq)]
     enum State {
         Unseen,

@@ -12,11 +12,16 @@ use crate::{Port, Result};
 /// Stands for one name of the file. Subgraphs share the model's numbering.
 pub(super) type Slot = usize;
 
+#[derive(Clone)]
 pub(super) struct Compiled {
-    pub body: Body,
+    pub body: Arc<Body>,
     /// By slot.
     pub constants: Arc<[Option<Literal>]>,
     pub outputs: Vec<Port>,
+    /// The inputs that have an initializer as their default.
+    pub optional: Vec<(Port, Slot)>,
+    /// The slots of those that are fed, which follow the model's own inputs.
+    pub fed: Vec<Slot>,
 }
 
 /// The model's graph, or a branch or loop body.
@@ -24,6 +29,8 @@ pub(super) struct Compiled {
 pub(super) struct Body {
     pub inputs: Vec<Slot>,
     pub outputs: Vec<Slot>,
+    /// The rank that the file gives each input, if it does.
+    pub input_ranks: Vec<Option<usize>>,
     /// What the file says of each output, which is all that is known of a loop that never runs.
     pub declared: Vec<Option<Port>>,
     pub steps: Vec<Step>,

@@ -1,5 +1,6 @@
 //! Walks a compiled model with concrete shapes at hand.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tenon_graph::TensorId;
@@ -8,19 +9,21 @@ use super::call::Call;
 use super::literal::Literal;
 use super::program::{Body, Compiled, Slot, Step, Value};
 use super::small;
-use crate::Result;
 use crate::budget::Effort;
 use crate::error::{bail, ensure, invalid};
 use crate::model::Program;
 use crate::tracer::Tracer;
+use crate::{Port, Result};
 
 /// The state of one walk.
 pub(super) struct Trace {
     constants: Arc<[Option<Literal>]>,
     values: Vec<Option<Value>>,
     pub model_inputs: Vec<TensorId>,
-    /// How many nodes and bodies have been walked.
-    pub steps: usize,
+    /// How often each random node has drawn, by its output. In a loop it draws in every pass.
+    pub draws: HashMap<Option<Slot>, u32>,
+    /// The results of Fourier transforms.
+    pub spectra: HashSet<TensorId>,
 }
 
 impl Program for Compiled {
@@ -30,9 +33,13 @@ impl Program for Compiled {
             constants: self.constants.clone(),
             values,
             model_inputs: inputs.to_vec(),
-            steps: 0,
+            draws: HashMap::new(),
+            spectra: HashSet::new(),
         };
-        let inputs = inputs.iter().copied().map(Value::Tensor).collect();
+        let mut inputs = Vec::from_iter(inputs.iter().copied().map(Value::Tensor));
+        for (&slot, value) in self.fed.iter().zip(inputs.split_off(self.body.inputs.len())) {
+            trace.define(tracer, slot, value)?;
+        }
         let values = trace.body(tracer, &self.body, inputs)?;
         let mut outputs = Vec::with_capacity(values.len());
         for (value, port) in values.iter().zip(&self.outputs) {
@@ -43,6 +50,18 @@ impl Program for Compiled {
             outputs.push(tracer.plain(id)?);
         }
         Ok(outputs)
+    }
+
+    fn optional_inputs(&self) -> Vec<Port> {
+        self.optional.iter().map(|(port, _)| port.clone()).collect()
+    }
+
+    fn feeding(&self, name: &str) -> Option<(Port, Box<dyn Program>)> {
+        let mut program = self.clone();
+        let index = program.optional.iter().position(|(port, _)| port.name == name)?;
+        let (port, slot) = program.optional.remove(index);
+        program.fed.push(slot);
+        Some((port, Box::new(program)))
     }
 }
 
@@ -56,7 +75,6 @@ impl Trace {
     ) -> Result<Vec<Value>> {
         let (needed, found) = (body.inputs.len(), inputs.len());
         ensure!(needed == found, "its subgraph takes {needed} inputs, not {found}");
-        self.steps += 1;
         tracer.budget.count_operator(body.inputs.len() + body.outputs.len())?;
         for (&slot, value) in body.inputs.iter().zip(inputs) {
             self.define(tracer, slot, value)?;
@@ -82,7 +100,6 @@ impl Trace {
     }
 
     fn step(&mut self, tracer: &mut Tracer<'_>, step: &Step) -> Result<()> {
-        self.steps += 1;
         tracer.budget.count_operator(step.inputs.len() + step.outputs.len())?;
         tracer.budget.spend(Effort::Compute, step.listed)?;
         tracer.budget.spend(Effort::Read, step.name.len())?;

@@ -31,6 +31,7 @@ pub(super) fn data_type(code: i64) -> Result<DataType> {
         17..=20 | 24 => return lacking("float8"),
         23 => return lacking("float4"),
         25 | 26 => return lacking("int2"),
+        27 | 28 => return lacking("float6"),
         _ => return lacking(&format!("number {code}")),
     })
 }
@@ -43,16 +44,20 @@ pub(super) fn shape(sizes: &[i64]) -> Result<Shape> {
 
 /// The tensor that `info` declares.
 pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
-    let tensor = match &info.kind {
-        Some(proto::Type { tensor: Some(tensor) }) => tensor,
+    port_or(info, None)
+}
+
+/// Like [`port`], with a data type for the case that the file states none.
+pub(super) fn port_or(info: &proto::ValueInfo, default: Option<DataType>) -> Result<Port> {
+    let (code, shape) = match &info.kind {
+        Some(proto::Type { tensor: Some(tensor) }) => (tensor.data_type, tensor.shape.as_ref()),
         Some(_) => bail!("it is no plain tensor"),
-        None => bail!("the file states no type for it"),
+        None => (0, None),
     };
-    let dimensions = tensor.shape.as_ref().map(|shape| shape.dimensions.iter().map(dimension));
     Ok(Port {
         name: info.name.clone(),
-        data_type: data_type(tensor.data_type.into())?,
-        dimensions: dimensions.map(Iterator::collect),
+        data_type: default.filter(|_| code == 0).map_or_else(|| data_type(code.into()), Ok)?,
+        dimensions: shape.map(|shape| shape.dimensions.iter().map(dimension).collect()),
         quantization: None,
     })
 }

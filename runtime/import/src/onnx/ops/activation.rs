@@ -9,7 +9,7 @@ use tenon_graph::layers::{
 use super::elementwise::unary;
 use super::{Operator, op};
 use crate::Result;
-use crate::error::{bail, ensure};
+use crate::error::bail;
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -17,9 +17,9 @@ use crate::onnx::program::{Lowering, layers};
 pub(super) const OPERATORS: &[Operator] = &[
     op("Celu", 12, 1..=1, celu),
     op("Clip", 1, 1..=3, clip),
-    op("Dropout", 7, 1..=3, dropout).outputs(2).note("in training mode, only a ratio of 0"),
     op("Elu", 1, 1..=1, by_name),
-    op("Gelu", 20, 1..=1, gelu),
+    op("GeGLU", 29, 2..=2, geglu),
+    op("Gelu", 20, 1..=1, |node| unary(gelu_function(node)?)),
     op("Hardmax", 1, 1..=1, |node| along_classes(node, hardmax)),
     op("HardSigmoid", 1, 1..=1, by_name),
     op("HardSwish", 14, 1..=1, |_| unary(U::HardSwish)),
@@ -33,9 +33,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Softmax", 1, 1..=1, |node| along_classes(node, softmax)),
     op("Softplus", 1, 1..=1, by_name),
     op("Softsign", 1, 1..=1, by_name),
+    op("SwiGLU", 28, 2..=2, swiglu),
     op("Swish", 24, 1..=1, |node| swish(node, 1.0)),
     op("Tanh", 1, 1..=1, by_name),
-    op("ThresholdedRelu", 10, 1..=1, by_name),
+    op("ThresholdedRelu", 1, 1..=1, by_name),
 ];
 
 /// An activation that is an operator, or that a recurrent or fused operator names.
@@ -72,8 +73,10 @@ impl Activation {
         })
     }
 
-    pub fn apply(&self, c: &mut Call, x: TensorId) -> Result<TensorId> {
-        match *self {
+    pub fn apply(&self, c: &mut Call, input: TensorId) -> Result<TensorId> {
+        let has_steps = matches!(self, Self::Affine(..) | Self::ScaledTanh(..) | Self::Softsign);
+        let x = if has_steps { c.widen_half(input)? } else { input };
+        let y = match *self {
             Self::Layer(ref layer) => Ok(c.add(layer.clone(), &[x])?),
             Self::Clamp(min, max) => c.clamp(x, min, max),
             Self::Affine(alpha, beta) => {
@@ -94,11 +97,12 @@ impl Activation {
                 let divisor = c.plus(magnitude, 1.0)?;
                 c.over(x, divisor)
             }
-        }
+        }?;
+        c.cast_like(y, input)
     }
 }
 
-fn by_name(node: &mut Node) -> Result<Lowering> {
+pub(super) fn by_name(node: &mut Node) -> Result<Lowering> {
     let name = &node.proto.operator;
     let activation = Activation::named(name, |name, default| node.float(name, default))?;
     layers(move |c| {
@@ -107,13 +111,36 @@ fn by_name(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-fn gelu(node: &mut Node) -> Result<Lowering> {
-    unary(node.choice("approximate", &[("none", U::Gelu), ("tanh", U::GeluTanh)])?)
+fn gelu_function(node: &mut Node) -> Result<U> {
+    node.choice("approximate", &[("none", U::Gelu), ("tanh", U::GeluTanh)])
+}
+
+fn geglu(node: &mut Node) -> Result<Lowering> {
+    let function = gelu_function(node)?;
+    gated_unit(move |c, gate| c.unary(function, gate))
+}
+
+fn swiglu(node: &mut Node) -> Result<Lowering> {
+    let alpha = node.float("alpha", 1.0)?;
+    gated_unit(move |c, gate| self_gated(c, gate, alpha))
+}
+
+/// The activation of the first input, times the second.
+fn gated_unit(
+    activate: impl Fn(&mut Call, TensorId) -> Result<TensorId> + Send + Sync + 'static,
+) -> Result<Lowering> {
+    layers(move |c| {
+        c.compute_in_float32()?;
+        let [gate, value] = c.inputs()?;
+        let activated = activate(c, gate)?;
+        c.times(activated, value)
+    })
 }
 
 fn celu(node: &mut Node) -> Result<Lowering> {
     let alpha = f64::from(node.float("alpha", 1.0)?);
     layers(move |c| {
+        c.compute_in_float32()?;
         let x = c.input(0)?;
         let x = c.over(x, alpha)?;
         let y = c.add(Unary::new().function(U::Elu).alpha(1.0), &[x])?;
@@ -124,6 +151,7 @@ fn celu(node: &mut Node) -> Result<Lowering> {
 fn selu(node: &mut Node) -> Result<Lowering> {
     let (alpha, gamma) = (node.float("alpha", 1.673_263_2)?, node.float("gamma", 1.050_701)?);
     layers(move |c| {
+        c.compute_in_float32()?;
         let x = c.input(0)?;
         let y = c.add(Unary::new().function(U::Elu).alpha(alpha), &[x])?;
         c.scaled(y, gamma)
@@ -132,6 +160,7 @@ fn selu(node: &mut Node) -> Result<Lowering> {
 
 fn mish(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
+        c.compute_in_float32()?;
         let x = c.input(0)?;
         let soft = c.unary(U::Softplus, x)?;
         let gate = c.unary(U::Tanh, soft)?;
@@ -142,6 +171,7 @@ fn mish(_: &mut Node) -> Result<Lowering> {
 pub(super) fn swish(node: &mut Node, default_alpha: f32) -> Result<Lowering> {
     let alpha = node.float("alpha", default_alpha)?;
     layers(move |c| {
+        c.compute_in_float32()?;
         let x = c.input(0)?;
         self_gated(c, x, alpha)
     })
@@ -181,30 +211,23 @@ fn clip(node: &mut Node) -> Result<Lowering> {
             let mut read = |side: usize| {
                 given[side].map_or(Ok(limits[side]), |limit| c.read_f64(limit).map(|v| v as f32))
             };
-            let (min, max) = (read(0)?, read(1)?);
+            // A limit that is NaN is none: these two pick their other operand.
+            let (min, max) = (read(0)?.max(f32::NEG_INFINITY), read(1)?.min(f32::INFINITY));
             // Where the limits cross, the upper one wins.
             return c.clamp(x, min.min(max), max);
         }
-        for (function, limit) in [B::Max, B::Min].into_iter().zip(given) {
+        let sides = [(B::Max, f64::NEG_INFINITY), (B::Min, f64::INFINITY)];
+        for ((function, none), limit) in sides.into_iter().zip(given) {
             if let Some(limit) = limit {
-                let limit = c.view(limit, [])?;
+                let mut limit = c.view(limit, [])?;
+                if c.data_type(limit).is_float() {
+                    let is_number = c.test(limit, Comparison::Equal, limit)?;
+                    limit = c.keep(is_number, limit, none)?;
+                }
                 x = c.binary(function, x, limit)?;
             }
         }
         Ok(x)
-    })
-}
-
-fn dropout(node: &mut Node) -> Result<Lowering> {
-    node.ignore(&["ratio", "seed"]);
-    let has_bool_mask = node.opset >= 10;
-    layers(move |c| {
-        let x = c.input(0)?;
-        if c.optional_int(2)?.is_some_and(|training| training != 0) {
-            ensure!(c.has(1) && c.real(1)? == 0.0, "dropping elements in training is unsupported");
-        }
-        let mask_type = if has_bool_mask { DataType::Bool } else { c.data_type(x) };
-        Ok(vec![x, c.full(mask_type, &c.shape(x), 1.0)?])
     })
 }
 

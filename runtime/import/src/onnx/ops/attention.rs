@@ -1,12 +1,13 @@
 //! The standard's attention, and the parts that every attention operator is made of.
 
-use tenon_graph::layers::{Attention, Comparison, MatMul, UnaryFunction};
+use tenon_graph::layers::{Attention, Comparison, MatMul, ReduceFunction, UnaryFunction};
 use tenon_graph::{DataType, TensorId};
 
 use super::activation::softmax;
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
+use crate::onnx::arithmetic::Term;
 use crate::onnx::call::{Call, tensor};
 use crate::onnx::node::Node;
 use crate::onnx::program::{Body, Lowering, Value, layers};
@@ -24,32 +25,79 @@ pub(super) struct Heads {
     pub scale: Option<f32>,
     /// What the scores are squashed to lie within, unless it is 0.
     pub cap: f32,
-    /// Added to the scores.
+    /// Added to the scores. A key that gets minus infinity is hidden, whatever it holds.
     pub mask: Option<TensorId>,
     /// If set, query `i` sees only the keys up to `i` plus this.
     pub causal: Option<usize>,
+    /// Whether the mask might hide every key from a query. The result for such a query is 0.
+    pub may_hide_all: bool,
 }
 
 impl Heads {
     pub fn new([queries, keys, values]: [TensorId; 3], scale: Option<f32>) -> Self {
-        Self { queries, keys, values, scale, cap: 0.0, mask: None, causal: None }
+        Self {
+            queries,
+            keys,
+            values,
+            scale,
+            cap: 0.0,
+            mask: None,
+            causal: None,
+            may_hide_all: false,
+        }
     }
 
+    /// Adds the caller's own mask to the scores.
     pub fn add_mask(&mut self, c: &mut Call, mask: TensorId) -> Result<()> {
         let (mask, earlier) = (c.raise_rank(mask, 4)?, self.mask);
-        self.mask = Some(c.offset(mask, earlier)?);
+        let mask = c.cast_like(mask, self.queries)?;
+        (self.mask, self.may_hide_all) = (Some(c.offset(mask, earlier)?), true);
         Ok(())
     }
 
-    /// Adds `penalty` to the scores where `is_seen` is not set.
-    pub fn hide(&mut self, c: &mut Call, is_seen: TensorId, penalty: f64) -> Result<()> {
-        let zero = c.full_like(self.queries, &[], 0.0)?;
-        let mask = c.keep(is_seen, zero, penalty)?;
-        self.add_mask(c, mask)
+    /// Hides the keys where `is_seen` is not set.
+    pub fn hide(&mut self, c: &mut Call, is_seen: TensorId) -> Result<()> {
+        let mask = self.mask.map_or_else(|| c.full_like(self.queries, &[1; 4], 0.0), Ok)?;
+        self.mask = Some(c.keep(is_seen, mask, f64::NEG_INFINITY)?);
+        Ok(())
+    }
+
+    /// Hides the keys that lie more than `left` before each query's place, or more than `right`
+    /// after it. The places are `[B or 1, 1, L, 1]`.
+    pub fn hide_outside(
+        &mut self,
+        c: &mut Call,
+        places: TensorId,
+        [left, right]: [Option<usize>; 2],
+    ) -> Result<()> {
+        let sides =
+            [(left, -1.0, Comparison::GreaterOrEqual), (right, 1.0, Comparison::LessOrEqual)];
+        for (reach, direction, is_within) in sides {
+            let Some(reach) = reach else { continue };
+            let edge = c.plus(places, direction * reach.min(i32::MAX as usize) as f64)?;
+            let numbers = self.key_numbers(c)?;
+            let is_seen = c.test(numbers, is_within, edge)?;
+            self.hide(c, is_seen)?;
+        }
+        Ok(())
+    }
+
+    /// The places of queries that follow `past` keys.
+    pub fn places_after(&self, c: &mut Call, past: impl Term) -> Result<TensorId> {
+        let steps = c.count_along(DataType::Int64, c.size(self.queries, 2)?, 2, 4)?;
+        c.plus(steps, past)
+    }
+
+    /// Whether each query sees any key at all, `[B or 1, H or 1, L or 1, 1]`.
+    pub fn sees_any(mut self, c: &mut Call) -> Result<TensorId> {
+        self.hide_future(c)?;
+        let Some(mask) = self.mask else { return c.full(DataType::Bool, &[1; 4], 1.0) };
+        let greatest = c.reduce(ReduceFunction::Max, mask, &[3], true)?;
+        c.test(greatest, Comparison::NotEqual, f64::NEG_INFINITY)
     }
 
     /// The number of each key, along the last of four axes.
-    pub fn key_numbers(&self, c: &mut Call) -> Result<TensorId> {
+    fn key_numbers(&self, c: &mut Call) -> Result<TensorId> {
         c.count_along(DataType::Int64, c.size(self.keys, 2)?, 3, 4)
     }
 
@@ -62,16 +110,17 @@ impl Heads {
 
     /// The result `[B, H, L, E]`, as one layer where there is one for it.
     pub fn attend(mut self, c: &mut Call) -> Result<TensorId> {
-        if self.cap > 0.0 || c.data_type(self.values) != c.data_type(self.queries) {
+        let (length, sources) = (c.size(self.queries, 2)?, c.size(self.keys, 2)?);
+        if self.cap > 0.0 || c.data_type(self.values) != c.data_type(self.queries) || sources == 0 {
             return Ok(self.spell_out(c)?.0);
         }
-        let (length, sources) = (c.size(self.queries, 2)?, c.size(self.keys, 2)?);
         if self.causal.is_some_and(|past| past + length != sources) {
             self.hide_future(c)?;
         }
         let layer = Attention::new().scale(self.scale(c)?).causal(self.causal.is_some());
         let inputs = [self.queries, self.keys, self.values].into_iter().chain(self.mask);
-        Ok(c.add(layer, &Vec::from_iter(inputs))?)
+        let y = c.add(layer, &Vec::from_iter(inputs))?;
+        self.clear_blind(c, y)
     }
 
     /// The result, and the scores when they are new, capped, masked and normalised.
@@ -84,9 +133,30 @@ impl Heads {
             let squashed = c.unary(UnaryFunction::Tanh, relative)?;
             capped = c.scaled(squashed, self.cap)?;
         }
-        let masked = c.offset(capped, self.mask)?;
+        let mut masked = capped;
+        if let Some(mask) = self.mask {
+            // Neither adding minus infinity to a NaN nor multiplying it by 0 would get rid of it.
+            let (is_seen, mask) = (
+                c.test(mask, Comparison::NotEqual, f64::NEG_INFINITY)?,
+                c.cast_like(mask, capped)?,
+            );
+            let sums = c.plus(capped, mask)?;
+            masked = c.keep(is_seen, sums, f64::NEG_INFINITY)?;
+            let is_used = c.reduce(ReduceFunction::Max, is_seen, &[1, 2], true)?;
+            self.values = clear_unused(c, self.values, is_used)?;
+        }
         let weights = softmax(c, masked, 3)?;
+        let weights = self.clear_blind(c, weights)?;
         Ok((self.mix(c, weights)?, [scores, capped, masked, weights]))
+    }
+
+    /// `rows` with zeros for the queries that see no key, where a softmax gives NaN.
+    fn clear_blind(&self, c: &mut Call, rows: TensorId) -> Result<TensorId> {
+        if !self.may_hide_all {
+            return Ok(rows);
+        }
+        let sees_any = self.sees_any(c)?;
+        c.keep(sees_any, rows, 0.0)
     }
 
     fn scale(&self, c: &Call) -> Result<f32> {
@@ -95,22 +165,29 @@ impl Heads {
 
     fn hide_future(&mut self, c: &mut Call) -> Result<()> {
         let Some(past) = self.causal.take() else { return Ok(()) };
-        let queries = c.count_along(DataType::Int64, c.size(self.queries, 2)?, 2, 4)?;
-        let (keys, newest) = (self.key_numbers(c)?, c.plus(queries, past as f64)?);
-        let is_seen = c.test(keys, Comparison::LessOrEqual, newest)?;
-        self.hide(c, is_seen, f64::NEG_INFINITY)
+        let places = self.places_after(c, past as f64)?;
+        self.hide_outside(c, places, [None, Some(0)])
     }
 
+    /// In `Float32` at least.
     fn scores(&self, c: &mut Call) -> Result<TensorId> {
-        let queries = c.scaled(self.queries, self.scale(c)?)?;
-        grouped_product(c, MatMul::new().transpose_b(true), queries, self.keys)
+        let (queries, keys) = (c.widen(self.queries)?, c.widen(self.keys)?);
+        let queries = c.scaled(queries, self.scale(c)?)?;
+        grouped_product(c, MatMul::new().transpose_b(true), queries, keys)
     }
 
     fn mix(&self, c: &mut Call, weights: TensorId) -> Result<TensorId> {
-        let weights = c.cast_like(weights, self.values)?;
-        let y = grouped_product(c, MatMul::new(), weights, self.values)?;
+        let values = c.widen(self.values)?;
+        let weights = c.cast_like(weights, values)?;
+        let y = grouped_product(c, MatMul::new(), weights, values)?;
         c.cast_like(y, self.queries)
     }
+}
+
+/// Keys or values, with zeros for the steps where `is_used` `[B or 1, 1, 1, S]` is not set.
+pub(super) fn clear_unused(c: &mut Call, steps: TensorId, is_used: TensorId) -> Result<TensorId> {
+    let is_used = c.move_axis(is_used, 3, 2)?;
+    c.keep(is_used, steps, 0.0)
 }
 
 /// Each head of `a` times its group's matrix in `b`. A group's heads are rows of one product.
@@ -155,37 +232,59 @@ fn attention(node: &mut Node) -> Result<Lowering> {
     let (head_count, groups) = (node.size("q_num_heads", 0)?, node.size("kv_num_heads", 0)?);
     let (is_causal, shown) =
         (node.flag("is_causal", false)?, node.size("qk_matmul_output_mode", 0)?);
+    // A negative size leaves that side of the window open.
+    let mut side = |name| node.int(name, -1).map(|size| usize::try_from(size).ok());
+    let (left, right) = (side("left_window_size")?, side("right_window_size")?);
     ensure!(shown < 4, "`qk_matmul_output_mode` = {shown} is unsupported");
     layers(move |c| {
         let ([q, k, v], past) = (c.inputs()?, [c.optional(4)?, c.optional(5)?]);
         let (k, v) = (split_heads(c, k, groups)?, split_heads(c, v, groups)?);
         let (keys, values) = (remember(c, past[0], k)?, remember(c, past[1], v)?);
-        let sources = c.size(keys, 2)?;
-        let causal = is_causal.then_some(sources - c.size(k, 2)?);
-        let mut heads = Heads {
-            cap,
-            causal,
-            ..Heads::new([split_heads(c, q, head_count)?, keys, values], scale)
-        };
+        let mut heads =
+            Heads { cap, ..Heads::new([split_heads(c, q, head_count)?, keys, values], scale) };
+        let (length, sources) = (c.size(heads.queries, 2)?, c.size(keys, 2)?);
         if let Some(mask) = c.optional(3)? {
             let (mask, is_bool) = (c.raise_rank(mask, 4)?, c.data_type(mask) == DataType::Bool);
             let lacking = [0, sources.saturating_sub(c.size(mask, 3)?)];
             if is_bool {
                 let is_seen = c.pad_axis(mask, 3, lacking, 0.0)?;
-                heads.hide(c, is_seen, f64::NEG_INFINITY)?;
+                heads.hide(c, is_seen)?;
             } else {
                 let mask = c.cast_like(mask, q)?;
                 heads.mask = Some(c.pad_axis(mask, 3, lacking, f64::NEG_INFINITY)?);
             }
         }
-        if let Some(lengths) = c.optional(6)? {
-            let is_seen = heads.keys_that(c, Comparison::Less, lengths)?;
-            heads.hide(c, is_seen, f64::NEG_INFINITY)?;
+        let filled = c.optional(6)?;
+        heads.may_hide_all = c.has(3) || filled.is_some() || left.is_some();
+        match filled.filter(|_| past[0].is_none()) {
+            // In a cache of fixed size, the queries are the last of the keys that are filled.
+            Some(filled) => {
+                let filled = c.along(filled, 0, 4)?;
+                let earlier = c.minus(filled, length as f64)?;
+                let places = heads.places_after(c, earlier)?;
+                heads.hide_outside(c, places, [left, if is_causal { Some(0) } else { right }])?;
+            }
+            None => {
+                let earlier = sources - c.size(k, 2)?;
+                let places = heads.places_after(c, earlier as f64)?;
+                heads.causal = is_causal.then_some(earlier);
+                heads.hide_outside(c, places, [left, right])?;
+            }
+        }
+        if let Some(filled) = filled {
+            let is_filled = heads.keys_that(c, Comparison::Less, filled)?;
+            heads.hide(c, is_filled)?;
+            // The rest of the cache may hold anything, and a backend may just add the mask.
+            if !c.wants(3) {
+                heads.keys = clear_unused(c, keys, is_filled)?;
+                heads.values = clear_unused(c, values, is_filled)?;
+            }
         }
         let (y, scores) = match c.wants(3) {
             true => heads.spell_out(c).map(|(y, stages)| (y, Some(stages[shown])))?,
             false => (heads.attend(c)?, None),
         };
+        let scores = scores.map(|scores| c.cast_like(scores, q)).transpose()?;
         let y = if c.rank(q) == 3 { merge_heads(c, y)? } else { y };
         Ok(Vec::from_iter([y, keys, values].into_iter().chain(scores)))
     })
@@ -204,10 +303,7 @@ fn flex_attention(node: &mut Node) -> Result<Lowering> {
         };
         let heads = Heads::new(c.inputs()?, scale);
         let scores = heads.scores(c)?;
-        let scores = match precision {
-            Some(data_type) => c.cast(scores, data_type)?,
-            None => c.widen(scores)?,
-        };
+        let scores = precision.map_or(Ok(scores), |data_type| c.cast(scores, data_type))?;
         let scores = modify(c, &on_scores, scores)?;
         let weights = softmax(c, scores, 3)?;
         let weights = modify(c, &on_weights, weights)?;

@@ -29,26 +29,30 @@ fn branch(node: &mut Node) -> Result<Lowering> {
 
 fn repeat(node: &mut Node) -> Result<Lowering> {
     let (body, carried) = (node.graph("body")?, node.input_count().saturating_sub(2));
-    ensure!(node.has_input(0) || node.has_input(1), "it has neither a count nor a condition");
     let fits = body.inputs.len() == carried + 2 && body.outputs.len() > carried;
     ensure!(fits, "its body does not carry {carried} values");
     layers(move |c| {
         let count = c.optional_int(0)?.unwrap_or(i64::MAX);
         let mut state = (2..2 + carried).map(|index| c.any(index)).collect::<Result<Vec<_>>>()?;
         let mut gathered = vec![Vec::new(); body.outputs.len() - 1 - carried];
-        let (mut condition, is_running) = (c.optional(1)?, c.scalar(DataType::Bool, 1.0)?);
+        // The number of the pass and the condition are scalars, unless the body says otherwise.
+        let [counter, flag] = [0, 1].map(|index| vec![1; body.input_ranks[index].unwrap_or(0)]);
+        // The condition is known to hold inside, so a body that passes it on ends no stage.
+        let is_running = c.full(DataType::Bool, &flag, 1.0)?;
+        let mut condition = c.optional(1)?.unwrap_or(is_running);
         for pass in 0..count {
-            if condition.map(|condition| c.read_i64(condition)).transpose()? == Some(0) {
+            if c.read_i64(condition)? == 0 {
                 break;
             }
-            // Without a condition, it is known from the start how long the loop will be.
-            c.budget.check_iterations(if condition.is_some() { pass + 1 } else { count })?;
-            // The condition is known to hold, so a body that passes it on ends no stage.
-            let leading = [c.integers(DataType::Int64, &[], &[pass])?, is_running];
+            // If the body leaves the condition alone, the loop's length is known at once.
+            let is_counted = c.has(0) && pass > 0 && condition == is_running;
+            c.budget.check_iterations(if is_counted { count } else { pass + 1 })?;
+            let leading = [c.integers(DataType::Int64, &counter, &[pass])?, is_running];
             let mut results = c.run(&body, [&leading.map(Value::Tensor)[..], &state].concat())?;
             gather(&mut gathered, &results.split_off(1 + carried))?;
             state = results.split_off(1);
-            condition = condition.map(|_| tensor(&results[0])).transpose()?;
+            // As in ONNX Runtime, the body's condition counts even if the loop was given none.
+            condition = tensor(&results[0])?;
         }
         for (index, parts) in gathered.iter().enumerate() {
             state.push(Value::Tensor(stack(c, parts, 0, &body, 1 + carried + index)?));

@@ -96,17 +96,24 @@ fn conv(node: &mut Node) -> Result<Lowering> {
 fn causal_conv(node: &mut Node) -> Result<Lowering> {
     let is_gated =
         node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
+    let dilation = node.count("dilation", 1)?;
     layers(move |c| {
+        if is_gated {
+            c.compute_in_float32()?;
+        }
         let ([x, weights], bias) = (c.inputs()?, c.optional(2)?);
         let ([_, channels, count], [_, _, kernel]) = (c.dimensions(x)?, c.dimensions(weights)?);
-        let memory = kernel.saturating_sub(1);
+        let memory = kernel.saturating_sub(1).saturating_mul(dilation);
         let padded = match c.optional(3)? {
             Some(past) => c.concat(&[past, x], 2)?,
             None => c.pad_axis(x, 2, [memory, 0], 0.0)?,
         };
-        let size = count + memory;
+        let size = count.saturating_add(memory);
         ensure!(c.size(padded, 2)? == size, "its past state must hold {memory} steps");
-        let slide = Slide { size, kernel, stride: 1, dilation: 1, before: 0, after: 0, count };
+        if count == 0 {
+            return Ok(vec![x, padded]);
+        }
+        let slide = Slide { size, kernel, stride: 1, dilation, before: 0, after: 0, count };
         let y = convolve(c, [padded, weights], bias, &[slide], channels)?;
         let y = if is_gated { self_gated(c, y, 1.0)? } else { y };
         Ok(vec![y, c.narrow(padded, 2, count, memory)?])
@@ -117,6 +124,9 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
     let Convolution { geometry, groups } = Convolution::read(node)?;
     let (extra, stated) = (node.sizes("output_padding", 0)?, node.sizes("output_shape", 0)?);
     layers(move |c| {
+        if c.rank(c.labelled(0)?) == 5 {
+            c.compute_in_float32()?;
+        }
         let ([x, weights], bias) = (c.inputs()?, c.optional(2)?);
         let slides = geometry.stated(&c.spatial(x)?, &c.spatial(weights)?)?;
         let slides = transposed_slides(slides, geometry.padding, &extra, &stated)?;
@@ -186,6 +196,7 @@ fn transposed_slides(
 fn columns_to_image(node: &mut Node) -> Result<Lowering> {
     let geometry = Geometry::read(node)?;
     layers(move |c| {
+        c.compute_in_float32()?;
         let (x, image, block) =
             (c.input(0)?, types::shape(&c.ints(1)?)?, types::shape(&c.ints(2)?)?);
         let slides = geometry.slides(&image, &block)?;

@@ -36,7 +36,13 @@ fn einsum(node: &mut Node) -> Result<Lowering> {
         |term: &String| term.replacen(ELLIPSIS, "", 1).chars().all(|c| c.is_ascii_alphabetic());
     let is_valid = terms.len() == node.input_count() && terms.iter().chain(&output).all(is_term);
     ensure!(is_valid, "`{written}` is no equation for {} inputs", node.input_count());
+    // A letter that stands once is summed over before the product, if it is not in the output.
+    let is_summed_alone = |letter| output.is_some() && equation.matches(letter).count() == 1;
+    let is_one_product = terms.len() <= 2 && !('A'..='Z').chain('a'..='z').any(is_summed_alone);
     layers(move |c| {
+        if !is_one_product {
+            c.compute_in_float32()?;
+        }
         let mut operands = Vec::new();
         for (tensor, term) in c.all_inputs()?.into_iter().zip(&terms) {
             let labels = labels(term, (c.rank(tensor) + 1).saturating_sub(term.len()));

@@ -3,9 +3,10 @@
 use tenon_graph::layers::{BinaryFunction as B, Comparison, UnaryFunction as U};
 use tenon_graph::{DataType, TensorId, TensorInfo};
 
-use super::{MANY, Operator, op};
+use super::{MANY, Operator, op, phase};
 use crate::Result;
 use crate::error::ensure;
+use crate::lower::{from_f64s, to_f64s};
 use crate::onnx::call::Call;
 use crate::onnx::node::{Node, missing};
 use crate::onnx::program::{Lowering, layers};
@@ -35,6 +36,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Equal", 7, 2..=2, |_| compare(Comparison::Equal)),
     op("Erf", 9, 1..=1, |_| unary(U::Erf)),
     op("Exp", 1, 1..=1, |_| unary(U::Exp)),
+    op("Expm1", 29, 1..=1, expm1),
     op("Floor", 1, 1..=1, |_| unary(U::Floor)),
     op("Greater", 7, 2..=2, |_| compare(Comparison::Greater)),
     op("GreaterOrEqual", 12, 2..=2, |_| compare(Comparison::GreaterOrEqual)),
@@ -43,6 +45,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Less", 7, 2..=2, |_| compare(Comparison::Less)),
     op("LessOrEqual", 12, 2..=2, |_| compare(Comparison::LessOrEqual)),
     op("Log", 1, 1..=1, |_| unary(U::Log)),
+    op("Log1p", 29, 1..=1, log1p),
     op("Max", 1, 1..=MANY, |_| binary(B::Max)),
     op("Mean", 1, 1..=MANY, mean),
     op("Min", 1, 1..=MANY, |_| binary(B::Min)),
@@ -60,7 +63,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Sinh", 9, 1..=1, |_| unary(U::Sinh)),
     op("Sqrt", 1, 1..=1, |_| unary(U::Sqrt)),
     op("Sub", 7, 2..=2, |_| binary(B::Sub)),
-    op("Sum", 1, 1..=MANY, |_| binary(B::Add)),
+    op("Sum", 1, 1..=MANY, sum),
     op("Tan", 7, 1..=1, |_| unary(U::Tan)),
     op("Where", 9, 3..=3, select),
     op("Xor", 7, 2..=2, |_| binary(B::Xor)),
@@ -83,8 +86,18 @@ fn combine(c: &mut Call, function: B) -> Result<TensorId> {
     inputs[1..].iter().try_fold(inputs[0], |result, &next| c.binary(function, result, next))
 }
 
+fn sum(_: &mut Node) -> Result<Lowering> {
+    layers(|c| {
+        if c.input_count() > 2 {
+            c.compute_in_float32()?;
+        }
+        combine(c, B::Add)
+    })
+}
+
 fn mean(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
+        c.compute_in_float32()?;
         let sum = combine(c, B::Add)?;
         c.over(sum, c.input_count() as f64)
     })
@@ -100,6 +113,7 @@ fn compare(comparison: Comparison) -> Result<Lowering> {
 fn select(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
         let [condition, a, b] = c.inputs()?;
+        let a = phase::on_negative_axis(c, [condition, a, b])?.unwrap_or(a);
         c.select(condition, a, b)
     })
 }
@@ -111,11 +125,58 @@ fn bit_shift(node: &mut Node) -> Result<Lowering> {
 fn pow(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
         let [x, exponent] = c.inputs()?;
-        let needs_reals = !c.data_type(x).is_float() && c.data_type(exponent).is_float();
-        let base = if needs_reals { c.cast(x, DataType::Float64)? } else { x };
-        let exponent = c.cast_like(exponent, base)?;
+        let data_type = power_type(c, x, exponent)?;
+        let (base, exponent) = (c.cast(x, data_type)?, c.cast(exponent, data_type)?);
         let power = c.binary(B::Pow, base, exponent)?;
         c.cast_like(power, x)
+    })
+}
+
+/// A type that holds both operands. Rounding an odd exponent to an even one would lose the sign.
+fn power_type(c: &mut Call, base: TensorId, exponent: TensorId) -> Result<DataType> {
+    let (own, other) = (c.data_type(base), c.data_type(exponent));
+    if own == other || !(own.is_float() || other.is_float()) {
+        return Ok(own);
+    }
+    if own.is_float() && c.is_constant(exponent) {
+        let values = c.read_f64s(exponent)?;
+        if to_f64s(&from_f64s(TensorInfo::new(own, [values.len()]), &values)?)? == values {
+            return Ok(own);
+        }
+    }
+    let fits_single = |it: DataType| it == DataType::Float32 || it.bits() <= 16;
+    let is_single = own.is_float() && fits_single(own) && fits_single(other);
+    Ok(if is_single { DataType::Float32 } else { DataType::Float64 })
+}
+
+/// `tanh(x / 2) * (exp(x) + 1)`, which subtracts nothing and so stays accurate near 0.
+fn expm1(_: &mut Node) -> Result<Lowering> {
+    layers(|c| {
+        c.compute_in_float32()?;
+        let x = c.input(0)?;
+        let (half, power) = (c.times(x, 0.5)?, c.unary(U::Exp, x)?);
+        let (ratio, sum) = (c.unary(U::Tanh, half)?, c.plus(power, 1.0)?);
+        let y = c.times(ratio, sum)?;
+        // Here the result is `x` in every type, and halving `x` could underflow.
+        let magnitude = c.unary(U::Abs, x)?;
+        let is_tiny = c.test(magnitude, Comparison::Less, 1e-20)?;
+        c.select(is_tiny, x, y)
+    })
+}
+
+/// `log(u) * x / (u - 1)` with `u = 1 + x`. The quotient cancels the error of rounding `u`.
+fn log1p(_: &mut Node) -> Result<Lowering> {
+    layers(|c| {
+        c.compute_in_float32()?;
+        let x = c.input(0)?;
+        let u = c.plus(x, 1.0)?;
+        let (log, rounded) = (c.unary(U::Log, u)?, c.minus(u, 1.0)?);
+        let correction = c.over(x, rounded)?;
+        let y = c.times(log, correction)?;
+        let is_tiny = c.test(u, Comparison::Equal, 1.0)?;
+        let is_infinite = c.test(x, Comparison::Equal, f64::INFINITY)?;
+        let is_own_result = c.binary(B::Or, is_tiny, is_infinite)?;
+        c.select(is_own_result, x, y)
     })
 }
 

@@ -30,10 +30,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("SkipSimplifiedLayerNormalization", 1, 3..=4, |node| skip_layer_norm(node, true))
         .outputs(4)
         .note(NO_STATISTICS),
+    op("TransposeMatMul", 1, 2..=2, mat_mul),
 ];
 
 fn biased(function: UnaryFunction) -> Result<Lowering> {
     layers(move |c| {
+        if c.has(1) {
+            c.compute_in_float32()?;
+        }
         let (x, bias) = (c.input(0)?, c.optional(1)?);
         let x = c.offset(x, bias)?;
         c.unary(function, x)
@@ -47,6 +51,7 @@ fn conv(node: &mut Node) -> Result<Lowering> {
         |name: String| Activation::named(&name, |_, usual| Ok(parameters.next().unwrap_or(usual)));
     let activation = node.text("activation")?.map(named).transpose()?;
     layers(move |c| {
+        c.compute_in_float32()?;
         let (operands, bias, addend) = (c.inputs()?, c.optional(2)?, c.optional(3)?);
         let y = convolution.lower(c, operands, bias)?;
         let y = c.offset(y, addend)?;
@@ -59,6 +64,7 @@ fn gemm(node: &mut Node) -> Result<Lowering> {
     let parameter = |name: &str, usual| node.float(&format!("activation_{name}"), usual);
     let activation = name.map(|name| Activation::named(&name, parameter)).transpose()?;
     layers(move |c| {
+        c.compute_in_float32()?;
         let (operands, addend) = (c.inputs()?, c.optional(2)?);
         let y = gemm.lower(c, operands, addend)?;
         activation.as_ref().map_or(Ok(y), |activation| activation.apply(c, y))
@@ -75,6 +81,9 @@ fn mat_mul(node: &mut Node) -> Result<Lowering> {
     };
     let flags = [flags("A")?, flags("B")?];
     layers(move |c| {
+        if alpha != 1.0 {
+            c.compute_in_float32()?;
+        }
         let mut operands: [_; 2] = c.inputs()?;
         for (x, (has_rows_first, is_transposed)) in operands.iter_mut().zip(flags) {
             let Some(rows) = c.rank(*x).checked_sub(2) else { continue };
@@ -101,6 +110,7 @@ fn skip_layer_norm(node: &mut Node, rms: bool) -> Result<Lowering> {
     node.refuse_output(2, "inv_std_var")?;
     let layer = LayerNorm::new().epsilon(node.float("epsilon", 1e-12)?).rms(rms);
     layers(move |c| {
+        c.compute_in_float32()?;
         let [x, skip, scale] = c.inputs()?;
         let (shift, bias) =
             if rms { (None, c.optional(3)?) } else { (c.optional(3)?, c.optional(4)?) };
@@ -122,9 +132,11 @@ fn embed_layer_norm(node: &mut Node) -> Result<Lowering> {
             None => c.narrow(places, 0, 0, length)?,
         };
         let words = c.gather(words, tokens, 0)?;
-        let mut sum = c.plus(words, places)?;
+        let (wide, places) = (c.widen(words)?, c.widen(places)?);
+        let mut sum = c.plus(wide, places)?;
         if let (Some(segments), Some(table)) = (c.optional(1)?, c.optional(4)?) {
             let segments = c.gather(table, segments, 0)?;
+            let segments = c.widen(segments)?;
             sum = c.plus(sum, segments)?;
         }
         let lengths = match c.optional(7)? {
@@ -132,6 +144,8 @@ fn embed_layer_norm(node: &mut Node) -> Result<Lowering> {
             None => c.full(DataType::Int32, &[batch], 0.0)?,
         };
         let (scale, bias) = (c.input(5)?, c.optional(6)?);
-        Ok(vec![normalize(c, &layer, sum, scale, bias)?, lengths, sum])
+        let (scale, bias) = (c.widen(scale)?, bias.map(|bias| c.widen(bias)).transpose()?);
+        let y = normalize(c, &layer, sum, scale, bias)?;
+        Ok(vec![c.cast_like(y, words)?, lengths, c.cast_like(sum, words)?])
     })
 }

@@ -1,9 +1,9 @@
 //! ONNX Runtime's attention operators.
 
 use tenon_graph::layers::{BinaryFunction, Comparison, ScatterElements};
-use tenon_graph::{DataType, TensorId};
+use tenon_graph::{DataType, TensorId, f16};
 
-use super::attention::{Heads, merge_heads, remember, split_heads};
+use super::attention::{Heads, clear_unused, merge_heads, remember, split_heads};
 use super::integer::real_product;
 use super::matrix::multiply;
 use super::rotary::rotate;
@@ -16,12 +16,13 @@ use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
 
 const PLAIN: &str = "no rotation, and no buffer shared by past and present";
+const USUAL_PENALTY: f32 = -10000.0;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Attention", 1, 2..=6, attention).outputs(2).note(PLAIN),
     op("GroupQueryAttention", 1, 1..=11, group_query_attention)
         .outputs(3)
-        .note("no smooth softmax, head sinks or quantized cache"),
+        .note("no smooth softmax, head sinks, norms or quantized cache"),
     op("MultiHeadAttention", 1, 3..=8, multi_head_attention)
         .outputs(3)
         .note("separate queries, keys and values, and no buffer shared by past and present"),
@@ -44,7 +45,7 @@ impl Settings {
         Ok(Self {
             heads: node.count("num_heads", None)?,
             scale: node.optional_float("scale")?.filter(|&scale| scale != 0.0),
-            penalty: node.float("mask_filter_value", -10000.0)?.into(),
+            penalty: node.float("mask_filter_value", USUAL_PENALTY)?.into(),
             is_causal: node.flag("unidirectional", false)?,
         })
     }
@@ -65,13 +66,31 @@ impl Settings {
         }
         if let Some(padding) = padding {
             let is_seen = unpadded(c, &heads, padding)?;
-            heads.hide(c, is_seen, self.penalty)?;
+            self.penalize(c, &mut heads, is_seen)?;
         }
         if let Some(bias) = bias {
             heads.add_mask(c, bias)?;
         }
         let y = heads.attend(c)?;
         Ok([merge_heads(c, y)?, keys, values])
+    }
+
+    /// Adds the penalty to the scores of padding. Beside a real key, the usual penalty leaves no
+    /// weight at all, so there the padding is hidden outright and its NaN cannot spread.
+    fn penalize(self, c: &mut Call, heads: &mut Heads, is_seen: TensorId) -> Result<()> {
+        let mut penalty = c.full_like(heads.queries, &[1; 4], self.penalty)?;
+        if self.penalty <= USUAL_PENALTY.into() {
+            let mut hidden = *heads;
+            hidden.hide(c, is_seen)?;
+            let sees_any = hidden.sees_any(c)?;
+            let infinite = c.scalar_like(penalty, f64::NEG_INFINITY)?;
+            penalty = c.select(sees_any, infinite, penalty)?;
+        }
+        let zero = c.scalar_like(penalty, 0.0)?;
+        heads.mask = Some(c.select(is_seen, zero, penalty)?);
+        // A penalty can be minus infinity, in the file or once it is rounded to 16 bits.
+        heads.may_hide_all = self.penalty < f16::MIN.to_f64();
+        Ok(())
     }
 
     /// For operators whose projection holds queries, keys and values side by side, and whose past
@@ -118,6 +137,7 @@ fn attention(node: &mut Node) -> Result<Lowering> {
     let (settings, stated) = (Settings::read(node)?, node.sizes("qkv_hidden_sizes", 1)?);
     ensure!(matches!(stated.len(), 0 | 3), "`qkv_hidden_sizes` must have 3 values");
     layers(move |c| {
+        c.compute_in_float32()?;
         let ([x, weights], bias) = (c.inputs()?, c.optional(2)?);
         let projected = multiply(c, x, weights)?;
         let projected = c.offset(projected, bias)?;
@@ -164,36 +184,56 @@ fn multi_head_attention(node: &mut Node) -> Result<Lowering> {
 fn group_query_attention(node: &mut Node) -> Result<Lowering> {
     node.only("qk_output", 0)?;
     node.only("causal", 1)?;
+    node.only("sliding_window_cache", 0)?;
+    node.choice("k_quant_type", &[("NONE", ())])?;
+    node.choice("v_quant_type", &[("NONE", ())])?;
+    // These matter only to a quantized cache, or with the inputs that hold the norms' weights.
+    node.ignore(&["kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
     ensure!(node.int("smooth_softmax", 0)? <= 0, "`smooth_softmax` is unsupported");
     let (head_count, groups) = (node.count("num_heads", None)?, node.count("kv_num_heads", None)?);
     let (scale, cap) =
         (node.optional_float("scale")?.filter(|&s| s != 0.0), node.float("softcap", 0.0)?);
     let (rotates, is_interleaved) =
         (node.flag("do_rotary", false)?, node.flag("rotary_interleaved", false)?);
-    let window = node.int("local_window_size", -1)?;
+    let window = usize::try_from(node.int("local_window_size", -1)?).ok();
+    ensure!(window != Some(0), "a `local_window_size` of 0 leaves nothing to attend to");
     layers(move |c| {
         let [mut q, mut k, v] = grouped_operands(c, head_count, groups)?;
         let (total, lasts) = (to_size(c.int(6)?)?, c.input(5)?);
         let lasts = c.cast(lasts, DataType::Int64)?;
-        let places = new_places(c, lasts, c.size(q, 2)?, total)?;
+        let (lasts, is_first_prompt) = (c.along(lasts, 0, 4)?, c.size(q, 2)? == total);
+        let places = new_places(c, lasts, c.size(q, 2)?, is_first_prompt)?;
         if rotates {
-            let positions = c.optional(9)?.map_or_else(|| c.squeeze(places, &[1, 3]), Ok)?;
+            let mut positions = c.squeeze(places, &[1, 3])?;
+            if let Some(given) = c.optional(9)? {
+                positions = match is_first_prompt {
+                    // In a first prompt, every row counts on from the very first id.
+                    true => {
+                        let ids = c.flatten_from(given, 0)?;
+                        let first = c.narrow(ids, 0, 0, 1)?;
+                        c.plus(positions, first)?
+                    }
+                    false => given,
+                };
+            }
             let (cos, sin) = (c.input(7)?, c.input(8)?);
             let angles = [c.gather(cos, positions, 0)?, c.gather(sin, positions, 0)?];
             (q, k) = (rotate(c, q, angles, is_interleaved)?, rotate(c, k, angles, is_interleaved)?);
         }
         let (keys, values) = (store(c, 3, k, places, total)?, store(c, 4, v, places, total)?);
         let used = [c.narrow(keys, 2, 0, total)?, c.narrow(values, 2, 0, total)?];
-        let mut heads =
-            Heads { cap, mask: c.optional(10)?, ..Heads::new([q, used[0], used[1]], scale) };
-        let numbers = heads.key_numbers(c)?;
-        let mut is_seen = c.test(numbers, Comparison::LessOrEqual, places)?;
-        if window > 0 {
-            let forgotten = c.minus(places, window as f64)?;
-            let is_recent = c.test(numbers, Comparison::Greater, forgotten)?;
-            is_seen = c.binary(BinaryFunction::And, is_seen, is_recent)?;
+        let mut heads = Heads { cap, ..Heads::new([q, used[0], used[1]], scale) };
+        if let Some(bias) = c.optional(10)? {
+            heads.add_mask(c, bias)?;
         }
-        heads.hide(c, is_seen, f64::NEG_INFINITY)?;
+        // The window counts the query's own key.
+        heads.hide_outside(c, places, [window.map(|size| size - 1), Some(0)])?;
+        if is_first_prompt {
+            // A row that is shorter than the batch ends in padding.
+            let is_real = heads.keys_that(c, Comparison::LessOrEqual, lasts)?;
+            heads.hide(c, is_real)?;
+            heads.may_hide_all |= window.is_some();
+        }
         let y = heads.attend(c)?;
         Ok(vec![merge_heads(c, y)?, keys, values])
     })
@@ -216,17 +256,22 @@ fn grouped_operands(c: &mut Call, heads: usize, groups: usize) -> Result<[Tensor
 
 /// Where in the cache each of `length` new tokens goes, `[B or 1, 1, length, 1]`. A first prompt
 /// starts at 0, and later tokens end at their row's entry in `lasts`.
-fn new_places(c: &mut Call, lasts: TensorId, length: usize, total: usize) -> Result<TensorId> {
+fn new_places(
+    c: &mut Call,
+    lasts: TensorId,
+    length: usize,
+    is_first_prompt: bool,
+) -> Result<TensorId> {
     let steps = c.count_along(DataType::Int64, length, 2, 4)?;
-    if length == total {
+    if is_first_prompt {
         return Ok(steps);
     }
-    let lasts = c.along(lasts, 0, 4)?;
     let firsts = c.minus(lasts, length as f64 - 1.0)?;
     c.plus(firsts, steps)
 }
 
-/// The cache in the input `index`, grown to at least `total` steps, with `new` at `places`.
+/// The cache in the input `index`, grown to at least `total` steps, with `new` at `places` and
+/// zeros after them.
 fn store(
     c: &mut Call,
     index: usize,
@@ -234,7 +279,15 @@ fn store(
     places: TensorId,
     total: usize,
 ) -> Result<TensorId> {
-    let cache = c.optional(index)?.map_or_else(|| c.narrow(new, 2, 0, 0), Ok)?;
+    let mut cache = c.optional(index)?.map_or_else(|| c.narrow(new, 2, 0, 0), Ok)?;
+    let ([batch, _, capacity, _], length) = (c.dimensions(cache)?, c.size(new, 2)?);
+    // One row that grows by just its new steps has no unused part, and is spared this pass.
+    if length > 0 && capacity > 0 && (batch > 1 || capacity + length > total) {
+        let (steps, first) =
+            (c.count_along(DataType::Int64, capacity, 3, 4)?, c.narrow(places, 2, 0, 1)?);
+        let is_used = c.test(steps, Comparison::Less, first)?;
+        cache = clear_unused(c, cache, is_used)?;
+    }
     let cache = c.pad_axis(cache, 2, [0, total.saturating_sub(c.size(cache, 2)?)], 0.0)?;
     let shape = c.shape(new);
     let places = c.broadcast_to(places, &shape)?;

@@ -1,30 +1,19 @@
 //! Operators that make a tensor out of a few numbers.
 
-use std::f64::consts::TAU;
-
-use tenon_graph::layers::Comparison;
-use tenon_graph::{DataType, Tensor, TensorId};
+use tenon_graph::Tensor;
 
 use super::{Operator, op};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::onnx::call::Call;
 use crate::onnx::literal::Literal;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
 use crate::onnx::types;
 
-const DRAWN_ONCE: &str = "the same draw in every run at one shape";
-
 pub(super) const OPERATORS: &[Operator] = &[
-    op("Bernoulli", 15, 1..=1, bernoulli).note(DRAWN_ONCE),
     op("Constant", 1, 0..=0, constant),
     op("ConstantOfShape", 9, 1..=1, constant_of_shape),
     op("EyeLike", 9, 1..=1, eye_like),
-    op("RandomNormal", 1, 0..=0, |node| random(node, normal)).note(DRAWN_ONCE),
-    op("RandomNormalLike", 1, 1..=1, |node| random(node, normal)).note(DRAWN_ONCE),
-    op("RandomUniform", 1, 0..=0, |node| random(node, uniform)).note(DRAWN_ONCE),
-    op("RandomUniformLike", 1, 1..=1, |node| random(node, uniform)).note(DRAWN_ONCE),
     op("Range", 11, 3..=3, range),
 ];
 
@@ -81,82 +70,5 @@ fn range(node: &mut Node) -> Result<Lowering> {
         }
         let bounds = [c.int(0)?, c.int(1)?, c.int(2)?];
         c.range(data_type, bounds)
-    })
-}
-
-/// SplitMix64.
-struct Generator(u64);
-
-impl Generator {
-    /// A number from 0 up to 1, in steps that `f32` holds exactly.
-    fn next(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (bits >> 40) as f64 / f64::from(1 << 24)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Distribution {
-    standard: fn(&mut Generator) -> f64,
-    scale: f64,
-    offset: f64,
-}
-
-impl Distribution {
-    const UNIT: Self = Self { standard: Generator::next, scale: 1.0, offset: 0.0 };
-
-    fn draw(
-        self,
-        c: &mut Call,
-        seed: f32,
-        data_type: DataType,
-        shape: &[usize],
-    ) -> Result<TensorId> {
-        let mut generator = Generator(u64::from(seed.to_bits()) << 32 ^ c.serial() as u64);
-        c.table(data_type, shape, |_| (self.standard)(&mut generator) * self.scale + self.offset)
-    }
-}
-
-fn uniform(node: &mut Node) -> Result<Distribution> {
-    let (low, high) = (f64::from(node.float("low", 0.0)?), f64::from(node.float("high", 1.0)?));
-    Ok(Distribution { scale: high - low, offset: low, ..Distribution::UNIT })
-}
-
-fn normal(node: &mut Node) -> Result<Distribution> {
-    Ok(Distribution {
-        standard: |g| (-2.0 * (1.0 - g.next()).ln()).sqrt() * (TAU * g.next()).cos(),
-        scale: node.float("scale", 1.0)?.into(),
-        offset: node.float("mean", 0.0)?.into(),
-    })
-}
-
-fn seed(node: &mut Node) -> Result<f32> {
-    tracing::info!("node `{}` is random, and gives {DRAWN_ONCE}", node.name);
-    node.float("seed", 0.0)
-}
-
-fn random(node: &mut Node, read: fn(&mut Node) -> Result<Distribution>) -> Result<Lowering> {
-    let (distribution, seed, data_type) = (read(node)?, seed(node)?, node.data_type("dtype")?);
-    let stated =
-        (!node.has_input(0)).then(|| types::shape(&node.required_ints("shape")?)).transpose()?;
-    layers(move |c| {
-        let (default, shape) = match &stated {
-            Some(shape) => (DataType::Float32, shape.clone()),
-            None => c.labelled(0).map(|x| (c.data_type(x), c.shape(x)))?,
-        };
-        distribution.draw(c, seed, data_type.unwrap_or(default), &shape)
-    })
-}
-
-fn bernoulli(node: &mut Node) -> Result<Lowering> {
-    let (seed, data_type) = (seed(node)?, node.data_type("dtype")?);
-    layers(move |c| {
-        let input = c.input(0)?;
-        let (data_type, chance) = (data_type.unwrap_or(c.data_type(input)), c.widen(input)?);
-        let noise = Distribution::UNIT.draw(c, seed, c.data_type(chance), &c.shape(chance))?;
-        let is_hit = c.test(noise, Comparison::Less, chance)?;
-        c.cast(is_hit, data_type)
     })
 }

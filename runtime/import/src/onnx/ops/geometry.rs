@@ -24,6 +24,8 @@ pub(super) struct Geometry {
     pub kernel: Vec<usize>,
     pub padding: Padding,
     pub ceil_mode: bool,
+    /// Whether a window may be larger than the padded input, as a pool's may in ONNX Runtime.
+    pub may_overhang: bool,
     strides: Vec<usize>,
     dilations: Vec<usize>,
     pads: Vec<usize>,
@@ -55,6 +57,7 @@ impl Geometry {
             kernel: node.sizes("kernel_shape", 1)?,
             padding: node.choice("auto_pad", &paddings)?,
             ceil_mode: false,
+            may_overhang: false,
             strides: node.sizes("strides", 1)?,
             dilations: node.sizes("dilations", 1)?,
             pads: node.sizes("pads", 0)?,
@@ -100,6 +103,11 @@ impl Geometry {
                 Padding::Stated | Padding::Valid => {}
             }
             let (padded, span) = (slide.before + slide.size + slide.after, slide.span());
+            // Its formula for the count rounds towards zero, which leaves one window or none.
+            if self.may_overhang && span > padded && (span - padded) / slide.stride < 2 {
+                slide.count = 1 - (span - padded) / slide.stride;
+                continue;
+            }
             let reach = padded + if self.ceil_mode { slide.stride - 1 } else { 0 };
             ensure!(span <= reach, "a window of {span} does not fit in {padded} elements");
             let last = (reach - span) / slide.stride;

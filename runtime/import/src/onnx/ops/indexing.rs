@@ -4,12 +4,13 @@ use tenon_graph::layers::{
     BinaryFunction, Comparison, Gather, GatherElements, GatherNd, ScatterElements, ScatterFunction,
     ScatterNd,
 };
-use tenon_graph::{DataType, Op};
+use tenon_graph::{DataType, Op, TensorId};
 
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
 use crate::lower::{resolve_axis, to_size};
+use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
 
@@ -24,6 +25,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("ScatterND", 11, 3..=3, scatter_nd),
     op("TensorScatter", 24, 2..=3, tensor_scatter),
 ];
+
+pub(super) const MICROSOFT: &[Operator] = &[op("GatherND", 1, 2..=2, gather_nd)];
 
 fn gather(node: &mut Node, layer: fn(usize) -> Op) -> Result<Lowering> {
     let axis = node.int("axis", 0)?;
@@ -42,27 +45,66 @@ fn gather_nd(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-fn reduction(node: &mut Node) -> Result<ScatterFunction> {
-    use ScatterFunction::{Add, Max, Min, Mul, Replace};
-    let functions = [("none", Replace), ("add", Add), ("mul", Mul), ("min", Min), ("max", Max)];
-    node.choice("reduction", &functions)
+/// How the updates of one element combine with it.
+#[derive(Clone, Copy)]
+enum Reduction {
+    By(ScatterFunction),
+    Mean,
+}
+
+impl Reduction {
+    fn read(node: &mut Node) -> Result<Self> {
+        use ScatterFunction::{Add, Max, Min, Mul, Replace};
+        let [none, add, mul, min, max] = [Replace, Add, Mul, Min, Max].map(Self::By);
+        let choices = [
+            ("none", none),
+            ("add", add),
+            ("mul", mul),
+            ("min", min),
+            ("max", max),
+            ("mean", Self::Mean),
+        ];
+        node.choice("reduction", &choices)
+    }
+
+    fn lower(self, c: &mut Call, layer: impl Fn(ScatterFunction) -> Op) -> Result<TensorId> {
+        if let Self::By(function) = self {
+            if matches!(function, ScatterFunction::Add | ScatterFunction::Mul) {
+                c.compute_in_float32()?;
+            }
+            let inputs: [_; 3] = c.inputs()?;
+            return Ok(c.add(layer(function), &inputs)?);
+        }
+        let [data, indices, updates] = c.inputs()?;
+        let is_float = c.data_type(data).is_float();
+        // The sum of large values must not overflow, since their mean does not.
+        let wide = match c.data_type(data) {
+            DataType::Uint64 => DataType::Uint64,
+            _ if is_float => DataType::Float64,
+            _ => DataType::Int64,
+        };
+        let values = [c.cast(data, wide)?, c.cast(updates, wide)?];
+        let ones = [c.full(wide, &c.shape(data), 1.0)?, c.full(wide, &c.shape(updates), 1.0)?];
+        let mut total =
+            |[own, added]: [_; 2]| c.add(layer(ScatterFunction::Add), &[own, indices, added]);
+        let (sums, counts) = (total(values)?, total(ones)?);
+        let divide = if is_float { BinaryFunction::Div } else { BinaryFunction::FloorDiv };
+        let means = c.binary(divide, sums, counts)?;
+        c.cast_like(means, data)
+    }
 }
 
 fn scatter_elements(node: &mut Node) -> Result<Lowering> {
-    let (axis, function) = (node.int("axis", 0)?, reduction(node)?);
+    let (axis, reduction) = (node.int("axis", 0)?, Reduction::read(node)?);
     layers(move |c| {
-        let inputs: [_; 3] = c.inputs()?;
-        let layer = ScatterElements::new().axis(c.axis(inputs[0], axis)?).function(function);
-        Ok(c.add(layer, &inputs)?)
+        let axis = c.axis(c.labelled(0)?, axis)?;
+        reduction.lower(c, |function| ScatterElements::new().axis(axis).function(function).into())
     })
 }
 
 fn scatter_nd(node: &mut Node) -> Result<Lowering> {
-    let function = reduction(node)?;
-    layers(move |c| {
-        let inputs: [_; 3] = c.inputs()?;
-        Ok(c.add(ScatterNd::new().function(function), &inputs)?)
-    })
+    let reduction = Reduction::read(node)?;
+    layers(move |c| reduction.lower(c, |function| ScatterNd::new().function(function).into()))
 }
 
 fn one_hot(node: &mut Node) -> Result<Lowering> {

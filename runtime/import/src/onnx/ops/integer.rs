@@ -59,8 +59,9 @@ pub(super) fn real_product(
     let (sums, wide) = (c.cast(sums, DataType::Float32)?, [c.widen(a_scale)?, c.widen(b_scale)?]);
     let scale = c.times(wide[0], wide[1])?;
     let y = c.times(sums, scale)?;
-    let y = c.cast_like(y, a_scale)?;
-    c.offset(y, bias)
+    let bias = bias.map(|bias| c.cast_like(bias, y)).transpose()?;
+    let y = c.offset(y, bias)?;
+    c.cast_like(y, a_scale)
 }
 
 fn mat_mul(_: &mut Node) -> Result<Lowering> {

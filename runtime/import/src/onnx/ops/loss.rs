@@ -21,6 +21,7 @@ fn loss(node: &mut Node, takes_scores: bool) -> Result<Lowering> {
     let (reduction, ignored) =
         (node.choice("reduction", &reductions)?, node.optional_int("ignore_index")?);
     layers(move |c| {
+        c.compute_in_float32()?;
         let x = c.input(0)?;
         let log_probabilities = if takes_scores { log_softmax(c, x, 1)? } else { x };
         let (mut loss, weights) = weighted_losses(c, log_probabilities, ignored)?;

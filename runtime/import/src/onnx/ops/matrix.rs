@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use tenon_graph::layers::{
-    ArgReduce, Comparison, FullyConnected, GatherElements, MatMul, UnaryFunction,
+    ArgReduce, Comparison, FullyConnected, Gather, GatherElements, MatMul, UnaryFunction,
 };
 use tenon_graph::{DataType, TensorId};
 
@@ -15,6 +15,8 @@ use crate::onnx::program::{Lowering, layers};
 pub(super) const OPERATORS: &[Operator] = &[
     op("Det", 11, 1..=1, determinant),
     op("Gemm", 7, 2..=3, gemm),
+    op("GroupedMatMul", 29, 3..=4, grouped_mat_mul)
+        .note("with at least as many selections as groups, every group is multiplied"),
     op("MatMul", 1, 2..=2, mat_mul),
 ];
 
@@ -77,34 +79,41 @@ impl Gemm {
         [a, b]: [TensorId; 2],
         addend: Option<TensorId>,
     ) -> Result<TensorId> {
-        let ([_, _], [rows, columns]) = (c.dimensions(a)?, c.dimensions(b)?);
+        let ([rows, columns], rank) = (c.dimensions(b)?, c.rank(a));
+        ensure!(rank > 0, "it cannot multiply a scalar");
+        let is_float = c.data_type(a).is_float();
+        let is_whole = is_float || (self.alpha.fract(), self.beta.fract()) == (0.0, 0.0);
+        ensure!(is_whole, "integers cannot be scaled by a fraction");
+        let units = if self.transpose_b { rows } else { columns };
+        let (has_weights, transpose_a) =
+            (is_float && c.is_constant(b), self.transpose_a && rank > 1);
         let addend = addend.filter(|_| self.beta != 0.0);
+        let bias = addend.filter(|&addend| {
+            let is_row = matches!(*c.info(addend).shape(), [n] | [1, n] if n == units);
+            has_weights && self.alpha == 1.0 && is_row
+        });
+        // A 16-bit product could overflow before it is scaled or added to.
+        let is_one_layer =
+            self.alpha == 1.0 && addend.is_none_or(|_| bias.is_some() && self.beta == 1.0);
+        let mut widen = |x| if is_one_layer { Ok(x) } else { c.widen_half(x) };
+        let (x, b, addend) = (widen(a)?, widen(b)?, addend.map(widen).transpose()?);
         let mut addend = addend.map(|addend| c.scaled(addend, self.beta)).transpose()?;
-        let product = if c.data_type(a).is_float() && c.is_constant(b) {
-            let units = if self.transpose_b { rows } else { columns };
+        let product = if has_weights {
             let mut inputs = vec![
-                c.permute(a, if self.transpose_a { [1, 0] } else { [0, 1] })?,
+                if transpose_a { c.move_axis(x, rank - 2, rank - 1)? } else { x },
                 c.permute(b, if self.transpose_b { [0, 1] } else { [1, 0] })?,
             ];
-            let is_bias = |addend: &mut TensorId| {
-                self.alpha == 1.0 && matches!(*c.info(*addend).shape(), [n] | [1, n] if n == units)
-            };
-            if let Some(bias) = addend.take_if(is_bias) {
+            if let Some(bias) = addend.take_if(|_| bias.is_some()) {
                 inputs.push(c.view(bias, [units])?);
             }
             c.add(FullyConnected::new(), &inputs)?
         } else {
-            c.product(
-                MatMul::new().transpose_a(self.transpose_a).transpose_b(self.transpose_b),
-                a,
-                b,
-            )?
+            let layer = MatMul::new().transpose_a(transpose_a).transpose_b(self.transpose_b);
+            as_matrices(c, x, b, |c, operands| Ok(c.add(layer, &operands)?))?
         };
-        let is_whole =
-            c.data_type(a).is_float() || (self.alpha.fract(), self.beta.fract()) == (0.0, 0.0);
-        ensure!(is_whole, "integers cannot be scaled by a fraction");
         let product = c.scaled(product, self.alpha)?;
-        c.offset(product, addend)
+        let y = c.offset(product, addend)?;
+        c.cast_like(y, a)
     }
 }
 
@@ -113,6 +122,35 @@ fn gemm(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         let (operands, addend) = (c.inputs()?, c.optional(2)?);
         gemm.lower(c, operands, addend)
+    })
+}
+
+/// Each row of the input times the matrices of the groups, or experts, that it selects.
+fn grouped_mat_mul(node: &mut Node) -> Result<Lowering> {
+    let layer = MatMul::new().transpose_b(node.flag("transB", false)?);
+    layers(move |c| {
+        let ([x, weights, selected], bias) = (c.inputs()?, c.optional(3)?);
+        let ([tokens, depth], [groups, _, _]) = (c.dimensions(x)?, c.dimensions(weights)?);
+        let [rows, selections] = c.dimensions(selected)?;
+        ensure!(rows == tokens, "{tokens} rows do not go with the groups {}", c.info(selected));
+        let widen = |c: &mut Call, x| if bias.is_some() { c.widen(x) } else { Ok(x) };
+        let y = if tokens.saturating_mul(selections) < groups {
+            // Few tokens, as in decoding, touch only their own groups' weights.
+            let (x, matrices) =
+                (c.view(x, [tokens, 1, 1, depth])?, c.gather(weights, selected, 0)?);
+            let (x, matrices) = (widen(c, x)?, widen(c, matrices)?);
+            let y = c.product(layer.clone(), x, matrices)?;
+            c.squeeze(y, &[2])?
+        } else {
+            let (x, weights) = (widen(c, x)?, widen(c, weights)?);
+            let all = c.product(layer.clone(), x, weights)?;
+            let all = c.move_axis(all, 0, 1)?;
+            c.add(Gather::new().axis(1).batch_axes(1), &[all, selected])?
+        };
+        let bias = bias.map(|bias| c.gather(bias, selected, 0)).transpose()?;
+        let bias = bias.map(|bias| c.cast_like(bias, y)).transpose()?;
+        let y = c.offset(y, bias)?;
+        c.cast_like(y, x)
     })
 }
 

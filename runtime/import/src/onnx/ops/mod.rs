@@ -12,15 +12,20 @@ mod fused_attention;
 mod fused_quantized;
 mod generate;
 mod geometry;
+mod gguf;
 mod indexing;
 mod integer;
+mod legacy;
 mod linear_attention;
 mod loss;
 mod matrix;
 mod movement;
 mod normalization;
+mod packing;
+mod phase;
 mod pooling;
 mod quantize;
+mod random;
 mod recurrent;
 mod reduce;
 mod regions;
@@ -53,7 +58,7 @@ struct Domain {
 const DOMAINS: &[Domain] = &[
     Domain {
         name: "",
-        newest: 27,
+        newest: 29,
         operators: &[
             activation::OPERATORS,
             attention::OPERATORS,
@@ -62,15 +67,19 @@ const DOMAINS: &[Domain] = &[
             einsum::OPERATORS,
             elementwise::OPERATORS,
             generate::OPERATORS,
+            gguf::OPERATORS,
             indexing::OPERATORS,
             integer::OPERATORS,
+            legacy::OPERATORS,
             linear_attention::OPERATORS,
             loss::OPERATORS,
             matrix::OPERATORS,
             movement::OPERATORS,
             normalization::OPERATORS,
+            packing::OPERATORS,
             pooling::OPERATORS,
             quantize::OPERATORS,
+            random::OPERATORS,
             recurrent::OPERATORS,
             reduce::OPERATORS,
             regions::OPERATORS,
@@ -92,9 +101,12 @@ const DOMAINS: &[Domain] = &[
             fused::OPERATORS,
             fused_attention::OPERATORS,
             fused_quantized::OPERATORS,
+            indexing::MICROSOFT,
             integer::MICROSOFT,
+            movement::MICROSOFT,
             recurrent::MICROSOFT,
             rotary::MICROSOFT,
+            sampling::MICROSOFT,
         ],
     },
 ];
@@ -171,6 +183,18 @@ pub(super) fn find(domain: &str, name: &str) -> Option<&'static Operator> {
 /// Whether the ONNX standard defines the domain, so that no plugin can.
 pub(super) fn is_standard(domain: &str) -> bool {
     domain.is_empty() || domain.starts_with("ai.onnx.ml") || domain.starts_with("ai.onnx.preview")
+}
+
+/// Whether the domain holds the blocked and channels-last forms that ONNX Runtime makes for the
+/// machine that it runs on.
+pub(super) fn is_machine_specific(domain: &str) -> bool {
+    matches!(domain, "com.microsoft.nchwc" | "com.ms.internal.nhwc")
+}
+
+/// The opset of a domain that a model uses without importing it. There is no doubt if the domain
+/// has only ever had one.
+pub(super) fn implied_opset(domain: &str) -> Option<i64> {
+    DOMAINS.iter().any(|known| known.name == domain && known.newest == 1).then_some(1)
 }
 
 pub(super) fn full_name(domain: &str, operator: &str) -> String {

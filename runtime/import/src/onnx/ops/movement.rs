@@ -17,14 +17,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("CenterCropPad", 18, 2..=2, center_crop_pad),
     op("Concat", 4, 1..=MANY, concat),
     op("DepthToSpace", 1, 1..=1, depth_to_space),
+    op("DynamicSlice", 1, 3..=4, |node| slice(node, 1)).note("as ONNX Runtime defines it"),
     op("Pad", 2, 1..=4, pad),
-    op("Slice", 1, 1..=5, slice),
+    op("Slice", 1, 1..=5, |node| slice(node, 10)),
     op("SpaceToDepth", 1, 1..=1, space_to_depth),
     op("Split", 2, 1..=2, split).outputs(MANY),
     op("Tile", 6, 2..=2, tile),
     op("Transpose", 1, 1..=1, transpose),
     op("Trilu", 14, 1..=2, trilu),
 ];
+
+pub(super) const MICROSOFT: &[Operator] = &[op("Trilu", 1, 1..=2, trilu)];
 
 /// The named axes in their own order, or the first `count` if none is named.
 pub(super) fn listed_axes(named: &[i64], count: usize, rank: usize) -> Result<Vec<usize>> {
@@ -74,10 +77,12 @@ fn split(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-fn slice(node: &mut Node) -> Result<Lowering> {
-    let (starts, ends) =
-        (List::required(node, "starts", 1, 10)?, List::required(node, "ends", 2, 10)?);
-    let axes = List::new(node, "axes", 3, 10)?;
+fn slice(node: &mut Node, inputs_since: i64) -> Result<Lowering> {
+    let (starts, ends) = (
+        List::required(node, "starts", 1, inputs_since)?,
+        List::required(node, "ends", 2, inputs_since)?,
+    );
+    let axes = List::new(node, "axes", 3, inputs_since)?;
     layers(move |c| {
         let (x, starts, ends) = (c.movable(0)?, starts.read(c)?, ends.read(c)?);
         let axes = listed_axes(&axes.read(c)?, starts.len(), c.rank(x))?;
@@ -138,12 +143,18 @@ fn crop_and_pad(
     mode: PadMode,
     value: Option<TensorId>,
 ) -> Result<TensorId> {
-    let mut strides = c.whole(x);
-    for (stride, pair) in strides.iter_mut().zip(cells) {
+    let (mut strides, mut cells) = (c.whole(x), cells.to_vec());
+    for (stride, pair) in strides.iter_mut().zip(&mut cells) {
         let [front, back] = pair.map(|count| count.min(0).unsigned_abs() as usize);
         let size = stride.count;
-        ensure!(front.saturating_add(back) <= size, "{pair:?} crops more than {size} elements");
-        *stride = Stride::run(front, size - front - back);
+        if front.saturating_add(back) <= size {
+            *stride = Stride::run(front, size - front - back);
+            continue;
+        }
+        // Cropping goes on into the padding of the other side, and only padding is left.
+        let left = (size as i64).saturating_add(pair[0]).saturating_add(pair[1]);
+        ensure!(mode == PadMode::Constant && left >= 0, "{pair:?} crops more than {size} elements");
+        (*stride, *pair) = (Stride::run(0, 0), [0, left]);
     }
     let mut inputs = vec![c.slice(x, &strides)?];
     if cells.iter().flatten().all(|&count| count <= 0) {
@@ -172,9 +183,13 @@ fn center_crop_pad(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-fn depth_to_space(node: &mut Node) -> Result<Lowering> {
+fn blocks(node: &mut Node) -> Result<(usize, DepthOrder)> {
     let orders = [("DCR", DepthOrder::BlockMajor), ("CRD", DepthOrder::ChannelMajor)];
-    let (block, order) = (node.count("blocksize", None)?, node.choice("mode", &orders)?);
+    Ok((node.count("blocksize", None)?, node.choice("mode", &orders)?))
+}
+
+fn depth_to_space(node: &mut Node) -> Result<Lowering> {
+    let (block, order) = blocks(node)?;
     layers(move |c| {
         let x = c.movable(0)?;
         let x = c.channels_last(x)?;
@@ -184,11 +199,16 @@ fn depth_to_space(node: &mut Node) -> Result<Lowering> {
 }
 
 fn space_to_depth(node: &mut Node) -> Result<Lowering> {
-    let block = node.count("blocksize", None)?;
+    let (block, order) = blocks(node)?;
     layers(move |c| {
         let x = c.movable(0)?;
         let x = c.channels_last(x)?;
-        let y = c.space_to_depth(x, block)?;
+        let mut y = c.space_to_depth(x, block)?;
+        if order == DepthOrder::ChannelMajor {
+            let (shape, channels) = (c.shape(y), c.last_size(x)?);
+            let split = [shape[..3].iter().product(), block.saturating_mul(block), channels];
+            y = c.rearrange(y, &split, &[0, 2, 1], &shape)?;
+        }
         c.channels_first(y)
     })
 }

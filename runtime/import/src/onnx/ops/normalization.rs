@@ -49,16 +49,19 @@ fn batch_norm(node: &mut Node) -> Result<Lowering> {
     ensure!(is_training || !gives_statistics, "only `training_mode` gives more than one output");
     layers(move |c| {
         let mut inputs: [_; 5] = c.inputs()?;
-        let x = c.channels_last(inputs[0])?;
+        let input = inputs[0];
+        // A vector is a batch with one channel.
+        let x = if c.rank(input) == 1 { c.unsqueeze(input, &[1])? } else { input };
+        let x = c.channels_last(x)?;
         inputs[0] = x;
         let mut running = Vec::new();
         if is_training {
-            let axes = Vec::from_iter(0..c.rank(x) - 1);
-            for (given, own) in inputs[3..].iter_mut().zip(moments(c, x, &axes)?) {
-                let own = c.view_like(own, *given)?;
-                let own = c.cast_like(own, *given)?;
-                let (old, new) = (c.scaled(*given, momentum)?, c.scaled(own, 1.0 - momentum)?);
-                running.push(c.plus(old, new)?);
+            let (axes, wide) = (Vec::from_iter(0..c.rank(x) - 1), c.widen(x)?);
+            for (given, own) in inputs[3..].iter_mut().zip(moments(c, wide, &axes)?) {
+                let (own, old) = (c.view_like(own, *given)?, c.cast_like(*given, own)?);
+                let (old, new) = (c.scaled(old, momentum)?, c.scaled(own, 1.0 - momentum)?);
+                let blend = c.plus(old, new)?;
+                running.push(c.cast_like(blend, *given)?);
                 *given = own;
             }
         }
@@ -69,7 +72,8 @@ fn batch_norm(node: &mut Node) -> Result<Lowering> {
         }
         let y = c.add(layer.clone(), &inputs)?;
         let y = c.cast_like(y, x)?;
-        Ok([vec![c.channels_first(y)?], running].concat())
+        let y = c.channels_first(y)?;
+        Ok([vec![c.view_like(y, input)?], running].concat())
     })
 }
 
@@ -88,10 +92,11 @@ fn layer_norm(node: &mut Node, rms: bool) -> Result<Lowering> {
         let axis = c.axis(x, axis)?;
         let mut outputs = vec![normalize_from(c, &layer, x, axis, scale, bias)?];
         if c.wants(1) || c.wants(2) {
-            let (axes, x) = (Vec::from_iter(axis..c.rank(x)), c.cast(x, stash)?);
+            let (axes, x) = (Vec::from_iter(axis..c.rank(x)), c.widen(x)?);
             let [mean, variance] = moments(c, x, &axes)?;
             let padded = c.plus(variance, f64::from(layer.epsilon))?;
-            outputs.extend([mean, c.unary(U::Rsqrt, padded)?]);
+            let inverse_deviation = c.unary(U::Rsqrt, padded)?;
+            outputs.extend([c.cast(mean, stash)?, c.cast(inverse_deviation, stash)?]);
         }
         Ok(outputs)
     })
@@ -114,11 +119,12 @@ pub(super) fn normalize_from(
         let y = c.add(layer.clone(), &inputs)?;
         return c.view_like(y, x);
     }
+    let rows = c.widen(rows)?;
     let y = standardize(c, layer, rows)?;
-    let y = c.view_like(y, x)?;
-    let y = c.cast_like(y, scale)?;
-    let y = c.times(y, scale)?;
-    c.offset(y, bias)
+    let (y, factors) = (c.view_like(y, x)?, c.cast_like(scale, y)?);
+    let (y, bias) = (c.times(y, factors)?, bias.map(|bias| c.cast_like(bias, y)).transpose()?);
+    let y = c.offset(y, bias)?;
+    c.cast_like(y, scale)
 }
 
 fn instance_norm(node: &mut Node) -> Result<Lowering> {
@@ -140,6 +146,7 @@ fn normalize_groups(
     groups: usize,
     scales_groups: bool,
 ) -> Result<TensorId> {
+    c.compute_in_float32()?;
     let [x, scale, bias] = c.inputs()?;
     let (shape, channels) = (c.shape(x), c.size(x, 1)?);
     ensure!(channels.is_multiple_of(groups), "{channels} channels do not form {groups} groups");
@@ -169,12 +176,16 @@ fn lp_normalization(node: &mut Node) -> Result<Lowering> {
 
 fn mean_variance_normalization(node: &mut Node) -> Result<Lowering> {
     let axes = node.ints("axes")?.unwrap_or_else(|| vec![0, 2, 3]);
+    let epsilon = f64::from(node.float("epsilon", 1e-9)?);
     layers(move |c| {
         let input = c.input(0)?;
-        let (x, axes) = (c.widen(input)?, resolve_axes(&axes, c.rank(input))?);
+        let (x, mut axes) = (c.widen(input)?, resolve_axes(&axes, c.rank(input))?);
+        if axes.is_empty() {
+            axes.extend(0..c.rank(x));
+        }
         let [mean, variance] = moments(c, x, &axes)?;
         let (centred, deviation) = (c.minus(x, mean)?, c.unary(U::Sqrt, variance)?);
-        let divisor = c.plus(deviation, 1e-9)?;
+        let divisor = c.plus(deviation, epsilon)?;
         let y = c.over(centred, divisor)?;
         c.cast_like(y, input)
     })

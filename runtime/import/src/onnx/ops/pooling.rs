@@ -1,8 +1,8 @@
 //! Pools.
 
 use tenon_graph::layers::{
-    ArgReduce, BinaryFunction, GatherElements, Pool2d, Pool3d, PoolFunction, ReduceFunction,
-    ScatterElements, UnaryFunction,
+    ArgReduce, BinaryFunction, Comparison, GatherElements, Pool2d, Pool3d, PoolFunction,
+    ReduceFunction, ScatterElements, UnaryFunction,
 };
 use tenon_graph::{DataType, Op, Shape, TensorId};
 
@@ -10,6 +10,7 @@ use super::geometry::{Geometry, Slide, per_axis, volume, windowed_shape};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
+use crate::lower::Stride;
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -36,6 +37,7 @@ impl Pool {
         let mut geometry = Geometry::read(node)?;
         ensure!(!geometry.kernel.is_empty(), "the attribute `kernel_shape` is missing");
         geometry.ceil_mode = node.flag("ceil_mode", false)?;
+        geometry.may_overhang = true;
         Ok(Self { geometry, function, count_padding: node.flag("count_include_pad", false)? })
     }
 
@@ -49,6 +51,14 @@ impl Pool {
     }
 
     fn over(&self, c: &mut Call, x: TensorId, slides: &[Slide]) -> Result<TensorId> {
+        let shape = windowed_shape(c.size(x, 0)?, c.size(x, 1)?, slides);
+        if shape.contains(&0) {
+            let empty = c.info(x).with_shape(shape);
+            return c.filled(&empty, 0.0);
+        }
+        // Only in this mode may the layer's window overhang. Other axes may then gain a window.
+        let overhangs = |slide: &Slide| slide.span() > slide.before + slide.size + slide.after;
+        let ceil_mode = self.geometry.ceil_mode || slides.iter().any(overhangs);
         let layer: Op = if slides.len() == 3 {
             Pool3d::new()
                 .function(self.function)
@@ -58,7 +68,7 @@ impl Pool {
                 .pads_before(per_axis(slides, |s| s.before))
                 .pads_after(per_axis(slides, |s| s.after))
                 .count_padding(self.count_padding)
-                .ceil_mode(self.geometry.ceil_mode)
+                .ceil_mode(ceil_mode)
                 .into()
         } else {
             Pool2d::new()
@@ -69,12 +79,13 @@ impl Pool {
                 .pads_before(per_axis(slides, |s| s.before))
                 .pads_after(per_axis(slides, |s| s.after))
                 .count_padding(self.count_padding)
-                .ceil_mode(self.geometry.ceil_mode)
+                .ceil_mode(ceil_mode)
                 .into()
         };
         let x = c.picture(x)?;
         let y = c.add(layer, &[x])?;
-        c.unpicture(y, slides.len())
+        let y = c.unpicture(y, slides.len())?;
+        c.slice(y, &Vec::from_iter(shape.iter().map(|&count| Stride::run(0, count))))
     }
 }
 
@@ -109,13 +120,19 @@ fn winners(c: &mut Call, x: TensorId, slides: &[Slide], is_column_major: bool) -
     }
     let stored = Shape::from_iter(axes.iter().map(|&axis| shape[axis]));
     let places = c.table(DataType::Int64, &stored, |index| index as f64)?;
-    let (places, nowhere) = (c.permute(places, axes)?, c.indices(&[-1])?);
+    let (places, nowhere) = (c.permute(places, axes)?, c.indices(&[i64::MAX])?);
     let places = c.unfold(places, slides, nowhere)?;
     let x = c.widen(x)?;
     let least = c.scalar_like(x, f64::NEG_INFINITY)?;
     let windows = c.unfold(x, slides, least)?;
     let best = c.add(ArgReduce::new().axis(2), &[windows])?;
     let winners = c.add(GatherElements::new().axis(2), &[places, best])?;
+    // Padding ties with a window of minus infinity, and then its first real cell wins.
+    let (is_real, first) = (
+        c.test(winners, Comparison::Less, nowhere)?,
+        c.reduce(ReduceFunction::Min, places, &[2], true)?,
+    );
+    let winners = c.select(is_real, winners, first)?;
     c.view(winners, windowed_shape(shape[0], shape[1], slides))
 }
 

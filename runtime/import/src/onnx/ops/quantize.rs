@@ -206,12 +206,17 @@ pub(super) fn quantize_linear(node: &mut Node) -> Result<Lowering> {
 pub(super) fn dequantize_linear(node: &mut Node) -> Result<Lowering> {
     let (axis, block) = (node.int("axis", 1)?, node.size("block_size", 0)?);
     let stated = node.data_type("output_dtype")?;
-    let are_weights = (0..3).all(|index| node.constant(index).is_some() || !node.has_input(index));
+    let are_weights = (0..3).all(|index| node.is_constant(index) || !node.has_input(index));
     // Weights can have millions of scales, which are not to be read again in every trace.
     let remembered = OnceLock::new();
     layers(move |c| {
         let (x, scaling) = (c.labelled(0)?, Scaling { block, ..Scaling::at(c, 1, axis)? });
         let to = stated.unwrap_or(c.data_type(scaling.scale));
+        let is_fed =
+            [scaling.scale].into_iter().chain(scaling.zero_point).any(|id| !c.is_constant(id));
+        if is_fed {
+            return scaling.dequantize(c, x, to);
+        }
         if are_weights && remembered.get().is_none() {
             let quantization = scaling.fixed(c, x, c.data_type(x))?;
             remembered.get_or_init(|| quantization);

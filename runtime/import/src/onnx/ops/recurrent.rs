@@ -112,6 +112,7 @@ impl Network {
 
     fn with_stored_weights(self) -> Result<Lowering> {
         layers(move |c| {
+            c.compute_in_float32()?;
             let [_, input, recurrent] = c.inputs()?;
             self.lower(c, [input, recurrent])
         })
@@ -177,6 +178,13 @@ impl Network {
                 }
             }
             state = next;
+        }
+        // As in ONNX Runtime, a sequence without steps ends in zeros.
+        if let Some(lengths) = lengths {
+            let has_steps = c.test(lengths, Comparison::Greater, 0.0)?;
+            for part in &mut state {
+                *part = c.keep(has_steps, *part, 0.0)?;
+            }
         }
         Ok([vec![c.stack(&results, 0)?], state].concat())
     }

@@ -33,6 +33,7 @@ fn roi_align(node: &mut Node) -> Result<Lowering> {
         is_max: node.choice("mode", &[("avg", false), ("max", true)])?,
     };
     layers(move |c| {
+        c.compute_in_float32()?;
         let [x, regions, pictures] = c.inputs()?;
         let ([_, _, height, width], regions) = (c.dimensions(x)?, c.widen(regions)?);
         let regions = c.scaled(regions, align.scale)?;

@@ -18,10 +18,11 @@ pub(super) const MICROSOFT: &[Operator] = &[op("RotaryEmbedding", 1, 4..=4, micr
 /// `[B, L, pairs]`. A pair is two neighbours if `is_interleaved`, else one from each half.
 pub(super) fn rotate(
     c: &mut Call,
-    x: TensorId,
+    input: TensorId,
     [cos, sin]: [TensorId; 2],
     is_interleaved: bool,
 ) -> Result<TensorId> {
+    let (x, cos, sin) = (c.widen(input)?, c.widen(cos)?, c.widen(sin)?);
     let ([_, _, pairs], [_, _, _, depth]) = (c.dimensions(cos)?, c.dimensions(x)?);
     ensure!(2 * pairs <= depth, "a head of {depth} does not hold {pairs} pairs");
     let (cos, sin) = (c.unsqueeze(cos, &[1])?, c.unsqueeze(sin, &[1])?);
@@ -38,7 +39,8 @@ pub(super) fn rotate(
     if 2 * pairs < depth {
         parts.push(c.narrow(x, 3, 2 * pairs, depth - 2 * pairs)?);
     }
-    c.concat(&parts, 3)
+    let y = c.concat(&parts, 3)?;
+    c.cast_like(y, input)
 }
 
 #[derive(Clone, Copy)]

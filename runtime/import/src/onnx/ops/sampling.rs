@@ -19,6 +19,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("GridSample", 16, 2..=2, grid_sample),
 ];
 
+pub(super) const MICROSOFT: &[Operator] = &[op("GridSample", 1, 2..=2, grid_sample)];
+
 /// Whole positions along one axis, as floats, and the weights of the samples there.
 #[derive(Clone, Copy)]
 pub(super) struct Tap {
@@ -73,6 +75,8 @@ pub(super) enum Border {
 }
 
 impl Tap {
+    /// The tap within `size` cells. With a border of zeros, those are cell `size`: a weight of 0
+    /// on a real cell would still let its NaN through.
     fn confine(mut self, c: &mut Call, size: usize, border: Border) -> Result<Self> {
         let last = size.saturating_sub(1) as f64;
         if let Border::Mirror(about_centres) = border {
@@ -82,10 +86,11 @@ impl Tap {
             let back = c.take_from(far, forth)?;
             self.position = c.binary(B::Min, forth, back)?;
         }
-        let position = c.clamp(self.position, 0.0, last as f32)?;
+        let mut position = c.clamp(self.position, 0.0, last as f32)?;
         if let Border::Zeros = border {
             let is_inside = c.test(position, Comparison::Equal, self.position)?;
             self.weight = c.keep(is_inside, self.weight, 0.0)?;
+            position = c.keep(is_inside, position, size as f64)?;
         }
         Ok(Self { position, ..self })
     }
@@ -102,20 +107,22 @@ pub(super) fn sample(
     combine: B,
 ) -> Result<TensorId> {
     let mut corners = vec![(c.cast(pictures, DataType::Int64)?, c.full_like(x, &[], 1.0)?)];
-    for (taps, size) in taps.iter().zip(c.spatial(x)?) {
+    let (mut cells, margin) = (c.channels_last(x)?, usize::from(matches!(border, Border::Zeros)));
+    for (axis, (taps, size)) in taps.iter().zip(c.spatial(x)?).enumerate() {
+        cells = c.pad_axis(cells, 1 + axis, [0, margin], 0.0)?;
         let earlier = std::mem::take(&mut corners);
         for tap in taps {
             let tap = tap.confine(c, size, border)?;
             let (step, factor) =
                 (c.cast(tap.position, DataType::Int64)?, c.cast_like(tap.weight, x)?);
             for &(cell, weight) in &earlier {
-                let row = c.times(cell, size as f64)?;
+                let row = c.times(cell, (size + margin) as f64)?;
                 corners.push((c.plus(row, step)?, c.times(weight, factor)?));
             }
         }
     }
-    let (shape, cells) = (c.shape(x), c.channels_last(x)?);
-    let cells = c.view(cells, [shape[0] * shape[2..].iter().product::<usize>(), shape[1]])?;
+    let count = c.shape(cells).iter().rev().skip(1).product();
+    let cells = c.view(cells, [count, c.size(x, 1)?])?;
     let mut result = None;
     for (cell, weight) in corners {
         let (samples, last) = (c.gather(cells, cell, 0)?, c.rank(weight));
@@ -167,6 +174,7 @@ fn grid_sample(node: &mut Node) -> Result<Lowering> {
 fn affine_grid(node: &mut Node) -> Result<Lowering> {
     let is_aligned = node.flag("align_corners", false)?;
     layers(move |c| {
+        c.compute_in_float32()?;
         let (matrices, shape) = (c.input(0)?, types::shape(&c.ints(1)?)?);
         let [batch, _, ref sizes @ ..] = *shape else { bail!("{shape:?} is no picture's shape") };
         let rank = sizes.len();
@@ -190,6 +198,7 @@ fn affine_grid(node: &mut Node) -> Result<Lowering> {
 fn deform_conv(node: &mut Node) -> Result<Lowering> {
     let (convolution, parts) = (Convolution::read(node)?, node.count("offset_group", 1)?);
     layers(move |c| {
+        c.compute_in_float32()?;
         let ([x, weights, offsets], groups) = (c.inputs()?, convolution.groups);
         let slides = convolution.slides(c, x, weights)?;
         let (batch, channels, filters) = (c.size(x, 0)?, c.size(x, 1)?, c.size(weights, 0)?);

@@ -60,7 +60,10 @@ fn non_max_suppression(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         let [mut boxes, scores] = c.inputs()?;
         if is_centred {
+            boxes = c.widen(boxes)?;
             let [centre, size] = c.parts(boxes, 2, [2, 2])?;
+            // The layer takes corners in any order, but a box of negative size has no area.
+            let size = c.clamp(size, 0.0, f32::INFINITY)?;
             let half = c.times(size, 0.5)?;
             let corners = [c.minus(centre, half)?, c.plus(centre, half)?];
             boxes = c.concat(&corners, 2)?;

@@ -18,7 +18,7 @@ const QUADRATIC: &str = "as a matrix product, so for lengths of a few thousand a
 pub(super) const OPERATORS: &[Operator] = &[
     op("BlackmanWindow", 17, 1..=1, |node| window(node, [0.42, 0.5, 0.08])),
     op("DFT", 17, 1..=3, dft).note(QUADRATIC),
-    op("HammingWindow", 17, 1..=1, |node| window(node, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
+    op("HammingWindow", 17, 1..=1, hamming_window),
     op("HannWindow", 17, 1..=1, |node| window(node, [0.5, 0.5, 0.0])),
     op("MelWeightMatrix", 17, 5..=5, mel_weight_matrix),
     op("STFT", 17, 2..=4, stft).note(QUADRATIC),
@@ -26,6 +26,14 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn output_type(node: &mut Node) -> Result<DataType> {
     Ok(node.data_type("output_datatype")?.unwrap_or(DataType::Float32))
+}
+
+fn hamming_window(node: &mut Node) -> Result<Lowering> {
+    let [level, first] = match node.opset {
+        ..29 => [25.0 / 46.0, 21.0 / 46.0],
+        _ => [node.float("alpha", 0.54)?, node.float("beta", 0.46)?].map(f64::from),
+    };
+    window(node, [level, first, 0.0])
 }
 
 fn window(node: &mut Node, [level, first, second]: [f64; 3]) -> Result<Lowering> {
@@ -95,13 +103,15 @@ impl Transform {
         let x = c.narrow(x, axis, 0, read)?;
         let flat = c.flatten_from(x, axis)?;
         let y = c.add(FullyConnected::new(), &[flat, matrix])?;
+        c.spectra().insert(y);
         c.view(y, [&c.shape(x)[..axis], &[written, written_parts]].concat())
     }
 }
 
-/// The sine and cosine of `step` out of `steps` of a full turn.
+/// The sine and cosine of `step` out of `steps` of a full turn. Those of a half turn are exact, so
+/// that a real signal's middle bin is real.
 fn turn(step: usize, steps: usize) -> (f64, f64) {
-    (TAU * step as f64 / steps as f64).sin_cos()
+    if 2 * step == steps { (0.0, -1.0) } else { (TAU * step as f64 / steps as f64).sin_cos() }
 }
 
 fn dft(node: &mut Node) -> Result<Lowering> {
@@ -111,6 +121,7 @@ fn dft(node: &mut Node) -> Result<Lowering> {
     };
     let default_axis = if node.opset < 20 { node.int("axis", 1)? } else { -2 };
     layers(move |c| {
+        c.compute_in_float32()?;
         let (x, axis) = (c.input(0)?, c.optional_int(2)?.unwrap_or(default_axis));
         let (axis, inner) = (c.axis(x, axis)?, c.axis(x, -2)?);
         ensure!(axis <= inner, "the last axis holds the parts of a number, not a signal");
@@ -127,6 +138,7 @@ fn dft(node: &mut Node) -> Result<Lowering> {
 fn stft(node: &mut Node) -> Result<Lowering> {
     let transform = Transform { is_inverse: false, is_one_sided: node.flag("onesided", true)? };
     layers(move |c| {
+        c.compute_in_float32()?;
         let (x, step, window) = (c.input(0)?, to_size(c.int(1)?)?, c.optional(2)?);
         // PyTorch leaves out the axis of the parts of a real signal.
         let x = if c.rank(x) == 2 { c.unsqueeze(x, &[2])? } else { x };

@@ -67,7 +67,15 @@ impl Resizing {
             }
         }
         if c.data_type(x).is_float() && !c.data_type(input).is_float() {
-            x = c.unary(UnaryFunction::Round, x)?;
+            x = match (self.mode, self.antialias) {
+                // ONNX Runtime truncates these, as the cast does. The factor keeps a sum that
+                // should be whole from falling just short.
+                (Mode::Linear, false) => {
+                    let is_single = c.data_type(x) == DataType::Float32;
+                    c.times(x, 1.0 + if is_single { 5e-7 } else { 1e-15 })?
+                }
+                _ => c.unary(UnaryFunction::Round, x)?,
+            };
         }
         c.cast_like(x, input)
     }
