@@ -4,6 +4,8 @@ use std::fmt;
 
 use tenon_graph::{DataType, Quantization, TensorInfo};
 
+use crate::PortMetadata;
+
 /// The size of one axis of a [`Port`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Dimension {
@@ -31,6 +33,8 @@ pub struct Port {
     pub dimensions: Option<Vec<Dimension>>,
     /// What the stored integers stand for, if they are quantized.
     pub quantization: Option<Quantization>,
+    /// What else the file says about it.
+    pub metadata: PortMetadata,
 }
 
 impl Port {
@@ -40,6 +44,7 @@ impl Port {
             data_type: info.data_type(),
             dimensions: Some(info.shape().iter().copied().map(Dimension::Fixed).collect()),
             quantization: info.quantization().cloned(),
+            metadata: PortMetadata::default(),
         }
     }
 

@@ -59,6 +59,7 @@ pub(super) fn port_or(info: &proto::ValueInfo, default: Option<DataType>) -> Res
         data_type: default.filter(|_| code == 0).map_or_else(|| data_type(code.into()), Ok)?,
         dimensions: shape.map(|shape| shape.dimensions.iter().map(dimension).collect()),
         quantization: None,
+        metadata: Default::default(),
     })
 }
 
