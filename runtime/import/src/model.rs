@@ -1,5 +1,8 @@
 //! A model, whatever its format.
 
+pub(crate) mod overwrite;
+mod resize;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -51,6 +54,11 @@ pub(crate) trait Program: Send + Sync {
     /// One of the optional inputs, and the program that takes it after its other inputs.
     fn feeding(&self, _name: &str) -> Option<(Port, Box<dyn Program>)> {
         None
+    }
+
+    /// Fails unless it can be traced for other input shapes than the model declares.
+    fn check_resizable(&self) -> Result<()> {
+        bail!("only the inputs of a TFLite model can be resized")
     }
 }
 
