@@ -155,7 +155,9 @@ pub use simplify::Pass;
 pub use tenon_graph::{
     self as graph, DataType, Limit, Limits, Tensor, TensorInfo, TensorView, TensorViewMut,
 };
-pub use tenon_import::{Dimension, ImportOptions, Model, Port};
+#[doc(hidden)]
+pub use tenon_import::is_same_file;
+pub use tenon_import::{Dimension, ImportOptions, Model, Normalization, Port, PortMetadata};
 pub use tenon_import::{Error as ModelError, Unsupported as UnsupportedNode};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
 pub use tune::Trial;

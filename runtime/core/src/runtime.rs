@@ -147,6 +147,7 @@ impl Runtime {
         file: impl AsRef<Path>,
     ) -> Result<()> {
         let model = model.into();
+        model.check_output(file.as_ref())?;
         let options = tune::resolve(self, &model, options)?;
         Network::compile_ahead(self, model, &options, file.as_ref())
     }

@@ -69,7 +69,8 @@ impl Runtime {
         inputs: &[TensorView<'_>],
         file: impl AsRef<Path>,
     ) -> Result<Vec<Trial>> {
-        let path = file.as_ref();
+        let (model, path): (Model, _) = (model.into(), file.as_ref());
+        model.check_output(path)?;
         let unwritable = |error: std::io::Error| Error::PlacementFile {
             path: path.into(),
             reason: format!("it cannot be written: {}", error.kind()),
@@ -78,7 +79,7 @@ impl Runtime {
         draft_beside(path).map_err(unwritable)?;
         let backends = self.backends_to_tune(options)?;
         let instances = backends.iter().map(|id| self.instance(id)).collect::<Result<_>>()?;
-        let bench = Bench { runtime: self, instances, model: model.into(), options, inputs };
+        let bench = Bench { runtime: self, instances, model, options, inputs };
         let mut search = Search::new(&bench, backends);
         let winner = search.run()?;
         let winner = search.tried.swap_remove(winner);
