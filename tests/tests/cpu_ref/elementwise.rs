@@ -107,7 +107,7 @@ fn binary_functions_of_floats_and_integers() {
         check(function, &[&tensor([2], &[-7, 7]), &tensor([2], &[2, -2])], &tensor([2], &integer));
     }
     check(B::Atan2, &[&floats([1], &[1]), &floats([1], &[-1])], &floats([1], &[3.0 * FRAC_PI_4]));
-    check(B::FloorDiv, &[&floats([1], &[1]), &floats([1], &[0.1])], &floats([1], &[10]));
+    check(B::FloorDiv, &[&floats([1], &[1]), &floats([1], &[0.1])], &floats([1], &[9]));
     let (a, b) = (floats([2], &[f64::NAN, 1.0]), floats([2], &[1.0, f64::NAN]));
     check(B::Min, &[&a, &b], &floats([2], &[f64::NAN; 2]));
     check(B::Max, &[&a, &b], &floats([2], &[f64::NAN; 2]));

@@ -1,8 +1,8 @@
 //! Functions of two elements, which broadcast.
 
 use tenon_plugin::Error;
+use tenon_plugin::graph::TensorInfo;
 use tenon_plugin::graph::layers::{Binary, BinaryFunction, Bounds, Compare, Comparison};
-use tenon_plugin::graph::{DataType, TensorInfo};
 
 use super::unary::CHUNK;
 use crate::fixed_point::{self, Multiplier};
@@ -22,7 +22,7 @@ pub(super) fn binary(op: &Binary, layer: Signature) -> Option<Kernel> {
             Some(quantized_product(op, layer))
         }
         _ if is_real(output) => {
-            let function = real_function(op.function, data_type)?;
+            let function = real_function(op.function)?;
             let limits = f64::limits(op.activation, data_type);
             Some(zip(layer, Unit::Real, move |a, b| Some(function(a, b).within(limits))))
         }
@@ -37,7 +37,7 @@ pub(super) fn binary(op: &Binary, layer: Signature) -> Option<Kernel> {
     }
 }
 
-fn real_function(function: BinaryFunction, data_type: DataType) -> Option<fn(f64, f64) -> f64> {
+fn real_function(function: BinaryFunction) -> Option<fn(f64, f64) -> f64> {
     use BinaryFunction as F;
     Some(match function {
         F::Add => |a, b| a + b,
@@ -48,8 +48,6 @@ fn real_function(function: BinaryFunction, data_type: DataType) -> Option<fn(f64
         F::Max => Number::greater,
         F::Pow => f64::powf,
         F::SquaredDifference => |a, b| (a - b) * (a - b),
-        // In single precision 1 / 0.1 is 10, though the exact quotient of those floats is less.
-        F::FloorDiv if data_type == DataType::Float32 => |a, b| ((a / b) as f32).floor().into(),
         F::FloorDiv => |a, b| (a / b).floor(),
         F::FloorMod => |a, b| with_sign_of(a % b, b),
         F::Rem => |a, b| a % b,

@@ -120,7 +120,8 @@ pub fn float_binary(
     let function: fn(f32, f32) -> f32 = match op.function {
         _ if output.data_type() != DataType::Float32 => return None,
         BinaryFunction::Pow => f32::powf,
-        BinaryFunction::FloorDiv => |a, b| (a / b).floor(),
+        // In single precision 1 / 0.1 would round up to 10, though the quotient is less.
+        BinaryFunction::FloorDiv => |a, b| (f64::from(a) / f64::from(b)).floor() as f32,
         BinaryFunction::FloorMod => |a, b| match a % b {
             rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
             rest => rest,
