@@ -9,6 +9,7 @@ use crate::arguments::{
     LoadArguments, ModelArguments, RuntimeArguments, SessionArguments, SteeringArguments,
 };
 use crate::inputs::{self, Missing};
+use crate::opened::Opened;
 use crate::progress;
 
 /// A network that is ready to run on `inputs`.
@@ -24,11 +25,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(arguments: &SessionArguments, missing: Missing) -> Result<Self> {
+    pub fn open(opened: &Opened, arguments: &SessionArguments, missing: Missing) -> Result<Self> {
         let SessionArguments { load, tuned, compiled, recovery, .. } = arguments;
-        let start = Instant::now();
-        let model = open_model(&load.model)?;
-        let opening_time = start.elapsed();
+        let (model, opening_time) = (opened.model.clone(), opened.time);
         let inputs = inputs::gather(&model, &load.inputs, missing)?;
 
         let start = Instant::now();

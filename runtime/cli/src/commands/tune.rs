@@ -7,8 +7,8 @@ use clap::Args;
 use tenon::{Recovery, Trial};
 
 use crate::arguments::LoadArguments;
-use crate::files::drafts::place_for;
 use crate::inputs::{self, Missing, views};
+use crate::opened::Opened;
 use crate::report::table::Table;
 use crate::report::text::{milliseconds, visible};
 use crate::{progress, session};
@@ -27,10 +27,9 @@ pub struct TuneArguments {
 
 pub fn execute(arguments: &TuneArguments) -> Result<String> {
     let TuneArguments { output, load } = arguments;
-    let model = session::open_model(&load.model)?;
     let name = PathBuf::from(load.model.path.file_name().unwrap_or_default());
     let output = output.clone().unwrap_or_else(|| name.with_extension("placement.json"));
-    let place = place_for(&output, &load.model.path)?;
+    let (model, place) = Opened::for_writing(load, None, &output)?;
     let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
     let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
     let options = session::steering_options(&load.steering);
