@@ -3,14 +3,16 @@
 mod array;
 mod filler;
 mod picture;
+mod scaling;
 mod text;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tenon::{Model, Port, Tensor, TensorView};
 
-use self::picture::Scaling;
+pub use self::scaling::Preset;
+use self::scaling::Request;
 use crate::arguments::InputArguments;
 use crate::arguments::parse::ShapeArgument;
 use crate::files::{self, Content};
@@ -42,11 +44,11 @@ pub fn gather(model: &Model, arguments: &InputArguments, missing: Missing) -> Re
         absent.is_empty() || missing == Missing::Fill,
         "nothing is given for {absent}; add --input FILE for each"
     );
-    let scaling = Scaling { mean: &arguments.mean, deviation: &arguments.std };
+    let scaling = Request::new(arguments, missing == Missing::Fill);
     let has_picture = given.iter().flatten().any(|it| matches!(it.content, Content::Picture(_)));
     ensure!(
         has_picture || !scaling.is_given(),
-        "--mean and --std scale pictures, but no input is a picture"
+        "--scaling, --mean and --std scale pictures, but no input is a picture"
     );
 
     let make = |((port, given), shape): ((&Port, Option<Given>), Option<&[usize]>)| {
@@ -64,6 +66,17 @@ pub fn gather(model: &Model, arguments: &InputArguments, missing: Missing) -> Re
     ports.iter().zip(given).zip(shapes).map(make).collect()
 }
 
+/// The model with inputs that take `shapes`, as [`gather`] needs it.
+pub fn resize(mut model: Model, shapes: &[ShapeArgument]) -> Result<Model> {
+    for (input, shape) in bind_shapes(model.inputs(), shapes)?.into_iter().enumerate() {
+        let (Some(shape), port) = (shape, model.inputs()[input].clone()) else { continue };
+        model = model.with_input_shape(input, shape).with_context(|| {
+            format!("--shape {shape:?} does not fit input `{}`, which is {port}", port.name)
+        })?;
+    }
+    Ok(model)
+}
+
 /// Borrows each tensor.
 pub fn views(tensors: &[Tensor]) -> Vec<TensorView<'_>> {
     tensors.iter().map(Tensor::view).collect()
@@ -78,13 +91,7 @@ fn bind_shapes<'a>(
         let port = name.as_deref().map(|name| Ports::inputs(ports).find(name)).transpose()?;
         slots.add(Named { port, value: sizes.as_slice() })?;
     }
-    let shapes = slots.finish()?;
-    for (port, shape) in ports.iter().zip(&shapes) {
-        if let Some(shape) = shape.filter(|shape| !port.accepts_shape(shape)) {
-            bail!("--shape {shape:?} does not fit input `{}`, which is {port}", port.name);
-        }
-    }
-    Ok(shapes)
+    slots.finish()
 }
 
 fn bind_files<'a>(ports: &[Port], files: &'a [Named<PathBuf>]) -> Result<Vec<Option<Given<'a>>>> {
@@ -102,7 +109,6 @@ fn bind_files<'a>(ports: &[Port], files: &'a [Named<PathBuf>]) -> Result<Vec<Opt
 
 #[cfg(test)]
 mod tests {
-    use image::GrayImage;
     use tenon::graph::{GraphBuilder, Quantization};
     use tenon::{DataType, TensorInfo};
 
@@ -115,19 +121,6 @@ mod tests {
         let mut builder = GraphBuilder::new();
         let input = builder.input("x", info).unwrap();
         Model::from(builder.finish(&[input]).unwrap()).inputs()[0].clone()
-    }
-
-    #[test]
-    fn a_picture_spans_a_quantized_input_unless_it_is_scaled() {
-        let picture = GrayImage::from_raw(3, 1, vec![0, 100, 255]).unwrap().into();
-        let fit = |port, mean, deviation| {
-            picture::fit(&picture, port, None, Scaling { mean, deviation }).unwrap()
-        };
-        let narrow = quantized_port(DataType::Int8, 0.5, 3);
-        assert_eq!(fit(&narrow, &[], &[]).as_slice::<i8>().unwrap(), [-128, -28, 127]);
-        assert_eq!(fit(&narrow, &[100.0], &[2.0]).as_slice::<i8>().unwrap(), [-97, 3, 127]);
-        let wide = quantized_port(DataType::Int16, 0.001, 0);
-        assert_eq!(fit(&wide, &[], &[]).as_slice::<i16>().unwrap(), [0, 392, 1000]);
     }
 
     #[test]
