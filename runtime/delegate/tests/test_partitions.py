@@ -197,3 +197,28 @@ def test_one_delegate_serves_several_interpreters():
     assert_agree(first, plain(DIGITS), noise(3, 8, 8, 1))
     del first, delegates
     assert_agree(second, plain(DIGITS), noise(2, 8, 8, 1))
+
+
+@pytest.mark.parametrize("spec", [None, b"nonsense"])
+def test_a_quant_spec_stays_with_litert(spec, capfd):
+    writer = Writer()
+    operands = [writer.input(SHAPE), writer.constant(noise(4, 4)), -1]
+    spec = spec and np.frombuffer(spec, np.uint8)
+    result = [writer.tensor(SHAPE)]
+    writer.node("FULLY_CONNECTED", operands, result, "FullyConnected", quantSpec=spec)
+    model = writer.finish(*result)
+    if spec is None:
+        assert operators(delegated(model)) == ["DELEGATE"]
+        return
+    with pytest.raises((RuntimeError, ValueError), match="quant_spec"):
+        delegated(model, INFO).allocate_tensors()
+    assert "a quant_spec is not implemented" in capfd.readouterr().err
+
+
+def test_a_custom_operator_of_a_later_version_stays_with_litert(capfd):
+    writer = Writer()
+    result = writer.node("FlexErf", [writer.input(SHAPE)], [writer.tensor(SHAPE)])
+    writer.model.operatorCodes[0].version = 2
+    with pytest.raises((RuntimeError, ValueError)):
+        run(delegated(writer.finish(result), INFO), noise(*SHAPE))
+    assert "it has version 2" in capfd.readouterr().err

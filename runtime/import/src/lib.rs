@@ -10,6 +10,7 @@ mod built;
 mod error;
 mod file;
 mod lower;
+mod metadata;
 mod mistake;
 mod model;
 mod onnx;
@@ -19,6 +20,9 @@ mod tflite;
 mod tracer;
 
 pub use error::{Error, Result, Unsupported};
+pub use metadata::{Normalization, PortMetadata};
+#[doc(hidden)]
+pub use model::overwrite::is_same_file;
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
 pub use stage::{Evaluator, Noise, Stage};

@@ -5,9 +5,11 @@ mod control;
 #[path = "../damage/mod.rs"]
 mod damage;
 mod damaged;
+mod fields;
 mod flat;
 mod limits;
 mod operators;
+mod ports;
 mod refusals;
 mod sketched;
 mod storage;

@@ -90,6 +90,12 @@ impl Operator {
         self
     }
 
+    /// Sets a field of its operator code.
+    pub fn in_code(mut self, number: u16, field: Field) -> Self {
+        self.code.push((number, field));
+        self
+    }
+
     /// An options table of this type, with its fields from the first on.
     pub fn options(self, kind: u8, fields: &[Field]) -> Self {
         self.with(3, Byte(kind)).with(4, Child((0..).zip(fields.to_vec()).collect()))
@@ -151,6 +157,8 @@ impl Subgraph {
 pub struct File {
     pub subgraphs: Vec<Subgraph>,
     pub signatures: Vec<Table>,
+    /// Buffers that go by a name.
+    pub metadata: Vec<(&'static str, Vec<u8>)>,
     /// Whether the buffers lie after the FlatBuffer.
     pub appended: bool,
 }
@@ -195,15 +203,31 @@ impl File {
                 (3, Children(graph.nodes.iter().cloned().map(node).collect())),
             ]);
         }
+        let mut metadata = Vec::new();
+        for (name, content) in &self.metadata {
+            metadata.push(vec![(0, Text(name.to_string())), (1, Int(buffers.len() as i32))]);
+            buffers.push(vec![(0, Bytes(content.clone()))]);
+        }
         let model = vec![
             (0, Int(3)),
             (1, Children(codes)),
             (2, Children(subgraphs)),
             (4, Children(buffers)),
+            (6, Children(metadata)),
             (7, Children(self.signatures.clone())),
         ];
         (flat::serialize(&model, "TFL3"), tail)
     }
+}
+
+/// The `TFLITE_METADATA` of a model with one input, which is normalized, and one labelled output.
+pub fn metadata(mean: &[f32], std: &[f32], labels: &str) -> Vec<u8> {
+    let normalization = Child(vec![(0, Floats(mean.into())), (1, Floats(std.into()))]);
+    let input = vec![(4, Children(vec![vec![(0, Byte(1)), (1, normalization)]]))];
+    let file = |name: &str, kind| vec![(0, Text(name.into())), (2, Byte(kind))];
+    let output = vec![(6, Children(vec![file("readme.txt", 1), file(labels, 2)]))];
+    let subgraph = vec![(2, Children(vec![input])), (3, Children(vec![output]))];
+    flat::serialize(&vec![(3, Children(vec![subgraph]))], "M001")
 }
 
 impl From<Subgraph> for File {

@@ -82,7 +82,10 @@ impl Context {
             Ok(Node {
                 name: format!("#{index} {}", text(namesake)).into(),
                 code,
+                version: (*registration).version,
                 options: parameters::read(number, node.builtin_data),
+                // A struct does not say where it ends, so only the version shows a new field.
+                unknown_field: None,
                 inputs: indices(node.inputs).collect(),
                 intermediates: indices(node.intermediates).flatten().collect(),
                 outputs,

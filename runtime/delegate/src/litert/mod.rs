@@ -5,6 +5,7 @@
 pub mod abi;
 mod context;
 mod parameters;
+mod quant_spec;
 mod tensors;
 
 pub use context::{Context, Partition, c_text, text};

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use Field::{Choice, Flag, Float, Floats, Int, Ints, UnreadFlag, UnreadInt};
 use tenon_import::fragment::{Options, Value};
 
-use super::abi;
+use super::{abi, quant_spec};
 
 /// The length of the arrays in the parameters of `RESHAPE` and `SQUEEZE`.
 const MOST_INTS: usize = 8;
@@ -96,6 +96,11 @@ pub(super) unsafe fn read(code: i32, data: *const u8) -> Options {
         if let Some((name, value)) = unsafe { cursor.field(field) } {
             options.set(name, value);
         }
+    }
+    // SAFETY: the caller's promise.
+    if code == quant_spec::FULLY_CONNECTED && !data.is_null() && unsafe { quant_spec::is_set(data) }
+    {
+        options.set("quant_spec", Value::Int(1));
     }
     options
 }

@@ -147,7 +147,7 @@ fn quantize(tensors: &mut [Declared], index: usize, stored: &abi::Quantization) 
             let zero_points = other(blockwise.zero_point);
             let axis = tensors[index].shape.len().saturating_sub(1);
             let blocks = Granularity::Block { axis, size: blockwise.blocksize.try_into()? };
-            tensors[index].quantize_blocks(blocks, &scales, zero_points.as_ref())?;
+            fragment::quantize_blocks(&mut tensors[index], blocks, &scales, zero_points.as_ref())?;
         }
         kind => bail!("its quantization is of kind {kind}"),
     }

@@ -1,18 +1,21 @@
 //! A TFLite model as plain data. Every tensor index in it is in range.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tenon_graph::{Constant, DataType, Quantization, Shape, Tensor, TensorId, TensorInfo};
 
 use super::options::Options;
-use crate::Result;
 use crate::error::bail;
 use crate::lower::to_f64s;
 use crate::tracer::Tracer;
+use crate::{PortMetadata, Result};
 
 pub(super) struct Description {
     pub subgraphs: Vec<Subgraph>,
     pub signatures: Vec<Signature>,
+    /// By subgraph and tensor.
+    pub metadata: HashMap<(usize, usize), PortMetadata>,
 }
 
 /// A named way into the model, with its own names for a subgraph's inputs and outputs.
@@ -43,8 +46,12 @@ pub struct Node {
     pub name: Arc<str>,
     /// The operator.
     pub code: Code,
+    /// The version of the operator that it needs.
+    pub version: i32,
     /// A builtin operator's options.
     pub options: Options,
+    /// A field that is set, and that Tenon does not know. It may change what the node means.
+    pub unknown_field: Option<String>,
     /// `None` where an optional input is left out.
     pub inputs: Vec<Option<usize>>,
     /// The tensors that it writes.

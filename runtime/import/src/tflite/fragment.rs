@@ -2,7 +2,7 @@
 //!
 //! This serves Tenon's own LiteRT delegate, and may change in any release.
 
-use tenon_graph::{Constant, Limits, TensorId, TensorInfo};
+use tenon_graph::{Constant, Granularity, Limits, TensorId, TensorInfo};
 
 use super::description::Description;
 pub use super::description::{Code, Content, Declared, Node, Subgraph};
@@ -32,6 +32,16 @@ pub fn constant(
     FileBytes::new(bytes).constant(name, info, 0..end)
 }
 
+/// Gives `tensor` the scales and zero points that two other tensors hold.
+pub fn quantize_blocks(
+    tensor: &mut Declared,
+    blocks: Granularity,
+    scales: &Declared,
+    zero_points: Option<&Declared>,
+) -> Result<()> {
+    tensor.quantize_blocks(blocks, scales, zero_points, &Budget::new(Limits::new()))
+}
+
 /// Says why a node cannot be in a fragment, whatever its shapes.
 pub fn check(node: &Node, tensors: &[Declared]) -> Result<()> {
     ensure!(!ops::is_control(&node.code), "the interpreter keeps subgraphs and resources");
@@ -46,7 +56,8 @@ pub fn model(subgraph: Subgraph) -> Result<Model> {
     let variables = subgraph.tensors.iter().filter(|tensor| tensor.is_variable);
     let variables = variables.map(|tensor| Ok(Port::fixed(&tensor.name, &tensor.info()?)));
     let variables = variables.collect::<Result<Vec<_>>>()?;
-    let description = Description { subgraphs: vec![subgraph], signatures: Vec::new() };
+    let (signatures, metadata) = Default::default();
+    let description = Description { subgraphs: vec![subgraph], signatures, metadata };
     let Imported { inputs, outputs, program, external, .. } =
         program::import(description, None, &Budget::new(Limits::new()))?;
     let open = |ports: Vec<Port>| {

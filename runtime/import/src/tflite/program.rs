@@ -13,7 +13,7 @@ use crate::budget::{Budget, Effort};
 use crate::error::{bail, ensure};
 use crate::model::{self, Imported};
 use crate::tracer::Tracer;
-use crate::{Dimension, Error, Port, Result, Unsupported};
+use crate::{Dimension, Error, Port, PortMetadata, Result, Unsupported};
 
 pub(super) struct Program {
     pub routines: Vec<Routine>,
@@ -33,7 +33,7 @@ pub(super) fn import(
     signature: Option<&str>,
     budget: &Budget,
 ) -> Result<Imported> {
-    let Description { mut subgraphs, signatures } = description;
+    let Description { mut subgraphs, signatures, metadata } = description;
     let Signature { subgraph: entry, inputs, outputs, .. } =
         choose(signatures, signature, &subgraphs[0])?;
     let main = &mut subgraphs[entry];
@@ -41,8 +41,9 @@ pub(super) fn import(
     main.outputs = outputs.iter().map(|&(_, index)| index).collect();
 
     let mut refused = Vec::new();
-    let inputs = ports(&inputs, main, "input", budget, &mut refused)?;
-    let outputs = ports(&outputs, main, "output", budget, &mut refused)?;
+    let described = |tensor| metadata.get(&(entry, tensor));
+    let inputs = ports(&inputs, main, described, "input", budget, &mut refused)?;
+    let outputs = ports(&outputs, main, described, "output", budget, &mut refused)?;
     let mut routines =
         Vec::from_iter(subgraphs.into_iter().map(|subgraph| Routine { subgraph, lowerings: None }));
     prepare(&mut routines, entry, budget, &mut refused)?;
@@ -78,9 +79,10 @@ fn choose(
     bail!("the model has no signature `{key}`; it has {keys}")
 }
 
-fn ports(
+fn ports<'a>(
     aliases: &[(String, usize)],
     subgraph: &Subgraph,
+    described: impl Fn(usize) -> Option<&'a PortMetadata>,
     role: &str,
     budget: &Budget,
     refused: &mut Vec<Unsupported>,
@@ -91,7 +93,9 @@ fn ports(
         // Ports are found by name, but the format does not keep names apart.
         let name = if taken.insert(name) { name.clone() } else { format!("{name}#{place}") };
         let tensor = &subgraph.tensors[*index];
-        match port(&name, tensor) {
+        let metadata = described(*index).cloned().unwrap_or_default();
+        budget.spend(Effort::Copy, metadata.listed())?;
+        match port(&name, tensor).map(|port| Port { metadata, ..port }) {
             Ok(port) if tensor.has_rank || role == "input" => ports.push(port),
             Ok(port) => ports.push(Port { dimensions: None, ..port }),
             Err(reason) => refused.push(Unsupported::new(&name, role, reason)?),
@@ -162,5 +166,17 @@ impl model::Program for Program {
         let mut outputs = walk.call(tracer, self.entry, arguments)?;
         outputs.extend(walk.into_states());
         Ok(outputs)
+    }
+
+    fn check_resizable(&self) -> Result<()> {
+        let used = self.routines.iter().filter(|routine| routine.lowerings.is_some());
+        for node in used.flat_map(|routine| &routine.subgraph.nodes) {
+            ensure!(
+                ops::find(&node.code).is_some(),
+                "the outputs of the custom operator {} are known for the file's shapes only",
+                ops::name(&node.code)
+            );
+        }
+        Ok(())
     }
 }

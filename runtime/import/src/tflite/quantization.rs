@@ -1,11 +1,12 @@
 //! What the scales and zero points of a tensor mean, wherever they were stored.
 
-use tenon_graph::{Granularity, Quantization};
+use tenon_graph::{DataType, Granularity, Quantization, TensorInfo};
 
 use super::description::Declared;
 use crate::Result;
-use crate::error::bail;
-use crate::lower::{to_f32s, to_i64s, to_size, zero_points_for};
+use crate::budget::{Budget, Effort, try_collect};
+use crate::error::{bail, ensure};
+use crate::lower::{to_f32s, to_f64s, to_i64s, to_size, zero_points_for};
 
 impl Declared {
     /// Gives it one scale, or one for each index along `axis`.
@@ -22,21 +23,60 @@ impl Declared {
     }
 
     /// Gives it the scales and zero points that two other tensors hold.
-    pub fn quantize_blocks(
+    pub(super) fn quantize_blocks(
         &mut self,
         blocks: Granularity,
         scales: &Self,
         zero_points: Option<&Self>,
+        budget: &Budget,
     ) -> Result<()> {
+        let scale_type = scales.data_type()?;
+        ensure!(scale_type.is_float(), "the scales of its blocks are {scale_type}, not floats");
         let Some(scales) = scales.value()? else {
             bail!("the scales of its blocks are not constant")
         };
         let zero_points = match zero_points.map(Self::value).transpose()? {
             None => Vec::new(),
-            Some(Some(zero_points)) => to_i64s(&zero_points)?,
+            Some(Some(zero_points)) => to_f64s(&zero_points)?,
             Some(None) => bail!("the zero points of its blocks are not constant"),
         };
-        self.adopt(blocks, to_f32s(&scales)?, &zero_points)
+        if zero_points.iter().all(|zero| zero.fract() == 0.0) {
+            let whole = try_collect(zero_points.iter().map(|&zero| zero as i64))?;
+            return self.adopt(blocks, to_f32s(&scales)?, &whole);
+        }
+        self.adopt(blocks, to_f32s(&scales)?, &[])?;
+        self.dequantize(&zero_points, budget)
+    }
+
+    /// Turns a constant in blocks into its real values. A layer's zero points are whole numbers, so
+    /// this is how fractional ones are honoured.
+    fn dequantize(&mut self, zero_points: &[f64], budget: &Budget) -> Result<()> {
+        let (Some(stored), Some(quantization)) = (self.value()?, &self.quantization) else {
+            bail!("its zero points are fractions, which only constant weights can have")
+        };
+        let (Granularity::Block { axis, size }, true) =
+            (quantization.granularity(), self.is_quantized())
+        else {
+            bail!("its zero points are fractions, which only integers in blocks can have")
+        };
+        let (scales, found) = (quantization.scales(), zero_points.len());
+        ensure!(
+            found == 1 || found == scales.len(),
+            "it has {} scales, but {found} zero points",
+            scales.len()
+        );
+        budget.spend(Effort::Copy, self.element_count())?;
+        let mut real = budget.zeros(&self.name, TensorInfo::new(DataType::Float32, &self.shape))?;
+        let (length, inner) = (self.shape[axis], self.shape[axis + 1..].iter().product::<usize>());
+        let values = real.as_mut_slice::<f32>()?.iter_mut().zip(to_i64s(&stored)?);
+        for (index, (value, stored)) in values.enumerate() {
+            let (outer, along) = (index / inner / length, index / inner % length);
+            let block = (outer * length.div_ceil(size) + along / size) * inner + index % inner;
+            let zero_point = zero_points[block % found];
+            *value = ((stored as f64 - zero_point) * f64::from(scales[block])) as f32;
+        }
+        *self = Self::constant(&self.name, real);
+        Ok(())
     }
 
     fn adopt(&mut self, groups: Granularity, scales: Vec<f32>, zero_points: &[i64]) -> Result<()> {

@@ -4,7 +4,7 @@ use tenon_graph::layers::{BinaryFunction, Gather, GatherNd, NonZero};
 use tenon_graph::{DataType, Granularity, Tensor, TensorId, TensorInfo};
 
 use super::elements::to_float;
-use super::matrix::whole_bytes;
+use super::matrix::{signed, whole_bytes};
 use super::{Operands, Operator, Prepared, Site, builtin, many, one};
 use crate::Result;
 use crate::budget::Budget;
@@ -61,16 +61,25 @@ fn gather(site: &Site) -> Prepared {
 
 fn embedding_lookup(site: &Site) -> Prepared {
     let (table, data_type) = (site.input(1)?, site.output()?.data_type()?);
+    let table_type = table.data_type()?;
+    ensure!(
+        !data_type.is_float() || table_type.is_float() || table.is_quantized(),
+        "its {table_type} table has no scale"
+    );
     let Some(scales) = row_scales(table, site.budget)?.filter(|_| data_type == DataType::Float32)
     else {
-        return one(|t, operands| {
-            pick(t, Gather::new(), [operands.input(1)?, operands.input(0)?], operands.output()?)
+        return one(move |t, operands| {
+            let [indices, mut table] = operands.inputs()?;
+            if data_type.is_float() {
+                table = signed(t, table)?;
+            }
+            pick(t, Gather::new(), [table, indices], operands.output()?)
         });
     };
     // A table can be most of a model, so only the rows that are picked become floats.
     let scales = Declared::constant("scales", scales);
     one(move |t, operands| {
-        let (indices, table) = (as_indices(t, operands.input(0)?)?, operands.input(1)?);
+        let (indices, table) = (as_indices(t, operands.input(0)?)?, signed(t, operands.input(1)?)?);
         let (stored, scales) = (without_scales(t, table)?, scales.add_to(t)?);
         let rows = t.add(Gather::new(), &[stored, indices])?;
         let scales = t.add(Gather::new(), &[scales, indices])?;

@@ -21,7 +21,6 @@ pub(super) const OPERATORS: &[Operator] = &[
 pub(super) fn check_weighted_sum(site: &Site, input: usize, weights: usize) -> Result<()> {
     let (input, weights) = (site.input(input)?, site.input(weights)?);
     let (input_type, weight_type) = (input.data_type()?, weights.data_type()?);
-    let in_blocks = |q: &Quantization| matches!(q.granularity(), Granularity::Block { .. });
     if input_type.is_float() {
         ensure!(
             weight_type.is_float() || weights.is_quantized(),
@@ -84,11 +83,19 @@ pub(super) fn real_weights(
 }
 
 /// The first converters declared the signed weights of a float layer as `uint8`.
-fn signed(t: &mut Tracer, weights: TensorId) -> Result<TensorId> {
-    match (t.data_type(weights), t.info(weights).uniform_quantization()) {
-        (DataType::Uint8, Some((_, 0))) => as_int8(t, weights),
+/// Blocks came later, and mean what they say.
+pub(super) fn signed(t: &mut Tracer, weights: TensorId) -> Result<TensorId> {
+    let is_symmetric = |q: &Quantization| !in_blocks(q) && q.zero_points().iter().all(|&z| z == 0);
+    match t.data_type(weights) {
+        DataType::Uint8 if t.info(weights).quantization().is_some_and(is_symmetric) => {
+            as_int8(t, weights)
+        }
         _ => Ok(weights),
     }
+}
+
+fn in_blocks(quantization: &Quantization) -> bool {
+    matches!(quantization.granularity(), Granularity::Block { .. })
 }
 
 pub(super) fn whole_bytes(t: &mut Tracer, weights: TensorId) -> Result<TensorId> {
@@ -125,6 +132,8 @@ pub(super) fn dense(
 }
 
 fn fully_connected(site: &Site) -> Prepared {
+    // It gives the weights other values than their scales say, and has arithmetic of its own.
+    ensure!(!site.options().flag("quant_spec"), "a quant_spec is not implemented");
     check_weighted_sum(site, 0, 1)?;
     ensure!(!site.options().flag("weights_format"), "shuffled weights are not implemented");
     let (activation, keep_dims) = (Activation::of(site)?, site.options().flag("keep_dims"));

@@ -30,6 +30,7 @@ mod site;
 mod slicing;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::sync::Arc;
 
@@ -180,6 +181,7 @@ pub(super) fn name(code: &Code) -> String {
 pub(super) fn prepare(site: &Site) -> Prepared {
     let lowering = match (find(site.code()), site.code()) {
         (Some(operator), _) => {
+            versions::check(operator.name, site.version())?;
             let (least, found) = (operator.least_inputs, site.input_count());
             ensure!(found >= least, "it needs {least} inputs, but has {found}");
             (operator.prepare)(site)?
@@ -193,6 +195,9 @@ pub(super) fn prepare(site: &Site) -> Prepared {
         }
         (None, Code::Builtin(_)) => bail!("this operator is not implemented"),
     };
+    if let Some(field) = site.unknown_field() {
+        bail!("{field} is set, and is unknown; use a newer Tenon");
+    }
     let takes_handles = !matches!(lowering, Lowering::Layers(_) | Lowering::Recurrent { .. });
     for tensor in site.tensors().filter(|t| !(takes_handles && t.content == Content::Resource)) {
         tensor.data_type()?;

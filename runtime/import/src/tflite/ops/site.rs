@@ -30,6 +30,14 @@ impl<'a> Site<'a> {
         &self.node.code
     }
 
+    pub fn version(&self) -> i32 {
+        self.node.version
+    }
+
+    pub fn unknown_field(&self) -> Option<&'a str> {
+        self.node.unknown_field.as_deref()
+    }
+
     pub fn options(&self) -> &'a Options {
         &self.node.options
     }

@@ -124,10 +124,11 @@ impl Masks {
                 };
                 strides[axis] = Stride::run(index, 1);
             } else {
-                let stop =
-                    end[entry].saturating_add(if self.relative_ends { begin[entry] } else { 0 });
-                let stop = Some(stop).filter(|_| !has(self.open_end, entry));
-                strides[axis] = Stride::python(size, start, stop, steps[entry])?;
+                let stop = Some(end[entry]).filter(|_| !has(self.open_end, entry));
+                strides[axis] = match stop {
+                    Some(length) if self.relative_ends => span(size, start, length, steps[entry])?,
+                    _ => Stride::python(size, start, stop, steps[entry])?,
+                };
                 shape.push(strides[axis].count);
             }
             axis += 1;
@@ -135,6 +136,16 @@ impl Masks {
         shape.extend_from_slice(&input[axis..]);
         Ok((strides, shape))
     }
+}
+
+/// A slice whose end lies `length` beyond its start, wherever on the axis that turns out to be.
+fn span(size: usize, start: Option<i64>, length: i64, step: i64) -> Result<Stride> {
+    let rest = Stride::python(size, start, None, step)?;
+    let distance = if length.signum() == step.signum() { length.unsigned_abs() } else { 0 };
+    let (count, available) = (distance.div_ceil(step.unsigned_abs()), rest.count);
+    // LiteRT would leave the end of its output unwritten.
+    ensure!(count <= available as u64, "it takes {count} elements where the axis has {available}");
+    Ok(if count == 0 { Stride::run(0, 0) } else { Stride { count: count as usize, ..rest } })
 }
 
 fn reverse(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {

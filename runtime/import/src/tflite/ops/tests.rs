@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{FAMILIES, lacking};
+use super::{FAMILIES, lacking, versions};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/tflite.md");
 const MARKER: &str = "<!-- The rest is generated: TENON_BLESS=1 cargo test -p tenon-import -->\n";
@@ -38,6 +38,14 @@ fn the_manual_lists_the_operators() {
             tables(),
             "docs/tflite.md is out of date; set TENON_BLESS=1 to rewrite it"
         );
+    }
+}
+
+#[test]
+fn every_operator_with_later_versions_is_lowered() {
+    let lowered = || FAMILIES.iter().flat_map(|(_, operators)| *operators);
+    for name in versions::NEWEST.iter().flat_map(|(_, names)| *names) {
+        assert!(lowered().any(|operator| operator.name == *name), "{name}");
     }
 }
 

@@ -1,8 +1,10 @@
 //! Turns a `.tflite` file into a [`Description`]. Each `field` module numbers the fields of one of
-//! the format's tables, as far as they are read.
+//! the format's tables, as far as they are read. Its `COUNT` is how many the schema has: a later
+//! field that is set could change what the table means, so it is refused.
 
 mod builtin_options;
 mod flex;
+mod metadata;
 mod node;
 mod quantization;
 mod sparse;
@@ -27,6 +29,7 @@ mod model_field {
     pub const OPERATOR_CODES: u16 = 1;
     pub const SUBGRAPHS: u16 = 2;
     pub const BUFFERS: u16 = 4;
+    pub const METADATA: u16 = 6;
     pub const SIGNATURES: u16 = 7;
 }
 
@@ -34,6 +37,12 @@ mod buffer_field {
     pub const DATA: u16 = 0;
     pub const OFFSET: u16 = 1;
     pub const SIZE: u16 = 2;
+    pub const COUNT: u16 = 3;
+}
+
+mod metadata_field {
+    pub const NAME: u16 = 0;
+    pub const BUFFER: u16 = 1;
 }
 
 mod subgraph_field {
@@ -78,10 +87,33 @@ pub(super) fn model(file: &FileBytes, budget: &Budget) -> Result<Description> {
         buffers: each(model, model_field::BUFFERS, buffer)?,
         operator_codes: model.tables(model_field::OPERATOR_CODES)?,
     };
+    ensure!(
+        named_buffer(model, "COMPRESSION_METADATA")?.is_none(),
+        "its weights are compressed for TFLite Micro; use the model from before that step"
+    );
     let subgraphs = each(model, model_field::SUBGRAPHS, |table| subgraph(table, &shared))?;
     ensure!(!subgraphs.is_empty(), "the TFLite model has no subgraph");
     let signatures = each(model, model_field::SIGNATURES, |table| signature(table, &subgraphs))?;
-    Ok(Description { subgraphs, signatures })
+    let described = named_buffer(model, "TFLITE_METADATA")?.map(|index| {
+        let range = shared.buffers[checked_index(index, shared.buffers.len(), "buffer")?].clone();
+        metadata::ports(&file.bytes()[range], &subgraphs)
+    });
+    // No run depends on it, so a fault in it does not stop the model.
+    let metadata = described.transpose().unwrap_or_else(|error| {
+        tracing::warn!("the model's metadata cannot be used: {error}");
+        None
+    });
+    Ok(Description { subgraphs, signatures, metadata: metadata.unwrap_or_default() })
+}
+
+/// The index of the buffer that the model's list of metadata has under `name`.
+fn named_buffer(model: Table, name: &str) -> Result<Option<u32>> {
+    for entry in model.tables(model_field::METADATA)? {
+        if entry.text(metadata_field::NAME)? == name {
+            return entry.scalar(metadata_field::BUFFER).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 fn each<'a, T>(
@@ -115,6 +147,7 @@ fn tensor_indices(table: Table, field: u16, count: usize) -> Result<Vec<usize>> 
 }
 
 fn buffer(table: Table) -> Result<Range<usize>> {
+    table.check_fields("buffer", buffer_field::COUNT)?;
     match table.appended(buffer_field::OFFSET, buffer_field::SIZE)? {
         Some(range) => Ok(range),
         None => Ok(table.extent(buffer_field::DATA, 1)?.unwrap_or_default()),

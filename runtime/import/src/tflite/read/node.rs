@@ -23,12 +23,15 @@ mod field {
     pub const CUSTOM_OPTIONS_SIZE: u16 = 10;
     pub const SECOND_OPTIONS_TYPE: u16 = 11;
     pub const SECOND_OPTIONS: u16 = 12;
+    pub const COUNT: u16 = 14;
 }
 
 mod code_field {
     pub const NARROW_BUILTIN: u16 = 0;
     pub const CUSTOM_NAME: u16 = 1;
+    pub const VERSION: u16 = 2;
     pub const BUILTIN: u16 = 3;
+    pub const COUNT: u16 = 4;
 }
 
 pub(super) fn node(table: Table, tensors: &[Declared], shared: &Shared) -> Result<Node> {
@@ -41,20 +44,26 @@ pub(super) fn node(table: Table, tensors: &[Declared], shared: &Shared) -> Resul
     let outputs = tensor_indices(table, field::OUTPUTS, tensors.len())?;
     // Operators have no names of their own.
     let namesake = outputs.first().or(inputs.iter().flatten().next());
+    let (index, codes) = (table.scalar::<u32>(field::CODE)?, &shared.operator_codes);
+    let code_table = codes[checked_index(index, codes.len(), "operator code")?];
+    let code = code(table, code_table, shared)?;
+    let (options, unknown_option) = options(table, &code)?;
+    let unknown_field = unknown_option
+        .or(table.unknown_field("node", field::COUNT)?)
+        .or(code_table.unknown_field("operator code", code_field::COUNT)?);
     Ok(Node {
         name: namesake.map_or("unnamed".into(), |&index| tensors[index].name.clone()),
-        code: code(table, shared)?,
-        options: options(table)?,
+        code,
+        version: code_table.optional(code_field::VERSION)?.unwrap_or(1),
+        options,
+        unknown_field,
         intermediates: tensor_indices(table, field::INTERMEDIATES, tensors.len())?,
         inputs,
         outputs,
     })
 }
 
-fn code(table: Table, shared: &Shared) -> Result<Code> {
-    let index: u32 = table.scalar(field::CODE)?;
-    let codes = &shared.operator_codes;
-    let code = codes[checked_index(index, codes.len(), "operator code")?];
+fn code(table: Table, code: Table, shared: &Shared) -> Result<Code> {
     // Old files have only the narrow field, which holds 127 for any code that is larger.
     let narrow: i8 = code.scalar(code_field::NARROW_BUILTIN)?;
     let builtin = code.scalar::<i32>(code_field::BUILTIN)?.max(narrow.into());
@@ -68,13 +77,19 @@ fn code(table: Table, shared: &Shared) -> Result<Code> {
     Ok(Code::Custom { name: code.text(code_field::CUSTOM_NAME)?, options })
 }
 
-fn options(table: Table) -> Result<Options> {
-    let kind = |field| table.scalar::<u8>(field).map(u16::from);
-    if let Some(options) = table.table(field::SECOND_OPTIONS)? {
-        return builtin_options::read(SECOND_UNION + kind(field::SECOND_OPTIONS_TYPE)?, options);
+/// A builtin operator's options, and a field among them that is set and unknown.
+fn options(table: Table, code: &Code) -> Result<(Options, Option<String>)> {
+    let (mut options, mut unknown) = (Options::default(), None);
+    let &Code::Builtin(operator) = code else { return Ok((options, unknown)) };
+    for (first_kind, type_field, field) in [
+        (0, field::OPTIONS_TYPE, field::OPTIONS),
+        (SECOND_UNION, field::SECOND_OPTIONS_TYPE, field::SECOND_OPTIONS),
+    ] {
+        // Type 0 is a union's "none".
+        if let (kind @ 1.., Some(stored)) = (table.scalar::<u8>(type_field)?, table.table(field)?) {
+            let kind = first_kind + u16::from(kind);
+            unknown = unknown.or(builtin_options::read(operator, kind, stored, &mut options)?);
+        }
     }
-    match table.table(field::OPTIONS)? {
-        Some(options) => builtin_options::read(kind(field::OPTIONS_TYPE)?, options),
-        None => Ok(Options::default()),
-    }
+    Ok((options, unknown))
 }

@@ -4,8 +4,10 @@ use tenon_graph::Granularity;
 
 use super::checked_index;
 use super::table::Table;
+use super::tensor::newer_kind;
 use crate::Result;
 use crate::budget::Budget;
+use crate::error::ensure;
 use crate::lower::{BYTES_PER_SCALE, to_size};
 use crate::tflite::description::{Content, Declared};
 
@@ -18,6 +20,7 @@ mod field {
     pub const DETAILS_TYPE: u16 = 4;
     pub const DETAILS: u16 = 5;
     pub const AXIS: u16 = 6;
+    pub const COUNT: u16 = 7;
 }
 
 mod block_field {
@@ -25,6 +28,7 @@ mod block_field {
     pub const ZERO_POINTS: u16 = 1;
     pub const SIZE: u16 = 2;
     pub const SHAPE: u16 = 3;
+    pub const COUNT: u16 = 4;
 }
 
 /// Gives `tensors[index]` the quantization in `table`.
@@ -35,34 +39,60 @@ pub(super) fn apply(
     budget: &Budget,
 ) -> Result<()> {
     let (kind, details) = (table.scalar::<u8>(field::DETAILS_TYPE)?, table.table(field::DETAILS)?);
-    if kind == AFFINE {
+    let details = details.filter(|_| kind == BLOCKWISE);
+    let mut unknown = table.unknown_field("quantization", field::COUNT)?;
+    if let Some(details) = details {
+        unknown = unknown.or(details.unknown_field("blocks", block_field::COUNT)?);
+    }
+    if let Some(field) = unknown {
+        tensors[index].content = newer_kind(&tensors[index].name, &field);
+    } else if kind == AFFINE {
         let (scales, zero_points) =
             (table.vector(field::SCALES)?, table.vector(field::ZERO_POINTS)?);
-        return tensors[index].quantize(scales, &zero_points, table.scalar(field::AXIS)?);
-    }
-    if let (BLOCKWISE, Some(details)) = (kind, details)
+        tensors[index].quantize(scales, &zero_points, table.scalar(field::AXIS)?)?;
+    } else if let Some(details) = details
         && let Some(blocks) = blocks(details, &tensors[index])?
     {
-        let other =
-            |at: i32| checked_index(at, tensors.len(), "tensor").map(|at| tensors[at].clone());
-        let scales = other(details.scalar(block_field::SCALES)?)?;
-        let zero_points = details.optional::<i32>(block_field::ZERO_POINTS)?.filter(|&at| at >= 0);
-        let zero_points = zero_points.map(other).transpose()?;
+        let scales = numbered(tensors, details.scalar(block_field::SCALES)?)?.clone();
+        let zero_points = zero_points(details, tensors, &scales)?.cloned();
         for part in zero_points.iter().chain([&scales]) {
             budget.keep(part.element_count().saturating_mul(BYTES_PER_SCALE / 2))?;
         }
-        return tensors[index].quantize_blocks(blocks, &scales, zero_points.as_ref());
+        tensors[index].quantize_blocks(blocks, &scales, zero_points.as_ref(), budget)?;
+    } else {
+        tensors[index].content = Content::Unsupported("a custom or multi-axis quantization".into());
     }
-    tensors[index].content = Content::Unsupported("a custom or multi-axis quantization".into());
     Ok(())
+}
+
+fn numbered(tensors: &[Declared], index: i32) -> Result<&Declared> {
+    Ok(&tensors[checked_index(index, tensors.len(), "tensor")?])
+}
+
+/// The tensor that holds the blocks' zero points, unless they are all zero.
+fn zero_points<'a>(
+    details: Table,
+    tensors: &'a [Declared],
+    scales: &Declared,
+) -> Result<Option<&'a Declared>> {
+    match details.scalar(block_field::ZERO_POINTS)? {
+        ..0 => Ok(None),
+        // Tensor 0 is also the field's default. Writers left it so while LiteRT ignored the field.
+        0 => Ok(tensors.first().filter(|first| {
+            first.data.is_some() && [1, scales.element_count()].contains(&first.element_count())
+        })),
+        index => numbered(tensors, index).map(Some),
+    }
 }
 
 /// The blocks, if they lie along one axis.
 fn blocks(details: Table, tensor: &Declared) -> Result<Option<Granularity>> {
-    let shape: Vec<i32> = details.vector(block_field::SHAPE)?;
+    let (shape, rank) = (details.vector::<i32>(block_field::SHAPE)?, tensor.shape.len());
+    ensure!(shape.is_empty() || shape.len() == rank, "blocks of {shape:?} do not have its rank");
     let mut long_axes = shape.iter().enumerate().filter(|&(_, &size)| size != 1);
     let (axis, size) = match (long_axes.next(), long_axes.next()) {
-        (None, _) => (tensor.shape.len().saturating_sub(1), details.scalar(block_field::SIZE)?),
+        _ if shape.is_empty() => (rank.saturating_sub(1), details.scalar(block_field::SIZE)?),
+        (None, _) => (rank - 1, 1),
         (Some((axis, &size)), None) => (axis, size),
         _ => return Ok(None),
     };

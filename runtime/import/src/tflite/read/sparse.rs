@@ -10,16 +10,19 @@ mod field {
     pub const TRAVERSAL_ORDER: u16 = 0;
     pub const BLOCKED_AXES: u16 = 1;
     pub const LEVELS: u16 = 2;
+    pub const COUNT: u16 = 3;
 }
 
 mod level_field {
-    pub const IS_SPARSE: u16 = 0;
+    pub const FORMAT: u16 = 0;
     pub const DENSE_SIZE: u16 = 1;
     pub const SEGMENTS_TYPE: u16 = 2;
     pub const INDICES_TYPE: u16 = 4;
+    pub const COUNT: u16 = 6;
 }
 
 pub(super) fn layout(table: Table) -> Result<Sparsity> {
+    table.check_fields("sparse layout", field::COUNT)?;
     let count = table.length(field::LEVELS)?;
     ensure!(count <= MOST_LEVELS, "its sparse layout has {count} levels");
     Ok(Sparsity {
@@ -30,12 +33,14 @@ pub(super) fn layout(table: Table) -> Result<Sparsity> {
 }
 
 fn level(table: Table) -> Result<Level> {
-    if !table.flag(level_field::IS_SPARSE)? {
-        return Ok(Level::Dense(table.scalar::<u32>(level_field::DENSE_SIZE)? as usize));
-    }
-    Ok(Level::Listed {
-        segments: index_union(table, level_field::SEGMENTS_TYPE)?,
-        indices: index_union(table, level_field::INDICES_TYPE)?,
+    table.check_fields("sparse level", level_field::COUNT)?;
+    Ok(match table.scalar::<u8>(level_field::FORMAT)? {
+        0 => Level::Dense(table.scalar::<u32>(level_field::DENSE_SIZE)? as usize),
+        1 => Level::Listed {
+            segments: index_union(table, level_field::SEGMENTS_TYPE)?,
+            indices: index_union(table, level_field::INDICES_TYPE)?,
+        },
+        other => bail!("the sparse format {other} is unknown"),
     })
 }
 

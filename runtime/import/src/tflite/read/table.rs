@@ -102,6 +102,28 @@ impl<'a> Table<'a> {
         Ok(self.optional(field)?.unwrap_or_else(T::zeroed))
     }
 
+    /// Describes a field that is set and lies beyond the first `known`, for a message that calls
+    /// this table `name`. Writers leave out a field that has its default.
+    pub fn unknown_field(self, name: &str, known: u16) -> Result<Option<String>> {
+        // This verifies the vtable: its own size, the table's, and then the offset of each field.
+        self.locate(0)?;
+        let read = |start, size| self.source.span(start, size).map(|at| &self.source.bytes[at]);
+        let back: i32 = bytemuck::pod_read_unaligned(read(self.position, size_of::<i32>())?);
+        let vtable = self.position.wrapping_sub(back as usize);
+        let size: u16 = bytemuck::pod_read_unaligned(read(vtable, size_of::<u16>())?);
+        let offsets = read(vtable, size.into())?.chunks_exact(size_of::<u16>()).skip(2);
+        let set = offsets.enumerate().skip(known.into()).find(|(_, offset)| *offset != [0, 0]);
+        Ok(set.map(|(field, _)| format!("field {field} of its {name}")))
+    }
+
+    /// Fails if there is an [`unknown_field`](Self::unknown_field).
+    pub fn check_fields(self, name: &str, known: u16) -> Result<()> {
+        match self.unknown_field(name, known)? {
+            Some(field) => Err(invalid!("{field} is set, and is unknown; use a newer Tenon")),
+            None => Ok(()),
+        }
+    }
+
     pub fn flag(self, field: u16) -> Result<bool> {
         Ok(self.scalar::<u8>(field)? != 0)
     }

@@ -27,6 +27,7 @@ mod field {
     pub const SHAPE_SIGNATURE: u16 = 7;
     pub const HAS_RANK: u16 = 8;
     pub const EXTERNAL_BUFFER: u16 = 10;
+    pub const COUNT: u16 = 11;
 }
 
 pub(super) fn tensors(tables: &[Table], shared: &Shared) -> Result<Vec<Declared>> {
@@ -56,9 +57,11 @@ fn declaration(table: Table, name: &str, budget: &Budget) -> Result<Declared> {
     budget.check_rank(name, sizes.len())?;
     let is_open = |&axis: &usize| sizes[axis] == -1 || signature.get(axis) == Some(&-1);
     let size = |&size: &i32| if size == -1 { Ok(1) } else { to_size(size.into()) };
-    let content = match table.scalar::<u32>(field::EXTERNAL_BUFFER)? {
-        0 => content(table.scalar(field::TYPE)?),
-        _ => Content::Unsupported("data in another file".into()),
+    let is_external = table.scalar::<u32>(field::EXTERNAL_BUFFER)? != 0;
+    let content = match table.unknown_field("declaration", field::COUNT)? {
+        Some(field) => newer_kind(name, &field),
+        None if is_external => Content::Unsupported("data in another file".into()),
+        None => content(table.scalar(field::TYPE)?),
     };
     let tensor = Declared {
         name: name.into(),
@@ -72,6 +75,11 @@ fn declaration(table: Table, name: &str, budget: &Budget) -> Result<Declared> {
     };
     tensor.info().map_or(Ok(()), |info| info.validate())?;
     Ok(tensor)
+}
+
+/// What the tensor `name` holds if its `field` is set and unknown.
+pub(super) fn newer_kind(name: &str, field: &str) -> Content {
+    Content::Unsupported(format!("a kind that only a newer Tenon knows: `{name}` sets {field}"))
 }
 
 fn content(code: i8) -> Content {

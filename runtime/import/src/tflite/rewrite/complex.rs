@@ -9,11 +9,12 @@ use tenon_graph::{DataType, TensorInfo};
 use super::is_one_of;
 use crate::Result;
 use crate::budget::Budget;
-use crate::tflite::description::{Content, Declared, Node, Subgraph};
+use crate::tflite::description::{Code, Content, Declared, Node, Subgraph};
 
 /// Operators that can treat the real and the imaginary parts one after the other.
 const PARTWISE: &[&str] = &[
     "ADD",
+    "CAST",
     "CONCATENATION",
     "EXPAND_DIMS",
     "GATHER",
@@ -37,6 +38,11 @@ const PARTWISE: &[&str] = &[
 /// Operators that read or write the two parts as neighbouring operands.
 const PAIRED: &[&str] = &["COMPLEX_ABS", "IMAG", "REAL", "RFFT2D"];
 
+/// Operators that make real numbers of the real part alone.
+const OF_REAL_PART: &[&str] = &["CAST", "RANK", "SHAPE"];
+
+const ZEROS_LIKE: Code = Code::Builtin(93);
+
 pub(super) fn split(subgraph: &mut Subgraph, budget: &Budget) -> Result<()> {
     let mut parts = HashMap::new();
     for index in 0..subgraph.tensors.len() {
@@ -51,10 +57,19 @@ pub(super) fn split(subgraph: &mut Subgraph, budget: &Budget) -> Result<()> {
     }
     let both = |index: usize| parts.get(&index).map_or(vec![index], |pair| pair.to_vec());
     for mut node in std::mem::take(&mut subgraph.nodes) {
+        let takes_complex = node.input(0).is_some_and(|index| parts.contains_key(&index));
+        let gives_complex = node.outputs.iter().all(|index| parts.contains_key(index));
         if is_one_of(&node, PAIRED) {
             node.inputs = node.inputs.iter().flatten().copied().flat_map(both).map(Some).collect();
             node.outputs = node.outputs.iter().copied().flat_map(both).collect();
-        } else if is_one_of(&node, PARTWISE) && node.outputs.iter().all(|i| parts.contains_key(i)) {
+        } else if is_one_of(&node, OF_REAL_PART) && !gives_complex {
+            node = on_part(&node, &parts, 0);
+        } else if is_one_of(&node, &["CAST"]) && !takes_complex {
+            let real = on_part(&node, &parts, 0);
+            let inputs = real.outputs.iter().copied().map(Some).collect();
+            node = Node { code: ZEROS_LIKE, version: 1, inputs, ..on_part(&node, &parts, 1) };
+            subgraph.nodes.push(real);
+        } else if is_one_of(&node, PARTWISE) && gives_complex {
             subgraph.nodes.push(on_part(&node, &parts, 0));
             node = on_part(&node, &parts, 1);
         }

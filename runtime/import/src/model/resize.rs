@@ -1,0 +1,53 @@
+//! Gives an input a shape that the file does not declare.
+
+use std::sync::Arc;
+
+use tenon_graph::TensorId;
+
+use super::{Imported, Model, Program};
+use crate::error::bail;
+use crate::tracer::Tracer;
+use crate::{Dimension, Port, Result};
+
+impl Model {
+    /// The same model, whose input number `input` takes `shape`. Clones are not affected.
+    ///
+    /// A TFLite input can be resized even along an axis that the file fixes, as in LiteRT. The
+    /// outputs' shapes are then open, and loading fails at any operator that the shape does not
+    /// suit. Other models take only the shapes that they declare.
+    pub fn with_input_shape(self, input: usize, shape: &[usize]) -> Result<Self> {
+        let Some(port) = self.inputs().get(input) else { bail!("the model has no input {input}") };
+        if port.accepts_shape(shape) {
+            return Ok(self);
+        }
+        let (original, info) = (&self.imported, port.info(shape));
+        original.program.check_resizable()?;
+        self.limits.check_tensor(&info, &port.name)?;
+        info.validate()?;
+
+        let mut inputs = original.inputs.clone();
+        inputs[input].dimensions = Some(shape.iter().copied().map(Dimension::Fixed).collect());
+        let open = |port: &Port| Port { dimensions: None, ..port.clone() };
+        let imported = Arc::new(Imported {
+            inputs,
+            outputs: original.outputs.iter().map(open).collect(),
+            states: original.states.clone(),
+            program: Box::new(Resized(Arc::clone(original))),
+            external: original.external.clone(),
+        });
+        Ok(Self { imported, ..self })
+    }
+}
+
+/// A program is traced for the shapes that it is given, so the original's serves.
+struct Resized(Arc<Imported>);
+
+impl Program for Resized {
+    fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        self.0.program.trace(tracer, inputs)
+    }
+
+    fn check_resizable(&self) -> Result<()> {
+        self.0.program.check_resizable()
+    }
+}

@@ -1,0 +1,96 @@
+//! The model's metadata: a second FlatBuffer, of identifier `M001`, that describes its ports.
+
+use std::collections::HashMap;
+
+use super::each;
+use super::table::{self, Source, Table};
+use crate::error::ensure;
+use crate::tflite::description::Subgraph;
+use crate::{Normalization, PortMetadata, Result};
+
+const SUBGRAPHS: u16 = 3;
+
+mod subgraph_field {
+    pub const INPUTS: u16 = 2;
+    pub const OUTPUTS: u16 = 3;
+}
+
+mod port_field {
+    pub const PROCESSING_STEPS: u16 = 4;
+    pub const FILES: u16 = 6;
+}
+
+mod step_field {
+    pub const TYPE: u16 = 0;
+    pub const OPTIONS: u16 = 1;
+}
+
+mod normalization_field {
+    pub const MEAN: u16 = 0;
+    pub const STD: u16 = 1;
+}
+
+mod file_field {
+    pub const NAME: u16 = 0;
+    pub const TYPE: u16 = 2;
+}
+
+/// The type of a processing step.
+const NORMALIZATION: u8 = 1;
+/// The type of a file that names each index along an axis.
+const AXIS_LABELS: u8 = 2;
+
+/// What `bytes` say about each port, by its subgraph and its tensor.
+pub(super) fn ports(
+    bytes: &[u8],
+    subgraphs: &[Subgraph],
+) -> Result<HashMap<(usize, usize), PortMetadata>> {
+    ensure!(bytes.get(4..8) == Some(b"M001"), "its format is unknown");
+    let limits = table::limits(bytes.len());
+    let source = Source::new(bytes, &limits);
+    let mut ports = HashMap::new();
+    let described = source.root()?.tables(SUBGRAPHS)?;
+    for (index, (table, subgraph)) in described.into_iter().zip(subgraphs).enumerate() {
+        // A tensor may be both, and then it matters how it is fed.
+        for (field, tensors, role) in [
+            (subgraph_field::OUTPUTS, &subgraph.outputs, "outputs"),
+            (subgraph_field::INPUTS, &subgraph.inputs, "inputs"),
+        ] {
+            let described = each(table, field, port)?;
+            let (found, needed) = (described.len(), tensors.len());
+            ensure!(found == needed || found == 0, "it describes {found} of {needed} {role}");
+            ports.extend(tensors.iter().map(|&tensor| (index, tensor)).zip(described));
+        }
+    }
+    Ok(ports)
+}
+
+fn port(table: Table) -> Result<PortMetadata> {
+    let mut port = PortMetadata::default();
+    for step in table.tables(port_field::PROCESSING_STEPS)? {
+        if step.scalar::<u8>(step_field::TYPE)? == NORMALIZATION
+            && let Some(options) = step.table(step_field::OPTIONS)?
+        {
+            ensure!(port.normalization.is_none(), "it normalizes one tensor twice");
+            port.normalization = Some(normalization(options)?);
+        }
+    }
+    // Any later ones are translations.
+    for file in table.tables(port_field::FILES)? {
+        if port.labels.is_none() && file.scalar::<u8>(file_field::TYPE)? == AXIS_LABELS {
+            port.labels = Some(file.text(file_field::NAME)?);
+        }
+    }
+    Ok(port)
+}
+
+fn normalization(table: Table) -> Result<Normalization> {
+    let mean: Vec<f32> = table.vector(normalization_field::MEAN)?;
+    let std: Vec<f32> = table.vector(normalization_field::STD)?;
+    let is_list = |list: &[f32]| !list.is_empty() && list.iter().all(|value| value.is_finite());
+    ensure!(
+        is_list(&mean) && is_list(&std) && !std.contains(&0.0),
+        "a mean of {mean:?} and a deviation of {std:?} are no normalization"
+    );
+    Ok(Normalization { mean, std })
+}
