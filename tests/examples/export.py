@@ -1,15 +1,16 @@
-"""Writes the trained network as a TFLite file, in float32 and with an open batch size."""
+"""Writes the trained network as a TFLite file, in float32, with an open batch and metadata."""
 
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from metadata import describe, pack_labels
 from network import CONVOLUTIONS, Weights
 from numpy.typing import NDArray
 
 
-def to_tflite(weights: Weights) -> bytes:
+def to_tflite(weights: Weights, labels: str) -> bytes:
     graph = Graph()
 
     def parameters(name: str) -> list[int]:
@@ -38,7 +39,7 @@ def to_tflite(weights: Weights) -> bytes:
     x = graph.operator("FULLY_CONNECTED", options, [x, *parameters("dense")], output)
     output = graph.activation("scores", [classes])
     x = graph.operator("SOFTMAX", schema.SoftmaxOptionsT(beta=1.0), [x], output)
-    return graph.finish(picture, x)
+    return pack_labels(graph.finish(picture, x, describe(mean=0, std=255)), labels)
 
 
 class Graph:
@@ -76,7 +77,7 @@ class Graph:
         self.operators.append(operator)
         return output
 
-    def finish(self, source: int, result: int) -> bytes:
+    def finish(self, source: int, result: int, metadata: bytes) -> bytes:
         subgraph = schema.SubGraphT(
             tensors=self.tensors, inputs=[source], outputs=[result], operators=self.operators
         )
@@ -84,6 +85,8 @@ class Graph:
         model = schema.ModelT(
             version=3, operatorCodes=codes, subgraphs=[subgraph], buffers=self.buffers
         )
+        model.metadata = [schema.MetadataT(name="TFLITE_METADATA", buffer=len(self.buffers))]
+        model.buffers.append(schema.BufferT(data=np.frombuffer(metadata, np.uint8)))
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())

@@ -26,9 +26,10 @@ def main() -> None:
     random = np.random.default_rng(0)
     held_out, taught = np.split(random.permutation(len(digits)), [HELD_OUT])
 
-    model = to_tflite(train(pictures[taught], digits[taught], random))
+    labels = "".join(f"{label}\n" for label in LABELS)
+    model = to_tflite(train(pictures[taught], digits[taught], random), labels)
     (FOLDER / "digits.tflite").write_bytes(model)
-    (FOLDER / "labels.txt").write_text("".join(f"{label}\n" for label in LABELS))
+    (FOLDER / "labels.txt").write_text(labels)
     shown = next(index for index in held_out if digits[index] == SHOWN_DIGIT)
     Image.fromarray(pixels[shown]).save(FOLDER / f"{LABELS[SHOWN_DIGIT]}.png")
 
