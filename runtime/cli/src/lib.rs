@@ -16,6 +16,7 @@ mod files;
 mod inputs;
 mod naming;
 mod numbers;
+mod opened;
 mod probes;
 mod progress;
 mod report;

@@ -10,7 +10,7 @@ use tenon::TensorView;
 use tenon::graph::Layer;
 
 use crate::arguments::ProbeArguments;
-use crate::files::drafts::Drafts;
+use crate::files::drafts::{Drafts, Sources};
 use crate::files::{names, npy};
 use crate::inputs::views;
 use crate::report::{profile, text, trace};
@@ -23,8 +23,14 @@ pub struct Probed {
     pub tables: Vec<String>,
 }
 
-pub fn run(session: &Session, arguments: &ProbeArguments) -> Result<Probed> {
-    let mut drafts = Drafts::about(session.model.path().unwrap_or(Path::new("")));
+/// Fails early if the trace would replace one of `sources`. A dump's names are not known yet, so
+/// they are checked as its drafts are made.
+pub fn check(arguments: &ProbeArguments, sources: &Sources) -> Result<()> {
+    arguments.profile.iter().try_for_each(|path| sources.check(path))
+}
+
+pub fn run(session: &Session, arguments: &ProbeArguments, sources: &Sources) -> Result<Probed> {
+    let mut drafts = Drafts::new(sources);
     if let Some(folder) = &arguments.dump {
         drafts = dump(session, folder, drafts)?;
     }

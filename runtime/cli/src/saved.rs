@@ -131,6 +131,7 @@ fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result
         }
         Content::Text(text) => {
             text.ensure_count(info.element_count(), "the output")?;
+            text.ensure_not_transposed(info.shape())?;
             // Short digits stand for the nearest value of the type that they were printed from.
             let is_narrow = info.data_type().is_float() && info.data_type().bits() <= 32;
             let round = |&value: &f64| if is_narrow { f64::from(value as f32) } else { value };

@@ -10,6 +10,7 @@ use clap::Args;
 use tenon::{Recovery, Selector};
 
 use self::parse::{Passes, ShapeArgument};
+use crate::inputs::Preset;
 
 /// What the commands that run a network as users would share.
 #[derive(Args)]
@@ -69,12 +70,15 @@ pub struct InputArguments {
     /// A .npy, .npz, text, PNG, JPEG or BMP file; unnamed files bind in the model's order
     #[arg(short = 'i', long = "input", value_name = "[NAME=]FILE")]
     pub files: Vec<PathBuf>,
-    /// The shape of an input that the model leaves open
+    /// The shape of an input that the model leaves open, or a new one for a TFLite input
     #[arg(long = "shape", value_name = "[NAME=]1,2,3", value_parser = parse::shape)]
     pub shapes: Vec<ShapeArgument>,
     /// Take text for a quantized input as real values, not as its stored integers
     #[arg(long)]
     pub quantize: bool,
+    /// What a picture's pixels become: raw (0 to 255), unit (0 to 1), signed (-1 to 1), imagenet or stored [default: what the model says]
+    #[arg(long, value_name = "NAME", hide_possible_values = true, conflicts_with_all = ["mean", "std"])]
+    pub scaling: Option<Preset>,
     /// Subtract this from a picture's pixels (0 to 255): one value, or R,G,B
     #[arg(long, value_name = "X", value_delimiter = ',', allow_negative_numbers = true, value_parser = parse::number)]
     pub mean: Vec<f64>,

@@ -11,6 +11,7 @@ use tenon::Tensor;
 use super::Verdict;
 use crate::arguments::{SessionArguments, parse};
 use crate::inputs::{Missing, views};
+use crate::opened::Opened;
 use crate::probes;
 use crate::report::table::Table;
 use crate::report::text::{self, bytes, milliseconds};
@@ -36,11 +37,12 @@ pub struct BenchArguments {
 
 pub fn execute(arguments: &BenchArguments) -> Result<String> {
     let at_start = memory_figure("VmRSS:");
-    let session = Session::open(&arguments.session, Missing::Fill)?;
+    let opened = Opened::for_session(&arguments.session)?;
+    let session = Session::open(&opened, &arguments.session, Missing::Fill)?;
     let (first, times) = measure(&session, arguments)?;
     let results = report(&session, arguments, at_start, first, &times);
-    let results =
-        probes::run(&session, &arguments.session.probes)?.finish(results, arguments.json)?;
+    let results = probes::run(&session, &arguments.session.probes, &opened.sources)?
+        .finish(results, arguments.json)?;
     match arguments.max_ms.filter(|&limit| median(&times).as_secs_f64() * 1e3 > limit) {
         None => Ok(results),
         Some(limit) => {

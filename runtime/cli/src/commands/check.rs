@@ -12,7 +12,7 @@ use tenon_conformance::{Check, Progress, Report};
 
 use super::Verdict;
 use crate::arguments::{RuntimeArguments, parse};
-use crate::files::drafts::Drafts;
+use crate::files::drafts::{Drafts, Sources};
 use crate::report::text::{counted, json};
 use crate::report::{conformance, junit};
 use crate::session::runtime_builder;
@@ -90,6 +90,9 @@ pub fn execute(arguments: &CheckArguments) -> Result<String> {
     let metadata =
         plugin.metadata().with_context(|| format!("cannot read {}", plugin.display()))?;
     ensure!(metadata.is_file(), "{} is not a file; give the plugin's library", plugin.display());
+    let mut sources = Sources::default();
+    sources.add("the plugin", Some(plugin));
+    arguments.junit.iter().try_for_each(|path| sources.check(path))?;
     let mut worker = crate::THIS_PROGRAM.get().cloned().unwrap_or_default();
     worker.push("check-worker".into());
     worker.extend(backend.words().into_iter().map(OsString::from));
@@ -109,7 +112,7 @@ pub fn execute(arguments: &CheckArguments) -> Result<String> {
         false => conformance::text(&report, &replay),
     };
     let written = arguments.junit.as_ref().map_or(Ok(()), |path| {
-        let mut drafts = Drafts::about(plugin);
+        let mut drafts = Drafts::new(&sources);
         drafts.add(path, junit::encode(&report, &replay)?)?;
         drafts.commit()
     });

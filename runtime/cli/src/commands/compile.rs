@@ -8,8 +8,8 @@ use clap::Args;
 use tenon::LoadOptions;
 
 use crate::arguments::LoadArguments;
-use crate::files::drafts::place_for;
 use crate::inputs::{self, Missing};
+use crate::opened::Opened;
 use crate::report::text::{bytes, visible};
 use crate::session;
 
@@ -27,8 +27,7 @@ pub struct CompileArguments {
 
 pub fn execute(arguments: &CompileArguments) -> Result<String> {
     let CompileArguments { output, load, tuned } = arguments;
-    let model = session::open_model(&load.model)?;
-    let place = place_for(output, &load.model.path)?;
+    let (model, place) = Opened::for_writing(load, tuned.as_deref(), output)?;
     let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
     let runtime = session::caching_builder(load).compile_only(true).build()?;
     let options = session::load_options(&load.steering, &inputs);

@@ -10,6 +10,7 @@ use super::Verdict;
 use crate::arguments::{LoadArguments, ProbeArguments};
 use crate::diff::{self, Outcome, REFERENCE, Subject};
 use crate::inputs::{self, Missing};
+use crate::opened::Opened;
 use crate::report::{findings, text};
 use crate::{probes, progress, session};
 
@@ -29,7 +30,9 @@ pub struct DiffArguments {
 
 pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let DiffArguments { load, probes, .. } = arguments;
-    let (model, steering) = (session::open_model(&load.model)?, &load.steering);
+    let Opened { model, sources, .. } = Opened::new(&load.model, &load.inputs)?;
+    probes::check(probes, &sources)?;
+    let steering = &load.steering;
     let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
     // A run that was finished on the reference would look right.
     let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
@@ -66,7 +69,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
         let network = runtime.load_with(model.clone(), &options)?;
         let load_time = Default::default();
         let session = session::Session { runtime, model, inputs, options, network, load_time };
-        match probes::run(&session, probes) {
+        match probes::run(&session, probes, &sources) {
             Ok(probed) => results = probed.finish(results, arguments.json)?,
             // The findings say more about a backend that cannot finish a run.
             Err(error) if complaint.is_some() => tracing::warn!("{error:#}"),

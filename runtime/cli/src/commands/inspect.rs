@@ -4,10 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 use tenon::graph::{Granularity, Quantization};
-use tenon::{Dimension, LoadOptions, Model, Port, Tensor};
+use tenon::{Dimension, LoadOptions, Model, Normalization, Port, Tensor};
 
 use crate::arguments::{InputArguments, ModelArguments, RuntimeArguments};
 use crate::inputs::{self, Missing};
+use crate::opened::Opened;
 use crate::report::table::Table;
 use crate::report::text::{self, bytes, counted, tally};
 use crate::session;
@@ -30,7 +31,7 @@ pub struct InspectArguments {
 }
 
 pub fn execute(arguments: &InspectArguments) -> Result<String> {
-    let model = session::open_model(&arguments.model)?;
+    let model = Opened::new(&arguments.model, &arguments.inputs)?.model;
     let inputs = inputs::gather(&model, &arguments.inputs, Missing::Fill);
     let is_guided = !arguments.inputs.files.is_empty() || !arguments.inputs.shapes.is_empty();
     let contents = match inputs.and_then(|inputs| contents(&model, &inputs)) {
@@ -74,6 +75,8 @@ fn as_json(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Val
             "type": port.data_type.to_string(),
             "shape": port.dimensions.as_ref().map(|axes| Value::from_iter(axes.iter().map(size))),
             "quantization": port.quantization.as_ref().map(quantization_json),
+            "normalization": port.metadata.normalization.as_ref().map(|it| json!({"mean": it.mean, "std": it.std})),
+            "labels": port.metadata.labels,
         })
     };
     let state = |state: &Tensor| json!({"type": state.info().data_type().to_string(), "shape": state.info().shape()});
@@ -103,6 +106,7 @@ fn quantization_json(quantization: &Quantization) -> Value {
 
 fn as_text(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> String {
     let mut sections = vec![ports("Input", model.inputs()), ports("Output", model.outputs())];
+    sections.extend(metadata(model));
     let mut sizes = Table::without_header();
     sizes.row([&"File", &bytes(file_bytes)]);
     if let Some(Contents { kinds, constant_bytes }) = contents {
@@ -118,6 +122,20 @@ fn as_text(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Str
     }
     sections.push(sizes.to_string());
     sections.join("\n")
+}
+
+fn metadata(model: &Model) -> Option<String> {
+    let list = |values: &[f32]| Vec::from_iter(values.iter().map(f32::to_string)).join(",");
+    let mut table = Table::new(["Tensor", "Metadata"]);
+    for Port { name, metadata, .. } in model.inputs().iter().chain(model.outputs()) {
+        if let Some(Normalization { mean, std, .. }) = &metadata.normalization {
+            table.row([name, &format!("normalization: mean {}, std {}", list(mean), list(std))]);
+        }
+        if let Some(file) = &metadata.labels {
+            table.row([name, &format!("labels: {file}")]);
+        }
+    }
+    table.unless_empty()
 }
 
 fn ports(title: &str, ports: &[Port]) -> String {

@@ -5,6 +5,7 @@ use clap::Args;
 
 use crate::arguments::SessionArguments;
 use crate::inputs::{Missing, views};
+use crate::opened::Opened;
 use crate::probes;
 use crate::report::{dot, placement, plan_json, structure, text};
 use crate::session::Session;
@@ -22,7 +23,8 @@ pub struct PlanArguments {
 }
 
 pub fn execute(arguments: &PlanArguments) -> Result<String> {
-    let session = Session::open(&arguments.session, Missing::Fill)?;
+    let opened = Opened::for_session(&arguments.session)?;
+    let session = Session::open(&opened, &arguments.session, Missing::Fill)?;
     let plans = session.network.plans_for(&views(&session.inputs))?;
     let results = if arguments.json {
         text::json(&plan_json::describe(&plans))
@@ -34,6 +36,6 @@ pub fn execute(arguments: &PlanArguments) -> Result<String> {
         sections.extend(structure::tables(&plans));
         sections.join("\n")
     };
-    probes::run(&session, &arguments.session.probes)?
+    probes::run(&session, &arguments.session.probes, &opened.sources)?
         .finish(results, arguments.json || arguments.dot)
 }

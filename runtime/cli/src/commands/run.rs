@@ -1,11 +1,12 @@
 //! `tenon run`
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tenon::{Port, Tensor};
+use tenon::{Model, Port, Tensor};
 
 use super::Verdict;
 use crate::arguments::{SessionArguments, parse};
@@ -15,6 +16,7 @@ use crate::files::{npz, text};
 use crate::inputs::{Missing, views};
 use crate::naming::{self, Ports, Slots};
 use crate::numbers;
+use crate::opened::Opened;
 use crate::probes::{self, Probed};
 use crate::report::{outputs, placement};
 use crate::saved::{CompareArguments, Comparison, Saved};
@@ -22,6 +24,8 @@ use crate::session::Session;
 
 /// As the name of a text file.
 const STANDARD_OUTPUT: &str = "-";
+
+const DEFAULT_TOP: usize = 5;
 
 #[derive(Args)]
 pub struct RunArguments {
@@ -37,9 +41,9 @@ pub struct RunArguments {
     /// Print the top classes, named by this file's lines
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// How many classes to print
-    #[arg(long, value_name = "N", default_value = "5", requires = "labels")]
-    top: NonZeroUsize,
+    /// Print this many top classes, named by --labels or the model's own [default: 5 with --labels]
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
     /// Also show where the layers ran
     #[arg(long)]
     placement: bool,
@@ -50,22 +54,30 @@ pub struct RunArguments {
 }
 
 pub fn execute(arguments: &RunArguments) -> Result<String> {
-    let labels = arguments.labels.as_deref().map(Labels::read).transpose()?;
-    let session = Session::open(&arguments.session, Missing::Refuse)?;
+    let mut opened = Opened::for_session(&arguments.session)?;
+    opened.sources.add("--labels", arguments.labels.as_deref());
+    let text_files = bind_text_files(&arguments.output_text, opened.model.outputs())?;
+    let written = text_files.iter().flatten().filter(|path| *path != Path::new(STANDARD_OUTPUT));
+    written.chain(&arguments.output).try_for_each(|path| opened.sources.check(path))?;
+    let ranking = Ranking::asked_for(arguments, &opened.model)?;
+
+    let session = Session::open(&opened, &arguments.session, Missing::Refuse)?;
     let (network, inputs) = (&session.network, views(&session.inputs));
-    let text_files = bind_text_files(&arguments.output_text, network.outputs())?;
     let saved = Saved::read(&arguments.compare, network.outputs())?;
     let results = network.run(&inputs)?;
 
-    let mut sections = vec![match labels.zip(arguments.labels.as_ref()) {
-        Some((labels, path)) => outputs::top_classes(&results, &labels, arguments.top.get())
-            .with_context(|| format!("cannot use the labels in {}", path.display()))?,
+    let mut sections = vec![match ranking {
+        Some(Ranking { labels, origin, outputs, count }) => {
+            outputs::top_classes(&results[outputs], &labels, count)
+                .with_context(|| format!("cannot use the labels in {origin}"))?
+        }
         None => outputs::summary(network.outputs(), &results),
     }];
     if arguments.placement {
         sections.push(placement::backends(&session.runtime, &network.plans_for(&inputs)?));
     }
-    let Probed { mut drafts, tables } = probes::run(&session, &arguments.session.probes)?;
+    let Probed { mut drafts, tables } =
+        probes::run(&session, &arguments.session.probes, &opened.sources)?;
     sections.extend(tables);
     let Comparison { table, complaint } = saved.compare(&results, arguments.dequantize)?;
     sections.extend(table);
@@ -88,6 +100,37 @@ pub fn execute(arguments: &RunArguments) -> Result<String> {
     }
     eprint!("{}", sections.join("\n"));
     Ok(printed.join("\n"))
+}
+
+/// How the top classes are printed.
+struct Ranking {
+    labels: Labels,
+    /// What a message calls their file.
+    origin: String,
+    /// The outputs that they may belong to.
+    outputs: Range<usize>,
+    count: usize,
+}
+
+impl Ranking {
+    fn asked_for(arguments: &RunArguments, model: &Model) -> Result<Option<Self>> {
+        let (ports, count) =
+            (model.outputs(), arguments.top.map_or(DEFAULT_TOP, NonZeroUsize::get));
+        if let Some(path) = &arguments.labels {
+            let (labels, origin) = (Labels::read(path)?, path.display().to_string());
+            return Ok(Some(Self { labels, origin, outputs: 0..ports.len(), count }));
+        }
+        if arguments.top.is_none() {
+            return Ok(None);
+        }
+        let mut labelled = ports.iter().enumerate();
+        let (output, name) = labelled
+            .find_map(|(output, port)| Some((output, port.metadata.labels.as_ref()?)))
+            .context("the model has no labels for its scores; add --labels FILE")?;
+        let labels = Labels::unpack(&arguments.session.load.model.path, name)?;
+        let origin = format!("the model's `{name}`");
+        Ok(Some(Self { labels, origin, outputs: output..output + 1, count }))
+    }
 }
 
 fn bind_text_files(words: &[PathBuf], ports: &[Port]) -> Result<Vec<Option<PathBuf>>> {

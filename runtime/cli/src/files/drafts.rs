@@ -7,11 +7,44 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
+use tenon::Model;
+
+/// What a command reads, and so must not write over.
+#[derive(Clone, Default)]
+pub struct Sources {
+    model: Option<Model>,
+    /// Each with the word that names it on the command line.
+    others: Vec<(&'static str, PathBuf)>,
+}
+
+impl Sources {
+    /// The model's file, and those that hold its weights.
+    pub fn of(model: &Model) -> Self {
+        Self { model: Some(model.clone()), others: Vec::new() }
+    }
+
+    pub fn add(&mut self, argument: &'static str, path: Option<&Path>) {
+        self.others.extend(path.map(|path| (argument, path.into())));
+    }
+
+    /// Fails if `output` is one of them, by any name.
+    pub fn check(&self, output: &Path) -> Result<()> {
+        self.model.iter().try_for_each(|model| model.check_output(output))?;
+        for (argument, path) in &self.others {
+            ensure!(
+                !tenon::is_same_file(output, path),
+                "{} is read as {argument}; name another file",
+                output.display()
+            );
+        }
+        Ok(())
+    }
+}
 
 /// Files that are written beside their places, and take those at the end. If this is dropped
 /// before then, every file is as it was.
 pub struct Drafts {
-    subject: PathBuf,
+    sources: Sources,
     /// By the place that each is to take.
     files: BTreeMap<PathBuf, TempPath>,
     /// A device or a pipe must be written to, not replaced.
@@ -19,9 +52,9 @@ pub struct Drafts {
 }
 
 impl Drafts {
-    /// `subject` is the model or plugin that the command works on, which no draft may replace.
-    pub fn about(subject: &Path) -> Self {
-        Self { subject: subject.into(), files: BTreeMap::new(), streams: Vec::new() }
+    /// No draft may replace one of `sources`.
+    pub fn new(sources: &Sources) -> Self {
+        Self { sources: sources.clone(), files: BTreeMap::new(), streams: Vec::new() }
     }
 
     pub fn add(&mut self, path: &Path, content: Vec<u8>) -> Result<()> {
@@ -29,7 +62,7 @@ impl Drafts {
             self.streams.push((path.into(), content));
             return Ok(());
         }
-        self.draft(place_for(path, &self.subject)?, &content).with_context(|| cannot_write(path))
+        self.draft(place_for(path, &self.sources)?, &content).with_context(|| cannot_write(path))
     }
 
     fn draft(&mut self, place: PathBuf, content: &[u8]) -> Result<()> {
@@ -62,8 +95,9 @@ fn cannot_write(path: &Path) -> String {
 }
 
 /// The real path of the file that `output` names, which through a link is the target. It fails
-/// where a rename would, or would destroy what it should not, such as the command's `subject`.
-pub fn place_for(output: &Path, subject: &Path) -> Result<PathBuf> {
+/// where a rename would, or would destroy what it should not, such as one of `sources`.
+pub fn place_for(output: &Path, sources: &Sources) -> Result<PathBuf> {
+    sources.check(output)?;
     let find = || {
         if !output.try_exists()? {
             let is_folder = output.to_string_lossy().ends_with(std::path::is_separator);
@@ -74,8 +108,6 @@ pub fn place_for(output: &Path, subject: &Path) -> Result<PathBuf> {
         let (place, existing) = (fs::canonicalize(output)?, fs::metadata(output)?);
         ensure!(existing.is_file(), "it is not a regular file");
         ensure!(!existing.permissions().readonly(), "it is read-only");
-        let is_subject = fs::canonicalize(subject).is_ok_and(|subject| subject == place);
-        ensure!(!is_subject, "it is the model or plugin itself; name another file");
         Ok(place)
     };
     find().with_context(|| cannot_write(output))

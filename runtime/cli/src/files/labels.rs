@@ -1,14 +1,20 @@
 //! The names of a classifier's classes, one to a line.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use zip::ZipArchive;
 
 use super::text;
 
 /// What label files call a first class that stands for nothing.
 const BACKGROUND: [&str; 6] = ["background", "dummy", "unlabeled", "none", "???", ""];
+
+/// Of a packed file. A few bytes of an archive can stand for a thousand times as many.
+const MOST_PACKED_BYTES: u64 = 16 << 20;
 
 /// The lines of a label file, not yet matched to a model.
 pub struct Labels {
@@ -28,6 +34,23 @@ impl Labels {
     pub fn read(path: &Path) -> Result<Self> {
         let labels = std::fs::read(path).map_err(Into::into).and_then(|bytes| Self::parse(&bytes));
         labels.with_context(|| format!("cannot read the labels in {}", path.display()))
+    }
+
+    /// Reads the file `name` from the zip archive that ends a TFLite model.
+    pub fn unpack(model: &Path, name: &str) -> Result<Self> {
+        let unpack = || {
+            let (mut archive, mut content) =
+                (ZipArchive::new(BufReader::new(File::open(model)?))?, Vec::new());
+            archive.by_name(name)?.take(MOST_PACKED_BYTES + 1).read_to_end(&mut content)?;
+            ensure!(
+                content.len() as u64 <= MOST_PACKED_BYTES,
+                "it is over {MOST_PACKED_BYTES} bytes"
+            );
+            Self::parse(&content)
+        };
+        unpack().with_context(|| {
+            format!("cannot unpack `{name}` from {}, so add --labels FILE", model.display())
+        })
     }
 
     fn parse(content: &[u8]) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tenon::{DataType, TensorView};
 
 use crate::numbers;
@@ -17,6 +17,8 @@ pub struct Numbers {
     pub values: Vec<f64>,
     /// How many of them stand on each line that has any.
     pub widths: Vec<usize>,
+    /// How many of them stand before each closing bracket that follows any.
+    bracketed: Vec<usize>,
 }
 
 impl Numbers {
@@ -34,6 +36,31 @@ impl Numbers {
         );
         Ok(())
     }
+
+    /// The numbers of rows and columns, if it has several of each and is not ragged.
+    pub fn table(&self) -> Option<[usize; 2]> {
+        // Python puts a whole table on one line, and NumPy wraps long rows.
+        let rows = if self.bracketed.len() > 1 { &self.bracketed } else { &self.widths };
+        let columns = *rows.first()?;
+        let is_table = rows.len() > 1 && columns > 1 && rows.iter().all(|&row| row == columns);
+        is_table.then_some([rows.len(), columns])
+    }
+
+    /// Fails if its rows are the columns of a tensor of `shape`, which has as many elements.
+    pub fn ensure_not_transposed(&self, shape: &[usize]) -> Result<()> {
+        match self.table() {
+            Some([rows, columns]) if !is_row_of(shape, columns) && is_row_of(shape, rows) => bail!(
+                "it is a table of {rows} rows of {columns} numbers, but {shape:?} has {columns} \
+                 rows of {rows}; transpose it"
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether `width` numbers fill the last axes of `shape`.
+pub fn is_row_of(shape: &[usize], width: usize) -> bool {
+    (0..=shape.len()).any(|axis| shape[axis..].iter().product::<usize>() == width)
 }
 
 /// The lines of UTF-8 text, however they end.
@@ -49,6 +76,7 @@ pub fn read(content: &[u8]) -> Result<Numbers> {
     let lines =
         lines(content).context("it is not a .npy, .npz, PNG, JPEG or BMP file, nor UTF-8 text")?;
     let (mut numbers, mut last_index) = (Numbers::default(), None::<u32>);
+    let mut unclosed = 0;
     for (line, number) in lines.zip(1..) {
         let mut line = without_comment(line).with_context(|| format!("line {number}"))?;
         if let Some((index, rest)) = split_index(line) {
@@ -62,6 +90,13 @@ pub fn read(content: &[u8]) -> Result<Numbers> {
         let row = read_row(line).with_context(|| format!("line {number}"))?;
         numbers.widths.extend((!row.is_empty()).then_some(row.len()));
         numbers.values.extend(row);
+        for part in line.split_inclusive(']') {
+            let words = part.split(|c| is_blank(c) || ",;".contains(c));
+            unclosed += words.filter(|word| !word.is_empty()).count();
+            if part.ends_with(']') && unclosed > 0 {
+                numbers.bracketed.push(std::mem::take(&mut unclosed));
+            }
+        }
     }
     ensure!(!numbers.values.is_empty(), "it holds no numbers");
     Ok(numbers)
@@ -80,11 +115,10 @@ fn without_comment(line: &str) -> Result<&str> {
     Ok(data.trim())
 }
 
-/// Brackets, as Python prints them, and a spreadsheet's quotes and empty last cells mean nothing.
+/// Passes over brackets, as Python prints them, and a spreadsheet's quotes and empty last cells.
 fn read_row(line: &str) -> Result<Vec<f64>> {
     const MIXED: &str =
         "it mixes separators, or has commas within numbers; use one separator, and a decimal point";
-    let is_blank = |c: char| c.is_whitespace() || "[]\"".contains(c);
     let separator = if line.contains(';') { ';' } else { ',' };
     let mut cells = Vec::from_iter(line.split(separator));
     let is_divided = cells.len() > 1;
@@ -100,6 +134,10 @@ fn read_row(line: &str) -> Result<Vec<f64>> {
         ensure!(words.len() == 1 || !is_divided, MIXED);
     }
     Ok(row)
+}
+
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || "[]\"".contains(c)
 }
 
 fn not_a_number(word: &str) -> String {

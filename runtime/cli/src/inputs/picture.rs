@@ -3,50 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, GenericImageView, ImageBuffer, Rgb};
-use tenon::{DataType, Dimension, Port, Tensor};
+use tenon::{Dimension, Port, Tensor};
 
+use super::scaling::{Request, Scaling};
 use crate::files::picture::MOST_PIXELS;
 use crate::numbers;
 
-/// What torchvision's models, and so most channels-first ones, were trained with.
-const IMAGENET: Scaling =
-    Scaling { mean: &[123.675, 116.28, 103.53], deviation: &[58.395, 57.12, 57.375] };
-const MINUS_ONE_TO_ONE: Scaling = Scaling { mean: &[127.5], deviation: &[127.5] };
-const ZERO_TO_ONE: Scaling = Scaling { mean: &[0.0], deviation: &[255.0] };
-const UNSCALED: Scaling = Scaling { mean: &[], deviation: &[] };
-const SIGNED: Scaling = Scaling { mean: &[128.0], deviation: &[] };
-
 /// The weights of red, green and blue in grey (ITU-R BT.601), as Pillow and OpenCV have them.
 const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
-
-/// A pixel from 0 to 255 becomes `(pixel - mean) / deviation`. Each list has one value, one for
-/// each channel, or none, which changes nothing.
-#[derive(Clone, Copy)]
-pub struct Scaling<'a> {
-    pub mean: &'a [f64],
-    pub deviation: &'a [f64],
-}
-
-impl Scaling<'_> {
-    pub fn is_given(&self) -> bool {
-        !self.mean.is_empty() || !self.deviation.is_empty()
-    }
-
-    fn check(&self, channels: usize) -> Result<()> {
-        for (flag, count) in [("--mean", self.mean.len()), ("--std", self.deviation.len())] {
-            ensure!(
-                count <= 1 || count == channels,
-                "{flag} has {count} values, but the input has {channels} channels"
-            );
-        }
-        Ok(())
-    }
-
-    fn apply(&self, pixel: f64, channel: usize) -> f64 {
-        let pick = |values: &[f64]| values.get(channel).or(values.first()).copied();
-        (pixel - pick(self.mean).unwrap_or(0.0)) / pick(self.deviation).unwrap_or(1.0)
-    }
-}
 
 /// The picture as a tensor for `port`: stretched to `shape`, or else to the size that the port
 /// has. Along an axis that is left open, it keeps its own size.
@@ -54,33 +18,24 @@ pub fn fit(
     picture: &DynamicImage,
     port: &Port,
     shape: Option<&[usize]>,
-    scaling: Scaling,
+    scaling: Request,
 ) -> Result<Tensor> {
     let layout = Layout::of(picture, port, shape).with_context(|| {
         let (width, height) = (picture.width(), picture.height());
         format!("expected {port}, but got a picture of {width}×{height} pixels")
     })?;
-    scaling.check(layout.channels)?;
+    let scaling = scaling.resolve(port, layout.channels)?;
     let info = port.info(&layout.shape);
     info.validate()?;
     let pixels = resize(picture, &layout)?;
     if let Some(doubt) = doubt(picture) {
         tracing::warn!("the picture for input `{}` {doubt}", port.name);
     }
-    let samples = |scaling| layout.samples(&pixels, scaling);
-
-    if scaling.is_given() {
-        return numbers::from_real(info, samples(scaling));
-    }
-    // An 8-bit input was calibrated on pictures, so black to white spans its range, whichever
-    // real numbers those stand for.
-    match port.data_type {
-        DataType::Uint8 => numbers::from_stored(info, samples(UNSCALED)),
-        DataType::Int8 => numbers::from_stored(info, samples(SIGNED)),
-        _ if port.data_type.is_float() || port.quantization.is_some() => {
-            numbers::from_real(info, samples(layout.usual_scaling()))
-        }
-        _ => numbers::from_stored(info, samples(UNSCALED)),
+    let samples = layout.samples(&pixels, &scaling);
+    if scaling.is_stored {
+        numbers::from_stored(info, samples)
+    } else {
+        numbers::from_real(info, samples)
     }
 }
 
@@ -140,16 +95,8 @@ impl Layout {
         Ok(Self { shape, height, width, channels, channels_first })
     }
 
-    fn usual_scaling(&self) -> Scaling<'static> {
-        match (self.channels, self.channels_first) {
-            (1, _) => ZERO_TO_ONE,
-            (_, true) => IMAGENET,
-            (_, false) => MINUS_ONE_TO_ONE,
-        }
-    }
-
     /// The scaled samples, in the tensor's order.
-    fn samples(&self, pixels: &Pixels, scaling: Scaling) -> impl Iterator<Item = f64> {
+    fn samples(&self, pixels: &Pixels, scaling: &Scaling) -> impl Iterator<Item = f64> {
         let (area, channels) = (self.height * self.width, self.channels);
         (0..area * channels).map(move |index| {
             let (position, channel) = match self.channels_first {

@@ -4,14 +4,19 @@ use anyhow::{Context, Result, bail, ensure};
 use tenon::{DataType, Dimension, Port, Tensor};
 
 use super::array;
-use crate::files::text::Numbers;
+use crate::files::text::{Numbers, is_row_of};
 
 /// For a quantized input the numbers are the stored integers, unless they `are_real`.
 pub fn fit(text: &Numbers, port: &Port, shape: Option<&[usize]>, are_real: bool) -> Result<Tensor> {
+    let is_confirmed = shape.is_some();
     let shape = shape.map_or_else(|| shape_for(text, port), |shape| Ok(shape.into()))?;
     let (info, values) = (port.info(&shape), &text.values);
     info.validate()?;
     text.ensure_count(info.element_count(), format_args!("{}{shape:?}", port.data_type))?;
+    text.ensure_not_transposed(&shape)?;
+    if !is_confirmed {
+        ensure_table_fits(text, &shape)?;
+    }
     let array = Tensor::from_slice(&shape, values)?;
     let is_quantized = port.quantization.is_some();
     if port.data_type.is_float() || (is_quantized && are_real) {
@@ -49,12 +54,21 @@ fn shape_for(text: &Numbers, port: &Port) -> Result<Vec<usize>> {
     Ok(shape)
 }
 
+/// A table with other rows than the tensor's is most likely meant for another tensor.
+fn ensure_table_fits(text: &Numbers, shape: &[usize]) -> Result<()> {
+    let is_vector = shape.iter().filter(|&&size| size > 1).count() < 2;
+    match text.table() {
+        Some([rows, columns]) if !is_vector && !is_row_of(shape, columns) => bail!(
+            "it is a table of {rows} rows of {columns} numbers, which are no rows of {shape:?}; \
+             if they are only wrapped so, confirm the shape with --shape"
+        ),
+        _ => Ok(()),
+    }
+}
+
 /// Decimal commas or a column of indices would pass for a longer tensor, but for the lines.
 fn ensure_lines_fit(text: &Numbers, shape: &[usize]) -> Result<()> {
-    let is_block = |width: usize| {
-        (0..=shape.len()).any(|axis| shape[axis..].iter().product::<usize>() == width)
-    };
-    match text.widths.iter().find(|&&width| !is_block(width)) {
+    match text.widths.iter().find(|&&width| !is_row_of(shape, width)) {
         None => Ok(()),
         Some(width) => bail!(
             "a line holds {width} numbers, which is no row of {shape:?}; remove any column of \

@@ -56,10 +56,19 @@ fn a_wrong_input_names_the_tensor_what_was_expected_and_what_came() {
         ("run digits.tflite -i small.npy", "float32[1, 4, 4, 1]"),
         ("run digits.tflite -i bytes.npy", "uint8[1, 8, 8, 1]"),
         ("run digits.tflite", "nothing"),
-        ("plan digits.tflite --shape 1,9,9,1", "[1, 9, 9, 1]"),
     ] {
         folder.fail(line, 1, &["`picture`", "float32[?, 8, 8, 1]", came]);
     }
+}
+
+#[test]
+fn only_a_tflite_input_is_resized_and_only_as_its_operators_allow() {
+    let folder = Folder::new();
+    // Pooling halves 7, rounding up, as it does 8.
+    assert_eq!(folder.output::<f32>("digits.tflite -i seven.png --shape 1,7,7,1").0, [1, 10]);
+    folder.fail("plan digits.tflite --shape 1,9,9,1", 1, &["`features` (RESHAPE)"]);
+    folder.write("m.onnx", echo(FLOAT32, &[1, 2]));
+    folder.fail("plan m.onnx --shape 1,3", 1, &["[1, 3]", "`x`", "float32[1, 2]"]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod models;
 mod names;
 mod new;
 mod outputs;
+mod overwriting;
 mod pictures;
 mod released;
 mod reports;

@@ -35,6 +35,20 @@ pub fn model(operator: &str, pairs: &[Pair]) -> Vec<u8> {
         graph.extend(field(11, value_info(input, pair)));
         graph.extend(field(12, value_info(output, pair)));
     }
+    of_graph(graph)
+}
+
+/// `y = x + w` for one float, where `w` is all of the file `location`.
+pub fn with_external_weights(location: &str) -> Vec<u8> {
+    let pair = Pair { input: "x", output: "y", element: FLOAT32, shape: &[1] };
+    let node = [field(1, "x"), field(1, "w"), field(2, "y"), field(3, "y"), field(4, "Add")];
+    let place = field(13, [field(1, "location"), field(2, location)].concat());
+    let weights = [number(1, 1), number(2, FLOAT32), field(8, "w"), place, number(14, 1)];
+    let (input, output) = (field(11, value_info("x", &pair)), field(12, value_info("y", &pair)));
+    of_graph([field(1, node.concat()), field(5, weights.concat()), input, output].concat())
+}
+
+fn of_graph(graph: Vec<u8>) -> Vec<u8> {
     let (version, operator_set) = (number(1, 8), field(8, number(2, 17)));
     [version, field(7, graph), operator_set].concat()
 }

@@ -1,5 +1,7 @@
 //! What `tenon run` prints and writes.
 
+use serde_json::json;
+
 use crate::harness::{Folder, assert_close, floats, npy, parse};
 use crate::models::{BOOL, FLOAT32, INT64, OPEN, Pair, echo, model};
 
@@ -43,6 +45,23 @@ fn every_way_to_save_labels_names_the_same_classes() {
     folder.fail(&format!("run {SEVEN} --labels l.txt"), 1, &["l.txt", "save it as UTF-8"]);
     folder.write("l.txt", "cat\ndog\n");
     folder.fail(&format!("run {SEVEN} --labels l.txt"), 1, &["l.txt", "2 labels", "[1, 10]"]);
+}
+
+#[test]
+fn the_labels_may_be_packed_in_the_model() {
+    let folder = Folder::new();
+    assert!(folder.succeed(&format!("run {SEVEN} --top 1")).ends_with("7  seven\n"));
+    let report = folder.json("inspect digits.tflite --json");
+    assert_eq!(report["inputs"][0]["normalization"], json!({"mean": [0.0], "std": [255.0]}));
+    assert_eq!(report["outputs"][0]["labels"], "labels.txt");
+    let shown = folder.succeed("inspect digits.tflite");
+    assert!(shown.contains("mean 0, std 255") && shown.contains("labels: labels.txt"), "{shown}");
+
+    let model = folder.read("digits.tflite");
+    folder.write("digits.tflite", &model[..model.len() - 100]);
+    folder.fail(&format!("run {SEVEN} --top 1"), 1, &["cannot unpack `labels.txt`", "--labels"]);
+    folder.write("m.onnx", echo(FLOAT32, &[1, 3]));
+    folder.fail("run m.onnx --top 1", 1, &["has no labels", "--labels"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use image::{DynamicImage, ImageBuffer, ImageEncoder, Luma, RgbImage, Rgba, RgbaI
 
 use crate::harness::{Folder, assert_close};
 use crate::models::{FLOAT32, INT8, OPEN, UINT8, echo};
+use crate::writer::{self, File, Spec, Subgraph, float, int8, metadata, tensor};
 
 /// A folder with `two.png`: a row of two pixels.
 fn with_two_pixels() -> Folder {
@@ -25,13 +26,13 @@ fn eight_bit_inputs_span_their_range() {
 }
 
 #[test]
-fn float_inputs_are_scaled_as_is_usual_or_as_asked() {
+fn float_inputs_are_scaled_as_asked() {
     let folder = with_two_pixels();
     let cases: [(&[u64], &str, &[f32]); 7] = [
-        (&[1, 1, 2, 3], "", &[-1.0, -0.6, 1.0, 1.0, -0.2, 0.6]),
-        (&[1, 3, 1, 2], "", &[-2.1179, 2.2489, -1.1429, -0.25, 2.64, 1.7511]),
-        (&[1, 1, 2, 1], "", &[0.2314, 0.625]),
-        (&[1, 1, 2], "", &[0.2314, 0.625]),
+        (&[1, 1, 2, 3], "--scaling signed", &[-1.0, -0.6, 1.0, 1.0, -0.2, 0.6]),
+        (&[1, 3, 1, 2], "--scaling imagenet", &[-2.1179, 2.2489, -1.1429, -0.25, 2.64, 1.7511]),
+        (&[1, 1, 2, 1], "--scaling unit", &[0.2314, 0.625]),
+        (&[1, 1, 2], "--scaling raw", &[59.007, 159.375]),
         (&[1, 1, 2, 3], "--std 255", &[0.0, 0.2, 1.0, 1.0, 0.4, 0.8]),
         (&[1, 2, 3], "--mean 1", &[-1.0, 50.0, 254.0, 254.0, 101.0, 203.0]),
         (&[1, 3, 1, 2], "--mean 5,1,4 --std 5,1,10", &[-1.0, 50.0, 50.0, 101.0, 25.1, 20.0]),
@@ -44,6 +45,62 @@ fn float_inputs_are_scaled_as_is_usual_or_as_asked() {
     }
     folder.fail("run m.onnx -i two.png --mean 1,2", 1, &["--mean has 2 values", "3 channels"]);
     folder.fail("run m.onnx -i two.png --std 0.229,0.224,0.225", 2, &["multiply"]);
+}
+
+#[test]
+fn an_unstated_scaling_stops_a_run_and_nothing_else() {
+    let folder = with_two_pixels();
+    folder.write("m.onnx", echo(FLOAT32, &[1, 1, 2, 3]));
+    let choices = ["does not say", "--scaling raw", "--scaling imagenet", "--mean"];
+    folder.fail("run m.onnx -i two.png", 1, &choices);
+    folder.fail("run m.onnx -i two.png --scaling stored", 1, &["8 bits"]);
+    folder.fail("run m.onnx -i two.png --scaling raw --std 2", 2, &["--std"]);
+    folder.succeed("bench m.onnx -i two.png --iterations 1");
+}
+
+const TWO_PIXELS: &[i32] = &[1, 1, 2, 3];
+
+/// Writes `m`, which gives back `input`, and may state a mean and a deviation for it.
+fn write_tflite(folder: &Folder, input: Spec, stated: Option<[f32; 2]>) {
+    let mut graph = Subgraph::default();
+    let x = graph.input(input);
+    let stated = stated.map(|[mean, std]| ("TFLITE_METADATA", metadata(&[mean], &[std], "")));
+    let file = File { metadata: Vec::from_iter(stated), ..graph.returning(&[x]).into() };
+    folder.write("m", file.bytes());
+}
+
+#[test]
+fn metadata_scales_a_picture_unless_the_flags_do() {
+    let folder = with_two_pixels();
+    write_tflite(&folder, float(TWO_PIXELS), Some([51.0, 51.0]));
+    assert_close(&folder.output("m -i two.png").1, &[-1.0, 0.0, 4.0, 4.0, 1.0, 3.0], 1e-6);
+    let unit = folder.output("m -i two.png --scaling unit").1;
+    assert_close(&unit, &[0.0, 0.2, 1.0, 1.0, 0.4, 0.8], 1e-6);
+
+    write_tflite(&folder, int8(TWO_PIXELS, 0.1, 3), Some([51.0, 51.0]));
+    assert_eq!(folder.output::<i8>("m -i two.png").1, [-7, 3, 43, 43, 13, 33]);
+    write_tflite(&folder, int8(TWO_PIXELS, 1.0 / 255.0, -128), Some([127.5, 127.5]));
+    folder.fail("run m -i two.png", 1, &["the input holds only", "--scaling stored"]);
+    // Plain bytes cannot hold the scaled values, so the model scales them itself.
+    write_tflite(&folder, tensor(writer::UINT8, TWO_PIXELS), Some([127.5, 127.5]));
+    assert_eq!(folder.output::<u8>("m -i two.png").1, [0, 51, 255, 255, 102, 204]);
+}
+
+#[test]
+fn the_range_of_a_quantized_input_may_tell_its_scaling() {
+    let (folder, spanning) = (with_two_pixels(), [-128, -77, 127, 127, -26, 76]);
+    write_tflite(&folder, int8(TWO_PIXELS, 1.0 / 128.0, 0), None);
+    assert_eq!(folder.output::<i8>("m -i two.png").1, spanning);
+    write_tflite(&folder, int8(TWO_PIXELS, 0.018_658, -14), None);
+    assert_eq!(folder.output::<i8>("m -i two.png").1, [-128, -75, 127, 107, -27, 80]);
+
+    write_tflite(&folder, int8(TWO_PIXELS, 0.5, 3), None);
+    folder.fail("run m -i two.png", 1, &["is no usual one", "--scaling stored"]);
+    assert_eq!(folder.output::<i8>("m -i two.png --scaling stored").1, spanning);
+    assert_eq!(folder.output::<i8>("m -i two.png --mean 102 --std 2").1[..3], [-99, -48, 127]);
+    let wide = tensor(writer::INT16, TWO_PIXELS).scales(0, &[1.0 / 32767.0], 0);
+    write_tflite(&folder, wide, None);
+    folder.fail("run m -i two.png", 1, &["does not say"]);
 }
 
 #[test]
@@ -94,8 +151,8 @@ fn a_photograph_is_turned_upright_and_resized() {
     large.rotate270().write_with_encoder(encoder).unwrap();
     folder.write("sideways.JPG", jpeg);
 
-    let upright = folder.output("m.onnx -i upright.png").1;
-    assert_close(&folder.output("m.onnx -i sideways.JPG").1, &upright, 0.01);
+    let upright = folder.output("m.onnx -i upright.png --scaling unit").1;
+    assert_close(&folder.output("m.onnx -i sideways.JPG --scaling unit").1, &upright, 0.01);
     let shown = folder.succeed("run digits.tflite -i sideways.JPG --labels labels.txt --top 1");
     assert!(shown.ends_with("7  seven\n"), "{shown}");
 }

@@ -48,7 +48,8 @@ fn backends_lists_options_with_their_values() {
 fn inspect_shows_ports_layers_and_sizes() {
     let folder = Folder::new();
     let report = folder.json("inspect digits.tflite --json");
-    let input = json!({"name": "picture", "type": "float32", "shape": [null, 8, 8, 1], "quantization": null});
+    let input = json!({"name": "picture", "type": "float32", "shape": [null, 8, 8, 1], "quantization": null,
+        "normalization": {"mean": [0.0], "std": [255.0]}, "labels": null});
     assert_eq!(report["inputs"], json!([input]));
     assert_eq!(column(&report["outputs"], "name"), ["scores"]);
     assert_eq!(report["layer_counts"]["Conv2d"], 2);

@@ -77,6 +77,33 @@ fn wrong_text_is_refused_by_its_cause() {
 }
 
 #[test]
+fn a_table_must_have_the_rows_of_its_tensor() {
+    let table = |rows: usize, columns: usize| ("1 ".repeat(columns) + "\n").repeat(rows);
+    let folder = folder_with(echo(FLOAT32, &[4, 3]));
+    folder.write("right", table(4, 3));
+    for text in [table(3, 4), format!("{:?}", [[1; 4]; 3]), "[[1 1 1\n 1]\n".repeat(3)] {
+        folder.write("x", text);
+        for flags in ["-i x", "-i x --shape 4,3", "-i right --compare x"] {
+            folder.fail(&format!("run m {flags}"), 1, &["3 rows of 4", "transpose it"]);
+        }
+    }
+    folder.write("x", table(2, 6));
+    folder.fail("run m -i x", 1, &["2 rows of 6", "--shape"]);
+    folder.succeed("run m -i x --shape 4,3");
+    for (shape, text) in [
+        (&[4, 3][..], table(12, 1)),
+        (&[4, 3], table(1, 12)),
+        (&[4, 3], table(2, 5) + "1 1"),
+        (&[1, 12], table(3, 4)),
+        (&[1, 2, 2, 3], table(2, 6)),
+    ] {
+        folder.write("m", echo(FLOAT32, shape));
+        folder.write("x", text);
+        assert_eq!(folder.output::<f32>("m -i x").1, [1.0; 12]);
+    }
+}
+
+#[test]
 fn written_text_reads_back_to_the_same_bits() {
     let folder = folder_with(echo(FLOAT32, &[2, 3]));
     let values = [0.1, -0.0, 1e-45, f32::MAX, f32::NEG_INFINITY, f32::NAN];
