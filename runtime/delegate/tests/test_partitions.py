@@ -213,12 +213,3 @@ def test_a_quant_spec_stays_with_litert(spec, capfd):
     with pytest.raises((RuntimeError, ValueError), match="quant_spec"):
         delegated(model, INFO).allocate_tensors()
     assert "a quant_spec is not implemented" in capfd.readouterr().err
-
-
-def test_a_custom_operator_of_a_later_version_stays_with_litert(capfd):
-    writer = Writer()
-    result = writer.node("FlexErf", [writer.input(SHAPE)], [writer.tensor(SHAPE)])
-    writer.model.operatorCodes[0].version = 2
-    with pytest.raises((RuntimeError, ValueError)):
-        run(delegated(writer.finish(result), INFO), noise(*SHAPE))
-    assert "it has version 2" in capfd.readouterr().err

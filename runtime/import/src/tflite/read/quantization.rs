@@ -54,7 +54,7 @@ pub(super) fn apply(
         && let Some(blocks) = blocks(details, &tensors[index])?
     {
         let scales = numbered(tensors, details.scalar(block_field::SCALES)?)?.clone();
-        let zero_points = zero_points(details, tensors, &scales)?.cloned();
+        let zero_points = zero_points(details, tensors)?.cloned();
         for part in zero_points.iter().chain([&scales]) {
             budget.keep(part.element_count().saturating_mul(BYTES_PER_SCALE / 2))?;
         }
@@ -70,18 +70,18 @@ fn numbered(tensors: &[Declared], index: i32) -> Result<&Declared> {
 }
 
 /// The tensor that holds the blocks' zero points, unless they are all zero.
-fn zero_points<'a>(
-    details: Table,
-    tensors: &'a [Declared],
-    scales: &Declared,
-) -> Result<Option<&'a Declared>> {
-    match details.scalar(block_field::ZERO_POINTS)? {
+fn zero_points<'a>(details: Table, tensors: &'a [Declared]) -> Result<Option<&'a Declared>> {
+    let (index, scales) =
+        (details.scalar(block_field::ZERO_POINTS)?, details.scalar(block_field::SCALES)?);
+    let counts = [1, numbered(tensors, scales)?.element_count()];
+    match index {
         ..0 => Ok(None),
-        // Tensor 0 is also the field's default. Writers left it so while LiteRT ignored the field.
+        // 0 is also the field's default, and writers left it so while LiteRT ignored the field. So
+        // tensor 0 counts only if it can be the zero points.
         0 => Ok(tensors.first().filter(|first| {
-            first.data.is_some() && [1, scales.element_count()].contains(&first.element_count())
+            scales != 0 && first.data.is_some() && counts.contains(&first.element_count())
         })),
-        index => numbered(tensors, index).map(Some),
+        _ => numbered(tensors, index).map(Some),
     }
 }
 
