@@ -170,6 +170,15 @@ impl CompiledFile {
             placement: Placement { graph, refusals, parts },
             compiled,
         };
+        let mut shapes = model.inputs().iter().zip(&file.shapes);
+        if let Some((port, shape)) = shapes.find(|(port, shape)| !port.accepts_shape(shape)) {
+            let name = &port.name;
+            return Err(format!(
+                "it was compiled for {shape:?}, which contradicts input `{name}` ({port}); \
+                 resize the input as it was then, or compile again"
+            )
+            .into());
+        }
         if consistency::holds(&file, model) { Ok(file) } else { Err(INCONSISTENT.into()) }
     }
 }
