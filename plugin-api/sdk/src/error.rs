@@ -57,6 +57,24 @@ impl Error {
         self.kind
     }
 
+    /// Says that a run failed in the layer with this index in the subgraph. The host then names
+    /// that layer, and the inputs that its values came from. [`Sequence`](crate::Sequence) does
+    /// this for its steps.
+    #[must_use]
+    pub fn in_layer(self, index: usize) -> Self {
+        if self.kind != ErrorKind::Failed || self.layer().is_some() {
+            return self;
+        }
+        Self::failed(format!("layer {index}: {}", self.message))
+    }
+
+    /// The index that [`in_layer`](Self::in_layer) gave, and the rest of the message.
+    #[doc(hidden)]
+    pub fn layer(&self) -> Option<(usize, &str)> {
+        let (index, rest) = self.message.strip_prefix("layer ")?.split_once(": ")?;
+        Some((index.parse().ok()?, rest))
+    }
+
     pub(crate) fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "cancelled")
     }

@@ -5,10 +5,12 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use tenon_abi::{self as abi, TenonServices, TenonTask, Void};
 
+use crate::checkpoint::{self, Cancelled, Poll};
 use crate::wire::c_string;
 use crate::{Error, ErrorKind, Result};
 
@@ -63,10 +65,13 @@ impl Host {
     ///
     /// `worker` is below [`thread_count`](Self::thread_count), and differs between tasks of this
     /// call that run at once. Neighbouring indices tend to go to one worker. A panic in a task
-    /// goes on in the caller.
+    /// goes on in the caller. So does a [`checkpoint`](crate::checkpoint()) that ends one, and the
+    /// tasks that have not begun are then left out.
     pub fn parallel_for(&self, count: usize, task: impl Fn(usize, usize) + Sync) {
         struct Loop<F> {
             task: F,
+            poll: Option<Poll>,
+            is_cancelled: AtomicBool,
             panic: Mutex<Option<Box<dyn Any + Send>>>,
         }
 
@@ -77,8 +82,13 @@ impl Host {
         ) {
             // SAFETY: `context` is the `Loop` below, which outlives the host's call.
             let this = unsafe { &*context.cast::<Loop<F>>() };
+            if this.is_cancelled.load(Ordering::Relaxed) {
+                return;
+            }
             let task = AssertUnwindSafe(|| (this.task)(index as usize, worker as usize));
-            if let Err(panic) = catch_unwind(task) {
+            // SAFETY: the loop's caller is inside the call that the poll came with.
+            if let Err(panic) = unsafe { checkpoint::with(this.poll, || catch_unwind(task)) } {
+                this.is_cancelled.fetch_or(panic.is::<Cancelled>(), Ordering::Relaxed);
                 *this.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
             }
         }
@@ -87,7 +97,8 @@ impl Host {
             TenonTask { context: std::ptr::from_ref(this).cast_mut().cast(), call: call::<F> }
         }
 
-        let this = Loop { task, panic: Mutex::new(None) };
+        let (poll, is_cancelled) = (checkpoint::current(), AtomicBool::new(false));
+        let this = Loop { task, poll, is_cancelled, panic: Mutex::new(None) };
         let services = self.services();
         // SAFETY: the task is `Sync`, and the host returns only when no call of it is left.
         unsafe { (services.parallel_for)(services.context, count as u64, &erase(&this)) };
@@ -106,8 +117,7 @@ impl Host {
         let (length, chunk_size) = (data.len(), chunk_size.max(1));
         let base = std::sync::atomic::AtomicPtr::new(data.as_mut_ptr());
         self.parallel_for(length.div_ceil(chunk_size), |index, _| {
-            let (base, start) =
-                (base.load(std::sync::atomic::Ordering::Relaxed), index * chunk_size);
+            let (base, start) = (base.load(Ordering::Relaxed), index * chunk_size);
             // SAFETY: each index comes once, so the chunks are disjoint parts of `data`.
             task(index, unsafe {
                 std::slice::from_raw_parts_mut(base.add(start), chunk_size.min(length - start))

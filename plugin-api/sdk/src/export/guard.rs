@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tenon_abi::{TENON_OK, TenonMessage, TenonStatus, Void};
 
+use crate::checkpoint::{self, Cancelled, Poll};
 use crate::wire::c_string;
 use crate::{Error, Result};
 
@@ -37,12 +38,29 @@ pub(super) unsafe fn guard(
     error.kind() as TenonStatus
 }
 
+/// Like [`guard`], for an entry that the caller can cancel.
+///
+/// # Safety
+///
+/// `poll` and `message` must be those that the host passed to that entry.
+pub(super) unsafe fn guard_cancellable(
+    poll: Poll,
+    message: *const TenonMessage,
+    body: impl FnOnce() -> Result<()>,
+) -> TenonStatus {
+    // SAFETY: the caller's promise.
+    unsafe { checkpoint::with(Some(poll), || guard(message, body)) }
+}
+
 /// Runs the body of an entry that has no way to report a failure.
 pub(super) fn contain(body: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(body)));
 }
 
 fn describe(panic: &(dyn Any + Send)) -> Error {
+    if panic.is::<Cancelled>() {
+        return Error::cancelled();
+    }
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
     let place = PANIC_PLACE.take().map(|place| format!(" at {place}")).unwrap_or_default();

@@ -2,12 +2,17 @@
 
 use tenon_abi::{TenonByteSink, TenonCompile, TenonMessage, TenonStatus, TenonWorkload, Void};
 
-use super::guard::{self, contain, guard, into_raw};
+use super::guard::{self, contain, guard, guard_cancellable, into_raw};
+use crate::checkpoint::Poll;
 use crate::{MemoryManager, Request, WorkloadFactory};
 
 pub(super) unsafe fn factory<'a>(network: *mut Void) -> &'a dyn WorkloadFactory {
     // SAFETY: the host passes what `create_network` gave it, until `destroy`.
     unsafe { &**network.cast::<Box<dyn WorkloadFactory>>() }
+}
+
+fn poll(request: &TenonCompile) -> Poll {
+    Poll(request.should_stop, request.context)
 }
 
 pub(super) unsafe extern "C" fn destroy(network: *mut Void) {
@@ -39,7 +44,7 @@ pub(super) unsafe extern "C" fn compile(
 ) -> TenonStatus {
     // SAFETY: the contract; the bytes outlive the call that they are passed to.
     unsafe {
-        guard(message, || {
+        guard_cancellable(poll(&*request), message, || {
             let bytes = factory(network).compile(&Request::new(&*request)?)?;
             ((*sink).append)((*sink).context, bytes.as_ptr(), bytes.len() as u64);
             Ok(())
@@ -55,7 +60,7 @@ pub(super) unsafe extern "C" fn create_workload(
 ) -> TenonStatus {
     // SAFETY: the contract.
     unsafe {
-        guard(message, || {
+        guard_cancellable(poll(&*request), message, || {
             let workload = factory(network).create_workload(&Request::new(&*request)?)?;
             (*created).scratch_size = workload.scratch_size() as u64;
             (*created).device_size = workload.device_size();

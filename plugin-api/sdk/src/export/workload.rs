@@ -2,7 +2,8 @@
 
 use tenon_abi::{TenonMessage, TenonRun, TenonStatus, Void};
 
-use super::guard::{self, guard};
+use super::guard::{self, guard, guard_cancellable};
+use crate::checkpoint::Poll;
 use crate::wire::{slice, slice_mut};
 use crate::{Control, Run, Workload};
 
@@ -20,6 +21,10 @@ unsafe fn borrow(raw: &TenonRun) -> Run<'_> {
     }
 }
 
+fn poll(run: &TenonRun) -> Poll {
+    Poll(run.should_stop, run.context)
+}
+
 pub(super) unsafe extern "C" fn destroy(raw: *mut Void) {
     // SAFETY: the contract.
     unsafe { guard::destroy::<Box<dyn Workload>>(raw) }
@@ -31,7 +36,7 @@ pub(super) unsafe extern "C" fn run(
     message: *const TenonMessage,
 ) -> TenonStatus {
     // SAFETY: the contract.
-    unsafe { guard(message, || workload(raw).run(borrow(&*run))) }
+    unsafe { guard_cancellable(poll(&*run), message, || workload(raw).run(borrow(&*run))) }
 }
 
 pub(super) unsafe extern "C" fn submit(
@@ -41,7 +46,11 @@ pub(super) unsafe extern "C" fn submit(
     message: *const TenonMessage,
 ) -> TenonStatus {
     // SAFETY: the contract.
-    unsafe { guard(message, || workload(raw).submit(borrow(&*run)).map(|given| *ticket = given)) }
+    unsafe {
+        guard_cancellable(poll(&*run), message, || {
+            workload(raw).submit(borrow(&*run)).map(|given| *ticket = given)
+        })
+    }
 }
 
 pub(super) unsafe extern "C" fn wait(

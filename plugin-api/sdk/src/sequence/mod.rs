@@ -13,7 +13,8 @@ use crate::{Error, Request, Result, Run, Workload};
 /// Runs small workloads one after another on host memory.
 ///
 /// The tensors between them and their own scratch share the run's scratch, packed by lifetime and
-/// each aligned to 64 bytes. It checks for cancellation between steps and profiles each.
+/// each aligned to 64 bytes. It checks for cancellation between steps, profiles each, and says
+/// which layer an error came from.
 pub struct Sequence {
     steps: Vec<Step>,
     input_sizes: Vec<usize>,
@@ -136,7 +137,9 @@ impl Workload for Sequence {
                     control,
                 )
             };
-            step.workload.run(part)?;
+            step.workload
+                .run(part)
+                .map_err(|error| step.layer.into_iter().fold(error, Error::in_layer))?;
             if let Some((began, start)) = began.zip(start) {
                 run.control.record(&step.name, step.layer, start, began.elapsed() - start);
             }
