@@ -96,6 +96,10 @@ impl Crew {
         scratch: &mut [u8],
         task: &(dyn Fn(usize, &mut [u8]) + Sync),
     ) {
+        let task = |index: usize, scratch: &mut [u8]| {
+            tenon_plugin::checkpoint();
+            task(index, scratch);
+        };
         if self.workers == 1 || count == 1 {
             return (0..count).for_each(|index| task(index, &mut scratch[..self.scratch]));
         }

@@ -38,8 +38,13 @@ impl Format {
 
     /// Fills `values` from element `start` on.
     pub fn read<N: Number>(&self, bytes: &[u8], start: usize, values: &mut [N]) {
-        load(self.info.data_type(), bytes, start, values);
-        self.convert(start, values, |stored, scale, zero| (stored - zero) * f64::from(scale));
+        // A whole tensor can take seconds, in which the run may be cancelled.
+        const CHUNK: usize = 1 << 16;
+        for (start, values) in (start..).step_by(CHUNK).zip(values.chunks_mut(CHUNK)) {
+            tenon_plugin::checkpoint_after(values.len());
+            load(self.info.data_type(), bytes, start, values);
+            self.convert(start, values, |stored, scale, zero| (stored - zero) * f64::from(scale));
+        }
     }
 
     /// Stores `values`, which it overwrites, from element `start` on.

@@ -200,6 +200,7 @@ pub(crate) fn store<N: Number>(data_type: DataType, values: &[N], bytes: &mut [u
 pub(crate) fn dot<N: Number>(a: &[N], b: &[N]) -> N {
     // Independent partial sums let the compiler vectorize, which one running sum forbids.
     const LANES: usize = 8;
+    tenon_plugin::checkpoint_after(a.len());
     let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [N::ZERO; LANES];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
@@ -213,5 +214,6 @@ pub(crate) fn dot<N: Number>(a: &[N], b: &[N]) -> N {
 
 /// Adds `factor` times `values` to `sums`.
 pub(crate) fn add_scaled<N: Number>(sums: &mut [N], factor: N, values: &[N]) {
+    tenon_plugin::checkpoint_after(sums.len());
     sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum = sum.plus(factor.times(value)));
 }

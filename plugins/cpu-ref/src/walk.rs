@@ -56,6 +56,7 @@ impl<const K: usize> Walk<K> {
             visit: &mut dyn FnMut([usize; K]),
         ) {
             let Some((axis, inner)) = axes.split_first() else { return visit(at) };
+            tenon_plugin::checkpoint_after(axis.size.saturating_mul(64));
             (0..axis.size).for_each(|index| descend(inner, axis.advance(at, index), visit));
         }
         // The axes before an empty one may be very long.
@@ -113,6 +114,7 @@ impl Lanes {
 
     /// Gives the offset of each index along one lane.
     pub fn locate(self, lane: usize) -> impl Fn(usize) -> usize + Copy {
+        tenon_plugin::checkpoint_after(self.length);
         let start = lane / self.stride * self.stride * self.length + lane % self.stride;
         move |index| start + index * self.stride
     }

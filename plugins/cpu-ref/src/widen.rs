@@ -55,7 +55,10 @@ impl Widen {
             }
             for format in &self.outputs {
                 let numbers = take(&mut scratch, format.element_count());
-                numbers.fill(N::ZERO);
+                for chunk in numbers.chunks_mut(1 << 16) {
+                    tenon_plugin::checkpoint_after(chunk.len());
+                    chunk.fill(N::ZERO);
+                }
                 values.outputs.push(numbers);
             }
             compute(&mut values);

@@ -72,6 +72,7 @@ impl Matrix {
         (panel, packed): (&Panel, &[u32]),
         output: Target,
     ) {
+        tenon_plugin::checkpoint_after(input.len() / 4);
         let output = output.skip(4 * panel.first_column);
         let job = Product {
             input,

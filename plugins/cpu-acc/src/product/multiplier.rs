@@ -176,6 +176,7 @@ impl Multiplier {
     ) {
         for pass in &self.passes {
             for index in panels.clone() {
+                tenon_plugin::checkpoint_after(rows.len() * pass.words.len());
                 let (mut bias, terms);
                 let mut job = self.job(machine, (staged, rows), (pass, index), destination);
                 if pass.words.start > 0 {

@@ -153,6 +153,7 @@ fn suppress(
     mut keep: impl FnMut(usize, f64),
 ) {
     for _ in 0..limit {
+        tenon_plugin::checkpoint_after(scores.len());
         let Some((best, score)) = best_first(scores).next() else { return };
         keep(best, score);
         let winner = rectangle(best);

@@ -87,6 +87,7 @@ fn by_row(
     Widen::new(layer, Unit::Real).kernel(move |values| {
         let rows = values.inputs[0].chunks_exact(width);
         for (x, y) in rows.zip(values.outputs[0].chunks_exact_mut(width)) {
+            tenon_plugin::checkpoint_after(width);
             normalize(x, y, &values.inputs[1..]);
         }
     })

@@ -36,6 +36,7 @@ pub(super) fn resize(op: &Resize, layer: Signature) -> Kernel {
     let (channels, is_integer) = (output[3], input.data_type().is_integer());
     Widen::new(layer, Unit::Stored).kernel::<f64>(move |values| {
         for (pixel, results) in values.outputs[0].chunks_exact_mut(channels).enumerate() {
+            tenon_plugin::checkpoint_after(channels);
             let (first, y, x) = place(pixel);
             let ((ys, down), (xs, across)) = (rows.around(y), columns.around(x));
             let sample = |y, x| row(values.inputs[0], (first + y) * columns.input + x, channels);

@@ -48,6 +48,8 @@ impl Windows {
             return;
         }
         self.descend(outer, pixel / axis.output, &mut |outer_tap, outer_source| {
+            // Each tap has a loop over the channels, of which there are typically tens.
+            tenon_plugin::checkpoint_after(taps.len().saturating_mul(64));
             for tap in taps.clone() {
                 let source = match self.transposed {
                     true => axis.transposed_source(position, tap),
