@@ -93,6 +93,8 @@ impl Backend for GpuCl {
         has.memory_budget = Some(self.memory_budget);
         has.fingerprint.clone_from(&self.programs.fingerprint);
         has.properties.clone_from(&self.properties);
+        // In a forked child it leaves the driver alone, and says that its device is lost.
+        has.properties.push(("fork_safe".into(), "true".into()));
         has
     }
 
