@@ -8,6 +8,8 @@ use std::collections::HashSet;
 use blake3::Hash;
 use tenon_graph::{Graph, Layer, Limit, Limits};
 
+pub(crate) use work::operations;
+
 use crate::cancel::Stop;
 use crate::{Plan, Result};
 

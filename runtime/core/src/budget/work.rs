@@ -4,7 +4,7 @@ use tenon_graph::{Graph, Layer, Op, TensorId};
 
 /// One for each element that the layer reads or writes, and for each multiplication or comparison
 /// beyond those. `CpuRef`'s time is proportional to it.
-pub(super) fn operations(graph: &Graph, layer: &Layer) -> u64 {
+pub(crate) fn operations(graph: &Graph, layer: &Layer) -> u64 {
     let elements = |ids: &[TensorId]| {
         ids.iter().map(|&id| graph.info(id).element_count() as u64).fold(0, u64::saturating_add)
     };
