@@ -4,6 +4,9 @@
 // variable UNRULY or else from the file that has the library's name and `.order` after it.
 //
 //   segv, abort, exit, hang  what they say; `quit` exits with status 0
+//   spin                     it hangs without sleeping
+//   nag                      in a run: it polls for a cancellation without end
+//   poll, toil               in a run: it takes two seconds, and polls, or works in tasks
 //   overflow                 it recurses until its stack is used up
 //   stop                     it freezes its whole process
 //   orphan, brood            it starts a process that sleeps, and then crashes, or hangs
@@ -128,6 +131,7 @@ static TenonStatus reach(const char *point) {
   if (!strcmp(how, "exit")) strcmp(point, "finaliser") ? exit(3) : _exit(3);
   if (!strcmp(how, "quit")) exit(0);
   if (!strcmp(how, "hang")) hang();
+  while (!strcmp(how, "spin") && forever) continue;
   if (!strcmp(how, "overflow")) recurse(NULL);
   while (!strcmp(how, "flood")) host->log(host->context, TENON_LOG_DEBUG, "still here");
   if (!strcmp(how, "chatter")) {
@@ -210,12 +214,28 @@ static void transfer(const TenonBuffer *buffer, float *dense, bool to_buffer) {
 
 static void task(void *context, uint64_t index, uint32_t worker) { reach("task"); }
 
+static void doze(void *context, uint64_t index, uint32_t worker) { usleep(50000); }
+
+static TenonStatus dawdle(const TenonRun *run) {
+  char how[32] = "";
+  if (!is_ordered("run", how)) return TENON_OK;
+  for (int step = 0; !strcmp(how, "nag") || (!strcmp(how, "poll") && step < 40); step++) {
+    if (run->should_stop(run->context)) return TENON_CANCELLED;
+    usleep(50000);
+  }
+  if (!strcmp(how, "toil")) {
+    host->parallel_for(host->context, 40 * host->thread_count, &(TenonTask){.call = doze});
+  }
+  return TENON_OK;
+}
+
 static TenonStatus run(void *workload, const TenonRun *run, const TenonMessage *message) {
   // A run that is cut short leaves nonsense behind, which nobody may get to see.
   for (uint32_t i = 0; i < run->output_count; i++) {
     memset(run->outputs[i].data, 0x7f, run->outputs[i].size);
   }
   if (reach("run") != TENON_OK) return fail(message, TENON_DEVICE_LOST, "the card fell out");
+  if (dawdle(run) != TENON_OK) return TENON_CANCELLED;
   host->parallel_for(host->context, 4, &(TenonTask){.call = task});
 #ifdef GREEDY
   return fail(message, TENON_FAILED, "it only pretends");

@@ -162,9 +162,11 @@ impl RuntimeBuilder {
         self
     }
 
-    /// How long a call into an isolated backend may take before it counts as hung. The default is
-    /// a minute, and ten seconds for opening and unloading its library. A compiler's time starts
-    /// anew whenever it reports that it has got further.
+    /// How long a call into an isolated backend may go without progress before it counts as hung.
+    /// The default is a minute, and ten seconds for opening and unloading its library.
+    ///
+    /// A run or a compilation makes progress when it polls for a cancellation, ends a parallel task
+    /// or reports a new fraction, for as long as the size of its subgraph can explain that.
     pub fn isolation_timeout(mut self, timeout: Duration) -> Self {
         self.isolation_timeout = Some(timeout);
         self
@@ -192,8 +194,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Finds and starts the backends. One that cannot be used is only reported, in
-    /// [`Runtime::discovery`]; a wrong option is an error.
+    /// Finds and starts the backends. One that cannot be used is listed in
+    /// [`Runtime::discovery`], and a load that misses it warns. A wrong option is an error.
     pub fn build(self) -> Result<Runtime> {
         contain(|| {
             let settings = self.options.iter().map(parse_setting).collect::<Result<_>>()?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use crate::{Error, Result};
+use crate::heartbeat::Heartbeat;
+use crate::{Error, Result, interrupt};
 
 /// Cancels the loads and runs that were given a clone of it. They stop between workloads, or
 /// sooner if the backend looks.
@@ -33,12 +34,16 @@ impl Cancellation {
 pub(crate) struct Stop {
     pub cancellation: Option<Cancellation>,
     pub deadline: Option<Instant>,
+    /// In a helper, it beats at each poll.
+    pub heartbeat: Option<Arc<Heartbeat>>,
 }
 
 impl Stop {
     pub fn is_due(&self) -> bool {
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.beat());
         self.cancellation.as_ref().is_some_and(Cancellation::is_cancelled)
             || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            || interrupt::is_due()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -103,6 +103,7 @@
 #[cfg(feature = "ndarray")]
 mod array;
 mod backend;
+mod blame;
 mod budget;
 mod builder;
 mod cancel;
@@ -114,6 +115,8 @@ mod execute;
 mod fallback;
 mod fingerprint;
 mod fold;
+mod heartbeat;
+mod interrupt;
 mod isolation;
 mod load_options;
 mod memory;
@@ -138,6 +141,7 @@ pub use discovery::{Discovery, Skipped};
 pub use error::{Error, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
 pub use fallback::Fallback;
+pub use interrupt::{check as check_interrupted, interruptible};
 pub use isolation::helper_main;
 #[cfg(all(unix, fuzzing))]
 pub use isolation::{rehearsal_seeds, rehearse};

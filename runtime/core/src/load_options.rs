@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tenon_graph::{Layer, Shape, TensorView};
+use tenon_graph::{Graph, Layer, Shape, TensorView};
 
 use crate::backend::ProgressCallback;
 use crate::cancel::Stop;
@@ -12,6 +12,8 @@ use crate::place::Preferences;
 use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
+/// Is given a graph before and after simplification.
+pub(crate) type GraphCallback = dyn Fn(&Graph, &Graph) + Send + Sync;
 
 /// How a model is placed and compiled.
 #[derive(Clone)]
@@ -24,6 +26,8 @@ pub struct LoadOptions {
     pub(crate) preferences: Arc<Preferences>,
     pub(crate) min_subgraph_size: usize,
     pub(crate) strict: bool,
+    /// Whether the load is for a compiled file.
+    pub(crate) is_ahead: bool,
     pub(crate) disabled_passes: Vec<Pass>,
     pub(crate) memory_strategy: Arc<dyn MemoryStrategy>,
     pub(crate) input_shapes: Option<Vec<Shape>>,
@@ -34,6 +38,7 @@ pub struct LoadOptions {
     pub(crate) stop: Stop,
     pub(crate) on_progress: Option<Arc<ProgressCallback>>,
     pub(crate) on_tensor: Option<Arc<TensorCallback>>,
+    pub(crate) on_simplified: Option<Arc<GraphCallback>>,
 }
 
 impl LoadOptions {
@@ -47,6 +52,7 @@ impl LoadOptions {
             preferences: Arc::default(),
             min_subgraph_size: 1,
             strict: false,
+            is_ahead: false,
             disabled_passes: Vec::new(),
             memory_strategy: Arc::new(GreedyPacking),
             input_shapes: None,
@@ -57,7 +63,13 @@ impl LoadOptions {
             stop: Stop::default(),
             on_progress: None,
             on_tensor: None,
+            on_simplified: None,
         }
+    }
+
+    /// Whether it is an error, and not a warning, that a backend cannot be used.
+    pub(crate) fn needs_every_backend(&self) -> bool {
+        self.strict || self.is_ahead
     }
 
     /// The backends to use, best first. The list is taken as given: `CpuRef` is not added. By
@@ -95,6 +107,7 @@ impl LoadOptions {
     }
 
     /// Fails, rather than fall back, when the first backend that a layer may use refuses it.
+    /// Without a list of backends, it also fails if an installed plugin cannot be used.
     pub fn strict(mut self, strict: bool) -> Self {
         self.strict = strict;
         self

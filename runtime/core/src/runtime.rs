@@ -1,9 +1,10 @@
 //! The runtime: a registry of backends, and the door to loading networks.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tenon_graph::Graph;
 use tenon_import::Model;
@@ -13,6 +14,7 @@ use crate::compile::Cache;
 use crate::network::Scheduler;
 use crate::registry::{Instance, Seat};
 use crate::suggest::hint;
+use crate::sync::lock;
 use crate::tune;
 use crate::{
     BackendDescription, Discovery, Error, LoadOptions, Network, Recovery, Result, RuntimeBuilder,
@@ -34,6 +36,8 @@ pub(crate) struct Shared {
     /// What was found at the start. Dormant backends may yet add to it.
     discovery: Discovery,
     listing: OnceLock<Listing>,
+    /// The warnings that are given only once.
+    warned: Mutex<HashSet<String>>,
     pub recovery: Recovery,
     thread_count: usize,
     next_network: AtomicU64,
@@ -72,6 +76,7 @@ impl Runtime {
             seats,
             discovery,
             listing: OnceLock::new(),
+            warned: Mutex::default(),
             recovery,
             thread_count,
             next_network,
@@ -91,6 +96,52 @@ impl Runtime {
     pub fn default_backends(&self) -> impl Iterator<Item = &BackendDescription> {
         let seats = self.0.seats.iter().filter(|seat| !seat.only_when_named);
         seats.filter_map(|seat| Some(&seat.occupant().ok()?.description))
+    }
+
+    /// Warns of each plugin that is installed, but is broken or finds no device, and so is missing
+    /// from the [default backends](Self::default_backends). A runtime warns of each only once.
+    ///
+    /// A load without a list of backends does this itself. It is for a host that makes its own
+    /// list from the default one.
+    pub fn warn_of_missing_backends(&self) {
+        for Skipped { path, id, reason, .. } in self.missed() {
+            let path = path.display();
+            self.warn_once(match id {
+                Some(id) => format!("going on without {id} ({path}): {reason}"),
+                None => format!("going on without {path}: {reason}"),
+            });
+        }
+    }
+
+    /// Fails where [`warn_of_missing_backends`](Self::warn_of_missing_backends) would warn, as a
+    /// [strict](LoadOptions::strict) load without a list of backends does.
+    pub fn check_no_backend_is_missing(&self) -> Result<()> {
+        let Some(Skipped { path, id, reason, died, .. }) = self.missed().next() else {
+            return Ok(());
+        };
+        let kind = if *died { ErrorKind::DeviceLost } else { ErrorKind::Unavailable };
+        let message = format!("{reason}; to go on without it, list the backends to use");
+        let backend = id.clone().unwrap_or_else(|| path.display().to_string());
+        Err(Error::Backend { backend, cause: tenon_plugin::Error::new(kind, message) })
+    }
+
+    fn missed(&self) -> impl Iterator<Item = &Skipped> {
+        self.0.discovery.skipped.iter().filter(|skipped| skipped.is_missed)
+    }
+
+    /// The ids for a load that is given no list.
+    pub(crate) fn default_list(&self, options: &LoadOptions) -> Result<Vec<&str>> {
+        if options.needs_every_backend() {
+            self.check_no_backend_is_missing()?;
+        }
+        self.warn_of_missing_backends();
+        Ok(self.default_backends().map(|backend| &*backend.id).collect())
+    }
+
+    pub(crate) fn warn_once(&self, warning: String) {
+        if lock(&self.0.warned).insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
     }
 
     /// One backend, or why it cannot be used. No other is started for this.
@@ -140,6 +191,8 @@ impl Runtime {
     }
 
     /// Places and compiles a model, and writes the result to a file for [`LoadOptions::compiled`].
+    ///
+    /// It fails if a backend cannot be used or its compiler fails, where a load would fall back.
     pub fn compile(
         &self,
         model: impl Into<Model>,
@@ -175,7 +228,12 @@ impl Runtime {
             }
             (None, None) => {
                 let hint = hint(id, seats.iter().map(|seat| &*seat.id));
-                Error::Setting(format!("there is no backend `{id}`; {hint}"))
+                // A library that cannot be opened gives no id, and may be the one that is meant.
+                let suspects = self.missed().filter(|skipped| skipped.id.is_none());
+                let suspects: String = suspects
+                    .map(|it| format!("; {} was skipped: {}", it.path.display(), it.reason))
+                    .collect();
+                Error::Setting(format!("there is no backend `{id}`; {hint}{suspects}"))
             }
         };
         seats.iter().find(|seat| seat.id == id).ok_or_else(missing)

@@ -9,7 +9,10 @@ mod discovery;
 mod growth;
 #[cfg(target_os = "linux")]
 mod isolation;
+mod log;
+mod missing;
 mod opencl;
+mod placement_file;
 mod released;
 mod sample_c;
 #[cfg(target_os = "linux")]

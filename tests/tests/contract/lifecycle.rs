@@ -61,7 +61,7 @@ fn a_failed_run_is_reported_to_the_caller_and_the_context() {
     let network = rig.runtime().load_with(chain(), &on(&["MockA"])).unwrap();
     assert_eq!(
         network.run(&[input().view()]).unwrap_err().to_string(),
-        "backend MockA: told to fail at run"
+        "backend MockA: told to fail at run (in the layers from `product` to `negation`)"
     );
     assert_eq!(rig.calls(&["after_run"]), ["after_run false"]);
 }

@@ -2,10 +2,12 @@
 
 #![cfg(unix)]
 
+mod blame;
 mod compiling;
 mod embedding;
 mod graphs;
 mod identity;
+mod interrupting;
 #[cfg(target_os = "linux")]
 mod isolated;
 mod lifecycle;

@@ -1,14 +1,15 @@
-//! The thread pool in a forked child and in a restricted CPU set.
+//! Backends in a forked child, and the thread pool in a restricted CPU set.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use tenon::graph::layers::UnaryFunction;
 use tenon::{Network, RunOptions};
 
-use crate::graphs::{CHAIN_OUTPUT, answer, chain, input};
+use crate::graphs::{CHAIN_OUTPUT, INPUT, answer, build, chain, input};
 use crate::rig::{Rig, on};
 
 /// Has a forked child check `network` and drop it, and gives it back to the parent.
-fn in_child(network: Network, check: fn(&Network) -> bool) -> Network {
+fn in_child(network: Network, check: impl FnOnce(&Network) -> bool) -> Network {
     // SAFETY: the child uses only this network, and leaves without returning to the harness.
     unsafe {
         let child = libc::fork();
@@ -47,6 +48,37 @@ fn what_needs_a_thread_of_the_parent_gives_a_forked_child_an_error_and_no_hang()
             .all(|error| error.as_ref().is_some_and(|error| error.to_string().contains("fork")))
     });
     assert_eq!(answer(&network), CHAIN_OUTPUT);
+}
+
+#[test]
+fn a_forked_child_keeps_off_its_parents_device() {
+    for device in ["queues=true", "handles=true", "handles=true queues=true concurrent_runs=1"] {
+        let rig = Rig::new(device);
+        let runtime = rig.runtime();
+        let network = runtime.load_with(chain(), &on(&["MockA", "CpuRef"])).unwrap();
+        assert_eq!(answer(&network), CHAIN_OUTPUT);
+        let before = rig.journal_of("MockA").len();
+        let network = in_child(network, |network| {
+            let run = network.run(&[input().view()]).err();
+            let load = runtime.load_with(chain(), &on(&["MockA", "CpuRef"])).err();
+            [run, load].into_iter().all(|it| it.is_some_and(|it| it.to_string().contains("fork")))
+        });
+        let mut calls = rig.journal_of("MockA").split_off(before);
+        calls.retain(|call| call != "supports" && !call.starts_with("optimize"));
+        assert_eq!(calls, [""; 0]);
+        assert_eq!(answer(&network), CHAIN_OUTPUT);
+    }
+}
+
+#[test]
+fn a_device_that_has_no_layers_is_not_in_a_forked_childs_way() {
+    let rig = Rig::new("queues=true refuse=u");
+    let graph = build(|b, x| b.name_layers("u").add_many(UnaryFunction::Neg, &[x]));
+    let (runtime, options) = (rig.runtime(), on(&["MockA", "CpuRef"]));
+    in_child(runtime.load_with(graph.clone(), &options).unwrap(), |inherited| {
+        let fresh = runtime.load_with(graph, &options).unwrap();
+        [inherited, &fresh].into_iter().all(|network| answer(network) == INPUT.map(|x| -x))
+    });
 }
 
 #[test]

@@ -9,6 +9,7 @@ use tenon_abi::{TenonMessage, TenonStatus, Void};
 use tenon_plugin::__private::wire;
 use tenon_plugin::ErrorKind;
 
+use crate::interrupt;
 use crate::sync::{lock, wait_while};
 
 /// What a plugin's entry gave.
@@ -20,7 +21,11 @@ pub(super) fn contain<T>(body: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Makes calls on the caller's thread, or on the one thread that a backend insists on.
-pub(super) struct Caller(Option<OwnThread>);
+pub(super) struct Caller {
+    thread: Option<OwnThread>,
+    /// The process that has the backend's device, if a forked child must keep off it.
+    device_owner: Option<u32>,
+}
 
 struct OwnThread {
     mailbox: Arc<Mailbox>,
@@ -57,19 +62,42 @@ unsafe impl Send for Letter {}
 impl Caller {
     pub fn new(backend: &str, single_threaded: bool) -> std::io::Result<Self> {
         if !single_threaded {
-            return Ok(Self(None));
+            return Ok(Self { thread: None, device_owner: None });
         }
         let mailbox = Arc::<Mailbox>::default();
         let served = mailbox.clone();
         let handle = std::thread::Builder::new()
             .name(format!("tenon-{backend}"))
             .spawn(move || served.serve())?;
-        Ok(Self(Some(OwnThread { mailbox, handle, process: std::process::id() })))
+        let thread = OwnThread { mailbox, handle, process: std::process::id() };
+        Ok(Self { thread: Some(thread), device_owner: None })
+    }
+
+    /// Keeps forked children from using the backend. The threads of its driver stay with the
+    /// parent, so a child would wait for them for ever, in a run and also in a destructor.
+    pub fn keep_device_to_this_process(&mut self) {
+        self.device_owner = Some(std::process::id());
+    }
+
+    /// Fails in a forked child that must keep off the backend's device.
+    pub fn check_device(&self) -> Outcome {
+        if self.device_owner.is_none_or(|owner| owner == std::process::id()) {
+            return Ok(());
+        }
+        let reason = "its device cannot be used after a fork; make a new runtime in this process, \
+                      or isolate the backend";
+        Err(tenon_plugin::Error::new(ErrorKind::Unavailable, reason))
     }
 
     /// Calls an entry that cannot fail. Allocates nothing.
-    pub fn call(&self, mut entry: impl FnMut()) {
-        match &self.0 {
+    pub fn call(&self, entry: impl FnMut()) {
+        if self.check_device().is_ok() {
+            self.dispatch(entry);
+        }
+    }
+
+    fn dispatch(&self, mut entry: impl FnMut()) {
+        match &self.thread {
             Some(thread) if thread.is_lost_to_fork() => {}
             Some(thread) if thread.handle.thread().id() != std::thread::current().id() => {
                 thread.mailbox.deliver(&mut entry)
@@ -79,19 +107,25 @@ impl Caller {
     }
 
     /// Calls an entry that takes a message and gives a status. Allocates nothing if it succeeds.
-    pub fn try_call(&self, mut entry: impl FnMut(*const TenonMessage) -> TenonStatus) -> Outcome {
+    pub fn try_call(&self, entry: impl FnMut(*const TenonMessage) -> TenonStatus) -> Outcome {
+        self.check_device().and_then(|()| self.ask(entry))
+    }
+
+    /// Like [`try_call`](Self::try_call), for a question about a graph. A forked child asks these
+    /// too, so that it can go on planning a model of which the device takes nothing.
+    pub fn ask(&self, mut entry: impl FnMut(*const TenonMessage) -> TenonStatus) -> Outcome {
         unsafe extern "C" fn write(context: *mut Void, text: *const c_char) {
             // SAFETY: the context is the mutex below, and the contract makes the text a C string.
             unsafe { *lock(&*context.cast::<Mutex<String>>()) = wire::string(text) };
         }
 
-        if self.0.as_ref().is_some_and(OwnThread::is_lost_to_fork) {
+        if self.thread.as_ref().is_some_and(OwnThread::is_lost_to_fork) {
             let reason = "its thread did not survive the fork; make a new runtime in this process";
             return Err(tenon_plugin::Error::new(ErrorKind::DeviceLost, reason));
         }
         let (text, mut status) = (Mutex::new(String::new()), tenon_abi::TENON_FAILED);
         let message = TenonMessage { context: std::ptr::from_ref(&text).cast_mut().cast(), write };
-        self.call(|| status = entry(&message));
+        self.dispatch(|| status = entry(&message));
         let Some(kind) = wire::error_kind(status) else { return Ok(()) };
         let text = std::mem::take(&mut *lock(&text));
         let text = if text.is_empty() { format!("{kind:?}, with no reason given") } else { text };
@@ -101,7 +135,7 @@ impl Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        match self.0.take() {
+        match self.thread.take() {
             Some(own) if own.is_lost_to_fork() => std::mem::forget(own),
             // Every call borrows this, so the thread is idle, and is not the present one.
             Some(OwnThread { mailbox, handle, .. }) => {
@@ -121,21 +155,24 @@ impl Mailbox {
         let entry = unsafe {
             std::mem::transmute::<*mut (dyn FnMut() + '_), *mut (dyn FnMut() + 'static)>(entry)
         };
-        let mut letter = lock(&self.letter);
-        *letter = Letter::Call(entry);
+        *lock(&self.letter) = Letter::Call(entry);
         self.changed.notify_all();
-        drop(wait_while(&self.changed, letter, |letter| matches!(letter, Letter::Call(_))));
+        // The backend learns of an interruption only through this thread, and must then return.
+        let is_pending = |letter: &mut Letter| matches!(letter, Letter::Call(_));
+        if interrupt::wait_while(&self.letter, &self.changed, is_pending).is_err() {
+            drop(wait_while(&self.changed, lock(&self.letter), is_pending));
+        }
     }
 
     fn serve(&self) {
         let is_empty = |letter: &mut Letter| matches!(letter, Letter::None);
-        let mut letter = lock(&self.letter);
         loop {
-            letter = wait_while(&self.changed, letter, is_empty);
+            let letter = wait_while(&self.changed, lock(&self.letter), is_empty);
             let Letter::Call(entry) = *letter else { return };
+            drop(letter);
             // SAFETY: its sender waits in `deliver`.
             contain(|| unsafe { (*entry)() });
-            *letter = Letter::None;
+            *lock(&self.letter) = Letter::None;
             self.changed.notify_all();
         }
     }

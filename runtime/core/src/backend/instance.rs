@@ -47,11 +47,15 @@ impl Backend {
         let Environment { pool, allocator, options, compile_only } = environment;
         let (id, block) = (Arc::<str>::from(&*entries.id), entries.raw.instance);
         let single_threaded = block.flags & abi::TENON_PLUGIN_SINGLE_THREADED != 0;
-        let caller = Caller::new(&id, single_threaded)
+        let mut caller = Caller::new(&id, single_threaded)
             .map_err(|error| format!("it needs a thread: {error}"))?;
         let services = Services::new(id.clone(), pool, allocator);
         let object = instantiate(&entries, &caller, &services, &options, compile_only)?;
         let capabilities = describe(&entries, &caller, object);
+        // One with a thread of its own is never called in a forked child anyway.
+        if has_driver(&capabilities) && !single_threaded {
+            caller.keep_device_to_this_process();
+        }
         let backend = Self {
             slots: RunSlots::new(capabilities.concurrent_runs),
             budget: Budget::new(capabilities.memory_budget),
@@ -90,6 +94,11 @@ impl Backend {
         &self.services.allocator
     }
 
+    /// Fails in a forked child, if the backend's device has stayed with the parent.
+    pub fn check_device(&self) -> Outcome {
+        self.caller.check_device()
+    }
+
     /// What users see of one of this backend's errors.
     pub fn error(&self, cause: Error) -> crate::Error {
         match cause.kind() {
@@ -121,7 +130,7 @@ impl Backend {
         self.check_level(graph)?;
         let (supports, encoded) = (required(self.table().core.supports)?, self.encode(graph)?);
         // SAFETY: the graph outlives the call.
-        self.caller.try_call(|message| unsafe { supports(self.object.0, &encoded.raw(), message) })
+        self.caller.ask(|message| unsafe { supports(self.object.0, &encoded.raw(), message) })
     }
 
     /// The outputs of the one custom layer in `graph`.
@@ -137,7 +146,7 @@ impl Backend {
         let (infer, encoded) = (required(self.table().compiler.infer_custom)?, self.encode(graph)?);
         let pushed = Pushed::default();
         let sink = TenonTensorSink { context: std::ptr::from_ref(&pushed).cast_mut().cast(), push };
-        self.caller.try_call(|message| {
+        self.caller.ask(|message| {
             // SAFETY: the graph and the sink outlive the call.
             unsafe { infer(self.object.0, &encoded.raw(), &sink, message) }
         })?;
@@ -147,7 +156,8 @@ impl Backend {
 
     /// Tells the backend's context of one of `TENON_EVENT_*`.
     pub fn notify(&self, event: u32, network: u64, succeeded: bool) -> Outcome {
-        let Some(notify) = self.table().network.notify else { return Ok(()) };
+        let notify = self.table().network.notify.filter(|_| self.check_device().is_ok());
+        let Some(notify) = notify else { return Ok(()) };
         let outcome = if succeeded { abi::TENON_OK } else { abi::TENON_FAILED };
         // SAFETY: the instance is alive.
         self.caller
@@ -162,6 +172,13 @@ impl Drop for Backend {
             self.caller.call(|| unsafe { destroy(self.object.0) });
         }
     }
+}
+
+/// Whether a backend has a device, and does not say that it copes with a fork by itself.
+fn has_driver(has: &Capabilities) -> bool {
+    let is_fork_safe =
+        has.properties.iter().any(|(name, value)| name == "fork_safe" && value == "true");
+    (has.queues || has.tensor_handles) && !is_fork_safe
 }
 
 fn instantiate(

@@ -6,7 +6,8 @@ use std::sync::{Arc, Condvar, Mutex};
 use tenon_plugin::{Error, ErrorKind};
 
 use super::Outcome;
-use crate::sync::{lock, wait_while};
+use crate::interrupt;
+use crate::sync::lock;
 
 /// Counts the workloads that are in progress.
 pub(crate) struct RunSlots {
@@ -26,10 +27,11 @@ impl RunSlots {
         })
     }
 
-    pub fn take(&self) {
+    pub fn take(&self) -> crate::Result<()> {
         if let Some(free) = &self.free {
-            *wait_while(&self.freed, lock(free), |free| *free == 0) -= 1;
+            *interrupt::wait_while(free, &self.freed, |free| *free == 0)? -= 1;
         }
+        Ok(())
     }
 
     pub fn give_back(&self) {

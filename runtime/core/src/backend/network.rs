@@ -23,7 +23,9 @@ pub(crate) struct Acquisition(Arc<BackendNetwork>);
 impl BackendNetwork {
     pub fn create(backend: &Arc<Backend>, network: u64) -> Outcome<Arc<Self>> {
         let mut object = backend.object;
-        if let Some(create) = backend.table().network.create_network {
+        // After a fork no call would be given the object. It is an error only if it gets layers.
+        let create = backend.table().network.create_network;
+        if let Some(create) = create.filter(|_| backend.check_device().is_ok()) {
             // SAFETY: the instance is alive.
             backend.caller.try_call(|message| unsafe {
                 create(backend.object.0, network, &mut object.0, message)
@@ -85,6 +87,7 @@ impl BackendNetwork {
     }
 
     pub fn acquire(self: &Arc<Self>) -> Outcome<Acquisition> {
+        self.backend.check_device()?;
         let mut count = lock(&self.acquisitions);
         if let Some(acquire) = self.backend.table().network.acquire_memory.filter(|_| *count == 0) {
             // SAFETY: the network is alive, and its memory is not acquired.

@@ -37,9 +37,9 @@ impl Backend {
             hand_back,
             substitute,
         };
-        // SAFETY: the graph and the sink outlive the call.
-        self.caller.try_call(|message| unsafe {
-            optimize(self.object.0, &encoded.raw(), &sink, message)
+        self.caller.ask(|message| {
+            // SAFETY: the graph and the sink outlive the call.
+            unsafe { optimize(self.object.0, &encoded.raw(), &sink, message) }
         })?;
         let reply = std::mem::take(&mut *lock(&reply));
         match reply.invalid {

@@ -12,6 +12,9 @@ use std::time::{Duration, Instant};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tenon_abi::TenonTask;
 
+use crate::heartbeat::Heartbeat;
+use crate::interrupt;
+
 /// Longer than the gap between two layers or two runs in a loop, shorter than a time slice.
 const LINGER: Duration = Duration::from_micros(500);
 /// After this many polls, a waiting thread offers its core to whoever it may be waiting for.
@@ -40,6 +43,8 @@ struct Shared {
     visitors: Padded<AtomicUsize>,
     /// One for each worker; the caller is worker 0.
     lanes: Box<[Padded<Lane>]>,
+    /// It beats when a task ends.
+    heartbeat: Heartbeat,
 }
 
 /// A worker's own run of indices. The same worker gets the same part of each layer, which is then
@@ -67,6 +72,7 @@ impl Pool {
             lanes: (0..thread_count.clamp(1, Self::MOST_THREADS))
                 .map(|_| Padded::default())
                 .collect(),
+            heartbeat: Heartbeat::default(),
         };
         let threads =
             lent.map_or_else(OnceLock::new, |pool| Some(Threads { pool, own: Vec::new() }).into());
@@ -77,6 +83,10 @@ impl Pool {
         self.shared.lanes.len()
     }
 
+    pub fn heartbeat(&self) -> &Heartbeat {
+        &self.shared.heartbeat
+    }
+
     /// # Safety
     ///
     /// `task` must be safe to call for each index below `count`, from several threads at once.
@@ -85,7 +95,7 @@ impl Pool {
         let workers = shared.lanes.len() as u64;
         if count < 2 || workers == 1 || shared.taken.0.swap(true, Ordering::Acquire) {
             // SAFETY: the caller's promise.
-            return (0..count).for_each(|index| unsafe { (task.call)(task.context, index, 0) });
+            return (0..count).for_each(|index| unsafe { shared.call(task, index, 0) });
         }
         for (worker, Padded(lane)) in (0..).zip(&shared.lanes) {
             lane.next.store((count * worker).div_ceil(workers), Ordering::Relaxed);
@@ -97,8 +107,15 @@ impl Pool {
         // SAFETY: the loop is open, and stays so until the next line.
         unsafe { shared.work(0) };
         shared.epoch.0.fetch_add(1, Ordering::SeqCst);
-        // A fork can catch a helper on a visit that it will never end.
-        poll(|| shared.visitors.0.load(Ordering::SeqCst) == 0, || self.is_forked());
+        poll(
+            || shared.visitors.0.load(Ordering::SeqCst) == 0,
+            || {
+                // The helpers' last tasks learn of an interruption only through this thread.
+                interrupt::is_due();
+                // A fork can catch a helper on a visit that it will never end.
+                self.is_forked()
+            },
+        );
         shared.taken.0.store(false, Ordering::Release);
     }
 
@@ -185,10 +202,19 @@ impl Shared {
                 let index = lane.next.fetch_add(1, Ordering::Relaxed);
                 if index < end {
                     // SAFETY: the promise made to `parallel_for`; each index is drawn once.
-                    unsafe { (task.call)(task.context, index, worker as u32) };
+                    unsafe { self.call(&task, index, worker) };
                 }
             }
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for `parallel_for`, and no other thread may be calling the task as this worker.
+    unsafe fn call(&self, task: &TenonTask, index: u64, worker: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { (task.call)(task.context, index, worker as u32) };
+        self.heartbeat.beat();
     }
 }
 

@@ -10,6 +10,7 @@ use tenon_plugin::{Error, MemoryBlock};
 use super::call::contain;
 use super::{Backend, Outcome};
 use crate::cancel::Stop;
+use crate::interrupt;
 use crate::memory::{self, MemoryStrategy};
 use crate::sync::lock;
 
@@ -26,6 +27,7 @@ pub(crate) struct CompileControl<'a> {
 struct Context<'a> {
     backend: &'a str,
     control: CompileControl<'a>,
+    interrupt: interrupt::Flag<'a>,
     /// What the layouts made so far lose to gaps, or why one could not be made.
     slack: Mutex<crate::Result<usize>>,
 }
@@ -39,27 +41,30 @@ pub(super) fn with_request(
     control: CompileControl<'_>,
     entry: impl FnOnce(&TenonCompile) -> Outcome,
 ) -> Outcome<usize> {
-    let context = Context { backend: &backend.id, control, slack: Mutex::new(Ok(0)) };
     let has_bytes = compiled.is_some() || backend.capabilities().compiles;
     let renumbered = has_bytes.then(|| renumber(graph)).transpose()?;
     let encoded = backend.encode(renumbered.as_ref().unwrap_or(graph))?;
-    let outcome = entry(&TenonCompile {
-        size: size_of::<TenonCompile>() as u32,
-        flags,
-        graph: &encoded.raw(),
-        compiled: compiled.map_or(std::ptr::null(), <[u8]>::as_ptr),
-        compiled_size: compiled.map_or(0, <[u8]>::len) as u64,
-        timeout_ns: control.stop.timeout_ns(),
-        context: std::ptr::from_ref(&context).cast(),
-        should_stop,
-        progress,
-        plan_memory,
-    });
-    let slack = lock(&context.slack);
-    match (outcome, &*slack) {
-        (Err(_), Err(cause)) => Err(Error::failed(cause.to_string())),
-        (outcome, slack) => outcome.map(|()| slack.as_ref().copied().unwrap_or(0)),
-    }
+    interrupt::Flag::with(|interrupt| {
+        let context =
+            Context { backend: &backend.id, control, interrupt, slack: Mutex::new(Ok(0)) };
+        let outcome = entry(&TenonCompile {
+            size: size_of::<TenonCompile>() as u32,
+            flags,
+            graph: &encoded.raw(),
+            compiled: compiled.map_or(std::ptr::null(), <[u8]>::as_ptr),
+            compiled_size: compiled.map_or(0, <[u8]>::len) as u64,
+            timeout_ns: control.stop.timeout_ns(),
+            context: std::ptr::from_ref(&context).cast(),
+            should_stop,
+            progress,
+            plan_memory,
+        });
+        let slack = lock(&context.slack);
+        match (outcome, &*slack) {
+            (Err(_), Err(cause)) => Err(Error::failed(cause.to_string())),
+            (outcome, slack) => outcome.map(|()| slack.as_ref().copied().unwrap_or(0)),
+        }
+    })
 }
 
 /// Numbers the tensors as a graph has them that was stored or sent to a helper: the inputs, the
@@ -80,7 +85,8 @@ unsafe fn context<'a>(raw: *const Void) -> &'a Context<'a> {
 
 unsafe extern "C" fn should_stop(raw: *const Void) -> u32 {
     // SAFETY: the contract.
-    unsafe { context(raw) }.control.stop.is_due().into()
+    let context = unsafe { context(raw) };
+    (context.control.stop.is_due() || context.interrupt.is_set()).into()
 }
 
 unsafe extern "C" fn progress(raw: *const Void, fraction: f32) {

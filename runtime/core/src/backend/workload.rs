@@ -10,7 +10,9 @@ use tenon_plugin::__private::wire;
 
 use super::limits::Reservation;
 use super::{Backend, BackendNetwork, Object, Outcome, required};
+use crate::blame;
 use crate::cancel::Stop;
+use crate::interrupt;
 use crate::sync::lock;
 
 pub(crate) struct Workload {
@@ -35,6 +37,8 @@ pub(crate) struct Buffers<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct RunControl<'a> {
     pub stop: &'a Stop,
+    /// That of the thread whose run it is.
+    pub interrupt: interrupt::Flag<'a>,
     pub priority: i32,
     /// Collects the backend's events, if a profile is being taken.
     pub events: Option<&'a Mutex<Vec<BackendEvent>>>,
@@ -148,10 +152,10 @@ impl Workload {
             outputs: &mut outputs,
             scratch: scratch.bytes_mut().as_mut_ptr(),
         };
+        let (stop, interrupt) = (&Stop::default(), interrupt::Flag::default());
         // SAFETY: each buffer is an allocation of its own, of the size that was asked for.
-        unsafe {
-            self.run(buffers, &RunControl { stop: &Stop::default(), priority: 0, events: None })
-        }?;
+        unsafe { self.run(buffers, &RunControl { stop, interrupt, priority: 0, events: None }) }
+            .map_err(|cause| blame::name_layer(cause, graph))?;
         Ok(tensors)
     }
 
@@ -186,7 +190,8 @@ impl Drop for Workload {
 
 unsafe extern "C" fn should_stop(context: *const Void) -> u32 {
     // SAFETY: a backend passes the run's own context, during the call that it came with.
-    unsafe { &*context.cast::<RunControl<'_>>() }.stop.is_due().into()
+    let control = unsafe { &*context.cast::<RunControl<'_>>() };
+    (control.stop.is_due() || control.interrupt.is_set()).into()
 }
 
 unsafe extern "C" fn record(

@@ -38,12 +38,14 @@ pub struct Skipped {
     pub reason: String,
     /// Whether it crashed or hung in a helper.
     pub(crate) died: bool,
+    /// Whether the default list of backends may be the poorer for it.
+    pub(crate) is_missed: bool,
 }
 
 impl Skipped {
     fn new(path: PathBuf, id: Option<&str>, reason: String) -> Self {
         tracing::info!("skipped {}: {reason}", path.display());
-        Self { path, id: id.map(String::from), reason, died: false }
+        Self { path, id: id.map(String::from), reason, died: false, is_missed: true }
     }
 
     pub(crate) fn failed(origin: &Origin, id: Option<&str>, failure: &Failure) -> Self {
@@ -59,8 +61,10 @@ impl Skipped {
 }
 
 impl Discovery {
-    fn skip(&mut self, path: &Path, reason: String) {
-        self.skipped.push(Skipped::new(path.into(), None, reason));
+    fn skip(&mut self, path: &Path, why: Skip) {
+        let (Skip::Unusable(reason) | Skip::Needless(reason)) = &why;
+        let is_missed = matches!(why, Skip::Unusable(_));
+        self.skipped.push(Skipped { is_missed, ..Skipped::new(path.into(), None, reason.clone()) });
     }
 
     pub(crate) fn skipped_with_id(&self, id: &str) -> Option<&Skipped> {
@@ -71,6 +75,14 @@ impl Discovery {
     pub(crate) fn nameless_casualty(&self) -> Option<&Skipped> {
         self.skipped.iter().find(|skipped| skipped.died && skipped.id.is_none())
     }
+}
+
+/// Why a file or folder is not opened.
+enum Skip {
+    /// It may hold a backend that is now missing.
+    Unusable(String),
+    /// It is no plugin, or has been met before.
+    Needless(String),
 }
 
 /// The `files` and then the plugins in `folders`, in order, and once for each real file.
@@ -116,53 +128,56 @@ struct Scan {
 
 impl Scan {
     /// The libraries in `folder`, sorted.
-    fn list(&mut self, folder: &Path) -> Result<Vec<PathBuf>, String> {
+    fn list(&mut self, folder: &Path) -> Result<Vec<PathBuf>, Skip> {
         // Before it counts as met, since its own folder may be searched too.
         if folder.is_file() {
-            return Err("it is not a folder; give the folder that it is in".into());
+            return Err(Skip::Unusable("it is not a folder; give the folder that it is in".into()));
         }
         let mut files: Vec<_> = std::fs::read_dir(self.admit(folder)?)
             .and_then(|entries| entries.map(|entry| Ok(folder.join(entry?.file_name()))).collect())
-            .map_err(|error| format!("cannot list it: {error}"))?;
+            .map_err(|error| Skip::Unusable(format!("cannot list it: {error}")))?;
         files.retain(|file| library_stem(file).is_some());
         files.sort();
         Ok(files)
     }
 
-    fn admit_file(&mut self, file: &Path) -> Result<Source, String> {
+    fn admit_file(&mut self, file: &Path) -> Result<Source, Skip> {
         if !file.exists() && !file.is_symlink() {
-            return Err("there is no such file".into());
+            return Err(Skip::Unusable("there is no such file".into()));
         }
         Ok(Source::File { real: self.admit(file)?, shown: file.into() })
     }
 
     /// The real path of a file or folder that is new and safe to use.
-    fn admit(&mut self, path: &Path) -> Result<PathBuf, String> {
-        let real = path.canonicalize().map_err(|error| match error.kind() {
-            ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing".into(),
-            ErrorKind::NotFound => "there is no such folder".into(),
-            _ => error.to_string(),
+    fn admit(&mut self, path: &Path) -> Result<PathBuf, Skip> {
+        let real = path.canonicalize().map_err(|error| {
+            Skip::Unusable(match error.kind() {
+                ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing".into(),
+                ErrorKind::NotFound => "there is no such folder".into(),
+                _ => error.to_string(),
+            })
         })?;
         if let Some(first) = self.seen.get(&real) {
-            return Err(format!("it is the same as {}", first.display()));
+            return Err(Skip::Needless(format!("it is the same as {}", first.display())));
         }
         // Before it counts as met, since it may have another name that is safe.
         if let Some(open) =
             (!self.allow_world_writable).then(|| writers::open_to_all(path)).flatten()
         {
             let open = open.display();
-            return Err(format!("anyone may write to {open}; remove that permission, or allow it"));
+            let reason = format!("anyone may write to {open}; remove that permission, or allow it");
+            return Err(Skip::Unusable(reason));
         }
         self.seen.insert(real.clone(), path.into());
         Ok(real)
     }
 }
 
-fn check_name(file: &Path) -> Result<(), String> {
+fn check_name(file: &Path) -> Result<(), Skip> {
     if library_stem(file).is_some_and(|stem| stem.ends_with("_backend")) {
         return Ok(());
     }
-    Err("its name does not end in _backend before the extension".into())
+    Err(Skip::Needless("its name does not end in _backend before the extension".into()))
 }
 
 /// The name of a shared library before its `.so[.N…]`, `.dll` or `.dylib`.

@@ -21,7 +21,7 @@ use crate::plan::Decisions;
 use crate::profile::Recorder;
 use crate::schedule::Schedule;
 use crate::sync::{lock, wait_while};
-use crate::{Error, LayerPlacement, LoadOptions, Plan, Result, Subgraph};
+use crate::{Error, LayerPlacement, LoadOptions, Plan, Result, Subgraph, interrupt};
 
 /// How one run is to go.
 #[derive(Clone, Copy)]
@@ -41,6 +41,9 @@ pub(crate) struct Executable {
     parts: Vec<Part>,
     workloads: Vec<Arc<Workload>>,
     on_tensor: Option<Arc<TensorCallback>>,
+    /// The names of the model's inputs, for errors. A helper has none, and leaves errors as they
+    /// are for its host to explain.
+    model_inputs: Option<Arc<[String]>>,
 }
 
 #[derive(Default)]
@@ -88,7 +91,13 @@ impl Executable {
             parts,
             workloads,
             on_tensor: options.on_tensor.clone(),
+            model_inputs: None,
         })
+    }
+
+    /// Makes the error of a run name its layer, and those of these inputs that led to it.
+    pub fn explaining_errors(self, model_inputs: Arc<[String]>) -> Self {
+        Self { model_inputs: Some(model_inputs), ..self }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -109,7 +118,8 @@ impl Executable {
                 "the tensors are not those that the plan was made for".into(),
             ));
         }
-        steps::run(self, &mut self.borrow_memory()?.memory, ports, conduct)
+        let mut loan = self.borrow_memory()?;
+        interrupt::Flag::with(|flag| steps::run(self, &mut loan.memory, ports, conduct, flag))
     }
 
     /// Frees the working memory that no run is using.

@@ -11,7 +11,7 @@ use tenon_graph::{Tensor, TensorId};
 use super::{Binding, Conduct, Executable, WorkingMemory};
 use crate::backend::{Buffers, RunControl};
 use crate::schedule::{Location, Port, Sharing, Step};
-use crate::{EventKind, Result};
+use crate::{EventKind, Result, blame, interrupt};
 
 struct Execution<'a> {
     executable: &'a Executable,
@@ -25,10 +25,15 @@ pub(super) fn run(
     memory: &mut WorkingMemory,
     ports: &[Binding<'_>],
     conduct: Conduct<'_>,
+    interrupt: interrupt::Flag<'_>,
 ) -> Result<()> {
     let Conduct { stop, priority, recorder } = conduct;
-    let control =
-        RunControl { stop, priority, events: recorder.map(|recorder| &recorder.reported) };
+    let control = RunControl {
+        stop,
+        interrupt,
+        priority,
+        events: recorder.map(|recorder| &recorder.reported),
+    };
     let mut execution = Execution { executable, memory, conduct, control };
     let (schedule, input_count) = (&executable.schedule, executable.graph().inputs().len());
     for (index, (port, binding)) in schedule.ports.iter().zip(ports).enumerate() {
@@ -106,12 +111,14 @@ impl Execution<'_> {
         };
         let backend = workload.backend();
         self.conduct.stop.check()?;
+        // Before the slots, which the parent's runs may have held at a fork.
+        backend.check_device().map_err(|cause| backend.error(cause))?;
         if !backend.slots.try_take() {
             // Waiting for a slot while holding others could deadlock with another run.
             while !self.memory.pending.is_empty() {
                 self.wait(0)?;
             }
-            backend.slots.take();
+            backend.slots.take()?;
         }
         self.memory.buffers.clear();
         for &(location, size) in &task.buffers {
@@ -157,12 +164,19 @@ impl Execution<'_> {
     ) -> Result<()> {
         let backend = self.executable.workloads[part].backend();
         backend.slots.give_back();
-        outcome.map_err(|cause| backend.error(cause))?;
+        outcome.map_err(|cause| backend.error(self.explain(part, cause)))?;
         if let Some((recorder, began)) = self.conduct.recorder.zip(began) {
             recorder.add(EventKind::Subgraph, &format!("subgraph {part}"), "", &backend.id, began);
         }
         self.collect_events(part, began);
         self.show_outputs(part)
+    }
+
+    fn explain(&self, part: usize, cause: tenon_plugin::Error) -> tenon_plugin::Error {
+        let Executable { parts, model_inputs: Some(inputs), .. } = self.executable else {
+            return cause;
+        };
+        blame::explain(cause, &parts[part], self.executable.graph(), inputs)
     }
 
     fn collect_events(&self, part: usize, began: Option<Instant>) {

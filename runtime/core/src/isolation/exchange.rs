@@ -11,11 +11,15 @@ use super::frame::Frame;
 use super::process::{Fault, no_memory};
 use super::protocol::{Order, Reply, Request};
 use super::tensors::Tensors;
+use super::watchdog::{JobSize, Watchdog};
 use super::{Process, os};
 use crate::backend::{Outcome, log_for};
+use crate::interrupt;
 
 /// A longer gap between two looks at the clock means that the host itself was not running.
 const LONGEST_GAP: Duration = Duration::from_millis(250);
+/// How long an interrupted caller still waits, before it kills the helper.
+const GRACE: Duration = Duration::from_millis(400);
 
 /// A connection to one thread of the helper, which serves one call at a time.
 pub(super) struct Line {
@@ -30,13 +34,15 @@ pub(super) struct Call<'a> {
     pub doing: &'static str,
     /// In place of the usual one.
     pub limit: Option<Duration>,
+    /// For a call that may take longer than the limit while it makes progress.
+    pub job: Option<JobSize>,
     pub is_cancelled: &'a dyn Fn() -> bool,
     pub progress: &'a dyn Fn(f32),
 }
 
 impl Call<'_> {
     pub fn new(doing: &'static str) -> Self {
-        Self { doing, limit: None, is_cancelled: &|| false, progress: &|_| {} }
+        Self { doing, limit: None, job: None, is_cancelled: &|| false, progress: &|_| {} }
     }
 }
 
@@ -52,9 +58,9 @@ struct Watch<'a> {
     process: &'a Process,
     call: Call<'a>,
     line: u64,
-    waited: Duration,
+    watchdog: Watchdog,
     last_look: Instant,
-    furthest: f32,
+    interrupted_at: Option<Instant>,
     /// The helper may answer an earlier request, or call the next one cancelled.
     is_spoiled: bool,
     was_cancelled: bool,
@@ -69,11 +75,11 @@ impl<'a> Exchange<'a> {
     ) -> Self {
         let watch = Watch {
             process,
+            watchdog: Watchdog::new(call.limit.unwrap_or(process.limits.call), call.job),
             call,
             line: line.number,
-            waited: Duration::ZERO,
             last_look: Instant::now(),
-            furthest: 0.0,
+            interrupted_at: None,
             is_spoiled: false,
             was_cancelled: false,
         };
@@ -158,10 +164,15 @@ impl Watch<'_> {
 
     fn look(&mut self) -> Result<(), Fault> {
         let now = Instant::now();
-        self.waited += (now - std::mem::replace(&mut self.last_look, now)).min(LONGEST_GAP);
-        let limit = self.call.limit.unwrap_or(self.process.limits.call);
-        if self.waited > limit {
-            return Err(Fault::Hung(limit));
+        let gap = now - std::mem::replace(&mut self.last_look, now);
+        self.watchdog.pass(gap.min(LONGEST_GAP)).map_err(Fault::Hung)?;
+        if self.watchdog.wants_report() {
+            self.process.order(&Order::Report { line: self.line }, None)?;
+        }
+        if interrupt::is_due()
+            && self.interrupted_at.get_or_insert_with(Instant::now).elapsed() > GRACE
+        {
+            return Err(Fault::Interrupted);
         }
         if !self.was_cancelled && (self.call.is_cancelled)() {
             self.was_cancelled = true;
@@ -170,11 +181,8 @@ impl Watch<'_> {
         Ok(())
     }
 
-    /// A compiler that gets further is not hung, however long it takes.
     fn advance(&mut self, fraction: f32) {
-        if fraction > self.furthest && fraction <= 1.0 {
-            (self.furthest, self.waited) = (fraction, Duration::ZERO);
-        }
+        self.watchdog.note_fraction(fraction);
         if !fraction.is_nan() {
             (self.call.progress)(fraction);
         }
@@ -201,6 +209,7 @@ impl Watched<'_, '_> {
                     log_for(self.watch.process.id.get().map(String::as_str), level, &text)
                 }
                 Reply::Progress(fraction) => self.watch.advance(fraction),
+                Reply::Activity(activity) => self.watch.watchdog.note_activity(activity),
                 reply => return Ok(reply),
             }
         }

@@ -16,6 +16,7 @@ mod process;
 mod protocol;
 mod proxy;
 mod tensors;
+mod watchdog;
 mod weights;
 
 pub use helper::helper_main;

@@ -22,6 +22,7 @@ const GREETING_LIMIT: Duration = Duration::from_secs(30);
 const DYING_TIME: Duration = Duration::from_secs(2);
 /// The one call that a helper answers by exiting.
 const UNLOADING: &str = "being unloaded";
+const INTERRUPTED: &str = "its helper was killed, since a call was interrupted and did not stop";
 
 pub(crate) struct Process {
     /// The plugin's file, for messages.
@@ -35,7 +36,8 @@ pub(crate) struct Process {
     next_line: AtomicU64,
     /// Set for a single-threaded backend, so that waiting for a turn never counts as hanging.
     pub(super) turn: OnceLock<Mutex<()>>,
-    has_greeted: AtomicBool,
+    /// Whether the backend has been created. An earlier death is for whoever starts it to report.
+    pub(super) is_serving: AtomicBool,
     end: OnceLock<End>,
     host: u32,
 }
@@ -43,6 +45,8 @@ pub(crate) struct Process {
 enum End {
     Clean,
     Death(String),
+    /// It was killed because its caller would wait no longer.
+    Interrupted,
 }
 
 /// Why a helper is given up.
@@ -51,6 +55,8 @@ pub(super) enum Fault {
     Silent,
     Hung(Duration),
     BadReply(String),
+    /// The caller was interrupted, and the call did not end in time.
+    Interrupted,
 }
 
 impl From<io::Error> for Fault {
@@ -75,7 +81,7 @@ impl Process {
             idle: Mutex::default(),
             next_line: AtomicU64::new(0),
             turn: OnceLock::new(),
-            has_greeted: AtomicBool::new(false),
+            is_serving: AtomicBool::new(false),
             end: OnceLock::new(),
             host: std::process::id(),
         }
@@ -85,10 +91,7 @@ impl Process {
         let call = Call { limit: Some(GREETING_LIMIT.max(self.limits.call)), ..Call::new("") };
         let version = protocol::version();
         let why = match self.begin(call).and_then(|mut exchange| exchange.ask(&Request::Greet)) {
-            Ok(Reply::Greeting(theirs)) if theirs == version => {
-                self.has_greeted.store(true, Ordering::Relaxed);
-                return Ok(());
-            }
+            Ok(Reply::Greeting(theirs)) if theirs == version => return Ok(()),
             Ok(Reply::Greeting(theirs)) => format!("it is Tenon {theirs}, and this is {version}"),
             Err(error) if self.death().is_none() => error.to_string(),
             _ => "it does not answer as one; it must call tenon::helper_main() first".into(),
@@ -106,8 +109,13 @@ impl Process {
     pub fn death(&self) -> Option<&str> {
         match self.end.get()? {
             End::Death(reason) => Some(reason),
+            End::Interrupted => Some(INTERRUPTED),
             End::Clean => None,
         }
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        matches!(self.end.get(), Some(End::Interrupted))
     }
 
     /// Whether we are a fork of the process that started it. A fork must not say a word on the
@@ -195,8 +203,11 @@ impl Process {
             if doing == UNLOADING && has_ended && status.is_none_or(|status| status.success()) {
                 return End::Clean;
             }
-            let reason = self.obituary(doing, fault, has_ended, status);
-            if self.has_greeted.load(Ordering::Relaxed) {
+            let Some(reason) = self.obituary(doing, fault, has_ended, status) else {
+                tracing::info!(backend = self.id.get(), "{INTERRUPTED}");
+                return End::Interrupted;
+            };
+            if self.is_serving.load(Ordering::Relaxed) {
                 tracing::warn!(backend = self.id.get(), "{reason}");
             }
             End::Death(reason)
@@ -204,14 +215,16 @@ impl Process {
         end.error()
     }
 
+    /// What the plugin did, if it is to blame.
     fn obituary(
         &self,
         doing: &str,
         fault: Fault,
         has_ended: bool,
         status: Option<ExitStatus>,
-    ) -> String {
+    ) -> Option<String> {
         let what = match (fault, status) {
+            (Fault::Interrupted, _) => return None,
             (Fault::Hung(limit), _) => {
                 format!("hung while {doing}, and was killed after {limit:?}")
             }
@@ -225,7 +238,7 @@ impl Process {
             // A host that ignores SIGCHLD, or reaps every child, has taken the status.
             (Fault::Silent, None) => format!("died while {doing}"),
         };
-        format!("the plugin {} {what}", self.plugin)
+        Some(format!("the plugin {} {what}", self.plugin))
     }
 
     fn ends_within(&self, time: Duration) -> bool {
@@ -252,6 +265,7 @@ impl End {
     fn error(&self) -> Error {
         let reason = match self {
             Self::Death(reason) => reason,
+            Self::Interrupted => INTERRUPTED,
             Self::Clean => "its helper has exited",
         };
         Error::new(ErrorKind::DeviceLost, reason)

@@ -13,6 +13,7 @@ use tenon_plugin::{Error, ErrorKind, NetworkId};
 
 use super::description::Description;
 use super::graphs::SentGraph;
+use super::watchdog::Activity;
 use crate::compile::StoredTensor;
 
 /// The last argument of a helper.
@@ -31,6 +32,8 @@ pub(super) enum Order {
     Connect { line: u64 },
     /// For good: the host uses that line for no further call.
     Cancel { line: u64 },
+    /// Asks for a [`Reply::Activity`] on that line, if a call is under way on it.
+    Report { line: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -122,6 +125,8 @@ pub(super) enum Reply {
     },
     Compiled(Vec<u8>),
     Ran(Vec<Event>),
+    /// More follows.
+    Activity(Activity),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,6 @@ use super::traces::{Event, StagePlan, Trace};
 use super::{Loaded, Network, stages};
 use crate::backend::CompileControl;
 use crate::compile::CompiledFile;
-use crate::execute::Executable;
 use crate::place::Part;
 use crate::{Error, LoadOptions, Result, Runtime};
 
@@ -33,11 +32,14 @@ impl Network {
                     compiles.then(|| backend.compile(&part.graph, false, control)).transpose()
                 },
             )?;
+            // One that died while it was asked about layers seems merely to have refused them.
+            compiler.roster.check_intact()?;
             let file = CompiledFile { shapes, inputs: stage.inputs, noise, placement, compiled };
             let written = file.write(path, &network.model, &compiler.members);
             written.map_err(|reason| unusable(path, reason))
         };
-        Self::open(runtime, model, options, write).map(drop)
+        let options = LoadOptions { is_ahead: true, ..options.clone() };
+        Self::open(runtime, model, &options, write).map(drop)
     }
 }
 
@@ -71,7 +73,7 @@ impl Loaded {
             let parts = placement.parts.iter().zip(&compiled);
             parts.map(|(part, compiled)| create(part, compiled, control)).collect()
         })?;
-        let executable = Arc::new(Executable::new(placement, workloads, &compiler.options)?);
+        let executable = compiler.assemble(placement, workloads)?;
         budget.plan(&executable.plan).map_err(|reason| unusable(path, reason))?;
         let shapes = self.input_infos(&shapes)?.iter().map(|info| info.shape().into()).collect();
         let last = StagePlan { executable, inputs, outputs: Vec::new() };

@@ -5,11 +5,14 @@ use std::sync::{Arc, Mutex, Weak};
 
 use blake3::Hash;
 use tenon_graph::{Constant, Graph, TensorInfo};
+use tenon_import::Model;
 use tenon_plugin::ErrorKind;
 
 use super::Contexts;
 use super::roster::{Entry, Roster};
-use crate::backend::{Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback};
+use crate::backend::{
+    Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback, Workload,
+};
 use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::compile::Workloads;
@@ -31,6 +34,7 @@ pub(super) struct Compiler {
     runtime: Runtime,
     steering: Steering,
     reference: Arc<Backend>,
+    model_inputs: Arc<[String]>,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
     folder: Mutex<ConstantFolder>,
     precedents: Mutex<Precedents>,
@@ -39,7 +43,12 @@ pub(super) struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(runtime: &Runtime, options: &LoadOptions, contexts: &mut Contexts) -> Result<Self> {
+    pub fn new(
+        runtime: &Runtime,
+        model: &Model,
+        options: &LoadOptions,
+        contexts: &mut Contexts,
+    ) -> Result<Self> {
         let roster = Roster::new(runtime, options)?;
         let ids = Vec::from_iter(roster.entries.iter().map(|entry| &*entry.instance.backend.id));
         let steering = Steering::new(options, &ids, roster.listed)?;
@@ -49,9 +58,18 @@ impl Compiler {
                 .clone()
                 .map_or_else(|| contexts.before_load(&backend), Err)
                 .and_then(|()| BackendNetwork::create(&backend, contexts.network));
-            Member { backend, network }
+            match &network {
+                // It may choose to stay out, and a loss is reported where it is noticed.
+                Err(cause)
+                    if !matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::DeviceLost) =>
+                {
+                    place::go_on_without(&backend, "take part in this load", cause, options)?;
+                }
+                _ => {}
+            }
+            Ok(Member { backend, network })
         };
-        let members = roster.entries.iter().map(join).collect();
+        let members = roster.entries.iter().map(join).collect::<Result<_>>()?;
         let reference = runtime.instance(REFERENCE)?.backend.clone();
         let folding = BackendNetwork::create(&reference, contexts.network)
             .map_err(|cause| reference.error(cause))?;
@@ -62,6 +80,7 @@ impl Compiler {
             runtime: runtime.clone(),
             steering,
             reference,
+            model_inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
             folder: Mutex::new(ConstantFolder::new(folding)),
             precedents: Mutex::default(),
             workloads: Mutex::default(),
@@ -74,7 +93,17 @@ impl Compiler {
         let (placement, workloads) = self.place(graph, budget, |network, part, control| {
             lock(&self.workloads).get(network, &part.graph, cache, control)
         })?;
-        Ok(Arc::new(Executable::new(placement, workloads, &self.options)?))
+        self.assemble(placement, workloads)
+    }
+
+    /// `workloads` has one for each part.
+    pub fn assemble(
+        &self,
+        placement: Placement,
+        workloads: Vec<Arc<Workload>>,
+    ) -> Result<Arc<Executable>> {
+        let executable = Executable::new(placement, workloads, &self.options)?;
+        Ok(Arc::new(executable.explaining_errors(self.model_inputs.clone())))
     }
 
     /// For a stage, which other ways through the model and other turns of a loop often share.
@@ -97,11 +126,16 @@ impl Compiler {
         let (mut folder, stop) = (lock(&self.folder), budget.stop);
         let mut folding = Folding::new(&mut folder, budget);
         stop.check()?;
+        let source = self.options.on_simplified.as_ref().map(|observe| (observe, graph.clone()));
         let graph = simplify(graph, &self.options.disabled_passes, &mut folding)?;
         folding.check()?;
+        // An interruption cuts the passes short.
+        stop.check()?;
+        source.inspect(|(observe, source)| observe(source, &graph));
+        self.steering.warn_of_stale_file(&graph);
         let Self { members, steering, options, reference, .. } = self;
         let placed = self.with_control(stop, |control| {
-            let rules = Rules { members, steering, options, reference };
+            let rules = Rules { members, steering, options, reference, stop };
             place::place(graph, rules, &mut folding, &mut lock(&self.precedents), |part| {
                 let Member { backend, network } = &members[part.member];
                 let realized = realize(network.as_ref().map_err(Clone::clone)?, part, control);

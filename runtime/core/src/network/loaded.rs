@@ -21,7 +21,7 @@ impl Loaded {
     /// Tells the backends that a load begins.
     pub fn begin(runtime: &Runtime, model: &Model, options: &LoadOptions) -> Result<Self> {
         let mut contexts = Contexts::new(runtime.new_network_id());
-        let compiler = Compiler::new(runtime, options, &mut contexts)?;
+        let compiler = Compiler::new(runtime, model, options, &mut contexts)?;
         let traces = Traces::new(options.plan_cache_size);
         Ok(Self { traces, compiler, contexts, model: model.clone() })
     }

@@ -11,7 +11,7 @@ use tenon_import::Model;
 use super::{Loaded, Network};
 use crate::contain::contain;
 use crate::sync::lock;
-use crate::{LoadOptions, Result, Runtime};
+use crate::{LoadOptions, Result, Runtime, interrupt};
 
 /// What the clones of a network share.
 pub(super) struct Shared {
@@ -63,8 +63,12 @@ impl Network {
             let loaded = self.loaded()?;
             let result = contain(|| run(&loaded));
             loaded.contexts.after_run(result.is_ok());
-            if result.is_ok() {
+            if result.is_ok() && self.0.model.states().is_empty() {
                 return result;
+            }
+            if result.is_ok() {
+                // The caller of an interrupted run counts on the state not having moved on.
+                return interrupt::check_before_commit().and(result);
             }
             if let Some(result) = loaded.compiler.roster.settle(result) {
                 return result;
@@ -85,6 +89,7 @@ impl Network {
         if let Some(file) = &options.compiled {
             // If the file no longer serves, the run that follows places and compiles.
             drop(contain(|| loaded.adopt_compiled(file)));
+            interrupt::check()?;
         }
         loaded.contexts.after_load();
         Ok(current.insert(Arc::new(loaded)).clone())

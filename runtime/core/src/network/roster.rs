@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenon_plugin::ErrorKind;
 
 use crate::registry::Instance;
-use crate::{Error, LoadOptions, Recovery, Result, Runtime};
+use crate::{Error, LoadOptions, Recovery, Result, Runtime, interrupt};
 
 pub(super) struct Roster {
     /// In the order of preference, then those that are only there for pins.
@@ -24,16 +24,16 @@ pub(super) struct Entry {
 impl Roster {
     pub fn new(runtime: &Runtime, options: &LoadOptions) -> Result<Self> {
         let mut roster = Self { entries: Vec::new(), listed: 0, recovery: runtime.0.recovery };
-        let may_fall_back = roster.recovery != Recovery::Fail && !options.strict;
+        let may_fall_back = roster.recovery != Recovery::Fail && !options.needs_every_backend();
         let listed = match &options.backends {
             Some(ids) => ids.iter().map(String::as_str).collect(),
-            None => Vec::from_iter(runtime.default_backends().map(|backend| &*backend.id)),
+            None => runtime.default_list(options)?,
         };
         let mut casualty = None;
         for id in listed {
             match runtime.instance(id) {
                 Err(error) if may_fall_back && runtime.may_have_died(id) => {
-                    tracing::warn!("going on without {id}: {error}");
+                    runtime.warn_once(format!("going on without {id}: {error}"));
                     casualty.get_or_insert(error);
                 }
                 instance => roster.add(instance?)?,
@@ -44,6 +44,11 @@ impl Roster {
             return Err(casualty.unwrap_or(Error::Setting("the list of backends is empty".into())));
         }
         options.pins.iter().try_for_each(|(_, id)| roster.add(runtime.instance(id)?))?;
+        // A compiled file would lack its layers for good.
+        let mut lost = roster.entries.iter().filter(|_| options.is_ahead);
+        if let Some((entry, loss)) = lost.find_map(|entry| Some((entry, entry.absence.clone()?))) {
+            return Err(entry.instance.backend.error(loss));
+        }
         for (_, id) in options.bans.iter().filter(|(_, id)| !runtime.may_have_died(id)) {
             runtime.seat(id)?;
         }
@@ -76,7 +81,14 @@ impl Roster {
 
     /// Whether none has been lost since.
     pub fn is_intact(&self) -> bool {
-        self.entries.iter().all(|entry| entry.absence.is_some() || entry.instance.loss().is_none())
+        self.check_intact().is_ok()
+    }
+
+    pub fn check_intact(&self) -> Result<()> {
+        let present = self.entries.iter().filter(|entry| entry.absence.is_none());
+        present.map(|entry| &entry.instance).try_for_each(|instance| {
+            instance.loss().map_or(Ok(()), |loss| Err(instance.backend.error(loss)))
+        })
     }
 
     /// Notes a device that a backend says is lost.
@@ -90,6 +102,9 @@ impl Roster {
     pub fn settle<T>(&self, result: Result<T>) -> Option<Result<T>> {
         if let Err(Error::Backend { backend, cause }) = &result {
             self.note(backend, cause);
+        }
+        if interrupt::is_due() {
+            return Some(Err(Error::Cancelled));
         }
         self.is_intact().then(|| result.map_err(|error| self.blame(error)))
     }

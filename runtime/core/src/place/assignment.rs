@@ -80,7 +80,8 @@ impl<'a> Assignment<'a> {
     pub fn settle(&mut self) -> Result<()> {
         while !self.is_settled() {
             let mut homeless = std::mem::take(&mut self.homeless);
-            homeless.retain(|&layer| !self.find_home(layer));
+            homeless.retain(|&layer| self.rules.stop.is_due() || !self.find_home(layer));
+            self.rules.stop.check()?;
             if !homeless.is_empty() {
                 return Err(self.unplaced(homeless));
             }

@@ -21,9 +21,11 @@ use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 
 use crate::backend::{Backend, BackendNetwork, Outcome};
+use crate::cancel::Stop;
 use crate::simplify::Folder;
 use crate::{Error, LoadOptions, Refusal, Result};
 use assignment::Assignment;
+use part::Uncut;
 use partition::Group;
 
 /// A backend that a network may use.
@@ -49,6 +51,43 @@ pub(crate) struct Rules<'a> {
     pub options: &'a LoadOptions,
     /// Asked only to give advice when a layer finds no place.
     pub reference: &'a Backend,
+    pub stop: &'a Stop,
+}
+
+impl Rules<'_> {
+    /// Says that a group's backend has failed at `action`. Fails unless its layers may move on.
+    fn give_up_on(&self, group: &Group, action: &str, cause: &tenon_plugin::Error) -> Result<()> {
+        let backend = &self.members[group.member].backend;
+        // A cancellation that meets the backend while it loads a constant looks like a failure.
+        self.stop.check()?;
+        backend.check_device().map_err(|cause| backend.error(cause))?;
+        go_on_without(
+            backend,
+            &format!("{action} {} layers", group.layers.len()),
+            cause,
+            self.options,
+        )
+    }
+}
+
+/// Warns that a backend cannot do `action`. For a compiled file it is an error, since that would
+/// silently do without the backend wherever it is loaded.
+pub(crate) fn go_on_without(
+    backend: &Backend,
+    action: &str,
+    cause: &tenon_plugin::Error,
+    options: &LoadOptions,
+) -> Result<()> {
+    let message = format!("cannot {action}: {cause}");
+    if options.is_ahead {
+        let message = format!("{message}; to compile without it, leave it out of the backends");
+        return Err(backend.error(tenon_plugin::Error::new(cause.kind(), message)));
+    }
+    // The death of a helper has had its warning.
+    if !(backend.description.isolated && cause.kind() == ErrorKind::DeviceLost) {
+        tracing::warn!(backend = &*backend.id, "{message}");
+    }
+    Ok(())
 }
 
 /// Places `graph`, and gives what `realize` made of each part.
@@ -78,8 +117,18 @@ pub(crate) fn place<T>(
             if !made.contains_key(group) {
                 match Part::cut(&graph, &uses, group, &assignment) {
                     Ok(part) => drop(made.insert(group.clone(), (part, None))),
-                    Err(returned) => {
-                        returned.into_iter().for_each(|(layer, why)| assignment.evict(layer, why))
+                    Err(Uncut::HandedBack(layers)) => {
+                        layers.into_iter().for_each(|(layer, why)| assignment.evict(layer, why))
+                    }
+                    Err(Uncut::Failed { reason, cause }) => {
+                        // With `Unsupported`, a backend hands everything back.
+                        if cause.kind() != ErrorKind::Unsupported {
+                            rules.give_up_on(group, "optimize", &cause)?;
+                        }
+                        group
+                            .layers
+                            .iter()
+                            .for_each(|&layer| assignment.evict(layer, reason.clone()));
                     }
                 }
             }
@@ -94,12 +143,7 @@ pub(crate) fn place<T>(
                 Ok(realized) => *slot = Some(realized),
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Err(Error::Cancelled),
                 Err(error) => {
-                    let backend = &*rules.members[group.member].backend.id;
-                    tracing::warn!(
-                        backend,
-                        "cannot compile {} layers: {error}",
-                        group.layers.len()
-                    );
+                    rules.give_up_on(group, "compile", &error)?;
                     group.layers.iter().for_each(|&layer| {
                         assignment.evict(layer, format!("it failed to compile: {error}"))
                     });

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use tenon_graph::{Graph, TensorId};
+use tenon_plugin::Error;
 
 use super::assignment::Assignment;
 use super::partition::Group;
@@ -21,8 +22,13 @@ pub(crate) struct Part {
     pub outputs: Vec<TensorId>,
 }
 
-/// Layers of the whole graph that a backend does not keep, each with the reason.
-type Returned = BTreeMap<usize, String>;
+/// Why a group does not become a part.
+pub(super) enum Uncut {
+    /// Layers of the whole graph that the backend does not keep, each with the reason.
+    HandedBack(BTreeMap<usize, String>),
+    /// It keeps none. `reason` is what a plan shows as its refusal.
+    Failed { reason: String, cause: Error },
+}
 
 impl Part {
     /// Cuts a group out of `whole`, whose tensors have these use counts, and lets its backend
@@ -32,13 +38,14 @@ impl Part {
         uses: &[usize],
         group: &Group,
         assignment: &Assignment<'_>,
-    ) -> Result<Self, Returned> {
+    ) -> Result<Self, Uncut> {
         let Group { member, layers } = group.clone();
         let everything = |reason: String| {
-            layers.iter().map(|&layer| (layer, reason.clone())).collect::<Returned>()
+            Uncut::HandedBack(layers.iter().map(|&layer| (layer, reason.clone())).collect())
         };
         let invalid = |problem: String| {
-            everything(format!("its reply to optimize_subgraph is invalid: {problem}"))
+            let reason = format!("its reply to optimize_subgraph is invalid: {problem}");
+            Uncut::Failed { cause: Error::failed(&reason), reason }
         };
 
         let outputs = escaping(whole, uses, &layers);
@@ -47,8 +54,11 @@ impl Part {
         let (graph, origins) = splice(graph, &decompositions).map_err(everything)?;
 
         let reply = assignment.backend(member).optimize(&graph);
-        let reply = reply.map_err(|error| everything(format!("it failed to optimize: {error}")))?;
-        let mut returned = Returned::new();
+        let reply = reply.map_err(|cause| Uncut::Failed {
+            reason: format!("it failed to optimize: {cause}"),
+            cause,
+        })?;
+        let mut returned = BTreeMap::new();
         for (indices, reason) in reply.handed_back {
             for index in indices {
                 let origin = origins
@@ -58,7 +68,7 @@ impl Part {
             }
         }
         if !returned.is_empty() {
-            return Err(returned);
+            return Err(Uncut::HandedBack(returned));
         }
         let replacements =
             reply.substitutions.into_iter().map(|substitution| bind(&graph, substitution));

@@ -1,9 +1,10 @@
 //! The user's say in which backends a layer may use.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
 
-use tenon_graph::{Layer, Op};
+use tenon_graph::{Graph, Layer, Op};
 use wildmatch::WildMatch;
 
 use crate::suggest::hint;
@@ -37,7 +38,19 @@ impl LayerKey {
 }
 
 /// The backend that each layer is offered to first.
-pub(crate) type Preferences = HashMap<LayerKey, String>;
+#[derive(Default)]
+pub(crate) struct Preferences {
+    pub layers: HashMap<LayerKey, String>,
+    /// By the name of a node of the model. Whatever the passes are, a layer is named after one of
+    /// the nodes that it computes, so this serves the layers that `layers` does not know.
+    pub nodes: HashMap<Arc<str>, String>,
+}
+
+impl Preferences {
+    fn of(&self, layer: &Layer) -> Option<&String> {
+        self.layers.get(&LayerKey::of(layer)).or_else(|| self.nodes.get(&layer.name))
+    }
+}
 
 fn known_kind(name: &str) -> Result<&'static str> {
     let kinds = || Op::SCHEMAS.iter().map(|schema| schema.name);
@@ -68,11 +81,14 @@ impl Matcher {
 
 /// Backends are given by their index among the network's members.
 pub(crate) struct Steering {
-    /// The members that any layer may use come first; the rest are only there for pins.
-    listed: usize,
     pins: Vec<(Matcher, usize)>,
     bans: Vec<(Matcher, usize)>,
-    preferences: HashMap<LayerKey, usize>,
+    /// The members that any layer may use. Those after them are only there for pins.
+    ids: Vec<String>,
+    preferences: Arc<Preferences>,
+    /// The placement file that the preferences are from.
+    file: Option<PathBuf>,
+    stale_file_warning: Once,
 }
 
 impl Steering {
@@ -87,21 +103,48 @@ impl Steering {
             }
             Ok::<_, Error>(resolved)
         };
-        let prefer = |(key, id): (&LayerKey, &String)| {
-            Some((key.clone(), members[..listed].iter().position(|member| member == id)?))
-        };
-        let preferences = options.preferences.iter().filter_map(prefer).collect();
-        let (pins, bans) = (resolve(&options.pins)?, resolve(&options.bans)?);
-        Ok(Self { listed, pins, bans, preferences })
+        Ok(Self {
+            pins: resolve(&options.pins)?,
+            bans: resolve(&options.bans)?,
+            ids: members[..listed].iter().map(|&id| id.into()).collect(),
+            preferences: options.preferences.clone(),
+            file: options.tuned.clone(),
+            stale_file_warning: Once::new(),
+        })
+    }
+
+    /// Warns, once in a network's life, if the placement file does not know some of these layers.
+    pub fn warn_of_stale_file(&self, graph: &Graph) {
+        let Some(file) = &self.file else { return };
+        let is_unknown =
+            |layer: &&Layer| self.pin(layer).is_none() && self.preferences.of(layer).is_none();
+        let mut unknown = graph.layers().iter().filter(is_unknown);
+        let Some(first) = unknown.next() else { return };
+        self.stale_file_warning.call_once(|| {
+            tracing::warn!(
+                "the placement file {} does not match {} of {} layers, such as {} `{}`; \
+                 they go by the order of backends until the model is tuned again",
+                file.display(),
+                unknown.count() + 1,
+                graph.layers().len(),
+                first.op.name(),
+                first.name,
+            );
+        });
+    }
+
+    fn pin(&self, layer: &Layer) -> Option<usize> {
+        self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)).map(|&(_, member)| member)
     }
 
     /// The members that `layer` is offered to, in order.
     pub(super) fn candidates(&self, layer: &Layer) -> VecDeque<usize> {
-        if let Some(&(_, pinned)) = self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)) {
+        if let Some(pinned) = self.pin(layer) {
             return [pinned].into();
         }
-        let preferred = self.preferences.get(&LayerKey::of(layer)).copied();
-        let others = (0..self.listed).filter(|&member| Some(member) != preferred);
+        let preferred =
+            self.preferences.of(layer).and_then(|id| self.ids.iter().position(|it| it == id));
+        let others = (0..self.ids.len()).filter(|&member| Some(member) != preferred);
         preferred.into_iter().chain(others).collect()
     }
 

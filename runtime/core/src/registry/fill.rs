@@ -8,7 +8,7 @@ use super::setup::{ACCELERATED, Opened, persist};
 use super::{Failure, Recovery, Seat, Setup, Source};
 use crate::runtime::REFERENCE;
 use crate::suggest::hint;
-use crate::{Discovery, Error, Origin, Result, Skipped};
+use crate::{Discovery, Error, Origin, Result, Skipped, interrupt};
 
 /// The seats in the order of preference. Whatever gets none is added to `report`.
 pub(crate) fn fill(
@@ -18,8 +18,11 @@ pub(crate) fn fill(
 ) -> Result<Vec<Seat>> {
     let mut filler = Filler { setup: Arc::new(setup), seats: Vec::new(), report };
     for source in sources {
-        let (origin, mut id) = (source.origin(), None);
-        match filler.admit(source, &mut id) {
+        let (origin, mut learnt) = (source.origin(), Learnt::default());
+        let admitted = filler.admit(source, &mut learnt);
+        let Learnt { id, only_when_named } = learnt;
+        interrupt::check()?;
+        match admitted {
             Ok(()) => {}
             Err(Failure::Fatal(error)) => return Err(error),
             Err(Failure::Died(reason)) if filler.setup.recovery == Recovery::Fail => {
@@ -27,13 +30,25 @@ pub(crate) fn fill(
                 return Err(Error::Backend { backend: id.unwrap_or(origin.to_string()), cause });
             }
             Err(failure) => {
-                filler.report.skipped.push(Skipped::failed(&origin, id.as_deref(), &failure))
+                let skipped = Skipped::failed(&origin, id.as_deref(), &failure);
+                filler.report.skipped.push(Skipped { is_missed: !only_when_named, ..skipped });
             }
         }
     }
     filler.check_known()?;
+    for skipped in &mut filler.report.skipped {
+        // Another backend with its id serves in its place.
+        skipped.is_missed &= filler.seats.iter().all(|seat| Some(&seat.id) != skipped.id.as_ref());
+    }
     filler.seats.sort_by_key(|seat| (seat.id == REFERENCE, -i64::from(seat.priority())));
     Ok(filler.seats)
+}
+
+/// What a plugin has said of itself, before it perhaps failed.
+#[derive(Default)]
+struct Learnt {
+    id: Option<String>,
+    only_when_named: bool,
 }
 
 struct Filler<'a> {
@@ -43,8 +58,7 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    /// Sets `learnt_id` as soon as it is known.
-    fn admit(&mut self, source: Source, learnt_id: &mut Option<String>) -> Result<(), Failure> {
+    fn admit(&mut self, source: Source, learnt: &mut Learnt) -> Result<(), Failure> {
         let (setup, origin) = (self.setup.clone(), source.origin());
         // Replacing a linked-in backend is what a plugin is for.
         let is_replacement = |holder: &Origin| origin == Origin::BuiltIn && *holder != origin;
@@ -55,7 +69,8 @@ impl Filler<'_> {
         }
         let mut restarts = setup.recovery.restarts();
         let opened = persist(&mut restarts, || setup.open(&source))?;
-        let id = &*learnt_id.insert(opened.id().into());
+        learnt.only_when_named = opened.is_only_when_named();
+        let id = &*learnt.id.insert(opened.id().into());
         match self.holder(id) {
             Some(holder) if is_replacement(&holder) => return Ok(()),
             Some(holder) => {
@@ -90,7 +105,7 @@ impl Filler<'_> {
         let Err(skipped) = self.seats[position].occupant() else {
             return Some(self.seats[position].origin());
         };
-        self.report.skipped.push(skipped.clone());
+        self.report.skipped.push(Skipped { is_missed: false, ..skipped.clone() });
         self.seats.remove(position);
         None
     }

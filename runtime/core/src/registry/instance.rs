@@ -60,8 +60,13 @@ impl Instance {
     }
 
     /// Whether its helper serves the process that this one was forked from.
-    pub(super) fn is_parents(&self) -> bool {
+    fn is_parents(&self) -> bool {
         self.process.as_ref().is_some_and(|process| process.is_parents())
+    }
+
+    /// Whether it was lost to a fork or to an interruption, which are no fault of the plugin's.
+    pub(super) fn is_blameless(&self) -> bool {
+        self.is_parents() || self.process.as_ref().is_some_and(|it| it.was_interrupted())
     }
 
     /// It has said that its device is gone.

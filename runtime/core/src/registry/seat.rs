@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::setup::persist;
 use super::{Instance, Recovery, Setup, Source};
 use crate::sync::lock;
-use crate::{BackendDescription, Origin, Skipped};
+use crate::{BackendDescription, Origin, Skipped, interrupt};
 
 pub(crate) struct Seat {
     pub id: String,
@@ -86,10 +86,12 @@ impl Seat {
     pub fn instance(&self) -> Result<Arc<Instance>, &Skipped> {
         let mut state = lock(&self.occupant()?.state);
         if state.instance.loss().is_some() && !state.instance.is_given_up() {
-            // A fork is no fault of the plugin's, and costs no restart.
-            let replacement = state.instance.is_parents().then(|| self.start()).flatten();
+            // A loss that is not its fault costs no restart.
+            let replacement = state.instance.is_blameless().then(|| self.start()).flatten();
             match replacement.or_else(|| self.restart(&mut state.restarts)) {
                 Some(instance) => state.instance = Arc::new(instance),
+                // The next caller tries again.
+                None if interrupt::is_due() => {}
                 None => {
                     state.instance.give_up();
                     if self.setup.recovery != Recovery::Fail {
@@ -102,17 +104,24 @@ impl Seat {
     }
 
     fn restart(&self, restarts: &mut u32) -> Option<Instance> {
-        loop {
+        while !interrupt::is_due() {
             *restarts = restarts.checked_sub(1)?;
             tracing::warn!("restarting {}; restarts left after this one: {restarts}", self.id);
             if let Some(instance) = self.start() {
                 return Some(instance);
             }
         }
+        None
     }
 
     fn start(&self) -> Option<Instance> {
+        interrupt::check().ok()?;
         let started = self.setup.start(&self.source, &self.id);
-        started.inspect_err(|why| tracing::warn!("cannot start {} again: {why}", self.id)).ok()
+        if let Err(why) = &started
+            && !interrupt::is_due()
+        {
+            tracing::warn!("cannot start {} again: {why}", self.id);
+        }
+        started.ok()
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::options::{self, Setting};
 use crate::backend::{Backend, Entries, Environment, Pool};
 use crate::isolation::{Launcher, Probe, Target};
 use crate::memory::Allocator;
-use crate::{Error, Origin, discovery};
+use crate::{Error, Origin, discovery, interrupt};
 
 pub(super) const ACCELERATED: &str = "CpuAcc";
 
@@ -137,7 +137,10 @@ pub(super) fn persist<T>(
 ) -> Result<T, Failure> {
     loop {
         match attempt() {
-            Err(Failure::Died(_)) if *restarts > 0 => *restarts -= 1,
+            Err(Failure::Died(death)) if *restarts > 0 && !interrupt::is_due() => {
+                tracing::warn!("{death}; starting it again");
+                *restarts -= 1;
+            }
             outcome => return outcome,
         }
     }

@@ -1,6 +1,7 @@
 //! The placement file: JSON that names a backend for each layer of one model.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -52,6 +53,9 @@ struct LayerEntry {
     name: String,
     kind: String,
     backend: String,
+    /// The model's nodes that it computes, beside the one that it is named after. Files from 0.1
+    /// lack this, and their entries serve only a layer of the same name and kind.
+    also_computes: Option<Vec<String>>,
 }
 
 impl PlacementFile {
@@ -60,15 +64,17 @@ impl PlacementFile {
         model: &Model,
         backends: &[String],
         layers: impl Iterator<Item = (LayerKey, String)>,
+        mut nodes: HashMap<LayerKey, Vec<String>>,
     ) -> Result<Self> {
         let backend = |id: &String| {
             let version = runtime.backend(id)?.version.clone();
             Ok(BackendEntry { id: id.clone(), version })
         };
-        let layer = |(LayerKey { name, kind }, backend)| LayerEntry {
-            name: name.to_string(),
-            kind: kind.into(),
+        let layer = |(key, backend): (LayerKey, String)| LayerEntry {
+            name: key.name.to_string(),
+            kind: key.kind.into(),
             backend,
+            also_computes: Some(nodes.remove(&key).unwrap_or_default()),
         };
         let name = model.path().and_then(Path::file_name).unwrap_or_default();
         Ok(Self {
@@ -130,27 +136,35 @@ impl PlacementFile {
         }
         let own = || self.backends.iter().map(|backend| backend.id.clone()).collect();
         let listed = options.backends.get_or_insert_with(own);
-        let mut preferences = Preferences::new();
-        for LayerEntry { name, kind, backend } in self.layers {
+        let mut preferences = Preferences::default();
+        for LayerEntry { name, kind, backend, also_computes } in self.layers {
             if !listed.contains(&backend) {
                 let listed = listed.join(", ");
                 return Err(format!("it puts `{name}` on {backend}, which is not among {listed}"));
             }
-            preferences.insert(LayerKey::parse(&name, &kind).map_err(|e| e.to_string())?, backend);
+            let key = LayerKey::parse(&name, &kind).map_err(|error| error.to_string())?;
+            for node in also_computes.iter().flat_map(|others| others.iter().chain([&name])) {
+                // Layers that only rearrange data share the name of the one that they serve.
+                let serves = matches!(key.kind, "Transpose" | "Reshape");
+                if !(serves && preferences.nodes.contains_key(node.as_str())) {
+                    preferences.nodes.insert(node.as_str().into(), backend.clone());
+                }
+            }
+            preferences.layers.insert(key, backend);
         }
         options.preferences = Arc::new(preferences);
         Ok(())
     }
 }
 
-/// `options`, with what their placement file says in its place.
+/// `options`, with what their placement file says.
 pub(crate) fn resolve<'a>(
     runtime: &Runtime,
     model: &Model,
     options: &'a LoadOptions,
 ) -> Result<Cow<'a, LoadOptions>> {
     let Some(path) = &options.tuned else { return Ok(Cow::Borrowed(options)) };
-    let (hash, mut resolved) = (identity(model)?, LoadOptions { tuned: None, ..options.clone() });
+    let (hash, mut resolved) = (identity(model)?, options.clone());
     PlacementFile::read(path)
         .and_then(|file| file.apply(runtime, &hash, &mut resolved))
         .map_err(|reason| Error::PlacementFile { path: path.clone(), reason })?;

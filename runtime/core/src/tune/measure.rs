@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tenon_graph::{Layer, Tensor, TensorView};
 use tenon_import::Model;
 
+use super::sources::Sources;
 use crate::place::{LayerKey, Preferences};
 use crate::registry::Instance;
 use crate::sync::lock;
@@ -35,6 +36,8 @@ pub(super) struct Bench<'a> {
     pub model: Model,
     pub options: &'a LoadOptions,
     pub inputs: &'a [TensorView<'a>],
+    /// Of every graph that has been loaded.
+    pub sources: Arc<Mutex<Sources>>,
 }
 
 impl Bench<'_> {
@@ -113,7 +116,11 @@ impl Bench<'_> {
 
     fn options_for(&self, candidate: &Candidate) -> LoadOptions {
         let shapes = self.inputs.iter().map(|input| input.info().shape());
+        let sources = Arc::clone(&self.sources);
         LoadOptions {
+            on_simplified: Some(Arc::new(move |source, simplified| {
+                lock(&sources).add(source, simplified)
+            })),
             backends: Some(candidate.order.clone()),
             preferences: Arc::clone(&candidate.preferences),
             tuned: None,

@@ -8,10 +8,12 @@ mod file;
 mod measure;
 mod propose;
 mod search;
+mod sources;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use file::PlacementFile;
@@ -23,6 +25,7 @@ use tenon_import::Model;
 
 use crate::place::LayerKey;
 use crate::runtime::REFERENCE;
+use crate::sync::lock;
 use crate::{Error, LoadOptions, Result, Runtime};
 
 /// A placement that [`Runtime::tune`] timed.
@@ -41,7 +44,8 @@ pub struct Trial {
 
 impl LoadOptions {
     /// Places layers as in a file that [`Runtime::tune`] wrote for this model. Pins and bans still
-    /// hold, and a layer that its backend refuses falls back as usual.
+    /// hold, and a layer that its backend refuses falls back as usual. If the file does not know
+    /// some layers, a warning says so.
     pub fn tuned(mut self, file: impl Into<PathBuf>) -> Self {
         self.tuned = Some(file.into());
         self
@@ -79,13 +83,21 @@ impl Runtime {
         draft_beside(path).map_err(unwritable)?;
         let backends = self.backends_to_tune(options)?;
         let instances = backends.iter().map(|id| self.instance(id)).collect::<Result<_>>()?;
-        let bench = Bench { runtime: self, instances, model, options, inputs };
+        let bench = Bench {
+            runtime: self,
+            instances,
+            model,
+            options,
+            inputs,
+            sources: Arc::default(),
+        };
         let mut search = Search::new(&bench, backends);
         let winner = search.run()?;
         let winner = search.tried.swap_remove(winner);
 
         let (backends, layers) = (fallback_order(&winner), choices(&winner));
-        let file = PlacementFile::new(self, &bench.model, &backends, layers.into_iter())?;
+        let nodes = lock(&bench.sources).by_layer();
+        let file = PlacementFile::new(self, &bench.model, &backends, layers.into_iter(), nodes)?;
         draft_beside(path).and_then(|draft| file.write(draft, path)).map_err(unwritable)?;
         search.tried.sort_by_key(|tried| tried.time);
         Ok([&winner].into_iter().chain(&search.tried).map(describe).collect())
@@ -93,8 +105,11 @@ impl Runtime {
 
     fn backends_to_tune(&self, options: &LoadOptions) -> Result<Vec<String>> {
         let mut ids: Vec<String> = Vec::new();
-        let defaults = || self.default_backends().map(|backend| backend.id.clone()).collect();
-        for id in options.backends.clone().unwrap_or_else(defaults) {
+        let listed = match &options.backends {
+            Some(listed) => listed.clone(),
+            None => self.default_list(options)?.into_iter().map(String::from).collect(),
+        };
+        for id in listed {
             if !ids.contains(&id) {
                 ids.push(id);
             }
@@ -133,7 +148,7 @@ fn choices(tried: &Tried) -> Vec<(LayerKey, String)> {
     for (key, backend) in &tried.placed {
         let rank = |id: &String| {
             let position = tried.candidate.order.iter().position(|listed| listed == id);
-            (tried.candidate.preferences.get(key) != Some(id), position)
+            (tried.candidate.preferences.layers.get(key) != Some(id), position)
         };
         let place = *places.entry(key).or_insert_with(|| {
             choices.push((key.clone(), backend.clone()));

@@ -8,7 +8,7 @@ use tenon_plugin::ErrorKind;
 
 use super::measure::{Bench, Candidate};
 use super::propose::{self, Costs};
-use crate::place::LayerKey;
+use crate::place::{LayerKey, Preferences};
 use crate::runtime::REFERENCE;
 use crate::{Error, Plan, Result};
 
@@ -31,7 +31,7 @@ pub(super) struct Tried {
 
 impl Tried {
     pub fn is_mixture(&self) -> bool {
-        !self.candidate.preferences.is_empty()
+        !self.candidate.preferences.layers.is_empty()
     }
 }
 
@@ -131,7 +131,8 @@ impl<'a> Search<'a> {
         let choose = |(key, &place): (&LayerKey, &usize)| {
             Some((key.clone(), self.backends[*path.get(place)?].clone()))
         };
-        let preferences = Arc::new(self.places.iter().filter_map(choose).collect());
+        let layers = self.places.iter().filter_map(choose).collect();
+        let preferences = Arc::new(Preferences { layers, ..Preferences::default() });
         let outcome = self.attempt(Candidate { order: self.backends.clone(), preferences });
         if let Ok(tried) = outcome
             && best.as_ref().is_none_or(|(_, time)| self.tried[tried].time < *time)

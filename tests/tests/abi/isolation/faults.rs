@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::log::warnings;
 use super::{Unruly, await_that, is_running, with_timeout};
+use crate::log::warnings;
 use crate::support::{arithmetic, assert_right, assert_says, on, placement};
 
 /// Each point, with what the host says that the plugin was doing there.
@@ -43,7 +43,7 @@ fn survive(order: &str, timeout: Duration) -> (String, bool) {
         (0..2).for_each(|_| assert_right(&network, &arithmetic()));
     });
     await_that(|| !plugin.pids().into_iter().any(is_running));
-    let named = format!("message=the plugin {} ", plugin.file().display());
+    let named = format!("the plugin {} ", plugin.file().display());
     warnings.retain(|warning| warning.contains(&named));
     assert_eq!(warnings.len(), 1, "{order}: {warnings:?}");
     (warnings.remove(0), !plugin.pids().is_empty())
@@ -98,8 +98,8 @@ fn a_hang_is_survived_everywhere() {
         for (point, doing) in POINTS {
             scope.spawn(move || hangs(&format!("{point} hang"), doing));
         }
-        // It is not even scheduled; it never stops talking.
-        for order in ["run stop", "run flood"] {
+        // It is not even scheduled; it never stops talking, computing or polling.
+        for order in ["run stop", "run flood", "run spin", "run nag"] {
             scope.spawn(|| hangs(order, "running"));
         }
     });

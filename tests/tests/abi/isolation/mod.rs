@@ -1,7 +1,8 @@
 //! Isolation, against a plugin in C that misbehaves on order.
 
 mod faults;
-mod log;
+mod interrupting;
+mod progress;
 mod recovering;
 mod setting_up;
 mod tidiness;

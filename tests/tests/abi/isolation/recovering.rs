@@ -3,8 +3,8 @@
 use tenon::plugin::ErrorKind;
 use tenon::{Error, Network, Recovery, Runtime, Selector};
 
-use super::log::warnings;
 use super::{Unruly, await_that, is_running};
+use crate::log::warnings;
 use crate::support::{arithmetic, assert_right, assert_says, expected, on, placement, run};
 
 fn load(runtime: &Runtime) -> tenon::Result<Network> {

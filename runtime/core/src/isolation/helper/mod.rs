@@ -22,7 +22,9 @@ use super::frame::Frame;
 use super::os;
 use super::protocol::{MARKER, Order};
 use super::tensors::Tensors;
+use super::watchdog::Activity;
 use crate::Cancellation;
+use crate::heartbeat::Heartbeat;
 use crate::sync::lock;
 
 /// As much as a main thread has, which is where a plugin is called without isolation.
@@ -61,38 +63,71 @@ pub(super) fn may_be_helper() -> bool {
 struct Line {
     pipe: Arc<File>,
     cancellation: Cancellation,
+    heartbeat: Arc<Heartbeat>,
     tensors: Option<Tensors>,
     outbox: Arc<Outbox>,
 }
 
 impl Line {
     fn new(pipe: File, cancellation: Cancellation, outbox: Arc<Outbox>) -> Self {
-        Self { pipe: Arc::new(pipe), cancellation, tensors: None, outbox }
+        Self {
+            pipe: Arc::new(pipe),
+            cancellation,
+            heartbeat: Arc::default(),
+            tensors: None,
+            outbox,
+        }
+    }
+}
+
+/// What the main thread keeps of a line, in order to carry out orders about it.
+struct Handle {
+    pipe: Arc<File>,
+    cancellation: Cancellation,
+    heartbeat: Arc<Heartbeat>,
+}
+
+impl Handle {
+    fn of(Line { pipe, cancellation, heartbeat, .. }: &Line) -> Self {
+        Self {
+            pipe: pipe.clone(),
+            cancellation: cancellation.clone(),
+            heartbeat: heartbeat.clone(),
+        }
     }
 }
 
 /// Returns when the host has gone.
 fn take_orders(orders: &File) -> io::Result<()> {
     let (server, outbox) = (Arc::new(Server::default()), Outbox::install());
-    let cancellations = Arc::new(Mutex::new(HashMap::new()));
+    let lines = Arc::new(Mutex::new(HashMap::<u64, Handle>::new()));
     let mut frame = Frame::default();
     loop {
         match receive(&mut frame, orders)? {
             Order::Cancel { line } => {
-                lock(&cancellations).get(&line).into_iter().for_each(Cancellation::cancel);
+                lock(&lines).get(&line).into_iter().for_each(|line| line.cancellation.cancel());
+            }
+            Order::Report { line } => {
+                if let Some(Handle { pipe, heartbeat, .. }) = lock(&lines).get(&line) {
+                    let heartbeats = heartbeat.count() + server.task_heartbeats();
+                    outbox.report(
+                        pipe,
+                        Activity { heartbeats, processor_time: os::processor_time() },
+                    );
+                }
             }
             Order::Connect { line: number } => {
                 let line =
                     Line::new(os::receive_file(orders)?, Cancellation::new(), outbox.clone());
-                lock(&cancellations).insert(number, line.cancellation.clone());
-                let (server, cancellations) = (server.clone(), cancellations.clone());
+                lock(&lines).insert(number, Handle::of(&line));
+                let (server, lines) = (server.clone(), lines.clone());
                 let thread = std::thread::Builder::new().name("tenon-line".into());
                 thread.stack_size(STACK_SIZE).spawn(move || {
                     // A thread that merely ended would look like a hang.
                     if catch_unwind(AssertUnwindSafe(|| serve(&server, line))).is_err() {
                         std::process::abort();
                     }
-                    lock(&cancellations).remove(&number);
+                    lock(&lines).remove(&number);
                 })?;
             }
         }

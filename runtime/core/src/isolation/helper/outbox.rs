@@ -16,6 +16,7 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::isolation::frame::Frame;
 use crate::isolation::protocol::Reply;
+use crate::isolation::watchdog::Activity;
 use crate::sync::lock;
 
 /// How many log lines may wait. The oldest make room.
@@ -51,6 +52,14 @@ impl Outbox {
 
     pub fn progress(&self, pipe: &File, fraction: f32) {
         drop(lock(&self.0).send(pipe, &Reply::Progress(fraction)));
+    }
+
+    /// Nothing is sent if the call has ended since the host asked.
+    pub fn report(&self, pipe: &Arc<File>, activity: Activity) {
+        let mut state = lock(&self.0);
+        if state.busy.iter().any(|(_, other)| Arc::ptr_eq(other, pipe)) {
+            drop(state.send(pipe, &Reply::Activity(activity)));
+        }
     }
 
     pub fn end(&self, pipe: &Arc<File>, reply: &Reply) -> io::Result<()> {

@@ -77,7 +77,11 @@ impl Runnable {
 
 pub(super) fn stop(line: &Line, timeout: Option<Duration>) -> Stop {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    Stop { cancellation: Some(line.cancellation.clone()), deadline }
+    Stop {
+        cancellation: Some(line.cancellation.clone()),
+        deadline,
+        heartbeat: Some(line.heartbeat.clone()),
+    }
 }
 
 /// The event as a backend would have reported it. The host times the whole workload itself.

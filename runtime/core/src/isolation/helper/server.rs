@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use tenon_graph::Graph;
 use tenon_plugin::{Error, NetworkId};
@@ -29,6 +29,7 @@ use crate::{GreedyPacking, Origin, discovery};
 pub(super) struct Server {
     opened: Mutex<Option<Entries>>,
     backend: Mutex<Option<Arc<Backend>>>,
+    pool: Mutex<Weak<Pool>>,
     networks: Table<BackendNetwork>,
     workloads: Table<Runnable>,
     weights: Weights,
@@ -98,6 +99,11 @@ impl Server {
         }
     }
 
+    /// It changes when a task of the plugin's ends, for whichever call.
+    pub fn task_heartbeats(&self) -> u64 {
+        lock(&self.pool).upgrade().map_or(0, |pool| pool.heartbeat().count())
+    }
+
     fn backend(&self) -> Outcome<Arc<Backend>> {
         lock(&self.backend).clone().ok_or_else(out_of_order)
     }
@@ -133,6 +139,7 @@ impl Server {
             Err(error) => return Ok(Reply::WrongOption(error.to_string())),
         };
         let (pool, allocator) = (Arc::new(Pool::new(threads, None)), Arc::new(HugePages));
+        *lock(&self.pool) = Arc::downgrade(&pool);
         let environment = Environment { pool, allocator, options, compile_only };
         let backend =
             Backend::create(entries, Origin::BuiltIn, environment).map_err(Error::failed)?;

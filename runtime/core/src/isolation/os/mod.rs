@@ -13,7 +13,7 @@ use unix as platform;
 use windows as platform;
 
 pub(super) use platform::{
-    Child, Pipe, become_helper, end_helper, pipe, receive_file, shared_memory,
+    Child, Pipe, become_helper, end_helper, pipe, processor_time, receive_file, shared_memory,
 };
 
 /// The host's end of a pipe gives `WouldBlock` after waiting this long, so that the host can look

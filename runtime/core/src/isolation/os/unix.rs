@@ -172,6 +172,17 @@ pub fn become_helper() -> io::Result<File> {
     Ok(orders.into())
 }
 
+/// What all threads of this process have used.
+pub fn processor_time() -> Duration {
+    // SAFETY: zero is valid for each field, and stays there if the call fails.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Ends this process and its group now, without running any code of the plugin's.
 pub fn end_helper() -> ! {
     let us = process::getpid();

@@ -14,8 +14,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{
-    DUPLICATE_SAME_ACCESS, DuplicateHandle, ERROR_IO_PENDING, ERROR_OPERATION_ABORTED, HANDLE,
-    INVALID_HANDLE_VALUE, WAIT_OBJECT_0,
+    DUPLICATE_SAME_ACCESS, DuplicateHandle, ERROR_IO_PENDING, ERROR_OPERATION_ABORTED, FILETIME,
+    HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0,
 };
 use windows_sys::Win32::Storage::FileSystem::{
     FILE_FLAG_FIRST_PIPE_INSTANCE, FILE_FLAG_OVERLAPPED, PIPE_ACCESS_DUPLEX, ReadFile, WriteFile,
@@ -32,7 +32,8 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Pipes::{CreateNamedPipeW, PIPE_REJECT_REMOTE_CLIENTS};
 use windows_sys::Win32::System::Threading::{
-    CREATE_NO_WINDOW, CreateEventW, GetCurrentProcess, TerminateProcess, WaitForSingleObject,
+    CREATE_NO_WINDOW, CreateEventW, GetCurrentProcess, GetProcessTimes, TerminateProcess,
+    WaitForSingleObject,
 };
 
 use super::{KILLING_TIME, TICK};
@@ -230,6 +231,17 @@ pub fn become_helper() -> io::Result<File> {
         SetUnhandledExceptionFilter(Some(die));
     }
     receive_file(io::stdin())
+}
+
+/// What all threads of this process have used.
+pub fn processor_time() -> Duration {
+    let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
+    let [created, exited, kernel, user] = &mut times;
+    // SAFETY: see the head of this file.
+    unsafe { GetProcessTimes(GetCurrentProcess(), created, exited, kernel, user) };
+    let ticks =
+        |time: &FILETIME| (u64::from(time.dwHighDateTime) << 32) | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
 }
 
 /// Ends this process now, without running any code of the plugin's.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use tenon_plugin::ErrorKind;
@@ -82,6 +83,7 @@ impl Probe {
             _ => return Err(failure(exchange.unexpected())),
         };
         drop(exchange);
+        process.is_serving.store(true, Ordering::Relaxed);
         if description.is_single_threaded() {
             process.turn.get_or_init(Mutex::default);
         }

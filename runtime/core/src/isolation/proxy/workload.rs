@@ -10,6 +10,7 @@ use super::Remote;
 use crate::isolation::exchange::{Call, Exchange};
 use crate::isolation::protocol::{self, Event, Job, Reply, Request};
 use crate::isolation::tensors::Layout;
+use crate::isolation::watchdog::JobSize;
 use crate::isolation::weights::Lease;
 
 pub(super) struct Factory {
@@ -21,6 +22,7 @@ struct RemoteWorkload {
     remote: Arc<Remote>,
     number: u64,
     layout: Layout,
+    size: JobSize,
     _weights: Lease,
 }
 
@@ -39,6 +41,7 @@ impl Factory {
     ) -> Result<(T, Lease)> {
         let (graph, lease) = self.remote.send(request.graph())?;
         let call = Call {
+            job: Some(JobSize::of(request.graph())),
             is_cancelled: &|| request.check_cancelled().is_err(),
             progress: &|fraction| request.report_progress(fraction),
             ..Call::new(doing)
@@ -56,7 +59,8 @@ impl WorkloadFactory for Factory {
             exchange.tell(&Request::CreateWorkload { job, compiled, workload: number })
         })?;
         let (remote, layout) = (self.remote.clone(), Layout::new(request.graph()));
-        Ok(Box::new(RemoteWorkload { remote, number, layout, _weights: lease }))
+        let size = JobSize::of(request.graph());
+        Ok(Box::new(RemoteWorkload { remote, number, layout, size, _weights: lease }))
     }
 
     fn compile(&self, request: &tenon_plugin::Request<'_>) -> Result<Vec<u8>> {
@@ -99,7 +103,8 @@ impl Workload for RemoteWorkload {
     fn run(&self, run: Run<'_>) -> Result<()> {
         let (control, layout) = (run.control, &self.layout);
         let is_cancelled = || control.check_cancelled().is_err();
-        let call = Call { is_cancelled: &is_cancelled, ..Call::new("running") };
+        let call =
+            Call { job: Some(self.size), is_cancelled: &is_cancelled, ..Call::new("running") };
         let mut exchange = self.remote.process.begin(call)?;
         let tensors = exchange.tensors(layout.size)?;
         for (input, range) in run.inputs.iter().zip(&layout.inputs) {

@@ -96,7 +96,10 @@ fn answer(server: &Server, line: &mut Line, script: &mut Script) -> io::Result<(
         }
         Some(Replacement { bytes, .. }) => {
             send(&bytes)?;
-            if !matches!(Reply::decode(&bytes), Ok(Reply::Log { .. } | Reply::Progress(_))) {
+            if !matches!(
+                Reply::decode(&bytes),
+                Ok(Reply::Log { .. } | Reply::Progress(_) | Reply::Activity(_))
+            ) {
                 return Ok(());
             }
         }

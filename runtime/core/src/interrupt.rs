@@ -1,0 +1,138 @@
+//! Stopping whatever one thread is doing in the runtime, for a host that has to be asked.
+//!
+//! A [`Cancellation`](crate::Cancellation) is set from outside, and belongs to a load or a run.
+//! An interpreter, however, learns of a signal only when its own thread asks, and wants every wait
+//! to end, also that of a destructor. So this belongs to the thread.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// Asking can be slow: Python may have to wait 5 ms for its lock.
+const INTERVAL: Duration = Duration::from_millis(200);
+/// A run that is shorter than this is not worth one more question at its end.
+const MOMENT: Duration = Duration::from_millis(1);
+/// How often a sleeping thread looks at the clock.
+const TICK: Duration = Duration::from_millis(50);
+
+struct Scope<'a> {
+    ask: &'a dyn Fn() -> bool,
+    /// Empty until the first poll, so that a call which never polls reads no clock.
+    last_asked: Cell<Option<Instant>>,
+    is_interrupted: AtomicBool,
+}
+
+thread_local! {
+    static SCOPE: Cell<*const Scope<'static>> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Does `work`, and stops what it does in the runtime once `is_interrupted` returns `true`.
+///
+/// This is for Ctrl-C. `is_interrupted` is called on this thread only, about five times a second,
+/// and may not use a network that `work` is using. After it has returned `true`, or panicked, loads
+/// and runs end with [`Error::Cancelled`], and leave a [`Session`](crate::Session)'s state as it
+/// was. A helper that does not stop in time is killed, and a new one starts at the next use.
+///
+/// ```
+/// # std::env::set_current_dir("../../tests/examples").unwrap();
+/// use std::sync::atomic::{AtomicBool, Ordering};
+///
+/// static SIGNALLED: AtomicBool = AtomicBool::new(false);
+/// let network = tenon::interruptible(&|| SIGNALLED.load(Ordering::Relaxed), || {
+///     tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)
+/// })?;
+/// # Ok::<(), tenon::Error>(())
+/// ```
+pub fn interruptible<T>(is_interrupted: &dyn Fn() -> bool, work: impl FnOnce() -> T) -> T {
+    struct Restore(*const Scope<'static>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SCOPE.set(self.0);
+        }
+    }
+
+    let scope =
+        Scope { ask: is_interrupted, last_asked: Cell::new(None), is_interrupted: false.into() };
+    let _outer = Restore(SCOPE.replace(std::ptr::from_ref(&scope).cast()));
+    work()
+}
+
+fn with_scope<T>(visit: impl FnOnce(Option<&Scope<'_>>) -> T) -> T {
+    // SAFETY: the pointer is set only during `interruptible`, which is further up this stack.
+    visit(unsafe { SCOPE.get().as_ref() })
+}
+
+impl Scope<'_> {
+    fn poll(&self, interval: Duration) -> bool {
+        if self.is_interrupted.load(Ordering::Relaxed) {
+            return true;
+        }
+        let now = Instant::now();
+        match self.last_asked.get() {
+            None => self.last_asked.set(Some(now)),
+            Some(last) if now - last < interval => {}
+            Some(_) => {
+                // A backend may be polling, through which nothing may unwind.
+                let answer = catch_unwind(AssertUnwindSafe(self.ask)).unwrap_or(true);
+                self.is_interrupted.store(answer, Ordering::Relaxed);
+                self.last_asked.set(Some(Instant::now()));
+            }
+        }
+        self.is_interrupted.load(Ordering::Relaxed)
+    }
+}
+
+/// Whether this thread has been interrupted. It asks the host if it is time to.
+pub(crate) fn is_due() -> bool {
+    with_scope(|scope| scope.is_some_and(|scope| scope.poll(INTERVAL)))
+}
+
+/// Fails with [`Error::Cancelled`] if this thread is in [`interruptible`] work that has been
+/// interrupted. It is for a host's own waits within that work.
+pub fn check() -> Result<()> {
+    if is_due() { Err(Error::Cancelled) } else { Ok(()) }
+}
+
+/// Like [`check`], just before something that cannot be undone.
+pub(crate) fn check_before_commit() -> Result<()> {
+    let is_due = with_scope(|scope| scope.is_some_and(|scope| scope.poll(MOMENT)));
+    if is_due { Err(Error::Cancelled) } else { Ok(()) }
+}
+
+/// Shows a thread's interruption to the threads that work for it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Flag<'a>(Option<&'a AtomicBool>);
+
+impl Flag<'_> {
+    /// Gives `work` this thread's flag.
+    pub fn with<T>(work: impl FnOnce(Flag<'_>) -> T) -> T {
+        with_scope(|scope| work(Flag(scope.map(|scope| &scope.is_interrupted))))
+    }
+
+    pub fn is_set(self) -> bool {
+        self.0.is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+}
+
+/// Waits as `Condvar::wait_while` does, but fails if this thread is interrupted first.
+pub(crate) fn wait_while<'a, T>(
+    mutex: &'a Mutex<T>,
+    changed: &Condvar,
+    mut condition: impl FnMut(&mut T) -> bool,
+) -> Result<MutexGuard<'a, T>> {
+    loop {
+        let waited = changed.wait_timeout_while(lock(mutex), TICK, &mut condition);
+        let (guard, waited) = waited.unwrap_or_else(PoisonError::into_inner);
+        if !waited.timed_out() {
+            return Ok(guard);
+        }
+        drop(guard);
+        check()?;
+    }
+}
