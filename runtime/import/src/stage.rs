@@ -42,6 +42,11 @@ impl Noise {
 /// Computes whatever a shape or a branch depends on.
 #[doc(hidden)]
 pub trait Evaluator {
+    /// Called before each node is lowered. It fails once the work has been cancelled.
+    fn check_cancelled(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The outputs of a graph that has no inputs.
     fn fold(&mut self, graph: &Graph) -> Result<Vec<Constant>>;
 

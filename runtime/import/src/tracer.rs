@@ -50,6 +50,10 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    pub fn check_cancelled(&mut self) -> Result<()> {
+        self.evaluator.check_cancelled()
+    }
+
     /// Makes it an error to ask for a value that depends on the inputs.
     pub fn forbid_stages(&mut self) {
         self.allows_stages = false;

@@ -223,6 +223,10 @@ fn no_data() -> Error {
 }
 
 impl Evaluator for Tracing<'_, '_> {
+    fn check_cancelled(&mut self) -> tenon_import::Result<()> {
+        Ok(self.budget.stop.check()?)
+    }
+
     fn fold(&mut self, graph: &Graph) -> tenon_import::Result<Vec<Constant>> {
         Ok(self.network.compiler.fold(graph, &mut self.budget)?)
     }

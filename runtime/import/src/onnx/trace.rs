@@ -100,6 +100,7 @@ impl Trace {
     }
 
     fn step(&mut self, tracer: &mut Tracer<'_>, step: &Step) -> Result<()> {
+        tracer.check_cancelled()?;
         tracer.budget.count_operator(step.inputs.len() + step.outputs.len())?;
         tracer.budget.spend(Effort::Compute, step.listed)?;
         tracer.budget.spend(Effort::Read, step.name.len())?;

@@ -85,6 +85,7 @@ impl<'p> Walk<'p> {
         };
         let inputs = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
         let operands = Operands::new(&inputs, node, tensors);
+        tracer.check_cancelled()?;
         tracer.name_layers(node.name.clone());
         let results = self.lower(tracer, frame, node, lowering, &operands)?;
         let (needed, found) = (node.outputs.len(), results.len());

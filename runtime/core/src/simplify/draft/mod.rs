@@ -91,7 +91,9 @@ impl Draft<'_> {
             }
             let (first_node, first_value) = (self.nodes.len(), self.values.len());
             self.namesake = node;
-            let Some(replacements) = rule(self, node) else {
+            // The graph is valid after any node, and whoever was interrupted will not use it.
+            let replacements = if crate::interrupt::is_due() { None } else { rule(self, node) };
+            let Some(replacements) = replacements else {
                 self.nodes.truncate(first_node);
                 self.values.truncate(first_value);
                 self.order.push(node);
