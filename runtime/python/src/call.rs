@@ -18,14 +18,14 @@ pub fn detached<T: Send>(
     work: impl FnOnce() -> tenon::Result<T> + Send,
 ) -> PyResult<T> {
     // PyO3's own exception for a panic would pass through `except Exception`.
-    let outcome = py.detach(|| panic::catch_unwind(AssertUnwindSafe(work)));
+    let outcome = crate::signals::detach(py, || panic::catch_unwind(AssertUnwindSafe(work)));
     crate::log::flush(py)?;
     let panicked = |panic: Box<dyn std::any::Any + Send>| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
         exception::Error::new_err(format!("Tenon panicked: {text}"))
     };
-    outcome.map_err(panicked)?.map_err(raise)
+    outcome?.map_err(panicked)?.map_err(raise)
 }
 
 pub fn raise(error: impl Into<tenon::Error>) -> PyErr {

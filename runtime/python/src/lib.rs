@@ -5,6 +5,8 @@ mod log;
 mod memory;
 mod network;
 mod runtime;
+mod signals;
+mod state;
 
 use std::ffi::OsString;
 
@@ -17,6 +19,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<memory::Memory>()?;
     module.add_class::<network::Network>()?;
     module.add_class::<runtime::Runtime>()?;
+    module.add_function(wrap_pyfunction!(signals::after_fork, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }
 

@@ -1,17 +1,18 @@
 //! A loaded model. What it gives are tuples, in the order of the Python classes' fields.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::{Bound, PyAny, PyResult, Python};
 use pyo3::{IntoPyObject, pyclass, pymethods};
 use tenon::graph::{Granularity, Layer};
-use tenon::{
-    Dimension, Fallback, LayerPlacement, ProfileEvent, Refusal, Session, Tensor, TensorView,
-};
+use tenon::{Dimension, Fallback, LayerPlacement, ProfileEvent, Refusal, Tensor, TensorView};
 
 use crate::call::{detached, raise};
 use crate::memory::{Borrowed, Memory};
+use crate::signals::SlowToDrop;
+use crate::state::State;
 
 /// The name, data type, shape and quantization.
 type Port = (String, String, Option<Vec<Option<Axis>>>, Option<Quantization>);
@@ -30,11 +31,16 @@ enum Axis {
     Name(String),
 }
 
+thread_local! {
+    /// The network that this thread is inside a call of.
+    static ENTERED: Cell<*const Network> = const { Cell::new(std::ptr::null()) };
+}
+
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Network {
-    network: tenon::Network,
-    /// Only for a model with recurrent state, whose runs take turns.
-    session: Option<Mutex<Session>>,
+    /// Only for a model with recurrent state. It goes first, so that `network` does the unloading.
+    state: Option<State>,
+    network: SlowToDrop<tenon::Network>,
     /// Whether a plugin in this process may have threads or a driver, which a fork would lose.
     has_plugin: bool,
     /// How many calls are under way. Changed only with the GIL, which a fork also needs.
@@ -43,13 +49,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(network: tenon::Network, has_state: bool, has_plugin: bool) -> Self {
-        let session = has_state.then(|| network.session().into());
-        Self { network, session, has_plugin, calls: AtomicUsize::new(0) }
-    }
-
-    /// A failed run leaves a session as it was.
-    fn session(&self) -> Option<MutexGuard<'_, Session>> {
-        Some(self.session.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
+        let state = has_state.then(|| State::new(network.session()));
+        Self { state, network: network.into(), has_plugin, calls: AtomicUsize::new(0) }
     }
 
     fn call<T: Send>(
@@ -62,9 +63,16 @@ impl Network {
         let views = borrowed.iter().zip(self.network.inputs());
         let views = views.map(|(array, port)| array.view(port.data_type));
         let views = views.collect::<Result<Vec<_>, _>>().map_err(raise)?;
+        // It might wait for a lock that the call beneath it holds.
+        if ENTERED.get() == self {
+            let message = "a signal handler cannot use the session whose call it has interrupted";
+            return Err(PyRuntimeError::new_err(message));
+        }
+        let outer = ENTERED.replace(self);
         self.calls.fetch_add(1, Ordering::Relaxed);
         let result = detached(py, || work(&views));
         self.calls.fetch_sub(1, Ordering::Relaxed);
+        ENTERED.set(outer);
         result
     }
 }
@@ -80,8 +88,8 @@ impl Network {
     }
 
     fn run(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Output>> {
-        let outputs = self.call(py, &arrays, |inputs| match self.session() {
-            Some(mut session) => session.run(inputs),
+        let outputs = self.call(py, &arrays, |inputs| match &self.state {
+            Some(state) => state.with_session(|session| session.run(inputs)),
             None => self.network.run(inputs),
         })?;
         let output = |tensor: Tensor| {
@@ -91,11 +99,12 @@ impl Network {
     }
 
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(state) = &self.state else { return Ok(()) };
         self.call(py, &[], |_| {
-            if let Some(mut session) = self.session() {
+            state.with_session(|session| {
                 session.reset();
-            }
-            Ok(())
+                Ok(())
+            })
         })
     }
 

@@ -12,6 +12,7 @@ use tenon::{
 
 use crate::call::detached;
 use crate::network::Network;
+use crate::signals::SlowToDrop;
 
 /// The fields of `_discovery.RuntimeSettings`.
 #[derive(FromPyObject)]
@@ -41,7 +42,7 @@ type Backend = (String, String, String, i32, bool, Vec<(String, String)>);
 type Skipped = (OsString, Option<String>, String);
 
 #[pyclass(frozen, module = "tenon._native")]
-pub struct Runtime(tenon::Runtime);
+pub struct Runtime(SlowToDrop<tenon::Runtime>);
 
 #[pymethods]
 impl Runtime {
@@ -65,7 +66,7 @@ impl Runtime {
                 Isolate::All(all) => builder.isolate_all(all),
                 Isolate::Named(ids) => ids.into_iter().fold(builder, RuntimeBuilder::isolate),
             };
-            builder.build().map(Self)
+            Ok(Self(builder.build()?.into()))
         })
     }
 
@@ -91,11 +92,12 @@ impl Runtime {
         &self,
         py: Python<'_>,
         source: Source,
-        backends: Option<Vec<String>>,
+        placement: (Option<Vec<String>>, bool),
         signature: Option<String>,
         mmap: bool,
         limits: Vec<String>,
     ) -> PyResult<Network> {
+        let (backends, strict) = placement;
         detached(py, || {
             let mut import = ImportOptions::default();
             (import.signature, import.copy) = (signature, !mmap);
@@ -105,7 +107,8 @@ impl Runtime {
                 Source::File(path) => Model::from_file_with(path, &import)?,
             };
             let has_state = !model.states().is_empty();
-            let options = backends.iter().fold(LoadOptions::new(), LoadOptions::backends);
+            let options =
+                backends.iter().fold(LoadOptions::new().strict(strict), LoadOptions::backends);
             let network = self.0.load_with(model, &options)?;
             let is_plugin = |it: &BackendDescription| it.origin != Origin::BuiltIn && !it.isolated;
             let has_plugin = match &backends {

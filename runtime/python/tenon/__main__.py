@@ -8,7 +8,8 @@ from . import _child, _native, _vendors
 
 def main() -> int:
     _child.restore_signals()
-    folders, _ = _vendors.folders()
+    folders, broken = _vendors.folders()
+    _vendors.report(broken)
     if folders:
         own = os.environ.get("TENON_BACKEND_PATH")
         os.environ["TENON_BACKEND_PATH"] = os.pathsep.join([own, *folders] if own else folders)

@@ -90,12 +90,12 @@ class Runtime:
     """The backends that the settings and the vendors' wheels lead to."""
 
     def __init__(self, settings: RuntimeSettings) -> None:
-        folders, self._broken = _vendors.folders()
+        folders, self.broken = _vendors.folders()
         self.native = _native.Runtime(settings, folders, (_child.PROGRAM, _child.ARGUMENTS))
 
     def discovery(self) -> Discovery:
         backends, skipped, searched = self.native.discovery()
-        broken = [Skipped(name, None, reason) for name, reason in self._broken]
+        broken = [Skipped(name, None, reason) for name, reason in self.broken]
         return Discovery(
             [Backend(*backend[:5], dict(backend[5])) for backend in backends],
             broken + [Skipped(*fields) for fields in skipped],

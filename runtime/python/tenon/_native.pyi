@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ._discovery import RuntimeSettings
 
-__all__ = ["VERSION", "Memory", "Network", "Runtime", "command"]
+__all__ = ["VERSION", "Memory", "Network", "Runtime", "after_fork", "command"]
 
 VERSION: str
 
@@ -41,10 +41,11 @@ class Runtime:
     def load(
         self,
         source: str | bytes,
-        backends: list[str] | None,
+        placement: tuple[list[str] | None, bool],
         signature: str | None,
         mmap: bool,
         limits: list[str],
     ) -> Network: ...
 
+def after_fork() -> None: ...
 def command(arguments: list[str], this_program: list[str]) -> int: ...

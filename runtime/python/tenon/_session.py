@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native
+from . import _native, _vendors
 from ._arrays import conform, dtype_of, with_batch
 from ._discovery import Discovery, Options, Path, Runtime, RuntimeSettings, absolute, refuse_single
 from ._errors import InvalidArgument
@@ -23,6 +23,7 @@ class _Recipe:
 
     source: str | bytes
     backends: list[str] | None
+    strict: bool
     signature: str | None
     mmap: bool
     limits: list[str]
@@ -35,6 +36,7 @@ class Session:
     Args:
         path_or_bytes: The model's file, or its content.
         backends: Ids, best first, taken as given. By default all by priority, then `CpuRef`.
+        strict: Fails rather than fall back, if a backend refuses a layer or cannot be used.
         threads: For one run, the caller's included. By default as many as the process may use.
         backend_paths: Folders that are searched for plugins, before the usual ones.
         options: Backends' options, as in `{"CpuAcc.isa": "avx2"}`.
@@ -50,6 +52,7 @@ class Session:
         path_or_bytes: Path | bytes | bytearray | memoryview,
         *,
         backends: Iterable[str] | None = None,
+        strict: bool = False,
         threads: int | None = None,
         backend_paths: Iterable[Path] = (),
         options: Options | None = None,
@@ -71,7 +74,7 @@ class Session:
             f"{name}={'none' if most is None else most}"
             for name, most in dict(limits or {}).items()
         ]
-        self._recipe = _Recipe(source, ids, signature, mmap, settings, runtime)
+        self._recipe = _Recipe(source, ids, bool(strict), signature, mmap, settings, runtime)
         self._network: _native.Network | None = None
         self._load()
 
@@ -131,8 +134,11 @@ class Session:
     def _load(self) -> _native.Network:
         recipe = self._recipe
         self._runtime = runtime = Runtime(recipe.runtime)
+        if recipe.backends is None:
+            _vendors.report(runtime.broken, strict=recipe.strict)
+        placement = (recipe.backends, recipe.strict)
         network = runtime.native.load(
-            recipe.source, recipe.backends, recipe.signature, recipe.mmap, recipe.limits
+            recipe.source, placement, recipe.signature, recipe.mmap, recipe.limits
         )
         self._inputs = [(*port[:3], describe(port).dtype) for port in network.inputs()]
         self._outputs = {port[0]: place for place, port in enumerate(network.outputs())}
@@ -185,6 +191,7 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
+    _native.after_fork()
     for session in _sessions:
         session._after_fork()
 

@@ -5,6 +5,8 @@ import os
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
+from ._errors import BackendError
+
 GROUP = "tenon.backends"
 
 
@@ -15,10 +17,17 @@ def folders() -> tuple[list[str], list[tuple[str, str]]]:
         try:
             found += _folders_of(entry)
         except Exception as error:  # One vendor's fault must not stop the other backends.
-            name, reason = f"{entry.name} = {entry.value}", f"{type(error).__name__}: {error}"
-            logging.getLogger("tenon").warning("skipped the entry point %s: %s", name, reason)
-            broken.append((name, reason))
+            broken.append((f"{entry.name} = {entry.value}", f"{type(error).__name__}: {error}"))
     return list(dict.fromkeys(found)), broken
+
+
+def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
+    """Treats broken entry points as the runtime treats broken plugins."""
+    for name, reason in broken:
+        if strict:
+            advice = "to go on without it, list the backends to use"
+            raise BackendError(f"the entry point {name}: {reason}; {advice}")
+        logging.getLogger("tenon").warning("going on without the entry point %s: %s", name, reason)
 
 
 def _folders_of(entry: EntryPoint) -> list[str]:

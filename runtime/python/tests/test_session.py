@@ -160,3 +160,15 @@ def test_a_backend_that_fails_leaves_the_session_usable(probe):
 def test_wrong_arguments_of_a_session(source, arguments, error, message):
     with pytest.raises(error, match=message):
         tenon.Session(source, **arguments)
+
+
+def test_a_plugin_without_its_device_is_a_warning_or_an_error(build_plugin, tmp_path, caplog):
+    build_plugin("tests/plugins/minimal.c", tmp_path / "card_backend.so", "-DUNAVAILABLE")
+    tenon.Session(ADDITION, backend_paths=[tmp_path], backends=["CpuAcc"], strict=True)
+    assert not caplog.records
+    tenon.Session(ADDITION, backend_paths=[tmp_path]).run(None, FEED)
+    [warning] = caplog.records
+    assert warning.levelno == logging.WARNING
+    assert "no card is in the slot" in warning.message
+    with pytest.raises(tenon.BackendError, match="no card is in the slot"):
+        tenon.Session(ADDITION, backend_paths=[tmp_path], strict=True)

@@ -71,7 +71,7 @@ def test_a_vendors_wheel_adds_a_backend(vendor_site, monkeypatch):
     assert origins["SampleC"] == str(vendor_site / "tenon_sample/libsample_backend.so")
 
 
-def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypatch):
+def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypatch, caplog):
     [folder] = probe["backend_paths"]
     (tmp_path / "acme.py").write_text(f"def folder(): return {str(folder)!r}")
     (tmp_path / "acme-1.dist-info").mkdir()
@@ -84,3 +84,7 @@ def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypa
     [skipped] = found.skipped
     assert skipped.path == "broken = no_such_module"
     assert skipped.reason.startswith("ModuleNotFoundError")
+    tenon.Session(ADDITION)
+    assert caplog.text.count("no_such_module: ModuleNotFoundError") == 1
+    with pytest.raises(tenon.BackendError, match="no_such_module"):
+        tenon.Session(ADDITION, strict=True)
