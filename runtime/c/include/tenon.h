@@ -220,8 +220,9 @@ extern "C" {
 // The library's version, such as "0.1.0".
 const char *tenon_version(void);
 
-// Sends the whole process's messages, up to one of `TENON_LOG_*`, to `callback`. With NULL, as at
-// the start, nothing is logged. Once this returns, the earlier callback is no longer in use.
+// Sends the whole process's messages, up to one of `TENON_LOG_*`, to `callback`. With NULL,
+// nothing is logged. Until this is called, warnings and errors go to standard error. Once it
+// returns, the earlier callback is no longer in use.
 tenon_status tenon_set_log(uint32_t level, tenon_log_callback callback, void *context);
 
 // Loads a TFLite or ONNX file, and compiles it if its input shapes are known. The file is mapped,
@@ -274,8 +275,8 @@ tenon_status tenon_network_fallback(const tenon_network *network,
                                     size_t index,
                                     const tenon_fallback **fallback);
 
-// Finds and starts the backends. One that cannot be used is no error; see
-// `tenon_runtime_skipped`. The settings are:
+// Finds and starts the backends. One that cannot be used is no error, but a warning
+// when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
 //
 //   backend-path=FOLDER        searched before the usual folders; may be repeated
 //   default-paths=false        searches only the folders that are given
@@ -283,7 +284,7 @@ tenon_status tenon_network_fallback(const tenon_network *network,
 //   threads=N                  for one run, the caller's included
 //   cache=FOLDER               keeps what backends compile
 //   isolate=true|ID,ID         runs all plugins, or these, in child processes
-//   isolate-timeout=SECONDS    after which an isolated backend counts as hung
+//   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
 //   recovery=fall-back|fail|restart:N   what happens when a backend is lost
 //   helper=PROGRAM             the `tenon` command, if it is not in ../bin from this library
 //   ID.OPTION=VALUE            a backend's own option

@@ -1,6 +1,6 @@
 //! Hands the log of the runtime and its backends to the host, which cannot subscribe to `tracing`.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::fmt::{Debug, Write};
 use std::sync::{PoisonError, RwLock};
 
@@ -37,11 +37,37 @@ unsafe impl Send for Sink {}
 // SAFETY: as above.
 unsafe impl Sync for Sink {}
 
-static SINK: RwLock<Sink> =
-    RwLock::new(Sink { level: 0, callback: None, context: std::ptr::null_mut() });
+static SINK: RwLock<Sink> = RwLock::new(Sink {
+    level: TENON_LOG_WARNING,
+    callback: Some(to_standard_error),
+    context: std::ptr::null_mut(),
+});
 
-/// Sends the whole process's messages, up to one of `TENON_LOG_*`, to `callback`. With NULL, as at
-/// the start, nothing is logged. Once this returns, the earlier callback is no longer in use.
+/// A host that has not thought about the log must still hear that it has lost its accelerator.
+unsafe extern "C" fn to_standard_error(_: *mut c_void, level: u32, message: *const c_char) {
+    let severity = if level == TENON_LOG_ERROR { "error" } else { "warning" };
+    let mut line = format!("tenon: {severity}: ");
+    // SAFETY: the forwarder passes a C string.
+    for character in unsafe { CStr::from_ptr(message) }.to_string_lossy().chars() {
+        // Messages quote names from models and plugins, which must not steer a terminal.
+        match character.is_control() {
+            true => line.extend(character.escape_default()),
+            false => line.push(character),
+        }
+    }
+    line.push('\n');
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+}
+
+/// Makes the runtime's messages reach the sink.
+pub(crate) fn start() {
+    // This library has its own copy of `tracing`, so only an earlier call can have set one.
+    let _ = tracing::subscriber::set_global_default(Forwarder);
+}
+
+/// Sends the whole process's messages, up to one of `TENON_LOG_*`, to `callback`. With NULL,
+/// nothing is logged. Until this is called, warnings and errors go to standard error. Once it
+/// returns, the earlier callback is no longer in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_set_log(
     level: u32,
@@ -53,8 +79,7 @@ pub unsafe extern "C" fn tenon_set_log(
             return Err(Failure::argument(format!("{level} is no log level")));
         }
         *SINK.write().unwrap_or_else(PoisonError::into_inner) = Sink { level, callback, context };
-        // This library has its own copy of `tracing`, so only an earlier call can have set one.
-        let _ = tracing::subscriber::set_global_default(Forwarder);
+        start();
         Ok(())
     })
 }

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use tenon::{BackendDescription, Origin};
 
 use crate::arguments::{Store, borrow, destroy, element, result};
-use crate::settings;
 use crate::status::{Status, guard};
+use crate::{log, settings};
 
 /// Backends and threads, which networks share.
 pub struct Runtime {
@@ -69,8 +69,8 @@ impl Report {
     }
 }
 
-/// Finds and starts the backends. One that cannot be used is no error; see
-/// `tenon_runtime_skipped`. The settings are:
+/// Finds and starts the backends. One that cannot be used is no error, but a warning
+/// when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
 ///
 ///   backend-path=FOLDER        searched before the usual folders; may be repeated
 ///   default-paths=false        searches only the folders that are given
@@ -78,7 +78,7 @@ impl Report {
 ///   threads=N                  for one run, the caller's included
 ///   cache=FOLDER               keeps what backends compile
 ///   isolate=true|ID,ID         runs all plugins, or these, in child processes
-///   isolate-timeout=SECONDS    after which an isolated backend counts as hung
+///   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
 ///   recovery=fall-back|fail|restart:N   what happens when a backend is lost
 ///   helper=PROGRAM             the `tenon` command, if it is not in ../bin from this library
 ///   ID.OPTION=VALUE            a backend's own option
@@ -91,6 +91,7 @@ pub unsafe extern "C" fn tenon_runtime_create(
         // SAFETY: the header's rules.
         let (runtime, settings) =
             unsafe { (result(runtime, "runtime")?, settings::read(settings)?) };
+        log::start();
         let inner = settings::for_runtime(&settings)?.build()?;
         *runtime = Box::into_raw(Box::new(Runtime { inner, report: OnceLock::new() }));
         Ok(())

@@ -1,6 +1,9 @@
 // What the header promises of correct use.
 
+#define _POSIX_C_SOURCE 200809L
+
 #include <pthread.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -119,7 +122,7 @@ static tenon_status run_faulty(tenon_session *session, int8_t order) {
 // Nothing says where the helper is: it is found from the library.
 static void failing_backends(void) {
   tenon_session *session = open_session(SETTINGS(WITH_FAULTY), "total.tflite", FAULTY_FIRST);
-  FAILS(run_faulty(session, 1), TENON_ERROR_BACKEND, "backend Faulty: told to fail");
+  FAILS(run_faulty(session, 1), TENON_ERROR_BACKEND, "backend Faulty: Dequantize");
   FAILS(run_faulty(session, 5), TENON_ERROR_OUT_OF_MEMORY, "told to fail");
   tenon_session_destroy(session);
 
@@ -131,6 +134,28 @@ static void failing_backends(void) {
   OK(run_faulty(session, -1));
   CHECK(output_is(session, 0, 1, 2) && output_is(session, 1, 1, -1));
   tenon_session_destroy(session);
+}
+
+// Before any `tenon_set_log`.
+static void a_missing_plugin_is_reported_once(void) {
+  tenon_runtime *runtime;
+  tenon_network *network;
+  char said[1024] = "";
+  FILE *log = tmpfile();
+  int standard_error = dup(2);
+  CHECK(log && dup2(fileno(log), 2) == 2);
+  OK(tenon_runtime_create(SETTINGS("backend-path=nowhere"), &runtime));
+  for (int i = 0; i < 2; i++) {
+    OK(tenon_network_load(runtime, "total.tflite", NULL, &network));
+    tenon_network_destroy(network);
+  }
+  CHECK(dup2(standard_error, 2) == 2 && close(standard_error) == 0);
+  rewind(log);
+  CHECK(fgets(said, sizeof said, log) && strstr(said, "tenon: warning: going on without"));
+  CHECK(strstr(said, "nowhere") && fgetc(log) == EOF && fclose(log) == 0);
+  FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("strict=true"), &network),
+        TENON_ERROR_BACKEND, "nowhere");
+  tenon_runtime_destroy(runtime);
 }
 
 static void count_skips(void *count, uint32_t level, const char *message) {
@@ -153,6 +178,7 @@ int main(void) {
   state_and_buffers();
   threads_and_shapes();
   failing_backends();
+  a_missing_plugin_is_reported_once();
   CHECK(skips_logged(TENON_LOG_WARNING) == 0 && skips_logged(TENON_LOG_INFO) == 1);
   FAILS(tenon_set_log(9, count_skips, NULL), TENON_ERROR_ARGUMENT, "no log level");
 }
