@@ -32,8 +32,8 @@ impl Settings {
             }
             let runtime = runtime.build()?;
             let backends = match backends {
-                Some(requested) => available(&runtime, requested)?,
-                None => default_backends(&runtime),
+                Some(requested) => available(&runtime, requested, forbids_fallback)?,
+                None => default_backends(&runtime, forbids_fallback)?,
             };
             Ok((runtime, backends))
         })?;
@@ -47,36 +47,30 @@ impl Settings {
 }
 
 /// LiteRT's own kernels are faster than `CpuRef`, so that is used only if there is nothing else.
-fn default_backends(runtime: &Runtime) -> Vec<String> {
+fn default_backends(runtime: &Runtime, is_strict: bool) -> Result<Vec<String>> {
+    if is_strict {
+        runtime.check_no_backend_is_missing()?;
+    }
+    runtime.warn_of_missing_backends();
     let usual = runtime.default_backends().filter(|backend| backend.id != REFERENCE);
     let ids: Vec<_> = usual.map(|backend| backend.id.clone()).collect();
-    if ids.is_empty() { vec![REFERENCE.into()] } else { ids }
+    Ok(if ids.is_empty() { vec![REFERENCE.into()] } else { ids })
 }
 
 /// Drops the backends that cannot be used, saying why.
-fn available(runtime: &Runtime, requested: Vec<String>) -> Result<Vec<String>> {
+fn available(runtime: &Runtime, requested: Vec<String>, is_strict: bool) -> Result<Vec<String>> {
     ensure!(!requested.is_empty(), "the option `backends` names no backend");
     let (mut kept, mut reasons) = (Vec::new(), Vec::new());
     for id in requested {
         match runtime.backend(&id) {
             Ok(_) => kept.push(id),
-            Err(reason) => reasons.push(format!("{reason}{}", suspects(runtime, &id))),
+            Err(reason) => reasons.push(reason.to_string()),
         }
     }
     ensure!(!kept.is_empty(), "none of the backends can be used:\n  {}", reasons.join("\n  "));
     for reason in reasons {
+        ensure!(!is_strict, "`disable-tflite-runtime-fallback` is set, but {reason}");
         tracing::warn!(target: "tenon", "going on with {}, since {reason}", kept.join(", "));
     }
     Ok(kept)
-}
-
-/// A library that cannot be opened, for want of its driver perhaps, gives no id, and may be the
-/// one that is meant.
-fn suspects(runtime: &Runtime, id: &str) -> String {
-    let skipped = &runtime.discovery().skipped;
-    if skipped.iter().any(|it| it.id.as_deref() == Some(id)) {
-        return String::new();
-    }
-    let nameless = skipped.iter().filter(|it| it.id.is_none());
-    nameless.map(|it| format!("; {} was skipped: {}", it.path.display(), it.reason)).collect()
 }

@@ -26,6 +26,15 @@ def test_it_fails_when_no_backend_is_left(plugins):
         load_delegate(LIBRARY, {"backends": "GpuAcc,Card", "dynamic-backends-path": plugins})
 
 
+def test_an_installed_backend_without_its_device_is_reported(plugins, capfd):
+    delegated(DIGITS, {"dynamic-backends-path": plugins})
+    assert capfd.readouterr().err.count("no card is in the slot") == 1
+    strict = {"dynamic-backends-path": plugins, "disable-tflite-runtime-fallback": True}
+    for options in (strict, strict | {"backends": "Card,CpuAcc"}):
+        with pytest.raises(ValueError, match="no card is in the slot"):
+            load_delegate(LIBRARY, options)
+
+
 def test_a_damaged_plugin_is_named_when_a_backend_is_missing(tmp_path):
     (tmp_path / "npu_backend.so").write_bytes(b"no library")
     with pytest.raises(ValueError, match=r"no backend `Npu`.*npu_backend\.so"):

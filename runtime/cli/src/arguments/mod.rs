@@ -105,7 +105,7 @@ pub struct RuntimeArguments {
     /// Keep each plugin, and CpuAcc, in a child process, and survive its crash or hang
     #[arg(long)]
     pub isolate: bool,
-    /// How long a call into an isolated backend may take [default: 60, and 10 to open or unload]
+    /// How long an isolated backend may show no progress [default: 60, and 10 to open or unload]
     #[arg(long, value_name = "SECONDS", value_parser = parse::seconds)]
     pub isolate_timeout: Option<Duration>,
     /// The program that isolated backends live in [default: this one]

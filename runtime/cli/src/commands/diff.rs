@@ -38,6 +38,10 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
     if backends.is_empty() {
+        if steering.strict {
+            runtime.check_no_backend_is_missing()?;
+        }
+        runtime.warn_of_missing_backends();
         backends.extend(runtime.default_backends().map(|backend| backend.id.clone()));
     }
     backends.retain(|id| id != REFERENCE);
