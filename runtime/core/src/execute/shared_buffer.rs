@@ -35,9 +35,14 @@ impl SharedMemory {
     }
 
     /// A dma-buf, a memfd or any other descriptor that can be mapped for reading and writing.
-    /// Nothing else may write to it during a run or while its bytes are borrowed, or shrink it.
+    ///
+    /// # Safety
+    ///
+    /// The memory must not shrink while this lives. Nothing else may write to it during a run that
+    /// uses it or while its bytes are borrowed, nor read it while a run or a mutable borrow writes
+    /// to it. That includes another `SharedMemory` over the same memory.
     #[cfg(unix)]
-    pub fn from_descriptor(descriptor: std::os::fd::OwnedFd) -> Result<Self> {
+    pub unsafe fn from_descriptor(descriptor: std::os::fd::OwnedFd) -> Result<Self> {
         use std::io::{Seek, SeekFrom};
         use std::os::fd::AsRawFd;
 

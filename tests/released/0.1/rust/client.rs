@@ -174,6 +174,10 @@ fn runs(network: &Network) -> Result<()> {
 
     let mut output = Tensor::zeros(network.outputs()[0].info(&[2, 3]))?;
     let layout = BufferLayout::default().offset(0).strides([16, 4]);
+    // SAFETY: nothing else has the file.
+    #[cfg(unix)]
+    #[deny(unused_unsafe)]
+    drop(unsafe { SharedMemory::from_descriptor(tempfile::tempfile().unwrap().into()) });
     let mut frame = network.register(x.info().clone(), SharedMemory::new(vec![0; 32]), &layout)?;
     frame.bytes_mut().copy_from_slice(x.bytes());
     let (stop, deadline) = (Cancellation::new(), Instant::now() + Duration::from_secs(600));
