@@ -127,7 +127,9 @@ fn padded_frames_are_registered_once_and_reused() {
         let network = rig.runtime().load_with(chain(), &on(&["MockA"])).unwrap();
         let (camera, display) = (memfd(100), memfd(100));
         let register = |file: &File| {
-            let memory = SharedMemory::from_descriptor(file.try_clone().unwrap().into()).unwrap();
+            let descriptor = file.try_clone().unwrap().into();
+            // SAFETY: the files are only read and written between runs, and keep their size.
+            let memory = unsafe { SharedMemory::from_descriptor(descriptor) }.unwrap();
             network
                 .register(info(), memory, &BufferLayout::default().offset(12).strides([32, 4]))
                 .unwrap()

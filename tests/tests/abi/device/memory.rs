@@ -96,7 +96,8 @@ fn memfd() -> SharedMemory {
     // SAFETY: the name is a C string, and the new descriptor is nobody else's.
     let file = unsafe { File::from_raw_fd(libc::memfd_create(c"frame".as_ptr(), 0)) };
     file.set_len(FRAME as u64).unwrap();
-    SharedMemory::from_descriptor(OwnedFd::from(file)).unwrap()
+    // SAFETY: nothing else has the descriptor.
+    unsafe { SharedMemory::from_descriptor(OwnedFd::from(file)) }.unwrap()
 }
 
 fn host_memory() -> SharedMemory {
