@@ -8,14 +8,18 @@ use crate::{
     Tensor, TensorId, TensorInfo,
 };
 
+/// How often a graph's own structs are in memory at once. Its lists double as they grow, and a
+/// part that is extracted to be compiled is a copy.
+const COPIES: usize = 3;
+
 /// Builds a [`Graph`]. A layer can only read tensors that exist already, so no cycle can form.
 #[derive(Debug, Clone)]
 pub struct GraphBuilder {
     graph: Graph,
     layer_name: Option<Arc<str>>,
     limits: Limits,
-    /// The size of the constants that own their data.
-    owned_bytes: usize,
+    /// The memory that the layers, the tensors and the constants that own their data take.
+    bytes: usize,
     /// The layers, as [`Limit::Layers`] counts them.
     counted_layers: usize,
 }
@@ -35,13 +39,7 @@ impl GraphBuilder {
     /// An empty graph that refuses tensors, layers and owned constants beyond `limits`.
     #[doc(hidden)]
     pub fn with_limits(limits: Limits) -> Self {
-        Self {
-            graph: Graph::default(),
-            layer_name: None,
-            limits,
-            owned_bytes: 0,
-            counted_layers: 0,
-        }
+        Self { graph: Graph::default(), layer_name: None, limits, bytes: 0, counted_layers: 0 }
     }
 
     /// What the graph is held to.
@@ -54,6 +52,12 @@ impl GraphBuilder {
     #[doc(hidden)]
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// About how much memory it holds, without the data of shared constants.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// The description of a tensor. May panic if `id` is of another builder.
@@ -85,8 +89,7 @@ impl GraphBuilder {
 
     /// Adds a constant that owns its data.
     pub fn constant(&mut self, tensor: Tensor) -> Result<TensorId> {
-        self.owned_bytes = self.owned_bytes.saturating_add(tensor.bytes().len());
-        self.limits.check(Limit::TotalBytes, self.owned_bytes, "making the model's constants")?;
+        self.take_memory(size_of::<Tensor>() + tensor.bytes().len())?;
         self.shared_constant("constant", tensor.info().clone(), tensor.into())
     }
 
@@ -100,6 +103,7 @@ impl GraphBuilder {
         let name = name.into();
         self.limits.check_tensor(&info, &name)?;
         data.check(&info).map_err(|error| Error::Tensor(format!("constant `{name}`: {error}")))?;
+        self.take_memory(COPIES * operand_size(&info))?;
         Ok(self.push(name, info, Some(data)))
     }
 
@@ -145,6 +149,9 @@ impl GraphBuilder {
         let infos = self.infos(inputs)?;
         op.check(&infos, &outputs).map_err(|reason| self.invalid(&op, reason))?;
         op.resolve(&infos);
+        let lists = size_of_val(inputs) + outputs.iter().map(operand_size).sum::<usize>();
+        let options = if let Op::Custom(custom) = &op { custom.options.len() } else { 0 };
+        self.take_memory(COPIES * (size_of::<Layer>() + lists + options))?;
         self.counted_layers = count;
         let outputs: Vec<_> =
             outputs.into_iter().map(|info| self.push(name.clone(), info, None)).collect();
@@ -236,6 +243,13 @@ impl GraphBuilder {
         ids.iter().map(|&id| Ok(&self.operand(id)?.info)).collect()
     }
 
+    fn take_memory(&mut self, bytes: usize) -> Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        let layers = self.graph.layers.len();
+        let offender = format_args!("holding the model's constants and its first {layers} layers");
+        self.limits.check(Limit::TotalBytes, self.bytes, offender)
+    }
+
     fn push(&mut self, name: Arc<str>, info: TensorInfo, constant: Option<Constant>) -> TensorId {
         self.graph.operands.push(Operand { name, info, constant });
         TensorId(self.graph.operands.len() - 1)
@@ -249,4 +263,8 @@ impl GraphBuilder {
     fn invalid(&self, op: &Op, reason: String) -> Error {
         Error::Layer { name: self.next_layer_name(op).to_string(), kind: op.name(), reason }
     }
+}
+
+fn operand_size(info: &TensorInfo) -> usize {
+    size_of::<Operand>() + size_of_val(info.shape())
 }

@@ -12,8 +12,9 @@ pub enum Limit {
     Rank,
     /// The bytes of one tensor, as if none of its axes were empty.
     TensorBytes,
-    /// The bytes of the constants that are made for one set of input shapes, and those of a run's
-    /// working memory. Weights that are used as the file holds them do not count.
+    /// The memory that a model takes for one set of input shapes: its weights as the backends hold
+    /// them, its constants, its plans, and a run's inputs, outputs and working memory. Unless it
+    /// is set, a model gets seven eighths of what the process may have when the model is opened.
     TotalBytes,
     /// The operators of a model, and the layers that they become once loops are unrolled.
     /// One with a long list of tensors counts several times.
@@ -83,27 +84,42 @@ impl fmt::Display for Limit {
 /// # Ok::<(), tenon_graph::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Limits([u64; Limit::ALL.len()]);
+pub struct Limits {
+    values: [u64; Limit::ALL.len()],
+    /// Nobody has set [`Limit::TotalBytes`].
+    follows_memory: bool,
+}
 
 impl Limits {
     /// No limits at all.
-    pub const NONE: Self = Self([u64::MAX; Limit::ALL.len()]);
+    pub const NONE: Self = Self { values: [u64::MAX; Limit::ALL.len()], follows_memory: false };
 
-    /// The defaults.
+    /// The defaults. [`Limit::TotalBytes`] reads as 256 GiB here, and is fitted to the process in
+    /// each model that is given these limits.
     pub fn new() -> Self {
-        Self(std::array::from_fn(|index| Limit::ALL[index].facts().2))
+        let values = std::array::from_fn(|index| Limit::ALL[index].facts().2);
+        Self { values, follows_memory: true }
     }
 
     /// The most that `limit` allows.
     pub fn get(&self, limit: Limit) -> u64 {
-        self.0[limit as usize]
+        self.values[limit as usize]
     }
 
     /// The same limits but for one.
     #[must_use]
     pub fn with(mut self, limit: Limit, most: u64) -> Self {
-        self.0[limit as usize] = most;
+        self.values[limit as usize] = most;
+        self.follows_memory &= limit != Limit::TotalBytes;
         self
+    }
+
+    /// The same limits, with what `memory` gives as [`Limit::TotalBytes`] unless that has been set.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn fit_to_memory(self, memory: impl FnOnce() -> Option<u64>) -> Self {
+        let memory = self.follows_memory.then(memory).flatten();
+        memory.map_or(self, |bytes| self.with(Limit::TotalBytes, bytes))
     }
 
     /// Changes one limit, given as `NAME=VALUE`. The value is `none` or a whole number, which `K`,
@@ -189,6 +205,14 @@ mod tests {
     }
 
     #[test]
+    fn total_bytes_follows_the_memory_until_it_is_set() {
+        let total = |limits: Limits| limits.fit_to_memory(|| Some(5)).get(Limit::TotalBytes);
+        assert_eq!(total(Limits::new().with(Limit::Rank, 1)), 5);
+        assert_eq!(total(Limits::new().with(Limit::TotalBytes, 256 << 30)), 256 << 30);
+        assert_eq!(total(Limits::NONE), u64::MAX);
+    }
+
+    #[test]
     fn a_wrong_setting_says_what_is_right() {
         let refusal = |setting| Limits::new().set(setting).unwrap_err().to_string();
         assert!(refusal("rank").contains("NAME=VALUE"));
@@ -201,7 +225,7 @@ mod tests {
     #[test]
     fn a_builder_holds_tensors_layers_and_constants_to_its_limits() {
         let mut limits = Limits::new();
-        for setting in ["rank=3", "tensor_bytes=64", "total_bytes=100", "layers=2"] {
+        for setting in ["rank=3", "tensor_bytes=64", "layers=2"] {
             limits.set(setting).unwrap();
         }
         let passed = |result: Result<TensorId>| match result {
@@ -213,13 +237,19 @@ mod tests {
         assert_eq!(passed(b.input("x", floats(&[1; 4]))), Some(Limit::Rank));
         assert_eq!(passed(b.input("x", floats(&[17, 0]))), Some(Limit::TensorBytes));
         let x = b.constant(Tensor::zeros(floats(&[1, 16])).unwrap()).unwrap();
-        assert_eq!(
-            passed(b.constant(Tensor::zeros(floats(&[10])).unwrap())),
-            Some(Limit::TotalBytes)
-        );
         assert_eq!(passed(b.add(Concat::new(), &[x, x])), Some(Limit::TensorBytes));
         let negations = [(); 3].map(|()| passed(b.add(UnaryFunction::Neg, &[x])));
         assert_eq!(negations, [None, None, Some(Limit::Layers)]);
+
+        let limits = Limits::new().with(Limit::TotalBytes, 100_000);
+        let mut b = GraphBuilder::with_limits(limits);
+        let constants =
+            [(); 2].map(|()| passed(b.constant(Tensor::zeros(floats(&[15_000])).unwrap())));
+        assert_eq!(constants, [None, Some(Limit::TotalBytes)]);
+        let mut b = GraphBuilder::with_limits(limits);
+        let x = b.input("x", floats(&[1])).unwrap();
+        let refusal = (0..1000).find_map(|_| passed(b.add(UnaryFunction::Neg, &[x])));
+        assert_eq!(refusal, Some(Limit::TotalBytes));
     }
 
     #[test]

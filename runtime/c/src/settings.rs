@@ -89,7 +89,7 @@ pub(crate) fn for_runtime(settings: &[Setting<'_>]) -> Result<RuntimeBuilder> {
 }
 
 pub(crate) fn for_network(settings: &[Setting<'_>]) -> Result<(ImportOptions, LoadOptions)> {
-    const KNOWN: &str = "backends, strict, signature, copy, limit, compiled and tuned";
+    const KNOWN: &str = "backends, strict, signature, copy, mmap, limit, compiled and tuned";
     let (mut import, mut load) = (ImportOptions::default(), LoadOptions::new());
     for setting in settings {
         match setting.name {
@@ -97,6 +97,8 @@ pub(crate) fn for_network(settings: &[Setting<'_>]) -> Result<(ImportOptions, Lo
             "strict" => load = load.strict(setting.flag()?),
             "signature" => import.signature = Some(setting.text()?.into()),
             "copy" => import.copy = setting.flag()?,
+            // SAFETY: the header has the caller promise that a mapped file does not change.
+            "mmap" => unsafe { import.set_mmap(setting.flag()?) },
             "limit" => import.limits.set(setting.text()?)?,
             "compiled" => load = load.compiled(path(setting.value)),
             "tuned" => load = load.tuned(path(setting.value)),

@@ -37,21 +37,24 @@ impl ConstantFolder {
 
     /// The outputs of a graph without inputs. Their ids follow from the graph, so they are the
     /// same even if the result has been forgotten in between.
-    pub fn evaluate(&mut self, graph: &Graph, budget: &mut Budget<'_>) -> Result<Vec<Constant>> {
+    pub fn evaluate(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
         let (key, limits) = (key(graph), budget.limits);
         budget.fold(key, graph)?;
-        self.remember(key, |reference, first_id| {
+        let results = self.remember(key, |reference, first_id| {
             let identify =
                 |(index, tensor)| Constant::with_id(first_id.wrapping_add(index), Arc::new(tensor));
             Ok((0..).zip(compute(reference, graph, &limits)?).map(identify).collect())
-        })
+        });
+        // The reference backend cannot tell that an input was missing because its file has changed.
+        let results = results.or_else(|error| budget.check_files().and(Err(error)))?;
+        budget.note_folded(&results);
+        Ok(results)
     }
 
     /// The one output of a graph without inputs, to be computed whenever it is loaded.
-    fn defer(&mut self, graph: &Graph, budget: &mut Budget<'_>) -> Result<Vec<Constant>> {
-        let key = key(graph);
-        budget.defer(key, graph)?;
-        self.remember(key, |reference, id| {
+    fn defer(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
+        budget.defer(graph)?;
+        self.remember(key(graph), |reference, id| {
             let (reference, graph) = (reference.clone(), graph.clone());
             let info = graph.info(graph.outputs()[0]).clone();
             let size = info.byte_size();
@@ -122,19 +125,19 @@ fn prepares_weights(op: &Op, outputs: &[TensorInfo]) -> bool {
 /// A folder at work for one specialization.
 pub(crate) struct Folding<'a, 'b> {
     folder: &'a mut ConstantFolder,
-    budget: &'a mut Budget<'b>,
+    budget: &'a Budget<'b>,
     /// To a pass, a layer that cannot be folded just stays. Past a limit, the work must end.
     refusal: Option<Error>,
 }
 
 impl<'a, 'b> Folding<'a, 'b> {
-    pub fn new(folder: &'a mut ConstantFolder, budget: &'a mut Budget<'b>) -> Self {
+    pub fn new(folder: &'a mut ConstantFolder, budget: &'a Budget<'b>) -> Self {
         Self { folder, budget, refusal: None }
     }
 
-    /// Fails if a limit has been passed, or the work cancelled.
+    /// Fails if a limit has been passed, a file of the model has changed, or the work is cancelled.
     pub fn check(&mut self) -> Result<()> {
-        self.refusal.take().map_or(Ok(()), Err)
+        self.refusal.take().map_or_else(|| self.budget.check(), Err)
     }
 }
 

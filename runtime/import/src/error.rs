@@ -37,7 +37,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The file cannot be opened or mapped.
+    /// The file cannot be read, or has changed since the model was opened.
     #[error("cannot read {}: {cause}", path.display())]
     #[non_exhaustive]
     Io {

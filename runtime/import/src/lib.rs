@@ -7,6 +7,7 @@
 
 mod budget;
 mod built;
+mod capacity;
 mod error;
 mod file;
 mod lower;
@@ -23,6 +24,8 @@ pub use error::{Error, Result, Unsupported};
 pub use metadata::{Normalization, PortMetadata};
 #[doc(hidden)]
 pub use model::overwrite::is_same_file;
+#[doc(hidden)]
+pub use file::ModelFile;
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
 pub use stage::{Evaluator, Noise, Stage};

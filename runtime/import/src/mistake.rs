@@ -6,7 +6,7 @@ use crate::Error;
 use crate::error::invalid;
 
 /// How much of a file's beginning is looked at.
-const HEAD: usize = 1024;
+pub(crate) const HEAD: usize = 1024;
 
 /// What these bytes are, if they are of a kind that a failed download leaves.
 pub(crate) fn failed_download(bytes: &[u8]) -> Option<&'static str> {

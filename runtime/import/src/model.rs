@@ -7,26 +7,51 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
-use tenon_graph::{Graph, Limits, Tensor, TensorId, TensorInfo};
+use tenon_graph::{Graph, Limit, Limits, Tensor, TensorId, TensorInfo};
 
 use crate::budget::Budget;
 use crate::error::{bail, ensure};
-use crate::file::FileBytes;
+use crate::file::{Access, FileBytes, ModelFile};
 use crate::tracer::Tracer;
-use crate::{Error, Evaluator, Port, Result, Stage, mistake, onnx, tflite};
+use crate::{Error, Evaluator, Port, Result, Stage, capacity, mistake, onnx, tflite};
 
 /// How a model is read.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {
-    /// Reads files into memory rather than mapping them. Set it if they may be overwritten while
-    /// the model is in use.
+    /// Keeps a copy of the files in memory, so that the model goes on working if they are
+    /// overwritten. Without it, weights are read when a backend needs them, and a file that has
+    /// changed by then is an error.
     pub copy: bool,
     /// Which signature of a TFLite model is run, instead of its first subgraph.
     pub signature: Option<String>,
     /// What the model may ask of the machine, when it is opened and wherever it is loaded.
     pub limits: Limits,
+    mmap: bool,
+}
+
+impl ImportOptions {
+    /// Maps the files rather than reading them, unless [`copy`](Self::copy) is set. Processes then
+    /// share the weights that a backend uses in place, such as an embedding table, and only the
+    /// parts in use take memory.
+    ///
+    /// # Safety
+    ///
+    /// No file that is opened with these options may be written to or truncated while its model,
+    /// or anything made from it, lives. Renaming another file over it is safe.
+    pub unsafe fn set_mmap(&mut self, mmap: bool) {
+        self.mmap = mmap;
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        match (self.copy, self.mmap) {
+            (true, _) => Access::Copied,
+            (false, true) => Access::Mapped,
+            (false, false) => Access::OnDisk,
+        }
+    }
 }
 
 /// What a format's reader makes of a file.
@@ -37,7 +62,7 @@ pub(crate) struct Imported {
     pub states: Vec<Tensor>,
     pub program: Box<dyn Program>,
     /// The files beside the model that hold its weights, by the names that it gives them.
-    pub external: BTreeMap<String, FileBytes>,
+    pub external: BTreeMap<String, ModelFile>,
 }
 
 /// A model's operators, verified and ready to be turned into layers for any input shapes.
@@ -66,7 +91,7 @@ pub(crate) trait Program: Send + Sync {
 #[derive(Clone)]
 pub struct Model {
     imported: Arc<Imported>,
-    content: Option<FileBytes>,
+    file: Option<ModelFile>,
     path: Option<PathBuf>,
     signature: Option<String>,
     fed: Vec<String>,
@@ -74,7 +99,10 @@ pub struct Model {
 }
 
 impl Model {
-    /// Maps and verifies a file. Its format is told from its content.
+    /// Reads and verifies a file. Its format is told from its content.
+    ///
+    /// Weights stay on disk until a backend needs them. The model never computes with other bytes
+    /// than its files have now: if they are overwritten, what needs them afterwards fails.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_file_with(path, &ImportOptions::default())
     }
@@ -82,8 +110,10 @@ impl Model {
     /// Like [`from_file`](Self::from_file), with options.
     pub fn from_file_with(path: impl AsRef<Path>, options: &ImportOptions) -> Result<Self> {
         let path = path.as_ref();
-        Self::read(FileBytes::open(path, options.copy)?, Some(path), options)
-            .map_err(|cause| Error::File { path: path.into(), cause: cause.into() })
+        let in_file = |cause: Error| Error::File { path: path.into(), cause: cause.into() };
+        let vet = |head: &[u8]| Format::of(head, Some(path)).map(drop).map_err(in_file);
+        let file = ModelFile::open(path, options.access(), vet)?;
+        Self::read(file, Some(path), options).map_err(in_file)
     }
 
     /// Verifies a model that is in memory, and keeps `bytes` for its weights.
@@ -91,14 +121,15 @@ impl Model {
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
         options: &ImportOptions,
     ) -> Result<Self> {
-        Self::read(FileBytes::new(bytes), None, options)
+        Self::read(ModelFile::from_bytes(bytes), None, options)
     }
 
-    fn read(content: FileBytes, path: Option<&Path>, options: &ImportOptions) -> Result<Self> {
-        let imported = Arc::new(import(&content, path, options)?);
+    fn read(file: ModelFile, path: Option<&Path>, options: &ImportOptions) -> Result<Self> {
+        let options = &ImportOptions { limits: capacity::fit(options.limits), ..options.clone() };
+        let imported = Arc::new(import(&FileBytes::of(&file, &options.limits)?, path, options)?);
         Ok(Self {
             imported,
-            content: Some(content),
+            file: Some(file),
             path: path.map(Path::to_path_buf),
             signature: options.signature.clone(),
             fed: Vec::new(),
@@ -109,21 +140,22 @@ impl Model {
     pub(crate) fn without_file(imported: Imported) -> Self {
         Self {
             imported: Arc::new(imported),
-            content: None,
+            file: None,
             path: None,
             signature: None,
             fed: Vec::new(),
-            limits: Limits::new(),
+            limits: capacity::fit(Limits::new()),
         }
     }
 
     /// The same model, held to other limits from now on.
     #[must_use]
     pub fn with_limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self { limits: capacity::fit(limits), ..self }
     }
 
-    /// What the model may ask of the machine.
+    /// What the model may ask of the machine. Unless it was set, `total_bytes` has been fitted to
+    /// the memory that this process may have.
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
@@ -183,16 +215,24 @@ impl Model {
         self.path.as_deref()
     }
 
-    /// The bytes that the model was read from, unless it was built in code.
+    /// What the model was read from, unless it was built in code.
     #[doc(hidden)]
-    pub fn content(&self) -> Option<&[u8]> {
-        self.content.as_ref().map(FileBytes::bytes)
+    pub fn file(&self) -> Option<&ModelFile> {
+        self.file.as_ref()
     }
 
-    /// The name and the bytes of each file beside the model that holds its weights, by name.
+    /// Each file beside the model that holds its weights, by the name that the model gives it.
     #[doc(hidden)]
-    pub fn external_data(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.imported.external.iter().map(|(name, file)| (name.as_str(), file.bytes()))
+    pub fn external_data(&self) -> impl Iterator<Item = (&str, &ModelFile)> {
+        self.imported.external.iter().map(|(name, file)| (name.as_str(), file))
+    }
+
+    /// Fails if weights could not be read at some time since `start`. A backend that asked for
+    /// them learns only that it got none, so it cannot pass on the reason.
+    #[doc(hidden)]
+    pub fn check_reads_since(&self, start: Instant) -> Result<()> {
+        let mut files = self.file.iter().chain(self.imported.external.values());
+        files.find_map(|file| file.failure_since(start)).map_or(Ok(()), Err)
     }
 
     /// Turns the model into layers for these tensors: the inputs, then the states.
@@ -218,24 +258,42 @@ impl Model {
     }
 }
 
-/// Tells the format from the content, whatever the file is called.
+enum Format {
+    Tflite,
+    Onnx,
+}
+
+impl Format {
+    /// Tells the format from the first bytes, whatever the file is called.
+    fn of(bytes: &[u8], path: Option<&Path>) -> Result<Self> {
+        if tflite::recognizes(bytes) {
+            Ok(Self::Tflite)
+        } else if let Some(what) = mistake::failed_download(bytes).or(mistake::other_format(bytes))
+        {
+            bail!("this is {what}");
+        } else if onnx::recognizes(bytes) {
+            Ok(Self::Onnx)
+        } else {
+            Err(mistake::unknown(bytes, path))
+        }
+    }
+}
+
 fn import(file: &FileBytes, path: Option<&Path>, options: &ImportOptions) -> Result<Imported> {
-    let (bytes, budget) = (file.bytes(), Budget::new(options.limits));
-    let imported = if tflite::recognizes(bytes) {
-        tflite::import(file, options, &budget)?
-    } else if let Some(what) = mistake::failed_download(bytes).or(mistake::other_format(bytes)) {
-        bail!("this is {what}");
-    } else if onnx::recognizes(bytes) {
-        onnx::import(file, path, options, &budget)?
-    } else {
-        return Err(mistake::unknown(bytes, path));
+    let budget = Budget::new(options.limits);
+    let imported = match Format::of(file.bytes(), path)? {
+        Format::Tflite => tflite::import(file, options, &budget)?,
+        Format::Onnx => onnx::import(file, path, options, &budget)?,
     };
     // Callers allocate inputs on the word of these shapes.
+    let mut input_bytes = 0usize;
     for port in &imported.inputs {
         let info = port.info(&port.least_shape());
         budget.check_tensor(&port.name, &info)?;
         info.validate().map_err(|error| Error::from(error).in_tensor(&port.name))?;
+        input_bytes = input_bytes.saturating_add(info.byte_size());
     }
+    options.limits.check(Limit::TotalBytes, input_bytes, "holding the inputs")?;
     Ok(imported)
 }
 

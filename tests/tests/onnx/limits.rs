@@ -7,7 +7,7 @@ use tenon_graph::Limit::{
 };
 
 use crate::damage::specialize::{assert_exceeds, assert_exceeds_default, assert_needs};
-use crate::write::{Graph, Message, Node, attribute, flag, header, node};
+use crate::write::{Graph, Message, Node, attribute, flag, header, node, scalar};
 use crate::{open, sketched};
 
 fn file(sketch: &str) -> Vec<u8> {
@@ -96,6 +96,7 @@ fn functions_cannot_multiply_a_model_without_end() {
         _ => vec![call(index + 1, "x", "half"), call(index + 1, "half", "y")],
     };
     assert_exceeds(&functions(31, call(0, "x", "y"), doubling), Layers, 1000);
+    assert_exceeds(&functions(31, call(0, "x", "y"), doubling), TotalBytes, 1 << 20);
     // Each node's name begins with its caller's.
     let long_name = call(0, "x", "y").named(&"n".repeat(10_000));
     assert_exceeds(&functions(31, long_name, doubling), FoldingWork, 1 << 24);
@@ -142,6 +143,21 @@ fn loops_within_loops_count_together() {
     let endless = repeat(Graph::default(), outer).constant("always", flag(true));
     assert_exceeds(&endless.clone().model(13).0, Layers, 1000);
     assert_exceeds(&endless.model(13).0, LoopIterations, 1000);
+}
+
+#[test]
+fn the_layers_of_a_long_loop_count_as_memory() {
+    let body =
+        Graph::default().input("i", Int64, "").input("go", Bool, "").input("a", Float32, "2");
+    let body = body.node(node("Mish", "a", "b")).output("go", Bool, "").output("b", Float32, "2");
+    let graph = Graph::default().input("x", Float32, "2").constant("turns", scalar(65_000i64));
+    let graph = graph.node(node("Loop", "turns _ x", "y").graph("body", body));
+    assert_exceeds(&graph.output("y", Float32, "2").model(18).0, TotalBytes, 1 << 20);
+}
+
+#[test]
+fn inputs_count_before_anybody_allocates_them() {
+    assert_needs(&file("Add f32[100000] f32[100000]"), TotalBytes, 800_000);
 }
 
 #[test]

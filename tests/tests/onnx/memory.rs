@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
-use tenon::{Model, Network, Tensor};
+use tenon::{ImportOptions, Limit, Limits, Model, Network, Tensor};
 use tenon_graph::DataType::Float32;
 use tenon_graph::layers::{FullyConnected, Transpose};
 use tenon_graph::{Constant, Error, Graph, GraphBuilder, TensorInfo};
 
-use crate::write::{self, floats, node};
+use crate::write::{self, floats, node, tensor};
 
 const SIDE: usize = 512;
 
@@ -59,9 +59,58 @@ fn weights_that_cannot_be_loaded_are_an_error() {
     assert!(error.contains("out of memory"), "{error}");
 }
 
+#[test]
+fn weights_count_at_the_size_that_a_backend_gives_them() {
+    // Half a mebibyte of 4-bit weights, which CpuAcc holds as four of float32.
+    let sizes = [("K", 1024), ("N", 1024), ("bits", 4), ("block_size", 128)];
+    let product = node("com.microsoft::MatMulNBits", "x w scales", "y");
+    let file = write::Graph::default()
+        .input("x", Float32, "1 1024")
+        .constant("w", tensor(&[1024, 8, 64], &vec![0x99u8; 1 << 19]))
+        .constant("scales", floats(&[8192], &[1.0; 8192]))
+        .node(sizes.into_iter().fold(product, |node, (name, size)| node.int(name, size)))
+        .output("y", Float32, "1 1024")
+        .model(18);
+    let model = crate::open(file).unwrap();
+    let runtime = tenon_tests::builder_with_cpu_acc().threads(1).build().unwrap();
+    let load = |most: u64| {
+        runtime.load(model.clone().with_limits(Limits::new().with(Limit::TotalBytes, most)))
+    };
+    let error = load(3 << 20).unwrap_err();
+    assert_eq!(error.limit(), Some(Limit::TotalBytes), "{error}");
+    assert!(error.to_string().contains("the weights for CpuAcc"), "{error}");
+    // Each network has a count of its own, although they share the backend.
+    for network in [(); 4].map(|()| load(10 << 20).unwrap()) {
+        let outputs = network.run(&[floats(&[1, 1024], &[1.0; 1024]).view()]).unwrap();
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [1024.0; 1024]);
+    }
+}
+
+#[test]
+fn weights_count_once_however_they_are_folded_and_however_many_plans_share_them() {
+    let product = |graph: write::Graph, index: usize| {
+        let (weights, output) = (format!("w{index}"), format!("y{index}"));
+        let product = node("MatMul", &format!("x {weights}"), &output);
+        graph.constant(&weights, matrix()).node(product).output(&output, Float32, "rows 512")
+    };
+    let graph = (0..8).fold(write::Graph::default().input("x", Float32, "rows 512"), product);
+    let model = crate::open(graph.model(18)).unwrap();
+    let runtime = tenon_tests::builder_with_cpu_acc().threads(1).build().unwrap();
+    for backend in ["CpuAcc", "CpuRef"] {
+        let load = |most: u64| {
+            let model = model.clone().with_limits(Limits::new().with(Limit::TotalBytes, most));
+            let options = tenon::LoadOptions::new().backends([backend]).input_shapes([[1, SIDE]]);
+            runtime.load_with(model, &options)
+        };
+        assert_eq!(load(7 << 20).unwrap_err().limit(), Some(Limit::TotalBytes));
+        let network = load(10 << 20).unwrap();
+        (1..4).for_each(|rows| check_product(&network, rows));
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[test]
-fn pages_of_packed_weights_leave_memory_at_every_alignment() {
+fn mapped_pages_of_packed_weights_leave_memory_at_every_alignment() {
     let folder = tempfile::tempdir().unwrap();
     let runtime = tenon_tests::builder_with_cpu_acc().build().unwrap();
     for name in ["w", "ww", "www", "wwww"] {
@@ -73,7 +122,10 @@ fn pages_of_packed_weights_leave_memory_at_every_alignment() {
             .output("y", Float32, "rows 512")
             .model(18);
         std::fs::write(&path, file).unwrap();
-        let network = runtime.load(Model::from_file(&path).unwrap()).unwrap();
+        let mut options = ImportOptions::default();
+        // SAFETY: nothing writes to the file again.
+        unsafe { options.set_mmap(true) };
+        let network = runtime.load(Model::from_file_with(&path, &options).unwrap()).unwrap();
         (1..4).for_each(|rows| check_product(&network, rows));
 
         let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();

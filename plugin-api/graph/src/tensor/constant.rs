@@ -12,7 +12,7 @@ use crate::Result;
 type Bytes = dyn AsRef<[u8]> + Send + Sync;
 type Storage = Arc<Bytes>;
 
-/// The data of a constant tensor: part of a mapped file, or bytes of its own. Cheap to clone.
+/// The data of a constant tensor: part of a model's file, or bytes of its own. Cheap to clone.
 ///
 /// It may be *deferred*: its bytes are then made when they are asked for. So weights that a
 /// backend has packed into a form of its own take no memory a second time.
@@ -64,7 +64,7 @@ impl Constant {
     }
 
     /// A deferred constant, with a new identity unless it is given one. `make` must give the same
-    /// bytes each time, and fail only for want of memory.
+    /// bytes each time, or fail.
     #[doc(hidden)]
     pub fn deferred(
         id: Option<u64>,
@@ -96,6 +96,14 @@ impl Constant {
         matches!(&self.data, Data::Deferred(recipe) if recipe.kept.get().is_none())
     }
 
+    /// Whether the data is in memory now, whoever holds it.
+    #[doc(hidden)]
+    pub fn is_resident(&self) -> bool {
+        let Data::Deferred(recipe) = &self.data else { return true };
+        let made = recipe.made.lock().unwrap_or_else(PoisonError::into_inner);
+        made.as_ref().is_some_and(|storage| storage.strong_count() > 0)
+    }
+
     /// The same constant with its data at hand, which stays in memory for as long as the result.
     pub fn load(&self) -> Result<Self> {
         match &self.data {
@@ -105,7 +113,7 @@ impl Constant {
     }
 
     /// The data, which from now on stays in memory for as long as this constant and its clones.
-    /// It fails only if the constant is deferred and memory runs out.
+    /// It fails only if the constant is deferred, and memory runs out or the model's file has changed.
     pub fn bytes(&self) -> Result<&[u8]> {
         let recipe = match &self.data {
             Data::Held(storage, range) => return Ok(&(**storage).as_ref()[range.clone()]),

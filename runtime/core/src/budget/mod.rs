@@ -1,85 +1,212 @@
 //! Holds one specialization of a model to the model's limits, before anything is computed or
 //! allocated.
 
+mod bookkeeping;
 mod work;
 
+use std::cell::RefCell;
 use std::collections::HashSet;
+use std::fmt::{self, Display};
+use std::time::Instant;
 
 use blake3::Hash;
-use tenon_graph::{Graph, Layer, Limit, Limits};
+use tenon_graph::{Constant, Graph, Layer, Limit, Limits, TensorId};
+use tenon_import::Model;
+use tenon_plugin::ErrorKind;
 
 pub(crate) use work::operations;
 
+use crate::backend::{Backend, Outcome};
 use crate::cancel::Stop;
-use crate::{Plan, Result};
+use crate::memory::Meter;
+use crate::{Error, Plan, Result};
+
+const RUN: &str = "the model with the memory of a run";
 
 /// What a specialization has asked for so far, over all of its stages.
 pub(crate) struct Budget<'a> {
     pub limits: Limits,
     pub stop: &'a Stop,
-    spent: Spent,
+    model: &'a Model,
+    /// What the network's backends have packed, for this specialization or an earlier one.
+    packed: &'a Meter,
+    start: Instant,
+    spent: RefCell<Spent>,
+    /// Why a backend was stopped.
+    refusal: RefCell<Option<Error>>,
 }
 
 #[derive(Default)]
 struct Spent {
     folding_work: u64,
-    folded_bytes: u64,
     run_work: u64,
-    run_bytes: u64,
+    /// The bytes of the results of folding.
+    folded: u64,
+    /// The bytes of the other constants that backends on the host have been given.
+    given: u64,
+    /// The part of `given` that has stayed in memory as it is.
+    unpacked: u64,
+    /// The bytes that the importer holds while it waits for a stage.
+    importer: u64,
+    /// The bytes of the finished plans.
+    plans: u64,
+    /// The bytes that the plan in the making takes until it is finished.
+    planning: u64,
+    /// The bytes of the largest stage's inputs.
+    inputs: u64,
+    /// The bytes of the stages' outputs and working memory.
+    run: u64,
     folds: HashSet<Hash>,
+    /// By id: the constants that are in `folded` or in `given`.
+    constants: HashSet<u64>,
     /// By address. The turns of a loop share a plan, and its working memory.
-    plans: HashSet<usize>,
+    plans_seen: HashSet<usize>,
+}
+
+impl Spent {
+    /// A backend may pack into memory of its own, unseen. It is taken to need one copy at least.
+    fn weights(&self, packed: u64) -> u64 {
+        sum([self.folded, self.given.max(sum([self.unpacked, packed]))])
+    }
+
+    fn bytes(&self, packed: u64) -> u64 {
+        sum([self.weights(packed), self.importer, self.plans, self.planning, self.inputs, self.run])
+    }
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(limits: Limits, stop: &'a Stop) -> Self {
-        Self { limits, stop, spent: Spent::default() }
+    pub fn new(model: &'a Model, packed: &'a Meter, stop: &'a Stop) -> Self {
+        let (spent, refusal) = Default::default();
+        Self { limits: *model.limits(), stop, model, packed, start: Instant::now(), spent, refusal }
     }
 
     /// Pays for computing a graph of constants, unless it has paid for this `key`. Whether an
     /// earlier specialization has left the result plays no part, so a refusal can be repeated.
-    pub fn fold(&mut self, key: Hash, graph: &Graph) -> Result<()> {
+    pub fn fold(&self, key: Hash, graph: &Graph) -> Result<()> {
         self.stop.check()?;
-        if self.spent.folds.contains(&key) {
+        let spent = &mut *self.spent.borrow_mut();
+        let (true, Some(last)) = (spent.folds.insert(key), graph.layers().last()) else {
             return Ok(());
-        }
+        };
         for layer in graph.layers() {
-            let work = add(&mut self.spent.folding_work, work::operations(graph, layer));
+            let work = add(&mut spent.folding_work, work::operations(graph, layer));
             let offender = format_args!("computing the constants up to {}", Named(layer));
             self.limits.check(Limit::FoldingWork, work, offender)?;
         }
-        self.defer(key, graph)
+        add(&mut spent.folded, bytes_of(graph, graph.outputs()));
+        self.check_memory(spent, 0, format_args!("keeping the constants up to {}", Named(last)))
     }
 
-    /// Pays only for the room that the outputs of a graph of constants take.
-    pub fn defer(&mut self, key: Hash, graph: &Graph) -> Result<()> {
-        let (true, Some(last)) = (self.spent.folds.insert(key), graph.layers().last()) else {
-            return Ok(());
-        };
-        let bytes = add(&mut self.spent.folded_bytes, output_bytes(graph));
-        let offender = format_args!("keeping the constants up to {}", Named(last));
-        Ok(self.limits.check(Limit::TotalBytes, bytes, offender)?)
+    /// Tells which constants [`fold`](Self::fold) has paid for, so that they are counted once.
+    pub fn note_folded(&self, results: &[Constant]) {
+        self.spent.borrow_mut().constants.extend(results.iter().map(Constant::id));
     }
 
-    /// Pays for running the layers of a stage, and for its outputs.
+    /// Sees that there is room for a deferred constant, which is in memory only while it is loaded.
+    pub fn defer(&self, graph: &Graph) -> Result<()> {
+        let Some(last) = graph.layers().last() else { return Ok(()) };
+        let offender = format_args!("computing the constant of {}", Named(last));
+        self.check_memory(&self.spent.borrow(), bytes_of(graph, graph.outputs()), offender)
+    }
+
+    /// Notes what the importer holds by now, in a model of several stages.
+    pub fn note_importer(&mut self, bytes: usize) {
+        self.spent.get_mut().importer = bytes as u64;
+    }
+
+    /// Pays for running the layers of a stage, and for its inputs and outputs.
     pub fn run(&mut self, graph: &Graph) -> Result<()> {
+        let spent = &mut *self.spent.borrow_mut();
         for layer in graph.layers() {
-            let work = add(&mut self.spent.run_work, work::operations(graph, layer));
+            let work = add(&mut spent.run_work, work::operations(graph, layer));
             let offender = format_args!("a run up to {}", Named(layer));
             self.limits.check(Limit::RunWork, work, offender)?;
         }
-        self.allocate(output_bytes(graph))
+        spent.inputs = spent.inputs.max(bytes_of(graph, graph.inputs()));
+        add(&mut spent.run, bytes_of(graph, graph.outputs()));
+        add(&mut spent.plans, bookkeeping::STAGE);
+        self.check_memory(spent, 0, RUN)
     }
 
-    /// Pays for the working memory of a stage's plan, which must outlive this budget.
+    /// Sees that there is room to simplify, place and compile `graph`.
+    pub fn begin_plan(&self, graph: &Graph) -> Result<()> {
+        let spent = &mut *self.spent.borrow_mut();
+        spent.planning = bookkeeping::PEAK.of(graph);
+        self.check_memory(spent, 0, format_args!("planning {} layers", graph.layers().len()))
+    }
+
+    /// Has `backend` compile `subgraph` within the memory that is left. If the memory runs out or
+    /// a file of the model has changed, no other backend should be tried: the outcome is then a
+    /// cancellation, and [`check`](Self::check) gives the reason.
+    pub fn compile<T>(
+        &self,
+        backend: &Backend,
+        subgraph: &Graph,
+        compile: impl FnOnce() -> Outcome<T>,
+    ) -> Outcome<T> {
+        self.try_compile(backend, subgraph, compile).unwrap_or_else(|refusal| {
+            self.refusal.replace(Some(refusal));
+            Err(tenon_plugin::Error::new(ErrorKind::Cancelled, "cancelled"))
+        })
+    }
+
+    fn try_compile<T>(
+        &self,
+        backend: &Backend,
+        subgraph: &Graph,
+        compile: impl FnOnce() -> Outcome<T>,
+    ) -> Result<Outcome<T>> {
+        let spent = &mut *self.spent.borrow_mut();
+        let offender = format_args!("holding the weights for {}", backend.id);
+        let constants = subgraph.operands().iter().filter_map(|it| it.constant.as_ref());
+        // A device has memory of its own for the weights that it loads.
+        let (on_device, loads) =
+            (backend.capabilities().tensor_handles, backend.capabilities().loads_constants);
+        let is_on_host = |constant: &&Constant| !(on_device && loads && constant.is_deferred());
+        let new = constants.filter(is_on_host).filter(|it| spent.constants.insert(it.id()));
+        let new = Vec::from_iter(new);
+        add(&mut spent.given, sum(new.iter().map(|it| it.size() as u64)));
+        add(&mut spent.planning, bookkeeping::SUBGRAPH);
+        self.check_memory(spent, 0, offender)?;
+
+        let beside_packed = sum([spent.bytes(0) - spent.weights(0), spent.folded, spent.unpacked]);
+        let allowed = self.limits.get(Limit::TotalBytes).saturating_sub(beside_packed);
+        let (outcome, refused) = self.packed.measure(allowed, compile);
+        if outcome.is_err() {
+            self.check_files()?;
+            let packed = refused.unwrap_or_default();
+            self.limits.check(Limit::TotalBytes, spent.bytes(packed), offender)?;
+        }
+        let unpacked = new.iter().filter(|it| it.is_resident());
+        add(&mut spent.unpacked, sum(unpacked.map(|it| it.size() as u64)));
+        self.check_memory(spent, 0, offender).map(|()| outcome)
+    }
+
+    /// Pays for a stage's plan, which must outlive this budget, and for its working memory.
     pub fn plan(&mut self, plan: &Plan) -> Result<()> {
-        let is_new = self.spent.plans.insert(std::ptr::from_ref(plan).addr());
-        self.allocate(if is_new { plan.memory().planned as u64 } else { 0 })
+        let spent = &mut *self.spent.borrow_mut();
+        spent.planning = 0;
+        if spent.plans_seen.insert(std::ptr::from_ref(plan).addr()) {
+            let subgraphs = bookkeeping::SUBGRAPH * plan.subgraphs().len() as u64;
+            add(&mut spent.plans, sum([bookkeeping::KEPT.of(plan.graph()), subgraphs]));
+            add(&mut spent.run, plan.memory().planned as u64);
+        }
+        self.check_memory(spent, 0, RUN)
     }
 
-    fn allocate(&mut self, bytes: u64) -> Result<()> {
-        let bytes = add(&mut self.spent.run_bytes, bytes);
-        Ok(self.limits.check(Limit::TotalBytes, bytes, "the memory of a run")?)
+    /// Fails if [`compile`](Self::compile) has stopped a backend, or a file has changed.
+    pub fn check(&self) -> Result<()> {
+        self.refusal.take().map_or_else(|| self.check_files(), Err)
+    }
+
+    /// Fails if weights could not be read during this specialization.
+    pub fn check_files(&self) -> Result<()> {
+        Ok(self.model.check_reads_since(self.start)?)
+    }
+
+    fn check_memory(&self, spent: &Spent, more: u64, offender: impl Display) -> Result<()> {
+        let bytes = sum([spent.bytes(self.packed.bytes()), more]);
+        Ok(self.limits.check(Limit::TotalBytes, bytes, offender)?)
     }
 }
 
@@ -88,14 +215,18 @@ fn add(total: &mut u64, amount: u64) -> u64 {
     *total
 }
 
-fn output_bytes(graph: &Graph) -> u64 {
-    graph.outputs().iter().map(|&id| graph.info(id).byte_size() as u64).fold(0, u64::saturating_add)
+fn sum(amounts: impl IntoIterator<Item = u64>) -> u64 {
+    amounts.into_iter().fold(0, u64::saturating_add)
+}
+
+fn bytes_of(graph: &Graph, tensors: &[TensorId]) -> u64 {
+    sum(tensors.iter().map(|&id| graph.info(id).byte_size() as u64))
 }
 
 struct Named<'a>(&'a Layer);
 
-impl std::fmt::Display for Named<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Display for Named<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the layer `{}` ({})", self.0.name, self.0.op.name())
     }
 }

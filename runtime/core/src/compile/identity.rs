@@ -2,7 +2,7 @@
 //!
 //! So it is taken from what the user gave, and from nothing that an importer or a pass decides.
 
-use blake3::Hash;
+use blake3::{Hash, Hasher};
 use tenon_graph::{Constant, Graph, Operand, Tensor, TensorId, TensorInfo};
 use tenon_import::{Evaluator, Model, Port, Stage};
 
@@ -11,13 +11,17 @@ use crate::{Error, Result};
 
 /// Tells a model from any other, whatever its input shapes. Data in other files is not covered.
 pub(crate) fn identity(model: &Model) -> Result<String> {
-    let Some(content) = model.content() else {
+    let Some(file) = model.file() else {
         let info = |port: &Port| port.info(&port.default_shape().unwrap_or_default());
         let infos: Vec<_> = model.inputs().iter().map(info).collect();
         return Ok(of_computation(&model.specialize(&infos, &mut Unneeded)?).to_string());
     };
-    let signature = model.signature().unwrap_or_default();
-    Ok(Fingerprint::default().bytes(content).bytes(signature).finish().to_string())
+    // As in a `Fingerprint`, each of the two follows its length.
+    let (mut hasher, signature) = (Hasher::new(), model.signature().unwrap_or_default());
+    hasher.update(&(file.size() as u64).to_le_bytes());
+    file.for_each_piece(|piece| _ = hasher.update(piece))?;
+    hasher.update(&(signature.len() as u64).to_le_bytes()).update(signature.as_bytes());
+    Ok(hasher.finalize().to_string())
 }
 
 /// Each tensor is hashed by how it is computed, so the order of tensors and layers has no effect.

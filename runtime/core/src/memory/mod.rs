@@ -3,12 +3,14 @@
 mod arena;
 mod greedy;
 mod huge_pages;
+mod meter;
 mod validate;
 
 pub use arena::Allocator;
 pub(crate) use arena::Arena;
 pub use greedy::GreedyPacking;
 pub(crate) use huge_pages::HugePages;
+pub(crate) use meter::{Meter, MeteredBlocks};
 use tenon_plugin::MemoryBlock;
 
 use crate::{Error, Result};

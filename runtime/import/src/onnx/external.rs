@@ -9,24 +9,24 @@ use tenon_graph::{Constant, TensorInfo};
 use super::proto;
 use crate::budget::{Budget, Effort};
 use crate::error::{bail, ensure, invalid};
-use crate::file::FileBytes;
+use crate::file::{Access, ModelFile};
 use crate::{Error, Result, mistake};
 
 /// The data files of one model, each opened once.
 pub(super) struct ExternalFiles<'m> {
     model: Option<&'m Path>,
-    copy: bool,
-    opened: BTreeMap<String, FileBytes>,
+    access: Access,
+    opened: BTreeMap<String, ModelFile>,
     /// One file can go by any number of names.
-    by_path: BTreeMap<PathBuf, FileBytes>,
+    by_path: BTreeMap<PathBuf, ModelFile>,
 }
 
 impl<'m> ExternalFiles<'m> {
-    pub fn new(model: Option<&'m Path>, copy: bool) -> Self {
-        Self { model, copy, opened: BTreeMap::new(), by_path: BTreeMap::new() }
+    pub fn new(model: Option<&'m Path>, access: Access) -> Self {
+        Self { model, access, opened: BTreeMap::new(), by_path: BTreeMap::new() }
     }
 
-    pub fn into_opened(self) -> BTreeMap<String, FileBytes> {
+    pub fn into_opened(self) -> BTreeMap<String, ModelFile> {
         self.opened
     }
 
@@ -49,7 +49,7 @@ impl<'m> ExternalFiles<'m> {
         let length = Some(number("length", 0)?).filter(|&n| n > 0).unwrap_or(info.byte_size());
         let end = start.saturating_add(length);
         let file = self.open(location, budget)?;
-        let size = file.bytes().len();
+        let size = file.size();
         ensure!(
             end <= size,
             "the data file `{location}` is truncated or belongs to another model: it has {size} \
@@ -58,16 +58,17 @@ impl<'m> ExternalFiles<'m> {
         file.constant(name, info, start..end)
     }
 
-    fn open(&mut self, location: &str, budget: &Budget) -> Result<&FileBytes> {
+    fn open(&mut self, location: &str, budget: &Budget) -> Result<&ModelFile> {
         if !self.opened.contains_key(location) {
             let path = self.locate(location)?;
             let known = self.by_path.get(&path).cloned();
             // A model's hash reads the file once more for each further name.
-            budget.spend(Effort::Read, known.as_ref().map_or(0, |file| file.bytes().len()))?;
-            let file = known.map_or_else(|| FileBytes::open(&path, self.copy), Ok)?;
-            if let Some(what) = mistake::failed_download(file.bytes()) {
-                bail!("the data file `{location}` is {what}");
-            }
+            budget.spend(Effort::Read, known.as_ref().map_or(0, |file| file.size()))?;
+            let vet = |head: &[u8]| match mistake::failed_download(head) {
+                Some(what) => bail!("the data file `{location}` is {what}"),
+                None => Ok(()),
+            };
+            let file = known.map_or_else(|| ModelFile::open(&path, self.access, vet), Ok)?;
             self.by_path.insert(path, file.clone());
             self.opened.insert(location.into(), file);
         }

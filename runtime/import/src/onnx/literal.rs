@@ -49,7 +49,8 @@ impl Literals<'_> {
             let listed = FileBytes::new(listed(tensor, info.data_type())?);
             listed.constant(name, &info, 0..listed.bytes().len())?
         } else {
-            // Decoding borrowed these bytes from the file.
+            // Decoding borrowed `raw` from the file, whose weights may not have been read. So only
+            // its place and its length mean anything.
             let start = tensor.raw.as_ptr().addr() - self.file.bytes().as_ptr().addr();
             self.file.constant(name, &info, start..start + tensor.raw.len())?
         };

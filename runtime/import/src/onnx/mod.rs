@@ -58,7 +58,7 @@ pub(crate) fn import(
         !model.opsets.is_empty(),
         "the ONNX model is truncated: it names no opset; download it again"
     );
-    let literals = Literals { file, budget, external: ExternalFiles::new(path, options.copy) };
+    let literals = Literals { file, budget, external: ExternalFiles::new(path, options.access()) };
     compile::compile(&model, graph, literals)
 }
 

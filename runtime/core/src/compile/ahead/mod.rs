@@ -120,7 +120,7 @@ impl CompiledFile {
         let refusals = refusals.iter().map(|list| list.iter().cloned().map(refusal).collect());
         let header = serde_json::to_vec(&Header {
             model: identity(model)?,
-            external: external_hashes(model).collect(),
+            external: external_hashes(model)?,
             shapes: self.shapes.iter().map(|shape| shape.to_vec()).collect(),
             inputs: self.inputs.clone(),
             noise: self.noise.iter().map(StoredNoise::new).collect(),
@@ -141,7 +141,7 @@ impl CompiledFile {
             serde_json::from_slice(header).map_err(|error| format!("it is damaged: {error}"))?;
         header.check_model(model)?;
 
-        let (mut data, limits) = (Reader::new(model, data)?, *model.limits());
+        let (mut data, limits) = (Reader::new(model, data), *model.limits());
         let constants = header.constants.iter().map(|constant| data.constant(constant));
         let constants = constants.collect::<Result<Vec<_>>>()?;
         let (graph, ids) = header.graph.restore(&constants, limits)?;
@@ -193,7 +193,7 @@ impl Header {
         let differs = |(location, hash): &(String, String)| {
             self.external.get(location).is_some_and(|stored| stored != hash)
         };
-        match external_hashes(model).find(differs) {
+        match external_hashes(model)?.into_iter().find(differs) {
             Some((location, _)) => Err(format!(
                 "it was compiled from other weights than are now in `{location}`; \
                  compile the model again"
@@ -204,8 +204,12 @@ impl Header {
     }
 }
 
-fn external_hashes(model: &Model) -> impl Iterator<Item = (String, String)> {
-    model
-        .external_data()
-        .map(|(location, bytes)| (location.into(), blake3::hash(bytes).to_string()))
+fn external_hashes(model: &Model) -> Result<BTreeMap<String, String>> {
+    let mut hashes = BTreeMap::new();
+    for (location, file) in model.external_data() {
+        let mut hasher = blake3::Hasher::new();
+        file.for_each_piece(|piece| _ = hasher.update(piece))?;
+        hashes.insert(location.into(), hasher.finalize().to_string());
+    }
+    Ok(hashes)
 }
