@@ -9,13 +9,14 @@ use tenon_plugin::__private::wire;
 
 use super::Pool;
 use super::call::contain;
-use crate::memory::Allocator;
+use crate::memory::{Allocator, MeteredBlocks};
 
 pub(super) struct Services {
     raw: TenonServices,
     backend: Arc<str>,
     pool: Arc<Pool>,
     pub allocator: Arc<dyn Allocator>,
+    blocks: MeteredBlocks,
 }
 
 // SAFETY: the only pointer in the table is to `self`, and nothing in it changes.
@@ -37,7 +38,7 @@ impl Services {
                 retain,
                 release,
             };
-            Self { raw, backend, pool, allocator }
+            Self { raw, backend, pool, allocator, blocks: MeteredBlocks::default() }
         })
     }
 
@@ -80,13 +81,16 @@ fn layout(size: u64, alignment: u64) -> Option<Layout> {
 unsafe extern "C" fn allocate(context: *const Void, size: u64, alignment: u64) -> *mut u8 {
     let Some(layout) = layout(size, alignment) else { return std::ptr::null_mut() };
     // SAFETY: the contract, and the size is not zero.
-    contain(|| unsafe { services(context).allocator.alloc_zeroed(layout) }).unwrap_or_default()
+    contain(|| unsafe { services(context).blocks.allocate(&*services(context).allocator, layout) })
+        .unwrap_or_default()
 }
 
 unsafe extern "C" fn free(context: *const Void, data: *mut u8, size: u64, alignment: u64) {
     if let Some(layout) = layout(size, alignment).filter(|_| !data.is_null()) {
         // SAFETY: by the contract, `allocate` gave `data` for this layout.
-        contain(|| unsafe { services(context).allocator.dealloc(data, layout) });
+        contain(|| unsafe {
+            services(context).blocks.free(&*services(context).allocator, data, layout)
+        });
     }
 }
 

@@ -52,12 +52,15 @@ impl Loaded {
         // The machine that compiled it may have had other limits.
         let mut budget = self.budget(&compiler.options.stop);
         budget.run(&placement.graph).map_err(|reason| unusable(path, reason))?;
+        budget.begin_plan(&placement.graph).map_err(|reason| unusable(path, reason))?;
         let create = |part: &Part, compiled: &Option<Vec<u8>>, control: CompileControl<'_>| {
             let member = &compiler.members[part.member];
             let network = member.backend.check_level(&part.graph).and(member.network.clone());
             let workload = network.and_then(|network| {
-                network.create_workload(&part.graph, compiled.as_deref(), control)
+                let create = || network.create_workload(&part.graph, compiled.as_deref(), control);
+                budget.compile(&member.backend, &part.graph, create)
             });
+            budget.check()?;
             workload.map(Arc::new).map_err(|cause| match member.backend.error(cause) {
                 Error::Cancelled => Error::Cancelled,
                 // A lost device is for recovery to deal with, and no fault of the file's.

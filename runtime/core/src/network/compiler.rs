@@ -127,6 +127,7 @@ impl Compiler {
         let mut folding = Folding::new(&mut folder, budget);
         stop.check()?;
         let source = self.options.on_simplified.as_ref().map(|observe| (observe, graph.clone()));
+        budget.begin_plan(&graph)?;
         let graph = simplify(graph, &self.options.disabled_passes, &mut folding)?;
         folding.check()?;
         // An interruption cuts the passes short.
@@ -138,7 +139,9 @@ impl Compiler {
             let rules = Rules { members, steering, options, reference, stop };
             place::place(graph, rules, &mut folding, &mut lock(&self.precedents), |part| {
                 let Member { backend, network } = &members[part.member];
-                let realized = realize(network.as_ref().map_err(Clone::clone)?, part, control);
+                let network = network.as_ref().map_err(Clone::clone)?;
+                let realized =
+                    budget.compile(backend, &part.graph, || realize(network, part, control));
                 realized.inspect_err(|cause| self.roster.note(&backend.id, cause))
             })
         });

@@ -7,6 +7,7 @@ use super::{Compiler, Contexts, Traces, ports, stages};
 use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::execute::Conduct;
+use crate::memory::Meter;
 use crate::{Error, LoadOptions, Plan, Result, Runtime};
 
 /// The fields are dropped in this order, which is the reverse of how they depend on each other.
@@ -15,6 +16,7 @@ pub(super) struct Loaded {
     pub compiler: Compiler,
     pub contexts: Contexts,
     pub model: Model,
+    packed: Meter,
 }
 
 impl Loaded {
@@ -23,7 +25,7 @@ impl Loaded {
         let mut contexts = Contexts::new(runtime.new_network_id());
         let compiler = Compiler::new(runtime, model, options, &mut contexts)?;
         let traces = Traces::new(options.plan_cache_size);
-        Ok(Self { traces, compiler, contexts, model: model.clone() })
+        Ok(Self { traces, compiler, contexts, model: model.clone(), packed: Meter::default() })
     }
 
     /// Compiles for the shapes of the load, if they are known.
@@ -53,8 +55,8 @@ impl Loaded {
         Ok(trace.last.executable.plan.clone())
     }
 
-    pub fn budget<'a>(&self, stop: &'a Stop) -> Budget<'a> {
-        Budget::new(*self.model.limits(), stop)
+    pub fn budget<'a>(&'a self, stop: &'a Stop) -> Budget<'a> {
+        Budget::new(&self.model, &self.packed, stop)
     }
 
     /// For the stages that are run in order to plan.
