@@ -17,6 +17,8 @@ pub struct Stage {
     pub inputs: Vec<usize>,
     /// The value that each output of the graph is.
     pub outputs: Vec<usize>,
+    /// About how much memory the importer holds for the model so far.
+    pub importer_bytes: usize,
 }
 
 /// Random `Float32` values, which the host draws anew for each run. To a backend they are one more

@@ -206,7 +206,7 @@ impl<'a> Tracer<'a> {
         let inputs: Vec<_> = inputs.map(|id| id.index()).collect();
         let unfolded = inputs.len() == sources.len();
         let graph = if unfolded { part } else { self.bind_folded(&part, &sources)? };
-        Ok(Stage { graph, inputs, outputs })
+        Ok(Stage { graph, inputs, outputs, importer_bytes: self.builder.bytes() })
     }
 
     /// `part` with constants in place of the inputs whose values have been folded.

@@ -2,6 +2,8 @@
 //! operators' definitions.
 
 mod attention;
+#[cfg(target_os = "linux")]
+mod capped;
 mod control;
 #[path = "../damage/mod.rs"]
 mod damage;
@@ -14,6 +16,7 @@ mod limits;
 mod memory;
 mod operators;
 mod packed;
+mod overwritten;
 mod quantized;
 mod random;
 mod refusals;

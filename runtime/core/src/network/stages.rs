@@ -233,6 +233,7 @@ impl Evaluator for Tracing<'_, '_> {
 
     fn run(&mut self, stage: Stage) -> tenon_import::Result<()> {
         let run = self.run.as_mut().ok_or_else(no_data)?;
+        self.budget.note_importer(stage.importer_bytes);
         self.budget.run(&stage.graph)?;
         let executable = self.network.compiler.compile_shared(stage.graph, &mut self.budget)?;
         self.budget.plan(&executable.plan)?;

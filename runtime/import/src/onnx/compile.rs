@@ -225,6 +225,12 @@ impl<'m> Compiler<'m> {
         let operator = ops::full_name(domain(&node.domain), &node.operator);
         let inputs = node.inputs.iter().map(|input| self.read(input)).collect::<Result<Vec<_>>>();
         let inputs = inputs.map_err(|error| invalid!("node `{name}` ({operator}): {error}"))?;
+        // Each call of a function makes its steps anew, in lists that double as they grow.
+        let slots =
+            inputs.len() * size_of::<Option<Slot>>() + node.outputs.len() * size_of::<SlotFacts>();
+        let listed: usize = node.attributes.iter().map(proto::Attribute::listed).sum();
+        let texts = name.len() + operator.len() + listed * size_of::<i64>();
+        self.literals.budget.keep(3 * (size_of::<Step>() + slots) + texts)?;
         let key = (domain(&node.domain), node.operator.as_str(), node.overload.as_str());
         if let Some(function) = self.functions.get(&key) {
             return self.inline(function, node, &name, &inputs);
