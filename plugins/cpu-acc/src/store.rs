@@ -70,8 +70,9 @@ impl Store {
         if let Some(packed) = forms.iter().find(|it| it.0 == form).and_then(|it| it.1.upgrade()) {
             return Ok(packed);
         }
-        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
+        // First, so that the host can refuse it before the weights are expanded.
         let mut memory = machine.services.allocate(words.saturating_mul(size_of::<T>()))?;
+        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
         pack(&loaded, elements_mut(&mut memory));
         let packed = Arc::new(Packed(memory));
         forms.push((form, Arc::downgrade(&packed)));

@@ -44,6 +44,7 @@ fn each_limit_refuses_when_it_is_lowered() {
         ("rank=1", Limit::Rank, "needs 2 axes"),
         ("tensor_bytes=39999", Limit::TensorBytes, "float32[1, 10000]"),
         ("total_bytes=79999", Limit::TotalBytes, "keeping the constants"),
+        ("total_bytes=16K", Limit::TotalBytes, "planning 4 layers"),
         ("layers=3", Limit::Layers, "needs 4 layers"),
         ("folding_work=30K", Limit::FoldingWork, "the layer `dot` (MatMul)"),
         ("run_work=30K", Limit::RunWork, "the layer `dot` (MatMul)"),
