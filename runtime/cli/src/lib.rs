@@ -6,7 +6,7 @@
 //! Status 0 is success, 1 an error and 2 bad usage. Results go to standard output; logs, progress
 //! and errors go to standard error.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod commands;

@@ -48,9 +48,12 @@ impl Session {
     }
 }
 
+#[expect(unsafe_code, reason = "mapping a file")]
 pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
     let mut options = ImportOptions::default();
     options.signature.clone_from(&arguments.signature);
+    // SAFETY: the help of `--mmap` has the user promise that the files do not change.
+    unsafe { options.set_mmap(arguments.mmap) };
     arguments.limits.iter().try_for_each(|setting| options.limits.set(setting))?;
     Ok(Model::from_file_with(&arguments.path, &options)?)
 }

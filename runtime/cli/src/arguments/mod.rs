@@ -62,6 +62,9 @@ pub struct ModelArguments {
     /// Change a limit on what the model may ask of the machine; a wrong name lists them
     #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = parse::limit)]
     pub limits: Vec<String>,
+    /// Map the model's files; overwriting one meanwhile can then give wrong answers or a crash
+    #[arg(long)]
+    pub mmap: bool,
 }
 
 #[derive(Args)]

@@ -43,7 +43,7 @@ pub fn execute(arguments: &InspectArguments) -> Result<String> {
             None
         }
     };
-    let file_bytes = model.content().map_or(0, <[u8]>::len);
+    let file_bytes = model.file().map_or(0, |file| file.size());
     Ok(match arguments.json {
         true => text::json(&as_json(&model, file_bytes, contents.as_ref())),
         false => as_text(&model, file_bytes, contents.as_ref()),
