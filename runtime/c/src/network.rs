@@ -69,13 +69,14 @@ impl Network {
     }
 }
 
-/// Loads a TFLite or ONNX file, and compiles it if its input shapes are known. The file is mapped,
-/// so it must not be overwritten in place while the network or a session lives. The settings are:
+/// Loads a TFLite or ONNX file, and compiles it if its input shapes are known. Weights are read
+/// when a plan needs them. If the file has been overwritten by then, that call fails. The settings are:
 ///
 ///   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
 ///   strict=true       fails, rather than fall back from the first backend
 ///   signature=NAME    which of a TFLite model's signatures is run
-///   copy=true         reads the file, rather than map it
+///   copy=true         keeps a copy of the files in memory, so that overwriting them is no error
+///   mmap=true         maps the files, which must not be overwritten while the network or a session lives
 ///   limit=NAME=VALUE  what the model may ask for, such as limit=total_bytes=2G; may be repeated
 ///   compiled=FILE     what `tenon compile` wrote for this model
 ///   tuned=FILE        what `tenon tune` wrote for this model

@@ -94,13 +94,16 @@ impl Runtime {
         source: Source,
         placement: (Option<Vec<String>>, bool),
         signature: Option<String>,
-        mmap: bool,
+        copy_and_mmap: (bool, bool),
         limits: Vec<String>,
     ) -> PyResult<Network> {
         let (backends, strict) = placement;
         detached(py, || {
             let mut import = ImportOptions::default();
-            (import.signature, import.copy) = (signature, !mmap);
+            let (copy, mmap) = copy_and_mmap;
+            (import.signature, import.copy) = (signature, copy);
+            // SAFETY: the manual has the caller promise that a mapped file does not change.
+            unsafe { import.set_mmap(mmap) };
             limits.iter().try_for_each(|setting| import.limits.set(setting))?;
             let model = match source {
                 Source::Content(bytes) => Model::from_bytes(bytes, &import)?,

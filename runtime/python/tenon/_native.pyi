@@ -43,7 +43,7 @@ class Runtime:
         source: str | bytes,
         placement: tuple[list[str] | None, bool],
         signature: str | None,
-        mmap: bool,
+        copy_and_mmap: tuple[bool, bool],
         limits: list[str],
     ) -> Network: ...
 

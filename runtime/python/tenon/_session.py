@@ -25,7 +25,7 @@ class _Recipe:
     backends: list[str] | None
     strict: bool
     signature: str | None
-    mmap: bool
+    copy_and_mmap: tuple[bool, bool]
     limits: list[str]
     runtime: RuntimeSettings
 
@@ -43,7 +43,8 @@ class Session:
         isolate: The ids of backends to run in a child process, or `True` for all that can.
         signature: Which signature of a TFLite model is run.
         cache: A folder that keeps what backends compile.
-        mmap: Maps the file rather than reading it. It must then not be overwritten in place.
+        copy: Keeps a copy of the files in memory, so that overwriting them is never an error.
+        mmap: Maps the files rather than reading them. They must then not be overwritten in place.
         limits: What the model may ask for, as in `{"tensor_bytes": "1G"}`. `None` lifts one.
     """
 
@@ -59,6 +60,7 @@ class Session:
         isolate: bool | Iterable[str] = False,
         signature: str | None = None,
         cache: Path | None = None,
+        copy: bool = False,
         mmap: bool = False,
         limits: Mapping[str, int | str | None] | None = None,
     ) -> None:
@@ -74,7 +76,7 @@ class Session:
             f"{name}={'none' if most is None else most}"
             for name, most in dict(limits or {}).items()
         ]
-        self._recipe = _Recipe(source, ids, bool(strict), signature, mmap, settings, runtime)
+        self._recipe = _Recipe(source, ids, bool(strict), signature, (copy, mmap), settings, runtime)
         self._network: _native.Network | None = None
         self._load()
 
@@ -138,7 +140,7 @@ class Session:
             _vendors.report(runtime.broken, strict=recipe.strict)
         placement = (recipe.backends, recipe.strict)
         network = runtime.native.load(
-            recipe.source, placement, recipe.signature, recipe.mmap, recipe.limits
+            recipe.source, placement, recipe.signature, recipe.copy_and_mmap, recipe.limits
         )
         self._inputs = [(*port[:3], describe(port).dtype) for port in network.inputs()]
         self._outputs = {port[0]: place for place, port in enumerate(network.outputs())}

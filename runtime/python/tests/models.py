@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
+from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parents[3]
 DIGITS = ROOT / "tests/examples/digits.tflite"
@@ -14,15 +14,21 @@ def port(name, shape, dtype="float32"):
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def model(nodes, inputs, outputs):
+def model(nodes, inputs, outputs, weights=()):
     """Each node is an operator, the names of its inputs and the name of its output."""
     nodes = [helper.make_node(kind, reads, [name], name) for kind, reads, name in nodes]
-    graph = helper.make_graph(nodes, "graph", inputs, outputs)
+    graph = helper.make_graph(nodes, "graph", inputs, outputs, weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
 
 
 def identity(dtype="float32", shape=None):
     return model([("Identity", ["x"], "y")], [port("x", shape, dtype)], [port("y", shape, dtype)])
+
+
+def product(weights):
+    """Its input has no shape, so it is planned in its first run."""
+    constant = numpy_helper.from_array(weights, "w")
+    return model([("MatMul", ["x", "w"], "y")], [port("x", None)], [port("y", None)], [constant])
 
 
 ARITHMETIC = model(

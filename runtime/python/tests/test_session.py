@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from cases import Maker
-from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port
+from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port, product
 from numpy.testing import assert_allclose, assert_array_equal
 from recurrent import lstm
 
@@ -51,6 +51,21 @@ def test_the_file_may_be_overwritten(tmp_path):
     expected = session.run(None, PICTURES)
     path.write_bytes(b"")
     assert_array_equal(session.run(None, PICTURES), expected)
+
+
+@pytest.mark.parametrize("copy", [False, True])
+def test_a_file_that_is_overwritten_before_a_plan_needs_it(tmp_path, copy):
+    weights = np.arange(256 * 256, dtype=np.float32).reshape(256, 256)
+    path = tmp_path / "product.onnx"
+    path.write_bytes(product(weights))
+    session = tenon.Session(path, copy=copy)
+    path.write_bytes(product(-weights))
+    feed = {"x": np.eye(256, dtype=np.float32)}
+    if copy:
+        assert_array_equal(session.run(None, feed)[0], weights)
+    else:
+        with pytest.raises(OSError, match="product.onnx: the file has changed"):
+            session.run(None, feed)
 
 
 def test_state_lasts_until_it_is_reset():
