@@ -20,8 +20,8 @@ fn each_limit_can_be_met_exactly() {
     for (file, limit, needed) in [
         (file("TANH@28 f32[1,1,1,1,1]"), Rank, 5),
         (file("FILL@94 i32[2]=10 f32[] > f32[]"), TensorBytes, 400),
-        (file("ADD@0 !f32[100] !f32[100] > f32[]"), TotalBytes, 800),
-        (file("ADD@0 f32[100] f32[100]=1"), TotalBytes, 400),
+        (file("ADD@0 !f32[1000] !f32[1000] > f32[]"), TotalBytes, 8000),
+        (file("ADD@0 i64[250]=1 i64[250]=1"), TotalBytes, 4000),
         (file(sequence), LoopIterations, 7),
     ] {
         assert_needs(&file, limit, needed);

@@ -102,11 +102,45 @@ fn buffers_may_follow_the_flatbuffer_at_any_alignment() {
 
 #[test]
 fn weights_stay_in_the_file_and_keep_their_identity() {
-    let model = import(product(|g| g.tensor(floats(&[2, 4], &WEIGHTS)))).unwrap();
+    let file = File::from(product(|g| g.tensor(floats(&[2, 4], &WEIGHTS)))).bytes();
+    let place = file.as_ptr_range();
+    let model = Model::from_bytes(file, &ImportOptions::default()).unwrap();
     let weights =
         || layers(&model).operands().iter().find_map(|operand| operand.constant.clone()).unwrap();
     assert_eq!(weights().id(), weights().id());
-    assert!(model.content().unwrap().as_ptr_range().contains(&weights().bytes().unwrap().as_ptr()));
+    assert!(place.contains(&weights().bytes().unwrap().as_ptr()));
+}
+
+#[test]
+fn a_large_file_on_disk_gives_every_kind_of_weights() {
+    const INT2: i8 = 19;
+    const WIDTH: i32 = 40_000;
+    let ones = vec![1.0; WIDTH as usize];
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[1, WIDTH]));
+    let levels = vec![vec![(1, Int(1))], vec![(1, Int(WIDTH))]];
+    let layout = Child(vec![(0, Ints(vec![0, 1])), (2, Children(levels))]);
+    let sparse = g.tensor(floats(&[1, WIDTH], &ones).with(6, layout));
+    let two_bits = tensor(INT2 as _, &[1, WIDTH]).scales(0, &[1.], 0).data(&[0x55u8; 10_000]);
+    let weights = [
+        g.tensor(floats(&[1, WIDTH], &ones)),
+        g.apply(builtin(code::DENSIFY), &[sparse], float(&[])),
+        g.tensor(two_bits),
+    ];
+    let sums = weights.map(|w| g.apply(builtin(code::FULLY_CONNECTED), &[x, w, -1], float(&[])));
+    let (mut file, path) =
+        (File::from(g.returning(&sums)), tempfile::NamedTempFile::new().unwrap());
+    for appended in [false, true] {
+        file.appended = appended;
+        std::fs::write(&path, file.bytes()).unwrap();
+        let model = Model::from_file(&path).unwrap();
+        let input = tenon::Tensor::from_slice([1, ones.len()], &ones).unwrap();
+        for sum in load(&model).unwrap().run(&[input.view()]).unwrap() {
+            crate::assert_near(&sum, &[WIDTH.into()]);
+        }
+        std::fs::write(&path, vec![0; file.bytes().len()]).unwrap();
+        assert!(load(&model).unwrap_err().to_string().contains("the file has changed"));
+    }
 }
 
 #[test]
