@@ -75,6 +75,8 @@ impl Network {
 ///   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
 ///   strict=true       fails, rather than fall back from the first backend
 ///   signature=NAME    which of a TFLite model's signatures is run
+///   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
+///   seed=N            makes the sequence of runs of the model's random operators repeatable
 ///   copy=true         keeps a copy of the files in memory, so that overwriting them is no error
 ///   mmap=true         maps the files, which must not be overwritten while the network or a session lives
 ///   limit=NAME=VALUE  what the model may ask for, such as limit=total_bytes=2G; may be repeated
@@ -93,9 +95,9 @@ pub unsafe extern "C" fn tenon_network_load(
             unsafe { (result(network, "network")?, borrow(runtime, "runtime")?) };
         // SAFETY: as above.
         let (path, settings) = unsafe { (text(path, "path")?, settings::read(settings)?) };
-        let (import, load) = settings::for_network(&settings)?;
-        let model = Model::from_file_with(arguments::path(path), &import)?;
-        *network = Network::handle(runtime.inner.load_with(model, &load)?);
+        let settings = settings::for_network(&settings)?;
+        let model = Model::from_file_with(arguments::path(path), &settings.import)?;
+        *network = Network::handle(settings.load(&runtime.inner, model)?);
         Ok(())
     })
 }
@@ -116,10 +118,10 @@ pub unsafe extern "C" fn tenon_network_load_bytes(
         // SAFETY: as above.
         let (data, settings) =
             unsafe { (array(data.cast::<u8>(), size, "data")?, settings::read(settings)?) };
-        let (import, load) = settings::for_network(&settings)?;
+        let settings = settings::for_network(&settings)?;
         // A tensor is aligned, so weights are used where they lie, and its allocation can fail.
-        let model = Model::from_bytes(tenon::Tensor::from_slice([size], data)?, &import)?;
-        *network = Network::handle(runtime.inner.load_with(model, &load)?);
+        let model = Model::from_bytes(tenon::Tensor::from_slice([size], data)?, &settings.import)?;
+        *network = Network::handle(settings.load(&runtime.inner, model)?);
         Ok(())
     })
 }

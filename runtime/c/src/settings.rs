@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::str::FromStr;
 use std::time::Duration;
 
-use tenon::{ImportOptions, LoadOptions, Runtime, RuntimeBuilder};
+use tenon::{ImportOptions, LoadOptions, Model, Network, Runtime, RuntimeBuilder};
 
 use crate::arguments::{path, text};
 use crate::status::{Failure, Result};
@@ -88,14 +88,32 @@ pub(crate) fn for_runtime(settings: &[Setting<'_>]) -> Result<RuntimeBuilder> {
     })
 }
 
-pub(crate) fn for_network(settings: &[Setting<'_>]) -> Result<(ImportOptions, LoadOptions)> {
-    const KNOWN: &str = "backends, strict, signature, copy, mmap, limit, compiled and tuned";
-    let (mut import, mut load) = (ImportOptions::default(), LoadOptions::new());
+/// How a model is opened and loaded.
+pub(crate) struct ForNetwork<'a> {
+    pub import: ImportOptions,
+    fed: Vec<&'a str>,
+    load: LoadOptions,
+}
+
+impl ForNetwork<'_> {
+    pub fn load(&self, runtime: &Runtime, model: Model) -> Result<Network> {
+        let model = self.fed.iter().try_fold(model, |model, name| model.feeding(name))?;
+        Ok(runtime.load_with(model, &self.load)?)
+    }
+}
+
+pub(crate) fn for_network<'a>(settings: &[Setting<'a>]) -> Result<ForNetwork<'a>> {
+    const KNOWN: &str =
+        "backends, strict, signature, feed, seed, copy, mmap, limit, compiled and tuned";
+    let (mut import, mut fed, mut load) =
+        (ImportOptions::default(), Vec::new(), LoadOptions::new());
     for setting in settings {
         match setting.name {
             "backends" => load = load.backends(setting.ids()?),
             "strict" => load = load.strict(setting.flag()?),
             "signature" => import.signature = Some(setting.text()?.into()),
+            "feed" => fed.push(setting.text()?),
+            "seed" => load = load.seed(setting.parse("a whole number")?),
             "copy" => import.copy = setting.flag()?,
             // SAFETY: the header has the caller promise that a mapped file does not change.
             "mmap" => unsafe { import.set_mmap(setting.flag()?) },
@@ -105,5 +123,5 @@ pub(crate) fn for_network(settings: &[Setting<'_>]) -> Result<(ImportOptions, Lo
             _ => return Err(setting.unknown("a network", KNOWN)),
         }
     }
-    Ok((import, load))
+    Ok(ForNetwork { import, fed, load })
 }

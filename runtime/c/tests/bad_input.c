@@ -96,6 +96,8 @@ static void settings_and_models(void) {
         TENON_ERROR_SETTING, "no backend `Npu`");
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("signature=nope"), &none),
         TENON_ERROR_MODEL, "nope");
+  FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("seed=1", "feed=gain"), &none),
+        TENON_ERROR_MODEL, "no optional input `gain`");
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("limit=height=3"), &none),
         TENON_ERROR_SETTING, "the limits are rank");
   FAILS(tenon_network_load(runtime, "digits.tflite", SETTINGS("limit=rank=3", "limit=layers=1K"), &none),

@@ -13,22 +13,31 @@ use crate::report::text::counted;
 pub struct Ports<'a> {
     role: &'static str,
     all: &'a [Port],
+    /// How many of them messages list. The others are optional inputs, which can be hundreds.
+    listed: usize,
 }
 
 impl<'a> Ports<'a> {
     pub fn inputs(all: &'a [Port]) -> Self {
-        Self { role: "input", all }
+        Self { role: "input", all, listed: all.len() }
+    }
+
+    /// Inputs, of which those from `required` on are optional.
+    pub fn with_optional(all: &'a [Port], required: usize) -> Self {
+        Self { listed: required, ..Self::inputs(all) }
     }
 
     pub fn outputs(all: &'a [Port]) -> Self {
-        Self { role: "output", all }
+        Self { role: "output", all, listed: all.len() }
     }
 
     /// The index of the one called `name`.
     pub fn find(self, name: &str) -> Result<usize> {
-        let Self { role, all } = self;
+        let Self { role, all, listed } = self;
         let found = all.iter().position(|port| port.name == name);
-        found.with_context(|| format!("the model has no {role} `{name}`; it has {}", list(all)))
+        found.with_context(|| {
+            format!("the model has no {role} `{name}`; it has {}", list(&all[..listed]))
+        })
     }
 }
 
@@ -114,7 +123,7 @@ impl<'a, T> Slots<'a, T> {
 
     pub fn finish(mut self) -> Result<Vec<Option<T>>> {
         let count = self.slots.iter().flatten().count() + self.unnamed.len();
-        let Ports { role, all } = self.ports;
+        let Ports { role, all, .. } = self.ports;
         ensure!(
             count <= all.len(),
             "{} gives {count} tensors, but the model has {}: {}",

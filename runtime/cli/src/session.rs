@@ -27,8 +27,8 @@ pub struct Session {
 impl Session {
     pub fn open(opened: &Opened, arguments: &SessionArguments, missing: Missing) -> Result<Self> {
         let SessionArguments { load, tuned, compiled, recovery, .. } = arguments;
-        let (model, opening_time) = (opened.model.clone(), opened.time);
-        let inputs = inputs::gather(&model, &load.inputs, missing)?;
+        let (mut model, opening_time) = (opened.model.clone(), opened.time);
+        let inputs = inputs::gather(&mut model, &load.inputs, missing)?;
 
         let start = Instant::now();
         let runtime = caching_builder(load).recovery(*recovery).build()?;
@@ -107,6 +107,9 @@ pub fn steering_options(arguments: &SteeringArguments) -> LoadOptions {
     }
     for (selector, backend) in &arguments.forbid {
         options = options.forbid(selector.clone(), backend);
+    }
+    if let Some(seed) = arguments.seed {
+        options = options.seed(seed);
     }
     if let Some(size) = arguments.min_subgraph {
         options = options.min_subgraph_size(size);

@@ -21,11 +21,11 @@ mod tflite;
 mod tracer;
 
 pub use error::{Error, Result, Unsupported};
+#[doc(hidden)]
+pub use file::ModelFile;
 pub use metadata::{Normalization, PortMetadata};
 #[doc(hidden)]
 pub use model::overwrite::is_same_file;
-#[doc(hidden)]
-pub use file::ModelFile;
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
 pub use stage::{Evaluator, Noise, Stage};

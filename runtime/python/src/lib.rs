@@ -3,6 +3,7 @@
 mod call;
 mod log;
 mod memory;
+mod model;
 mod network;
 mod runtime;
 mod signals;
@@ -17,6 +18,7 @@ use pyo3::{pyfunction, pymodule, wrap_pyfunction};
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<memory::Memory>()?;
+    module.add_class::<model::Model>()?;
     module.add_class::<network::Network>()?;
     module.add_class::<runtime::Runtime>()?;
     module.add_function(wrap_pyfunction!(signals::after_fork, module)?)?;

@@ -15,7 +15,7 @@ use crate::signals::SlowToDrop;
 use crate::state::State;
 
 /// The name, data type, shape and quantization.
-type Port = (String, String, Option<Vec<Option<Axis>>>, Option<Quantization>);
+pub type Port = (String, String, Option<Vec<Option<Axis>>>, Option<Quantization>);
 /// The scales, zero points, axis and block size.
 type Quantization = (Vec<f32>, Vec<i32>, Option<usize>, Option<usize>);
 /// The shape, data type and bytes.
@@ -26,7 +26,7 @@ type Placed = (String, String, String, Vec<(String, String)>);
 type Event = (String, String, String, String, f64, f64);
 
 #[derive(IntoPyObject)]
-enum Axis {
+pub enum Axis {
     Size(usize),
     Name(String),
 }
@@ -158,7 +158,7 @@ fn reasons(refusals: &[Refusal]) -> Vec<(String, String)> {
     refusals.iter().map(|refusal| (refusal.backend.clone(), refusal.reason.clone())).collect()
 }
 
-fn port(port: &tenon::Port) -> Port {
+pub fn port(port: &tenon::Port) -> Port {
     let axis = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => Some(Axis::Size(*size)),
         Dimension::Variable { name, .. } => (!name.is_empty()).then(|| Axis::Name(name.clone())),

@@ -4,13 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::{PyResult, Python};
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::{FromPyObject, pyclass, pymethods};
-use tenon::{
-    BackendDescription, Discovery, ImportOptions, LoadOptions, Model, Origin, RuntimeBuilder,
-};
+use tenon::{BackendDescription, Discovery, LoadOptions, Origin, RuntimeBuilder};
 
 use crate::call::detached;
+use crate::model::Model;
 use crate::network::Network;
 use crate::signals::SlowToDrop;
 
@@ -30,10 +28,12 @@ enum Isolate {
     Named(Vec<String>),
 }
 
+/// The fields of `_session.Recipe` that say how a model is loaded.
 #[derive(FromPyObject)]
-enum Source {
-    Content(PyBackedBytes),
-    File(PathBuf),
+struct Loading {
+    backends: Option<Vec<String>>,
+    strict: bool,
+    seed: Option<u64>,
 }
 
 /// The id, version, origin, priority, whether it is isolated, and each option with its value.
@@ -88,30 +88,13 @@ impl Runtime {
         })
     }
 
-    fn load(
-        &self,
-        py: Python<'_>,
-        source: Source,
-        placement: (Option<Vec<String>>, bool),
-        signature: Option<String>,
-        copy_and_mmap: (bool, bool),
-        limits: Vec<String>,
-    ) -> PyResult<Network> {
-        let (backends, strict) = placement;
+    fn load(&self, py: Python<'_>, model: &Model, recipe: Loading) -> PyResult<Network> {
+        let (model, Loading { backends, strict, seed }) = (model.0.clone(), recipe);
         detached(py, || {
-            let mut import = ImportOptions::default();
-            let (copy, mmap) = copy_and_mmap;
-            (import.signature, import.copy) = (signature, copy);
-            // SAFETY: the manual has the caller promise that a mapped file does not change.
-            unsafe { import.set_mmap(mmap) };
-            limits.iter().try_for_each(|setting| import.limits.set(setting))?;
-            let model = match source {
-                Source::Content(bytes) => Model::from_bytes(bytes, &import)?,
-                Source::File(path) => Model::from_file_with(path, &import)?,
-            };
             let has_state = !model.states().is_empty();
             let options =
-                backends.iter().fold(LoadOptions::new().strict(strict), LoadOptions::backends);
+                seed.into_iter().fold(LoadOptions::new().strict(strict), LoadOptions::seed);
+            let options = backends.iter().fold(options, LoadOptions::backends);
             let network = self.0.load_with(model, &options)?;
             let is_plugin = |it: &BackendDescription| it.origin != Origin::BuiltIn && !it.isolated;
             let has_plugin = match &backends {

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias, final
 from numpy.typing import NDArray
 
 from ._discovery import RuntimeSettings
+from ._session import Recipe
 
-__all__ = ["VERSION", "Memory", "Network", "Runtime", "after_fork", "command"]
+__all__ = ["VERSION", "Memory", "Model", "Network", "Runtime", "after_fork", "command"]
 
 VERSION: str
 
@@ -19,6 +20,12 @@ _Port: TypeAlias = tuple[str, str, list[int | str | None] | None, _Quantization 
 
 # It has the buffer protocol, which no type can say before Python 3.12.
 Memory: Any
+
+@final
+class Model:
+    def __new__(cls, recipe: Recipe) -> Model: ...
+    def optional_inputs(self) -> list[_Port]: ...
+    def feeding(self, name: str) -> Model: ...
 
 @final
 class Network:
@@ -38,14 +45,7 @@ class Runtime:
         cls, settings: RuntimeSettings, vendor_paths: list[str], helper: tuple[str, list[str]]
     ) -> Runtime: ...
     def discovery(self) -> tuple[list[_Backend], list[tuple[str, str | None, str]], list[str]]: ...
-    def load(
-        self,
-        source: str | bytes,
-        placement: tuple[list[str] | None, bool],
-        signature: str | None,
-        copy_and_mmap: tuple[bool, bool],
-        limits: list[str],
-    ) -> Network: ...
+    def load(self, model: Model, recipe: Recipe) -> Network: ...
 
 def after_fork() -> None: ...
 def command(arguments: list[str], this_program: list[str]) -> int: ...

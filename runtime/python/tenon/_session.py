@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import functools
 import os
 import weakref
 from collections.abc import Iterable, Mapping
@@ -18,16 +19,49 @@ from ._reports import Layer, ProfileEvent
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class Recipe:
     """All that it takes to load a session again."""
 
     source: str | bytes
     backends: list[str] | None
     strict: bool
     signature: str | None
-    copy_and_mmap: tuple[bool, bool]
+    seed: int | None
+    copy: bool
+    mmap: bool
     limits: list[str]
     runtime: RuntimeSettings
+
+
+class _Loaded:
+    """A network, and what it takes to feed it."""
+
+    def __init__(self, network: _native.Network) -> None:
+        self.network = network
+        self.inputs = [(*port[:3], describe(port).dtype) for port in network.inputs()]
+
+    def arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        if len(feed) != len(self.inputs):
+            raise self._wrong_names(feed)
+        arrays = []
+        for name, data_type, shape, dtype in self.inputs:
+            if name not in feed:
+                raise self._wrong_names(feed)
+            value = feed[name]
+            if type(value) is np.ndarray and value.dtype is dtype:
+                flags = value.flags
+                if flags.c_contiguous and flags.aligned:
+                    arrays.append(with_batch(value, shape))
+                    continue
+            arrays.append(with_batch(conform(value, name, data_type), shape))
+        return arrays
+
+    def _wrong_names(self, feed: Mapping[str, ArrayLike]) -> InvalidArgument:
+        known = [name for name, *_ in self.inputs]
+        missing = [name for name in known if name not in feed]
+        unknown = [name for name in feed if name not in known]
+        faults = [f"lacks {missing}"] * bool(missing) + [f"has {unknown}"] * bool(unknown)
+        return InvalidArgument(f"the model's inputs are {known}; the feed {' and '.join(faults)}")
 
 
 class Session:
@@ -42,6 +76,7 @@ class Session:
         options: Backends' options, as in `{"CpuAcc.isa": "avx2"}`.
         isolate: The ids of backends to run in a child process, or `True` for all that can.
         signature: Which signature of a TFLite model is run.
+        seed: Makes the sequence of runs of the model's random operators repeatable.
         cache: A folder that keeps what backends compile.
         copy: Keeps a copy of the files in memory, so that overwriting them is never an error.
         mmap: Maps the files rather than reading them. They must then not be overwritten in place.
@@ -59,6 +94,7 @@ class Session:
         options: Options | None = None,
         isolate: bool | Iterable[str] = False,
         signature: str | None = None,
+        seed: int | None = None,
         cache: Path | None = None,
         copy: bool = False,
         mmap: bool = False,
@@ -76,17 +112,20 @@ class Session:
             f"{name}={'none' if most is None else most}"
             for name, most in dict(limits or {}).items()
         ]
-        self._recipe = _Recipe(source, ids, bool(strict), signature, (copy, mmap), settings, runtime)
-        self._network: _native.Network | None = None
+        self._recipe = Recipe(
+            source, ids, bool(strict), signature, seed, copy, mmap, settings, runtime
+        )
+        # By the initializers that are fed. Each such set is a model of its own.
+        self._networks: dict[tuple[str, ...], _Loaded] = {}
         self._load()
 
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, ArrayLike]
     ) -> list[NDArray[Any]]:
         """Gives the named outputs, or all of them for `None` or an empty list."""
-        network = self._network or self._load()
+        loaded = self._loaded_for(input_feed)
         wanted = None if output_names is None else self._output_places(output_names)
-        outputs = network.run(self._arrays(input_feed))
+        outputs = loaded.network.run(loaded.arrays(input_feed))
         if wanted:
             outputs = [outputs[place] for place in wanted]
         return [np.ndarray(shape, dtype_of(kind), memory) for shape, kind, memory in outputs]
@@ -95,14 +134,22 @@ class Session:
         """The inputs, in the model's order."""
         return [describe(port) for port in self._loaded().inputs()]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The further inputs that a feed may hold, in place of their initializers."""
+        self._loaded()
+        return [describe(port) for port in self._model.optional_inputs()]
+
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, in the model's order."""
         return [describe(port) for port in self._loaded().outputs()]
 
     def get_placement(self, input_feed: Mapping[str, ArrayLike] | None = None) -> list[Layer]:
         """Where each layer runs. It takes a feed if shapes or branches are open until a run."""
-        network = self._loaded()
-        layers = network.placement(None if input_feed is None else self._arrays(input_feed))
+        if input_feed is None:
+            layers = self._loaded().placement(None)
+        else:
+            loaded = self._loaded_for(input_feed)
+            layers = loaded.network.placement(loaded.arrays(input_feed))
         return [Layer(*layer[:3], dict(layer[3])) for layer in layers]
 
     def get_fallbacks(self) -> list[Layer]:
@@ -116,7 +163,8 @@ class Session:
 
     def profile(self, input_feed: Mapping[str, ArrayLike]) -> list[ProfileEvent]:
         """Runs once, and gives where the time went. Recurrent state is left as it is."""
-        return [ProfileEvent(*event) for event in self._loaded().profile(self._arrays(input_feed))]
+        loaded = self._loaded_for(input_feed)
+        return [ProfileEvent(*event) for event in loaded.network.profile(loaded.arrays(input_feed))]
 
     def reset_state(self) -> None:
         """Takes a model with recurrent state, which lasts from run to run, back to its first."""
@@ -128,26 +176,35 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         # The copy loads at its first use, since a pool whose worker fails to unpickle hangs.
-        return vars(self) | {"_runtime": None, "_network": None}
+        return vars(self) | {"_runtime": None, "_model": None, "_networks": {}}
 
     def _loaded(self) -> _native.Network:
-        return self._network or self._load()
+        return (self._networks.get(()) or self._load()).network
 
-    def _load(self) -> _native.Network:
+    def _load(self) -> _Loaded:
         recipe = self._recipe
         self._runtime = runtime = Runtime(recipe.runtime)
         if recipe.backends is None:
             _vendors.report(runtime.broken, strict=recipe.strict)
-        placement = (recipe.backends, recipe.strict)
-        network = runtime.native.load(
-            recipe.source, placement, recipe.signature, recipe.copy_and_mmap, recipe.limits
-        )
-        self._inputs = [(*port[:3], describe(port).dtype) for port in network.inputs()]
+        self._model = model = _native.Model(recipe)
+        network = runtime.native.load(model, recipe)
+        self._optional = [name for name, *_ in model.optional_inputs()]
         self._outputs = {port[0]: place for place, port in enumerate(network.outputs())}
-        # Of two threads that load at once, both must go on with the same state.
-        self._network = self._network or network
         _sessions.add(self)
-        return self._network
+        # Of two threads that load at once, both must go on with the same state.
+        return self._networks.setdefault((), _Loaded(network))
+
+    def _loaded_for(self, feed: Mapping[str, ArrayLike]) -> _Loaded:
+        if type(feed) is not dict and not isinstance(feed, Mapping):
+            raise TypeError(f"the feed must map names to arrays, but is a {type(feed).__name__}")
+        plain = self._networks.get(()) or self._load()
+        if len(feed) <= len(plain.inputs):
+            return plain
+        fed = tuple(name for name in self._optional if name in feed)
+        if fed not in self._networks:
+            model = functools.reduce(_native.Model.feeding, fed, self._model)
+            self._networks.setdefault(fed, _Loaded(self._runtime.native.load(model, self._recipe)))
+        return self._networks[fed]
 
     def _output_places(self, names: Iterable[str]) -> list[int]:
         if isinstance(names, str):
@@ -158,35 +215,12 @@ class Session:
             known = list(self._outputs)
             raise InvalidArgument(f"the model has no output {error}; it has {known}") from None
 
-    def _arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
-        if type(feed) is not dict and not isinstance(feed, Mapping):
-            raise TypeError(f"the feed must map names to arrays, but is a {type(feed).__name__}")
-        if len(feed) != len(self._inputs):
-            raise self._wrong_names(feed)
-        arrays = []
-        for name, data_type, shape, dtype in self._inputs:
-            if name not in feed:
-                raise self._wrong_names(feed)
-            value = feed[name]
-            if type(value) is np.ndarray and value.dtype is dtype:
-                flags = value.flags
-                if flags.c_contiguous and flags.aligned:
-                    arrays.append(with_batch(value, shape))
-                    continue
-            arrays.append(with_batch(conform(value, name, data_type), shape))
-        return arrays
-
-    def _wrong_names(self, feed: Mapping[str, ArrayLike]) -> InvalidArgument:
-        known = [name for name, *_ in self._inputs]
-        missing = [name for name in known if name not in feed]
-        unknown = [name for name in feed if name not in known]
-        faults = [f"lacks {missing}"] * bool(missing) + [f"has {unknown}"] * bool(unknown)
-        return InvalidArgument(f"the model's inputs are {known}; the feed {' and '.join(faults)}")
-
     def _after_fork(self) -> None:
-        if self._network and not self._network.survives_fork():
-            self._network.abandon()
-            self._network = None
+        networks = [loaded.network for loaded in self._networks.values()]
+        if not all(network.survives_fork() for network in networks):
+            for network in networks:
+                network.abandon()
+            self._networks = {}
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()

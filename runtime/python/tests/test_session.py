@@ -10,6 +10,7 @@ import pytest
 from cases import Maker
 from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port, product
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import numpy_helper
 from recurrent import lstm
 
 import tenon
@@ -187,3 +188,28 @@ def test_a_plugin_without_its_device_is_a_warning_or_an_error(build_plugin, tmp_
     assert "no card is in the slot" in warning.message
     with pytest.raises(tenon.BackendError, match="no card is in the slot"):
         tenon.Session(ADDITION, backend_paths=[tmp_path], strict=True)
+
+
+def test_an_initializer_that_is_an_input_can_be_fed():
+    inputs, gain = [port("x", [4]), port("gain", [])], np.float32(3)
+    weights = [numpy_helper.from_array(np.array(gain), "gain")]
+    session = tenon.Session(model([("Mul", ["x", "gain"], "y")], inputs, [port("y", [4])], weights))
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    assert [port.name for port in session.get_overridable_initializers()] == ["gain"]
+    for feed, factor in [({}, 3), ({"gain": 10.0}, 10), ({"gain": [20.0]}, 20), ({}, 3)]:
+        assert_array_equal(session.run(None, {"x": FOUR} | feed)[0], FOUR * factor)
+    with pytest.raises(tenon.InvalidArgument, match=r"has \['other'\]"):
+        session.run(None, {"x": FOUR, "other": FOUR})
+
+
+def test_a_seed_repeats_the_sequence_of_runs():
+    noise = model([("RandomNormalLike", ["x"], "y")], [port("x", [4])], [port("y", [4])])
+
+    def two_runs(**settings):
+        session = tenon.Session(noise, **settings)
+        return [session.run(None, {"x": FOUR})[0].tolist() for _ in range(2)]
+
+    first, second = two_runs(seed=1)
+    assert first != second
+    assert two_runs(seed=1) == [first, second]
+    assert two_runs() != two_runs()

@@ -29,7 +29,8 @@ fn products_may_pass_the_greatest_float16() {
     check_node(18, chain, &[x.clone(), halves(&[1, 1], &[1.0 / 256.0])], &result);
 
     let celu = node("Celu", "a", "y").float("alpha", 1.0 / 256.0);
-    check_node(28, celu, std::slice::from_ref(&x), &[x]);
+    let unchanged = [x];
+    check_node(28, celu, &unchanged, &unchanged);
 
     let factors = [halves(&[3], &[1.0 / 1024.0, 512.0, 512.0]), tensor(&[], &[0i64])];
     let products = halves(&[3], &[1.0 / 1024.0, 0.5, 256.0]);

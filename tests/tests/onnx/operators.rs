@@ -374,8 +374,8 @@ fn the_phase_of_a_negative_real_bin_is_pi() {
 #[test]
 fn padding_never_has_the_index_of_a_maximum() {
     let pool = node("MaxPool", "a", "y z").ints("kernel_shape", &[2]).ints("pads", &[1, 0]);
-    let x = floats(&[1, 1, 2], &[f32::NEG_INFINITY; 2]);
-    check_node(12, pool, std::slice::from_ref(&x), &[x, tensor(&[1, 1, 2], &[0i64, 0])]);
+    let expected = [floats(&[1, 1, 2], &[f32::NEG_INFINITY; 2]), tensor(&[1, 1, 2], &[0i64, 0])];
+    check_node(12, pool, &expected[..1], &expected);
 }
 
 #[test]

@@ -137,6 +137,9 @@ pub struct SteeringArguments {
     /// Switch a simplification off
     #[arg(long = "disable-pass", value_name = "NAME|all", value_delimiter = ',', value_parser = parse::passes)]
     pub disabled_passes: Vec<Passes>,
+    /// Make the model's random operators repeatable
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
 }
 
 #[derive(Args)]

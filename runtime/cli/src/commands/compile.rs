@@ -27,8 +27,8 @@ pub struct CompileArguments {
 
 pub fn execute(arguments: &CompileArguments) -> Result<String> {
     let CompileArguments { output, load, tuned } = arguments;
-    let (model, place) = Opened::for_writing(load, tuned.as_deref(), output)?;
-    let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
+    let (mut model, place) = Opened::for_writing(load, tuned.as_deref(), output)?;
+    let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
     let runtime = session::caching_builder(load).compile_only(true).build()?;
     let options = session::load_options(&load.steering, &inputs);
     runtime.compile(model, &tuned.iter().fold(options, LoadOptions::tuned), &place)?;

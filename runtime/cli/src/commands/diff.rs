@@ -30,10 +30,10 @@ pub struct DiffArguments {
 
 pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let DiffArguments { load, probes, .. } = arguments;
-    let Opened { model, sources, .. } = Opened::new(&load.model, &load.inputs)?;
+    let Opened { mut model, sources, .. } = Opened::new(&load.model, &load.inputs)?;
     probes::check(probes, &sources)?;
     let steering = &load.steering;
-    let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
+    let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
     // A run that was finished on the reference would look right.
     let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
@@ -50,6 +50,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let subject = Subject {
         runtime: &runtime,
         passes: session::disabled_passes(steering).collect(),
+        seed: steering.seed.unwrap_or(0),
         options: session::steering_options(steering),
         backends,
         progress: progress::spinner("Loading"),

@@ -31,8 +31,8 @@ pub struct InspectArguments {
 }
 
 pub fn execute(arguments: &InspectArguments) -> Result<String> {
-    let model = Opened::new(&arguments.model, &arguments.inputs)?.model;
-    let inputs = inputs::gather(&model, &arguments.inputs, Missing::Fill);
+    let mut model = Opened::new(&arguments.model, &arguments.inputs)?.model;
+    let inputs = inputs::gather(&mut model, &arguments.inputs, Missing::Fill);
     let is_guided = !arguments.inputs.files.is_empty() || !arguments.inputs.shapes.is_empty();
     let contents = match inputs.and_then(|inputs| contents(&model, &inputs)) {
         Ok(contents) => Some(contents),

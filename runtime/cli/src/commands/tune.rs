@@ -29,8 +29,8 @@ pub fn execute(arguments: &TuneArguments) -> Result<String> {
     let TuneArguments { output, load } = arguments;
     let name = PathBuf::from(load.model.path.file_name().unwrap_or_default());
     let output = output.clone().unwrap_or_else(|| name.with_extension("placement.json"));
-    let (model, place) = Opened::for_writing(load, None, &output)?;
-    let inputs = inputs::gather(&model, &load.inputs, Missing::Fill)?;
+    let (mut model, place) = Opened::for_writing(load, None, &output)?;
+    let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
     let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
     let options = session::steering_options(&load.steering);
 

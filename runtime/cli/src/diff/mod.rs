@@ -27,6 +27,8 @@ pub struct Subject<'a> {
     pub options: LoadOptions,
     /// The simplifications that are switched off.
     pub passes: Vec<Pass>,
+    /// For the noise of random operators, so that a finding can be repeated.
+    pub seed: u64,
     pub progress: ProgressBar,
 }
 
@@ -116,6 +118,7 @@ fn stages(
     steps: usize,
 ) -> Result<Vec<(Plan, Turns)>> {
     let options = LoadOptions::new()
+        .seed(subject.seed)
         .disable_passes(subject.passes.clone())
         .backends(subject.reference_first());
     let options = options.input_shapes(inputs.iter().map(|input| input.info().shape()));

@@ -6,7 +6,7 @@ mod picture;
 mod scaling;
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tenon::{Model, Port, Tensor, TensorView};
@@ -25,18 +25,21 @@ pub enum Missing {
     Fill,
 }
 
-struct Given<'a> {
-    path: &'a Path,
+struct Given {
+    path: PathBuf,
     content: Content,
 }
 
-/// One tensor for each port, in order.
-pub fn gather(model: &Model, arguments: &InputArguments, missing: Missing) -> Result<Vec<Tensor>> {
+/// One tensor for each port, in order. Each optional input that a file names becomes a port of
+/// `model`.
+pub fn gather(
+    model: &mut Model,
+    arguments: &InputArguments,
+    missing: Missing,
+) -> Result<Vec<Tensor>> {
+    let given = bind_files(model, &arguments.files)?;
     let ports = model.inputs();
     let shapes = bind_shapes(ports, &arguments.shapes)?;
-    let files = arguments.files.iter().map(|word| naming::split(Ports::inputs(ports), word));
-    let files = files.collect::<Result<Vec<_>>>()?;
-    let given = bind_files(ports, &files)?;
 
     let absent = ports.iter().zip(&given).filter(|(_, given)| given.is_none());
     let absent = naming::list(absent.map(|(port, _)| port));
@@ -94,16 +97,26 @@ fn bind_shapes<'a>(
     slots.finish()
 }
 
-fn bind_files<'a>(ports: &[Port], files: &'a [Named<PathBuf>]) -> Result<Vec<Option<Given<'a>>>> {
-    let mut slots = Slots::new(Ports::inputs(ports), "--input");
-    for Named { port, value: path } in files {
-        let contents =
-            files::read(path).and_then(|it| naming::bind(it, *port, Ports::inputs(ports)));
+fn bind_files(model: &mut Model, words: &[PathBuf]) -> Result<Vec<Option<Given>>> {
+    let required = model.inputs().len();
+    let all = [model.inputs(), &model.optional_inputs()].concat();
+    let (known, mut given) = (Ports::with_optional(&all, required), Vec::new());
+    for word in words {
+        let Named { port, value: path } = naming::split(known, word)?;
+        let contents = files::read(&path).and_then(|it| naming::bind(it, port, known));
         let contents = contents.with_context(|| format!("cannot read {}", path.display()))?;
-        for Named { port, value: content } in contents {
-            slots.add(Named { port, value: Given { path, content } })?;
+        for Named { mut port, value: content } in contents {
+            if let Some(Port { name, .. }) = port.filter(|&it| it >= required).map(|it| &all[it]) {
+                if Ports::inputs(model.inputs()).find(name).is_err() {
+                    *model = model.feeding(name)?;
+                }
+                port = Some(Ports::inputs(model.inputs()).find(name)?);
+            }
+            given.push(Named { port, value: Given { path: path.clone(), content } });
         }
     }
+    let mut slots = Slots::new(Ports::inputs(model.inputs()), "--input");
+    given.into_iter().try_for_each(|named| slots.add(named))?;
     slots.finish()
 }
 

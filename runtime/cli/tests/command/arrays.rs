@@ -1,7 +1,7 @@
 //! Arrays as users save them, and how files find their inputs.
 
 use crate::harness::{Folder, floats, npy, npy_in_order, npz, parse};
-use crate::models::{FLOAT32, INT32, OPEN, Pair, echo, model};
+use crate::models::{FLOAT32, INT32, OPEN, Pair, echo, model, with_optional_input};
 
 const VALUES: [f32; 6] = [1.0, 2.0, 3.0, 4.5, 5.0, -6.0];
 
@@ -114,4 +114,35 @@ fn a_packed_array_is_judged_before_it_is_unpacked() {
     folder.fail("run m.onnx -i x.npz --limit tensor_bytes=1K", 1, &["4096 bytes", "is 1024"]);
     folder.fail("run digits.tflite -i x.npz", 1, &["but got float32[1024]"]);
     folder.fail("run digits.tflite -i seven.png --compare x.npz", 1, &["its shape is [1024]"]);
+}
+
+#[test]
+fn an_initializer_is_fed_only_by_its_name() {
+    let (folder, [one, ten]) = (Folder::new(), [1.0, 10.0].map(|value| floats("(1,)", &[value])));
+    folder.write("m.onnx", with_optional_input());
+    folder.write("both.npz", npz(&[("w", &ten), ("x", &one)]));
+    folder.write("one.npy", one);
+    folder.write("ten.npy", ten);
+    for (inputs, sum) in
+        [("one.npy", 4f32), ("w=ten.npy --input one.npy", 11.0), ("both.npz", 11.0)]
+    {
+        assert_eq!(folder.output(&format!("m.onnx --input {inputs}")), (vec![1], vec![sum]));
+    }
+    folder.fail("run m.onnx --input one.npy --input ten.npy", 1, &["the model has 1 input"]);
+
+    folder.succeed("compile m.onnx --input both.npz --output fed.tenon");
+    assert_eq!(folder.output::<f32>("m.onnx --input both.npz --compiled fed.tenon").1, [11f32]);
+    folder.fail("run m.onnx --input one.npy --compiled fed.tenon", 1, &["compile this one again"]);
+}
+
+#[test]
+fn a_seed_makes_noise_repeatable() {
+    let (folder, pair) =
+        (Folder::new(), Pair { input: "x", output: "y", element: FLOAT32, shape: &[6] });
+    folder.write("m.onnx", model("RandomNormalLike", &[pair]));
+    folder.write("x.npy", floats("(6,)", &VALUES));
+    let noise = |flags| folder.output::<f32>(&format!("m.onnx --input x.npy{flags}")).1;
+    assert_ne!(noise(""), noise(""));
+    assert_eq!(noise(" --seed 7"), noise(" --seed 7"));
+    assert_ne!(noise(" --seed 7"), noise(" --seed 8"));
 }

@@ -48,6 +48,16 @@ pub fn with_external_weights(location: &str) -> Vec<u8> {
     of_graph([field(1, node.concat()), field(5, weights.concat()), input, output].concat())
 }
 
+/// `y = x + w` for one float, where `w` is an input whose initializer is 3.
+pub fn with_optional_input() -> Vec<u8> {
+    let pair = Pair { input: "x", output: "y", element: FLOAT32, shape: &[1] };
+    let node = [field(1, "x"), field(1, "w"), field(2, "y"), field(4, "Add")];
+    let weights = [number(1, 1), number(2, FLOAT32), field(8, "w"), field(9, 3f32.to_le_bytes())];
+    let ports =
+        [(11, "w"), (11, "x"), (12, "y")].map(|(tag, name)| field(tag, value_info(name, &pair)));
+    of_graph([field(1, node.concat()), field(5, weights.concat()), ports.concat()].concat())
+}
+
 fn of_graph(graph: Vec<u8>) -> Vec<u8> {
     let (version, operator_set) = (number(1, 8), field(8, number(2, 17)));
     [version, field(7, graph), operator_set].concat()

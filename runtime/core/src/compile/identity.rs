@@ -16,11 +16,13 @@ pub(crate) fn identity(model: &Model) -> Result<String> {
         let infos: Vec<_> = model.inputs().iter().map(info).collect();
         return Ok(of_computation(&model.specialize(&infos, &mut Unneeded)?).to_string());
     };
-    // As in a `Fingerprint`, each of the two follows its length.
+    // As in a `Fingerprint`, each part follows its length.
     let (mut hasher, signature) = (Hasher::new(), model.signature().unwrap_or_default());
     hasher.update(&(file.size() as u64).to_le_bytes());
     file.for_each_piece(|piece| _ = hasher.update(piece))?;
-    hasher.update(&(signature.len() as u64).to_le_bytes()).update(signature.as_bytes());
+    for name in [signature].into_iter().chain(model.fed().iter().map(String::as_str)) {
+        hasher.update(&(name.len() as u64).to_le_bytes()).update(name.as_bytes());
+    }
     Ok(hasher.finalize().to_string())
 }
 

@@ -20,7 +20,8 @@ pub(super) struct Progress {
     pub values: Values,
 }
 
-/// A run's noise and the outputs of its stages so far, by number. The first numbers are the run's inputs.
+/// A run's noise and the outputs of its stages so far, by number. The first numbers are the run's
+/// inputs.
 #[derive(Default)]
 pub(super) struct Values(HashMap<usize, Tensor>);
 

@@ -83,14 +83,8 @@ impl Runtime {
         draft_beside(path).map_err(unwritable)?;
         let backends = self.backends_to_tune(options)?;
         let instances = backends.iter().map(|id| self.instance(id)).collect::<Result<_>>()?;
-        let bench = Bench {
-            runtime: self,
-            instances,
-            model,
-            options,
-            inputs,
-            sources: Arc::default(),
-        };
+        let bench =
+            Bench { runtime: self, instances, model, options, inputs, sources: Arc::default() };
         let mut search = Search::new(&bench, backends);
         let winner = search.run()?;
         let winner = search.tried.swap_remove(winner);
