@@ -3,7 +3,8 @@
 use super::rule::{
     Inferred, Rule, broadcast, dimensions, ensure, float, same_elements, with_optional,
 };
-use super::{BinaryFunction, MatMul, Softmax};
+use super::widen::in_float32;
+use super::{BinaryFunction, Compare, Comparison, MatMul, Select, Softmax, UnaryFunction};
 use crate::declare::layer;
 use crate::{DataType, GraphBuilder, Limits, Result, Tensor, TensorId, TensorInfo};
 
@@ -12,12 +13,24 @@ layer! {
     /// values `[B, G, S, E]` give `[B, H, L, E]`. Head `h` reads group `h / (H / G)`. The optional
     /// mask broadcasts to `[B, H, L, S]`. A query whose every key is masked by minus infinity gives
     /// NaN, as `Softmax` does.
+    ///
+    /// `causal`, or a mask of -1e30 or less, hides a key. The mask then replaces the score, so NaN or
+    /// infinity in a hidden key has no effect, nor in its value if its weight is zero. A backend that
+    /// keeps this rule declares the property `hidden_keys` as `ignored`. Others may just add the mask.
     Attention = 40 @ 1 {
         /// What the products of queries and keys are multiplied by, usually `1 / sqrt(D)`.
         1 @ 1 => scale: f32 = 1.0,
         /// Whether query `i` sees only the keys up to `i + S - L`, so that the last sees them all.
         2 @ 1 => causal: bool = false,
     }
+}
+
+impl Attention {
+    /// The greatest mask that hides a key. Adding an ordinary score to it leaves it as it was.
+    pub const HIDING_MASK: f32 = -1e30;
+    /// The name and value of the property by which a backend says that hidden keys never reach
+    /// its results.
+    pub const IGNORES_HIDDEN_KEYS: (&str, &str) = ("hidden_keys", "ignored");
 }
 
 impl Rule for Attention {
@@ -49,40 +62,69 @@ impl Rule for Attention {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        let (&[batch, heads, length, depth], &[_, groups, sources, width], DataType::Float32) =
-            (b.info(inputs[0]).shape(), b.info(inputs[2]).shape(), b.info(inputs[0]).data_type())
-        else {
-            return Ok(None);
-        };
-        // The heads of a group share their keys, so they are just more rows of one product.
-        let rows = heads / groups * length;
-        let mut queries = b.reshape(inputs[0], [batch, groups, rows, depth])?;
-        if self.scale != 1.0 {
-            let scale = b.constant(Tensor::from_slice([1; 4], &[self.scale])?)?;
-            queries = b.add(BinaryFunction::Mul, &[queries, scale])?;
-        }
-        let products = b.add(MatMul::new().transpose_b(true), &[queries, inputs[1]])?;
-        let mut scores = b.reshape(products, [batch, heads, length, sources])?;
-        if let Some(&mask) = inputs.get(3) {
-            scores = b.add(BinaryFunction::Add, &[scores, mask])?;
-        }
-        if self.causal && length > 1 {
-            let mask = b.constant(causal_mask(b.limits(), length, sources)?)?;
-            scores = b.add(BinaryFunction::Add, &[scores, mask])?;
-        }
-        let weights = b.add(Softmax::new().axis(3), &[scores])?;
-        let weights = b.reshape(weights, [batch, groups, rows, sources])?;
-        let mixed = b.add(MatMul::new(), &[weights, inputs[2]])?;
-        Ok(Some(vec![b.reshape(mixed, [batch, heads, length, width])?]))
+        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs)?]))
     }
 }
 
-fn causal_mask(limits: &Limits, length: usize, sources: usize) -> Result<Tensor> {
-    let info = TensorInfo::new(DataType::Float32, [1, 1, length, sources]);
+fn spell_out(layer: &Attention, b: &mut GraphBuilder, inputs: &[TensorId]) -> Result<TensorId> {
+    let shape = |place: usize| std::array::from_fn(|axis| b.info(inputs[place]).shape()[axis]);
+    let ([batch, heads, length, depth], [_, groups, sources, width]) = (shape(0), shape(2));
+    // The heads of a group share their keys, so they are just more rows of one product.
+    let rows = heads / groups * length;
+    let mut queries = b.reshape(inputs[0], [batch, groups, rows, depth])?;
+    if layer.scale != 1.0 {
+        let scale = scalar(b, layer.scale)?;
+        queries = b.add(BinaryFunction::Mul, &[queries, scale])?;
+    }
+    let products = b.add(MatMul::new().transpose_b(true), &[queries, inputs[1]])?;
+    let mut scores = b.reshape(products, [batch, heads, length, sources])?;
+    let (mask, is_causal) = (inputs.get(3), layer.causal && length > 1);
+    if let Some(&mask) = mask {
+        let (sums, limit) =
+            (b.add(BinaryFunction::Add, &[scores, mask])?, scalar(b, Attention::HIDING_MASK)?);
+        let hides = b.add(Compare::new().comparison(Comparison::LessOrEqual), &[mask, limit])?;
+        scores = b.add(Select::new(), &[hides, mask, sums])?;
+    }
+    if is_causal {
+        let is_future = b.constant(future_keys(b.limits(), length, sources)?)?;
+        let hidden = scalar(b, f32::NEG_INFINITY)?;
+        scores = b.add(Select::new(), &[is_future, hidden, scores])?;
+    }
+    let weights = b.add(Softmax::new().axis(3), &[scores])?;
+    let weights = b.reshape(weights, [batch, groups, rows, sources])?;
+    let mixed = if mask.is_some() || is_causal {
+        mix_seen_values(b, weights, inputs[2])?
+    } else {
+        b.add(MatMul::new(), &[weights, inputs[2]])?
+    };
+    b.reshape(mixed, [batch, heads, length, width])
+}
+
+/// `weights` times `values`, where a weight of zero cancels even NaN or infinity. Those are left out
+/// of the product, and the results in which they have any weight become NaN.
+fn mix_seen_values(b: &mut GraphBuilder, weights: TensorId, values: TensorId) -> Result<TensorId> {
+    let (zero, one, nan) = (scalar(b, 0.0)?, scalar(b, 1.0)?, scalar(b, f32::NAN)?);
+    let zero_if_finite = b.add(BinaryFunction::Mul, &[values, zero])?;
+    let is_special = b.add(UnaryFunction::IsNan, &[zero_if_finite])?;
+    let finite = b.add(Select::new(), &[is_special, zero, values])?;
+    let marks = b.add(Select::new(), &[is_special, one, zero])?;
+    let mixed = b.add(MatMul::new(), &[weights, finite])?;
+    let share = b.add(MatMul::new(), &[weights, marks])?;
+    let is_spoilt = b.add(Compare::new().comparison(Comparison::Greater), &[share, zero])?;
+    b.add(Select::new(), &[is_spoilt, nan, mixed])
+}
+
+fn scalar(b: &mut GraphBuilder, value: f32) -> Result<TensorId> {
+    b.constant(Tensor::from_slice([1; 4], &[value])?)
+}
+
+/// Whether each key comes after each query.
+fn future_keys(limits: &Limits, length: usize, sources: usize) -> Result<Tensor> {
+    let info = TensorInfo::new(DataType::Bool, [1, 1, length, sources]);
     limits.check_tensor(&info, "causal mask")?;
     let mut mask = Tensor::zeros(info)?;
-    for (query, row) in mask.as_mut_slice::<f32>()?.chunks_mut(sources).enumerate() {
-        row[query + sources - length + 1..].fill(f32::NEG_INFINITY);
+    for (query, row) in mask.bytes_mut().chunks_mut(sources).enumerate() {
+        row[query + sources - length + 1..].fill(1);
     }
     Ok(mask)
 }

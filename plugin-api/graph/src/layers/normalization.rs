@@ -3,9 +3,10 @@
 use super::rule::{
     Inferred, Rule, axis_size, ensure, exactly, float, real, rescaled, with_optional,
 };
+use super::widen::in_float32;
 use super::{BinaryFunction, Reduce, ReduceFunction, UnaryFunction};
 use crate::declare::layer;
-use crate::{DataType, GraphBuilder, Result, Shape, Tensor, TensorId, TensorInfo};
+use crate::{GraphBuilder, Result, Shape, Tensor, TensorId, TensorInfo};
 
 layer! {
     /// `exp(beta * x)` over its sum along an axis.
@@ -82,16 +83,15 @@ impl Rule for BatchNorm {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        let &[x, scale, bias, mean, variance] = inputs else { return Ok(None) };
-        if b.info(x).data_type() != DataType::Float32 {
-            return Ok(None);
-        }
-        let inverse = inverse_deviation(b, variance, self.epsilon)?;
-        let factor = b.add(BinaryFunction::Mul, &[scale, inverse])?;
-        let shift = b.add(BinaryFunction::Mul, &[mean, factor])?;
-        let offset = b.add(BinaryFunction::Sub, &[bias, shift])?;
-        let scaled = along_channels(b, BinaryFunction::Mul, x, factor)?;
-        Ok(Some(vec![along_channels(b, BinaryFunction::Add, scaled, offset)?]))
+        in_float32(b, inputs, |b, inputs| {
+            let [x, scale, bias, mean, variance] = std::array::from_fn(|place| inputs[place]);
+            let inverse = inverse_deviation(b, variance, self.epsilon)?;
+            let factor = b.add(BinaryFunction::Mul, &[scale, inverse])?;
+            let shift = b.add(BinaryFunction::Mul, &[mean, factor])?;
+            let offset = b.add(BinaryFunction::Sub, &[bias, shift])?;
+            let scaled = along_channels(b, BinaryFunction::Mul, x, factor)?;
+            Ok(vec![along_channels(b, BinaryFunction::Add, scaled, offset)?])
+        })
     }
 }
 
@@ -106,24 +106,26 @@ impl Rule for LayerNorm {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        let mut x = inputs[0];
-        if b.info(x).data_type() != DataType::Float32 {
-            return Ok(None);
-        }
-        let mean = Reduce::new().function(ReduceFunction::Mean).axes(vec![b.info(x).rank() - 1]);
-        if !self.rms {
-            let centre = b.add(mean.clone(), &[x])?;
-            x = b.add(BinaryFunction::Sub, &[x, centre])?;
-        }
-        let squares = b.add(BinaryFunction::Mul, &[x, x])?;
-        let variance = b.add(mean, &[squares])?;
-        let inverse = inverse_deviation(b, variance, self.epsilon)?;
-        x = b.add(BinaryFunction::Mul, &[x, inverse])?;
-        x = along_channels(b, BinaryFunction::Mul, x, inputs[1])?;
-        if let Some(&bias) = inputs.get(2) {
-            x = along_channels(b, BinaryFunction::Add, x, bias)?;
-        }
-        Ok(Some(vec![x]))
+        in_float32(b, inputs, |b, inputs| {
+            let mut x = inputs[0];
+            let last = b.info(x).rank() - 1;
+            let mean = Reduce::new().function(ReduceFunction::Mean).axes(vec![last]);
+            // The second round removes the first one's rounding error. In a constant row that
+            // error is all that is left, and it would be scaled up to 1.
+            for _ in 0..if self.rms { 0 } else { 2 } {
+                let centre = b.add(mean.clone(), &[x])?;
+                x = b.add(BinaryFunction::Sub, &[x, centre])?;
+            }
+            let squares = b.add(BinaryFunction::Mul, &[x, x])?;
+            let variance = b.add(mean, &[squares])?;
+            let inverse = inverse_deviation(b, variance, self.epsilon)?;
+            x = b.add(BinaryFunction::Mul, &[x, inverse])?;
+            x = along_channels(b, BinaryFunction::Mul, x, inputs[1])?;
+            if let Some(&bias) = inputs.get(2) {
+                x = along_channels(b, BinaryFunction::Add, x, bias)?;
+            }
+            Ok(vec![x])
+        })
     }
 }
 

@@ -170,7 +170,7 @@ impl Rule for Lstm {
         builder: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        self.roles(inputs).map_or(Ok(None), |roles| super::unroll::lstm(self, builder, roles))
+        super::unroll::lstm(self, builder, inputs)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Spells a float LSTM out in simpler layers, step by step.
 
 use super::BinaryFunction::{Add, Mul, Sub};
+use super::widen::in_float32;
 use super::{
     Bounds, CellActivation, Clamp, Concat, FullyConnected, LayerNorm, Lstm, LstmInputs, Split,
     UnaryFunction,
 };
-use crate::{DataType, GraphBuilder, Result, Tensor, TensorId};
+use crate::{Error, GraphBuilder, Result, Tensor, TensorId};
 
 /// Beyond this, the graph would cost more to plan than the layer to run.
 const MOST_STEPS: usize = 256;
@@ -21,13 +22,23 @@ struct Gate {
 pub(super) fn lstm(
     layer: &Lstm,
     b: &mut GraphBuilder,
-    inputs: LstmInputs<TensorId>,
+    inputs: &[TensorId],
 ) -> Result<Option<Vec<TensorId>>> {
-    let sequence = b.info(inputs.sequence);
-    let &[steps, batch, depth] = sequence.shape() else { return Ok(None) };
-    if sequence.data_type() != DataType::Float32 || !(1..=MOST_STEPS).contains(&steps) {
+    let &[steps @ 1..=MOST_STEPS, batch, depth] = b.info(inputs[0]).shape() else {
         return Ok(None);
-    }
+    };
+    in_float32(b, inputs, |b, inputs| {
+        let lacking = || Error::Graph("an Lstm lacks some of its inputs".into());
+        unroll(layer, b, layer.roles(inputs).ok_or_else(lacking)?, [steps, batch, depth])
+    })
+}
+
+fn unroll(
+    layer: &Lstm,
+    b: &mut GraphBuilder,
+    inputs: LstmInputs<TensorId>,
+    [steps, batch, depth]: [usize; 3],
+) -> Result<Vec<TensorId>> {
     let gates = gates(layer, b, &inputs)?;
     // The products with the sequence do not depend on the state, so they are taken all at once.
     let mut operands =
@@ -50,7 +61,7 @@ pub(super) fn lstm(
     }
     let width = b.info(state[0]).shape()[1];
     let joined = b.add(Concat::new(), &results)?;
-    Ok(Some(vec![b.reshape(joined, [steps, batch, width])?, state[0], state[1]]))
+    Ok(vec![b.reshape(joined, [steps, batch, width])?, state[0], state[1]])
 }
 
 fn gates(layer: &Lstm, b: &mut GraphBuilder, inputs: &LstmInputs<TensorId>) -> Result<Vec<Gate>> {
