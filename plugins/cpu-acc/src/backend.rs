@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tenon_plugin::graph::layers::Attention;
 use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{
     Backend, BackendInfo, Capabilities, LayerSupport, NetworkId, OptionInfo, Request, Result, Run,
@@ -9,7 +10,7 @@ use tenon_plugin::{
 };
 
 use crate::isa::{self, Level};
-use crate::kernels::FlushSubnormals;
+use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action};
 use crate::simd::Shortcut;
@@ -61,10 +62,12 @@ impl Backend for CpuAcc {
         };
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;
+        let (hidden_keys, ignored) = Attention::IGNORES_HIDDEN_KEYS;
         capabilities.properties = vec![
             ("isa".into(), self.level.name.into()),
             ("bfloat16".into(), bfloats.into()),
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),
+            (hidden_keys.into(), ignored.into()),
         ];
         capabilities
     }
@@ -111,7 +114,7 @@ impl Workload for Bound {
     }
 
     fn run(&self, run: Run<'_>) -> Result<()> {
-        let _mode = FlushSubnormals::begin();
+        let _mode = FloatMode::standard();
         let (inputs, mut outputs) = (run.inputs, run.outputs.iter_mut());
         let mut next = || outputs.next().map_or(&mut [][..], |output| output.bytes_mut());
         let buffers = Buffers {

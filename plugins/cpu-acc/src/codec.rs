@@ -18,7 +18,7 @@ impl Codec {
     pub fn of(info: &TensorInfo) -> Result<Self> {
         match (info.data_type(), info.uniform_quantization()) {
             (DataType::Float32, _) => Ok(Self::Float),
-            // Kernels flush subnormals, and the values of 255 steps must be finite.
+            // A step must be a normal float, and the values of 255 steps must be finite.
             (DataType::Int8 | DataType::Uint8, Some((scale, _)))
                 if !(1e-36..1e30).contains(&scale) =>
             {

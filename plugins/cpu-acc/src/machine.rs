@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use tenon_plugin::{Host, Result};
 
 pub use crate::caches::Caches;
-use crate::kernels::{FlushSubnormals, Kernels};
+use crate::kernels::{FloatMode, Kernels};
 use crate::memory::{LINE, Target};
 use crate::simd::Dot;
 
@@ -105,7 +105,7 @@ impl Crew {
         }
         let scratch = Target::new(scratch);
         machine.services.parallel_for(count, &|index, worker| {
-            let _mode = FlushSubnormals::begin();
+            let _mode = FloatMode::standard();
             // SAFETY: tasks that run at once have different workers.
             task(index, unsafe {
                 scratch.slice(worker * self.scratch..(worker + 1) * self.scratch)

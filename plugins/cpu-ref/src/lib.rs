@@ -14,6 +14,7 @@ mod number;
 mod walk;
 mod widen;
 
+use tenon_plugin::graph::layers::Attention;
 use tenon_plugin::graph::{Graph, Layer, Op, TensorId};
 use tenon_plugin::{
     Backend, BackendInfo, Capabilities, Error, LayerSupport, NetworkId, Request, Result, Sequence,
@@ -43,6 +44,8 @@ impl Backend for CpuRef {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;
+        let (name, value) = Attention::IGNORES_HIDDEN_KEYS;
+        capabilities.properties.push((name.into(), value.into()));
         capabilities
     }
 }

@@ -16,6 +16,7 @@ mod weights;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tenon_plugin::graph::layers::Attention;
 use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Backend, BackendContext, BackendInfo, Capabilities, Error, LayerSupport};
 use tenon_plugin::{NetworkId, OptionInfo, Result, Setup, WorkloadFactory};
@@ -95,6 +96,8 @@ impl Backend for GpuCl {
         has.properties.clone_from(&self.properties);
         // In a forked child it leaves the driver alone, and says that its device is lost.
         has.properties.push(("fork_safe".into(), "true".into()));
+        let (name, value) = Attention::IGNORES_HIDDEN_KEYS;
+        has.properties.push((name.into(), value.into()));
         has
     }
 

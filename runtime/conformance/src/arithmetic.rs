@@ -3,12 +3,15 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tenon::graph::layers::Attention;
 use tenon::plugin::Capabilities;
 
 use crate::{Error, Result};
 
 const FLOAT_ARITHMETIC: &str = "float_arithmetic";
 const ROUNDING_STEPS: &str = "rounding_steps";
+const HIDDEN_KEYS: &str = Attention::IGNORES_HIDDEN_KEYS.0;
+const IGNORED: &str = Attention::IGNORES_HIDDEN_KEYS.1;
 
 /// How far a backend says that its arithmetic is from the reference's. By default it is not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,10 +21,13 @@ pub struct Arithmetic {
     pub float16: bool,
     /// It does not round to nearest, and its quantized results may be this many steps off.
     pub rounding_steps: Option<u8>,
+    /// NaN in the keys and values that attention hides never reaches its results.
+    #[serde(default)]
+    pub ignores_hidden_keys: bool,
 }
 
 impl Arithmetic {
-    /// Reads the properties `float_arithmetic` and `rounding_steps`.
+    /// Reads the properties `float_arithmetic`, `rounding_steps` and `hidden_keys`.
     pub fn declared(capabilities: &Capabilities) -> Result<Self> {
         let mut arithmetic = Self::default();
         for (name, value) in &capabilities.properties {
@@ -35,6 +41,8 @@ impl Arithmetic {
                 (ROUNDING_STEPS, "1") => arithmetic.rounding_steps = Some(1),
                 (ROUNDING_STEPS, "2") => arithmetic.rounding_steps = Some(2),
                 (ROUNDING_STEPS, _) => return Err(beyond(ROUNDING_STEPS, "1 or 2")),
+                (HIDDEN_KEYS, IGNORED) => arithmetic.ignores_hidden_keys = true,
+                (HIDDEN_KEYS, _) => return Err(beyond(HIDDEN_KEYS, IGNORED)),
                 _ => {}
             }
         }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::LazyLock;
 
 use tenon::graph::{DataType, Element, Graph, Tensor, TensorId, bf16, f16};
-use tenon::{LoadOptions, Network, Runtime};
+use tenon::{LoadOptions, Network, Pass, Runtime};
 
 use crate::case::Case;
 
@@ -134,6 +134,25 @@ pub fn assert_exact<T: Element>(case: Case, output: TensorId, expected: &[T]) {
     for subject in runtimes() {
         let found = run(&subject.load(&graph), &case.inputs);
         assert_eq!(found[0].as_slice::<T>().unwrap(), expected, "{}", subject.name);
+    }
+}
+
+/// Holds each float result of a case against CpuRef's by `agree(found, expected)`.
+#[track_caller]
+pub fn assert_agrees(case: Case, output: TensorId, agree: impl Fn(f32, f32) -> bool) {
+    let graph = case.builder.finish(&[output]).unwrap();
+    let unsimplified = LoadOptions::new().backends(["CpuRef"]).disable_passes(Pass::ALL.to_vec());
+    let reference = runtimes()[0].runtime.load_with(graph.clone(), &unsimplified).unwrap();
+    let expected = numbers(&run(&reference, &case.inputs)[0]);
+    for subject in runtimes() {
+        let found = numbers(&run(&subject.load(&graph), &case.inputs)[0]);
+        for (index, (&found, &expected)) in found.iter().zip(&expected).enumerate() {
+            assert!(
+                agree(found, expected),
+                "element {index} is {found:e}, not {expected:e}, in {}",
+                describe(&graph, "a case", subject)
+            );
+        }
     }
 }
 

@@ -136,7 +136,7 @@ fn an_empty_tensor_can_be_joined() {
 }
 
 #[test]
-fn subnormals_are_flushed_on_every_thread_and_the_mode_is_restored() {
+fn convolutions_flush_subnormals_on_every_thread_and_the_mode_is_restored() {
     let (input, weights) =
         (floats(&[1, 64, 64, 16], &[1.0; 1 << 16]), floats(&[16, 1, 1, 16], &[1e-40; 256]));
     let (mut case, x, [weights]) = case_of(input, [weights]);

@@ -6,6 +6,7 @@ mod buffers;
 mod case;
 mod convolution;
 mod elementwise;
+mod exactness;
 mod fusion;
 mod harness;
 mod indexing;

@@ -3,7 +3,7 @@
 use tenon::graph::layers::{
     Attention, BatchNorm, CellActivation, DynamicQuantize, IntegerMatMul, LayerNorm, Lstm,
 };
-use tenon::graph::{Op, Tensor};
+use tenon::graph::{Op, Tensor, bf16, f16};
 
 use crate::support::{assert_matches, floats, graph, noise, run, run_on, tensor};
 
@@ -35,6 +35,50 @@ fn attention() {
     let inputs = noises(&[&[2, 6, 3, 4], &[2, 2, 5, 4], &[2, 2, 5, 7], &[1, 6, 1, 5]]);
     compare(Attention::new(), &inputs[..3]);
     compare(Attention::new().scale(0.5).causal(true), &inputs);
+}
+
+#[test]
+fn attention_hides_what_hidden_keys_hold() {
+    let (inf, nan) = (f32::INFINITY, f32::NAN);
+    let keys = floats([1, 1, 3, 1], &[0.0, 0.0, nan]);
+    let (queries, values) =
+        (noise([1, 1, 3, 1], 0), floats([1, 1, 3, 2], &[1., 2., 3., 4., nan, inf]));
+    let mut inputs = vec![queries, keys, values];
+    let check = |op: Attention, inputs: &[Tensor], expected: [f32; 6]| {
+        crate::support::check(
+            op.clone(),
+            &Vec::from_iter(inputs),
+            &floats([1, 1, 3, 2], &expected),
+        );
+        compare(op, inputs);
+    };
+    check(Attention::new().causal(true), &inputs, [1.0, 2.0, 2.0, 3.0, nan, nan]);
+    inputs.push(floats([1, 1, 3, 3], &[0.0, 0.0, -inf, -inf, 0.0, f32::MIN, -inf, -inf, -inf]));
+    check(Attention::new(), &inputs, [2.0, 3.0, 3.0, 4.0, nan, nan]);
+}
+
+/// The squares and scores are beyond `Float16`, but the results are not.
+#[test]
+fn sixteen_bit_floats_are_widened_inside() {
+    let narrowings: [fn(&[usize], &[f32]) -> Tensor; 2] = [
+        |shape, values| tensor(shape, &Vec::from_iter(values.iter().copied().map(f16::from_f32))),
+        |shape, values| tensor(shape, &Vec::from_iter(values.iter().copied().map(bf16::from_f32))),
+    ];
+    for narrow in narrowings {
+        let (x, ones) = (narrow(&[1, 2], &[4096.0, -2048.0]), narrow(&[2], &[1.0; 2]));
+        compare(LayerNorm::new(), &[x.clone(), ones.clone()]);
+        compare(LayerNorm::new().rms(true), &[x.clone(), ones.clone()]);
+        let (scale, variance) = (narrow(&[2], &[64.0; 2]), narrow(&[2], &[1.0; 2]));
+        let mean = narrow(&[2], &[4064.0, -2016.0]);
+        compare(BatchNorm::new().epsilon(0.0), &[x, scale, ones, mean, variance]);
+        compare(
+            Attention::new().causal(true),
+            &[(); 3].map(|()| narrow(&[1, 1, 2, 1], &[-600.0, 900.0])),
+        );
+        let shapes: [&[usize]; 6] = [&[2, 1, 1], &[1, 1], &[1, 1], &[4, 1], &[4, 1], &[4]];
+        let inputs = shapes.map(|shape| narrow(shape, &vec![300.0; shape.iter().product()]));
+        compare(Lstm::new(), &inputs);
+    }
 }
 
 #[test]

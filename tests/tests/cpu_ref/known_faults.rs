@@ -1,5 +1,6 @@
 //! Kinds of fault that other runtimes have had, on every backend.
 
+use tenon::graph::layers::UnaryFunction::{Ceil, Floor};
 use tenon::graph::layers::{
     BinaryFunction, Concat, DepthwiseConv2d, Interpolation, Pool2d, PoolFunction, Resize, Sampling,
     TransposeConv2d,
@@ -84,4 +85,12 @@ fn empty_tensors_come_in_and_go_out() {
     let (nothing, seven) = (empty([0]), floats([1], &[7]));
     check(Concat::new(), &[&nothing, &seven], 0, &seven);
     check(BinaryFunction::Add, &[&nothing, &seven], 0, &nothing);
+}
+
+#[test]
+fn a_quantized_value_is_rounded_as_it_would_be_dequantized() {
+    for (function, scale, steps) in [(Ceil, 0.1, [10u8, 20, 30]), (Floor, 0.01, [0, 100, 200])] {
+        let whole = tensor([3], &steps).scaled(scale, 0);
+        check(function, &[&whole], 0, &whole);
+    }
 }

@@ -23,6 +23,11 @@ impl Draft {
         self.builder.input(name, TensorInfo::new(DataType::Float32, shape)).unwrap()
     }
 
+    /// The elements of the input that was added last.
+    pub fn last_input(&mut self) -> &mut [f32] {
+        self.inputs.last_mut().unwrap().as_mut_slice().unwrap()
+    }
+
     pub fn constant(&mut self, shape: &[usize]) -> TensorId {
         let value = self.values(shape);
         self.builder.constant(value).unwrap()
@@ -105,7 +110,8 @@ impl Case {
             let finite = expected.iter().filter(|value| value.is_finite());
             let tolerance = 1e-5 * finite.fold(1e-3f32, |most, value| most.max(value.abs()));
             for (index, (&got, &wanted)) in output.iter().zip(expected).enumerate() {
-                let is_right = got == wanted || (got - wanted).abs() <= tolerance;
+                let is_same = got == wanted || (got.is_nan() && wanted.is_nan());
+                let is_right = is_same || (got - wanted).abs() <= tolerance;
                 assert!(is_right, "element {index} is {got}, not {wanted}, in {:?}", self.graph);
             }
         }

@@ -2,9 +2,9 @@
 
 use tenon::graph::TensorId;
 use tenon::graph::layers::{
-    Binary, BinaryFunction, Bounds, Concat, Conv2d, DepthwiseConv2d, FullyConnected, Interpolation,
-    LayerNorm, MatMul, Pad, PadMode, Pool2d, PoolFunction, Reduce, ReduceFunction, Resize,
-    Sampling, Slice, Softmax, Transpose, TransposeConv2d, UnaryFunction,
+    Attention, Binary, BinaryFunction, Bounds, Concat, Conv2d, DepthwiseConv2d, FullyConnected,
+    Interpolation, LayerNorm, MatMul, Pad, PadMode, Pool2d, PoolFunction, Reduce, ReduceFunction,
+    Resize, Sampling, Slice, Softmax, Transpose, TransposeConv2d, UnaryFunction,
 };
 
 use crate::graphs::{Case, Draft, on};
@@ -172,5 +172,37 @@ fn movements() {
         let [last, halved] = [|n| n - 1, |n: usize| n.div_ceil(2)]
             .map(|f| Vec::from_iter(shape.iter().copied().map(f)));
         d.add(Slice::new().starts(last).steps(vec![-2; 4]).sizes(halved), &[turned])
+    });
+}
+
+#[test]
+fn attention_with_nan_in_a_hidden_key() {
+    compare(|d| {
+        let ([batch, groups, sharing], [length, past]) = (d.sizes(1, 2), d.sizes(1, 6));
+        let (depth, width, causal) = (d.around_vector(), d.around_vector(), d.random.bool());
+        let (heads, sources) = (groups * sharing, length + past * d.pick(&[1, 9]));
+        let mut operands = vec![d.input(&[batch, heads, length, depth])];
+        for size in [depth, width] {
+            operands.push(d.input(&[batch, groups, sources, size]));
+            d.last_input()[sources * size - 1] = f32::NAN;
+        }
+        if !causal || d.random.bool() {
+            let shape = [d.thinned(&[batch, heads, length]), vec![sources]].concat();
+            let hiding = d.pick(&[f32::NEG_INFINITY, f32::MIN]);
+            operands.push(d.input(&shape));
+            d.last_input().chunks_mut(sources).for_each(|row| row[sources - 1] = hiding);
+        }
+        d.add(Attention::new().scale(0.4).causal(causal), &operands)
+    });
+}
+
+#[test]
+fn equal_values_have_their_own_mean() {
+    compare(|d| {
+        let (length, level) = (d.pick(&[3, 100, 777]), 1234.5 + d.random.f32());
+        let x = d.input(&[2, length]);
+        d.last_input().fill(level);
+        let mean = d.add(Reduce::new().function(ReduceFunction::Mean).axes(vec![1]), &[x]);
+        d.add(BinaryFunction::Sub, &[x, mean])
     });
 }

@@ -1,32 +1,44 @@
-//! Subnormal numbers slow a multiplier many times over, so kernels run with them flushed to zero.
+//! The processor's floating-point mode.
+//!
+//! Subnormal numbers slow a multiplier many times over, so GEMM and convolution kernels run with
+//! them flushed to zero. All else keeps them, since `log(p + 1e-38)` must not become `log(0)`.
+//!
+//! Rust assumes the standard mode, and may compute constants or move arithmetic as if it held. So
+//! only sums of products belong under [`FloatMode::flushing`]: either mode's result will do there.
 
-/// Flushes subnormals on this thread until it is dropped.
-pub struct FlushSubnormals {
-    saved: control::Word,
+/// Holds this thread in a mode until it is dropped.
+pub struct FloatMode {
+    /// The earlier mode, if it was another.
+    saved: Option<control::Word>,
 }
 
-impl FlushSubnormals {
-    pub fn begin() -> Self {
+impl FloatMode {
+    /// IEEE 754's default, whatever mode the application has left the thread in.
+    pub fn standard() -> Self {
+        Self::enter(false)
+    }
+
+    /// The same, but subnormal operands and results are zero.
+    pub fn flushing() -> Self {
+        Self::enter(true)
+    }
+
+    fn enter(flushes: bool) -> Self {
         let saved = control::read();
-        control::write(control::for_kernels(saved));
-        Self { saved }
+        let wanted = control::mode(saved, flushes);
+        if wanted != saved {
+            control::write(wanted);
+        }
+        Self { saved: (wanted != saved).then_some(saved) }
     }
 }
 
-impl Drop for FlushSubnormals {
+impl Drop for FloatMode {
     fn drop(&mut self) {
-        control::write(self.saved);
+        if let Some(saved) = self.saved {
+            control::write(saved);
+        }
     }
-}
-
-/// What the processor takes `x` for. The C library sees a subnormal's bits, and then computes
-/// nonsense from it in this mode, so it must be given this instead.
-#[inline(always)]
-pub fn flushed(x: f32) -> f32 {
-    const EXPONENT: u32 = f32::INFINITY.to_bits();
-    // Hidden, or the compiler makes a float comparison of it, which this mode would answer wrongly.
-    let bits = std::hint::black_box(x.to_bits());
-    f32::from_bits(if bits & EXPONENT == 0 { bits & 1 << 31 } else { bits })
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -35,10 +47,10 @@ mod control {
 
     pub type Word = u32;
 
-    /// Flush to zero, denormals are zero, every exception masked, and rounding to nearest.
-    pub fn for_kernels(saved: Word) -> Word {
+    /// Every exception masked and rounding to nearest, perhaps with FTZ and DAZ.
+    pub fn mode(saved: Word, flushes: bool) -> Word {
         // Changing the sticky flags would only cost time.
-        0x9fc0 | (saved & 0x3f)
+        (saved & 0x3f) | if flushes { 0x9fc0 } else { 0x1f80 }
     }
 
     pub fn read() -> Word {
@@ -49,7 +61,7 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word has no reserved bit set, and no kernel depends on subnormal results.
+        // SAFETY: the word has no reserved bit set, and traps stay as they were or are masked.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
     }
 }
@@ -60,9 +72,9 @@ mod control {
 
     pub type Word = u64;
 
-    /// Flush to zero, which covers inputs too. No traps, no default NaN, and rounding to nearest.
-    pub fn for_kernels(_: Word) -> Word {
-        1 << 24
+    /// No traps, no default NaN, and rounding to nearest. Flushing to zero covers inputs too.
+    pub fn mode(_: Word, flushes: bool) -> Word {
+        Word::from(flushes) << 24
     }
 
     pub fn read() -> Word {
@@ -73,7 +85,7 @@ mod control {
     }
 
     pub fn write(word: Word) {
-        // SAFETY: the word has no reserved bit set, and no kernel depends on subnormal results.
+        // SAFETY: the word has no reserved bit set, and traps stay as they were or are masked.
         unsafe { asm!("msr fpcr, {}", in(reg) word, options(nostack)) };
     }
 }
@@ -82,7 +94,7 @@ mod control {
 mod control {
     pub type Word = u8;
 
-    pub fn for_kernels(saved: Word) -> Word {
+    pub fn mode(saved: Word, _: bool) -> Word {
         saved
     }
 

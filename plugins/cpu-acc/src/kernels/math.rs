@@ -32,20 +32,43 @@ pub fn negate<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     simd.xor(x, simd.splat(-0.0))
 }
 
-/// `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Results below 1.7e-38 are zero.
+/// Results below 1.7e-38 are zero, which saves time where they could not matter.
 #[inline(always)]
-pub fn exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+fn exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    let (series, biased) = split_exp(simd, x, -87.3);
+    simd.mul(series, simd.to_exponent(biased))
+}
+
+/// Like [`exp`], but with subnormal results.
+#[inline(always)]
+pub fn gradual_exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    // Below this, the result rounds to zero.
+    const LEAST: f32 = -104.0;
+    const LIFT: u32 = 64;
+    let (series, biased) = split_exp(simd, x, LEAST);
+    // A small result is made `2^LIFT` times too large, and rounds as it is brought back.
+    let (zero, small) = (simd.splat(0.0), simd.splat(-64.0));
+    let lift = simd.if_less(x, small, [simd.splat(LIFT as f32), zero]);
+    let back = simd.if_less(x, simd.splat(LEAST), [zero, simd.splat(1.0 / (1u128 << LIFT) as f32)]);
+    let back = simd.if_less(x, small, [back, simd.splat(1.0)]);
+    simd.mul(simd.mul(series, simd.to_exponent(simd.add(biased, lift))), back)
+}
+
+/// `exp(max(x, least))` is `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Gives the
+/// second factor, and the number that `to_exponent` makes the first of.
+#[inline(always)]
+fn split_exp<S: Arithmetic>(simd: S, x: S::Vector, least: f32) -> (S::Vector, S::Vector) {
     // The first part of `ln 2` is short enough for its multiples to be exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    // The power is `2^(n - 1)` and the series doubled, since `2^128` is no float. At the lower
-    // limit that power's bits are all zero.
+    // The power is `2^(n - 1)` and the series doubled, since `2^128` is no float. At -87.3
+    // that power's bits are all zero.
     const EXPONENT_BIAS: f32 = 126.0;
     const SERIES: [f32; 7] = [1.0 / 360.0, 1.0 / 60.0, 1.0 / 12.0, 1.0 / 3.0, 1.0, 2.0, 2.0];
-    let x = simd.min(simd.splat(89.0), simd.max(simd.splat(-87.3), x));
+    let x = simd.min(simd.splat(89.0), simd.max(simd.splat(least), x));
     let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(ROUNDER + EXPONENT_BIAS));
     let n = simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS));
     let r = simd.mul_add(n, simd.splat(-LN_2[1]), simd.mul_add(n, simd.splat(-LN_2[0]), x));
-    simd.mul(polynomial(simd, r, SERIES), simd.to_exponent(biased))
+    (polynomial(simd, r, SERIES), biased)
 }
 
 /// `2^x` for an `x` that is not positive, by a minimax fit. Results below 8.3e-39 are zero.

@@ -29,7 +29,7 @@ pub use blend::Blend;
 pub use convert::{Bytes, Encoding, to_bfloat};
 pub use depthwise::{Cells, Depthwise, Quads, Store};
 pub use fixed_point::{CellUpdate, FixedPoint, GateSums, HiddenState, Rescale, Shorts};
-pub use float_mode::{FlushSubnormals, flushed};
+pub use float_mode::FloatMode;
 pub use layer_norm::LayerNorm;
 pub use product::{Epilogue, NO_BIAS, Product, Row, Scaling, Span, WIDEST_PANEL};
 pub use reduce::{Fold, Pool};
@@ -38,7 +38,7 @@ pub use softmax::{Softmax, Tally};
 pub use spread::{Conversion, Spread};
 pub use transpose::transpose;
 pub use unary::Function;
-pub use winograd::{InputSquare, OutputSquare, bias_point, tap_factors};
+pub use winograd::{InputSquare, OutputSquare, PanelWeights, bias_point, sign_bits, tap_factors};
 
 use crate::simd::{Dot, Shortcut, Simd};
 
@@ -65,7 +65,10 @@ pub trait Kernels: FixedPoint + Send + Sync {
     unsafe fn depthwise(&self, job: &Depthwise);
     /// # Safety
     /// As for [`depthwise`](Self::depthwise).
-    unsafe fn winograd_output(&self, job: &OutputSquare);
+    unsafe fn winograd_output(&self, job: &OutputSquare) -> bool;
+    /// # Safety
+    /// As for [`depthwise`](Self::depthwise).
+    unsafe fn winograd_direct(&self, input: &InputSquare, panel: PanelWeights, job: &OutputSquare);
 
     fn winograd_input(&self, job: &InputSquare, points: &mut [f32]);
     fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]);
@@ -78,6 +81,7 @@ pub trait Kernels: FixedPoint + Send + Sync {
     fn binary(&self, job: &Binary, output: &mut [f32]);
     fn pool(&self, job: &Pool, output: &mut [f32]);
     fn reduce(&self, fold: Fold, values: &[f32]) -> f32;
+    fn sum_rows(&self, rows: &[f32], sums: &mut [f64]);
     fn softmax(&self, job: Softmax, input: Option<&[f32]>, output: &mut [f32]);
     fn weigh_scores(&self, scores: &mut [f32], tallies: &mut [Tally], sums: &mut [f32]);
     fn layer_norm(&self, job: &LayerNorm, input: &[f32], output: &mut [f32]);
@@ -122,7 +126,12 @@ impl<S: Simd> Kernels for S {
         unsafe { depthwise::depthwise(*self, job) }
     }
 
-    unsafe fn winograd_output(&self, job: &OutputSquare) {
+    unsafe fn winograd_direct(&self, input: &InputSquare, panel: PanelWeights, job: &OutputSquare) {
+        // SAFETY: passed on to the caller.
+        unsafe { winograd::direct_square(self.floats(), input, panel, job) }
+    }
+
+    unsafe fn winograd_output(&self, job: &OutputSquare) -> bool {
         // SAFETY: passed on to the caller.
         unsafe { winograd::transform_output(self.floats(), job) }
     }
@@ -169,6 +178,10 @@ impl<S: Simd> Kernels for S {
 
     fn reduce(&self, fold: Fold, values: &[f32]) -> f32 {
         reduce::reduce(self.floats(), fold, values)
+    }
+
+    fn sum_rows(&self, rows: &[f32], sums: &mut [f64]) {
+        reduce::sum_rows(self.floats(), rows, sums);
     }
 
     fn softmax(&self, job: Softmax, input: Option<&[f32]>, output: &mut [f32]) {

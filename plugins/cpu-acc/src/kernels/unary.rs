@@ -2,7 +2,6 @@
 
 use tenon_plugin::graph::layers::Bounds;
 
-use super::float_mode::flushed;
 use super::interleave::{Interleaved, map_groups};
 use super::lanes::map;
 use super::math;
@@ -94,7 +93,7 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::Sqrt => each!(|x| simd.sqrt(x)),
         Function::Rsqrt => each!(|x| simd.div(simd.splat(1.0), simd.sqrt(x))),
         Function::Reciprocal => each!(|x| simd.div(simd.splat(1.0), x)),
-        Function::Exp => interleaved!(|simd, x| math::exp(simd, x)),
+        Function::Exp => interleaved!(|simd, x| math::gradual_exp(simd, x)),
         Function::Tanh => interleaved!(|simd, x| math::tanh(simd, x)),
         Function::Erf => each!(|x| math::erf(simd, x)),
         Function::Sigmoid => interleaved!(|simd, x| math::sigmoid(simd, x)),
@@ -115,7 +114,7 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::GeluTanh => interleaved!(|simd, x| math::gelu_tanh(simd, x)),
         Function::Scalar(function) => {
             for (index, result) in output.iter_mut().enumerate() {
-                *result = function(flushed(input.map_or(*result, |input| input[index])));
+                *result = function(input.map_or(*result, |input| input[index]));
             }
         }
     }

@@ -6,6 +6,7 @@
 use tenon_plugin::graph::layers::Bounds;
 
 use super::lanes::{for_vectors, load, store_column};
+use super::math::{abs, negate};
 use crate::memory::Target;
 use crate::simd::{Simd, unroll};
 
@@ -40,6 +41,23 @@ pub struct OutputSquare<'a> {
     /// Laid out like the output, and added before the clamp.
     pub residual: Option<&'a [u8]>,
     pub bounds: Bounds,
+}
+
+/// A panel of transformed weights.
+#[derive(Clone, Copy)]
+pub struct PanelWeights<'a> {
+    /// `[point][channel][lane]`.
+    pub points: &'a [f32],
+    /// `[channel][lane]`: the [`sign_bits`] of each kernel's taps.
+    pub signs: &'a [u32],
+    /// One for each lane, of which there are whole vectors.
+    pub bias: &'a [f32],
+}
+
+/// Two bits for a kernel's tap, of which one is set if it is positive, and the other if negative.
+#[inline(always)]
+pub fn sign_bits(tap: usize, weight: f32) -> u32 {
+    u32::from(weight > 0.0) << (2 * tap) | u32::from(weight < 0.0) << (2 * tap + 1)
 }
 
 /// The point whose products reach every output with a factor of one, so that it can carry the bias.
@@ -149,17 +167,28 @@ unsafe fn input_square<S: Simd, const N: usize>(simd: S, job: InputSquare, point
     );
 }
 
+impl OutputSquare<'_> {
+    /// Panics unless the square lies inside the output and the residual.
+    fn check(&self) {
+        let Self { side, channels, size, pitches, .. } = *self;
+        assert!((side == 4 || side == 6) && size.iter().all(|size| (1..side - 1).contains(size)));
+        let end = (size[0] - 1) * pitches[0] + (size[1] - 1) * pitches[1] + 4 * channels;
+        assert!(end <= self.output.len() && self.residual.is_none_or(|it| end <= it.len()));
+    }
+}
+
+/// Gives whether the sums were finite. If not, NaN or infinity may have spread to windows that do
+/// not hold it, and [`direct_square`] must replace the results.
+///
 /// # Safety
 /// As for [`Kernels::winograd_output`](super::Kernels::winograd_output).
-pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputSquare) {
-    let OutputSquare { side, channels, size, pitches, .. } = *job;
-    assert!((side == 4 || side == 6) && size.iter().all(|size| (1..side - 1).contains(size)));
+pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputSquare) -> bool {
+    let OutputSquare { side, channels, .. } = *job;
+    job.check();
     assert!(
         (side * side - 1) * job.point_pitch + channels.next_multiple_of(S::LANES)
             <= job.points.len()
     );
-    let end = (size[0] - 1) * pitches[0] + (size[1] - 1) * pitches[1] + 4 * channels;
-    assert!(end <= job.output.len() && job.residual.is_none_or(|residual| end <= residual.len()));
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
         match side {
@@ -171,11 +200,12 @@ pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputSquare) {
 
 /// # Safety
 /// The job must have passed the checks of [`transform_output`], with a side of `N`.
-unsafe fn output_square<S: Simd, const N: usize>(simd: S, job: OutputSquare) {
+unsafe fn output_square<S: Simd, const N: usize>(simd: S, job: OutputSquare) -> bool {
     simd.vectorize(
         #[inline(always)]
         move || {
             let mut halfway = [[simd.splat(0.0); 6]; 4];
+            let mut zero_if_finite = simd.splat(0.0);
             for at in (0..job.channels).step_by(S::LANES) {
                 let mut line = [simd.splat(0.0); 6];
                 // SAFETY: passed on to the caller.
@@ -190,13 +220,119 @@ unsafe fn output_square<S: Simd, const N: usize>(simd: S, job: OutputSquare) {
                     unroll!(y < N - 2, {
                         if y < job.size[0] {
                             let row = from_points::<S, N>(simd, halfway[y]);
+                            // Between them, the ends of a row depend on all of its points.
+                            let ends = simd.add(row[0], row[N - 3]);
+                            zero_if_finite = simd.mul_add(ends, simd.splat(0.0), zero_if_finite);
                             store_row::<S, N>(simd, &job, y * job.pitches[0] + 4 * at, row, count);
                         }
                     });
                 }
             }
+            simd.sum(zero_if_finite) == 0.0
+        },
+    )
+}
+
+/// Computes a square as plain sums over its windows. It ignores the points of both jobs.
+///
+/// # Safety
+/// As for [`Kernels::winograd_direct`](super::Kernels::winograd_direct).
+pub unsafe fn direct_square<S: Simd>(
+    simd: S,
+    square: &InputSquare,
+    panel: PanelWeights,
+    job: &OutputSquare,
+) {
+    let (InputSquare { side, input, row_pitch, channels, .. }, lanes) = (*square, panel.bias.len());
+    job.check();
+    assert!(side == job.side && job.channels.next_multiple_of(S::LANES) <= lanes);
+    assert!(
+        side * side * channels * lanes <= panel.points.len()
+            && channels * lanes <= panel.signs.len()
+    );
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            for at in (0..job.channels).step_by(S::LANES) {
+                // SAFETY: the assertions cover the weights and the bias, and the check the output.
+                unsafe {
+                    let mut sums = [[simd.load(panel.bias.as_ptr().add(at)); 4]; 4];
+                    for channel in 0..channels {
+                        let points = panel.points.as_ptr().add(channel * lanes + at);
+                        let signs =
+                            simd.load(panel.signs.as_ptr().add(channel * lanes + at).cast());
+                        let taps = taps_of(simd, side, (points, channels * lanes), signs);
+                        for (y, row) in sums.iter_mut().enumerate().take(job.size[0]) {
+                            for (x, sum) in row.iter_mut().enumerate().take(job.size[1]) {
+                                for (tap, &weight) in taps.as_flattened().iter().enumerate() {
+                                    let pixel =
+                                        (y + tap / 3) * row_pitch + (x + tap % 3) * channels;
+                                    let value = simd.splat(input[pixel + channel]);
+                                    *sum = simd.mul_add(value, weight, *sum);
+                                }
+                            }
+                        }
+                    }
+                    let count = S::LANES.min(job.channels - at);
+                    for (y, &row) in sums.iter().enumerate().take(job.size[0]) {
+                        store_row::<S, 6>(simd, job, y * job.pitches[0] + 4 * at, row, count);
+                    }
+                }
+            }
         },
     );
+}
+
+/// Recovers a vector of 3 by 3 kernels from their points, which saves keeping both in memory.
+///
+/// # Safety
+/// There must be a vector at each of `side * side` places, `pitch` floats apart.
+#[inline(always)]
+unsafe fn taps_of<S: Simd>(
+    simd: S,
+    side: usize,
+    (points, pitch): (*const f32, usize),
+    signs: S::Vector,
+) -> [[S::Vector; 3]; 3] {
+    let zero = simd.splat(0.0);
+    let (mut halfway, mut taps) = ([[zero; 4]; 3], [[zero; 3]; 3]);
+    let places = [0, 1, 2, side - 1];
+    unroll!(x < 4, {
+        let mut column = [zero; 4];
+        unroll!(y < 4, {
+            // SAFETY: passed on to the caller.
+            column[y] = unsafe { simd.load(points.add((places[y] * side + places[x]) * pitch)) };
+        });
+        let column = to_taps(simd, side, column);
+        unroll!(y < 3, { halfway[y][x] = column[y] });
+    });
+    unroll!(y < 3, {
+        taps[y] = to_taps(simd, side, halfway[y]);
+        unroll!(x < 3, { taps[y][x] = with_sign_bits(simd, taps[y][x], 3 * y + x, signs) });
+    });
+    taps
+}
+
+/// A recovered tap with its true sign. Rounding may have changed that of a zero or tiny weight,
+/// and it decides whether the product with infinity is NaN, or which infinity.
+#[inline(always)]
+fn with_sign_bits<S: Simd>(simd: S, weight: S::Vector, tap: usize, signs: S::Vector) -> S::Vector {
+    let (zero, size) =
+        (simd.splat(0.0), simd.max(simd.splat(f32::MIN_POSITIVE), abs(simd, weight)));
+    let mut result = zero;
+    for (sign, signed) in [(1.0, size), (-1.0, negate(simd, size))] {
+        let bit = simd.and(signs, simd.splat_int(sign_bits(tap, sign).cast_signed()));
+        result = simd.if_less(zero, simd.to_float(bit), [signed, result]);
+    }
+    result
+}
+
+/// Undoes [`tap_factors`] along one axis, from the first three points and the last.
+#[inline(always)]
+fn to_taps<S: Simd>(simd: S, side: usize, points: [S::Vector; 4]) -> [S::Vector; 3] {
+    let [first, middle] = if side == 4 { [1.0, 1.0] } else { [4.0, -3.0] };
+    let difference = simd.sub(points[1], points[2]);
+    [simd.mul(points[0], simd.splat(first)), simd.mul(difference, simd.splat(middle)), points[3]]
 }
 
 /// # Safety

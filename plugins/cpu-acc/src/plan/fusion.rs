@@ -5,6 +5,7 @@ use tenon_plugin::graph::layers::Bounds;
 use tenon_plugin::graph::{Graph, Op, TensorId, TensorInfo};
 
 use super::node::{Node, describe};
+use super::subnormals::{flushed_tensors, survive_flushing};
 use super::{Action, Group};
 use crate::codec::Codec;
 use crate::kernels::{Function, Operator};
@@ -21,11 +22,15 @@ pub struct Nodes<'a> {
     inputs: Vec<Vec<TensorId>>,
     /// By tensor: the layer that reads it, if one does, once, and it is no output of the graph.
     readers: Vec<Option<usize>>,
+    /// By tensor: whether it can be a residual in a kernel that flushes subnormals.
+    flushed: Vec<bool>,
 }
 
 impl<'a> Nodes<'a> {
     pub fn new(machine: &Machine, graph: &'a Graph) -> Result<Self> {
-        let mut nodes = Self { graph, free: Vec::new(), inputs: Vec::new(), readers: Vec::new() };
+        let flushed = flushed_tensors(graph);
+        let mut nodes =
+            Self { graph, free: Vec::new(), inputs: Vec::new(), readers: Vec::new(), flushed };
         for layer in graph.layers() {
             let node = describe(machine, graph, layer)?;
             nodes.inputs.push(match &node {
@@ -209,19 +214,25 @@ impl<'a> Fusion<'a, '_> {
         }
         let mut residual = None;
         while filter.input == Codec::Float && filter.bounds == Bounds::NONE {
-            let is_full =
-                |&id: &TensorId| self.nodes.graph.info(id).shape() == self.output_info().shape();
-            filter.bounds = match self.next_in_place() {
+            let suits = |&id: &TensorId| {
+                self.nodes.graph.info(id).shape() == self.output_info().shape()
+                    && self.nodes.flushed[id.index()]
+            };
+            let bounds = match self.next_in_place() {
                 Some((_, Elementwise::Floats(Function::Clamp(bounds)))) => *bounds,
                 Some((next, Elementwise::Binary(sum)))
                     if sum.operator == Operator::Add
                         && residual.is_none()
-                        && self.nodes.inputs[next].iter().all(is_full) =>
+                        && self.nodes.inputs[next].iter().all(suits) =>
                 {
                     sum.sink.bounds
                 }
                 _ => break,
             };
+            if !survive_flushing(bounds) {
+                break;
+            }
+            filter.bounds = bounds;
             residual = self.absorb_next().and_then(|(_, [a, b])| a.or(b)).or(residual);
         }
         Tail { residual, ..self.tail() }

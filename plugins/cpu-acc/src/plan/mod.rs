@@ -5,6 +5,7 @@
 
 mod fusion;
 mod node;
+mod subnormals;
 #[cfg(test)]
 mod tests;
 mod widening;
@@ -15,7 +16,7 @@ use tenon_plugin::graph::{Graph, TensorId};
 use self::fusion::{Fusion, Nodes};
 use self::node::Node;
 pub use self::node::describe;
-use crate::kernels::{FlushSubnormals, Function};
+use crate::kernels::{FloatMode, Function};
 use crate::machine::Machine;
 use crate::product::Filter;
 use crate::steps::Step;
@@ -52,7 +53,7 @@ pub fn plan(
     graph: &Graph,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Vec<Group>> {
-    let _mode = FlushSubnormals::begin();
+    let _mode = FloatMode::standard();
     let mut nodes = Nodes::new(machine, graph)?;
     let mut groups = Vec::new();
     for (index, layer) in graph.layers().iter().enumerate() {
@@ -107,7 +108,10 @@ fn convolution(
 ) -> Result<Box<dyn Step>> {
     if let Some(side) = winograd::side_for(machine, &filter) {
         let tail = fusion.product_tail(&mut filter);
-        return Ok(Box::new(Winograd::new(machine, store, filter, side, tail)?));
+        return Ok(match winograd::Transformed::of(machine, store, &filter, side)? {
+            Some(weights) => Box::new(Winograd::new(machine, filter, weights, tail)?),
+            None => Box::new(Convolution::new(machine, store, filter, tail)?),
+        });
     }
     if let Some((functions, depthwise)) = fusion.depthwise_after(&filter) {
         return chain(machine, store, Some((filter, functions)), depthwise, fusion);

@@ -1,6 +1,8 @@
 //! Which layers CpuAcc takes, and what each is before any are fused. Nothing here packs weights.
 
-use tenon_plugin::graph::layers::{Bounds, Rounding, ScatterFunction, UnaryFunction};
+use tenon_plugin::graph::layers::{
+    self, Bounds, Pool2d, PoolFunction, ReduceFunction, Rounding, ScatterFunction, UnaryFunction,
+};
 use tenon_plugin::graph::{DataType, Graph, Layer, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
@@ -140,6 +142,10 @@ fn arithmetic(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
         Op::Binary(op) => {
             Ok(Node::Elementwise(Elementwise::Binary(Box::new(Broadcast::new(graph, layer, op)?))))
         }
+        Op::Pool2d(op) if is_float_mean(op, input) => {
+            let mean = layers::Reduce::new().function(ReduceFunction::Mean).axes(vec![1, 2]);
+            rows(Box::new(Reduce::new(graph, layer, &mean)?))
+        }
         Op::Pool2d(op) => rows(Box::new(Pool::new(graph, layer, op)?)),
         Op::ArgReduce(op) => rows(Box::new(ArgReduce::new(graph, layer, op)?)),
         Op::Reduce(op) => rows(Box::new(Reduce::new(graph, layer, op)?)),
@@ -155,6 +161,14 @@ fn arithmetic(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
         }
         _ => Err(no_kernel(layer)),
     }
+}
+
+/// Whether a pool is just the mean of each whole image of floats.
+fn is_float_mean(pool: &Pool2d, input: &TensorInfo) -> bool {
+    (pool.function, pool.activation) == (PoolFunction::Average, Bounds::NONE)
+        && input.data_type() == DataType::Float32
+        && pool.window == input.shape()[1..3]
+        && [pool.pads_before, pool.pads_after, pool.dilations] == [[0; 2], [0; 2], [1; 2]]
 }
 
 /// The step for a layer that picks, ranks, or works on elements of any type, if this is one.

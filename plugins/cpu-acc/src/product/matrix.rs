@@ -3,7 +3,7 @@
 use tenon_plugin::graph::layers::Bounds;
 
 use super::{Panel, panels};
-use crate::kernels::{Epilogue, NO_BIAS, Product, Row, Span};
+use crate::kernels::{Epilogue, FloatMode, NO_BIAS, Product, Row, Span};
 use crate::machine::Machine;
 use crate::memory::Target;
 
@@ -90,6 +90,7 @@ impl Matrix {
             output,
             vector_pitch: 4 * machine.lanes,
         };
+        let _mode = FloatMode::flushing();
         // SAFETY: the table ascends, and the rest is passed on to the caller.
         unsafe { machine.kernels.product(&job) };
     }

@@ -11,7 +11,9 @@ use super::pack::{Depth, pack, quad_offset};
 use super::staging::{needs_sums, spans};
 use super::{Filter, Panel, Staged, Words, panels};
 use crate::codec::Codec;
-use crate::kernels::{Cells, Epilogue, NO_BIAS, Product, Requantizer, Row, Scaling, Span};
+use crate::kernels::{
+    Cells, Epilogue, FloatMode, NO_BIAS, Product, Requantizer, Row, Scaling, Span,
+};
 use crate::machine::Machine;
 use crate::memory::Target;
 use crate::store::{Packed, Store};
@@ -174,6 +176,7 @@ impl Multiplier {
         panels: Range<usize>,
         destination: Destination,
     ) {
+        let _mode = matches!(self.sums, Sums::Floats(_)).then(FloatMode::flushing);
         for pass in &self.passes {
             for index in panels.clone() {
                 tenon_plugin::checkpoint_after(rows.len() * pass.words.len());

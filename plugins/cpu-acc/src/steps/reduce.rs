@@ -9,17 +9,17 @@ use super::elementwise::plain;
 use super::rows::{Extent, Rows};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Bytes, Fold, Kernels, Pool};
-use crate::memory::{carve, room_for};
+use crate::memory::{carve, elements, elements_mut, room_for};
 
-/// Values are combined in blocks of this many, and then the blocks are: a long sum in one float
-/// would lose the small terms, and a long walk down each channel would outrun the cache.
+/// Extremes and 8-bit sums take blocks of this many values, and then the blocks: a long sum in one
+/// float would lose the small terms, and a long walk down each channel would outrun the cache.
 const BLOCK: usize = 64;
 
 /// Reduces the middle axis of `[outer, length, inner]`.
 pub struct Reduce {
     fold: Fold,
     shape: [usize; 3],
-    divisor: f32,
+    divisor: f64,
     input: Codec,
     sink: Sink,
 }
@@ -44,13 +44,14 @@ impl Reduce {
                 (false, _) => shape[2] *= size,
             }
         }
-        let mut divisor = if op.function == ReduceFunction::Mean { shape[1] as f32 } else { 1.0 };
+        let mut divisor = if op.function == ReduceFunction::Mean { shape[1] as f64 } else { 1.0 };
         let mut input = Codec::of(info)?;
         if let (Codec::Bytes(bytes), Fold::Sum) = (input, fold) {
             // Whole numbers sum exactly.
-            (input, divisor) = (Codec::Bytes(Bytes { scale: 1.0, ..bytes }), divisor / bytes.scale);
+            input = Codec::Bytes(Bytes { scale: 1.0, ..bytes });
+            divisor /= f64::from(bytes.scale);
         }
-        if divisor.is_infinite() {
+        if divisor > f32::MAX.into() {
             return Err(Error::unsupported("its scale is too small for so long a sum"));
         }
         Ok(Self {
@@ -68,8 +69,16 @@ impl Reduce {
         length.min(if inner == 1 { BLOCK * BLOCK } else { BLOCK })
     }
 
+    /// Whether it sums floats, which it does in double precision.
+    fn is_wide(&self) -> bool {
+        (self.input, self.fold) == (Codec::Float, Fold::Sum)
+    }
+
     fn parts(&self) -> [usize; 3] {
         let [_, length, inner] = self.shape;
+        if self.is_wide() {
+            return [0, inner * size_of::<f64>(), 0];
+        }
         [
             self.input.room(self.block() * inner),
             4 * length.div_ceil(self.block()) * inner,
@@ -114,15 +123,24 @@ impl Rows for Reduce {
     ) {
         let (length, row_size) = (self.shape[1], self.shape[2] * self.input.size());
         let [input_room, partials, output_room] = carve(scratch, self.parts());
-        let partials: &mut [f32] = bytemuck::cast_slice_mut(partials);
         let slabs = inputs(0)[first * length * row_size..].chunks(length * row_size);
+        if self.is_wide() {
+            let sums = elements_mut(partials);
+            for (slab, output) in slabs.zip(output.chunks_mut(row_size)) {
+                kernels.sum_rows(elements(slab), sums);
+                let pairs = elements_mut::<f32>(output).iter_mut().zip(&*sums);
+                pairs.for_each(|(result, sum)| *result = (sum / self.divisor) as f32);
+            }
+            return;
+        }
+        let (partials, divisor) = (elements_mut::<f32>(partials), self.divisor as f32);
         for (slab, output) in slabs.zip(output.chunks_mut(row_size)) {
             self.sink.write(kernels, output, output_room, |output| {
                 if length == self.block() {
                     return self.combine(
                         kernels,
                         self.input.decode(kernels, slab, input_room),
-                        self.divisor,
+                        divisor,
                         output,
                     );
                 }
@@ -136,7 +154,7 @@ impl Rows for Reduce {
                         partial,
                     );
                 }
-                self.combine(kernels, partials, self.divisor, output);
+                self.combine(kernels, partials, divisor, output);
             });
         }
     }

@@ -22,17 +22,24 @@ pub(super) fn attention(op: &Attention, layer: Signature) -> Kernel {
             let visible = if causal { position + sources - length + 1 } else { sources };
             let (query, scores) =
                 (row(values.inputs[0], index, depth), &mut values.spare[..visible]);
-            for (source, score) in scores.iter_mut().enumerate() {
-                *score = scale * dot(query, row(values.inputs[1], first + source, depth));
-                if let Some(strides) = &mask_strides {
+            let mask = |source: usize| {
+                mask_strides.as_ref().map_or(0.0, |strides| {
                     let place = [batch, head, position, source].into_iter().zip(strides);
-                    *score +=
-                        values.inputs[3][place.map(|(i, &step)| i * step as usize).sum::<usize>()];
+                    values.inputs[3][place.map(|(i, &step)| i * step as usize).sum::<usize>()]
+                })
+            };
+            let is_hidden = |source: usize| mask(source) <= f64::from(Attention::HIDING_MASK);
+            for (source, score) in scores.iter_mut().enumerate() {
+                *score = mask(source);
+                if !is_hidden(source) {
+                    *score += scale * dot(query, row(values.inputs[1], first + source, depth));
                 }
             }
             softmax_in_place(scores, false);
             for (source, &weight) in scores.iter().enumerate() {
-                add_scaled(result, weight, row(values.inputs[2], first + source, width));
+                if weight != 0.0 || !is_hidden(source) {
+                    add_scaled(result, weight, row(values.inputs[2], first + source, width));
+                }
             }
         }
     })

@@ -17,6 +17,11 @@ pub(super) fn unary(op: &Unary, layer: Signature) -> Option<Kernel> {
     if is_real(layer.inputs[0]) {
         let (function, alpha, beta) =
             (real_function(op.function)?, op.alpha.into(), op.beta.into());
+        if layer.inputs[0].quantization().is_some() && rounds(op.function) {
+            // As `Dequantize` gives it: ten steps of 0.1 are 1 in single precision, but more here.
+            let single = |x: f64| f64::from(x as f32);
+            return Some(map(layer, Unit::Real, move |x| function(single(x), [alpha, beta])));
+        }
         return Some(map(layer, Unit::Real, move |x| function(x, [alpha, beta])));
     }
     let function: fn(i128) -> i128 = match op.function {
@@ -29,6 +34,10 @@ pub(super) fn unary(op: &Unary, layer: Signature) -> Option<Kernel> {
         _ => return None,
     };
     Some(map(layer, Unit::Real, function))
+}
+
+fn rounds(function: UnaryFunction) -> bool {
+    matches!(function, UnaryFunction::Ceil | UnaryFunction::Floor | UnaryFunction::Round)
 }
 
 /// The function of `x` and of the parameters `alpha` and `beta`.

@@ -28,6 +28,8 @@ pub struct Device {
     pub largest_group: usize,
     /// How many floats it likes to have in a vector.
     pub vector_width: u32,
+    /// Whether it can round quotients and square roots correctly.
+    pub divides_exactly: bool,
     /// Why it cannot be used.
     flaw: Option<&'static str>,
 }
@@ -127,6 +129,9 @@ impl Device {
             shares_host_memory: is(api::CL_DEVICE_HOST_UNIFIED_MEMORY).unwrap_or(false),
             largest_group: largest_group.min(first_axis.unwrap_or(1)).max(1),
             vector_width: info(api::CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT)?.to_uint(),
+            divides_exactly: info(api::CL_DEVICE_SINGLE_FP_CONFIG)?.to_ulong()
+                & api::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+                != 0,
             flaw: flaws.into_iter().find_map(|(has, flaw)| has.then_some(flaw)),
         })
     }

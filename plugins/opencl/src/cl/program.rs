@@ -14,6 +14,8 @@ use super::{Buffer, Context, Object, Outcome, text};
 /// Without fast mathematics, so that infinities and NaN keep their meaning. Without warnings,
 /// which some drivers print on the host's standard error.
 const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
+/// Otherwise a quotient may be 2.5 units off in its last place, and 25 over 25 less than 1.
+const EXACT_OPTIONS: &CStr = c"-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt";
 
 /// A program that has been built.
 pub struct Program(Object);
@@ -66,7 +68,8 @@ impl Program {
     }
 
     fn build(&self, context: &Context) -> Outcome {
-        api::build_program(self.0.raw, &[context.device.id], OPTIONS, None, null_mut())
+        let options = if context.device.divides_exactly { EXACT_OPTIONS } else { OPTIONS };
+        api::build_program(self.0.raw, &[context.device.id], options, None, null_mut())
     }
 }
 

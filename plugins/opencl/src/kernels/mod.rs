@@ -17,19 +17,23 @@ const LINES: &str = include_str!("lines.cl");
 pub const BINARY: &Source = &Source { name: c"binary", files: &[include_str!("binary.cl")] };
 pub const CONVOLVE: &Source = &Source { name: c"convolve", files: &[include_str!("convolve.cl")] };
 pub const COPY: &Source = &Source { name: c"copy", files: &[include_str!("copy.cl")] };
+pub const MIX: &Source = &Source { name: c"mix_values", files: &[include_str!("mix.cl")] };
 pub const MULTIPLY: &Source = &Source { name: c"multiply", files: &[include_str!("multiply.cl")] };
 pub const NORMALIZE: &Source =
     &Source { name: c"normalize_layer", files: &[LINES, include_str!("normalize.cl")] };
 pub const PAD: &Source = &Source { name: c"pad", files: &[include_str!("pad.cl")] };
 pub const REDUCE: &Source = &Source { name: c"reduce", files: &[LINES, include_str!("reduce.cl")] };
 pub const RESIZE: &Source = &Source { name: c"resize", files: &[include_str!("resize.cl")] };
+pub const SCORE: &Source = &Source { name: c"score", files: &[include_str!("score.cl")] };
 pub const SLIDE: &Source = &Source { name: c"slide", files: &[include_str!("slide.cl")] };
 pub const SOFTMAX: &Source =
     &Source { name: c"softmax", files: &[LINES, include_str!("softmax.cl")] };
 pub const UNARY: &Source = &Source { name: c"unary", files: &[include_str!("unary.cl")] };
 
-pub const ALL: [&Source; 11] =
-    [BINARY, CONVOLVE, COPY, MULTIPLY, NORMALIZE, PAD, REDUCE, RESIZE, SLIDE, SOFTMAX, UNARY];
+pub const ALL: [&Source; 13] = [
+    BINARY, CONVOLVE, COPY, MIX, MULTIPLY, NORMALIZE, PAD, REDUCE, RESIZE, SCORE, SLIDE, SOFTMAX,
+    UNARY,
+];
 
 /// The pixels or rows in one work-item's tile of a product.
 pub const ROWS: usize = 4;

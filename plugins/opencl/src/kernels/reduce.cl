@@ -10,7 +10,12 @@ __kernel void reduce(INPUT(x), OUTPUT(y), int count, LINES, int function, int is
     result = combine(function, result, x[i * step]);
   }
   result = across_team(function, result, team, values);
-  if (line.member == 0 && line.length > 0) {
-    y[y_start + line.index] = is_mean ? result / length : result;
+  if (is_mean) {
+    // A second pass takes out the first one's rounding, so that equal values have their own mean.
+    float mean = result / length, rest = 0.0f;
+    for (int i = line.member; i < line.length; i += team) rest += x[i * step] - mean;
+    rest = across_team(SUM, rest, team, values) / length;
+    result = isfinite(rest) ? mean + rest : mean;
   }
+  if (line.member == 0 && line.length > 0) y[y_start + line.index] = result;
 }

@@ -1,5 +1,6 @@
 //! Turns a layer into launches of kernels, or says why it cannot. It needs no device.
 
+mod attention;
 mod axes;
 mod elementwise;
 mod launch;
@@ -44,6 +45,7 @@ pub fn lower(graph: &Graph, layer: &Layer, width: usize) -> Result<Vec<Launch>> 
         Op::Split(op) => return movement::split(op, site),
         Op::FullyConnected(op) => return matrix::fully_connected(op, site),
         Op::MatMul(op) => return matrix::mat_mul(op, site),
+        Op::Attention(op) => return attention::attention(op, site),
         Op::Conv2d(op) => spatial::conv2d(op, site),
         Op::TransposeConv2d(op) => spatial::transpose_conv2d(op, site),
         Op::DepthwiseConv2d(op) => spatial::depthwise_conv2d(op, site),

@@ -111,9 +111,13 @@ pub(super) fn attention(s: &mut Sketch) -> Made {
     s.afford(&[batch, heads, length, sources, depth + width])?;
     let queries = s.subject(&[batch, heads, length, depth], Values::Within(-2.0, 2.0))?;
     let keys = s.like(queries, &[batch, groups, sources, depth]);
-    let mut operands = vec![queries, s.operand("keys", keys, Values::Within(-2.0, 2.0), false)?];
+    // Level 1 lets a backend add its masks, so only one that promises more is given NaN.
+    let has_nan = s.arithmetic.ignores_hidden_keys && !s.is_chain && s.draw.flag("nan");
+    let fill = |values| Fill { values, specials: if has_nan { &[f64::NAN] } else { &[] } };
+    let mut operands =
+        vec![queries, s.operand("keys", keys, fill(Values::Within(-2.0, 2.0)), false)?];
     let values = s.like(queries, &[batch, groups, sources, width]);
-    operands.push(s.operand("values", values, Values::Any, false)?);
+    operands.push(s.operand("values", values, fill(Values::Any), false)?);
     if s.draw.flag("mask") {
         let shape = s.draw.narrowed("mask_axes", &[batch, heads, length, sources]);
         let specials: &[f64] = if s.draw.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };

@@ -26,8 +26,8 @@ use sketch::Sketch;
 use tenon::graph::{Graph, Op};
 use tenon::{DataType, Tensor};
 
-use crate::Tolerance;
 use crate::recipe::{Elements, Recipe};
+use crate::{Arithmetic, Tolerance};
 
 /// The choice that tells the cells of one family and data type apart.
 pub(crate) const VARIANT: &str = "variant";
@@ -71,14 +71,14 @@ pub(crate) struct Cell {
 pub(crate) struct Catalogue {
     families: Vec<Family>,
     worked: [(&'static str, Vec<Worked>); 2],
-    /// Whether floats are kept to those that `Float16` holds.
-    pub float16: bool,
+    /// What the backend declares, which decides the values that it is given.
+    pub arithmetic: Arithmetic,
 }
 
 impl Catalogue {
     pub fn new(vendors: Vec<Worked>) -> Self {
         let worked = [(KNOWN, known::all()), (CUSTOM, vendors)];
-        Self { families: families::all(), worked, float16: false }
+        Self { families: families::all(), worked, arithmetic: Arithmetic::default() }
     }
 
     pub fn family_names(&self) -> impl Iterator<Item = &'static str> {
@@ -137,7 +137,7 @@ impl Catalogue {
         }
         let family = self.families.iter().find(|family| family.name == recipe.family);
         let generate = family.ok_or("there is no such family of cases")?.generate;
-        let mut sketch = Sketch::new(draw, recipe.elements, self.float16);
+        let mut sketch = Sketch::new(draw, recipe.elements, self.arithmetic);
         let outputs = generate(&mut sketch).map_err(|error| error.to_string())?;
         Ok(Case {
             recipe: Recipe { choices: sketch.draw.into_choices(), ..recipe.clone() },
@@ -146,7 +146,7 @@ impl Catalogue {
             tolerance: None,
             fills: sketch.fills,
             seed: sketch.data.u64(..),
-            float16: self.float16,
+            float16: self.arithmetic.float16,
         })
     }
 }
@@ -160,7 +160,8 @@ impl Family {
 
 impl Worked {
     pub fn case(&self, recipe: &Recipe) -> Result<Case, String> {
-        let mut sketch = Sketch::new(Draw::given(&Vec::new()), recipe.elements, false);
+        let mut sketch =
+            Sketch::new(Draw::given(&Vec::new()), recipe.elements, Arithmetic::default());
         let mut build = || {
             let mut inputs = Vec::new();
             for (index, (tensor, is_constant)) in self.operands.iter().enumerate() {

@@ -8,6 +8,7 @@ use tenon::graph::{Error, GraphBuilder, Op, Result, TensorId};
 use super::draw::Draw;
 use super::fill::{Fill, Values};
 use super::quantization::Scales;
+use crate::Arithmetic;
 use crate::recipe::Elements;
 
 /// These keep a case within milliseconds on the reference.
@@ -41,7 +42,7 @@ pub(crate) struct Sketch {
     /// One for each input of the graph.
     pub fills: Vec<Fill>,
     pub data: Rng,
-    pub float16: bool,
+    pub arithmetic: Arithmetic,
 }
 
 pub(crate) fn unusable(reason: &str) -> Error {
@@ -49,7 +50,7 @@ pub(crate) fn unusable(reason: &str) -> Error {
 }
 
 impl Sketch {
-    pub fn new(mut draw: Draw, elements: Elements, float16: bool) -> Self {
+    pub fn new(mut draw: Draw, elements: Elements, arithmetic: Arithmetic) -> Self {
         Self {
             data: Rng::with_seed(draw.int("data", 0..=9999) as u64),
             draw,
@@ -59,7 +60,7 @@ impl Sketch {
             is_chain: false,
             links: Vec::new(),
             fills: Vec::new(),
-            float16,
+            arithmetic,
         }
     }
 
@@ -140,7 +141,11 @@ impl Sketch {
             self.fills.push(fill.into());
             return self.builder.input(name, info);
         }
-        let id = self.builder.constant(fill.into().tensor(&info, &mut self.data, self.float16))?;
+        let id = self.builder.constant(fill.into().tensor(
+            &info,
+            &mut self.data,
+            self.arithmetic.float16,
+        ))?;
         self.builder.name_tensor(id, name);
         Ok(id)
     }

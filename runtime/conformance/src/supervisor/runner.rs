@@ -24,7 +24,7 @@ pub(super) struct Runner<'a> {
 impl<'a> Runner<'a> {
     pub fn start(check: &'a Check, mut catalogue: Catalogue) -> Result<Self> {
         let (child, backend) = Child::start(check)?;
-        catalogue.float16 = backend.arithmetic.float16;
+        catalogue.arithmetic = backend.arithmetic;
         Ok(Self { backend, check, catalogue, child: Some(child) })
     }
 

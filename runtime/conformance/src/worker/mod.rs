@@ -50,7 +50,7 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
         Ok((cases, subject)) => (Catalogue::new(cases), subject),
         Err(error) => return Reply::Unusable(error.to_string()).send(),
     };
-    catalogue.float16 = subject.summary.arithmetic.float16;
+    catalogue.arithmetic = subject.summary.arithmetic;
     Reply::Started(subject.summary.clone()).send();
     for request in requests {
         let reply = match request {

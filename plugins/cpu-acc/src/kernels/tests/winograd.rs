@@ -47,7 +47,7 @@ fn the_transforms_make_a_convolution() {
                 bounds,
             };
             // SAFETY: the output is borrowed exclusively.
-            unsafe { kernels.winograd_output(&job) };
+            assert!(unsafe { kernels.winograd_output(&job) });
             let result = |cell: usize| {
                 let (y, x, channel) = (cell / pixel / 5, cell / pixel % 5, cell % pixel);
                 if y >= size[0] || x >= size[1] || channel == channels {

@@ -3,7 +3,11 @@
 //!
 //! Each query keeps its greatest score so far, the total of its weights and their sum of values.
 //! A greater score scales the last two down, and the sum is divided by the total at the end.
+//!
+//! Masks are added, and hidden values get a weight of zero, so a hidden NaN or infinity makes a row
+//! NaN. Such a row is computed again without its hidden keys.
 
+mod exact;
 mod stretch;
 
 use std::ops::Range;
@@ -12,10 +16,11 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::layers::{self, Bounds};
 use tenon_plugin::graph::{Graph, Layer};
 
+use self::exact::Query;
 use self::stretch::Stretch;
 use super::{Buffers, Inputs, Step};
 use crate::codec::Codec;
-use crate::kernels::{Binary, Kernels, Operator, Side, Tally};
+use crate::kernels::{Binary, FloatMode, Fold, Kernels, Operator, Side, Tally};
 use crate::machine::{Crew, Machine, share};
 use crate::memory::{Target, carve, elements, elements_mut, room_for};
 
@@ -127,8 +132,45 @@ impl Attention {
                 values.multiply_all(machine, scores, &packed[keys.words()..], output);
             }
             let sides = [Side::Output, Tally::finish(tallies)];
-            apply(kernels, (Operator::Mul, sides), width, elements_mut(output));
+            let output = elements_mut(output);
+            apply(kernels, (Operator::Mul, sides), width, output);
+            if (self.op.causal || self.mask.is_some()) && kernels.reduce(Fold::Sum, output).is_nan()
+            {
+                self.redo_nan_rows(inputs, [head, first], (elements(scaled), group), output);
+            }
         }
+    }
+
+    /// For a head's queries from `first` on.
+    #[cold]
+    fn redo_nan_rows(
+        &self,
+        inputs: Inputs,
+        [head, first]: [usize; 2],
+        (scaled, [keys, values]): (&[f32], [&[u32]; 2]),
+        output: &mut [f32],
+    ) {
+        let [depth, width] = self.lengths;
+        let rows = (first..).zip(scaled.chunks(depth).zip(output.chunks_mut(width)));
+        for (query, (scaled, output)) in rows {
+            if output.iter().any(|x| x.is_nan()) {
+                let keys = bytemuck::cast_slice(&keys[..self.seen(query) * depth]);
+                let mask = self.mask_from(inputs, [head, query]);
+                let mask = mask.map_or((&[0.0][..], 0), |(mask, [_, by_key])| (mask, by_key));
+                Query { scaled, keys, values: bytemuck::cast_slice(values), mask }.attend(output);
+            }
+        }
+    }
+
+    /// The mask from one query of a head on, and its strides along the queries and the keys.
+    fn mask_from<'a>(
+        &self,
+        inputs: Inputs<'a>,
+        [head, query]: [usize; 2],
+    ) -> Option<(&'a [f32], [usize; 2])> {
+        let ([by_batch, by_head, by_query, by_key], heads) = (self.mask?, self.queries[1]);
+        let start = head / heads * by_batch + head % heads * by_head + query * by_query;
+        Some((&elements(inputs(3))[start..], [by_query, by_key]))
     }
 
     /// How many keys the causal mask leaves to a query.
@@ -144,10 +186,9 @@ impl Attention {
         ([head, first], sources): ([usize; 2], &Range<usize>),
         scores: &mut [f32],
     ) {
-        let (heads, columns) = (self.queries[1], sources.len());
-        if let Some([by_batch, by_head, by_query, by_key]) = self.mask {
-            let matrix = head / heads * by_batch + head % heads * by_head;
-            let mask = &elements(inputs(3))[matrix + first * by_query + sources.start * by_key..];
+        let columns = sources.len();
+        if let Some((mask, [by_query, by_key])) = self.mask_from(inputs, [head, first]) {
+            let mask = &mask[sources.start * by_key..];
             let mask = if by_key == 0 {
                 Side::Scalars(mask, by_query)
             } else {
@@ -184,6 +225,7 @@ impl Step for Attention {
         self.crew.run(machine, batch * heads * self.splits, scratch, &|task, scratch| {
             let (head, rows) = (task / self.splits, share(length, self.splits, task % self.splits));
             let byte = |row: usize| 4 * (head * length + row) * self.lengths[1];
+            let _mode = FloatMode::flushing();
             // SAFETY: no two tasks have the same rows of the same head.
             let output = unsafe { output.slice(byte(rows.start)..byte(rows.end)) };
             self.attend(machine, inputs, (head, rows), output, scratch);

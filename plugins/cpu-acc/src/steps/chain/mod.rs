@@ -19,7 +19,7 @@ use self::taps::Taps;
 use super::convolution::{Band, Bands};
 use super::tail::Tail;
 use super::{Buffers, Inputs, Step};
-use crate::kernels::{Depthwise, Function};
+use crate::kernels::{Depthwise, FloatMode, Function};
 use crate::machine::{Crew, Machine, share};
 use crate::memory::{Target, carve, elements_mut, room_for};
 use crate::product::{Filter, Multiplier, Panel};
@@ -94,6 +94,7 @@ impl Chain {
         output: Target,
         scratch: [&mut [u8]; 2],
     ) {
+        let _mode = FloatMode::flushing();
         let [source_scratch, planes] = scratch;
         let (filter, planes) = (&self.filter, elements_mut(planes));
         let (width, pixel_size) = (filter.output_size[1], filter.output_pixel_size());

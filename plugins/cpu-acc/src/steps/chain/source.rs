@@ -6,7 +6,7 @@ use tenon_plugin::Result;
 
 use super::Blocking;
 use super::ring::Ring;
-use crate::kernels::{Cells, Conversion, Function, Row, Spread};
+use crate::kernels::{Cells, Conversion, FloatMode, Function, Row, Spread};
 use crate::machine::Machine;
 use crate::memory::Target;
 use crate::product::{Destination, Filter, Multiplier, Panel, Staged, Staging};
@@ -132,6 +132,8 @@ impl Feed<'_> {
                         destination,
                     )
                 };
+                // A lone function reads and feeds kernels that flush, so its own mode cannot show.
+                let _mode = (expand.functions.len() > 1).then(FloatMode::standard);
                 for &function in &expand.functions {
                     for plane in
                         planes.chunks_mut(ring.plane_size).take(panel.lanes / machine.lanes)

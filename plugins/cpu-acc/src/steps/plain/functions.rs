@@ -5,7 +5,6 @@ use tenon_plugin::graph::{DataType, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
 use super::{Carrier, Function, step};
-use crate::kernels::flushed;
 use crate::machine::Machine;
 use crate::steps::Step;
 
@@ -131,12 +130,7 @@ pub fn float_binary(
         _ => return None,
     };
     let Bounds { min, max } = op.activation;
-    Some(step(
-        machine,
-        inputs,
-        output,
-        total(move |a, b| function(flushed(a), flushed(b)).clamp(min, max)),
-    ))
+    Some(step(machine, inputs, output, total(move |a, b| function(a, b).clamp(min, max))))
 }
 
 /// A `Unary`, `Binary` or `Clamp` of booleans or plain integers.

@@ -2,6 +2,9 @@
 //!
 //! A task transforms a block of input squares once. Then, a panel of filters at a time, it
 //! multiplies at every point and transforms the products back while they are in the cache.
+//!
+//! The transforms mix all of a square's pixels, so a square that comes out NaN or infinite is
+//! computed again as plain sums.
 
 mod choice;
 mod weights;
@@ -13,15 +16,17 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Bounds;
 
 pub use self::choice::side_for;
+pub use self::weights::Transformed;
 use super::tail::Tail;
 use super::{Buffers, Inputs, Step};
 use crate::kernels::{
-    Epilogue, InputSquare, NO_BIAS, OutputSquare, Product, Row, Span, bias_point,
+    Epilogue, FloatMode, InputSquare, NO_BIAS, OutputSquare, PanelWeights, Product, Row, Span,
+    bias_point,
 };
 use crate::machine::{Crew, Machine, share};
 use crate::memory::{LINE, Target, carve, elements, elements_mut, room_for};
-use crate::product::{Filter, Panel, panels};
-use crate::store::{Packed, Store};
+use crate::product::{Filter, Panel};
+use crate::store::Packed;
 
 /// The squares of a block are a multiple of this, if there are many: the height of most tiles.
 const BLOCK_MULTIPLE: usize = 6;
@@ -51,13 +56,11 @@ pub struct Winograd {
 impl Winograd {
     pub fn new(
         machine: &Machine,
-        store: &Store,
         filter: Filter,
-        side: usize,
+        Transformed { side, panels, packed }: Transformed,
         tail: Tail,
     ) -> Result<Self> {
         let (grid, points, l2) = (choice::grid(&filter, side), side * side, machine.caches.l2);
-        let panels = panels(filter.filters, machine.lanes, machine.kernels.panel_vectors());
         let widest = panels.iter().map(|panel| panel.lanes).max().unwrap_or(0);
         let square_pitches = [filter.channels.next_multiple_of(machine.lanes), widest];
         let squares = filter.batch * grid[0] * grid[1];
@@ -88,7 +91,7 @@ impl Winograd {
             square_pitches.map(|pitch| ((4 * block * pitch).div_ceil(LINE) | 1) * LINE / 4);
         let scratch = room_for(parts(&filter, side, point_pitches));
         Ok(Self {
-            packed: weights::pack(machine, store, &filter, side, &panels)?,
+            packed,
             rows: (0..block).map(row).collect(),
             splits: if by_columns { threads } else { 1 },
             streams: weights_size > l2 / 2,
@@ -123,14 +126,13 @@ impl Winograd {
         std::iter::successors(Some(first), next).take(squares.len())
     }
 
-    /// The input of one square, and the floats between its rows. One that meets the padding is
-    /// copied into `patch`.
+    /// The input of one square. One that meets the padding is copied into `patch`.
     fn square<'a>(
         &self,
         input: &'a [f32],
         [image, y, x]: [usize; 3],
         patch: &'a mut [f32],
-    ) -> (&'a [f32], usize) {
+    ) -> InputSquare<'a> {
         let Filter { input_size: [height, width], channels, windows, .. } = self.filter;
         let [top, left] = windows.map(|window| window.pad_before);
         let inside = |start: usize, pad: usize, size: usize| {
@@ -141,8 +143,11 @@ impl Winograd {
         let from = |row: usize| {
             ((image * height + y + row - top) * width + x + columns.start - left) * channels
         };
+        let (side, point_pitch) = (self.side, self.point_pitches[0]);
+        let square =
+            |input, row_pitch| InputSquare { side, input, row_pitch, channels, point_pitch };
         if rows.len() == self.side && columns.len() == self.side {
-            return (&input[from(0)..], width * channels);
+            return square(&input[from(0)..], width * channels);
         }
         bytemuck::fill_zeroes(patch);
         for row in rows.filter(|_| !columns.is_empty()) {
@@ -150,7 +155,17 @@ impl Winograd {
                 [..columns.len() * channels];
             to.copy_from_slice(&input[from(row)..][..to.len()]);
         }
-        (patch, self.side * channels)
+        square(patch, self.side * channels)
+    }
+
+    fn weights_of(&self, panel: &Panel) -> PanelWeights<'_> {
+        let Filter { channels, .. } = self.filter;
+        let per_lane = self.side * self.side * channels;
+        PanelWeights {
+            points: &self.packed.words()[panel.first_lane * per_lane..],
+            signs: &self.packed.words()[self.bias.len() * per_lane + panel.first_lane * channels..],
+            bias: bytemuck::cast_slice(&self.bias[panel.first_lane..][..panel.lanes]),
+        }
     }
 
     fn multiply(
@@ -162,7 +177,7 @@ impl Winograd {
         products: &mut [f32],
     ) {
         let (count, matrix) = (self.side * self.side, self.filter.channels * panel.lanes);
-        let weights = &self.packed.words()[panel.first_lane * count * self.filter.channels..];
+        let weights: &[u32] = bytemuck::cast_slice(self.weights_of(panel).points);
         for point in 0..count {
             let job = Product {
                 input: bytemuck::cast_slice(&points[point * self.point_pitches[0]..]),
@@ -205,20 +220,12 @@ impl Winograd {
         output: Target,
         scratch: &mut [u8],
     ) {
-        let Self { side, filter: Filter { channels, output_size: [_, width], bounds, .. }, .. } =
-            *self;
+        let Self { side, filter: Filter { output_size: [_, width], bounds, .. }, .. } = *self;
         let [patch, points, products] =
             carve(scratch, parts(&self.filter, side, self.point_pitches)).map(elements_mut);
-        let image = elements(inputs(0));
+        let (image, mode) = (elements(inputs(0)), FloatMode::flushing());
         for (index, corner) in self.corners(squares.clone()).enumerate() {
-            let (input, row_pitch) = self.square(image, corner, patch);
-            let job = InputSquare {
-                side,
-                input,
-                row_pitch,
-                channels,
-                point_pitch: self.point_pitches[0],
-            };
+            let job = self.square(image, corner, patch);
             machine.kernels.winograd_input(&job, &mut points[index * self.square_pitches[0]..]);
         }
         let (pixel_size, residual) =
@@ -240,9 +247,15 @@ impl Winograd {
                     bounds,
                 };
                 // SAFETY: passed on to the caller.
-                unsafe { machine.kernels.winograd_output(&job) };
+                unsafe {
+                    if !machine.kernels.winograd_output(&job) {
+                        let input = self.square(image, corner, patch);
+                        machine.kernels.winograd_direct(&input, self.weights_of(panel), &job);
+                    }
+                }
             }
         }
+        drop(mode);
         for (pixel, [rows, columns]) in self.corners(squares).map(|corner| self.place(corner)) {
             for first in
                 (pixel..).step_by(width).take(if self.tail.layers.is_empty() { 0 } else { rows })

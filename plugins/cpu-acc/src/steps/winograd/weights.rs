@@ -4,15 +4,49 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
-use crate::kernels::tap_factors;
+use crate::kernels::{sign_bits, tap_factors};
 use crate::machine::Machine;
 use crate::memory::elements;
-use crate::product::{Filter, Panel};
+use crate::product::{Filter, Panel, panels};
 use crate::store::{Packed, Store};
 use crate::weights::loaded;
 
-/// `[panel][point][channel][lane]`.
-pub fn pack(
+/// A layer's weights, ready for the products at each point.
+pub struct Transformed {
+    /// Of the input squares.
+    pub side: usize,
+    pub panels: Vec<Panel>,
+    /// The points as `[panel][point][channel][lane]`, the signs of the taps as
+    /// `[panel][channel][lane]`, and then 1 if the weights suit the algorithm.
+    pub packed: Arc<Packed>,
+}
+
+impl Transformed {
+    /// `None` if the transforms would change more than the rounding of the layer's results.
+    pub fn of(
+        machine: &Machine,
+        store: &Store,
+        filter: &Filter,
+        side: usize,
+    ) -> Result<Option<Self>> {
+        let panels = panels(filter.filters, machine.lanes, machine.kernels.panel_vectors());
+        let packed = pack(machine, store, filter, side, &panels)?;
+        let suits = packed.words::<f32>().last() == Some(&1.0);
+        Ok(suits.then_some(Self { side, panels, packed }))
+    }
+}
+
+/// A filter of whole numbers or binary fractions, such as a box, Sobel or binomial filter, has exact
+/// sums that a model may compare or round. The transforms divide by 6, and so would lose those. They
+/// would also spread an infinite weight to all taps.
+fn needs_plain_sums(filter: &[f32]) -> bool {
+    const FINEST_FRACTION: f32 = 1.0 / 4096.0;
+    let is_exact = filter.iter().all(|weight| weight % FINEST_FRACTION == 0.0);
+    let is_finite = filter.iter().fold(true, |all, weight| all & weight.is_finite());
+    !is_finite || (is_exact && filter.iter().any(|&weight| weight != 0.0))
+}
+
+fn pack(
     machine: &Machine,
     store: &Store,
     filter: &Filter,
@@ -27,8 +61,13 @@ pub fn pack(
         machine,
         &filter.weights,
         ("winograd", &layout),
-        per_lane * lanes,
+        (per_lane + channels) * lanes + 1,
         |weights, packed: &mut [f32]| {
+            if elements(loaded(&weights.data)).chunks(9 * channels).any(needs_plain_sums) {
+                return;
+            }
+            let (packed, rest) = packed.split_at_mut(per_lane * lanes);
+            rest[channels * lanes] = 1.0;
             let (mut taps, mut halfway) = (Vec::new(), Vec::new());
             for panel in panels {
                 // With the filters in the lanes, both steps are sums of whole matrices.
@@ -38,6 +77,14 @@ pub fn pack(
                 halfway.resize(3 * matrix, 0.0);
                 let filters = &elements(loaded(&weights.data))[panel.first_column * 9 * channels..];
                 panel.pack_rows(filters, 9 * channels, bytemuck::cast_slice_mut(&mut taps));
+                let signs: &mut [u32] =
+                    bytemuck::cast_slice_mut(&mut rest[panel.first_lane * channels..]);
+                for (tap, weights) in taps.chunks(matrix).enumerate() {
+                    signs
+                        .iter_mut()
+                        .zip(weights)
+                        .for_each(|(bits, &it)| *bits |= sign_bits(tap, it));
+                }
                 let rows = packed[panel.first_lane * per_lane..].chunks_mut(side * matrix);
                 for (row, &vertical) in rows.zip(factors) {
                     combine(&taps, vertical, &mut halfway);
