@@ -1,12 +1,12 @@
 //! Attention as exporters spell it out.
 
-use tenon::Pass;
+use tenon::{LoadOptions, Pass};
 use tenon_graph::layers::BinaryFunction::{Add, Div, Mul};
 use tenon_graph::layers::UnaryFunction::IsNan;
 use tenon_graph::layers::{Broadcast, MatMul, Select, Softmax};
 use tenon_graph::{DataType, Op, Tensor, TensorId, TensorInfo};
 
-use crate::net::Net;
+use crate::net::{Net, kinds, numbers};
 
 const SHAPE: [usize; 4] = [2, 4, 3, 5];
 
@@ -55,6 +55,39 @@ fn a_constant_triangle_is_causal_and_other_conditions_are_masks() {
         let graph = net.becomes(&[y], Pass::Attention, "Attention");
         assert!(matches!(&graph.layers()[0].op, Op::Attention(layer) if layer.causal == causal));
     }
+}
+
+/// A `Select` hides the last key, which is NaN, from all queries, and all keys from the second.
+fn selecting_attention(net: &mut Net, hiding: f32) -> TensorId {
+    let mut keys = net.noise(&SHAPE, -1.0, 1.0);
+    keys.as_mut_slice().unwrap()[14] = f32::NAN;
+    let (queries, keys, values) = (net.input(&SHAPE), net.input_of(keys), net.input(&SHAPE));
+    let seen = net.input_of(booleans([1, 1, 3, 3], &[1, 1, 0, 0, 0, 0, 0, 1, 0]));
+    let scores = scores(net, queries, keys);
+    let hiding = net.scalar(scores, hiding);
+    let scores = net.add(Select::new(), &[seen, scores, hiding]);
+    mix(net, scores, values)
+}
+
+#[test]
+fn a_selecting_mask_still_hides_a_key_that_is_nan() {
+    for (hiding, spoilt) in [(f32::NEG_INFINITY, 2 * 4 * 5), (f32::MIN, 0)] {
+        let mut net = Net::new(7);
+        let y = selecting_attention(&mut net, hiding);
+        net.becomes(&[y], Pass::SelectMasks, "Select Attention");
+        let results = numbers(&net.run(&[y], &[]).1[0]);
+        assert_eq!(results.iter().filter(|x| x.is_nan()).count(), spoilt);
+    }
+}
+
+#[test]
+fn a_selecting_mask_stays_beside_a_backend_that_may_only_add_masks() {
+    let mut net = Net::new(8);
+    let y = selecting_attention(&mut net, f32::MIN);
+    let runtime = tenon_tests::builder().backend_path(tenon_tests::mock_folder()).build().unwrap();
+    let options = LoadOptions::new().backends(["MockA", "CpuRef"]);
+    let network = runtime.load_with(net.builder.finish(&[y]).unwrap(), &options).unwrap();
+    assert!(kinds(network.plan().unwrap().graph()).ends_with("Select Softmax MatMul"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Each simplification fires, keeps results, and leaves its near-misses alone.
 
 mod attention;
+mod exactness;
+mod float16;
 mod fusion;
 mod layout;
 mod net;

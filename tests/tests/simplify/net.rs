@@ -6,6 +6,7 @@ use tenon::{LoadOptions, Pass, Runtime};
 use tenon_graph::layers::{BinaryFunction, Bounds, Clamp, Conv2d, Dequantize, Quantize, Rounding};
 use tenon_graph::{
     DataType, Granularity, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo,
+    bf16, f16,
 };
 
 pub const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
@@ -242,9 +243,13 @@ fn agree(found: &Tensor, expected: &Tensor) -> bool {
     found.info() == expected.info() && ours.iter().zip(&theirs).all(is_close)
 }
 
-fn numbers(tensor: &Tensor) -> Vec<f64> {
+pub fn numbers(tensor: &Tensor) -> Vec<f64> {
     match tensor.info().data_type() {
         DataType::Float32 => tensor.as_slice::<f32>().unwrap().iter().map(|&x| x.into()).collect(),
+        DataType::Float16 => tensor.as_slice::<f16>().unwrap().iter().map(|&x| x.into()).collect(),
+        DataType::BFloat16 => {
+            tensor.as_slice::<bf16>().unwrap().iter().map(|&x| x.into()).collect()
+        }
         DataType::Int8 => tensor.as_slice::<i8>().unwrap().iter().map(|&x| x.into()).collect(),
         _ => tensor.bytes().iter().map(|&byte| byte.into()).collect(),
     }

@@ -27,7 +27,8 @@ pub(super) fn cheapen_arithmetic(draft: &mut Draft, node: NodeId) -> Option<Valu
         (Add | Sub, 0.0) | (Mul | Div | Pow, 1.0) => Some(x),
         (Pow, -1.0) => draft.add(UnaryFunction::Reciprocal, &[x]),
         (Pow, 2.0) => draft.add(UnaryFunction::Square, &[x]),
-        (Pow, 3.0) => {
+        // In 16 bits, the square would be rounded.
+        (Pow, 3.0) if draft.data_type(x).bits() > 16 => {
             let square = draft.add(UnaryFunction::Square, &[x])?;
             draft.add(Mul, &[square, x])
         }

@@ -14,7 +14,9 @@ mod selection;
 
 use std::sync::Arc;
 
+use tenon_graph::layers::Attention;
 use tenon_graph::{Constant, Graph, Limits, Op, Result, TensorInfo};
+use tenon_plugin::Capabilities;
 
 use draft::Draft;
 use layout::Layouts;
@@ -39,10 +41,27 @@ pub(crate) trait Folder {
     fn fold(&mut self, layer: Foldable<'_>) -> Option<Vec<Constant>>;
 }
 
+/// The passes that are `disabled`, and those whose results one of the `backends` could get wrong.
+pub(crate) fn passes_to_skip<'a>(
+    disabled: &[Pass],
+    mut backends: impl Iterator<Item = &'a Capabilities>,
+) -> Vec<Pass> {
+    // A backend that adds the mask would spread a NaN that the `Select` hid.
+    let ignores_hidden_keys = |backend: &Capabilities| {
+        let mut properties = backend.properties.iter();
+        properties.any(|(name, value)| (&**name, &**value) == Attention::IGNORES_HIDDEN_KEYS)
+    };
+    let unsafe_pass = (!backends.all(ignores_hidden_keys)).then_some(Pass::SelectMasks);
+    disabled.iter().copied().chain(unsafe_pass).collect()
+}
+
 /// The result has the same inputs and outputs, in order. An output may become a constant, an
 /// input or a repeat of another.
 pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder) -> Result<Graph> {
-    let is_on = |pass| !disabled.contains(&pass);
+    let is_on = |pass| {
+        !disabled.contains(&pass)
+            && (pass != Pass::SelectMasks || !disabled.contains(&Pass::Attention))
+    };
     if !Pass::ALL.iter().copied().any(is_on) {
         return Ok(graph);
     }

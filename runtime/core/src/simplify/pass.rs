@@ -32,6 +32,9 @@ pub enum Pass {
     LayerNorm,
     /// Recognises attention where it is spelt out.
     Attention,
+    /// Lets [`Attention`](Self::Attention) take in a `Select` that hides keys. It is off unless every
+    /// backend declares that hidden keys never reach its results.
+    SelectMasks,
     /// Moves `Slice` and `Gather` above the layers whose other rows they would throw away.
     Selections,
     /// Computes ahead what depends on no input.
@@ -53,6 +56,7 @@ impl Pass {
         Self::Functions,
         Self::LayerNorm,
         Self::Attention,
+        Self::SelectMasks,
         Self::Selections,
         Self::ConstantFolding,
     ];
@@ -72,6 +76,7 @@ impl Pass {
             Self::Functions => "functions",
             Self::LayerNorm => "layer-norm",
             Self::Attention => "attention",
+            Self::SelectMasks => "select-masks",
             Self::Selections => "selections",
             Self::ConstantFolding => "constant-folding",
         }

@@ -6,7 +6,7 @@ use super::common::Seen;
 use super::draft::{Draft, NodeId, ValueId, Values};
 use super::fuse::{activation, channels, context, matrix, padding};
 use super::layout::{Merger, unwrap_shuffle, wrap_shuffle};
-use super::recognize::{attention, functions, norm};
+use super::recognize::{attention, functions, norm, squares};
 use super::{Pass, identities, quantized, selection};
 
 /// Gives a value to stand in for the one output of a node.
@@ -30,6 +30,7 @@ const FUSING: &[(Pass, Rule)] = &[
     (Pass::LayerNorm, norm::recognize_norm),
     (Pass::LayerNorm, norm::recognize_distributed_norm),
     (Pass::Attention, attention::recognize_attention),
+    (Pass::SelectMasks, attention::recognize_selecting_attention),
     (Pass::Attention, attention::share_groups),
     (Pass::MatrixProducts, matrix::connect_fully),
     (Pass::MatrixProducts, matrix::absorb_transposes),
@@ -53,14 +54,18 @@ pub(super) struct Rules {
 
 impl Rules {
     pub fn before_layout(is_on: impl Fn(Pass) -> bool) -> Self {
-        Self::new(is_on, wrap_shuffle)
+        Self::new(is_on, &[(Pass::Layout, wrap_shuffle)])
     }
 
     pub fn after_layout(is_on: impl Fn(Pass) -> bool) -> Self {
-        Self::new(is_on, unwrap_shuffle)
+        // By now, most of the norms that can become a layer have.
+        Self::new(
+            is_on,
+            &[(Pass::Layout, unwrap_shuffle), (Pass::LayerNorm, squares::widen_squares)],
+        )
     }
 
-    fn new(is_on: impl Fn(Pass) -> bool, shuffle: Rule) -> Self {
+    fn new(is_on: impl Fn(Pass) -> bool, own: &[(Pass, Rule)]) -> Self {
         let enabled = |rules: &[(Pass, Rule)]| {
             rules.iter().filter(|(pass, _)| is_on(*pass)).map(|&(_, rule)| rule).collect()
         };
@@ -68,7 +73,7 @@ impl Rules {
             seen: is_on(Pass::CommonSubexpressions).then(Seen::default),
             merger: is_on(Pass::Layout).then(Merger::default),
             tidying: enabled(TIDYING),
-            fusing: enabled(&[FUSING, &[(Pass::Layout, shuffle)]].concat()),
+            fusing: enabled(&[FUSING, own].concat()),
         }
     }
 

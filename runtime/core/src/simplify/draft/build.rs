@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 use tenon_graph::layers::{Broadcast, Cast, Reshape, Transpose};
-use tenon_graph::{Constant, Op, Quantization, Shape, Tensor, TensorInfo};
+use tenon_graph::{Constant, DataType, Op, Quantization, Shape, Tensor, TensorInfo};
 
 use super::{Draft, Node, Value, ValueId, Values};
 
@@ -86,6 +86,18 @@ impl Draft<'_> {
             return Some(value);
         }
         self.add(Transpose::new().axes(axes.to_vec()), &[value])
+    }
+
+    /// Floats in another type. This undoes a cast from that type, and so saves its rounding.
+    pub fn cast(&mut self, value: ValueId, to: DataType) -> Option<ValueId> {
+        let mut forms = [value].into_iter().chain(self.cast_source(value));
+        let existing = forms.find(|&form| self.data_type(form) == to);
+        existing
+            .or_else(|| self.add_as(Cast::new(), &[value], TensorInfo::new(to, self.shape(value))))
+    }
+
+    pub fn widen(&mut self, value: ValueId) -> Option<ValueId> {
+        self.cast(value, DataType::Float32)
     }
 
     /// The same stored values under another quantization, or none.

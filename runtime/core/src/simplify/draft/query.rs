@@ -32,8 +32,23 @@ impl Draft<'_> {
         self.info(value).shape()
     }
 
+    pub fn data_type(&self, value: ValueId) -> DataType {
+        self.info(value).data_type()
+    }
+
     pub fn is_f32(&self, value: ValueId) -> bool {
-        self.info(value).data_type() == DataType::Float32
+        self.data_type(value) == DataType::Float32
+    }
+
+    /// Whether `value` is `Float32` or a 16-bit float, which decompositions and new weights serve.
+    pub fn fits_f32(&self, value: ValueId) -> bool {
+        matches!(self.data_type(value), DataType::Float32 | DataType::Float16 | DataType::BFloat16)
+    }
+
+    /// The type in which one layer can work on all of `values`: their own, or else `Float32`.
+    pub fn common_type(&self, values: &[ValueId]) -> DataType {
+        let mut types = values.iter().map(|&value| self.data_type(value));
+        types.next().filter(|&first| types.all(|it| it == first)).unwrap_or(DataType::Float32)
     }
 
     pub fn is_quantized(&self, value: ValueId) -> bool {
@@ -76,6 +91,18 @@ impl Draft<'_> {
     pub fn unbroadcast(&self, value: ValueId) -> Option<ValueId> {
         let node = self.producer(value)?;
         matches!(self[node].op, Op::Broadcast(_)).then(|| self.input(node))
+    }
+
+    /// `x`, if `value` is a cast of `x` and both [fit](Self::fits_f32) in `Float32`.
+    pub fn cast_source(&self, value: ValueId) -> Option<ValueId> {
+        let node = self.producer(value).filter(|&node| matches!(self[node].op, Op::Cast(_)))?;
+        (self.fits_f32(value) && self.fits_f32(self.input(node))).then(|| self.input(node))
+    }
+
+    /// `value` before such casts. Converters to 16 bits put them around any layer.
+    pub fn uncast(&self, value: ValueId) -> ValueId {
+        const MOST_CASTS: usize = 4;
+        (0..MOST_CASTS).fold(value, |value, _| self.cast_source(value).unwrap_or(value))
     }
 
     /// `x`, if `value` is `function(x)`.

@@ -5,6 +5,7 @@ use tenon_graph::layers::{Binary, BinaryFunction, Bounds, Clamp};
 
 use super::Feeder;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
+use crate::simplify::folding::has_weights;
 
 pub fn fuse_clamp(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Clamp(clamp) = &draft[node].op else { return None };
@@ -51,6 +52,10 @@ pub fn activation(op: &Op) -> Option<Bounds> {
 
 /// `op` with these limits instead of its own.
 pub fn with_activation(op: &Op, bounds: Bounds) -> Option<Op> {
+    // A GEMM kernel may flush subnormals, and a limit such as 1e-38 is there to keep zero out.
+    if has_weights(op) && (bounds.min.is_subnormal() || bounds.max.is_subnormal()) {
+        return None;
+    }
     Some(match op.clone() {
         Op::Conv2d(layer) => layer.activation(bounds).into(),
         Op::DepthwiseConv2d(layer) => layer.activation(bounds).into(),

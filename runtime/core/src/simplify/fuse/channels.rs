@@ -1,13 +1,14 @@
 //! Moves constant arithmetic on each channel into a neighbour's weights and bias.
 //!
 //! New weights are layers on the old ones. Folding computes them, and gives them the same identity
-//! in every specialization.
+//! in every specialization. They are computed in `Float32`, and rounded to the layer's type once.
 
 use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
-use tenon_graph::{Op, Shape};
+use tenon_graph::{DataType, Op, Shape, f16};
 
 use super::Feeder;
 use super::activation::{activation, with_activation};
+use super::limits::{is_whole, look_whole, scales_exactly, stay_in_range};
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::folding::{SMALL, has_weights};
 use BinaryFunction::{Add, Div, Mul, Sub};
@@ -16,11 +17,12 @@ use BinaryFunction::{Add, Div, Mul, Sub};
 /// precision if it were done after the sum.
 const LARGEST_EARLY_SHIFT: f32 = 8.0;
 
-/// A `Float32` layer that gives a linear function of its fixed weights, plus its bias.
+/// A float layer that gives a linear function of its fixed weights, plus its bias.
 struct Linear {
     op: Op,
     input: ValueId,
     weights: ValueId,
+    /// In `Float32` once it has been changed.
     bias: Option<ValueId>,
     channels: usize,
 }
@@ -29,7 +31,7 @@ impl Linear {
     fn of(draft: &Draft, node: NodeId) -> Option<Self> {
         let (op, inputs) = (&draft[node].op, &draft[node].inputs);
         let fits = (has_weights(op) || matches!(op, Op::LayerNorm(_)))
-            && draft.is_f32(inputs[0])
+            && draft.fits_f32(inputs[0])
             && inputs[1..].iter().all(|&input| draft.is_fixed(input));
         fits.then(|| Self {
             op: op.clone(),
@@ -45,51 +47,78 @@ impl Linear {
         Self::of(draft, node).filter(|it| activation(&it.op).is_none_or(|b| b == Bounds::NONE))
     }
 
-    fn inputs(&self) -> Values {
-        [self.input, self.weights].into_iter().chain(self.bias).collect()
+    /// In the layer's type, if the bias fits in that.
+    fn inputs(&self, draft: &mut Draft) -> Option<Values> {
+        let (mut inputs, data_type) =
+            (Values::from_slice(&[self.input, self.weights]), draft.data_type(self.input));
+        if let Some(bias) = self.bias {
+            let overflows = |term: &f32| term.abs() > f16::MAX.to_f32();
+            let is_narrowed = data_type == DataType::Float16 && draft.is_f32(bias);
+            if is_narrowed && draft.floats(bias)?.iter().any(overflows) {
+                return None;
+            }
+            inputs.push(draft.cast(bias, data_type)?);
+        }
+        Some(inputs)
+    }
+
+    /// Changes the bias to `function(bias, operand)`, if there is one.
+    fn change_bias(
+        &mut self,
+        draft: &mut Draft,
+        function: BinaryFunction,
+        operand: ValueId,
+    ) -> Option<()> {
+        if let Some(bias) = &mut self.bias {
+            let wide = draft.widen(*bias)?;
+            *bias = draft.add(function, &[wide, operand])?;
+        }
+        Some(())
     }
 
     /// Multiplies the result by one factor, or one for each channel.
     fn scale(&mut self, draft: &mut Draft, factors: ValueId) -> Option<()> {
         let axis = if matches!(self.op, Op::DepthwiseConv2d(_)) { 3 } else { 0 };
         self.scale_weights(draft, factors, axis)?;
-        if let Some(bias) = &mut self.bias {
-            *bias = draft.add(Mul, &[*bias, factors])?;
-        }
-        Some(())
+        self.change_bias(draft, Mul, factors)
     }
 
     fn scale_weights(&mut self, draft: &mut Draft, factors: ValueId, axis: usize) -> Option<()> {
         let copies_much =
             draft.readers(self.weights) > 1 && draft.info(self.weights).element_count() > SMALL;
-        // Infinity and NaN do not distribute over a sum.
-        if copies_much || !draft.floats(factors)?.iter().all(|factor| factor.is_finite()) {
+        if copies_much || draft.is_quantized(self.weights) {
             return None;
         }
         let mut shape = Shape::from_elem(1, draft.shape(self.weights).len());
         shape[axis] = draft.info(factors).element_count();
-        let (mut weights, mut factors) = (self.weights, draft.reshape(factors, &shape)?);
+        let (mut weights, mut factors) =
+            (draft.widen(self.weights)?, draft.reshape(factors, &shape)?);
         // Factors are multiplied together first, so that the weights are copied only once.
         if let Some([unscaled, earlier]) = draft.binary(weights, Mul)
             && draft.shape(unscaled) == draft.shape(weights)
         {
             (weights, factors) = (unscaled, draft.add(Mul, &[earlier, factors])?);
         }
-        self.weights = draft.add_like(Mul, &[weights, factors], self.weights)?;
+        let data_type = draft.data_type(self.weights);
+        if !stay_in_range(draft, [weights, factors], data_type)? {
+            return None;
+        }
+        let scaled = draft.add_like(Mul, &[weights, factors], weights)?;
+        self.weights = draft.cast(scaled, data_type)?;
         Some(())
     }
 
     /// Adds one term, or one for each channel, to the result.
     fn shift(&mut self, draft: &mut Draft, terms: ValueId) -> Option<()> {
-        self.bias = Some(match self.bias {
-            Some(bias) => draft.add(Add, &[bias, terms])?,
-            None => draft.broadcast(terms, &[self.channels])?,
-        });
+        if self.bias.is_some() {
+            return self.change_bias(draft, Add, terms);
+        }
+        self.bias = Some(draft.broadcast(terms, &[self.channels])?);
         Some(())
     }
 }
 
-/// `function(x, operand)` in `Float32`, where the operand is fixed and varies along one axis at most.
+/// `function(x, operand)` on floats, where the operand is fixed and varies along one axis at most.
 struct Arithmetic {
     function: BinaryFunction,
     x: ValueId,
@@ -108,7 +137,8 @@ impl Arithmetic {
         };
         let mut axes = draft.shape(operand).iter().enumerate().filter(|(_, size)| **size != 1);
         let axis = axes.next().map(|(axis, _)| axis);
-        let fits = axes.next().is_none() && draft.is_f32(x) && draft.shape(x) == draft.shape(value);
+        let fits =
+            axes.next().is_none() && draft.fits_f32(x) && draft.shape(x) == draft.shape(value);
         fits.then_some(Self { function, x, operand, axis, activation })
     }
 
@@ -116,9 +146,30 @@ impl Arithmetic {
         matches!(self.function, Mul | Div)
     }
 
-    /// The factors or terms, with one axis.
+    /// Whether the results of `linear` with this inside it differ only by rounding, where they round.
+    fn can_join(&self, draft: &mut Draft, linear: &Linear) -> Option<bool> {
+        if !has_weights(&linear.op) {
+            return Some(true);
+        }
+        let operand = draft.widen(self.operand)?;
+        let numbers = draft.floats(operand)?;
+        let is_harmless = if self.scales() {
+            numbers.iter().copied().all(scales_exactly)
+        } else if numbers.iter().any(|term| term.is_subnormal()) {
+            // A GEMM kernel may flush it, and an epsilon such as 1e-38 is there to keep zero out.
+            return Some(false);
+        } else {
+            // An exporter writes a layer's own bias this way. It is not worth reading all weights for.
+            let is_bias = self.x != linear.input && numbers.iter().any(|&term| term != numbers[0]);
+            is_bias || numbers.iter().copied().all(is_whole)
+        };
+        Some(is_harmless || !look_whole(draft, linear.weights)?)
+    }
+
+    /// The factors or terms in `Float32`, with one axis.
     fn vector(&self, draft: &mut Draft) -> Option<ValueId> {
-        let vector = draft.reshape(self.operand, &[draft.info(self.operand).element_count()])?;
+        let vector = draft.widen(self.operand)?;
+        let vector = draft.reshape(vector, &[draft.info(vector).element_count()])?;
         match self.function {
             Sub => draft.add(UnaryFunction::Neg, &[vector]),
             Div => draft.add(UnaryFunction::Reciprocal, &[vector]),
@@ -131,7 +182,9 @@ pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId>
     let arithmetic = Arithmetic::of(draft, draft.output(node))?;
     let feeder = Feeder::of(draft, arithmetic.x)?;
     let mut linear = Linear::unbounded(draft, feeder.node)?;
-    if !arithmetic.axis.is_none_or(|axis| feeder.is_channel_axis(draft, axis)) {
+    if !arithmetic.axis.is_none_or(|axis| feeder.is_channel_axis(draft, axis))
+        || !arithmetic.can_join(draft, &linear)?
+    {
         return None;
     }
     if arithmetic.activation != Bounds::NONE {
@@ -144,7 +197,8 @@ pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId>
     } else {
         linear.shift(draft, vector)?
     }
-    feeder.rebuild(draft, linear.op.clone(), &linear.inputs())
+    let inputs = linear.inputs(draft)?;
+    feeder.rebuild(draft, linear.op, &inputs)
 }
 
 pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -161,17 +215,18 @@ pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         return None;
     }
     draft.name_after(feeder.node);
+    let (scale, bias) = (draft.widen(scale)?, draft.widen(bias)?);
+    let (mean, variance) = (draft.widen(mean)?, draft.widen(variance)?);
     let epsilon = draft.filled(&[1], epsilon)?;
     let variance = draft.add(Add, &[variance, epsilon])?;
     let deviation = draft.add(UnaryFunction::Sqrt, &[variance])?;
     let factors = draft.add(Div, &[scale, deviation])?;
-    linear.bias = Some(match linear.bias {
-        Some(own) => draft.add(Sub, &[own, mean])?,
-        None => draft.add(UnaryFunction::Neg, &[mean])?,
-    });
+    let centring = draft.add(UnaryFunction::Neg, &[mean])?;
+    linear.shift(draft, centring)?;
     linear.scale(draft, factors)?;
     linear.shift(draft, bias)?;
-    feeder.rebuild(draft, linear.op.clone(), &linear.inputs())
+    let inputs = linear.inputs(draft)?;
+    feeder.rebuild(draft, linear.op, &inputs)
 }
 
 pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -184,6 +239,10 @@ pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId
     let arithmetic = Arithmetic::of(draft, input).filter(|_| draft.readers(input) == 1)?;
     let mut linear = Linear::of(draft, node)?;
     if arithmetic.activation != Bounds::NONE || arithmetic.axis.is_some_and(|axis| axis != 3) {
+        return None;
+    }
+    linear.input = arithmetic.x;
+    if !arithmetic.can_join(draft, &linear)? {
         return None;
     }
     let vector = arithmetic.vector(draft)?;
@@ -199,8 +258,8 @@ pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId
     } else {
         return None;
     }
-    linear.input = arithmetic.x;
-    draft.add(linear.op.clone(), &linear.inputs())
+    let inputs = linear.inputs(draft)?;
+    draft.add(linear.op, &inputs)
 }
 
 /// What a convolution without padding gives for a picture whose every pixel is `pixel`.
@@ -215,9 +274,10 @@ fn response(draft: &mut Draft, linear: &Linear, pixel: ValueId) -> Option<ValueI
     };
     let (kernel, depth) = (draft.shape(linear.weights), draft.shape(linear.input)[3]);
     let window = [1, kernel[1], kernel[2], depth];
-    let mut inputs = linear.inputs();
     let pixel = draft.reshape(pixel, &[1, 1, 1, draft.info(pixel).element_count()])?;
-    inputs[0] = draft.broadcast(pixel, &window)?;
+    let operands =
+        [draft.broadcast(pixel, &window)?, linear.weights].into_iter().chain(linear.bias);
+    let inputs = operands.map(|operand| draft.widen(operand)).collect::<Option<Values>>()?;
     let response = draft.add(op, &inputs)?;
     draft.reshape(response, &[linear.channels])
 }

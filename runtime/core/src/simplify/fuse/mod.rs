@@ -3,6 +3,7 @@
 pub(super) mod activation;
 pub(super) mod channels;
 pub(super) mod context;
+mod limits;
 pub(super) mod matrix;
 pub(super) mod padding;
 

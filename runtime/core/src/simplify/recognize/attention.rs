@@ -12,14 +12,24 @@ use crate::simplify::fuse::matrix::swapped;
 use crate::simplify::layout::View;
 
 /// How many layers may lie between the first product and the softmax.
-const DEPTH: u32 = 8;
+const DEPTH: u32 = 12;
 
+/// Attention whose masks, if any, are added.
 pub fn recognize_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
+    recognize(draft, node, false)
+}
+
+/// Attention with a mask that replaces scores.
+pub fn recognize_selecting_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
+    recognize(draft, node, true)
+}
+
+fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> {
     let (Op::MatMul(mixing), &[weights, values]) = (&draft[node].op, &draft[node].inputs[..])
     else {
         return None;
     };
-    if mixing.transpose_a || !draft.is_f32(weights) {
+    if mixing.transpose_a || !draft.fits_f32(weights) {
         return None;
     }
     let values_are_swapped = mixing.transpose_b;
@@ -28,6 +38,7 @@ pub fn recognize_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let logits = draft.input(softmax);
     let mut scores = Scores::of(draft, logits, DEPTH)?;
     if layer.log
+        || selects != matches!(scores.masks.first(), Some(Mask::Replaced { .. }))
         || layer.axis + 1 != draft.shape(logits).len()
         || (layer.beta != 1.0 && !scores.masks.is_empty())
     {
@@ -50,18 +61,25 @@ pub fn recognize_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     }
 
     draft.name_after(softmax);
-    let (mask, causal) = mask::combine(draft, &scores.masks, [length, sources])?;
-    let inputs: Values = [queries, keys, values].into_iter().chain(mask).collect();
+    let mut inputs = Values::from_slice(&[queries, keys, values]);
+    let terms = scores.masks.iter().map(|mask| mask.term());
+    let data_type = draft.common_type(&Values::from_iter(inputs.iter().copied().chain(terms)));
+    for input in &mut inputs {
+        *input = draft.cast(*input, data_type)?;
+    }
+    let (mask, causal) = mask::combine(draft, &scores.masks, [length, sources], data_type)?;
+    inputs.extend(mask);
     let mut result = draft.add(Attention::new().scale(scores.scale).causal(causal), &inputs)?;
     if is_guarded {
-        result = guard(draft, result, values)?;
+        result = guard(draft, result, inputs[2])?;
     }
+    let result = draft.cast(result, draft.data_type(weights))?;
     draft.reshape(result, &Shape::from_slice(draft.shape(draft.output(node))))
 }
 
 /// The layer that alone gives `weights`, and whether zeros replace its NaNs on the way.
 fn softmax(draft: &Draft, weights: ValueId) -> Option<(NodeId, bool)> {
-    let weights = unreshaped(draft, weights).unwrap_or(weights);
+    let weights = (0..DEPTH).fold(weights, |value, _| recast(draft, value).unwrap_or(value));
     let node = draft.private_producer(weights)?;
     let (Op::Select(_), &[test, zero, raw]) = (&draft[node].op, &draft[node].inputs[..]) else {
         return Some((node, false));
@@ -72,8 +90,11 @@ fn softmax(draft: &Draft, weights: ValueId) -> Option<(NodeId, bool)> {
     is_guard.then_some((draft.producer(raw)?, true))
 }
 
-/// `x`, if `value` has one reader and is `x` with its leading axes reshaped.
-fn unreshaped(draft: &Draft, value: ValueId) -> Option<ValueId> {
+/// `x`, if `value` has one reader and is `x` in another float type, or with its leading axes reshaped.
+fn recast(draft: &Draft, value: ValueId) -> Option<ValueId> {
+    if let Some(source) = draft.cast_source(value).filter(|_| draft.readers(value) == 1) {
+        return Some(source);
+    }
     let node = draft.private_producer(value).filter(|&n| matches!(draft[n].op, Op::Reshape(_)))?;
     let matrix = |value| draft.shape(value).last_chunk::<2>();
     (matrix(draft.input(node))? == matrix(value)?).then(|| draft.input(node))
@@ -97,7 +118,7 @@ impl Scores {
             return Some(Self { node, product, scale: 1.0, masks, masked: None });
         }
         let depth = depth.checked_sub(1)?;
-        if let Some(source) = unreshaped(draft, value) {
+        if let Some(source) = recast(draft, value) {
             return Self::of(draft, source, depth);
         }
         if let Some((source, by)) = draft.scaled(value) {
@@ -174,6 +195,7 @@ pub fn share_groups(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
 /// That is NaN just where the values alone would have made the result NaN.
 fn guard(draft: &mut Draft, result: ValueId, values: ValueId) -> Option<ValueId> {
     let zero = draft.filled(&[1; 4], 0.0f32)?;
+    let zero = draft.cast(zero, draft.data_type(values))?;
     let zeroed = draft.add(BinaryFunction::Mul, &[values, zero])?;
     let instead =
         draft.add(Reduce::new().function(ReduceFunction::Sum).axes(vec![2]), &[zeroed])?;

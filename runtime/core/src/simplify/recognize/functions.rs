@@ -5,8 +5,8 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use smallvec::SmallVec;
-use tenon_graph::Op;
 use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
+use tenon_graph::{DataType, Op};
 
 use super::is_about;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
@@ -21,7 +21,7 @@ type Cubic = [f32; 4];
 
 pub fn recognize_function(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let output = draft.output(node);
-    if !draft.is_f32(output) || !matches!(draft.bounded_binary(output)?, (Mul | Div, ..)) {
+    if !draft.fits_f32(output) || !matches!(draft.bounded_binary(output)?, (Mul | Div, ..)) {
         return None;
     }
     let mut product = Product { coefficient: 1.0, factors: SmallVec::new() };
@@ -69,7 +69,8 @@ fn gelu(draft: &Draft, x: ValueId, gate: ValueId, coefficient: f32) -> Option<Un
             (inner, [0.0, TANH_SLOPE, 0.0, TANH_SLOPE * 0.044715], UnaryFunction::GeluTanh)
         }
     };
-    (coefficient == 0.5 && are_about(cubic(draft, inner, x, DEPTH)?, expected)).then_some(function)
+    let found = cubic(draft, inner, x, DEPTH)?;
+    (coefficient == 0.5 && are_about(found, expected, draft.data_type(x))).then_some(function)
 }
 
 fn hard_swish(draft: &Draft, x: ValueId, gate: ValueId, coefficient: f32) -> Option<UnaryFunction> {
@@ -88,8 +89,8 @@ fn hard_swish(draft: &Draft, x: ValueId, gate: ValueId, coefficient: f32) -> Opt
         },
     };
     let fits = bounds.min == 0.0
-        && is_about(bounds.max * coefficient, 1.0)
-        && are_about(line.map(|c| c * coefficient), [0.5, 1.0 / 6.0, 0.0, 0.0]);
+        && is_about(bounds.max * coefficient, 1.0, draft.data_type(x))
+        && are_about(line.map(|c| c * coefficient), [0.5, 1.0 / 6.0, 0.0, 0.0], draft.data_type(x));
     fits.then_some(UnaryFunction::HardSwish)
 }
 
@@ -132,6 +133,6 @@ fn product(a: Cubic, b: Cubic) -> Option<Cubic> {
     Some(product)
 }
 
-fn are_about(found: Cubic, exact: Cubic) -> bool {
-    found.into_iter().zip(exact).all(|(found, exact)| is_about(found, exact))
+fn are_about(found: Cubic, exact: Cubic, data_type: DataType) -> bool {
+    found.into_iter().zip(exact).all(|(found, exact)| is_about(found, exact, data_type))
 }

@@ -1,14 +1,11 @@
 //! The masks of attention, as the one additive mask or the causal flag that the layer takes.
 
 use smallvec::{SmallVec, smallvec};
-use tenon_graph::layers::{BinaryFunction, Select};
-use tenon_graph::{Op, Shape};
+use tenon_graph::layers::{Attention, BinaryFunction, Select};
+use tenon_graph::{DataType, Op, Shape};
 
 use crate::simplify::draft::{Draft, ValueId};
 use crate::simplify::folding::SMALL;
-
-/// Adding a score to a number below this leaves the number as it was, so to add it is to replace.
-const ABSORBING: f32 = -1e30;
 
 #[derive(Clone, Copy)]
 pub enum Mask {
@@ -33,10 +30,16 @@ impl Mask {
         };
         let reading = |(scores, when, with)| {
             let with = draft.unbroadcast(with).unwrap_or(with);
-            (draft.scalar(with)? <= ABSORBING)
+            (draft.scalar(with)? <= Attention::HIDING_MASK)
                 .then_some((scores, Self::Replaced { condition, when, with }))
         };
         Some([(set, false, unset), (unset, true, set)].into_iter().filter_map(reading).collect())
+    }
+
+    /// A value of the mask's type.
+    pub fn term(self) -> ValueId {
+        let (Self::Added(term) | Self::Replaced { with: term, .. }) = self;
+        term
     }
 
     /// What to add, with four axes.
@@ -45,6 +48,7 @@ impl Mask {
             Self::Added(mask) => draft.unbroadcast(mask).unwrap_or(mask),
             Self::Replaced { condition, when, with } => {
                 let zero = draft.filled(&Shape::from_slice(draft.shape(with)), 0.0f32)?;
+                let zero = draft.cast(zero, draft.data_type(with))?;
                 let [set, unset] = if when { [with, zero] } else { [zero, with] };
                 draft.add(Select::new(), &[condition, set, unset])?
             }
@@ -60,12 +64,14 @@ pub fn combine(
     draft: &mut Draft,
     masks: &[Mask],
     size: [usize; 2],
+    data_type: DataType,
 ) -> Option<(Option<ValueId>, bool)> {
     let (mut sum, mut causal) = (None, false);
     for &mask in masks {
         let mask = mask.additive(draft)?;
+        let (wide, mask) = (draft.widen(mask)?, draft.cast(mask, data_type)?);
         let known =
-            (draft.info(mask).element_count() <= SMALL).then(|| draft.floats(mask)).flatten();
+            (draft.info(mask).element_count() <= SMALL).then(|| draft.floats(wide)).flatten();
         if known.is_some_and(|terms| terms.iter().all(|&term| term == 0.0)) {
             continue;
         }
@@ -89,6 +95,7 @@ fn is_causal(terms: &[f32], [queries, keys]: [usize; 2]) -> bool {
     queries <= keys
         && terms.chunks(keys).zip((0..queries).cycle()).all(|(row, query)| {
             let (seen, hidden) = row.split_at(query + keys - queries + 1);
-            seen.iter().all(|&term| term == 0.0) && hidden.iter().all(|&term| term <= ABSORBING)
+            seen.iter().all(|&term| term == 0.0)
+                && hidden.iter().all(|&term| term <= Attention::HIDING_MASK)
         })
 }
