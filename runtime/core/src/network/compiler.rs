@@ -22,7 +22,7 @@ use crate::fingerprint::{Constants, Fingerprint};
 use crate::fold::{ConstantFolder, Folding};
 use crate::place::{self, Member, Part, Placement, Precedents, Rules, Steering};
 use crate::runtime::REFERENCE;
-use crate::simplify::simplify;
+use crate::simplify::{passes_to_skip, simplify};
 use crate::sync::lock;
 use crate::{LoadOptions, Result, Runtime};
 
@@ -128,7 +128,9 @@ impl Compiler {
         stop.check()?;
         let source = self.options.on_simplified.as_ref().map(|observe| (observe, graph.clone()));
         budget.begin_plan(&graph)?;
-        let graph = simplify(graph, &self.options.disabled_passes, &mut folding)?;
+        let backends = self.members.iter().map(|member| member.backend.capabilities());
+        let skipped = passes_to_skip(&self.options.disabled_passes, backends);
+        let graph = simplify(graph, &skipped, &mut folding)?;
         folding.check()?;
         // An interruption cuts the passes short.
         stop.check()?;
