@@ -160,10 +160,10 @@ fn equal_values_have_their_own_mean() {
         [mean(&[3]).into(), mean(&[1, 2]).into(), mean(&[1, 2, 3]).into(), pool.into()];
     for op in means {
         let mut case = new_case();
-        let x = case.given(tensor(&[5, 13, 11, 19], |at| LEVELS[at / (13 * 11 * 19)]));
+        let x = case.given(tensor(&[5, 13, 11, 43], |at| LEVELS[at / (13 * 11 * 43)]));
         let mean = case.add(op, &[x], 0.0);
         let y = case.add(Sub, &[x, mean], 0.0);
-        assert_exact(case, y, &[0f32; 5 * 13 * 11 * 19]);
+        assert_exact(case, y, &[0f32; 5 * 13 * 11 * 43]);
     }
 }
 

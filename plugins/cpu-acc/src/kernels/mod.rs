@@ -18,6 +18,7 @@ mod reduce;
 mod requantize;
 mod softmax;
 mod spread;
+mod sum;
 #[cfg(test)]
 mod tests;
 mod transpose;
@@ -81,7 +82,7 @@ pub trait Kernels: FixedPoint + Send + Sync {
     fn binary(&self, job: &Binary, output: &mut [f32]);
     fn pool(&self, job: &Pool, output: &mut [f32]);
     fn reduce(&self, fold: Fold, values: &[f32]) -> f32;
-    fn sum_rows(&self, rows: &[f32], sums: &mut [f64]);
+    fn sum_rows(&self, rows: &[f32], divisor: f64, errors: &mut [f32], output: &mut [f32]);
     fn softmax(&self, job: Softmax, input: Option<&[f32]>, output: &mut [f32]);
     fn weigh_scores(&self, scores: &mut [f32], tallies: &mut [Tally], sums: &mut [f32]);
     fn layer_norm(&self, job: &LayerNorm, input: &[f32], output: &mut [f32]);
@@ -180,8 +181,8 @@ impl<S: Simd> Kernels for S {
         reduce::reduce(self.floats(), fold, values)
     }
 
-    fn sum_rows(&self, rows: &[f32], sums: &mut [f64]) {
-        reduce::sum_rows(self.floats(), rows, sums);
+    fn sum_rows(&self, rows: &[f32], divisor: f64, errors: &mut [f32], output: &mut [f32]) {
+        sum::sum_rows(self.floats(), rows, divisor, errors, output);
     }
 
     fn softmax(&self, job: Softmax, input: Option<&[f32]>, output: &mut [f32]) {

@@ -109,51 +109,6 @@ pub fn reduce<S: Simd>(simd: S, function: Fold, values: &[f32]) -> f32 {
     )
 }
 
-/// Sums `rows`, which are as long as `sums`, in double precision. Equal values then sum exactly, so
-/// their mean is that value, and a normalisation that subtracts it leaves zero.
-pub fn sum_rows<S: Simd>(simd: S, rows: &[f32], sums: &mut [f64]) {
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            if let [total] = sums {
-                let (vectors, rest) = rows.as_chunks::<16>();
-                let mut lanes = [0.0; 16];
-                for vector in vectors {
-                    lanes.iter_mut().zip(vector).for_each(|(sum, &x)| *sum += f64::from(x));
-                }
-                let lanes = if vectors.is_empty() { 0.0 } else { lanes.iter().sum() };
-                *total = rest.iter().fold(lanes, |sum, &x| sum + f64::from(x));
-                return;
-            }
-            sums.fill(0.0);
-            let mut fours = rows.chunks_exact(4 * sums.len());
-            for four in &mut fours {
-                add_rows::<4>(four, sums);
-            }
-            for row in fours.remainder().chunks_exact(sums.len()) {
-                add_rows::<1>(row, sums);
-            }
-        },
-    );
-}
-
-/// The compiler makes vectors of the groups of eight columns.
-#[inline(always)]
-fn add_rows<const N: usize>(rows: &[f32], sums: &mut [f64]) {
-    let (columns, (groups, rest)) = (sums.len(), sums.as_chunks_mut::<8>());
-    let rows: [_; N] = std::array::from_fn(|row| rows[row * columns..][..columns].as_chunks::<8>());
-    for (index, group) in groups.iter_mut().enumerate() {
-        let mut sums = *group;
-        for (row, _) in rows {
-            sums.iter_mut().zip(row[index]).for_each(|(sum, x)| *sum += f64::from(x));
-        }
-        *group = sums;
-    }
-    for (_, row) in rows {
-        rest.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(x));
-    }
-}
-
 /// Combines the values that fall in each lane.
 #[inline(always)]
 pub fn across<S: Simd>(simd: S, function: Fold, values: &[f32]) -> S::Vector {

@@ -69,15 +69,15 @@ impl Reduce {
         length.min(if inner == 1 { BLOCK * BLOCK } else { BLOCK })
     }
 
-    /// Whether it sums floats, which it does in double precision.
-    fn is_wide(&self) -> bool {
+    /// Whether it sums floats, and so keeps an error for each sum.
+    fn is_compensated(&self) -> bool {
         (self.input, self.fold) == (Codec::Float, Fold::Sum)
     }
 
     fn parts(&self) -> [usize; 3] {
         let [_, length, inner] = self.shape;
-        if self.is_wide() {
-            return [0, inner * size_of::<f64>(), 0];
+        if self.is_compensated() {
+            return [0, 4 * inner, 0];
         }
         [
             self.input.room(self.block() * inner),
@@ -124,12 +124,14 @@ impl Rows for Reduce {
         let (length, row_size) = (self.shape[1], self.shape[2] * self.input.size());
         let [input_room, partials, output_room] = carve(scratch, self.parts());
         let slabs = inputs(0)[first * length * row_size..].chunks(length * row_size);
-        if self.is_wide() {
-            let sums = elements_mut(partials);
+        if self.is_compensated() {
             for (slab, output) in slabs.zip(output.chunks_mut(row_size)) {
-                kernels.sum_rows(elements(slab), sums);
-                let pairs = elements_mut::<f32>(output).iter_mut().zip(&*sums);
-                pairs.for_each(|(result, sum)| *result = (sum / self.divisor) as f32);
+                kernels.sum_rows(
+                    elements(slab),
+                    self.divisor,
+                    elements_mut(partials),
+                    elements_mut(output),
+                );
             }
             return;
         }
