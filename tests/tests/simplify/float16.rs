@@ -143,6 +143,18 @@ fn a_variance_from_the_mean_of_squares_does_not_overflow() {
 }
 
 #[test]
+fn a_sum_over_its_count_does_not_overflow() {
+    for (function, operand) in [(Div, 300.0), (Mul, 1.0 / 300.0)] {
+        let kinds = follow_twin(DataType::Float16, 0, |graph| {
+            let x = graph.input(&[300, 2], 4000.0);
+            let sum = graph.add(Reduce::new().function(ReduceFunction::Sum).axes(vec![0]), &[x]);
+            graph.with(function, sum, operand)
+        });
+        assert_eq!(kinds, "Reduce");
+    }
+}
+
+#[test]
 fn gelu_is_found_from_rounded_constants() {
     for (narrow, name) in NARROW.into_iter().flat_map(|it| [(it, "Gelu"), (it, "GeluTanh")]) {
         let kinds = follow_twin(narrow, 0, |graph| {

@@ -27,6 +27,7 @@ const FUSING: &[(Pass, Rule)] = &[
     (Pass::Quantized, quantized::fuse_quantize),
     (Pass::Quantized, quantized::keep_weights_quantized),
     (Pass::Functions, functions::recognize_function),
+    (Pass::LayerNorm, norm::recognize_mean),
     (Pass::LayerNorm, norm::recognize_norm),
     (Pass::LayerNorm, norm::recognize_distributed_norm),
     (Pass::Attention, attention::recognize_attention),

@@ -3,8 +3,8 @@
 //! A scale and a bias that follow are left to the pass that moves them into any layer's weights.
 //! Casts between floats may stand anywhere, so every value here is taken from before its casts.
 
-use tenon_graph::Op;
 use tenon_graph::layers::{BinaryFunction, LayerNorm, ReduceFunction, UnaryFunction};
+use tenon_graph::{DataType, Op, Shape};
 
 use super::is_about;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
@@ -55,6 +55,29 @@ pub fn recognize_distributed_norm(draft: &mut Draft, node: NodeId) -> Option<Val
         result = draft.add(function, &[result, operand])?;
     }
     Some(result)
+}
+
+/// A sum over the count of its terms. As one layer it does not overflow in `Float16`, and equal
+/// terms have their own mean.
+pub fn recognize_mean(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
+    let output = draft.output(node);
+    let (sum, by) = draft.scaled(output).filter(|_| draft.fits_f32(output))?;
+    let mut summing = draft.private_producer(sum)?;
+    if let Op::Reshape(_) = draft[summing].op {
+        summing = draft.private_producer(draft.input(summing))?;
+    }
+    let Op::Reduce(reduce) = &draft[summing].op else { return None };
+    let (reduce, terms) = (reduce.clone(), draft.input(summing));
+    let count = reduce.axes.iter().map(|&axis| draft.shape(terms)[axis]).product::<usize>() as f32;
+    // A product with the rounded reciprocal is another number, which a model may compare.
+    let divides = draft.with_scalar(output, Div) == Some((sum, count))
+        || (draft.data_type(sum) == DataType::Float16
+            && is_about(by * count, 1.0, DataType::Float16));
+    if reduce.function != ReduceFunction::Sum || !divides {
+        return None;
+    }
+    let mean = draft.add(reduce.function(ReduceFunction::Mean), &[terms])?;
+    draft.reshape(mean, &Shape::from_slice(draft.shape(output)))
 }
 
 /// `layer` on `x` with a scale of 1, in the type of `output`.
