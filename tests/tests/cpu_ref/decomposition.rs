@@ -60,7 +60,8 @@ fn attention_hides_what_hidden_keys_hold() {
 /// The squares and scores are beyond `Float16`, but the results are not.
 #[test]
 fn sixteen_bit_floats_are_widened_inside() {
-    let narrowings: [fn(&[usize], &[f32]) -> Tensor; 2] = [
+    type Narrowing = fn(&[usize], &[f32]) -> Tensor;
+    let narrowings: [Narrowing; 2] = [
         |shape, values| tensor(shape, &Vec::from_iter(values.iter().copied().map(f16::from_f32))),
         |shape, values| tensor(shape, &Vec::from_iter(values.iter().copied().map(bf16::from_f32))),
     ];

@@ -5,7 +5,6 @@
 //! - its operands have one data type, and are either all quantized or none is;
 //! - on quantized tensors it computes with the real numbers that they stand for, and its output
 //!   may have any per-tensor quantization;
-//! - on 16-bit floats it computes in at least `Float32`, and rounds only its results;
 //! - if it only moves data, its output has its input's quantization;
 //! - an optional input comes last and is left out.
 //!
