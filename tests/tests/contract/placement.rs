@@ -1,8 +1,8 @@
 //! Fall-back, steering, decomposition and backends' changes to their subgraphs.
 
-use tenon::graph::layers::{BatchNorm, BinaryFunction, Custom, UnaryFunction};
+use tenon::graph::layers::{Attention, BatchNorm, BinaryFunction, Custom, UnaryFunction};
 use tenon::graph::{Graph, GraphBuilder};
-use tenon::{DataType, Selector, Tensor, TensorInfo};
+use tenon::{DataType, Runtime, Selector, Tensor, TensorInfo};
 
 use crate::graphs::{
     CHAIN_OUTPUT, answer, assert_mentions, backends, build, chain, first_refusal, info,
@@ -169,6 +169,22 @@ fn a_decomposition_is_offered_before_the_next_backend() {
     let outputs =
         network.run(&[Tensor::from_slice([1, 2], &[5.0f32, 10.0]).unwrap().view()]).unwrap();
     assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [5.0, 5.0]);
+}
+
+#[test]
+fn a_backend_without_selections_still_gets_masked_attention() {
+    let steps = |values: [f32; 2]| Tensor::from_slice([1, 1, 2, 1], &values).unwrap();
+    let (mut builder, values) = (GraphBuilder::new(), steps([2.0, 4.0]));
+    let zeros = builder.constant(steps([0.0; 2])).unwrap();
+    let x = builder.input("x", values.info().clone()).unwrap();
+    let y = builder.add(Attention::new().causal(true), &[zeros, x, x, zeros]).unwrap();
+
+    let folder = tenon_tests::PluginFolder::default();
+    folder.add_example("quirky_a", "tenon-quirky");
+    let runtime = Runtime::builder().default_paths(false).backend_path(folder.path());
+    let runtime = runtime.option("QuirkyA.lacks", "Attention&Compare&Select").build().unwrap();
+    let network = runtime.load_with(builder.finish(&[y]).unwrap(), &on(&["QuirkyA"])).unwrap();
+    assert_eq!(network.run(&[values.view()]).unwrap(), [steps([2.0, 3.0])]);
 }
 
 #[test]

@@ -31,6 +31,17 @@ impl Attention {
     /// The name and value of the property by which a backend says that hidden keys never reach
     /// its results.
     pub const IGNORES_HIDDEN_KEYS: (&str, &str) = ("hidden_keys", "ignored");
+
+    /// The decomposition for a backend that may just add the mask. It needs no selection or
+    /// comparison, which such a backend may lack.
+    #[doc(hidden)]
+    pub fn decompose_adding_masks(
+        &self,
+        b: &mut GraphBuilder,
+        inputs: &[TensorId],
+    ) -> Result<Option<Vec<TensorId>>> {
+        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs, Masking::Add)?]))
+    }
 }
 
 impl Rule for Attention {
@@ -62,11 +73,23 @@ impl Rule for Attention {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs)?]))
+        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs, Masking::Replace)?]))
     }
 }
 
-fn spell_out(layer: &Attention, b: &mut GraphBuilder, inputs: &[TensorId]) -> Result<TensorId> {
+/// What a hiding mask does to a score.
+#[derive(Clone, Copy, PartialEq)]
+enum Masking {
+    Add,
+    Replace,
+}
+
+fn spell_out(
+    layer: &Attention,
+    b: &mut GraphBuilder,
+    inputs: &[TensorId],
+    masking: Masking,
+) -> Result<TensorId> {
     let shape = |place: usize| std::array::from_fn(|axis| b.info(inputs[place]).shape()[axis]);
     let ([batch, heads, length, depth], [_, groups, sources, width]) = (shape(0), shape(2));
     // The heads of a group share their keys, so they are just more rows of one product.
@@ -78,21 +101,22 @@ fn spell_out(layer: &Attention, b: &mut GraphBuilder, inputs: &[TensorId]) -> Re
     }
     let products = b.add(MatMul::new().transpose_b(true), &[queries, inputs[1]])?;
     let mut scores = b.reshape(products, [batch, heads, length, sources])?;
-    let (mask, is_causal) = (inputs.get(3), layer.causal && length > 1);
-    if let Some(&mask) = mask {
-        let (sums, limit) =
-            (b.add(BinaryFunction::Add, &[scores, mask])?, scalar(b, Attention::HIDING_MASK)?);
-        let hides = b.add(Compare::new().comparison(Comparison::LessOrEqual), &[mask, limit])?;
-        scores = b.add(Select::new(), &[hides, mask, sums])?;
+    let mut masks = Vec::from_iter(inputs.get(3).copied());
+    if layer.causal && length > 1 {
+        masks.push(b.constant(causal_mask(b.limits(), length, sources)?)?);
     }
-    if is_causal {
-        let is_future = b.constant(future_keys(b.limits(), length, sources)?)?;
-        let hidden = scalar(b, f32::NEG_INFINITY)?;
-        scores = b.add(Select::new(), &[is_future, hidden, scores])?;
+    for &mask in &masks {
+        scores = b.add(BinaryFunction::Add, &[scores, mask])?;
+        if masking == Masking::Replace {
+            let limit = scalar(b, Attention::HIDING_MASK)?;
+            let hides =
+                b.add(Compare::new().comparison(Comparison::LessOrEqual), &[mask, limit])?;
+            scores = b.add(Select::new(), &[hides, mask, scores])?;
+        }
     }
     let weights = b.add(Softmax::new().axis(3), &[scores])?;
     let weights = b.reshape(weights, [batch, groups, rows, sources])?;
-    let mixed = if mask.is_some() || is_causal {
+    let mixed = if masking == Masking::Replace && !masks.is_empty() {
         mix_seen_values(b, weights, inputs[2])?
     } else {
         b.add(MatMul::new(), &[weights, inputs[2]])?
@@ -118,13 +142,12 @@ fn scalar(b: &mut GraphBuilder, value: f32) -> Result<TensorId> {
     b.constant(Tensor::from_slice([1; 4], &[value])?)
 }
 
-/// Whether each key comes after each query.
-fn future_keys(limits: &Limits, length: usize, sources: usize) -> Result<Tensor> {
-    let info = TensorInfo::new(DataType::Bool, [1, 1, length, sources]);
+fn causal_mask(limits: &Limits, length: usize, sources: usize) -> Result<Tensor> {
+    let info = TensorInfo::new(DataType::Float32, [1, 1, length, sources]);
     limits.check_tensor(&info, "causal mask")?;
     let mut mask = Tensor::zeros(info)?;
-    for (query, row) in mask.bytes_mut().chunks_mut(sources).enumerate() {
-        row[query + sources - length + 1..].fill(1);
+    for (query, row) in mask.as_mut_slice::<f32>()?.chunks_mut(sources).enumerate() {
+        row[query + sources - length + 1..].fill(f32::NEG_INFINITY);
     }
     Ok(mask)
 }

@@ -8,7 +8,7 @@ use super::partition::Group;
 use super::splice::{Replacement, splice};
 use super::{Precedents, Rules};
 use crate::backend::{Backend, Outcome};
-use crate::simplify::{Folder, simplify};
+use crate::simplify::{Folder, ignores_hidden_keys, simplify};
 use crate::{Error, Pass, Refusal, Result, UnplacedLayer};
 
 const FORBIDDEN: &str = "the caller forbids it there";
@@ -226,7 +226,7 @@ fn offer(
     let (alone, inputs) = graph.extract(&[layer], outputs);
     let Err(refusal) = backend.supports(&alone) else { return Ok(Accepted::Whole(alone)) };
     let mut accepted = || {
-        let parts = decompose(&alone, folder).filter(|_| depth < DEEPEST_DECOMPOSITION)?;
+        let parts = decompose(backend, &alone, folder).filter(|_| depth < DEEPEST_DECOMPOSITION)?;
         let offers =
             (0..parts.layers().len()).map(|part| offer(backend, &parts, part, folder, depth + 1));
         let mut nested = Vec::new();
@@ -247,7 +247,7 @@ fn offer(
 }
 
 /// The one layer of `alone` as simpler ones, with what they compute from constants folded.
-fn decompose(alone: &Graph, folder: &mut dyn Folder) -> Option<Graph> {
+fn decompose(backend: &Backend, alone: &Graph, folder: &mut dyn Folder) -> Option<Graph> {
     let mut builder = GraphBuilder::with_limits(folder.limits());
     // `extract` numbers the tensors in the order in which the layer reads them, as this does.
     let layer = &alone.layers()[0];
@@ -258,8 +258,14 @@ fn decompose(alone: &Graph, folder: &mut dyn Folder) -> Option<Graph> {
             None => builder.input(name, info).ok()?,
         };
     }
-    let outputs =
-        layer.op.decompose(builder.name_layers(layer.name.clone()), &layer.inputs).ok()??;
+    builder.name_layers(layer.name.clone());
+    let outputs = match &layer.op {
+        Op::Attention(attention) if !ignores_hidden_keys(backend.capabilities()) => {
+            attention.decompose_adding_masks(&mut builder, &layer.inputs)
+        }
+        op => op.decompose(&mut builder, &layer.inputs),
+    };
+    let outputs = outputs.ok()??;
     if !outputs
         .iter()
         .map(|&id| builder.info(id))

@@ -41,16 +41,18 @@ pub(crate) trait Folder {
     fn fold(&mut self, layer: Foldable<'_>) -> Option<Vec<Constant>>;
 }
 
+/// Whether the backend declares that what a hidden key holds never reaches attention's result.
+pub(crate) fn ignores_hidden_keys(backend: &Capabilities) -> bool {
+    let mut properties = backend.properties.iter();
+    properties.any(|(name, value)| (&**name, &**value) == Attention::IGNORES_HIDDEN_KEYS)
+}
+
 /// The passes that are `disabled`, and those whose results one of the `backends` could get wrong.
 pub(crate) fn passes_to_skip<'a>(
     disabled: &[Pass],
     mut backends: impl Iterator<Item = &'a Capabilities>,
 ) -> Vec<Pass> {
     // A backend that adds the mask would spread a NaN that the `Select` hid.
-    let ignores_hidden_keys = |backend: &Capabilities| {
-        let mut properties = backend.properties.iter();
-        properties.any(|(name, value)| (&**name, &**value) == Attention::IGNORES_HIDDEN_KEYS)
-    };
     let unsafe_pass = (!backends.all(ignores_hidden_keys)).then_some(Pass::SelectMasks);
     disabled.iter().copied().chain(unsafe_pass).collect()
 }

@@ -13,6 +13,7 @@ use tenon_plugin::{
 const DELAY: Duration = Duration::from_millis(100);
 
 const OPTIONS: &[OptionInfo] = &[
+    OptionInfo::text("lacks", "", "Layers of these kinds, joined by &, are refused"),
     OptionInfo::text("slow", "", "Each layer of this kind is slow"),
     OptionInfo::bool("slow_start", false, "Each subgraph is slow, as if its tensors travelled far"),
     OptionInfo::text("wrong", "", "A subgraph that holds these kinds, joined by &, is wrong"),
@@ -25,6 +26,7 @@ const OPTIONS: &[OptionInfo] = &[
 /// `QuirkyA` for 0, and `QuirkyB` for 1.
 #[derive(Clone)]
 pub struct Quirky<const WHICH: usize> {
+    lacks: String,
     slow: String,
     slow_start: bool,
     wrong: String,
@@ -40,6 +42,7 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
 
     fn create(Setup { options, .. }: Setup) -> Result<Self> {
         Ok(Self {
+            lacks: options.text("lacks")?.into(),
             slow: options.text("slow")?.into(),
             slow_start: options.bool("slow_start")?,
             wrong: options.text("wrong")?.into(),
@@ -57,6 +60,9 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
 
 impl<const WHICH: usize> LayerSupport for Quirky<WHICH> {
     fn supports(&self, graph: &Graph, layer: &Layer) -> Result<()> {
+        if self.lacks.split('&').any(|kind| kind == layer.op.name()) {
+            return Err(Error::unsupported("it lacks this kind"));
+        }
         CpuRef.supports(graph, layer)
     }
 }

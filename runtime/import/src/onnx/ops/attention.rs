@@ -91,8 +91,17 @@ impl Heads {
     /// Whether each query sees any key at all, `[B or 1, H or 1, L or 1, 1]`.
     pub fn sees_any(mut self, c: &mut Call) -> Result<TensorId> {
         self.hide_future(c)?;
+        self.is_any_seen(c, &[3])
+    }
+
+    /// Whether the mask shows each key to any query, `[B or 1, 1, 1, S]`.
+    fn used_keys(&self, c: &mut Call) -> Result<TensorId> {
+        self.is_any_seen(c, &[1, 2])
+    }
+
+    fn is_any_seen(&self, c: &mut Call, axes: &[usize]) -> Result<TensorId> {
         let Some(mask) = self.mask else { return c.full(DataType::Bool, &[1; 4], 1.0) };
-        let greatest = c.reduce(ReduceFunction::Max, mask, &[3], true)?;
+        let greatest = c.reduce(ReduceFunction::Max, mask, axes, true)?;
         c.test(greatest, Comparison::NotEqual, f64::NEG_INFINITY)
     }
 
@@ -142,7 +151,7 @@ impl Heads {
             );
             let sums = c.plus(capped, mask)?;
             masked = c.keep(is_seen, sums, f64::NEG_INFINITY)?;
-            let is_used = c.reduce(ReduceFunction::Max, is_seen, &[1, 2], true)?;
+            let is_used = self.used_keys(c)?;
             self.values = clear_unused(c, self.values, is_used)?;
         }
         let weights = softmax(c, masked, 3)?;
@@ -274,11 +283,12 @@ fn attention(node: &mut Node) -> Result<Lowering> {
         if let Some(filled) = filled {
             let is_filled = heads.keys_that(c, Comparison::Less, filled)?;
             heads.hide(c, is_filled)?;
-            // The rest of the cache may hold anything, and a backend may just add the mask.
-            if !c.wants(3) {
-                heads.keys = clear_unused(c, keys, is_filled)?;
-                heads.values = clear_unused(c, values, is_filled)?;
-            }
+        }
+        // Padding and the rest of a cache may hold anything, and a plugin may just add the mask.
+        if (c.has(3) || filled.is_some()) && !c.wants(3) {
+            let is_used = heads.used_keys(c)?;
+            heads.keys = clear_unused(c, keys, is_used)?;
+            heads.values = clear_unused(c, values, is_used)?;
         }
         let (y, scores) = match c.wants(3) {
             true => heads.spell_out(c).map(|(y, stages)| (y, Some(stages[shown])))?,
