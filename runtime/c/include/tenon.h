@@ -231,6 +231,8 @@ tenon_status tenon_set_log(uint32_t level, tenon_log_callback callback, void *co
 //   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
 //   strict=true       fails, rather than fall back from the first backend
 //   signature=NAME    which of a TFLite model's signatures is run
+//   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
+//   seed=N            makes the sequence of runs of the model's random operators repeatable
 //   copy=true         keeps a copy of the files in memory, so that overwriting them is no error
 //   mmap=true         maps the files, which must not be overwritten while the network or a session lives
 //   limit=NAME=VALUE  what the model may ask for, such as limit=total_bytes=2G; may be repeated
