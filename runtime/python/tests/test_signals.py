@@ -52,10 +52,16 @@ def helper_of(session):
     return int(session.run(None, order(TELL_PROCESS))[0].view("int32")[0])
 
 
+def stop(helper):
+    """Waits for the signal to take effect, since the helper can answer until then."""
+    os.kill(helper, signal.SIGSTOP)
+    os.waitid(os.P_PID, helper, os.WSTOPPED)
+
+
 def test_ctrl_c_ends_the_wait_for_a_stopped_helper(probe, caplog):
     session = tenon.Session(ADDITION, **probe, isolate=True)
     helper = helper_of(session)
-    os.kill(helper, signal.SIGSTOP)
+    stop(helper)
     with pytest.raises(KeyboardInterrupt), soon():
         session.run(None, FEED)
     with pytest.raises(ProcessLookupError):
@@ -67,7 +73,7 @@ def test_ctrl_c_ends_the_wait_for_a_stopped_helper(probe, caplog):
 def test_ctrl_c_ends_the_unloading_of_a_stopped_helper(probe, monkeypatch):
     session, raised = tenon.Session(ADDITION, **probe, isolate=True), []
     monkeypatch.setattr("sys.unraisablehook", lambda report: raised.append(report.exc_type))
-    os.kill(helper_of(session), signal.SIGSTOP)
+    stop(helper_of(session))
     with soon():
         del session
     assert raised == [KeyboardInterrupt]
