@@ -108,6 +108,8 @@ class Session:
             source = absolute(path_or_bytes)
         runtime = RuntimeSettings.of(backend_paths, options, isolate, threads, cache)
         ids = None if backends is None else list(backends)
+        if not all(isinstance(name, str) for name in ids or ()):
+            raise TypeError(f"backends takes a list of str, not {ids!r}")
         settings = [
             f"{name}={'none' if most is None else most}"
             for name, most in dict(limits or {}).items()
