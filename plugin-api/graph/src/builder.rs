@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::layers::{Reshape, Transpose};
 use crate::{
     Constant, DataType, Error, Graph, Layer, Limit, Limits, Op, Operand, Quantization, Result,
-    Tensor, TensorId, TensorInfo,
+    SourceNode, Tensor, TensorId, TensorInfo,
 };
 
 /// How often a graph's own structs are in memory at once. Its lists double as they grow, and a
@@ -17,6 +17,7 @@ const COPIES: usize = 3;
 pub struct GraphBuilder {
     graph: Graph,
     layer_name: Option<Arc<str>>,
+    layer_sources: Arc<[SourceNode]>,
     limits: Limits,
     /// The memory that the layers, the tensors and the constants that own their data take.
     bytes: usize,
@@ -39,7 +40,8 @@ impl GraphBuilder {
     /// An empty graph that refuses tensors, layers and owned constants beyond `limits`.
     #[doc(hidden)]
     pub fn with_limits(limits: Limits) -> Self {
-        Self { graph: Graph::default(), layer_name: None, limits, bytes: 0, counted_layers: 0 }
+        let (graph, layer_sources) = Default::default();
+        Self { graph, layer_name: None, layer_sources, limits, bytes: 0, counted_layers: 0 }
     }
 
     /// What the graph is held to.
@@ -69,6 +71,19 @@ impl GraphBuilder {
     /// named by its kind and place.
     pub fn name_layers(&mut self, name: impl Into<Arc<str>>) -> &mut Self {
         self.layer_name = Some(name.into());
+        self
+    }
+
+    /// Says that the layers that are added from now on come from this node, and names them after it.
+    #[doc(hidden)]
+    pub fn begin_node(&mut self, index: usize, name: Arc<str>) -> &mut Self {
+        self.set_sources([SourceNode { index, name: name.clone() }].into()).name_layers(name)
+    }
+
+    /// Gives these [sources](Layer::sources) to the layers that are added from now on.
+    #[doc(hidden)]
+    pub fn set_sources(&mut self, sources: Arc<[SourceNode]>) -> &mut Self {
+        self.layer_sources = sources;
         self
     }
 
@@ -155,7 +170,8 @@ impl GraphBuilder {
         self.counted_layers = count;
         let outputs: Vec<_> =
             outputs.into_iter().map(|info| self.push(name.clone(), info, None)).collect();
-        let layer = Layer { name, op, inputs: inputs.to_vec(), outputs: outputs.clone() };
+        let sources = self.layer_sources.clone();
+        let layer = Layer { name, op, inputs: inputs.to_vec(), outputs: outputs.clone(), sources };
         self.graph.layers.push(layer);
         Ok(outputs)
     }
@@ -182,7 +198,7 @@ impl GraphBuilder {
         self.add(Transpose::new().axes(axes.as_ref().to_vec()), &[input])
     }
 
-    /// Adds a copy of a layer of `source` that reads `inputs`, with its names and its outputs.
+    /// Adds a copy of a layer of `source` that reads `inputs`, with its names, sources and outputs.
     #[doc(hidden)]
     pub fn copy_layer(
         &mut self,
@@ -191,6 +207,7 @@ impl GraphBuilder {
         inputs: &[TensorId],
     ) -> Result<Vec<TensorId>> {
         let infos = layer.outputs.iter().map(|&id| source.info(id).clone()).collect();
+        self.set_sources(layer.sources.clone());
         let copies =
             self.name_layers(layer.name.clone()).add_declared(layer.op.clone(), inputs, infos)?;
         for (&copy, &original) in copies.iter().zip(&layer.outputs) {

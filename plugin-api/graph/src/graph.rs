@@ -48,6 +48,21 @@ pub struct Layer {
     pub inputs: Vec<TensorId>,
     /// What it writes.
     pub outputs: Vec<TensorId>,
+    /// The nodes of the model that it computes. The first is the node that it was made from, and
+    /// the others were fused or folded into it. Sources do not cross the plugin ABI, and a compiled
+    /// file does not keep them, so the list is empty in both places.
+    pub sources: Arc<[SourceNode]>,
+}
+
+/// A node of the model that a layer comes from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceNode {
+    /// Its position among the nodes of the model's main graph. A node inside a loop, a branch or a
+    /// function has the position of the node that calls it.
+    pub index: usize,
+    /// Its own name, which need not be unique.
+    pub name: Arc<str>,
 }
 
 /// Layers in an order in which they can run. Every tensor is an input, a constant or the output
@@ -114,6 +129,14 @@ impl Graph {
         counts
     }
 
+    /// Makes each layer its own source node, as in a graph that serves as a model.
+    #[doc(hidden)]
+    pub fn number_layers(&mut self) {
+        for (index, layer) in self.layers.iter_mut().enumerate() {
+            layer.sources = [SourceNode { index, name: layer.name.clone() }].into();
+        }
+    }
+
     /// The ABI level that a backend needs to understand `layer`.
     #[doc(hidden)]
     pub fn level_of(&self, layer: &Layer) -> crate::schema::Level {
@@ -149,6 +172,7 @@ impl Graph {
                 op: layer.op.clone(),
                 inputs: layer.inputs.iter().map(&mut copy).collect(),
                 outputs: layer.outputs.iter().map(&mut copy).collect(),
+                sources: layer.sources.clone(),
             })
             .collect();
         part.outputs = outputs.iter().map(&mut copy).collect();

@@ -32,7 +32,7 @@ mod tensor;
 
 pub use builder::GraphBuilder;
 pub use error::{Error, Result};
-pub use graph::{Graph, Layer, Operand, TensorId};
+pub use graph::{Graph, Layer, Operand, SourceNode, TensorId};
 pub use half::{bf16, f16};
 pub use layers::Op;
 pub use limits::{Limit, Limits};

@@ -4,10 +4,8 @@ use tenon_graph::layers::BinaryFunction;
 use tenon_graph::{Graph, Layer, Op, TensorId};
 use tenon_plugin::{Error, ErrorKind};
 
-use crate::place::Part;
-
 /// More names than this tell the user nothing.
-const MOST_NAMES: usize = 4;
+const MAX_NAMES: usize = 4;
 
 /// `cause`, which a workload of `subgraph` gave, with the name of its layer in place of the index.
 pub(crate) fn name_layer(cause: Error, subgraph: &Graph) -> Error {
@@ -25,25 +23,28 @@ pub(crate) fn name_layer(cause: Error, subgraph: &Graph) -> Error {
     })
 }
 
-/// Like [`name_layer`] for a part of `whole`, and with the inputs that the layer's values came
-/// from. In a later stage, an input of `whole` may be an earlier stage's result, not the model's.
-pub(crate) fn explain(cause: Error, part: &Part, whole: &Graph, model_inputs: &[String]) -> Error {
-    let Some((layer, _)) = culprit(&cause, &part.graph) else {
-        return name_layer(cause, &part.graph);
-    };
+/// Like [`name_layer`] for a subgraph that reads these `inputs` of `whole`. It also names the
+/// inputs that the layer's values came from, which in a later stage may be an earlier one's results.
+pub(crate) fn explain(
+    cause: Error,
+    (subgraph, inputs): (&Graph, &[TensorId]),
+    whole: &Graph,
+    model_inputs: &[String],
+) -> Error {
+    let Some((layer, _)) = culprit(&cause, subgraph) else { return name_layer(cause, subgraph) };
     let (what, operands) = suspects(layer);
-    let entering = sources(&part.graph, operands).map(|place| part.inputs[place]);
+    let entering = sources(subgraph, operands).map(|place| inputs[place]);
     let describe = |place: usize| {
         let name = &whole.operand(whole.inputs()[place]).name;
         let is_models = model_inputs.iter().any(|input| **input == **name);
         format!("the {} `{name}`", if is_models { "input" } else { "result of" })
     };
     let mut names = Vec::from_iter(sources(whole, &Vec::from_iter(entering)).map(describe));
-    if names.len() > MOST_NAMES {
-        let more = format!("{} more", names.len() - MOST_NAMES);
-        names.splice(MOST_NAMES.., [more]);
+    if names.len() > MAX_NAMES {
+        let more = format!("{} more", names.len() - MAX_NAMES);
+        names.splice(MAX_NAMES.., [more]);
     }
-    let named = name_layer(cause, &part.graph);
+    let named = name_layer(cause, subgraph);
     if names.is_empty() {
         return named;
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::runtime::REFERENCE;
+use crate::backend::REFERENCE;
 use crate::{Plan, Refusal};
 
 /// A layer that runs on `CpuRef`, which is right but slow.

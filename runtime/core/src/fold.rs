@@ -17,7 +17,7 @@ use crate::{Error, GreedyPacking, Result};
 
 /// For how many specializations a result outlives its last use. Weights are used by every one,
 /// while masks and positions that depend on a shape pass.
-const PATIENCE: u64 = 4;
+const MAX_UNUSED_AGE: u64 = 4;
 
 /// The longest chain of layers that is computed again whenever its result is loaded.
 const DEEPEST_DEFERRAL: u8 = 4;
@@ -86,7 +86,7 @@ impl ConstantFolder {
     /// Ends a specialization.
     pub fn age(&mut self) {
         self.generation += 1;
-        self.results.retain(|_, (_, last_used)| self.generation - *last_used <= PATIENCE);
+        self.results.retain(|_, (_, last_used)| self.generation - *last_used <= MAX_UNUSED_AGE);
         let remembered = self.results.values().flat_map(|(constants, _)| constants);
         let depths = remembered.filter_map(|it| Some((it.id(), *self.depths.get(&it.id())?)));
         self.depths = depths.collect();

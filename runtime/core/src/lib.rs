@@ -105,7 +105,6 @@ mod array;
 mod backend;
 mod blame;
 mod budget;
-mod builder;
 mod cancel;
 mod compile;
 mod contain;
@@ -122,6 +121,7 @@ mod load_options;
 mod memory;
 mod network;
 mod place;
+mod placement_file;
 mod plan;
 mod profile;
 mod registry;
@@ -135,7 +135,6 @@ mod tune;
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayExt, TensorExt};
 pub use backend::{BackendDescription, OptionDescription, OptionKind, Origin};
-pub use builder::RuntimeBuilder;
 pub use cancel::Cancellation;
 pub use discovery::{Discovery, Skipped};
 pub use error::{Error, Result, UnplacedLayer};
@@ -144,17 +143,15 @@ pub use fallback::Fallback;
 pub use interrupt::{check as check_interrupted, interruptible};
 pub use isolation::helper_main;
 #[cfg(all(unix, fuzzing))]
-pub use isolation::{rehearsal_seeds, rehearse};
+pub use isolation::{fuzz_protocol, fuzz_seeds};
 pub use load_options::LoadOptions;
 pub use memory::{Allocator, GreedyPacking, MemoryStrategy, NoReuse};
-pub use network::{
-    Input, Network, Output, PendingRun, PlannedStage, Priority, RunOptions, Session,
-};
+pub use network::{Input, Network, Output, PendingRun, PlannedStage, RunOptions, Session};
 pub use place::Selector;
 pub use plan::{Edge, EdgeStrategy, LayerPlacement, MemoryUse, Plan, Refusal, Subgraph};
 pub use profile::{EventKind, ProfileEvent};
 pub use registry::Recovery;
-pub use runtime::Runtime;
+pub use runtime::{Priority, Runtime, RuntimeBuilder};
 pub use simplify::Pass;
 pub use tenon_graph::{
     self as graph, DataType, Limit, Limits, Tensor, TensorInfo, TensorView, TensorViewMut,

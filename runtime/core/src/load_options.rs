@@ -8,7 +8,7 @@ use tenon_graph::{Graph, Layer, Shape, TensorView};
 
 use crate::backend::ProgressCallback;
 use crate::cancel::Stop;
-use crate::place::Preferences;
+use crate::place::Policy;
 use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
@@ -20,14 +20,7 @@ pub(crate) type GraphCallback = dyn Fn(&Graph, &Graph) + Send + Sync;
 #[must_use]
 pub struct LoadOptions {
     pub(crate) backends: Option<Vec<String>>,
-    pub(crate) pins: Vec<(Selector, String)>,
-    pub(crate) bans: Vec<(Selector, String)>,
-    pub(crate) tuned: Option<PathBuf>,
-    pub(crate) preferences: Arc<Preferences>,
-    pub(crate) min_subgraph_size: usize,
-    pub(crate) strict: bool,
-    /// Whether the load is for a compiled file.
-    pub(crate) is_ahead: bool,
+    pub(crate) policy: Policy,
     pub(crate) disabled_passes: Vec<Pass>,
     pub(crate) memory_strategy: Arc<dyn MemoryStrategy>,
     pub(crate) input_shapes: Option<Vec<Shape>>,
@@ -46,13 +39,7 @@ impl LoadOptions {
     pub fn new() -> Self {
         Self {
             backends: None,
-            pins: Vec::new(),
-            bans: Vec::new(),
-            tuned: None,
-            preferences: Arc::default(),
-            min_subgraph_size: 1,
-            strict: false,
-            is_ahead: false,
+            policy: Policy::default(),
             disabled_passes: Vec::new(),
             memory_strategy: Arc::new(GreedyPacking),
             input_shapes: None,
@@ -67,11 +54,6 @@ impl LoadOptions {
         }
     }
 
-    /// Whether it is an error, and not a warning, that a backend cannot be used.
-    pub(crate) fn needs_every_backend(&self) -> bool {
-        self.strict || self.is_ahead
-    }
-
     /// The backends to use, best first. The list is taken as given: `CpuRef` is not added. By
     /// default it is every backend by its priority, and then `CpuRef`.
     pub fn backends(mut self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
@@ -82,7 +64,7 @@ impl LoadOptions {
     /// Runs the selected layers on this backend or not at all. The backend need not be in the
     /// list. Of several pins that select a layer, the last holds.
     pub fn pin(mut self, layers: Selector, backend: impl Into<String>) -> Self {
-        self.pins.push((layers, backend.into()));
+        self.policy.pins.push((layers, backend.into()));
         self
     }
 
@@ -96,20 +78,20 @@ impl LoadOptions {
 
     /// Keeps the selected layers off this backend.
     pub fn forbid(mut self, layers: Selector, backend: impl Into<String>) -> Self {
-        self.bans.push((layers, backend.into()));
+        self.policy.bans.push((layers, backend.into()));
         self
     }
 
     /// Moves a subgraph of fewer layers to a later backend, if one takes them all.
     pub fn min_subgraph_size(mut self, layers: usize) -> Self {
-        self.min_subgraph_size = layers;
+        self.policy.min_subgraph_size = layers;
         self
     }
 
     /// Fails, rather than fall back, when the first backend that a layer may use refuses it.
     /// Without a list of backends, it also fails if an installed plugin cannot be used.
     pub fn strict(mut self, strict: bool) -> Self {
-        self.strict = strict;
+        self.policy.strict = strict;
         self
     }
 
@@ -150,6 +132,14 @@ impl LoadOptions {
         self
     }
 
+    /// Places layers as in a file that [`Runtime::tune`](crate::Runtime::tune) wrote for this
+    /// model. Pins and bans still hold, and a layer that its backend refuses falls back as usual.
+    /// If the file does not know some layers, a warning says so.
+    pub fn tuned(mut self, file: impl Into<PathBuf>) -> Self {
+        self.policy.file = Some(file.into());
+        self
+    }
+
     /// Lets the load, and later calls that prepare, be cancelled.
     pub fn cancellation(mut self, cancellation: &Cancellation) -> Self {
         self.stop.cancellation = Some(cancellation.clone());
@@ -168,6 +158,7 @@ impl LoadOptions {
         mut self,
         callback: impl Fn(&Layer, usize, TensorView<'_>) + Send + Sync + 'static,
     ) -> Self {
+        self.policy.is_layer_by_layer = true;
         self.on_tensor = Some(Arc::new(callback));
         self
     }

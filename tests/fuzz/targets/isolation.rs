@@ -6,6 +6,6 @@
 #[path = "../seeds.rs"]
 mod seeds;
 
-libfuzzer_sys::fuzz_target!(init: seeds::keep(tenon::rehearsal_seeds()), |input: &[u8]| {
-    tenon::rehearse(input);
+libfuzzer_sys::fuzz_target!(init: seeds::keep(tenon::fuzz_seeds()), |input: &[u8]| {
+    tenon::fuzz_protocol(input);
 });

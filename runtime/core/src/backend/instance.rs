@@ -12,8 +12,9 @@ use tenon_plugin::{Capabilities, Error, ErrorKind};
 
 use super::call::Caller;
 use super::limits::{Budget, RunSlots};
+use super::loss::{Health, HelperProcess};
 use super::services::Services;
-use super::{BackendDescription, Entries, Object, OptionDescription, Origin, Outcome, Pool};
+use super::{BackendDescription, Object, OptionDescription, Origin, Outcome, PluginTable, Pool};
 use super::{options, required};
 use crate::memory::Allocator;
 use crate::sync::lock;
@@ -27,31 +28,35 @@ pub(crate) struct Environment {
 }
 
 pub(crate) struct Backend {
+    /// What the plugin says of itself.
     pub description: BackendDescription,
+    /// What the host may rely on. For an isolated plugin these are its proxy's.
+    capabilities: Capabilities,
     pub id: Arc<str>,
     pub slots: RunSlots,
     pub budget: Budget,
     pub(super) object: Object,
     pub(super) caller: Caller,
-    entries: Entries,
+    pub(super) health: Health,
+    table: PluginTable,
     services: Arc<Services>,
 }
 
 impl Backend {
     /// The error is the reason why the backend cannot be used.
     pub fn create(
-        entries: Entries,
+        table: PluginTable,
         origin: Origin,
         environment: Environment,
     ) -> Result<Self, String> {
         let Environment { pool, allocator, options, compile_only } = environment;
-        let (id, block) = (Arc::<str>::from(&*entries.id), entries.raw.instance);
+        let (id, block) = (Arc::<str>::from(&*table.id), table.raw.instance);
         let single_threaded = block.flags & abi::TENON_PLUGIN_SINGLE_THREADED != 0;
         let mut caller = Caller::new(&id, single_threaded)
             .map_err(|error| format!("it needs a thread: {error}"))?;
         let services = Services::new(id.clone(), pool, allocator);
-        let object = instantiate(&entries, &caller, &services, &options, compile_only)?;
-        let capabilities = describe(&entries, &caller, object);
+        let object = instantiate(&table, &caller, &services, &options, compile_only)?;
+        let capabilities = describe(&table, &caller, object);
         // One with a thread of its own is never called in a forked child anyway.
         if has_driver(&capabilities) && !single_threaded {
             caller.keep_device_to_this_process();
@@ -60,34 +65,41 @@ impl Backend {
             slots: RunSlots::new(capabilities.concurrent_runs),
             budget: Budget::new(capabilities.memory_budget),
             description: BackendDescription {
-                id: entries.id.clone(),
+                id: table.id.clone(),
                 // SAFETY: the table is valid, so this is null or text.
-                version: unsafe { wire::string(entries.raw.core.version) },
+                version: unsafe { wire::string(table.raw.core.version) },
                 origin,
-                level: entries.level,
+                level: table.level,
                 priority: block.priority,
                 only_when_named: block.flags & abi::TENON_PLUGIN_ONLY_WHEN_NAMED != 0,
                 single_threaded,
-                layout_checked: entries.layout_checked,
+                layout_checked: table.layout_checked,
                 isolated: false,
                 options,
-                capabilities,
+                capabilities: capabilities.clone(),
             },
+            capabilities,
+            health: Health::default(),
             id,
             object,
             caller,
-            entries,
+            table,
             services,
         };
-        backend.entries.check_capabilities(backend.capabilities()).map(|()| backend)
+        backend.table.check_capabilities(backend.capabilities()).map(|()| backend)
+    }
+
+    /// Makes this proxy stand for the plugin in `process`.
+    pub fn set_process(&mut self, process: Arc<dyn HelperProcess>) {
+        self.health.process = Some(process);
     }
 
     pub(super) fn table(&self) -> &TenonPlugin {
-        &self.entries.raw
+        &self.table.raw
     }
 
     pub fn capabilities(&self) -> &Capabilities {
-        &self.description.capabilities
+        &self.capabilities
     }
 
     pub fn allocator(&self) -> &Arc<dyn Allocator> {
@@ -119,7 +131,7 @@ impl Backend {
     }
 
     pub(super) fn encode<'a>(&self, graph: &'a Graph) -> Outcome<EncodedGraph<'a>> {
-        if self.description.capabilities.loads_constants {
+        if self.capabilities.loads_constants {
             return Ok(EncodedGraph::deferring(graph));
         }
         Ok(EncodedGraph::new(graph)?)
@@ -182,14 +194,14 @@ fn has_driver(has: &Capabilities) -> bool {
 }
 
 fn instantiate(
-    entries: &Entries,
+    table: &PluginTable,
     caller: &Caller,
     services: &Services,
     options: &[OptionDescription],
     compile_only: bool,
 ) -> Result<Object, String> {
     let mut object = std::ptr::null_mut();
-    let Some(create) = entries.raw.instance.create else { return Ok(Object(object)) };
+    let Some(create) = table.raw.instance.create else { return Ok(Object(object)) };
     let texts: Vec<_> = options.iter().map(|option| wire::c_string(&option.value)).collect();
     let mut values = Vec::new();
     for (option, text) in options.iter().zip(&texts) {
@@ -214,8 +226,8 @@ fn instantiate(
     }
 }
 
-fn describe(entries: &Entries, caller: &Caller, object: Object) -> Capabilities {
-    let Some(describe) = entries.raw.instance.describe else { return Capabilities::default() };
+fn describe(table: &PluginTable, caller: &Caller, object: Object) -> Capabilities {
+    let Some(describe) = table.raw.instance.describe else { return Capabilities::default() };
     // SAFETY: zero is valid for every field, and what the backend points at lasts as long as it.
     unsafe {
         let size = size_of::<TenonCapabilities>() as u32;

@@ -1,5 +1,8 @@
 //! The host's side of the ABI: safe types over a plugin's entries.
 //!
+//! A [`PluginTable`] is a plugin's entry points. A [`Backend`] is one instance that was created
+//! from a table, and a [`BackendNetwork`] is that instance's object for one network.
+//!
 //! Nothing else in the runtime calls a plugin. Each `unsafe` call of an entry is sound if the
 //! plugin keeps the contract in `tenon-abi`; the comments say how the host keeps its own part.
 
@@ -8,6 +11,7 @@ mod description;
 mod handle;
 mod instance;
 mod limits;
+mod loss;
 mod network;
 mod optimize;
 pub(crate) mod options;
@@ -21,15 +25,33 @@ pub(crate) use call::Outcome;
 pub use description::{BackendDescription, OptionDescription, OptionKind, Origin};
 pub(crate) use handle::Handle;
 pub(crate) use instance::{Backend, Environment};
+pub(crate) use loss::HelperProcess;
 pub(crate) use network::{Acquisition, BackendNetwork};
 pub(crate) use optimize::Substitution;
 pub(crate) use pool::Pool;
 pub(crate) use request::{CompileControl, ProgressCallback};
 pub(crate) use services::log_for;
-pub(crate) use table::{Entries, is_id};
+pub(crate) use table::{PluginTable, is_id};
 pub(crate) use workload::{BackendEvent, Buffers, RunControl, Workload};
 
 use tenon_abi::Void;
+
+/// The id of the reference backend.
+pub(crate) const REFERENCE: &str = "CpuRef";
+
+/// Why a backend did not start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartFailure {
+    /// It is passed over, for this reason.
+    #[error("{0}")]
+    Unusable(String),
+    /// It crashed or hung in its helper process.
+    #[error("{0}")]
+    Died(String),
+    /// The fault is the caller's or the system's, not the plugin's.
+    #[error(transparent)]
+    Fatal(#[from] crate::Error),
+}
 
 /// A plugin's object, which the host only ever hands back.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use tenon_abi::{self as abi, TenonOption};
 use tenon_plugin::__private::wire;
 
-use super::{Entries, OptionDescription, OptionKind};
+use super::{OptionDescription, OptionKind, PluginTable};
 use crate::suggest::hint;
 use crate::{Error, Result};
 
@@ -16,8 +16,8 @@ pub(crate) struct Setting {
 }
 
 /// The backend's options, each with the last of its settings or its default.
-pub(crate) fn resolve(entries: &Entries, settings: &[Setting]) -> Result<Vec<OptionDescription>> {
-    let (id, block) = (&entries.id, &entries.raw.instance);
+pub(crate) fn resolve(table: &PluginTable, settings: &[Setting]) -> Result<Vec<OptionDescription>> {
+    let (id, block) = (&table.id, &table.raw.instance);
     // SAFETY: the table is valid, so it lists this many valid options.
     let mut options: Vec<_> = unsafe {
         wire::slice(block.options, block.option_count).iter().map(|raw| describe(raw)).collect()

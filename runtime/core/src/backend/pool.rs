@@ -1,7 +1,7 @@
 //! The threads that are lent to backends.
 //!
-//! A loop runs on its caller's thread. Helpers borrowed from a rayon pool join it if they are
-//! there in time, spin briefly for the next one, and go back. The caller never waits for a helper
+//! A loop runs on its caller's thread. Workers borrowed from a rayon pool join it if they are
+//! there in time, spin briefly for the next one, and go back. The caller never waits for a worker
 //! to start, so a busy pool, a second caller or a forked child only means fewer hands.
 
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
@@ -34,12 +34,12 @@ struct Threads {
 }
 
 struct Shared {
-    /// Whether a caller is using the helpers.
+    /// Whether a caller is using the workers.
     taken: Padded<AtomicBool>,
     /// Odd while a loop is open.
     epoch: Padded<AtomicU64>,
     task: AtomicPtr<TenonTask>,
-    /// The helpers that may be looking at `task`.
+    /// The workers that may be looking at `task`.
     visitors: Padded<AtomicUsize>,
     /// One for each worker; the caller is worker 0.
     lanes: Box<[Padded<Lane>]>,
@@ -61,7 +61,7 @@ struct Lane {
 struct Padded<T>(T);
 
 impl Pool {
-    pub const MOST_THREADS: usize = 1024;
+    pub const MAX_THREADS: usize = 1024;
 
     pub fn new(thread_count: usize, lent: Option<Arc<ThreadPool>>) -> Self {
         let shared = Shared {
@@ -69,7 +69,7 @@ impl Pool {
             epoch: Padded::default(),
             task: AtomicPtr::default(),
             visitors: Padded::default(),
-            lanes: (0..thread_count.clamp(1, Self::MOST_THREADS))
+            lanes: (0..thread_count.clamp(1, Self::MAX_THREADS))
                 .map(|_| Padded::default())
                 .collect(),
             heartbeat: Heartbeat::default(),
@@ -103,23 +103,23 @@ impl Pool {
         }
         shared.task.store(std::ptr::from_ref(task).cast_mut(), Ordering::Relaxed);
         shared.epoch.0.fetch_add(1, Ordering::SeqCst);
-        self.wake_helpers();
+        self.wake_workers();
         // SAFETY: the loop is open, and stays so until the next line.
         unsafe { shared.work(0) };
         shared.epoch.0.fetch_add(1, Ordering::SeqCst);
         poll(
             || shared.visitors.0.load(Ordering::SeqCst) == 0,
             || {
-                // The helpers' last tasks learn of an interruption only through this thread.
+                // The workers' last tasks learn of an interruption only through this thread.
                 interrupt::is_due();
-                // A fork can catch a helper on a visit that it will never end.
+                // A fork can catch a worker on a visit that it will never end.
                 self.is_forked()
             },
         );
         shared.taken.0.store(false, Ordering::Release);
     }
 
-    fn wake_helpers(&self) {
+    fn wake_workers(&self) {
         for (worker, Padded(lane)) in self.shared.lanes.iter().enumerate().skip(1) {
             if lane.awake.load(Ordering::Relaxed) || lane.awake.swap(true, Ordering::Acquire) {
                 continue;
@@ -160,9 +160,9 @@ impl Drop for Pool {
         }
         // A host that has dropped its runtime is left with none of our threads.
         if let Some(Threads { pool, own }) = self.threads.take().flatten() {
-            let is_helper = pool.current_thread_index().is_some();
+            let is_worker = pool.current_thread_index().is_some();
             drop(pool);
-            own.into_iter().filter(|_| !is_helper).for_each(|thread| drop(thread.join()));
+            own.into_iter().filter(|_| !is_worker).for_each(|thread| drop(thread.join()));
         }
     }
 }

@@ -10,7 +10,7 @@ use tenon_abi::{self as abi, BLOCKS, TenonLayouts, TenonPlugin};
 use tenon_plugin::__private::wire;
 
 /// The host's copy of a plugin's table, in which the blocks that the plugin lacks are null.
-pub(crate) struct Entries {
+pub(crate) struct PluginTable {
     pub(super) raw: TenonPlugin,
     pub id: String,
     /// The level at which host and plugin work: the lower of theirs.
@@ -21,11 +21,11 @@ pub(crate) struct Entries {
 }
 
 // SAFETY: by the contract, nothing that a table points at changes.
-unsafe impl Send for Entries {}
+unsafe impl Send for PluginTable {}
 // SAFETY: as above.
-unsafe impl Sync for Entries {}
+unsafe impl Sync for PluginTable {}
 
-impl Entries {
+impl PluginTable {
     /// A linked-in backend goes through the same table and the same checks as a loaded one.
     pub fn linked<B: tenon_plugin::Backend>() -> Result<Self, String> {
         let table = Box::new(tenon_plugin::__private::Table::new::<B>());

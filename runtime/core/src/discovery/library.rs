@@ -10,11 +10,11 @@ use elf::{ElfStream, ParseError};
 use libloading::Library;
 use tenon_abi::{TENON_NEWEST_LEVEL, TenonPluginEntry};
 
-use crate::backend::Entries;
+use crate::backend::PluginTable;
 
 const ENTRY: &str = "tenon_plugin_entry";
 
-pub(crate) fn open(path: &Path) -> Result<Entries, String> {
+pub(crate) fn open(path: &Path) -> Result<PluginTable, String> {
     // Opening a pipe would wait for ever.
     if !path.is_file() {
         return Err("it is not a file".into());
@@ -33,7 +33,7 @@ pub(crate) fn open(path: &Path) -> Result<Entries, String> {
     unsafe {
         let entry = library.get::<TenonPluginEntry>(ENTRY);
         let entry = entry.map_err(|_| format!("it is no plugin: it does not export {ENTRY}"))?;
-        Entries::read(entry(TENON_NEWEST_LEVEL))
+        PluginTable::read(entry(TENON_NEWEST_LEVEL))
     }
 }
 

@@ -14,7 +14,28 @@ pub(crate) use library::open;
 pub(crate) use own_file::own_file;
 
 use crate::Origin;
-use crate::registry::{Failure, Source};
+use crate::backend::{PluginTable, StartFailure};
+
+/// Where a backend's code is.
+pub(crate) enum Source {
+    File {
+        real: PathBuf,
+        shown: PathBuf,
+    },
+    Linked(fn() -> Result<PluginTable, String>),
+    /// Linked in, and into the helper as well.
+    #[cfg_attr(not(feature = "cpu-acc"), allow(dead_code))]
+    CpuAcc(fn() -> Result<PluginTable, String>),
+}
+
+impl Source {
+    pub fn origin(&self) -> Origin {
+        match self {
+            Self::File { shown, .. } => Origin::File(shown.clone()),
+            Self::Linked(_) | Self::CpuAcc(_) => Origin::BuiltIn,
+        }
+    }
+}
 
 /// Where the runtime looked for backends, and what it left.
 #[derive(Debug, Clone, Default)]
@@ -38,7 +59,7 @@ pub struct Skipped {
     pub reason: String,
     /// Whether it crashed or hung in a helper.
     pub(crate) died: bool,
-    /// Whether the default list of backends may be the poorer for it.
+    /// Whether it might otherwise have been in the default list of backends.
     pub(crate) is_missed: bool,
 }
 
@@ -48,13 +69,13 @@ impl Skipped {
         Self { path, id: id.map(String::from), reason, died: false, is_missed: true }
     }
 
-    pub(crate) fn failed(origin: &Origin, id: Option<&str>, failure: &Failure) -> Self {
+    pub(crate) fn failed(origin: &Origin, id: Option<&str>, failure: &StartFailure) -> Self {
         let path = match origin {
             Origin::File(path) => path.clone(),
             Origin::BuiltIn => origin.to_string().into(),
         };
         Self {
-            died: matches!(failure, Failure::Died(_)),
+            died: matches!(failure, StartFailure::Died(_)),
             ..Self::new(path, id, failure.to_string())
         }
     }
@@ -72,7 +93,7 @@ impl Discovery {
     }
 
     /// A plugin that died before it gave its id, and so may be any backend that is missing.
-    pub(crate) fn nameless_casualty(&self) -> Option<&Skipped> {
+    pub(crate) fn crashed_without_id(&self) -> Option<&Skipped> {
         self.skipped.iter().find(|skipped| skipped.died && skipped.id.is_none())
     }
 }

@@ -25,7 +25,7 @@ use crate::{Error, LayerPlacement, LoadOptions, Plan, Result, Subgraph, interrup
 
 /// How one run is to go.
 #[derive(Clone, Copy)]
-pub(crate) struct Conduct<'a> {
+pub(crate) struct RunContext<'a> {
     pub stop: &'a Stop,
     pub priority: i32,
     pub recorder: Option<&'a Recorder>,
@@ -105,7 +105,7 @@ impl Executable {
     }
 
     /// `ports` are the graph's inputs and then its outputs.
-    pub fn run(&self, ports: &[Binding<'_>], conduct: Conduct<'_>) -> Result<()> {
+    pub fn run(&self, ports: &[Binding<'_>], context: RunContext<'_>) -> Result<()> {
         let (inputs, outputs) = (self.graph().inputs(), self.graph().outputs());
         let fits = |(index, (port, &id)): (usize, (&Binding<'_>, &TensorId))| {
             port.matches(self.graph().info(id)) && (index < inputs.len() || port.is_writable())
@@ -119,7 +119,7 @@ impl Executable {
             ));
         }
         let mut loan = self.borrow_memory()?;
-        interrupt::Flag::with(|flag| steps::run(self, &mut loan.memory, ports, conduct, flag))
+        interrupt::Flag::with(|flag| steps::run(self, &mut loan.memory, ports, context, flag))
     }
 
     /// Frees the working memory that no run is using.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use tenon_abi::TenonBuffer;
 use tenon_graph::{Tensor, TensorId};
 
-use super::{Binding, Conduct, Executable, WorkingMemory};
+use super::{Binding, Executable, RunContext, WorkingMemory};
 use crate::backend::{Buffers, RunControl};
 use crate::schedule::{Location, Port, Sharing, Step};
 use crate::{EventKind, Result, blame, interrupt};
@@ -16,7 +16,7 @@ use crate::{EventKind, Result, blame, interrupt};
 struct Execution<'a> {
     executable: &'a Executable,
     memory: &'a mut WorkingMemory,
-    conduct: Conduct<'a>,
+    context: RunContext<'a>,
     control: RunControl<'a>,
 }
 
@@ -24,17 +24,17 @@ pub(super) fn run(
     executable: &Executable,
     memory: &mut WorkingMemory,
     ports: &[Binding<'_>],
-    conduct: Conduct<'_>,
+    context: RunContext<'_>,
     interrupt: interrupt::Flag<'_>,
 ) -> Result<()> {
-    let Conduct { stop, priority, recorder } = conduct;
+    let RunContext { stop, priority, recorder } = context;
     let control = RunControl {
         stop,
         interrupt,
         priority,
         events: recorder.map(|recorder| &recorder.reported),
     };
-    let mut execution = Execution { executable, memory, conduct, control };
+    let mut execution = Execution { executable, memory, context, control };
     let (schedule, input_count) = (&executable.schedule, executable.graph().inputs().len());
     for (index, (port, binding)) in schedule.ports.iter().zip(ports).enumerate() {
         execution.bind(port, binding, index < input_count);
@@ -110,7 +110,7 @@ impl Execution<'_> {
             return Ok(());
         };
         let backend = workload.backend();
-        self.conduct.stop.check()?;
+        self.context.stop.check()?;
         // Before the slots, which the parent's runs may have held at a fork.
         backend.check_device().map_err(|cause| backend.error(cause))?;
         if !backend.slots.try_take() {
@@ -130,7 +130,7 @@ impl Execution<'_> {
         self.memory.fences.extend(fences.map(|&(_, ticket, _)| ticket));
         let (inputs, outputs) = self.memory.buffers.split_at_mut(task.input_count);
         let buffers = Buffers { inputs, outputs, scratch: self.memory.starts[task.scratch] };
-        let began = self.conduct.recorder.map(|_| Instant::now());
+        let began = self.context.recorder.map(|_| Instant::now());
         // SAFETY: see the head of this file. `drop` waits for whatever is still pending.
         let outcome = unsafe {
             if queues {
@@ -165,7 +165,7 @@ impl Execution<'_> {
         let backend = self.executable.workloads[part].backend();
         backend.slots.give_back();
         outcome.map_err(|cause| backend.error(self.explain(part, cause)))?;
-        if let Some((recorder, began)) = self.conduct.recorder.zip(began) {
+        if let Some((recorder, began)) = self.context.recorder.zip(began) {
             recorder.add(EventKind::Subgraph, &format!("subgraph {part}"), "", &backend.id, began);
         }
         self.collect_events(part, began);
@@ -176,11 +176,16 @@ impl Execution<'_> {
         let Executable { parts, model_inputs: Some(inputs), .. } = self.executable else {
             return cause;
         };
-        blame::explain(cause, &parts[part], self.executable.graph(), inputs)
+        blame::explain(
+            cause,
+            (&parts[part].graph, &parts[part].inputs),
+            self.executable.graph(),
+            inputs,
+        )
     }
 
     fn collect_events(&self, part: usize, began: Option<Instant>) {
-        if let Some((recorder, began)) = self.conduct.recorder.zip(began) {
+        if let Some((recorder, began)) = self.context.recorder.zip(began) {
             recorder.collect(
                 &self.executable.workloads[part].backend().id,
                 &self.executable.parts[part].graph,
@@ -212,7 +217,7 @@ impl Execution<'_> {
     fn transfer(&self, tensor: TensorId, from: Location, to: Location) -> Result<()> {
         let (operand, began) = (
             self.executable.graph().operand(tensor),
-            self.conduct.recorder.map(|_| Instant::now()),
+            self.context.recorder.map(|_| Instant::now()),
         );
         let size = operand.info.byte_size();
         let (direction, device) = match (from, to) {
@@ -231,7 +236,7 @@ impl Execution<'_> {
                 }
             }
         };
-        if let Some((recorder, began)) = self.conduct.recorder.zip(began) {
+        if let Some((recorder, began)) = self.context.recorder.zip(began) {
             let backend = device.map_or("", |slot| &self.memory.handles[slot].backend().id);
             recorder.add(EventKind::Copy, &operand.name, direction, backend, began);
         }

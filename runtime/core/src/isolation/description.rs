@@ -87,7 +87,7 @@ impl Description {
         }
     }
 
-    /// Overwrites all that the proxy has said of itself, but for its capabilities.
+    /// Replaces what the proxy has said of itself with what the plugin says.
     pub fn apply_to(&self, backend: &mut BackendDescription) {
         let option = |option: &SentOption| OptionDescription {
             name: option.name.clone(),
@@ -104,6 +104,7 @@ impl Description {
         backend.single_threaded = self.single_threaded;
         backend.layout_checked = self.layout_checked;
         backend.isolated = true;
+        backend.capabilities = self.declared_capabilities();
         backend.options = self.options.iter().map(option).collect();
     }
 
@@ -121,7 +122,7 @@ impl Description {
     }
 
     /// What users are told.
-    pub fn declared_capabilities(&self) -> Capabilities {
+    fn declared_capabilities(&self) -> Capabilities {
         let (sent, mut has) = (&self.capabilities, self.proxy_capabilities());
         has.tensor_handles = sent.tensor_handles;
         has.sub_tensors = sent.sub_tensors;

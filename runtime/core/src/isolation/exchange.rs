@@ -22,7 +22,7 @@ const LONGEST_GAP: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_millis(400);
 
 /// A connection to one thread of the helper, which serves one call at a time.
-pub(super) struct Line {
+pub(super) struct Connection {
     pub number: u64,
     pub pipe: os::Pipe,
     pub frame: Frame,
@@ -48,7 +48,7 @@ impl Call<'_> {
 
 pub(super) struct Exchange<'a> {
     /// Taken only by `drop`.
-    line: Option<Line>,
+    connection: Option<Connection>,
     watch: Watch<'a>,
     _turn: Option<MutexGuard<'a, ()>>,
 }
@@ -57,7 +57,7 @@ pub(super) struct Exchange<'a> {
 struct Watch<'a> {
     process: &'a Process,
     call: Call<'a>,
-    line: u64,
+    connection: u64,
     watchdog: Watchdog,
     last_look: Instant,
     interrupted_at: Option<Instant>,
@@ -69,7 +69,7 @@ struct Watch<'a> {
 impl<'a> Exchange<'a> {
     pub fn new(
         process: &'a Process,
-        line: Line,
+        connection: Connection,
         call: Call<'a>,
         turn: Option<MutexGuard<'a, ()>>,
     ) -> Self {
@@ -77,13 +77,13 @@ impl<'a> Exchange<'a> {
             process,
             watchdog: Watchdog::new(call.limit.unwrap_or(process.limits.call), call.job),
             call,
-            line: line.number,
+            connection: connection.number,
             last_look: Instant::now(),
             interrupted_at: None,
             is_spoiled: false,
             was_cancelled: false,
         };
-        Self { line: Some(line), watch, _turn: turn }
+        Self { connection: Some(connection), watch, _turn: turn }
     }
 
     /// The reply, unless it tells of a failure.
@@ -107,25 +107,26 @@ impl<'a> Exchange<'a> {
         self.watch.give_up(Fault::BadReply("it answers another request".into()))
     }
 
-    /// This line's shared memory, of at least this size.
+    /// This connection's shared memory, of at least this size.
     pub fn tensors(&mut self, size: usize) -> Outcome<&mut Tensors> {
-        let tensors = match self.line().tensors.take().filter(|tensors| tensors.size() >= size) {
-            Some(tensors) => tensors,
-            None => {
-                // Shapes that grow step by step do not need new memory at each.
-                let size = size.saturating_add(size / 4);
-                let made =
-                    os::shared_memory(size).and_then(|file| Ok((Tensors::map(&file)?, file)));
-                let (tensors, file) = made.map_err(|error| no_memory(size, &error))?;
-                self.give(&Request::ShareTensors, &file)?;
-                tensors
-            }
-        };
-        Ok(self.line().tensors.insert(tensors))
+        let tensors =
+            match self.connection().tensors.take().filter(|tensors| tensors.size() >= size) {
+                Some(tensors) => tensors,
+                None => {
+                    // Shapes that grow step by step do not need new memory at each.
+                    let size = size.saturating_add(size / 4);
+                    let made =
+                        os::shared_memory(size).and_then(|file| Ok((Tensors::map(&file)?, file)));
+                    let (tensors, file) = made.map_err(|error| no_memory(size, &error))?;
+                    self.give(&Request::ShareTensors, &file)?;
+                    tensors
+                }
+            };
+        Ok(self.connection().tensors.insert(tensors))
     }
 
-    fn line(&mut self) -> &mut Line {
-        self.line.as_mut().expect("it is there until the exchange is dropped")
+    fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("it is there until the exchange is dropped")
     }
 
     fn expect_done(&self, reply: &Reply) -> Outcome {
@@ -133,10 +134,10 @@ impl<'a> Exchange<'a> {
     }
 
     fn converse(&mut self, request: &Request, file: Option<&File>) -> Outcome<Reply> {
-        let encoded = self.line().frame.encode(request);
+        let encoded = self.connection().frame.encode(request);
         encoded.map_err(|error| Error::failed(format!("cannot ask its helper: {error}")))?;
-        let Self { line: Some(Line { pipe, frame, .. }), watch, .. } = self else {
-            unreachable!("the line is there until the exchange is dropped")
+        let Self { connection: Some(Connection { pipe, frame, .. }), watch, .. } = self else {
+            unreachable!("the connection is there until the exchange is dropped")
         };
         watch.is_spoiled = true;
         let mut stream = Watched { pipe, watch, fault: None };
@@ -151,8 +152,8 @@ impl<'a> Exchange<'a> {
 impl Drop for Exchange<'_> {
     fn drop(&mut self) {
         let Watch { process, is_spoiled, was_cancelled, .. } = self.watch;
-        if let Some(line) = self.line.take().filter(|_| !is_spoiled && !was_cancelled) {
-            process.put_back(line);
+        if let Some(connection) = self.connection.take().filter(|_| !is_spoiled && !was_cancelled) {
+            process.put_back(connection);
         }
     }
 }
@@ -167,7 +168,7 @@ impl Watch<'_> {
         let gap = now - std::mem::replace(&mut self.last_look, now);
         self.watchdog.pass(gap.min(LONGEST_GAP)).map_err(Fault::Hung)?;
         if self.watchdog.wants_report() {
-            self.process.order(&Order::Report { line: self.line }, None)?;
+            self.process.order(&Order::Report { connection: self.connection }, None)?;
         }
         if interrupt::is_due()
             && self.interrupted_at.get_or_insert_with(Instant::now).elapsed() > GRACE
@@ -176,7 +177,7 @@ impl Watch<'_> {
         }
         if !self.was_cancelled && (self.call.is_cancelled)() {
             self.was_cancelled = true;
-            self.process.order(&Order::Cancel { line: self.line }, None)?;
+            self.process.order(&Order::Cancel { connection: self.connection }, None)?;
         }
         Ok(())
     }
@@ -189,7 +190,7 @@ impl Watch<'_> {
     }
 }
 
-/// A line that is read and written for as long as its watch allows.
+/// A connection that is read and written for as long as its watch allows.
 struct Watched<'a, 'w> {
     pipe: &'a os::Pipe,
     watch: &'a mut Watch<'w>,
@@ -215,7 +216,7 @@ impl Watched<'_, '_> {
         }
     }
 
-    fn persist(&mut self, mut step: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    fn retry(&mut self, mut step: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
         let is_tick = |error: &io::Error| {
             matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
         };
@@ -225,7 +226,7 @@ impl Watched<'_, '_> {
                 return Err(ErrorKind::TimedOut.into());
             }
             match step() {
-                // Something that the plugin has started may be holding the line open.
+                // Something that the plugin has started may be holding the connection open.
                 Err(error) if is_tick(&error) && self.watch.process.child().has_ended() => {
                     return step().map_err(|_| ErrorKind::BrokenPipe.into());
                 }
@@ -239,14 +240,18 @@ impl Watched<'_, '_> {
 impl Read for Watched<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut pipe = self.pipe;
-        self.persist(|| pipe.read(buffer))
+        let helper = self.watch.process.child();
+        self.retry(|| {
+            helper.before_read();
+            pipe.read(buffer)
+        })
     }
 }
 
 impl Write for Watched<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut pipe = self.pipe;
-        self.persist(|| pipe.write(bytes))
+        self.retry(|| pipe.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::helper::{is_helper, may_be_helper};
 use super::protocol::MARKER;
-use super::{Process, os};
+use super::{Process, Spawn, os};
 use crate::discovery::own_file;
 use crate::{Error, Result};
 
@@ -20,6 +20,7 @@ pub(crate) struct Launcher {
     program: PathBuf,
     arguments: Vec<OsString>,
     limits: Limits,
+    spawn: Spawn,
 }
 
 /// How long a plugin may take before it counts as hung.
@@ -34,6 +35,7 @@ impl Launcher {
         named: Option<PathBuf>,
         arguments: Vec<OsString>,
         timeout: Option<Duration>,
+        spawn: Spawn,
     ) -> Result<Self> {
         // It would start copies of itself without end.
         if is_helper() {
@@ -59,7 +61,7 @@ impl Launcher {
             call: timeout.unwrap_or(CALL_LIMIT),
             library: timeout.unwrap_or(LIBRARY_LIMIT),
         };
-        Ok(Self { program, arguments, limits })
+        Ok(Self { program, arguments, limits, spawn })
     }
 
     /// A helper that has answered the greeting, and has opened nothing yet.
@@ -70,7 +72,7 @@ impl Launcher {
             // The host's standard output may be a result, which a plugin's printing would spoil.
             command.args(&self.arguments).arg(MARKER).stdout(std::io::stderr());
             std::io::Result::Ok(Process::new(
-                os::Child::spawn(command, theirs)?,
+                (self.spawn)(command, theirs)?,
                 orders,
                 plugin,
                 self.limits,

@@ -1,7 +1,7 @@
 //! Keeps a backend in a child process, the helper, so that it cannot take its host down.
 //!
 //! In the host, a [`proxy`] implements the SDK's traits and is reached through a table like any
-//! backend. Each call borrows a line to the helper, where a thread of that line's own makes the
+//! backend. Each call borrows a connection to the helper, where a thread of that connection's own makes the
 //! call on the real plugin. Weights and tensors travel in shared memory. The host starts no thread
 //! and installs no signal handler for any of this.
 
@@ -16,12 +16,14 @@ mod process;
 mod protocol;
 mod proxy;
 mod tensors;
+mod transport;
 mod watchdog;
 mod weights;
 
-pub use helper::helper_main;
 #[cfg(all(unix, fuzzing))]
-pub use helper::rehearsal::{rehearsal_seeds, rehearse};
+pub use helper::fuzz::{fuzz_protocol, fuzz_seeds};
+pub use helper::helper_main;
 pub(crate) use launcher::Launcher;
-pub(crate) use process::Process;
+use process::Process;
 pub(crate) use proxy::{Probe, Target};
+pub(crate) use transport::{Spawn, spawn_child};

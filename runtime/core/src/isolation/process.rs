@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 
 use tenon_plugin::{Error, ErrorKind};
 
-use super::exchange::{Call, Exchange, Line};
+use super::exchange::{Call, Connection, Exchange};
 use super::frame::Frame;
 use super::launcher::Limits;
 use super::os;
 use super::protocol::{self, Order, Reply, Request};
-use crate::backend::Outcome;
+use super::transport::Transport;
+use crate::backend::{HelperProcess, Outcome};
 use crate::sync::lock;
 
 /// No plugin's code has run by the greeting, so a short timeout is not meant for it.
 const GREETING_LIMIT: Duration = Duration::from_secs(30);
-/// A dying process closes its lines a moment before its status is known.
+/// A dying process closes its connections a moment before its status is known.
 const DYING_TIME: Duration = Duration::from_secs(2);
 /// The one call that a helper answers by exiting.
 const UNLOADING: &str = "being unloaded";
@@ -30,10 +31,10 @@ pub(crate) struct Process {
     /// The backend's id, once it is known.
     pub(super) id: OnceLock<String>,
     pub(super) limits: Limits,
-    child: os::Child,
+    child: Box<dyn Transport>,
     orders: Mutex<(os::Pipe, Frame)>,
-    idle: Mutex<Vec<Line>>,
-    next_line: AtomicU64,
+    idle: Mutex<Vec<Connection>>,
+    next_connection: AtomicU64,
     /// Set for a single-threaded backend, so that waiting for a turn never counts as hanging.
     pub(super) turn: OnceLock<Mutex<()>>,
     /// Whether the backend has been created. An earlier death is for whoever starts it to report.
@@ -71,7 +72,12 @@ impl From<io::Error> for Fault {
 }
 
 impl Process {
-    pub(super) fn new(child: os::Child, orders: os::Pipe, plugin: String, limits: Limits) -> Self {
+    pub(super) fn new(
+        child: Box<dyn Transport>,
+        orders: os::Pipe,
+        plugin: String,
+        limits: Limits,
+    ) -> Self {
         Self {
             plugin,
             id: OnceLock::new(),
@@ -79,7 +85,7 @@ impl Process {
             child,
             orders: Mutex::new((orders, Frame::default())),
             idle: Mutex::default(),
-            next_line: AtomicU64::new(0),
+            next_connection: AtomicU64::new(0),
             turn: OnceLock::new(),
             is_serving: AtomicBool::new(false),
             end: OnceLock::new(),
@@ -100,13 +106,8 @@ impl Process {
         Err(why)
     }
 
-    /// The id of the process, while it serves this one.
-    pub fn pid(&self) -> Option<u32> {
-        (!self.is_parents() && self.end.get().is_none()).then(|| self.child.id())
-    }
-
     /// What happened, if the helper has been found dead or has been killed.
-    pub fn death(&self) -> Option<&str> {
+    fn death(&self) -> Option<&str> {
         match self.end.get()? {
             End::Death(reason) => Some(reason),
             End::Interrupted => Some(INTERRUPTED),
@@ -114,13 +115,9 @@ impl Process {
         }
     }
 
-    pub fn was_interrupted(&self) -> bool {
-        matches!(self.end.get(), Some(End::Interrupted))
-    }
-
-    /// Whether we are a fork of the process that started it. A fork must not say a word on the
-    /// lines that it has inherited, nor end the helper.
-    pub fn is_parents(&self) -> bool {
+    /// Whether we are a fork of the process that started it. A fork must neither write to the
+    /// connections that it has inherited nor end the helper.
+    pub fn is_inherited(&self) -> bool {
         std::process::id() != self.host
     }
 
@@ -129,9 +126,9 @@ impl Process {
         Error::new(ErrorKind::DeviceLost, "its helper stayed behind at a fork")
     }
 
-    /// Takes a line for one call.
+    /// Takes a connection for one call.
     pub(super) fn begin<'a>(&'a self, call: Call<'a>) -> Outcome<Exchange<'a>> {
-        if self.is_parents() {
+        if self.is_inherited() {
             return Err(Self::left_behind());
         }
         let turn = self.turn.get().map(lock);
@@ -139,8 +136,8 @@ impl Process {
             return Err(end.error());
         }
         let idle = lock(&self.idle).pop();
-        let line = idle.map_or_else(|| self.connect(call.doing), Ok)?;
-        Ok(Exchange::new(self, line, call, turn))
+        let connection = idle.map_or_else(|| self.connect(call.doing), Ok)?;
+        Ok(Exchange::new(self, connection, call, turn))
     }
 
     /// Makes a call that gives nothing.
@@ -148,26 +145,27 @@ impl Process {
         self.begin(Call::new(doing))?.tell(request)
     }
 
-    pub(super) fn put_back(&self, line: Line) {
+    pub(super) fn put_back(&self, connection: Connection) {
         if self.end.get().is_none() {
-            lock(&self.idle).push(line);
+            lock(&self.idle).push(connection);
         }
     }
 
     /// Each holds a thread of the helper, and perhaps shared memory.
-    pub(super) fn close_idle_lines(&self) {
-        if !self.is_parents() {
+    pub(super) fn close_idle_connections(&self) {
+        if !self.is_inherited() {
             lock(&self.idle).clear();
         }
     }
 
-    fn connect(&self, doing: &str) -> Outcome<Line> {
-        let (pipe, theirs) = os::pipe()
-            .map_err(|error| Error::failed(format!("cannot open a line to its helper: {error}")))?;
-        let number = self.next_line.fetch_add(1, Ordering::Relaxed);
-        self.order(&Order::Connect { line: number }, Some(&theirs))
+    fn connect(&self, doing: &str) -> Outcome<Connection> {
+        let (pipe, theirs) = os::pipe().map_err(|error| {
+            Error::failed(format!("cannot open a connection to its helper: {error}"))
+        })?;
+        let number = self.next_connection.fetch_add(1, Ordering::Relaxed);
+        self.order(&Order::Connect { connection: number }, Some(&theirs))
             .map_err(|error| self.give_up(doing, error.into()))?;
-        Ok(Line { number, pipe, frame: Frame::default(), tensors: None })
+        Ok(Connection { number, pipe, frame: Frame::default(), tensors: None })
     }
 
     /// Orders are a few bytes each, and so are sent whole or not at all.
@@ -190,8 +188,8 @@ impl Process {
         }
     }
 
-    pub(super) fn child(&self) -> &os::Child {
-        &self.child
+    pub(super) fn child(&self) -> &dyn Transport {
+        &*self.child
     }
 
     /// Kills the helper if need be, and says what happened. Only the first fault counts.
@@ -203,7 +201,7 @@ impl Process {
             if doing == UNLOADING && has_ended && status.is_none_or(|status| status.success()) {
                 return End::Clean;
             }
-            let Some(reason) = self.obituary(doing, fault, has_ended, status) else {
+            let Some(reason) = self.describe_fault(doing, fault, has_ended, status) else {
                 tracing::info!(backend = self.id.get(), "{INTERRUPTED}");
                 return End::Interrupted;
             };
@@ -216,7 +214,7 @@ impl Process {
     }
 
     /// What the plugin did, if it is to blame.
-    fn obituary(
+    fn describe_fault(
         &self,
         doing: &str,
         fault: Fault,
@@ -232,7 +230,7 @@ impl Process {
                 format!("sent a bad reply while {doing}, and was killed: {why}")
             }
             (Fault::Silent, _) if !has_ended => {
-                format!("closed its line to the host while {doing}, and was killed")
+                format!("closed its connection to the host while {doing}, and was killed")
             }
             (Fault::Silent, Some(status)) => format!("died while {doing}, with {status}"),
             // A host that ignores SIGCHLD, or reaps every child, has taken the status.
@@ -261,6 +259,21 @@ impl Process {
     }
 }
 
+impl HelperProcess for Process {
+    fn pid(&self) -> Option<u32> {
+        (!self.is_inherited() && self.end.get().is_none()).then(|| self.child.id())
+    }
+
+    fn loss(&self) -> Option<Error> {
+        let death = self.death().map(|reason| Error::new(ErrorKind::DeviceLost, reason));
+        death.or_else(|| self.is_inherited().then(Self::left_behind))
+    }
+
+    fn is_blameless(&self) -> bool {
+        self.is_inherited() || matches!(self.end.get(), Some(End::Interrupted))
+    }
+}
+
 impl End {
     fn error(&self) -> Error {
         let reason = match self {
@@ -274,7 +287,7 @@ impl End {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if !self.is_parents() {
+        if !self.is_inherited() {
             // A failure has been logged.
             let _ = self.finish();
             self.child.kill();

@@ -28,12 +28,12 @@ pub(super) fn version() -> String {
 /// Goes to the helper's main thread, which never calls the plugin and so always listens.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
-    /// The helper's end of a new line follows.
-    Connect { line: u64 },
-    /// For good: the host uses that line for no further call.
-    Cancel { line: u64 },
-    /// Asks for a [`Reply::Activity`] on that line, if a call is under way on it.
-    Report { line: u64 },
+    /// The helper's end of a new connection follows.
+    Connect { connection: u64 },
+    /// For good: the host uses that connection for no further call.
+    Cancel { connection: u64 },
+    /// Asks for a [`Reply::Activity`] on that connection, if a call is under way on it.
+    Report { connection: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,7 +72,7 @@ pub(super) enum Request {
     Destroy,
     /// The reply is the end of the process.
     Exit,
-    /// The shared memory for this line's tensors follows.
+    /// The shared memory for this connection's tensors follows.
     ShareTensors,
     /// Shared memory that holds constants follows.
     ShareWeights {

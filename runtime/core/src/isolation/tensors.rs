@@ -1,4 +1,4 @@
-//! The shared memory through which a run's tensors pass. Each line has its own.
+//! The shared memory through which a run's tensors pass. Each connection has its own.
 
 use std::fs::File;
 use std::io;

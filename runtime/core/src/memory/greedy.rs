@@ -14,7 +14,7 @@ const ROUNDS: usize = 24;
 const SPAN: usize = 16;
 /// How many looks at a neighbour all rounds together may take. Their number grows with the square
 /// of the blocks that are alive at once, as the results of an unrolled loop are.
-const MOST_LOOKS: usize = 1 << 26;
+const MAX_LOOKS: usize = 1 << 26;
 
 /// Puts each block, largest first, at the lowest offset that is free for all of its life.
 ///
@@ -26,7 +26,7 @@ pub struct GreedyPacking;
 
 impl MemoryStrategy for GreedyPacking {
     fn offsets(&self, blocks: &[MemoryBlock]) -> Vec<usize> {
-        let affordable = MOST_LOOKS / looks(blocks).max(1);
+        let affordable = MAX_LOOKS / looks(blocks).max(1);
         if affordable == 0 {
             return recycle(blocks);
         }
@@ -130,7 +130,7 @@ mod tests {
         const TURNS: usize = 20_000;
         let turn = |step| [MemoryBlock::new(64, step..=TURNS), MemoryBlock::new(640, step..=step)];
         let blocks = Vec::from_iter((0..TURNS).flat_map(turn));
-        assert!(looks(&blocks) > MOST_LOOKS);
+        assert!(looks(&blocks) > MAX_LOOKS);
         assert_eq!(lay_out(&GreedyPacking, &blocks).unwrap().size, 64 * TURNS + 640);
     }
 }

@@ -11,15 +11,22 @@ use super::{Loaded, Network, stages};
 use crate::backend::CompileControl;
 use crate::compile::CompiledFile;
 use crate::place::Part;
-use crate::{Error, LoadOptions, Result, Runtime};
+use crate::{Error, LoadOptions, Result, Runtime, placement_file};
 
-impl Network {
-    pub(crate) fn compile_ahead(
-        runtime: &Runtime,
-        model: Model,
+impl Runtime {
+    /// Places and compiles a model, and writes the result to a file for [`LoadOptions::compiled`].
+    ///
+    /// It fails if a backend cannot be used or its compiler fails, where a load would fall back.
+    pub fn compile(
+        &self,
+        model: impl Into<Model>,
         options: &LoadOptions,
-        path: &Path,
+        file: impl AsRef<Path>,
     ) -> Result<()> {
+        let (model, path): (Model, _) = (model.into(), file.as_ref());
+        model.check_output(path)?;
+        let mut options = placement_file::resolve(self, &model, options)?.into_owned();
+        options.policy.is_ahead = true;
         let write = |network: &Loaded| {
             let (compiler, shapes) = (&network.compiler, network.load_shapes()?);
             let (stage, mut noise) = stages::specialize(network, &network.input_infos(&shapes)?)?;
@@ -33,13 +40,12 @@ impl Network {
                 },
             )?;
             // One that died while it was asked about layers seems merely to have refused them.
-            compiler.roster.check_intact()?;
+            compiler.members.check_intact()?;
             let file = CompiledFile { shapes, inputs: stage.inputs, noise, placement, compiled };
             let written = file.write(path, &network.model, &compiler.members);
             written.map_err(|reason| unusable(path, reason))
         };
-        let options = LoadOptions { is_ahead: true, ..options.clone() };
-        Self::open(runtime, model, &options, write).map(drop)
+        Network::open(self, model, &options, write).map(drop)
     }
 }
 

@@ -8,8 +8,9 @@ use tenon_graph::{Constant, Graph, TensorInfo};
 use tenon_import::Model;
 use tenon_plugin::ErrorKind;
 
-use super::Contexts;
-use super::roster::{Entry, Roster};
+use super::Notifier;
+use super::members::Members;
+use crate::backend::REFERENCE;
 use crate::backend::{
     Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback, Workload,
 };
@@ -20,24 +21,21 @@ use crate::contain::contain;
 use crate::execute::Executable;
 use crate::fingerprint::{Constants, Fingerprint};
 use crate::fold::{ConstantFolder, Folding};
-use crate::place::{self, Member, Part, Placement, Precedents, Rules, Steering};
-use crate::runtime::REFERENCE;
+use crate::place::{self, Member, Part, Placement, Rules, Steering, SupportCache};
 use crate::simplify::{passes_to_skip, simplify};
 use crate::sync::lock;
 use crate::{LoadOptions, Result, Runtime};
 
 pub(super) struct Compiler {
     pub options: LoadOptions,
-    pub members: Vec<Member>,
-    /// One entry for each member.
-    pub roster: Roster,
+    pub members: Members,
     runtime: Runtime,
     steering: Steering,
     reference: Arc<Backend>,
     model_inputs: Arc<[String]>,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
     folder: Mutex<ConstantFolder>,
-    precedents: Mutex<Precedents>,
+    support_cache: Mutex<SupportCache>,
     workloads: Mutex<Workloads>,
     stages: Mutex<HashMap<Hash, Weak<Executable>>>,
 }
@@ -47,42 +45,22 @@ impl Compiler {
         runtime: &Runtime,
         model: &Model,
         options: &LoadOptions,
-        contexts: &mut Contexts,
+        notifier: &mut Notifier,
     ) -> Result<Self> {
-        let roster = Roster::new(runtime, options)?;
-        let ids = Vec::from_iter(roster.entries.iter().map(|entry| &*entry.instance.backend.id));
-        let steering = Steering::new(options, &ids, roster.listed)?;
-        let join = |Entry { instance, absence }: &Entry| {
-            let backend = instance.backend.clone();
-            let network = absence
-                .clone()
-                .map_or_else(|| contexts.before_load(&backend), Err)
-                .and_then(|()| BackendNetwork::create(&backend, contexts.network));
-            match &network {
-                // It may choose to stay out, and a loss is reported where it is noticed.
-                Err(cause)
-                    if !matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::DeviceLost) =>
-                {
-                    place::go_on_without(&backend, "take part in this load", cause, options)?;
-                }
-                _ => {}
-            }
-            Ok(Member { backend, network })
-        };
-        let members = roster.entries.iter().map(join).collect::<Result<_>>()?;
-        let reference = runtime.instance(REFERENCE)?.backend.clone();
-        let folding = BackendNetwork::create(&reference, contexts.network)
+        let members = Members::join(runtime, options, notifier)?;
+        let steering = Steering::new(&options.policy, &members, members.listed)?;
+        let reference = runtime.instance(REFERENCE)?;
+        let folding = BackendNetwork::create(&reference, notifier.network)
             .map_err(|cause| reference.error(cause))?;
         Ok(Self {
             options: options.clone(),
             members,
-            roster,
             runtime: runtime.clone(),
             steering,
             reference,
             model_inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
             folder: Mutex::new(ConstantFolder::new(folding)),
-            precedents: Mutex::default(),
+            support_cache: Mutex::default(),
             workloads: Mutex::default(),
             stages: Mutex::default(),
         })
@@ -121,7 +99,7 @@ impl Compiler {
         &self,
         graph: Graph,
         budget: &mut Budget<'_>,
-        mut realize: impl FnMut(&Arc<BackendNetwork>, &Part, CompileControl<'_>) -> Outcome<T>,
+        mut compile: impl FnMut(&Arc<BackendNetwork>, &Part, CompileControl<'_>) -> Outcome<T>,
     ) -> Result<(Placement, Vec<T>)> {
         let (mut folder, stop) = (lock(&self.folder), budget.stop);
         let mut folding = Folding::new(&mut folder, budget);
@@ -138,13 +116,13 @@ impl Compiler {
         self.steering.warn_of_stale_file(&graph);
         let Self { members, steering, options, reference, .. } = self;
         let placed = self.with_control(stop, |control| {
-            let rules = Rules { members, steering, options, reference, stop };
-            place::place(graph, rules, &mut folding, &mut lock(&self.precedents), |part| {
-                let Member { backend, network } = &members[part.member];
+            let rules = Rules { members, steering, policy: &options.policy, reference, stop };
+            place::place(graph, rules, &mut folding, &mut lock(&self.support_cache), |part| {
+                let Member { backend, network, .. } = &members[part.member];
                 let network = network.as_ref().map_err(Clone::clone)?;
-                let realized =
-                    budget.compile(backend, &part.graph, || realize(network, part, control));
-                realized.inspect_err(|cause| self.roster.note(&backend.id, cause))
+                let compiled =
+                    budget.compile(backend, &part.graph, || compile(network, part, control));
+                compiled.inspect_err(|cause| members.note_error(&backend.id, cause))
             })
         });
         folding.check().and(placed)
@@ -201,6 +179,6 @@ impl Compiler {
 
     pub fn forget_folded(&self) {
         lock(&self.folder).forget();
-        *lock(&self.precedents) = Precedents::default();
+        *lock(&self.support_cache) = SupportCache::default();
     }
 }

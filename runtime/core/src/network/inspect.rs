@@ -22,12 +22,12 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn plan(&self) -> Result<Plan> {
-        self.persist(|loaded| loaded.prepare(&loaded.load_shapes()?))
+        self.retry(|loaded| loaded.prepare(&loaded.load_shapes()?))
     }
 
     /// Compiles for these input shapes now, and keeps the plan for as long as the network lives.
     pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        self.persist(|loaded| loaded.prepare(shapes))
+        self.retry(|loaded| loaded.prepare(shapes))
     }
 
     /// What [`run_into`](Self::run_into) needs as outputs at these input shapes. It compiles for
@@ -40,7 +40,7 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn output_infos(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<TensorInfo>> {
-        let plan = self.persist(|loaded| {
+        let plan = self.retry(|loaded| {
             let trace = stages::prepare(loaded, &loaded.input_infos(shapes)?, false)?;
             Ok(trace.last.executable.plan.clone())
         })?;
@@ -53,9 +53,9 @@ impl Network {
     /// Gives a plan for each stage that these inputs pass through, and runs all but the last.
     pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
         let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
-        self.persist(|loaded| {
+        self.retry(|loaded| {
             let Progress { trace, .. } =
-                stages::advance(loaded, &inputs, loaded.conduct(), self.next_seed(), true)?;
+                stages::advance(loaded, &inputs, loaded.context(), self.next_seed(), true)?;
             Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
         })
     }

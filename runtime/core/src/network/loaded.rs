@@ -3,10 +3,10 @@
 use tenon_graph::{Shape, TensorInfo};
 use tenon_import::{Dimension, Model, Port};
 
-use super::{Compiler, Contexts, Traces, ports, stages};
+use super::{Compiler, Notifier, Traces, ports, stages};
 use crate::budget::Budget;
 use crate::cancel::Stop;
-use crate::execute::Conduct;
+use crate::execute::RunContext;
 use crate::memory::Meter;
 use crate::{Error, LoadOptions, Plan, Result, Runtime};
 
@@ -14,7 +14,7 @@ use crate::{Error, LoadOptions, Plan, Result, Runtime};
 pub(super) struct Loaded {
     pub traces: Traces,
     pub compiler: Compiler,
-    pub contexts: Contexts,
+    pub notifier: Notifier,
     pub model: Model,
     packed: Meter,
 }
@@ -22,18 +22,18 @@ pub(super) struct Loaded {
 impl Loaded {
     /// Tells the backends that a load begins.
     pub fn begin(runtime: &Runtime, model: &Model, options: &LoadOptions) -> Result<Self> {
-        let mut contexts = Contexts::new(runtime.new_network_id());
-        let compiler = Compiler::new(runtime, model, options, &mut contexts)?;
+        let mut notifier = Notifier::new(runtime.new_network_id());
+        let compiler = Compiler::new(runtime, model, options, &mut notifier)?;
         let traces = Traces::new(options.plan_cache_size);
-        Ok(Self { traces, compiler, contexts, model: model.clone(), packed: Meter::default() })
+        Ok(Self { traces, compiler, notifier, model: model.clone(), packed: Meter::default() })
     }
 
     /// Compiles for the shapes of the load, if they are known.
     pub fn make_ready(&self) -> Result<()> {
-        let Compiler { options, roster, .. } = &self.compiler;
+        let Compiler { options, members, .. } = &self.compiler;
         // A compiled file fixes the placement, and may need the backend that is lost.
         let adopted = options.compiled.as_ref().map(|file| self.adopt_compiled(file));
-        match adopted.filter(|adopted| adopted.is_ok() || roster.is_complete()) {
+        match adopted.filter(|adopted| adopted.is_ok() || members.is_complete()) {
             Some(adopted) => adopted,
             None => match self.load_shapes().and_then(|shapes| self.prepare(&shapes)) {
                 Err(Error::ShapesUnknown(_)) => Ok(()),
@@ -60,8 +60,8 @@ impl Loaded {
     }
 
     /// For the stages that are run in order to plan.
-    pub fn conduct(&self) -> Conduct<'_> {
-        Conduct { stop: &self.compiler.options.stop, priority: 0, recorder: None }
+    pub fn context(&self) -> RunContext<'_> {
+        RunContext { stop: &self.compiler.options.stop, priority: 0, recorder: None }
     }
 
     pub fn load_shapes(&self) -> Result<Vec<Shape>> {
@@ -88,6 +88,6 @@ impl Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        self.contexts.before_unload();
+        self.notifier.before_unload();
     }
 }

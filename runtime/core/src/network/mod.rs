@@ -2,15 +2,15 @@
 
 mod ahead;
 mod compiler;
-mod contexts;
 mod inspect;
+mod load;
 mod loaded;
+mod members;
 mod noise;
+mod notifier;
 mod ports;
 mod recover;
-mod roster;
 mod run_options;
-mod scheduler;
 mod session;
 mod spawn;
 mod stages;
@@ -21,22 +21,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use compiler::Compiler;
-use contexts::Contexts;
 use loaded::Loaded;
 use noise::RunSeed;
+use notifier::Notifier;
 pub use ports::{Input, Output};
-pub use run_options::{Priority, RunOptions};
-pub(crate) use scheduler::Scheduler;
+pub use run_options::RunOptions;
 pub use session::{PlannedStage, Session};
 pub use spawn::PendingRun;
 use stages::Progress;
 use tenon_graph::{Tensor, TensorInfo, TensorView, TensorViewMut};
-use tenon_import::{Model, Port};
+use tenon_import::Port;
 use traces::Traces;
 
-use crate::execute::{Binding, Bindings, Conduct};
+use crate::execute::{Binding, Bindings, RunContext};
 use crate::profile::Recorder;
-use crate::{BufferLayout, LoadOptions, ProfileEvent, Result, Runtime, SharedBuffer, SharedMemory};
+use crate::{BufferLayout, ProfileEvent, Result, SharedBuffer, SharedMemory};
 
 /// A model that is ready to run. Cheap to clone, and unloaded when the last clone is dropped.
 ///
@@ -46,10 +45,6 @@ use crate::{BufferLayout, LoadOptions, ProfileEvent, Result, Runtime, SharedBuff
 pub struct Network(Arc<recover::Shared>);
 
 impl Network {
-    pub(crate) fn load(runtime: &Runtime, model: Model, options: &LoadOptions) -> Result<Self> {
-        Self::open(runtime, model, options, Loaded::make_ready)
-    }
-
     /// The inputs, in the model's order.
     ///
     /// ```
@@ -71,7 +66,7 @@ impl Network {
 
     /// Runs the model, and gives its outputs.
     pub fn run(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
-        self.run_fresh(inputs.iter().map(Binding::read).collect(), RunOptions::new().conduct())
+        self.run_fresh(inputs.iter().map(Binding::read).collect(), RunOptions::new().context())
     }
 
     /// Runs the model into the caller's buffers. Unless the model has state, random operators or
@@ -96,7 +91,7 @@ impl Network {
         let (inputs, outputs) =
             (inputs.iter().map(Binding::read), outputs.iter_mut().map(Binding::write));
         let states = self.0.model.states();
-        self.run_between(inputs, outputs, states, &mut states.to_vec(), RunOptions::new().conduct())
+        self.run_between(inputs, outputs, states, &mut states.to_vec(), RunOptions::new().context())
     }
 
     /// Like [`run_into`](Self::run_into), with registered buffers, a priority or a way to stop.
@@ -109,14 +104,14 @@ impl Network {
         let (inputs, outputs) =
             (inputs.iter_mut().map(Input::bind), outputs.iter_mut().map(Output::bind));
         let states = self.0.model.states();
-        self.run_between(inputs, outputs, states, &mut states.to_vec(), options.conduct())
+        self.run_between(inputs, outputs, states, &mut states.to_vec(), options.context())
     }
 
     /// Runs the model, and also gives where the time went.
     pub fn profile(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Vec<ProfileEvent>)> {
         let (recorder, options) = (Recorder::new(), RunOptions::new());
-        let conduct = Conduct { recorder: Some(&recorder), ..options.conduct() };
-        let outputs = self.run_fresh(inputs.iter().map(Binding::read).collect(), conduct)?;
+        let context = RunContext { recorder: Some(&recorder), ..options.context() };
+        let outputs = self.run_fresh(inputs.iter().map(Binding::read).collect(), context)?;
         Ok((outputs, recorder.finish()))
     }
 
@@ -157,13 +152,11 @@ impl Network {
     fn drive<T>(
         &self,
         inputs: &[Binding<'_>],
-        conduct: Conduct<'_>,
+        context: RunContext<'_>,
         finish: impl Fn(&Progress) -> Result<T>,
     ) -> Result<T> {
         let seed = RunSeed { run: self.0.runs.fetch_add(1, Ordering::Relaxed), ..self.next_seed() };
-        self.persist_in_run(|loaded| {
-            finish(&stages::advance(loaded, inputs, conduct, seed, false)?)
-        })
+        self.retry_run(|loaded| finish(&stages::advance(loaded, inputs, context, seed, false)?))
     }
 
     /// That of the next run. Looking at that run's plans does not move a seeded sequence on.
@@ -172,17 +165,25 @@ impl Network {
     }
 
     /// From the first state, into new tensors.
-    fn run_fresh<'a>(&'a self, inputs: Bindings<'a>, conduct: Conduct<'_>) -> Result<Vec<Tensor>> {
+    fn run_fresh<'a>(
+        &'a self,
+        inputs: Bindings<'a>,
+        context: RunContext<'_>,
+    ) -> Result<Vec<Tensor>> {
         let mut outputs =
-            self.run_allocating(&self.with_states(inputs, self.0.model.states())?, conduct)?;
+            self.run_allocating(&self.with_states(inputs, self.0.model.states())?, context)?;
         outputs.truncate(self.outputs().len());
         Ok(outputs)
     }
 
     /// Gives the outputs and then the next states.
-    fn run_allocating(&self, inputs: &[Binding<'_>], conduct: Conduct<'_>) -> Result<Vec<Tensor>> {
-        self.drive(inputs, conduct, |progress| {
-            progress.values.run_allocating(&progress.trace.last, inputs, conduct)
+    fn run_allocating(
+        &self,
+        inputs: &[Binding<'_>],
+        context: RunContext<'_>,
+    ) -> Result<Vec<Tensor>> {
+        self.drive(inputs, context, |progress| {
+            progress.values.run_allocating(&progress.trace.last, inputs, context)
         })
     }
 
@@ -193,15 +194,15 @@ impl Network {
         outputs: impl Iterator<Item = Binding<'a>>,
         states: &'a [Tensor],
         next_states: &'a mut [Tensor],
-        conduct: Conduct<'_>,
+        context: RunContext<'_>,
     ) -> Result<()> {
         let inputs = self.with_states(inputs, states)?;
         let mut outputs: Bindings<'_> = outputs.collect();
         ports::check_count("output", self.outputs(), outputs.len())?;
         outputs.extend(next_states.iter_mut().map(Binding::write_tensor));
-        self.drive(&inputs, conduct, |Progress { trace, values }| {
+        self.drive(&inputs, context, |Progress { trace, values }| {
             ports::check_outputs(self.outputs(), trace.last.executable.graph(), &outputs)?;
-            values.run(&trace.last, &inputs, &outputs, conduct)
+            values.run(&trace.last, &inputs, &outputs, context)
         })
     }
 }

@@ -34,12 +34,12 @@ impl Network {
     ) -> Result<Self> {
         let loaded = loop {
             let loaded = contain(|| Loaded::begin(runtime, &model, options))?;
-            let result = contain(|| work(&loaded)).inspect(|()| loaded.contexts.after_load());
-            if let Some(result) = loaded.compiler.roster.settle(result) {
+            let result = contain(|| work(&loaded)).inspect(|()| loaded.notifier.after_load());
+            if let Some(result) = loaded.compiler.members.unless_lost(result) {
                 break result.map(|()| loaded)?;
             }
         };
-        // The plans that were prepared go with the load, and the run that meets the loss needs one.
+        // A loss discards every prepared plan, so the run that meets it must be allowed to compile.
         let options = options.clone().compile_in_runs(true);
         let (loaded, runtime) = (Mutex::new(Some(Arc::new(loaded))), runtime.clone());
         Ok(Self(Arc::new(Shared { loaded, model, options, runtime, runs: 0.into() })))
@@ -47,22 +47,22 @@ impl Network {
 
     /// Does `work`, and again whenever a backend was lost meanwhile. Each turn uses up a backend
     /// or one of its restarts.
-    pub(super) fn persist<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
+    pub(super) fn retry<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
         loop {
             let loaded = self.loaded()?;
-            if let Some(result) = loaded.compiler.roster.settle(contain(|| work(&loaded))) {
+            if let Some(result) = loaded.compiler.members.unless_lost(contain(|| work(&loaded))) {
                 return result;
             }
         }
     }
 
-    /// Like [`persist`](Self::persist) for a run, whose outputs stand even if a backend is lost
+    /// Like [`retry`](Self::retry) for a run, whose outputs stand even if a backend is lost
     /// just after it.
-    pub(super) fn persist_in_run<T>(&self, mut run: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
+    pub(super) fn retry_run<T>(&self, mut run: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
         loop {
             let loaded = self.loaded()?;
             let result = contain(|| run(&loaded));
-            loaded.contexts.after_run(result.is_ok());
+            loaded.notifier.after_run(result.is_ok());
             if result.is_ok() && self.0.model.states().is_empty() {
                 return result;
             }
@@ -70,7 +70,7 @@ impl Network {
                 // The caller of an interrupted run counts on the state not having moved on.
                 return interrupt::check_before_commit().and(result);
             }
-            if let Some(result) = loaded.compiler.roster.settle(result) {
+            if let Some(result) = loaded.compiler.members.unless_lost(result) {
                 return result;
             }
         }
@@ -80,7 +80,9 @@ impl Network {
     pub(super) fn loaded(&self) -> Result<Arc<Loaded>> {
         let Shared { loaded, model, options, runtime, .. } = &*self.0;
         let mut current = lock(loaded);
-        if let Some(loaded) = current.as_ref().filter(|loaded| loaded.compiler.roster.is_intact()) {
+        if let Some(loaded) =
+            current.as_ref().filter(|loaded| loaded.compiler.members.check_intact().is_ok())
+        {
             return Ok(loaded.clone());
         }
         // The old one goes first, so that the other devices need no room for both.
@@ -91,7 +93,7 @@ impl Network {
             drop(contain(|| loaded.adopt_compiled(file)));
             interrupt::check()?;
         }
-        loaded.contexts.after_load();
+        loaded.notifier.after_load();
         Ok(current.insert(Arc::new(loaded)).clone())
     }
 

@@ -2,22 +2,9 @@
 
 use std::time::Instant;
 
-use crate::Cancellation;
 use crate::cancel::Stop;
-use crate::execute::Conduct;
-
-/// How urgent a run is. It orders the queue of spawned runs, and backends are told of it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Priority {
-    /// Still served, however many more urgent runs there are.
-    Low = -1,
-    /// The default.
-    #[default]
-    Normal = 0,
-    /// Served first.
-    High = 1,
-}
+use crate::execute::RunContext;
+use crate::{Cancellation, Priority};
 
 /// How one run is to go.
 #[derive(Debug, Clone, Default)]
@@ -50,7 +37,7 @@ impl RunOptions {
         self
     }
 
-    pub(super) fn conduct(&self) -> Conduct<'_> {
-        Conduct { stop: &self.stop, priority: self.priority as i32, recorder: None }
+    pub(super) fn context(&self) -> RunContext<'_> {
+        RunContext { stop: &self.stop, priority: self.priority as i32, recorder: None }
     }
 }

@@ -50,7 +50,7 @@ impl Session {
     /// As [`Network::run`].
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
-        let mut outputs = self.network.run_allocating(&inputs, RunOptions::new().conduct())?;
+        let mut outputs = self.network.run_allocating(&inputs, RunOptions::new().context())?;
         drop(inputs);
         self.states = outputs.split_off(self.network.outputs().len());
         Ok(outputs)
@@ -69,7 +69,7 @@ impl Session {
             outputs,
             &self.states,
             &mut self.spare,
-            RunOptions::new().conduct(),
+            RunOptions::new().context(),
         )?;
         std::mem::swap(&mut self.states, &mut self.spare);
         Ok(())
@@ -88,9 +88,9 @@ impl Session {
     /// ```
     pub fn stages_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<PlannedStage>> {
         let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
-        self.network.persist(|loaded| {
+        self.network.retry(|loaded| {
             let Progress { trace, values } =
-                stages::advance(loaded, &inputs, loaded.conduct(), self.network.next_seed(), true)?;
+                stages::advance(loaded, &inputs, loaded.context(), self.network.next_seed(), true)?;
             let mut planned = Vec::new();
             for stage in trace.stages() {
                 let given =

@@ -16,16 +16,16 @@ use crate::{Error, Result};
 /// Dropping it does not cancel the run.
 #[derive(Debug)]
 #[must_use]
-pub struct PendingRun(Arc<(Mutex<Mail>, Condvar)>);
+pub struct PendingRun(Arc<(Mutex<Completion>, Condvar)>);
 
 #[derive(Debug, Default)]
-struct Mail {
+struct Completion {
     result: Option<Result<Vec<Tensor>>>,
     has_ended: bool,
     waker: Option<Waker>,
 }
 
-impl Mail {
+impl Completion {
     fn collect(&mut self) -> Result<Vec<Tensor>> {
         let taken = || Err(Error::Setting("the outputs of this run have been taken".into()));
         self.result.take().unwrap_or_else(taken)
@@ -48,10 +48,10 @@ impl Network {
         let pending = PendingRun(Arc::default());
         let shared = pending.0.clone();
         self.spawn_then(inputs, options, move |result| {
-            let mut mail = lock(&shared.0);
-            (mail.result, mail.has_ended) = (Some(result), true);
-            let waker = mail.waker.take();
-            drop(mail);
+            let mut completion = lock(&shared.0);
+            (completion.result, completion.has_ended) = (Some(result), true);
+            let waker = completion.waker.take();
+            drop(completion);
             shared.1.notify_all();
             waker.into_iter().for_each(Waker::wake);
         })?;
@@ -71,19 +71,19 @@ impl Network {
             // The run holds the network no longer than it must, so a caller who has the result can unload it.
             let run = move || {
                 network
-                    .run_fresh(inputs.iter().map(Binding::read_tensor).collect(), options.conduct())
+                    .run_fresh(inputs.iter().map(Binding::read_tensor).collect(), options.context())
             };
             callback(contain(run));
         };
-        self.0.runtime.0.scheduler.push(priority, Box::new(job))
+        self.0.runtime.0.run_queue.push(priority, Box::new(job))
     }
 }
 
 impl PendingRun {
     /// Blocks until the run has ended.
     pub fn wait(self) -> Result<Vec<Tensor>> {
-        let (mail, arrived) = &*self.0;
-        wait_while(arrived, lock(mail), |mail| !mail.has_ended).collect()
+        let (completion, arrived) = &*self.0;
+        wait_while(arrived, lock(completion), |completion| !completion.has_ended).collect()
     }
 }
 
@@ -91,11 +91,11 @@ impl Future for PendingRun {
     type Output = Result<Vec<Tensor>>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut mail = lock(&self.0.0);
-        if mail.has_ended {
-            return Poll::Ready(mail.collect());
+        let mut completion = lock(&self.0.0);
+        if completion.has_ended {
+            return Poll::Ready(completion.collect());
         }
-        mail.waker = Some(context.waker().clone());
+        completion.waker = Some(context.waker().clone());
         Poll::Pending
     }
 }

@@ -11,7 +11,7 @@ use super::traces::{Event, StagePlan, Trace, need_data};
 use super::{Loaded, ports};
 use crate::budget::Budget;
 use crate::cancel::Stop;
-use crate::execute::{Binding, Bindings, Conduct};
+use crate::execute::{Binding, Bindings, RunContext};
 use crate::{Error, Result};
 
 /// A run in which only the last stage is left.
@@ -31,21 +31,21 @@ impl Values {
         stage: &StagePlan,
         inputs: &[Binding<'_>],
         outputs: &[Binding<'_>],
-        conduct: Conduct<'_>,
+        context: RunContext<'_>,
     ) -> Result<()> {
         let mut ports = Bindings::new();
         for &value in &stage.inputs {
             ports.push(self.bind(value, inputs)?);
         }
         ports.extend(outputs.iter().copied());
-        stage.executable.run(&ports, conduct)
+        stage.executable.run(&ports, context)
     }
 
     pub fn run_allocating(
         &self,
         stage: &StagePlan,
         inputs: &[Binding<'_>],
-        conduct: Conduct<'_>,
+        context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
         let graph = stage.executable.graph();
         let allocate = |&id: &TensorId| Tensor::zeros(graph.info(id).clone());
@@ -54,7 +54,7 @@ impl Values {
             stage,
             inputs,
             &Bindings::from_iter(outputs.iter_mut().map(Binding::write_tensor)),
-            conduct,
+            context,
         )?;
         Ok(outputs)
     }
@@ -63,9 +63,9 @@ impl Values {
         &mut self,
         stage: &StagePlan,
         inputs: &[Binding<'_>],
-        conduct: Conduct<'_>,
+        context: RunContext<'_>,
     ) -> Result<()> {
-        let outputs = self.run_allocating(stage, inputs, conduct)?;
+        let outputs = self.run_allocating(stage, inputs, context)?;
         self.0.extend(stage.outputs.iter().copied().zip(outputs));
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Values {
 pub(super) fn advance(
     network: &Loaded,
     inputs: &[Binding<'_>],
-    conduct: Conduct<'_>,
+    context: RunContext<'_>,
     seed: RunSeed,
     prepares: bool,
 ) -> Result<Progress> {
@@ -110,7 +110,7 @@ pub(super) fn advance(
                 values.draw(*value, noise, seed).map(|()| Some(trace.clone()))?
             }
             Some(Event::Run(stage)) => {
-                values.run_keeping(stage, inputs, conduct).map(|()| Some(trace.clone()))?
+                values.run_keeping(stage, inputs, context).map(|()| Some(trace.clone()))?
             }
             Some(Event::Expect(value, expected)) => {
                 match values.bind(*value, inputs)?.to_tensor()? {
@@ -131,8 +131,8 @@ pub(super) fn advance(
     let (ports, states) = (network.model.inputs(), &inputs[network.model.inputs().len()..]);
     let infos = ports.iter().zip(shapes()).map(|(port, shape)| port.info(shape));
     let infos: Vec<_> = infos.chain(states.iter().map(|state| state.info().clone())).collect();
-    let run = Some(LiveRun { inputs, conduct, seed, values: &mut values, done });
-    Ok(Progress { trace: trace(network, &infos, conduct.stop, run, prepares)?, values })
+    let run = Some(LiveRun { inputs, context, seed, values: &mut values, done });
+    Ok(Progress { trace: trace(network, &infos, context.stop, run, prepares)?, values })
 }
 
 /// The trace for these inputs, if it needs no data. With `keeps`, it is kept for good.
@@ -209,7 +209,7 @@ struct Tracing<'a, 'r> {
 
 struct LiveRun<'a> {
     inputs: &'a [Binding<'a>],
-    conduct: Conduct<'a>,
+    context: RunContext<'a>,
     seed: RunSeed,
     values: &'a mut Values,
     /// How many events have happened already, while a known trace was being followed.
@@ -240,7 +240,7 @@ impl Evaluator for Tracing<'_, '_> {
         self.budget.plan(&executable.plan)?;
         let stage = StagePlan { executable, inputs: stage.inputs, outputs: stage.outputs };
         if self.events.len() >= run.done {
-            run.values.run_keeping(&stage, run.inputs, run.conduct)?;
+            run.values.run_keeping(&stage, run.inputs, run.context)?;
         }
         self.events.push(Event::Run(stage));
         Ok(())

@@ -6,28 +6,29 @@ use tenon_graph::{Graph, GraphBuilder, Op};
 
 use super::partition::Group;
 use super::splice::{Replacement, splice};
-use super::{Precedents, Rules};
+use super::{Rules, SupportCache};
 use crate::backend::{Backend, Outcome};
 use crate::simplify::{Folder, ignores_hidden_keys, simplify};
 use crate::{Error, Pass, Refusal, Result, UnplacedLayer};
 
-const FORBIDDEN: &str = "the caller forbids it there";
 /// A decomposition may use layers that decompose in turn, but not for ever.
-const DEEPEST_DECOMPOSITION: usize = 4;
+const MAX_DECOMPOSITION_DEPTH: usize = 4;
 
 pub(super) struct Assignment<'a> {
     graph: &'a Graph,
     rules: Rules<'a>,
     folder: &'a mut dyn Folder,
-    precedents: &'a mut Precedents,
+    support_cache: &'a mut SupportCache,
     layers: Vec<State>,
-    homeless: Vec<usize>,
+    unassigned: Vec<usize>,
 }
 
 struct State {
     /// The first of these has the layer, or is asked next.
     candidates: VecDeque<usize>,
     refusals: Vec<Refusal>,
+    /// Whether a backend that the layer was allowed to use has refused it.
+    has_fallen_back: bool,
     /// What the backend runs in the layer's place, if it takes only the layer's decomposition.
     decomposed: Option<Replacement>,
 }
@@ -37,16 +38,24 @@ impl<'a> Assignment<'a> {
         graph: &'a Graph,
         rules: Rules<'a>,
         folder: &'a mut dyn Folder,
-        precedents: &'a mut Precedents,
+        support_cache: &'a mut SupportCache,
     ) -> Self {
-        precedents.start(graph);
+        support_cache.start(graph);
         let fresh = |layer| State {
             candidates: rules.steering.candidates(layer),
             refusals: Vec::new(),
+            has_fallen_back: false,
             decomposed: None,
         };
         let layers: Vec<_> = graph.layers().iter().map(fresh).collect();
-        Self { graph, rules, folder, precedents, homeless: (0..layers.len()).collect(), layers }
+        Self {
+            graph,
+            rules,
+            folder,
+            support_cache,
+            unassigned: (0..layers.len()).collect(),
+            layers,
+        }
     }
 
     /// The member that has each layer. The assignment must be settled.
@@ -63,7 +72,7 @@ impl<'a> Assignment<'a> {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.homeless.is_empty()
+        self.unassigned.is_empty()
     }
 
     pub fn into_refusals(self) -> Vec<Vec<Refusal>> {
@@ -73,17 +82,17 @@ impl<'a> Assignment<'a> {
     /// Takes a layer from its backend.
     pub fn evict(&mut self, layer: usize, reason: String) {
         self.refuse(layer, reason);
-        self.homeless.push(layer);
+        self.unassigned.push(layer);
     }
 
     /// Finds a backend for each layer that has none.
     pub fn settle(&mut self) -> Result<()> {
         while !self.is_settled() {
-            let mut homeless = std::mem::take(&mut self.homeless);
-            homeless.retain(|&layer| self.rules.stop.is_due() || !self.find_home(layer));
+            let mut unassigned = std::mem::take(&mut self.unassigned);
+            unassigned.retain(|&layer| self.rules.stop.is_due() || !self.assign(layer));
             self.rules.stop.check()?;
-            if !homeless.is_empty() {
-                return Err(self.unplaced(homeless));
+            if !unassigned.is_empty() {
+                return Err(self.unplaced(unassigned));
             }
             self.evict_incomplete();
         }
@@ -92,11 +101,12 @@ impl<'a> Assignment<'a> {
 
     /// Moves on each subgraph that is too small to be worth its hand-over. Says whether any was.
     pub fn evict_small(&mut self, groups: &[Group]) -> bool {
-        let least = self.rules.options.min_subgraph_size;
+        let least = self.rules.policy.min_subgraph_size;
         for Group { layers, .. } in
             groups.iter().filter(|group| group.layers.len() < least && groups.len() > 1)
         {
-            if !self.rules.options.strict && layers.iter().all(|&layer| self.has_later_home(layer))
+            if !self.rules.policy.strict
+                && layers.iter().all(|&layer| self.has_later_backend(layer))
             {
                 let reason = format!("its subgraph would have fewer than {least} layers");
                 layers.iter().for_each(|&layer| self.evict(layer, reason.clone()));
@@ -105,7 +115,7 @@ impl<'a> Assignment<'a> {
         !self.is_settled()
     }
 
-    fn has_later_home(&mut self, layer: usize) -> bool {
+    fn has_later_backend(&mut self, layer: usize) -> bool {
         self.layers[layer]
             .candidates
             .clone()
@@ -130,6 +140,8 @@ impl<'a> Assignment<'a> {
     fn refuse(&mut self, layer: usize, reason: String) {
         let state = &mut self.layers[layer];
         if let Some(member) = state.candidates.pop_front() {
+            state.has_fallen_back |=
+                !self.rules.steering.forbids(&self.graph.layers()[layer], member);
             state.refusals.push(Refusal {
                 backend: self.rules.members[member].backend.id.to_string(),
                 reason,
@@ -137,11 +149,10 @@ impl<'a> Assignment<'a> {
         }
     }
 
-    fn find_home(&mut self, layer: usize) -> bool {
+    fn assign(&mut self, layer: usize) -> bool {
         loop {
-            let State { candidates, refusals, .. } = &self.layers[layer];
-            let would_fall_back = refusals.iter().any(|refusal| refusal.reason != FORBIDDEN);
-            if candidates.is_empty() || (self.rules.options.strict && would_fall_back) {
+            let State { candidates, has_fallen_back, .. } = &self.layers[layer];
+            if candidates.is_empty() || (self.rules.policy.strict && *has_fallen_back) {
                 return false;
             }
             match self.offer(layer, candidates[0]) {
@@ -156,15 +167,15 @@ impl<'a> Assignment<'a> {
 
     fn offer(&mut self, layer: usize, member: usize) -> Outcome<Option<Replacement>> {
         if self.rules.steering.forbids(&self.graph.layers()[layer], member) {
-            return Err(tenon_plugin::Error::unsupported(FORBIDDEN));
+            return Err(tenon_plugin::Error::unsupported("the caller forbids it there"));
         }
         self.rules.members[member].network.as_ref().map_err(Clone::clone)?;
-        if self.precedents.has_accepted(member, self.graph, layer) {
+        if self.support_cache.has_accepted(member, self.graph, layer) {
             return Ok(None);
         }
         Ok(match offer(self.backend(member), self.graph, layer, self.folder, 0)? {
             Accepted::Whole(alone) => {
-                self.precedents.note(member, layer, alone);
+                self.support_cache.note(member, layer, alone);
                 None
             }
             Accepted::Decomposed(replacement) => Some(replacement),
@@ -226,7 +237,8 @@ fn offer(
     let (alone, inputs) = graph.extract(&[layer], outputs);
     let Err(refusal) = backend.supports(&alone) else { return Ok(Accepted::Whole(alone)) };
     let mut accepted = || {
-        let parts = decompose(backend, &alone, folder).filter(|_| depth < DEEPEST_DECOMPOSITION)?;
+        let parts =
+            decompose(backend, &alone, folder).filter(|_| depth < MAX_DECOMPOSITION_DEPTH)?;
         let offers =
             (0..parts.layers().len()).map(|part| offer(backend, &parts, part, folder, depth + 1));
         let mut nested = Vec::new();

@@ -6,26 +6,28 @@
 mod assignment;
 mod part;
 mod partition;
-mod precedents;
+mod policy;
 mod splice;
 mod steering;
+mod support_cache;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use part::Part;
-pub(crate) use precedents::Precedents;
+pub(crate) use policy::Policy;
 pub use steering::Selector;
 pub(crate) use steering::{LayerKey, Preferences, Steering};
+pub(crate) use support_cache::SupportCache;
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 
 use crate::backend::{Backend, BackendNetwork, Outcome};
 use crate::cancel::Stop;
 use crate::simplify::Folder;
-use crate::{Error, LoadOptions, Refusal, Result};
+use crate::{Error, Refusal, Result};
 use assignment::Assignment;
-use part::Uncut;
+use part::Rejection;
 use partition::Group;
 
 /// A backend that a network may use.
@@ -33,6 +35,8 @@ pub(crate) struct Member {
     pub backend: Arc<Backend>,
     /// The error is why it stays out of this network.
     pub network: Outcome<Arc<BackendNetwork>>,
+    /// Whether it was given up before this load, which therefore does not depend on it.
+    pub was_lost: bool,
 }
 
 pub(crate) struct Placement {
@@ -48,7 +52,7 @@ pub(crate) struct Placement {
 pub(crate) struct Rules<'a> {
     pub members: &'a [Member],
     pub steering: &'a Steering,
-    pub options: &'a LoadOptions,
+    pub policy: &'a Policy,
     /// Asked only to give advice when a layer finds no place.
     pub reference: &'a Backend,
     pub stop: &'a Stop,
@@ -61,55 +65,31 @@ impl Rules<'_> {
         // A cancellation that meets the backend while it loads a constant looks like a failure.
         self.stop.check()?;
         backend.check_device().map_err(|cause| backend.error(cause))?;
-        go_on_without(
-            backend,
-            &format!("{action} {} layers", group.layers.len()),
-            cause,
-            self.options,
-        )
+        let action = format!("{action} {} layers", group.layers.len());
+        self.policy.go_on_without(backend, &action, cause)
     }
 }
 
-/// Warns that a backend cannot do `action`. For a compiled file it is an error, since that would
-/// silently do without the backend wherever it is loaded.
-pub(crate) fn go_on_without(
-    backend: &Backend,
-    action: &str,
-    cause: &tenon_plugin::Error,
-    options: &LoadOptions,
-) -> Result<()> {
-    let message = format!("cannot {action}: {cause}");
-    if options.is_ahead {
-        let message = format!("{message}; to compile without it, leave it out of the backends");
-        return Err(backend.error(tenon_plugin::Error::new(cause.kind(), message)));
-    }
-    // The death of a helper has had its warning.
-    if !(backend.description.isolated && cause.kind() == ErrorKind::DeviceLost) {
-        tracing::warn!(backend = &*backend.id, "{message}");
-    }
-    Ok(())
-}
-
-/// Places `graph`, and gives what `realize` made of each part.
+/// Places `graph`, and gives what `compile` made of each part.
 pub(crate) fn place<T>(
     graph: Graph,
     rules: Rules<'_>,
     folder: &mut dyn Folder,
-    precedents: &mut Precedents,
-    mut realize: impl FnMut(&Part) -> Outcome<T>,
+    support_cache: &mut SupportCache,
+    mut compile: impl FnMut(&Part) -> Outcome<T>,
 ) -> Result<(Placement, Vec<T>)> {
-    let mut assignment = Assignment::new(&graph, rules, folder, precedents);
+    let mut assignment = Assignment::new(&graph, rules, folder, support_cache);
     let uses = graph.use_counts();
     let mut made: HashMap<Group, (Part, Option<T>)> = HashMap::new();
-    let mut starved = None;
+    let mut out_of_memory = None;
     let groups = loop {
         // If no other backend takes what ran out of memory, that is the cause to report.
-        assignment.settle().map_err(|unplaced| starved.take().unwrap_or(unplaced))?;
+        assignment.settle().map_err(|unplaced| out_of_memory.take().unwrap_or(unplaced))?;
         let mut groups = partition::partition(&graph, &assignment.members());
         if assignment.evict_small(&groups) {
             continue;
         }
-        if rules.options.on_tensor.is_some() {
+        if rules.policy.is_layer_by_layer {
             groups = groups.iter().flat_map(Group::one_by_one).collect();
         }
         made = groups.iter().filter_map(|group| made.remove_entry(group)).collect();
@@ -117,10 +97,10 @@ pub(crate) fn place<T>(
             if !made.contains_key(group) {
                 match Part::cut(&graph, &uses, group, &assignment) {
                     Ok(part) => drop(made.insert(group.clone(), (part, None))),
-                    Err(Uncut::HandedBack(layers)) => {
+                    Err(Rejection::HandedBack(layers)) => {
                         layers.into_iter().for_each(|(layer, why)| assignment.evict(layer, why))
                     }
-                    Err(Uncut::Failed { reason, cause }) => {
+                    Err(Rejection::Failed { reason, cause }) => {
                         // With `Unsupported`, a backend hands everything back.
                         if cause.kind() != ErrorKind::Unsupported {
                             rules.give_up_on(group, "optimize", &cause)?;
@@ -139,8 +119,8 @@ pub(crate) fn place<T>(
             else {
                 continue;
             };
-            match realize(part) {
-                Ok(realized) => *slot = Some(realized),
+            match compile(part) {
+                Ok(compiled) => *slot = Some(compiled),
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Err(Error::Cancelled),
                 Err(error) => {
                     rules.give_up_on(group, "compile", &error)?;
@@ -148,7 +128,7 @@ pub(crate) fn place<T>(
                         assignment.evict(layer, format!("it failed to compile: {error}"))
                     });
                     let error = rules.members[group.member].backend.error(error);
-                    starved = error.is_out_of_memory().then_some(error);
+                    out_of_memory = error.is_out_of_memory().then_some(error);
                 }
             }
         }
@@ -157,7 +137,7 @@ pub(crate) fn place<T>(
         }
     };
     let finished = groups.iter().filter_map(|group| made.remove(group));
-    let (parts, realized) = finished.filter_map(|(part, realized)| Some((part, realized?))).unzip();
+    let (parts, compiled) = finished.filter_map(|(part, compiled)| Some((part, compiled?))).unzip();
     let refusals = assignment.into_refusals();
-    Ok((Placement { graph, refusals, parts }, realized))
+    Ok((Placement { graph, refusals, parts }, compiled))
 }

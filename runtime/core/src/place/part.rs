@@ -23,7 +23,7 @@ pub(crate) struct Part {
 }
 
 /// Why a group does not become a part.
-pub(super) enum Uncut {
+pub(super) enum Rejection {
     /// Layers of the whole graph that the backend does not keep, each with the reason.
     HandedBack(BTreeMap<usize, String>),
     /// It keeps none. `reason` is what a plan shows as its refusal.
@@ -38,14 +38,14 @@ impl Part {
         uses: &[usize],
         group: &Group,
         assignment: &Assignment<'_>,
-    ) -> Result<Self, Uncut> {
+    ) -> Result<Self, Rejection> {
         let Group { member, layers } = group.clone();
         let everything = |reason: String| {
-            Uncut::HandedBack(layers.iter().map(|&layer| (layer, reason.clone())).collect())
+            Rejection::HandedBack(layers.iter().map(|&layer| (layer, reason.clone())).collect())
         };
         let invalid = |problem: String| {
             let reason = format!("its reply to optimize_subgraph is invalid: {problem}");
-            Uncut::Failed { cause: Error::failed(&reason), reason }
+            Rejection::Failed { cause: Error::failed(&reason), reason }
         };
 
         let outputs = escaping(whole, uses, &layers);
@@ -54,7 +54,7 @@ impl Part {
         let (graph, origins) = splice(graph, &decompositions).map_err(everything)?;
 
         let reply = assignment.backend(member).optimize(&graph);
-        let reply = reply.map_err(|cause| Uncut::Failed {
+        let reply = reply.map_err(|cause| Rejection::Failed {
             reason: format!("it failed to optimize: {cause}"),
             cause,
         })?;
@@ -68,7 +68,7 @@ impl Part {
             }
         }
         if !returned.is_empty() {
-            return Err(Uncut::HandedBack(returned));
+            return Err(Rejection::HandedBack(returned));
         }
         let replacements =
             reply.substitutions.into_iter().map(|substitution| bind(&graph, substitution));

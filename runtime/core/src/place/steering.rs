@@ -7,8 +7,9 @@ use std::sync::{Arc, Once};
 use tenon_graph::{Graph, Layer, Op};
 use wildmatch::WildMatch;
 
+use super::{Member, Policy};
 use crate::suggest::hint;
-use crate::{Error, LoadOptions, Result};
+use crate::{Error, Result};
 
 /// Selects layers of the simplified graph.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -92,23 +93,26 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
-    pub fn new(options: &LoadOptions, members: &[&str], listed: usize) -> Result<Self> {
+    pub fn new(policy: &Policy, members: &[Member], listed: usize) -> Result<Self> {
         let resolve = |rules: &[(Selector, String)]| {
             let mut resolved = Vec::new();
             for (selector, id) in rules {
                 let matcher = Matcher::new(selector)?;
                 resolved.extend(
-                    members.iter().position(|member| member == id).map(|member| (matcher, member)),
+                    members
+                        .iter()
+                        .position(|member| *member.backend.id == **id)
+                        .map(|member| (matcher, member)),
                 );
             }
             Ok::<_, Error>(resolved)
         };
         Ok(Self {
-            pins: resolve(&options.pins)?,
-            bans: resolve(&options.bans)?,
-            ids: members[..listed].iter().map(|&id| id.into()).collect(),
-            preferences: options.preferences.clone(),
-            file: options.tuned.clone(),
+            pins: resolve(&policy.pins)?,
+            bans: resolve(&policy.bans)?,
+            ids: members[..listed].iter().map(|member| member.backend.id.to_string()).collect(),
+            preferences: policy.preferences.clone(),
+            file: policy.file.clone(),
             stale_file_warning: Once::new(),
         })
     }

@@ -1,29 +1,11 @@
-//! A runtime's backends: how each is started, and what happens when one is lost.
+//! A runtime's backends: how each is started, and restarted when it is lost.
 
-mod fill;
-mod instance;
 mod recovery;
-mod seat;
+mod register;
+mod registration;
 mod setup;
 
-pub(crate) use fill::fill;
-pub(crate) use instance::Instance;
 pub use recovery::Recovery;
-pub(crate) use seat::Seat;
-pub(crate) use setup::{Isolated, Setup, Source};
-
-use crate::Error;
-
-/// Why a backend did not start.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    /// It is passed over, for this reason.
-    #[error("{0}")]
-    Unusable(String),
-    /// It crashed or hung in its helper.
-    #[error("{0}")]
-    Died(String),
-    /// The fault is the caller's or the system's, not the plugin's.
-    #[error(transparent)]
-    Fatal(#[from] Error),
-}
+pub(crate) use register::register_all;
+pub(crate) use registration::Registration;
+pub(crate) use setup::{Isolated, Setup};

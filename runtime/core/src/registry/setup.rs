@@ -1,29 +1,17 @@
 //! Starts backends, in the host or in a helper.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Failure, Instance, Recovery};
+use super::Recovery;
 use crate::backend::options::{self, Setting};
-use crate::backend::{Backend, Entries, Environment, Pool};
+use crate::backend::{Backend, Environment, PluginTable, Pool, StartFailure};
+use crate::discovery::{self, Source};
 use crate::isolation::{Launcher, Probe, Target};
 use crate::memory::Allocator;
-use crate::{Error, Origin, discovery, interrupt};
+use crate::{Error, interrupt};
 
 pub(super) const ACCELERATED: &str = "CpuAcc";
-
-/// Where a backend's code is.
-pub(crate) enum Source {
-    File {
-        real: PathBuf,
-        shown: PathBuf,
-    },
-    Linked(fn() -> Result<Entries, String>),
-    /// Linked in, and into the helper as well.
-    #[cfg_attr(not(feature = "cpu-acc"), allow(dead_code))]
-    CpuAcc(fn() -> Result<Entries, String>),
-}
 
 /// The backends that the caller wants in helpers.
 #[derive(Default)]
@@ -47,30 +35,21 @@ pub(crate) struct Setup {
 
 /// A backend whose table has been read.
 pub(super) enum Opened {
-    InHost(Box<Entries>),
+    InHost(Box<PluginTable>),
     InHelper(Box<Probe>),
-}
-
-impl Source {
-    pub(super) fn origin(&self) -> Origin {
-        match self {
-            Self::File { shown, .. } => Origin::File(shown.clone()),
-            Self::Linked(_) | Self::CpuAcc(_) => Origin::BuiltIn,
-        }
-    }
 }
 
 impl Opened {
     pub fn id(&self) -> &str {
         match self {
-            Self::InHost(entries) => &entries.id,
+            Self::InHost(table) => &table.id,
             Self::InHelper(probe) => &probe.id,
         }
     }
 
     pub fn is_only_when_named(&self) -> bool {
         match self {
-            Self::InHost(entries) => entries.is_only_when_named(),
+            Self::InHost(table) => table.is_only_when_named(),
             Self::InHelper(probe) => probe.only_when_named,
         }
     }
@@ -79,9 +58,9 @@ impl Opened {
 impl Setup {
     /// A plugin's id is known only once it is open, so if any backend is to be isolated, every
     /// file is tried in a helper first.
-    pub(super) fn open(&self, source: &Source) -> Result<Opened, Failure> {
+    pub(super) fn open(&self, source: &Source) -> Result<Opened, StartFailure> {
         let isolates = |id: &str| self.isolated.all || self.isolated.ids.iter().any(|it| it == id);
-        let entries = match (source, &self.launcher) {
+        let table = match (source, &self.launcher) {
             (Source::File { real, shown }, Some(launcher)) => {
                 let probe = Probe::open(launcher, &Target::File { real, shown })?;
                 if isolates(&probe.id) {
@@ -96,10 +75,10 @@ impl Setup {
             }
             (Source::CpuAcc(read) | Source::Linked(read), _) => read(),
         };
-        Ok(Opened::InHost(Box::new(entries.map_err(Failure::Unusable)?)))
+        Ok(Opened::InHost(Box::new(table.map_err(StartFailure::Unusable)?)))
     }
 
-    pub(super) fn create(&self, source: &Source, opened: Opened) -> Result<Instance, Failure> {
+    pub(super) fn create(&self, source: &Source, opened: Opened) -> Result<Backend, StartFailure> {
         let mut environment = Environment {
             pool: self.pool.clone(),
             allocator: self.allocators.get(opened.id()).unwrap_or(&self.default_allocator).clone(),
@@ -108,36 +87,36 @@ impl Setup {
         };
         match opened {
             Opened::InHelper(probe) => probe.create(source.origin(), &self.settings, environment),
-            Opened::InHost(entries) if self.isolated.ids.contains(&entries.id) => {
-                let id = &entries.id;
+            Opened::InHost(table) if self.isolated.ids.contains(&table.id) => {
+                let id = &table.id;
                 let why = "it is linked into the program, and a helper can only load a file";
                 Err(Error::Setting(format!("{id} cannot be isolated: {why}")).into())
             }
-            Opened::InHost(entries) => {
-                environment.options = options::resolve(&entries, &self.settings)?;
-                let backend = Backend::create(*entries, source.origin(), environment);
-                backend.map(Instance::in_host).map_err(Failure::Unusable)
+            Opened::InHost(table) => {
+                environment.options = options::resolve(&table, &self.settings)?;
+                Backend::create(*table, source.origin(), environment)
+                    .map_err(StartFailure::Unusable)
             }
         }
     }
 
     /// Opens and creates a backend that has been seen before.
-    pub(super) fn start(&self, source: &Source, id: &str) -> Result<Instance, Failure> {
+    pub(super) fn start(&self, source: &Source, id: &str) -> Result<Backend, StartFailure> {
         match self.open(source)? {
             opened if opened.id() == id => self.create(source, opened),
-            other => Err(Failure::Unusable(format!("its file now holds {}", other.id()))),
+            other => Err(StartFailure::Unusable(format!("its file now holds {}", other.id()))),
         }
     }
 }
 
 /// Tries again after each death, for as long as there are restarts left.
-pub(super) fn persist<T>(
+pub(super) fn retry<T>(
     restarts: &mut u32,
-    mut attempt: impl FnMut() -> Result<T, Failure>,
-) -> Result<T, Failure> {
+    mut attempt: impl FnMut() -> Result<T, StartFailure>,
+) -> Result<T, StartFailure> {
     loop {
         match attempt() {
-            Err(Failure::Died(death)) if *restarts > 0 && !interrupt::is_due() => {
+            Err(StartFailure::Died(death)) if *restarts > 0 && !interrupt::is_due() => {
                 tracing::warn!("{death}; starting it again");
                 *restarts -= 1;
             }

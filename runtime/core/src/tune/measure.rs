@@ -8,16 +8,16 @@ use tenon_graph::{Layer, Tensor, TensorView};
 use tenon_import::Model;
 
 use super::sources::Sources;
-use crate::place::{LayerKey, Preferences};
-use crate::registry::Instance;
+use crate::backend::Backend;
+use crate::place::{LayerKey, Policy, Preferences};
 use crate::sync::lock;
 use crate::{EventKind, LoadOptions, Network, Plan, Result, Runtime};
 
 /// A measurement goes on until it has both this many runs and this much time.
-const LEAST_RUNS: usize = 5;
-const LEAST_TIME: Duration = Duration::from_millis(100);
+const MIN_RUNS: usize = 5;
+const MIN_TIME: Duration = Duration::from_millis(100);
 /// Timing single layers stops after either.
-const MOST_SURVEYS: usize = 20;
+const MAX_SURVEYS: usize = 20;
 const SURVEY_TIME: Duration = Duration::from_millis(300);
 /// A run of this length says enough on its own, if it is far too slow.
 const LONG_RUN: Duration = Duration::from_millis(200);
@@ -32,7 +32,7 @@ pub(super) struct Candidate {
 pub(super) struct Bench<'a> {
     pub runtime: &'a Runtime,
     /// The backends, as they were when tuning began.
-    pub instances: Vec<Arc<Instance>>,
+    pub instances: Vec<Arc<Backend>>,
     pub model: Model,
     pub options: &'a LoadOptions,
     pub inputs: &'a [TensorView<'a>],
@@ -54,7 +54,7 @@ impl Bench<'_> {
         let mut outputs = network.run(self.inputs)?;
         let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
         let (began, mut times) = (Instant::now(), Vec::new());
-        while times.len() < LEAST_RUNS || began.elapsed() < LEAST_TIME {
+        while times.len() < MIN_RUNS || began.elapsed() < MIN_TIME {
             self.options.stop.check()?;
             let start = Instant::now();
             network.run_into(self.inputs, &mut outputs)?;
@@ -86,7 +86,7 @@ impl Bench<'_> {
         let options = self.options_for(candidate).on_tensor(note);
         let network = self.runtime.load_with(self.model.clone(), &options)?;
         let (began, mut least) = (Instant::now(), HashMap::new());
-        for round in 0..MOST_SURVEYS {
+        for round in 0..MAX_SURVEYS {
             // The first run also pays for memory, so a second follows unless it was very long.
             if began.elapsed() > SURVEY_TIME * if round < 2 { 10 } else { 1 } {
                 break;
@@ -108,22 +108,19 @@ impl Bench<'_> {
 
     /// A run that loses a backend may be finished on the others, and so succeed.
     fn ensure_none_is_lost(&self) -> Result<()> {
-        for instance in &self.instances {
-            instance.loss().map_or(Ok(()), |cause| Err(instance.backend.error(cause)))?;
-        }
-        Ok(())
+        self.instances.iter().try_for_each(|backend| backend.check_not_lost())
     }
 
     fn options_for(&self, candidate: &Candidate) -> LoadOptions {
         let shapes = self.inputs.iter().map(|input| input.info().shape());
         let sources = Arc::clone(&self.sources);
+        let preferences = Arc::clone(&candidate.preferences);
         LoadOptions {
             on_simplified: Some(Arc::new(move |source, simplified| {
                 lock(&sources).add(source, simplified)
             })),
             backends: Some(candidate.order.clone()),
-            preferences: Arc::clone(&candidate.preferences),
-            tuned: None,
+            policy: Policy { preferences, file: None, ..self.options.policy.clone() },
             compiled: None,
             ..self.options.clone().input_shapes(shapes)
         }

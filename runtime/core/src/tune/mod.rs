@@ -4,7 +4,6 @@
 //! mixtures. Every candidate is then judged by whole inferences alone, so copies and lost fusions
 //! count as they really cost.
 
-mod file;
 mod measure;
 mod propose;
 mod search;
@@ -12,19 +11,18 @@ mod sources;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use file::PlacementFile;
-pub(crate) use file::resolve;
 use measure::Bench;
 use search::{Search, Tried};
 use tenon_graph::TensorView;
 use tenon_import::Model;
 
+use crate::backend::REFERENCE;
 use crate::place::LayerKey;
-use crate::runtime::REFERENCE;
+use crate::placement_file::PlacementFile;
 use crate::sync::lock;
 use crate::{Error, LoadOptions, Result, Runtime};
 
@@ -40,16 +38,6 @@ pub struct Trial {
     pub subgraphs: usize,
     /// How long a whole inference takes.
     pub time: Duration,
-}
-
-impl LoadOptions {
-    /// Places layers as in a file that [`Runtime::tune`] wrote for this model. Pins and bans still
-    /// hold, and a layer that its backend refuses falls back as usual. If the file does not know
-    /// some layers, a warning says so.
-    pub fn tuned(mut self, file: impl Into<PathBuf>) -> Self {
-        self.tuned = Some(file.into());
-        self
-    }
 }
 
 impl Runtime {
@@ -101,7 +89,11 @@ impl Runtime {
         let mut ids: Vec<String> = Vec::new();
         let listed = match &options.backends {
             Some(listed) => listed.clone(),
-            None => self.default_list(options)?.into_iter().map(String::from).collect(),
+            None => self
+                .default_list(options.policy.needs_every_backend())?
+                .into_iter()
+                .map(String::from)
+                .collect(),
         };
         for id in listed {
             if !ids.contains(&id) {

@@ -8,12 +8,12 @@ use tenon_plugin::ErrorKind;
 
 use super::measure::{Bench, Candidate};
 use super::propose::{self, Costs};
+use crate::backend::REFERENCE;
 use crate::place::{LayerKey, Preferences};
-use crate::runtime::REFERENCE;
 use crate::{Error, Plan, Result};
 
 /// Bounds on the search for a better mixture.
-const MOST_MERGERS: usize = 16;
+const MAX_MERGERS: usize = 16;
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 /// The best few are timed again in turns, since the least of many times is partly luck.
 const FINAL_ROUNDS: usize = 3;
@@ -112,7 +112,7 @@ impl<'a> Search<'a> {
         let mergers = propose::mergers(&self.layers[..start.len()], &start).into_iter();
         // A change of backends that costs more than half of a run would have shown by now.
         let mergers = mergers.filter(|(.., loss)| *loss < time.as_secs_f64() / 2.0);
-        for (range, backend, _) in mergers.take(MOST_MERGERS) {
+        for (range, backend, _) in mergers.take(MAX_MERGERS) {
             let Some((mut path, _)) = best.clone().filter(|_| began.elapsed() < SEARCH_TIME) else {
                 break;
             };

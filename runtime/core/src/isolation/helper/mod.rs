@@ -1,8 +1,8 @@
-//! The child's side: a main thread that takes orders, and a thread for each line.
+//! The child's side: a main thread that takes orders, and a thread for each connection.
 
-mod outbox;
 #[cfg(all(unix, any(test, fuzzing)))]
-pub(super) mod rehearsal;
+pub(super) mod fuzz;
+mod outbox;
 mod running;
 mod server;
 mod weights;
@@ -59,8 +59,8 @@ pub(super) fn may_be_helper() -> bool {
     MAY_BE_HELPER.load(Ordering::Relaxed)
 }
 
-/// The helper's end of a line.
-struct Line {
+/// The helper's end of a connection.
+struct Connection {
     pipe: Arc<File>,
     cancellation: Cancellation,
     heartbeat: Arc<Heartbeat>,
@@ -68,7 +68,7 @@ struct Line {
     outbox: Arc<Outbox>,
 }
 
-impl Line {
+impl Connection {
     fn new(pipe: File, cancellation: Cancellation, outbox: Arc<Outbox>) -> Self {
         Self {
             pipe: Arc::new(pipe),
@@ -80,7 +80,7 @@ impl Line {
     }
 }
 
-/// What the main thread keeps of a line, in order to carry out orders about it.
+/// What the main thread keeps of a connection, in order to carry out orders about it.
 struct Handle {
     pipe: Arc<File>,
     cancellation: Cancellation,
@@ -88,7 +88,7 @@ struct Handle {
 }
 
 impl Handle {
-    fn of(Line { pipe, cancellation, heartbeat, .. }: &Line) -> Self {
+    fn of(Connection { pipe, cancellation, heartbeat, .. }: &Connection) -> Self {
         Self {
             pipe: pipe.clone(),
             cancellation: cancellation.clone(),
@@ -100,15 +100,18 @@ impl Handle {
 /// Returns when the host has gone.
 fn take_orders(orders: &File) -> io::Result<()> {
     let (server, outbox) = (Arc::new(Server::default()), Outbox::install());
-    let lines = Arc::new(Mutex::new(HashMap::<u64, Handle>::new()));
+    let connections = Arc::new(Mutex::new(HashMap::<u64, Handle>::new()));
     let mut frame = Frame::default();
     loop {
         match receive(&mut frame, orders)? {
-            Order::Cancel { line } => {
-                lock(&lines).get(&line).into_iter().for_each(|line| line.cancellation.cancel());
+            Order::Cancel { connection } => {
+                lock(&connections)
+                    .get(&connection)
+                    .into_iter()
+                    .for_each(|connection| connection.cancellation.cancel());
             }
-            Order::Report { line } => {
-                if let Some(Handle { pipe, heartbeat, .. }) = lock(&lines).get(&line) {
+            Order::Report { connection } => {
+                if let Some(Handle { pipe, heartbeat, .. }) = lock(&connections).get(&connection) {
                     let heartbeats = heartbeat.count() + server.task_heartbeats();
                     outbox.report(
                         pipe,
@@ -116,32 +119,32 @@ fn take_orders(orders: &File) -> io::Result<()> {
                     );
                 }
             }
-            Order::Connect { line: number } => {
-                let line =
-                    Line::new(os::receive_file(orders)?, Cancellation::new(), outbox.clone());
-                lock(&lines).insert(number, Handle::of(&line));
-                let (server, lines) = (server.clone(), lines.clone());
-                let thread = std::thread::Builder::new().name("tenon-line".into());
+            Order::Connect { connection: number } => {
+                let connection =
+                    Connection::new(os::receive_file(orders)?, Cancellation::new(), outbox.clone());
+                lock(&connections).insert(number, Handle::of(&connection));
+                let (server, connections) = (server.clone(), connections.clone());
+                let thread = std::thread::Builder::new().name("tenon-connection".into());
                 thread.stack_size(STACK_SIZE).spawn(move || {
                     // A thread that merely ended would look like a hang.
-                    if catch_unwind(AssertUnwindSafe(|| serve(&server, line))).is_err() {
+                    if catch_unwind(AssertUnwindSafe(|| serve(&server, connection))).is_err() {
                         std::process::abort();
                     }
-                    lock(&lines).remove(&number);
+                    lock(&connections).remove(&number);
                 })?;
             }
         }
     }
 }
 
-/// Returns when the host has closed the line.
-fn serve(server: &Server, mut line: Line) -> io::Result<()> {
+/// Returns when the host has closed the connection.
+fn serve(server: &Server, mut connection: Connection) -> io::Result<()> {
     let mut frame = Frame::default();
     loop {
-        let request = receive(&mut frame, &*line.pipe)?;
-        line.outbox.begin(&line.pipe);
-        let reply = server.answer(request, &mut line).unwrap_or_else(Into::into);
-        line.outbox.end(&line.pipe, &reply)?;
+        let request = receive(&mut frame, &*connection.pipe)?;
+        connection.outbox.begin(&connection.pipe);
+        let reply = server.answer(request, &mut connection).unwrap_or_else(Into::into);
+        connection.outbox.end(&connection.pipe, &reply)?;
     }
 }
 

@@ -1,6 +1,6 @@
 //! Everything that the helper sends: replies, progress and its log.
 //!
-//! The host reads a line only during a call. A log line goes out at once on a line that is being
+//! The host reads a connection only during a call. A log line goes out at once on a connection that is being
 //! read, so it arrives even if the plugin crashes next, and otherwise waits for the next call.
 
 use std::collections::VecDeque;
@@ -27,7 +27,7 @@ pub(super) struct Outbox(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The lines on which the host is waiting, with their threads.
+    /// The connections on which the host is waiting, with their threads.
     busy: Vec<(ThreadId, Arc<File>)>,
     backlog: VecDeque<Reply>,
     frame: Frame,

@@ -1,4 +1,4 @@
-//! Runs a workload on the tensors in a line's shared memory.
+//! Runs a workload on the tensors in a connection's shared memory.
 //!
 //! Each workload is made a plan of its own, so the runtime's executor gives it what it would get
 //! in the host: scratch, alignment, tensor handles, imports and queues.
@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use tenon_graph::{Graph, TensorView, TensorViewMut};
 use tenon_plugin::{Error, ErrorKind, NetworkId};
 
-use super::Line;
+use super::Connection;
 use super::server::out_of_order;
 use crate::backend::{Outcome, Workload};
 use crate::cancel::Stop;
-use crate::execute::{Binding, Bindings, Conduct, Executable};
+use crate::execute::{Binding, Bindings, Executable, RunContext};
 use crate::isolation::protocol::{Event, Run};
 use crate::isolation::tensors::Layout;
 use crate::place::{Part, Placement};
@@ -46,10 +46,10 @@ impl Runnable {
         self.executable.release_memory();
     }
 
-    pub fn run(&self, run: &Run, line: &mut Line) -> Outcome<Vec<Event>> {
-        let (graph, stop) = (self.executable.graph(), stop(line, run.timeout));
+    pub fn run(&self, run: &Run, connection: &mut Connection) -> Outcome<Vec<Event>> {
+        let (graph, stop) = (self.executable.graph(), stop(connection, run.timeout));
         // SAFETY: this is the helper, during a run.
-        let bytes = unsafe { line.tensors.as_mut().ok_or_else(out_of_order)?.bytes_mut() };
+        let bytes = unsafe { connection.tensors.as_mut().ok_or_else(out_of_order)?.bytes_mut() };
         let (mut rest, mut taken) = (bytes, 0);
         let mut next = |range: &std::ops::Range<usize>| {
             let bytes = rest.split_off_mut(..range.end - taken).ok_or_else(out_of_order)?;
@@ -68,19 +68,20 @@ impl Runnable {
             .chain(outputs.iter_mut().map(Binding::write))
             .collect();
         let recorder = run.profiles.then(Recorder::new);
-        let conduct = Conduct { stop: &stop, priority: run.priority, recorder: recorder.as_ref() };
-        self.executable.run(&ports, conduct).map_err(cause)?;
+        let context =
+            RunContext { stop: &stop, priority: run.priority, recorder: recorder.as_ref() };
+        self.executable.run(&ports, context).map_err(cause)?;
         let events = recorder.into_iter().flat_map(Recorder::finish);
         Ok(events.filter_map(|event| translate(graph, event)).collect())
     }
 }
 
-pub(super) fn stop(line: &Line, timeout: Option<Duration>) -> Stop {
+pub(super) fn stop(connection: &Connection, timeout: Option<Duration>) -> Stop {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     Stop {
-        cancellation: Some(line.cancellation.clone()),
+        cancellation: Some(connection.cancellation.clone()),
         deadline,
-        heartbeat: Some(line.heartbeat.clone()),
+        heartbeat: Some(connection.heartbeat.clone()),
     }
 }
 

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, Weak};
 use tenon_graph::Graph;
 use tenon_plugin::{Error, NetworkId};
 
-use super::Line;
+use super::Connection;
 use super::running::{Runnable, stop};
 use super::weights::Weights;
 use crate::backend::options::{self, Setting};
 use crate::backend::{
-    Backend, BackendNetwork, CompileControl, Entries, Environment, Outcome, Pool,
+    Backend, BackendNetwork, CompileControl, Environment, Outcome, PluginTable, Pool,
 };
 use crate::compile::StoredTensor;
 use crate::isolation::description::Description;
@@ -27,7 +27,7 @@ use crate::{GreedyPacking, Origin, discovery};
 /// No lock is held during a call on the plugin, which includes dropping what it has made.
 #[derive(Default)]
 pub(super) struct Server {
-    opened: Mutex<Option<Entries>>,
+    opened: Mutex<Option<PluginTable>>,
     backend: Mutex<Option<Arc<Backend>>>,
     pool: Mutex<Weak<Pool>>,
     networks: Table<BackendNetwork>,
@@ -39,7 +39,7 @@ pub(super) struct Server {
 struct Table<T>(Mutex<HashMap<u64, Arc<T>>>);
 
 impl Server {
-    pub fn answer(&self, request: Request, line: &mut Line) -> Outcome<Reply> {
+    pub fn answer(&self, request: Request, connection: &mut Connection) -> Outcome<Reply> {
         let done = |()| Reply::Done;
         match request {
             Request::Greet => Ok(Reply::Greeting(protocol::version())),
@@ -62,18 +62,20 @@ impl Server {
                 Ok(self.networks.insert(id, BackendNetwork::create(&self.backend()?, id)?))
             }
             Request::Compile { job, is_transient } => {
-                self.work(&job, line, |network, graph, control| {
+                self.work(&job, connection, |network, graph, control| {
                     network.compile(&graph, is_transient, control).map(Reply::Compiled)
                 })
             }
             Request::CreateWorkload { job, compiled, workload: number } => {
-                self.work(&job, line, |network, graph, control| {
+                self.work(&job, connection, |network, graph, control| {
                     let workload = network.create_workload(&graph, compiled.as_deref(), control)?;
                     let runnable = Runnable::new(job.network, graph, workload)?;
                     Ok(self.workloads.insert(number, Arc::new(runnable)))
                 })
             }
-            Request::Run(run) => self.workloads.get(run.workload)?.run(&run, line).map(Reply::Ran),
+            Request::Run(run) => {
+                self.workloads.get(run.workload)?.run(&run, connection).map(Reply::Ran)
+            }
             Request::ReleaseMemory(network) => Ok(self.release_memory(network)),
             Request::DestroyWorkload(number) => Ok(self.workloads.remove(number)),
             Request::DestroyNetwork(id) => Ok(self.networks.remove(id)),
@@ -84,11 +86,11 @@ impl Server {
             Request::Exit => std::process::exit(0),
             Request::ShareTensors => {
                 let tensors =
-                    os::receive_file(line.pipe.as_ref()).and_then(|file| Tensors::map(&file));
-                line.tensors = Some(tensors.map_err(cannot_map)?);
+                    os::receive_file(connection.pipe.as_ref()).and_then(|file| Tensors::map(&file));
+                connection.tensors = Some(tensors.map_err(cannot_map)?);
                 Ok(Reply::Done)
             }
-            Request::ShareWeights { region } => os::receive_file(line.pipe.as_ref())
+            Request::ShareWeights { region } => os::receive_file(connection.pipe.as_ref())
                 .and_then(|file| self.weights.add(region, &file))
                 .map(done)
                 .map_err(cannot_map),
@@ -109,19 +111,19 @@ impl Server {
     }
 
     fn open(&self, file: Option<OsString>) -> Outcome<Reply> {
-        let entries = match file {
+        let table = match file {
             Some(file) => discovery::open(file.as_ref()),
             #[cfg(feature = "cpu-acc")]
-            None => Entries::linked::<tenon_cpu_acc::CpuAcc>(),
+            None => PluginTable::linked::<tenon_cpu_acc::CpuAcc>(),
             #[cfg(not(feature = "cpu-acc"))]
             None => Err("the helper was built without it".into()),
         };
-        Ok(self.adopt(entries.map_err(Error::failed)?))
+        Ok(self.adopt(table.map_err(Error::failed)?))
     }
 
-    pub fn adopt(&self, entries: Entries) -> Reply {
-        let (id, only_when_named) = (entries.id.clone(), entries.is_only_when_named());
-        *lock(&self.opened) = Some(entries);
+    pub fn adopt(&self, table: PluginTable) -> Reply {
+        let (id, only_when_named) = (table.id.clone(), table.is_only_when_named());
+        *lock(&self.opened) = Some(table);
         Reply::Opened { id, only_when_named }
     }
 
@@ -131,10 +133,10 @@ impl Server {
         threads: usize,
         compile_only: bool,
     ) -> Outcome<Reply> {
-        let entries = lock(&self.opened).take().ok_or_else(out_of_order)?;
-        let setting = |(name, value)| Setting { backend: entries.id.clone(), name, value };
+        let table = lock(&self.opened).take().ok_or_else(out_of_order)?;
+        let setting = |(name, value)| Setting { backend: table.id.clone(), name, value };
         let settings: Vec<_> = options.into_iter().map(setting).collect();
-        let options = match options::resolve(&entries, &settings) {
+        let options = match options::resolve(&table, &settings) {
             Ok(options) => options,
             Err(error) => return Ok(Reply::WrongOption(error.to_string())),
         };
@@ -142,7 +144,7 @@ impl Server {
         *lock(&self.pool) = Arc::downgrade(&pool);
         let environment = Environment { pool, allocator, options, compile_only };
         let backend =
-            Backend::create(entries, Origin::BuiltIn, environment).map_err(Error::failed)?;
+            Backend::create(table, Origin::BuiltIn, environment).map_err(Error::failed)?;
         let description = Description::new(&backend.description);
         *lock(&self.backend) = Some(Arc::new(backend));
         Ok(Reply::Created(Box::new(description)))
@@ -169,12 +171,12 @@ impl Server {
     fn work(
         &self,
         job: &Job,
-        line: &Line,
+        connection: &Connection,
         work: impl FnOnce(&Arc<BackendNetwork>, Graph, CompileControl<'_>) -> Outcome<Reply>,
     ) -> Outcome<Reply> {
-        let (outbox, pipe) = (line.outbox.clone(), line.pipe.clone());
+        let (outbox, pipe) = (connection.outbox.clone(), connection.pipe.clone());
         let control = CompileControl {
-            stop: &stop(line, job.timeout),
+            stop: &stop(connection, job.timeout),
             progress: Some(&move |_, fraction| outbox.progress(&pipe, fraction)),
             strategy: &GreedyPacking,
         };

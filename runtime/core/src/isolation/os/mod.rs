@@ -12,7 +12,7 @@ use unix as platform;
 #[cfg(windows)]
 use windows as platform;
 
-pub(super) use platform::{
+pub(crate) use platform::{
     Child, Pipe, become_helper, end_helper, pipe, processor_time, receive_file, shared_memory,
 };
 

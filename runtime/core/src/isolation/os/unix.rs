@@ -16,8 +16,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
 use super::{KILLING_TIME, TICK};
-#[cfg(any(test, fuzzing))]
-use crate::isolation::helper::rehearsal;
+use crate::isolation::transport::Transport;
 use crate::sync::lock;
 
 /// A host in C has not switched SIGPIPE off, and would die of writing to a dead helper.
@@ -42,8 +41,6 @@ pub fn pipe() -> io::Result<(Pipe, File)> {
 
 impl Read for &Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(any(test, fuzzing))]
-        rehearsal::serve();
         (&self.0).read(buffer)
     }
 }
@@ -85,21 +82,8 @@ impl Child {
     /// In a group of its own, the helper is spared the terminal's Ctrl-C, which its host may
     /// handle, and whatever it starts can be killed with it.
     pub fn spawn(mut command: Command, orders: File) -> io::Result<Self> {
-        #[cfg(any(test, fuzzing))]
-        let Some(orders) = rehearsal::adopt(orders) else {
-            // One that has been reaped is never signalled.
-            return Ok(Self { pid: process::getpid(), unreaped: Mutex::new(None) });
-        };
         let child = command.stdin(orders).process_group(0).spawn()?;
         Ok(Self { pid: Pid::from_child(&child), unreaped: Mutex::new(Some(child)) })
-    }
-
-    pub fn id(&self) -> u32 {
-        self.pid.as_raw_nonzero().get().unsigned_abs()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        lock(&self.unreaped).is_none() || self.peek().unwrap_or(true)
     }
 
     /// Whether it has ended. Fails if the host program has reaped it.
@@ -107,9 +91,18 @@ impl Child {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(process::waitid(WaitId::Pid(self.pid), options)?.is_some())
     }
+}
 
-    /// Ends it and whatever it has started. Gives its status, the first time.
-    pub fn kill(&self) -> Option<ExitStatus> {
+impl Transport for Child {
+    fn id(&self) -> u32 {
+        self.pid.as_raw_nonzero().get().unsigned_abs()
+    }
+
+    fn has_ended(&self) -> bool {
+        lock(&self.unreaped).is_none() || self.peek().unwrap_or(true)
+    }
+
+    fn kill(&self) -> Option<ExitStatus> {
         let mut child = lock(&self.unreaped).take().filter(|_| self.peek().is_ok())?;
         // Either may be gone already, and the plugin may have left the group.
         let _ = (process::kill_process_group(self.pid, Signal::KILL), child.kill());
@@ -124,12 +117,18 @@ impl Child {
         None
     }
 
+    fn send_file(&self, pipe: &Pipe, file: &File) -> io::Result<()> {
+        pipe.send_file(file)
+    }
+}
+
+impl Pipe {
     /// For [`receive_file`].
-    pub fn send_file(&self, pipe: &Pipe, file: &File) -> io::Result<()> {
+    pub fn send_file(&self, file: &File) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let (descriptors, mut control) = ([file.as_fd()], SendAncillaryBuffer::new(&mut space));
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        retry_on_intr(|| net::sendmsg(&pipe.0, &[IoSlice::new(&[0])], &mut control, QUIETLY))?;
+        retry_on_intr(|| net::sendmsg(&self.0, &[IoSlice::new(&[0])], &mut control, QUIETLY))?;
         Ok(())
     }
 }

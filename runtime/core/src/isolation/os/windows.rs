@@ -37,6 +37,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::{KILLING_TIME, TICK};
+use crate::isolation::transport::Transport;
 use crate::sync::lock;
 
 const PIPE_BUFFER: u32 = 1 << 16;
@@ -170,20 +171,32 @@ impl Child {
         // names the connection, and then ends. If it is not read, the greeting fails.
         let input = child.stdin.take();
         let child = Self { child: Mutex::new(child), job };
-        drop(input.map(|input| child.send_file(input, &orders)));
+        drop(input.map(|input| child.send_handle(input, &orders)));
         Ok(child)
     }
 
-    pub fn id(&self) -> u32 {
+    /// For [`receive_file`].
+    fn send_handle(&self, mut pipe: impl Write, file: &File) -> io::Result<()> {
+        let (helper, mut theirs) = (lock(&self.child).as_raw_handle(), null_mut());
+        // SAFETY: see the head of this file.
+        check(unsafe {
+            let (us, file) = (GetCurrentProcess(), file.as_raw_handle());
+            DuplicateHandle(us, file, helper, &mut theirs, 0, 0, DUPLICATE_SAME_ACCESS)
+        })?;
+        pipe.write_all(&theirs.addr().to_le_bytes())
+    }
+}
+
+impl Transport for Child {
+    fn id(&self) -> u32 {
         lock(&self.child).id()
     }
 
-    pub fn has_ended(&self) -> bool {
+    fn has_ended(&self) -> bool {
         !matches!(lock(&self.child).try_wait(), Ok(None))
     }
 
-    /// Ends it and whatever it has started, and gives its status.
-    pub fn kill(&self) -> Option<ExitStatus> {
+    fn kill(&self) -> Option<ExitStatus> {
         let mut child = lock(&self.child);
         drop(child.kill());
         // SAFETY: see the head of this file.
@@ -194,15 +207,8 @@ impl Child {
         child.try_wait().ok()?
     }
 
-    /// For [`receive_file`].
-    pub fn send_file(&self, mut pipe: impl Write, file: &File) -> io::Result<()> {
-        let (helper, mut theirs) = (lock(&self.child).as_raw_handle(), null_mut());
-        // SAFETY: see the head of this file.
-        check(unsafe {
-            let (us, file) = (GetCurrentProcess(), file.as_raw_handle());
-            DuplicateHandle(us, file, helper, &mut theirs, 0, 0, DUPLICATE_SAME_ACCESS)
-        })?;
-        pipe.write_all(&theirs.addr().to_le_bytes())
+    fn send_file(&self, pipe: &Pipe, file: &File) -> io::Result<()> {
+        self.send_handle(pipe, file)
     }
 }
 

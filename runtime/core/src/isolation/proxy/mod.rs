@@ -20,6 +20,7 @@ use super::exchange::Call;
 use super::graphs::SentGraph;
 use super::protocol::{Reply, Request};
 use super::weights::{Lease, Weights};
+use crate::backend::HelperProcess;
 use crate::sync::lock;
 
 struct Proxy {
@@ -42,7 +43,7 @@ impl Remote {
 
     /// In a fork, the lock may be held by a thread that is not there.
     fn with_weights<T>(&self, action: impl FnOnce(&mut Weights, &Process) -> T) -> Option<T> {
-        (!self.process.is_parents()).then(|| action(&mut lock(&self.weights), &self.process))
+        (!self.process.is_inherited()).then(|| action(&mut lock(&self.weights), &self.process))
     }
 }
 

@@ -9,11 +9,10 @@ use tenon_plugin::ErrorKind;
 
 use super::{Proxy, Remote};
 use crate::backend::options::Setting;
-use crate::backend::{Backend, Entries, Environment, is_id};
+use crate::backend::{Backend, Environment, PluginTable, StartFailure, is_id};
 use crate::isolation::exchange::Call;
 use crate::isolation::protocol::{Reply, Request};
 use crate::isolation::{Launcher, Process};
-use crate::registry::{Failure, Instance};
 use crate::{Error, Origin};
 
 thread_local! {
@@ -37,7 +36,7 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    pub fn open(launcher: &Launcher, target: &Target<'_>) -> Result<Self, Failure> {
+    pub fn open(launcher: &Launcher, target: &Target<'_>) -> Result<Self, StartFailure> {
         let (name, file) = match target {
             Target::File { real, shown } => {
                 (shown.display().to_string(), Some(real.as_os_str().into()))
@@ -58,8 +57,8 @@ impl Probe {
     }
 
     /// Sees the library unloaded, before it is trusted with the host itself.
-    pub fn finish(self) -> Result<(), Failure> {
-        self.process.finish().map_err(|death| Failure::Died(death.into()))
+    pub fn finish(self) -> Result<(), StartFailure> {
+        self.process.finish().map_err(|death| StartFailure::Died(death.into()))
     }
 
     /// Creates the backend in the helper. The options of `environment` are not used.
@@ -68,7 +67,7 @@ impl Probe {
         origin: Origin,
         settings: &[Setting],
         environment: Environment,
-    ) -> Result<Instance, Failure> {
+    ) -> Result<Backend, StartFailure> {
         let Self { id, process, .. } = self;
         let own = settings.iter().filter(|setting| setting.backend == id);
         let request = Request::Create {
@@ -90,23 +89,22 @@ impl Probe {
         let process = Arc::new(process);
         let remote =
             Remote { process: process.clone(), weights: Mutex::default(), next_workload: 0.into() };
-        let mut entries = Entries::linked::<Proxy>().map_err(Failure::Unusable)?;
-        entries.id = id;
+        let mut table = PluginTable::linked::<Proxy>().map_err(StartFailure::Unusable)?;
+        table.id = id;
         let capabilities = description.proxy_capabilities();
         NEXT.set(Some(Proxy { remote: Arc::new(remote), capabilities }));
         let mut backend =
-            Backend::create(entries, origin, environment).map_err(Failure::Unusable)?;
+            Backend::create(table, origin, environment).map_err(StartFailure::Unusable)?;
         description.apply_to(&mut backend.description);
-        let mut declared = backend.description.clone();
-        declared.capabilities = description.declared_capabilities();
-        Ok(Instance::isolated(backend, declared, process))
+        backend.set_process(process);
+        Ok(backend)
     }
 }
 
 /// A helper that is alive reports whatever goes wrong at the start as a plain failure.
-fn failure(error: tenon_plugin::Error) -> Failure {
+fn failure(error: tenon_plugin::Error) -> StartFailure {
     match error.kind() {
-        ErrorKind::DeviceLost => Failure::Died(error.to_string()),
-        _ => Failure::Unusable(error.to_string()),
+        ErrorKind::DeviceLost => StartFailure::Died(error.to_string()),
+        _ => StartFailure::Unusable(error.to_string()),
     }
 }

@@ -87,7 +87,7 @@ impl MemoryManager for Factory {
 
     fn release(&self) {
         drop(self.remote.process.tell("releasing memory", &Request::ReleaseMemory(self.network)));
-        self.remote.process.close_idle_lines();
+        self.remote.process.close_idle_connections();
     }
 }
 

@@ -101,8 +101,8 @@ impl Draft<'_> {
 
     /// `value` before such casts. Converters to 16 bits put them around any layer.
     pub fn uncast(&self, value: ValueId) -> ValueId {
-        const MOST_CASTS: usize = 4;
-        (0..MOST_CASTS).fold(value, |value, _| self.cast_source(value).unwrap_or(value))
+        const MAX_CASTS: usize = 4;
+        (0..MAX_CASTS).fold(value, |value, _| self.cast_source(value).unwrap_or(value))
     }
 
     /// `x`, if `value` is `function(x)`.

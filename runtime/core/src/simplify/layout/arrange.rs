@@ -6,11 +6,11 @@ use tenon_graph::{Granularity, Op, Shape, TensorInfo};
 use super::view::View;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 
-pub const MOST_AXES: usize = 8;
+pub const MAX_AXES: usize = 8;
 
 /// For each new axis, the old axis that it is, or `None` for an added axis of size 1.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Layout(pub SmallVec<[Option<u8>; MOST_AXES]>);
+pub struct Layout(pub SmallVec<[Option<u8>; MAX_AXES]>);
 
 impl Layout {
     /// Takes one value for each old axis to one for each new axis.
@@ -30,7 +30,7 @@ impl Layout {
 
 /// Whether the axes of such a tensor can be moved and added to freely.
 pub fn is_movable(info: &TensorInfo) -> bool {
-    info.rank() <= MOST_AXES
+    info.rank() <= MAX_AXES
         && info.element_count() > 0
         && info.data_type().bits() >= 8
         && info.quantization().is_none_or(|q| q.granularity() == Granularity::Tensor)

@@ -11,8 +11,8 @@ use super::survey::{Labels, Need, Survey};
 use crate::simplify::draft::{Draft, NodeId, Values};
 
 /// These two bound the work for a region by a multiple of its size.
-const MOST_CANDIDATES: usize = 6;
-const MOST_NEEDS: usize = 32;
+const MAX_CANDIDATES: usize = 6;
+const MAX_NEEDS: usize = 32;
 /// Many backends take no more axes, so no region is given more than it had beyond these.
 const USUAL_RANK: usize = 4;
 
@@ -40,7 +40,7 @@ impl Layouts {
         let survey = Survey::of(draft);
         let mut chosen = Self { by_region: vec![None; survey.regions.len()], regions: Vec::new() };
         for (index, region) in survey.regions.iter().enumerate() {
-            if region.border.iter().any(|&f| survey.families[f].needs.len() > MOST_NEEDS) {
+            if region.border.iter().any(|&f| survey.families[f].needs.len() > MAX_NEEDS) {
                 continue;
             }
             let candidates = chosen.candidates(&survey, index);
@@ -70,7 +70,7 @@ impl Layouts {
     }
 
     /// The layouts in which some tensor of the region has a form that a neighbour has.
-    fn candidates(&self, survey: &Survey, region: usize) -> SmallVec<[Layout; MOST_CANDIDATES]> {
+    fn candidates(&self, survey: &Survey, region: usize) -> SmallVec<[Layout; MAX_CANDIDATES]> {
         let mut candidates = SmallVec::new();
         for &family in &survey.regions[region].border {
             let needs = &survey.families[family].needs;
@@ -81,7 +81,7 @@ impl Layouts {
                     {
                         candidates.push(layout);
                     }
-                    if candidates.len() == MOST_CANDIDATES {
+                    if candidates.len() == MAX_CANDIDATES {
                         return candidates;
                     }
                 }

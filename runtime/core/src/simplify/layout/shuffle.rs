@@ -9,7 +9,7 @@ use tenon_graph::{Op, Shape, Tensor};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
 /// Bounds the indices that are made for a shuffle.
-const MOST_CHANNELS: usize = 4096;
+const MAX_CHANNELS: usize = 4096;
 
 pub fn wrap_shuffle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Reshape(_) = draft[node].op else { return None };
@@ -21,7 +21,7 @@ pub fn wrap_shuffle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let shape = draft.shape(source);
     let axis = transpose.axes.iter().enumerate().position(|(place, &axis)| place != axis)?;
     let (channels, groups) = (*shape.get(axis)?, grouped.shape[axis]);
-    let is_shuffle = (1..=MOST_CHANNELS).contains(&channels)
+    let is_shuffle = (1..=MAX_CHANNELS).contains(&channels)
         && groups > 1
         && shape == draft.shape(draft.output(node))
         && (grouped.shape[..].into(), transpose.axes[..].into()) == spelling(shape, axis, groups);

@@ -7,11 +7,11 @@
 use smallvec::SmallVec;
 use tenon_graph::Op;
 
-use super::arrange::{MOST_AXES, flexible_inputs, is_movable};
+use super::arrange::{MAX_AXES, flexible_inputs, is_movable};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
 /// For each axis of a family's member, 0 if its size is 1, else which of the family's axes it is.
-pub type Labels = SmallVec<[u8; MOST_AXES]>;
+pub type Labels = SmallVec<[u8; MAX_AXES]>;
 
 /// A form in which the graph has a family's elements, or needs them.
 pub struct Need {

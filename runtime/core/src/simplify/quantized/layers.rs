@@ -5,7 +5,7 @@ use tenon_graph::layers::{
 };
 use tenon_graph::{Op, TensorInfo};
 
-use super::stored::{PATIENCE, moved_inputs, stored};
+use super::stored::{MAX_SEARCH_STEPS, moved_inputs, stored};
 use super::weights::integer_operands;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::folding::has_weights;
@@ -20,7 +20,7 @@ pub fn fuse_quantize(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         return None;
     }
     let mut target =
-        Target { node, op: op.clone(), elements: elements.clone(), patience: PATIENCE };
+        Target { node, op: op.clone(), elements: elements.clone(), steps_left: MAX_SEARCH_STEPS };
     target.give(draft, input, Bounds::NONE)
 }
 
@@ -34,7 +34,7 @@ struct Target {
     node: NodeId,
     op: Op,
     elements: TensorInfo,
-    patience: u32,
+    steps_left: u32,
 }
 
 impl Target {
@@ -43,7 +43,7 @@ impl Target {
         if let Some(source) = stored(draft, value) {
             return self.convert(draft, source, bounds);
         }
-        self.patience = self.patience.checked_sub(1)?;
+        self.steps_left = self.steps_left.checked_sub(1)?;
         if draft.is_fixed(value) {
             return self.convert(draft, value, bounds);
         }

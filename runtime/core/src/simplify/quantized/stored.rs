@@ -6,7 +6,7 @@ use tenon_graph::{Granularity, Op, Quantization, Shape};
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 
 /// How many layers one search looks through.
-pub const PATIENCE: u32 = 24;
+pub const MAX_SEARCH_STEPS: u32 = 24;
 
 /// A quantized tensor whose real values are exactly those of `value`.
 pub fn stored(draft: &mut Draft, value: ValueId) -> Option<ValueId> {
@@ -17,7 +17,7 @@ pub fn stored(draft: &mut Draft, value: ValueId) -> Option<ValueId> {
         let node = draft.producer(value).filter(|_| draft.is_f32(value))?;
         matches!(draft[node].op, Op::Dequantize(_)).then(|| draft.input(node))
     };
-    move_source(draft, value, &source, &mut { PATIENCE })
+    move_source(draft, value, &source, &mut { MAX_SEARCH_STEPS })
 }
 
 /// A cast sees stored values only, so it need not wait for another that only relabels them.
@@ -39,7 +39,7 @@ pub fn cancel_relabelling(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         relabelled(draft, value).filter(|&source| draft.info(source).has_elements_of(&wanted))
     };
     (draft.is_quantized(output) && !draft.is_fixed(output))
-        .then(|| move_source(draft, input, &source, &mut { PATIENCE }))?
+        .then(|| move_source(draft, input, &source, &mut { MAX_SEARCH_STEPS }))?
 }
 
 fn relabelled(draft: &Draft, value: ValueId) -> Option<ValueId> {
@@ -53,12 +53,12 @@ fn move_source(
     draft: &mut Draft,
     value: ValueId,
     source: &dyn Fn(&Draft, ValueId) -> Option<ValueId>,
-    patience: &mut u32,
+    steps_left: &mut u32,
 ) -> Option<ValueId> {
     if let Some(source) = source(draft, value) {
         return Some(source);
     }
-    *patience = patience.checked_sub(1)?;
+    *steps_left = steps_left.checked_sub(1)?;
     let node = draft.producer(value)?;
     let mut inputs = draft[node].inputs.clone();
     let moved = moved_inputs(draft, node)?;
@@ -70,7 +70,7 @@ fn move_source(
         (is_zero && draft.is_f32(value)).then(|| inputs.truncate(1))?;
     }
     for input in inputs.iter_mut().take(moved) {
-        *input = move_source(draft, *input, source, patience)?;
+        *input = move_source(draft, *input, source, steps_left)?;
     }
     draft.name_after(node);
     if let Op::Reshape(_) = draft[node].op {

@@ -11,7 +11,7 @@ use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use BinaryFunction::{Add, Div, Max, Mul, SquaredDifference, Sub};
 
 /// How many values between the squares and the root are looked at.
-const MOST_VALUES: u32 = 32;
+const MAX_VALUES: u32 = 32;
 
 pub fn widen_squares(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let output = draft.output(node);
@@ -44,7 +44,7 @@ struct Path {
 impl Path {
     /// `value` in `Float32`, if it is made of squares and constants alone.
     fn widen(&mut self, draft: &mut Draft, value: ValueId) -> Option<ValueId> {
-        self.values = Some(self.values + 1).filter(|&count| count <= MOST_VALUES)?;
+        self.values = Some(self.values + 1).filter(|&count| count <= MAX_VALUES)?;
         if draft.is_fixed(value) {
             return draft.widen(value);
         }

@@ -1,28 +1,25 @@
-//! The runtime: a registry of backends, and the door to loading networks.
+//! The runtime: the backends, threads and settings that networks share.
+
+mod builder;
+mod run_queue;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub use builder::RuntimeBuilder;
+pub use run_queue::Priority;
+use run_queue::RunQueue;
 use tenon_graph::Graph;
-use tenon_import::Model;
 use tenon_plugin::ErrorKind;
 
+use crate::backend::{Backend, REFERENCE};
 use crate::compile::Cache;
-use crate::network::Scheduler;
-use crate::registry::{Instance, Seat};
+use crate::registry::Registration;
 use crate::suggest::hint;
 use crate::sync::lock;
-use crate::tune;
-use crate::{
-    BackendDescription, Discovery, Error, LoadOptions, Network, Recovery, Result, RuntimeBuilder,
-    Skipped,
-};
-
-/// The id of the reference backend.
-pub(crate) const REFERENCE: &str = "CpuRef";
+use crate::{BackendDescription, Discovery, Error, Recovery, Result, Skipped};
 
 /// Backends, threads and settings that networks share. Cheap to clone.
 ///
@@ -32,7 +29,7 @@ pub struct Runtime(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     /// In the order of preference, so `CpuRef` is last.
-    seats: Vec<Seat>,
+    registrations: Vec<Registration>,
     /// What was found at the start. Dormant backends may yet add to it.
     discovery: Discovery,
     listing: OnceLock<Listing>,
@@ -41,9 +38,9 @@ pub(crate) struct Shared {
     pub recovery: Recovery,
     thread_count: usize,
     next_network: AtomicU64,
-    pub scheduler: Scheduler,
+    pub run_queue: RunQueue,
     pub cache: Option<Cache>,
-    compile_only: bool,
+    pub compile_only: bool,
 }
 
 /// What is known once every backend has been started.
@@ -63,24 +60,24 @@ impl Runtime {
         RuntimeBuilder::new()
     }
 
-    pub(crate) fn assemble(
-        seats: Vec<Seat>,
+    fn assemble(
+        registrations: Vec<Registration>,
         discovery: Discovery,
         recovery: Recovery,
         thread_count: usize,
         cache: Option<Cache>,
         compile_only: bool,
     ) -> Self {
-        let (scheduler, next_network) = (Scheduler::new(thread_count), AtomicU64::new(0));
+        let (run_queue, next_network) = (RunQueue::new(thread_count), AtomicU64::new(0));
         Self(Arc::new(Shared {
-            seats,
+            registrations,
             discovery,
             listing: OnceLock::new(),
             warned: Mutex::default(),
             recovery,
             thread_count,
             next_network,
-            scheduler,
+            run_queue,
             cache,
             compile_only,
         }))
@@ -94,8 +91,8 @@ impl Runtime {
 
     /// The backends that a load uses unless it is given a list, in order. None is started for this.
     pub fn default_backends(&self) -> impl Iterator<Item = &BackendDescription> {
-        let seats = self.0.seats.iter().filter(|seat| !seat.only_when_named);
-        seats.filter_map(|seat| Some(&seat.occupant().ok()?.description))
+        let registrations = self.0.registrations.iter().filter(|entry| !entry.only_when_named);
+        registrations.filter_map(|entry| entry.description().ok())
     }
 
     /// Warns of each plugin that is installed, but is broken or finds no device, and so is missing
@@ -114,7 +111,7 @@ impl Runtime {
     }
 
     /// Fails where [`warn_of_missing_backends`](Self::warn_of_missing_backends) would warn, as a
-    /// [strict](LoadOptions::strict) load without a list of backends does.
+    /// [strict](crate::LoadOptions::strict) load without a list of backends does.
     pub fn check_no_backend_is_missing(&self) -> Result<()> {
         let Some(Skipped { path, id, reason, died, .. }) = self.missed().next() else {
             return Ok(());
@@ -130,8 +127,8 @@ impl Runtime {
     }
 
     /// The ids for a load that is given no list.
-    pub(crate) fn default_list(&self, options: &LoadOptions) -> Result<Vec<&str>> {
-        if options.needs_every_backend() {
+    pub(crate) fn default_list(&self, needs_every_backend: bool) -> Result<Vec<&str>> {
+        if needs_every_backend {
             self.check_no_backend_is_missing()?;
         }
         self.warn_of_missing_backends();
@@ -146,8 +143,7 @@ impl Runtime {
 
     /// One backend, or why it cannot be used. No other is started for this.
     pub fn backend(&self, id: &str) -> Result<&BackendDescription> {
-        let occupant = self.seat(id)?.occupant();
-        occupant.map(|occupant| &occupant.description).map_err(|skipped| unusable(id, skipped))
+        self.registration(id)?.description().map_err(|skipped| unusable(id, skipped))
     }
 
     /// Where backends were looked for, and what was passed over. Those that are used only when
@@ -158,7 +154,7 @@ impl Runtime {
 
     /// The process that an isolated backend lives in now, for a debugger or a monitor.
     pub fn process_id(&self, backend: &str) -> Option<u32> {
-        self.seat(backend).ok()?.pid()
+        self.registration(backend).ok()?.pid()
     }
 
     /// How many threads one run may use.
@@ -171,46 +167,16 @@ impl Runtime {
         let missing = || Error::Setting(format!("the graph has no layer {layer}"));
         let (alone, _) =
             graph.extract(&[layer], &graph.layers().get(layer).ok_or_else(missing)?.outputs);
-        let answer = self.instance(backend)?.backend.supports(&alone);
+        let answer = self.instance(backend)?.supports(&alone);
         Ok(answer.err().map(|refusal| refusal.to_string()))
-    }
-
-    /// Loads a [`Model`] or a [`Graph`] on the default backends.
-    pub fn load(&self, model: impl Into<Model>) -> Result<Network> {
-        self.load_with(model, &LoadOptions::new())
-    }
-
-    /// Loads a [`Model`] or a [`Graph`]. If its input shapes are known, it is compiled for them.
-    pub fn load_with(&self, model: impl Into<Model>, options: &LoadOptions) -> Result<Network> {
-        if self.0.compile_only {
-            return Err(Error::Setting("this runtime was built only to compile".into()));
-        }
-        let model = model.into();
-        let options = tune::resolve(self, &model, options)?;
-        Network::load(self, model, &options)
-    }
-
-    /// Places and compiles a model, and writes the result to a file for [`LoadOptions::compiled`].
-    ///
-    /// It fails if a backend cannot be used or its compiler fails, where a load would fall back.
-    pub fn compile(
-        &self,
-        model: impl Into<Model>,
-        options: &LoadOptions,
-        file: impl AsRef<Path>,
-    ) -> Result<()> {
-        let model = model.into();
-        model.check_output(file.as_ref())?;
-        let options = tune::resolve(self, &model, options)?;
-        Network::compile_ahead(self, model, &options, file.as_ref())
     }
 
     fn listing(&self) -> &Listing {
         self.0.listing.get_or_init(|| {
             let (mut backends, mut discovery) = (Vec::new(), self.0.discovery.clone());
-            for seat in &self.0.seats {
-                match seat.occupant() {
-                    Ok(occupant) => backends.push(occupant.description.clone()),
+            for entry in &self.0.registrations {
+                match entry.description() {
+                    Ok(description) => backends.push(description.clone()),
                     Err(skipped) => discovery.skipped.push(skipped.clone()),
                 }
             }
@@ -219,15 +185,15 @@ impl Runtime {
         })
     }
 
-    pub(crate) fn seat(&self, id: &str) -> Result<&Seat> {
-        let Shared { seats, discovery, .. } = &*self.0;
-        let missing = || match (discovery.skipped_with_id(id), discovery.nameless_casualty()) {
+    pub(crate) fn registration(&self, id: &str) -> Result<&Registration> {
+        let Shared { registrations, discovery, .. } = &*self.0;
+        let missing = || match (discovery.skipped_with_id(id), discovery.crashed_without_id()) {
             (Some(skipped), _) => unusable(id, skipped),
             (None, Some(Skipped { reason, .. })) => {
                 Error::Setting(format!("there is no backend `{id}`, perhaps because {reason}"))
             }
             (None, None) => {
-                let hint = hint(id, seats.iter().map(|seat| &*seat.id));
+                let hint = hint(id, registrations.iter().map(|entry| &*entry.id));
                 // A library that cannot be opened gives no id, and may be the one that is meant.
                 let suspects = self.missed().filter(|skipped| skipped.id.is_none());
                 let suspects: String = suspects
@@ -236,19 +202,19 @@ impl Runtime {
                 Error::Setting(format!("there is no backend `{id}`; {hint}{suspects}"))
             }
         };
-        seats.iter().find(|seat| seat.id == id).ok_or_else(missing)
+        registrations.iter().find(|entry| entry.id == id).ok_or_else(missing)
     }
 
-    pub(crate) fn instance(&self, id: &str) -> Result<Arc<Instance>> {
-        self.seat(id)?.instance().map_err(|skipped| unusable(id, skipped))
+    pub(crate) fn instance(&self, id: &str) -> Result<Arc<Backend>> {
+        self.registration(id)?.backend().map_err(|skipped| unusable(id, skipped))
     }
 
     /// Whether a crash or a hang at the start may be why there is no usable backend with this id.
     pub(crate) fn may_have_died(&self, id: &str) -> bool {
         let discovery = &self.0.discovery;
-        let skipped = match self.seat(id) {
-            Ok(seat) => seat.failure(),
-            Err(_) => discovery.skipped_with_id(id).or(discovery.nameless_casualty()),
+        let skipped = match self.registration(id) {
+            Ok(entry) => entry.failure(),
+            Err(_) => discovery.skipped_with_id(id).or(discovery.crashed_without_id()),
         };
         skipped.is_some_and(|skipped| skipped.died)
     }
@@ -268,6 +234,8 @@ fn unusable(id: &str, skipped: &Skipped) -> Error {
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Runtime").field(&Vec::from_iter(self.0.seats.iter().map(|s| &s.id))).finish()
+        f.debug_tuple("Runtime")
+            .field(&Vec::from_iter(self.0.registrations.iter().map(|s| &s.id)))
+            .finish()
     }
 }

@@ -7,14 +7,14 @@ use tenon_abi as abi;
 
 use crate::backend::{Backend, Outcome};
 
-pub(super) struct Contexts {
+pub(super) struct Notifier {
     pub network: u64,
     /// Those that have been told that the load begins, and whether they agreed to it.
     told: Vec<(Arc<Backend>, bool)>,
     loaded: AtomicBool,
 }
 
-impl Contexts {
+impl Notifier {
     pub fn new(network: u64) -> Self {
         Self { network, told: Vec::new(), loaded: AtomicBool::new(false) }
     }
@@ -54,7 +54,7 @@ impl Contexts {
     }
 }
 
-impl Drop for Contexts {
+impl Drop for Notifier {
     fn drop(&mut self) {
         if self.loaded.load(Ordering::Relaxed) {
             return self.tell_members(abi::TENON_EVENT_AFTER_UNLOAD, true);

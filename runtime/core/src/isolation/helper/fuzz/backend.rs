@@ -1,4 +1,4 @@
-//! The backend in a rehearsal's helper: `CpuRef`, with something to say at every entry.
+//! The backend in the fuzzer's helper: `CpuRef`, with something to say at every entry.
 
 use tenon_cpu_ref::CpuRef;
 use tenon_graph::{Graph, Layer, TensorInfo};
@@ -11,14 +11,14 @@ use tenon_plugin::{
 pub(super) const UNWANTED: &str = "u";
 const COMPILED: &[u8] = b"program";
 /// A replaced graph may be valid and yet take hours.
-const MOST_ELEMENTS: usize = 1000;
+const MAX_ELEMENTS: usize = 1000;
 
-pub(super) struct Actor;
+pub(super) struct FuzzedBackend;
 
-impl Backend for Actor {
-    const INFO: BackendInfo = BackendInfo::new("Actor", "1", 1).options(&[
-        OptionInfo::choice("mood", &["wild", "calm"], ""),
-        OptionInfo::integer("age", 3, ""),
+impl Backend for FuzzedBackend {
+    const INFO: BackendInfo = BackendInfo::new("Fuzzed", "1", 1).options(&[
+        OptionInfo::choice("mode", &["fast", "exact"], ""),
+        OptionInfo::integer("count", 3, ""),
     ]);
 
     fn create(_: Setup) -> Result<Self> {
@@ -32,7 +32,7 @@ impl Backend for Actor {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.compiles = true;
-        capabilities.properties = vec![("role".into(), "lead".into())];
+        capabilities.properties = vec![("key".into(), "value".into())];
         capabilities
     }
 
@@ -50,7 +50,7 @@ impl Backend for Actor {
     }
 }
 
-impl LayerSupport for Actor {
+impl LayerSupport for FuzzedBackend {
     fn supports(&self, graph: &Graph, layer: &Layer) -> Result<()> {
         CpuRef.supports(graph, layer)
     }
@@ -60,7 +60,7 @@ impl LayerSupport for Actor {
     }
 }
 
-impl WorkloadFactory for Actor {
+impl WorkloadFactory for FuzzedBackend {
     fn compile(&self, request: &Request<'_>) -> Result<Vec<u8>> {
         request.report_progress(0.5);
         Ok(COMPILED.into())
@@ -68,7 +68,7 @@ impl WorkloadFactory for Actor {
 
     fn create_workload(&self, request: &Request<'_>) -> Result<Box<dyn Workload>> {
         let extent = |shape: &[usize]| shape.iter().map(|&size| size.max(1)).product::<usize>();
-        if request.graph().operands().iter().any(|it| extent(it.info.shape()) > MOST_ELEMENTS) {
+        if request.graph().operands().iter().any(|it| extent(it.info.shape()) > MAX_ELEMENTS) {
             return Err(Error::unsupported("too large"));
         }
         if request.compiled() != Some(COMPILED) {

@@ -3,51 +3,51 @@
 //! Both sides are the real ones. Only the process is left out: the helper does its part whenever
 //! the host is about to read.
 
-mod actor;
-mod script;
+mod backend;
+mod mutations;
 #[cfg(test)]
 mod tests;
-mod wings;
+mod transport;
 
-use actor::Actor;
-use script::Script;
+use backend::FuzzedBackend;
+use mutations::Mutations;
 use tenon_graph::layers::{BinaryFunction, Custom, UnaryFunction};
 use tenon_graph::{Constant, DataType, Graph, GraphBuilder, Tensor, TensorInfo};
-pub(in crate::isolation) use wings::{adopt, serve};
 
 use crate::{Error, LoadOptions, Pass, Recovery, Result, Runtime};
 
 /// Enough that the weights go through shared memory.
 const LENGTH: usize = 300;
 
-/// Plays the conversation with the replacements that `input` describes. Panics if the host is
+/// Holds the conversation with the replacements that `input` describes. Panics if the host is
 /// misled by a reply that it could have known better than.
-pub fn rehearse(input: &[u8]) {
-    let (answer, script) = wings::with(Script::parse(input), play);
+pub fn fuzz_protocol(input: &[u8]) {
+    let (answer, mutations) = transport::with(Mutations::parse(input), converse);
     match answer {
         Err(Error::Panic(message)) => panic!("{message}"),
-        Ok(answer) if !script.may_change_answer => assert_eq!(answer, [7.0; LENGTH]),
+        Ok(answer) if !mutations.may_change_answer => assert_eq!(answer, [7.0; LENGTH]),
         _ => {}
     }
 }
 
 /// For each message of the true conversation, an input that replaces it by itself.
-pub fn rehearsal_seeds() -> Vec<Vec<u8>> {
-    let (answer, script) = wings::with(Script::default(), play);
+pub fn fuzz_seeds() -> Vec<Vec<u8>> {
+    let (answer, mutations) = transport::with(Mutations::default(), converse);
     assert_eq!(answer.expect("nothing was replaced"), [7.0; LENGTH]);
-    script.transcript
+    mutations.transcript
 }
 
 /// Makes every request at least once.
-fn play() -> Result<Vec<f32>> {
-    let builder = Runtime::builder().default_paths(false).threads(1).option("Actor.mood", "calm");
+fn converse() -> Result<Vec<f32>> {
+    let builder = Runtime::builder().default_paths(false).threads(1).option("Fuzzed.mode", "exact");
     // The file is never opened. It only has to be there.
-    let builder = builder.backend_file("/dev/null").allow_world_writable(true);
+    let mut builder = builder.backend_file("/dev/null").allow_world_writable(true);
+    builder.spawn_helper = transport::spawn;
     let runtime =
         builder.isolate_all(true).helper("unused").recovery(Recovery::Restart(1)).build()?;
-    drop(runtime.instance("Actor")?.backend.custom_outputs(&custom()?));
+    drop(runtime.instance("Fuzzed")?.custom_outputs(&custom()?));
 
-    let options = LoadOptions::new().backends(["Actor", "CpuRef"]).on_progress(|_, _| {});
+    let options = LoadOptions::new().backends(["Fuzzed", "CpuRef"]).on_progress(|_, _| {});
     let network = runtime.load_with(model()?, &options.disable_passes(Pass::ALL.to_vec()))?;
     let input = Tensor::from_slice([LENGTH], &[2.0f32; LENGTH])?;
     let (outputs, _) = network.profile(&[input.view()])?;
@@ -74,7 +74,7 @@ fn model() -> Result<Graph> {
     let (three, one) = (constant(1, &[3.0; LENGTH])?, constant(2, &[1.0])?);
     let product = b.name_layers("m").add(BinaryFunction::Mul, &[x, three])?;
     let sum = b.name_layers("a").add(BinaryFunction::Add, &[product, one])?;
-    let magnitude = b.name_layers(actor::UNWANTED).add(UnaryFunction::Abs, &[sum])?;
+    let magnitude = b.name_layers(backend::UNWANTED).add(UnaryFunction::Abs, &[sum])?;
     Ok(b.finish(&[magnitude])?)
 }
 

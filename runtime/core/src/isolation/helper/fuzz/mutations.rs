@@ -1,4 +1,4 @@
-//! Which messages of a rehearsal are replaced, and by what.
+//! Which messages of a fuzzed conversation are replaced, and by what.
 //!
 //! An input is a list of replacements with [`SEPARATOR`] between them. Each is the number of a
 //! message, a byte that is [`RAW`] or not, and what is sent instead.
@@ -6,11 +6,11 @@
 use crate::isolation::protocol::Reply;
 
 const SEPARATOR: [u8; 3] = [0xfe, 0xed, 0xbe];
-/// The bytes bring their own frame, and nothing follows them on their line.
+/// The bytes bring their own frame, and nothing follows them on their connection.
 pub(super) const RAW: u8 = 0xff;
 
 #[derive(Default)]
-pub(super) struct Script {
+pub(super) struct Mutations {
     replacements: Vec<(u8, Replacement)>,
     /// The true messages, each as a replacement. Requests and replies take turns.
     pub transcript: Vec<Vec<u8>>,
@@ -23,18 +23,18 @@ pub(super) struct Replacement {
     pub bytes: Vec<u8>,
 }
 
-impl Script {
+impl Mutations {
     pub fn parse(mut input: &[u8]) -> Self {
-        let mut script = Self::default();
+        let mut mutations = Self::default();
         while let [number, mode, rest @ ..] = input {
             let end = rest.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
             let (bytes, rest) = rest.split_at(end.unwrap_or(rest.len()));
-            script
+            mutations
                 .replacements
                 .push((*number, Replacement { is_raw: *mode == RAW, bytes: bytes.into() }));
             input = rest.get(SEPARATOR.len()..).unwrap_or_default();
         }
-        script
+        mutations
     }
 
     /// What takes the place of the next message, if anything.

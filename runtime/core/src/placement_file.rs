@@ -25,7 +25,7 @@ struct Head {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct PlacementFile {
+pub(crate) struct PlacementFile {
     #[serde(flatten)]
     head: Head,
     model: ModelEntry,
@@ -152,7 +152,7 @@ impl PlacementFile {
             }
             preferences.layers.insert(key, backend);
         }
-        options.preferences = Arc::new(preferences);
+        options.policy.preferences = Arc::new(preferences);
         Ok(())
     }
 }
@@ -163,7 +163,7 @@ pub(crate) fn resolve<'a>(
     model: &Model,
     options: &'a LoadOptions,
 ) -> Result<Cow<'a, LoadOptions>> {
-    let Some(path) = &options.tuned else { return Ok(Cow::Borrowed(options)) };
+    let Some(path) = &options.policy.file else { return Ok(Cow::Borrowed(options)) };
     let (hash, mut resolved) = (identity(model)?, options.clone());
     PlacementFile::read(path)
         .and_then(|file| file.apply(runtime, &hash, &mut resolved))

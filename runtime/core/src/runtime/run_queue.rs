@@ -1,45 +1,57 @@
 //! The queue of spawned runs, and the threads that serve it.
 //!
-//! These threads are not the pool's: a run that waits for a device keeps no helper from the others.
+//! These threads are not the pool's: a run that waits for a device keeps no worker from the others.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::Priority;
 use crate::sync::{lock, wait_while};
 use crate::{Error, Result};
 
-/// A waiting run is served after at most this many more urgent ones of each level.
-const PATIENCE: usize = 3;
+/// A waiting run is served after at most this many more urgent ones of each priority.
+const MAX_OVERTAKES: usize = 3;
+
+/// How urgent a run is. It orders the queue of spawned runs, and backends are told of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Still served, however many more urgent runs there are.
+    Low = -1,
+    /// The default.
+    #[default]
+    Normal = 0,
+    /// Served first.
+    High = 1,
+}
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct Scheduler {
+pub(crate) struct RunQueue {
     shared: Arc<(Mutex<Queue>, Condvar)>,
-    most_threads: usize,
+    max_threads: usize,
     process: u32,
 }
 
 #[derive(Default)]
 struct Queue {
     /// From the most urgent to the least.
-    levels: [Level; 3],
+    classes: [Class; 3],
     threads: usize,
     idle: usize,
     closed: bool,
 }
 
 #[derive(Default)]
-struct Level {
+struct Class {
     jobs: VecDeque<Job>,
-    /// How often it has been served in a row while a lower level was waiting.
+    /// How often it has been served in a row while a lower priority was waiting.
     streak: usize,
 }
 
-impl Scheduler {
+impl RunQueue {
     pub fn new(thread_count: usize) -> Self {
-        Self { shared: Arc::default(), most_threads: thread_count, process: std::process::id() }
+        Self { shared: Arc::default(), max_threads: thread_count, process: std::process::id() }
     }
 
     pub fn push(&self, priority: Priority, job: Job) -> Result<()> {
@@ -47,7 +59,7 @@ impl Scheduler {
             return Err(Error::System("a forked process needs a new runtime to spawn runs".into()));
         }
         let (mut queue, changed) = (lock(&self.shared.0), &self.shared.1);
-        if queue.len() >= queue.idle && queue.threads < self.most_threads {
+        if queue.len() >= queue.idle && queue.threads < self.max_threads {
             let shared = self.shared.clone();
             match std::thread::Builder::new()
                 .name("tenon-run".into())
@@ -60,7 +72,7 @@ impl Scheduler {
                 Err(_) => {}
             }
         }
-        queue.levels[(Priority::High as i32 - priority as i32) as usize].jobs.push_back(job);
+        queue.classes[(Priority::High as i32 - priority as i32) as usize].jobs.push_back(job);
         changed.notify_one();
         Ok(())
     }
@@ -71,7 +83,7 @@ impl Scheduler {
     }
 }
 
-impl Drop for Scheduler {
+impl Drop for RunQueue {
     /// Each job holds the runtime, so none is left. The last one may be what is dropping it, which
     /// is why the threads are not joined.
     fn drop(&mut self) {
@@ -84,18 +96,18 @@ impl Drop for Scheduler {
 
 impl Queue {
     fn len(&self) -> usize {
-        self.levels.iter().map(|level| level.jobs.len()).sum()
+        self.classes.iter().map(|class| class.jobs.len()).sum()
     }
 
     fn pop(&mut self) -> Option<Job> {
         let mut lower = self.len();
-        for level in &mut self.levels {
-            lower -= level.jobs.len();
-            if !level.jobs.is_empty() && (lower == 0 || level.streak < PATIENCE) {
-                level.streak = if lower == 0 { 0 } else { level.streak + 1 };
-                return level.jobs.pop_front();
+        for class in &mut self.classes {
+            lower -= class.jobs.len();
+            if !class.jobs.is_empty() && (lower == 0 || class.streak < MAX_OVERTAKES) {
+                class.streak = if lower == 0 { 0 } else { class.streak + 1 };
+                return class.jobs.pop_front();
             }
-            level.streak = 0;
+            class.streak = 0;
         }
         None
     }

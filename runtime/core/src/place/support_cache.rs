@@ -7,9 +7,9 @@ use tenon_graph::{Constant, Graph, Layer, TensorId};
 /// By the layer's index in the last graph: the member that took it whole, and the graph of that
 /// layer alone that it was shown.
 #[derive(Default)]
-pub(crate) struct Precedents(Vec<Option<(usize, Graph)>>);
+pub(crate) struct SupportCache(Vec<Option<(usize, Graph)>>);
 
-impl Precedents {
+impl SupportCache {
     pub(super) fn start(&mut self, graph: &Graph) {
         self.0.resize_with(graph.layers().len(), || None);
     }

@@ -10,16 +10,16 @@ use std::time::Duration;
 use rayon::ThreadPool;
 
 use crate::backend::options::Setting;
-use crate::backend::{Entries, Pool};
+use crate::backend::{PluginTable, Pool};
 use crate::compile::Cache;
 use crate::contain::contain;
-use crate::discovery::{self, Discovery};
-use crate::isolation::Launcher;
+use crate::discovery::{self, Discovery, Source};
+use crate::isolation::{Launcher, Spawn, spawn_child};
 use crate::memory::{Allocator, HugePages};
-use crate::registry::{self, Isolated, Setup, Source};
+use crate::registry::{self, Isolated, Setup};
 use crate::{Error, Recovery, Result, Runtime};
 
-const MOST_THREADS: usize = Pool::MOST_THREADS;
+const MAX_THREADS: usize = Pool::MAX_THREADS;
 const DEFAULT_CACHE_LIMIT: u64 = 1 << 30;
 
 /// Sets up a [`Runtime`].
@@ -32,7 +32,7 @@ pub struct RuntimeBuilder {
     threads: Option<usize>,
     thread_pool: Option<Arc<ThreadPool>>,
     options: Vec<(String, String)>,
-    linked: Vec<fn() -> Result<Entries, String>>,
+    linked: Vec<fn() -> Result<PluginTable, String>>,
     allocators: HashMap<String, Arc<dyn Allocator>>,
     cache: Option<PathBuf>,
     cache_limit: u64,
@@ -41,6 +41,7 @@ pub struct RuntimeBuilder {
     isolation_timeout: Option<Duration>,
     helper: Option<PathBuf>,
     helper_arguments: Vec<OsString>,
+    pub(crate) spawn_helper: Spawn,
     recovery: Recovery,
 }
 
@@ -63,6 +64,7 @@ impl RuntimeBuilder {
             isolation_timeout: None,
             helper: None,
             helper_arguments: Vec::new(),
+            spawn_helper: spawn_child,
             recovery: Recovery::default(),
         }
     }
@@ -94,7 +96,7 @@ impl RuntimeBuilder {
 
     /// Adds a backend that is linked into the program. A plugin with its id replaces it.
     pub fn register<B: tenon_plugin::Backend>(mut self) -> Self {
-        self.linked.push(Entries::linked::<B>);
+        self.linked.push(PluginTable::linked::<B>);
         self
     }
 
@@ -105,7 +107,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Borrows helpers from the host's own pool, rather than starting threads.
+    /// Borrows workers from the host's own pool, rather than starting threads.
     pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
         self.thread_pool = Some(pool);
         self
@@ -201,8 +203,14 @@ impl RuntimeBuilder {
             let settings = self.options.iter().map(parse_setting).collect::<Result<_>>()?;
             let (threads, mut report) = (self.thread_count()?, Discovery::default());
             let sources = self.sources(&mut report);
-            let launcher = (self.isolated.all || !self.isolated.ids.is_empty())
-                .then(|| Launcher::new(self.helper, self.helper_arguments, self.isolation_timeout));
+            let launcher = (self.isolated.all || !self.isolated.ids.is_empty()).then(|| {
+                Launcher::new(
+                    self.helper,
+                    self.helper_arguments,
+                    self.isolation_timeout,
+                    self.spawn_helper,
+                )
+            });
             let setup = Setup {
                 settings,
                 pool: Arc::new(Pool::new(threads, self.thread_pool)),
@@ -213,21 +221,27 @@ impl RuntimeBuilder {
                 launcher: launcher.transpose()?,
                 recovery: self.recovery,
             };
-            let seats = registry::fill(sources, setup, &mut report)?;
+            let backends = registry::register_all(sources, setup, &mut report)?;
             let cache = self.cache.map(|folder| Cache::new(folder, self.cache_limit));
-            Ok(Runtime::assemble(seats, report, self.recovery, threads, cache, self.compile_only))
+            Ok(Runtime::assemble(
+                backends,
+                report,
+                self.recovery,
+                threads,
+                cache,
+                self.compile_only,
+            ))
         })
     }
 
     fn thread_count(&self) -> Result<usize> {
-        let available = || {
-            std::thread::available_parallelism().map_or(1, |count| count.get().min(MOST_THREADS))
-        };
+        let available =
+            || std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
         let lent = self.thread_pool.as_ref().map(|pool| pool.current_num_threads());
         match self.threads.or(lent).unwrap_or_else(available) {
-            count @ ..=MOST_THREADS => Ok(count),
+            count @ ..=MAX_THREADS => Ok(count),
             count => Err(Error::Setting(format!(
-                "{count} threads are too many; the most is {MOST_THREADS}"
+                "{count} threads are too many; the most is {MAX_THREADS}"
             ))),
         }
     }
@@ -236,10 +250,10 @@ impl RuntimeBuilder {
     fn sources(&self, report: &mut Discovery) -> Vec<Source> {
         let folders = discovery::search_order(&self.folders, self.default_paths);
         let mut sources = discovery::scan(&self.files, &folders, self.allow_world_writable, report);
-        sources.push(Source::Linked(Entries::linked::<tenon_cpu_ref::CpuRef>));
+        sources.push(Source::Linked(PluginTable::linked::<tenon_cpu_ref::CpuRef>));
         sources.extend(self.linked.iter().copied().map(Source::Linked));
         #[cfg(feature = "cpu-acc")]
-        sources.push(Source::CpuAcc(Entries::linked::<tenon_cpu_acc::CpuAcc>));
+        sources.push(Source::CpuAcc(PluginTable::linked::<tenon_cpu_acc::CpuAcc>));
         sources
     }
 }

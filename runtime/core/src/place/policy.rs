@@ -1,0 +1,47 @@
+//! The caller's settings that bear on placement.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tenon_plugin::{Error, ErrorKind};
+
+use super::{Preferences, Selector};
+use crate::Result;
+use crate::backend::Backend;
+
+#[derive(Clone, Default)]
+pub(crate) struct Policy {
+    pub pins: Vec<(Selector, String)>,
+    pub bans: Vec<(Selector, String)>,
+    pub preferences: Arc<Preferences>,
+    /// The placement file that the preferences come from.
+    pub file: Option<PathBuf>,
+    pub min_subgraph_size: usize,
+    pub strict: bool,
+    /// Whether the load is for a compiled file.
+    pub is_ahead: bool,
+    /// Whether each layer is a subgraph of its own, so that its outputs can be observed.
+    pub is_layer_by_layer: bool,
+}
+
+impl Policy {
+    /// Whether it is an error, and not a warning, that a backend cannot be used.
+    pub fn needs_every_backend(&self) -> bool {
+        self.strict || self.is_ahead
+    }
+
+    /// Warns that a backend cannot do `action`. For a compiled file that is an error, since the
+    /// file would silently do without the backend wherever it is loaded.
+    pub fn go_on_without(&self, backend: &Backend, action: &str, cause: &Error) -> Result<()> {
+        let message = format!("cannot {action}: {cause}");
+        if self.is_ahead {
+            let message = format!("{message}; to compile without it, leave it out of the backends");
+            return Err(backend.error(Error::new(cause.kind(), message)));
+        }
+        // The death of a helper process has had its warning.
+        if !(backend.description.isolated && cause.kind() == ErrorKind::DeviceLost) {
+            tracing::warn!(backend = &*backend.id, "{message}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! A backend's entry in a runtime, which stays while its instances are lost and replaced.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::setup::retry;
+use super::{Recovery, Setup};
+use crate::backend::{Backend, HelperProcess};
+use crate::discovery::Source;
+use crate::sync::lock;
+use crate::{BackendDescription, Origin, Skipped, interrupt};
+
+pub(crate) struct Registration {
+    pub id: String,
+    pub only_when_named: bool,
+    source: Source,
+    setup: Arc<Setup>,
+    /// Empty while the backend is dormant. One that is used only when named is not started before
+    /// then, since starting its driver may be slow.
+    state: OnceLock<Result<State, Skipped>>,
+}
+
+struct State {
+    description: BackendDescription,
+    /// The newest instance, and how many restarts are left.
+    current: Mutex<(Arc<Backend>, u32)>,
+}
+
+impl State {
+    fn new(backend: Backend, restarts: u32) -> Self {
+        let description = backend.description.clone();
+        Self { description, current: Mutex::new((Arc::new(backend), restarts)) }
+    }
+}
+
+impl Registration {
+    pub(super) fn dormant(id: String, source: Source, setup: Arc<Setup>) -> Self {
+        Self { id, only_when_named: true, source, setup, state: OnceLock::new() }
+    }
+
+    pub(super) fn started(
+        backend: Backend,
+        restarts: u32,
+        source: Source,
+        setup: Arc<Setup>,
+    ) -> Self {
+        let BackendDescription { id, only_when_named, .. } = backend.description.clone();
+        Self { id, only_when_named, source, setup, state: Ok(State::new(backend, restarts)).into() }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.source.origin()
+    }
+
+    /// Starts the backend if it is dormant.
+    pub fn description(&self) -> Result<&BackendDescription, &Skipped> {
+        Ok(&self.state()?.description)
+    }
+
+    /// Why it did not start, if that has been tried.
+    pub fn failure(&self) -> Option<&Skipped> {
+        self.state.get()?.as_ref().err()
+    }
+
+    /// For sorting. A dormant backend is in no default list, so its priority does not matter.
+    pub(super) fn priority(&self) -> i32 {
+        let started = self.state.get().and_then(|state| state.as_ref().ok());
+        started.map_or(0, |state| state.description.priority)
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        lock(&self.state.get()?.as_ref().ok()?.current).0.process()?.pid()
+    }
+
+    /// The instance to use from now on. A lost instance is replaced if the policy for recovery
+    /// allows that, and is otherwise returned as it is.
+    pub fn backend(&self) -> Result<Arc<Backend>, &Skipped> {
+        let (backend, restarts) = &mut *lock(&self.state()?.current);
+        if backend.loss().is_some() && !backend.is_given_up() {
+            // A loss that is not the plugin's fault costs no restart.
+            let is_blameless = backend.process().is_some_and(HelperProcess::is_blameless);
+            let replacement = is_blameless.then(|| self.start()).flatten();
+            match replacement.or_else(|| self.restart(restarts)) {
+                Some(replacement) => *backend = Arc::new(replacement),
+                // The next caller tries again.
+                None if interrupt::is_due() => {}
+                None => {
+                    backend.give_up();
+                    if self.setup.recovery != Recovery::Fail {
+                        tracing::warn!("going on without {}", self.id);
+                    }
+                }
+            }
+        }
+        Ok(backend.clone())
+    }
+
+    fn state(&self) -> Result<&State, &Skipped> {
+        let start = || {
+            let mut restarts = self.setup.recovery.restarts();
+            match retry(&mut restarts, || self.setup.start(&self.source, &self.id)) {
+                Ok(backend) => Ok(State::new(backend, restarts)),
+                Err(failure) => Err(Skipped::failed(&self.origin(), Some(&self.id), &failure)),
+            }
+        };
+        self.state.get_or_init(start).as_ref()
+    }
+
+    fn restart(&self, restarts: &mut u32) -> Option<Backend> {
+        while !interrupt::is_due() {
+            *restarts = restarts.checked_sub(1)?;
+            tracing::warn!("restarting {}; restarts left after this one: {restarts}", self.id);
+            if let Some(backend) = self.start() {
+                return Some(backend);
+            }
+        }
+        None
+    }
+
+    fn start(&self) -> Option<Backend> {
+        interrupt::check().ok()?;
+        let started = self.setup.start(&self.source, &self.id);
+        if let Err(why) = &started
+            && !interrupt::is_due()
+        {
+            tracing::warn!("cannot start {} again: {why}", self.id);
+        }
+        started.ok()
+    }
+}
