@@ -27,6 +27,8 @@ while read -r folder crate version; do
   [[ $version == =* ]] || fail "$folder must pin $crate exactly, as they share hidden items"
 done <<<"$edges"
 
+python3 .ci/modules.py runtime/core/src
+
 # No step of a model's way uses a later one.
 steps=(simplify place compile schedule execute network)
 for index in "${!steps[@]}"; do

@@ -35,6 +35,8 @@ pub use error::{Error, Result};
 pub use graph::{Graph, Layer, Operand, SourceNode, TensorId};
 pub use half::{bf16, f16};
 pub use layers::Op;
+#[doc(hidden)]
+pub use limits::parse_amount;
 pub use limits::{Limit, Limits};
 #[doc(hidden)]
 pub use tensor::Shape;

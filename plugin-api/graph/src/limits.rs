@@ -164,7 +164,8 @@ impl Limits {
     }
 }
 
-fn parse_amount(text: &str) -> Option<u64> {
+#[doc(hidden)]
+pub fn parse_amount(text: &str) -> Option<u64> {
     if text == "none" {
         return Some(u64::MAX);
     }

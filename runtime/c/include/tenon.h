@@ -8,7 +8,7 @@
 //   to give through a pointer is NULL or 0.
 // - NULL is an error wherever it is not said to be allowed. Any other pointer must be valid.
 // - Text is UTF-8 and ends with a zero byte. On Unix a path may be any bytes.
-// - No argument is kept after the call, but for the context of `tenon_set_log`.
+// - No argument is kept after the call, except for the context of `tenon_set_log`.
 // - Settings are a list of "name=value" texts that ends with NULL, or NULL for none.
 //
 // A program built with this header works with every later libtenon. Later versions only add
@@ -117,7 +117,7 @@ typedef struct tenon_port {
   // The axis along which the scales differ, or -1 if they do not.
   int32_t quantized_axis;
   // 0, or the length of the runs along that axis that share a scale. The scales then have the
-  // tensor's shape, but for that axis, which is divided by this, rounding up.
+  // tensor's shape, except for that axis, which is divided by this, rounding up.
   size_t block_size;
 } tenon_port;
 

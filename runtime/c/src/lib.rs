@@ -8,7 +8,7 @@
 //!   to give through a pointer is NULL or 0.
 //! - NULL is an error wherever it is not said to be allowed. Any other pointer must be valid.
 //! - Text is UTF-8 and ends with a zero byte. On Unix a path may be any bytes.
-//! - No argument is kept after the call, but for the context of `tenon_set_log`.
+//! - No argument is kept after the call, except for the context of `tenon_set_log`.
 //! - Settings are a list of "name=value" texts that ends with NULL, or NULL for none.
 //!
 //! A program built with this header works with every later libtenon. Later versions only add

@@ -74,6 +74,12 @@ impl Network {
 ///
 ///   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
 ///   strict=true       fails, rather than fall back from the first backend
+///   pin=PATTERN=ID    runs these layers on this backend; PATTERN is a name with * and ?, or kind:KIND
+///   forbid=PATTERN=ID keeps these layers off this backend; both may be repeated
+///   min-subgraph=N    moves subgraphs of fewer layers on to the next backend
+///   disable-pass=NAME switches a simplification off, or `all`; may be repeated
+///   plan-cache-size=N how many plans are kept for other shapes than those of the load
+///   compile-in-runs=false  a run at other shapes than those of the load fails
 ///   signature=NAME    which of a TFLite model's signatures is run
 ///   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
 ///   seed=N            makes the sequence of runs of the model's random operators repeatable
@@ -94,10 +100,10 @@ pub unsafe extern "C" fn tenon_network_load(
         let (network, runtime) =
             unsafe { (result(network, "network")?, borrow(runtime, "runtime")?) };
         // SAFETY: as above.
-        let (path, settings) = unsafe { (text(path, "path")?, settings::read(settings)?) };
-        let settings = settings::for_network(&settings)?;
+        let (path, settings) =
+            unsafe { (text(path, "path")?, settings::read(settings, settings::NETWORK)?) };
         let model = Model::from_file_with(arguments::path(path), &settings.import)?;
-        *network = Network::handle(settings.load(&runtime.inner, model)?);
+        *network = Network::handle(runtime.inner.load_with(settings.feed(model)?, &settings.load)?);
         Ok(())
     })
 }
@@ -116,12 +122,12 @@ pub unsafe extern "C" fn tenon_network_load_bytes(
         let (network, runtime) =
             unsafe { (result(network, "network")?, borrow(runtime, "runtime")?) };
         // SAFETY: as above.
-        let (data, settings) =
-            unsafe { (array(data.cast::<u8>(), size, "data")?, settings::read(settings)?) };
-        let settings = settings::for_network(&settings)?;
+        let (data, settings) = unsafe {
+            (array(data.cast::<u8>(), size, "data")?, settings::read(settings, settings::NETWORK)?)
+        };
         // A tensor is aligned, so weights are used where they lie, and its allocation can fail.
         let model = Model::from_bytes(tenon::Tensor::from_slice([size], data)?, &settings.import)?;
-        *network = Network::handle(settings.load(&runtime.inner, model)?);
+        *network = Network::handle(runtime.inner.load_with(settings.feed(model)?, &settings.load)?);
         Ok(())
     })
 }

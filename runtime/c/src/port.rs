@@ -27,7 +27,7 @@ pub struct Port {
     /// The axis along which the scales differ, or -1 if they do not.
     pub quantized_axis: i32,
     /// 0, or the length of the runs along that axis that share a scale. The scales then have the
-    /// tensor's shape, but for that axis, which is divided by this, rounding up.
+    /// tensor's shape, except for that axis, which is divided by this, rounding up.
     pub block_size: usize,
 }
 

@@ -73,10 +73,12 @@ impl Report {
 /// when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
 ///
 ///   backend-path=FOLDER        searched before the usual folders; may be repeated
+///   backend-file=FILE          one plugin, before those in any folder; may be repeated
 ///   default-paths=false        searches only the folders that are given
 ///   allow-world-writable=true  loads plugins from places that anyone may write to
 ///   threads=N                  for one run, the caller's included
 ///   cache=FOLDER               keeps what backends compile
+///   cache-limit=BYTES          the most that the cache may hold, such as 4G
 ///   isolate=true|ID,ID         runs all plugins, or these, in child processes
 ///   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
 ///   recovery=fall-back|fail|restart:N   what happens when a backend is lost
@@ -90,9 +92,9 @@ pub unsafe extern "C" fn tenon_runtime_create(
     guard(|| {
         // SAFETY: the header's rules.
         let (runtime, settings) =
-            unsafe { (result(runtime, "runtime")?, settings::read(settings)?) };
+            unsafe { (result(runtime, "runtime")?, settings::read(settings, settings::RUNTIME)?) };
         log::start();
-        let inner = settings::for_runtime(&settings)?.build()?;
+        let inner = settings.runtime.build()?;
         *runtime = Box::into_raw(Box::new(Runtime { inner, report: OnceLock::new() }));
         Ok(())
     })

@@ -91,7 +91,7 @@ static void settings_and_models(void) {
 
   tenon_network *none;
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("threads=1"), &none),
-        TENON_ERROR_SETTING, "a network has no setting `threads`");
+        TENON_ERROR_SETTING, "`threads` is for a runtime");
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("backends=Npu"), &none),
         TENON_ERROR_SETTING, "no backend `Npu`");
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("signature=nope"), &none),

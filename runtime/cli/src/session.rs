@@ -1,9 +1,10 @@
 //! Turns the shared flags into a runtime, a model, its inputs and a loaded network.
 
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tenon::{ImportOptions, LoadOptions, Model, Network, Pass, Runtime, RuntimeBuilder, Tensor};
+use tenon::{LoadOptions, Model, Network, Pass, Runtime, RuntimeBuilder, Settings, Tensor};
 
 use crate::arguments::{
     LoadArguments, ModelArguments, RuntimeArguments, SessionArguments, SteeringArguments,
@@ -17,10 +18,10 @@ pub struct Session {
     pub runtime: Runtime,
     pub model: Model,
     pub inputs: Vec<Tensor>,
-    /// What the network was loaded with, but for a compiled file.
+    /// What the network was loaded with, except for a compiled file.
     pub options: LoadOptions,
     pub network: Network,
-    /// All that it took to get here, but for reading the inputs.
+    /// All that it took to get here, except for reading the inputs.
     pub load_time: Duration,
 }
 
@@ -31,8 +32,8 @@ impl Session {
         let inputs = inputs::gather(&mut model, &load.inputs, missing)?;
 
         let start = Instant::now();
-        let runtime = caching_builder(load).recovery(*recovery).build()?;
-        let options = tuned.iter().fold(load_options(&load.steering, &inputs), LoadOptions::tuned);
+        let runtime = caching_builder(load)?.recovery(*recovery).build()?;
+        let options = tuned.iter().fold(load_options(&load.steering, &inputs)?, LoadOptions::tuned);
         let network = match compiled {
             Some(path) => runtime.load_with(model.clone(), &options.clone().compiled(path)),
             None => runtime.load_with(model.clone(), &options),
@@ -48,71 +49,88 @@ impl Session {
     }
 }
 
-#[expect(unsafe_code, reason = "mapping a file")]
+/// The settings that flags stand for.
+#[derive(Default)]
+struct Flags(Vec<(String, OsString)>);
+
+impl Flags {
+    fn each(mut self, name: &str, values: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.0.extend(values.into_iter().map(|value| (name.into(), value.into())));
+        self
+    }
+
+    fn shown(self, name: &str, value: Option<impl ToString>) -> Self {
+        self.each(name, value.map(|value| value.to_string()))
+    }
+
+    fn switch(self, name: &str, is_on: bool) -> Self {
+        self.shown(name, Some(is_on))
+    }
+
+    #[expect(unsafe_code, reason = "mapping a file")]
+    fn parse(self) -> tenon::Result<Settings> {
+        // SAFETY: the help of `--mmap` has the user promise that the files do not change.
+        let mut settings = unsafe { Settings::new().allow_mmap() };
+        if let Some((program, words)) = crate::THIS_PROGRAM.get().and_then(|all| all.split_first())
+        {
+            settings.runtime = settings.runtime.helper(program).helper_arguments(words);
+        }
+        settings.set_all(self.0)
+    }
+}
+
 pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
-    let mut options = ImportOptions::default();
-    options.signature.clone_from(&arguments.signature);
-    // SAFETY: the help of `--mmap` has the user promise that the files do not change.
-    unsafe { options.set_mmap(arguments.mmap) };
-    arguments.limits.iter().try_for_each(|setting| options.limits.set(setting))?;
-    Ok(Model::from_file_with(&arguments.path, &options)?)
+    let flags = Flags::default()
+        .each("signature", &arguments.signature)
+        .each("limit", &arguments.limits)
+        .switch("copy", arguments.copy)
+        .switch("mmap", arguments.mmap);
+    Ok(Model::from_file_with(&arguments.path, &flags.parse()?.import)?)
 }
 
-pub fn runtime_builder(arguments: &RuntimeArguments) -> RuntimeBuilder {
-    let mut builder = Runtime::builder().allow_world_writable(arguments.allow_world_writable);
-    for folder in &arguments.backend_paths {
-        builder = builder.backend_path(folder);
-    }
-    for (key, value) in &arguments.options {
-        builder = builder.option(key, value);
-    }
-    if let Some(threads) = arguments.threads {
-        builder = builder.threads(threads.get());
-    }
-    if let Some(timeout) = arguments.isolate_timeout {
-        builder = builder.isolation_timeout(timeout);
-    }
-    let this_program = crate::THIS_PROGRAM.get().and_then(|words| words.split_first());
-    match (&arguments.helper, this_program) {
-        (Some(program), _) => builder = builder.helper(program),
-        (None, Some((program, words))) => builder = builder.helper(program).helper_arguments(words),
-        (None, None) => {}
-    }
-    builder.isolate_all(arguments.isolate)
+fn runtime_flags(arguments: &RuntimeArguments) -> Flags {
+    let options = arguments.options.iter().map(|(name, value)| (name.clone(), value.into()));
+    Flags(options.collect())
+        .each("backend-path", &arguments.backend_paths)
+        .each("backend-file", &arguments.backend_files)
+        .switch("default-paths", !arguments.no_default_paths)
+        .switch("allow-world-writable", arguments.allow_world_writable)
+        .shown("threads", arguments.threads)
+        .each("isolate", &arguments.isolate)
+        .each("isolate-timeout", &arguments.isolate_timeout)
+        .each("helper", &arguments.helper)
 }
 
-pub fn caching_builder(arguments: &LoadArguments) -> RuntimeBuilder {
-    arguments.cache.iter().fold(runtime_builder(&arguments.runtime), RuntimeBuilder::cache)
+pub fn runtime_builder(arguments: &RuntimeArguments) -> Result<RuntimeBuilder> {
+    Ok(runtime_flags(arguments).parse()?.runtime)
+}
+
+pub fn caching_builder(arguments: &LoadArguments) -> Result<RuntimeBuilder> {
+    let flags = runtime_flags(&arguments.runtime).each("cache", &arguments.cache);
+    Ok(flags.each("cache-limit", &arguments.cache_limit).parse()?.runtime)
 }
 
 /// Options that prepare a network for the shapes of `inputs`.
-pub fn load_options(arguments: &SteeringArguments, inputs: &[Tensor]) -> LoadOptions {
-    steering_options(arguments)
+pub fn load_options(arguments: &SteeringArguments, inputs: &[Tensor]) -> Result<LoadOptions> {
+    Ok(steering_options(arguments)?
         .input_shapes(inputs.iter().map(|input| input.info().shape()))
-        .on_progress(progress::reporter())
+        .on_progress(progress::reporter()))
 }
 
 pub fn disabled_passes(arguments: &SteeringArguments) -> impl Iterator<Item = Pass> {
-    arguments.disabled_passes.iter().flat_map(|passes| passes.0.clone())
+    let is_named = |name| arguments.disabled_passes.iter().any(|given| given.trim() == name);
+    Pass::ALL.iter().copied().filter(move |pass| is_named("all") || is_named(pass.name()))
 }
 
-pub fn steering_options(arguments: &SteeringArguments) -> LoadOptions {
-    let mut options =
-        LoadOptions::new().disable_passes(disabled_passes(arguments)).strict(arguments.strict);
-    if !arguments.backends.is_empty() {
-        options = options.backends(&arguments.backends);
-    }
-    for (selector, backend) in &arguments.pin {
-        options = options.pin(selector.clone(), backend);
-    }
-    for (selector, backend) in &arguments.forbid {
-        options = options.forbid(selector.clone(), backend);
-    }
-    if let Some(seed) = arguments.seed {
-        options = options.seed(seed);
-    }
-    if let Some(size) = arguments.min_subgraph {
-        options = options.min_subgraph_size(size);
-    }
-    options
+pub fn steering_options(arguments: &SteeringArguments) -> Result<LoadOptions> {
+    let backends = Some(&arguments.backends).filter(|ids| !ids.is_empty());
+    let flags = Flags::default()
+        .each("backends", backends.map(|ids| ids.join(",")))
+        .each("pin", &arguments.pin)
+        .each("forbid", &arguments.forbid)
+        .shown("min-subgraph", arguments.min_subgraph)
+        .switch("strict", arguments.strict)
+        .each("disable-pass", &arguments.disabled_passes)
+        .shown("seed", arguments.seed);
+    Ok(flags.parse()?.load)
 }

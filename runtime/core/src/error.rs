@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
+use tenon_graph::SourceNode;
+
 use crate::{Limit, Refusal};
 
 /// The result of anything that the runtime does.
@@ -64,7 +66,7 @@ pub enum Error {
     #[error("{}: {reason}", path.display())]
     #[non_exhaustive]
     CompiledFile {
-        /// The file.
+        /// The file, or `<compiled bytes>` for a compiled model in memory.
         path: PathBuf,
         /// Why not.
         reason: String,
@@ -94,6 +96,25 @@ impl Error {
             &tenon_graph::Error::Limit { limit, .. } => Some(limit),
             _ => None,
         }
+    }
+
+    /// The nodes at fault, each once and in order, or none if the error is not about nodes.
+    ///
+    /// A refused layer counts against the node that it was made from. The nodes that were fused
+    /// into that layer are not listed, since a backend may take them without it.
+    pub fn refused_nodes(&self) -> Vec<RefusedNode> {
+        let refused = |layer: &UnplacedLayer| {
+            let reasons = Vec::from_iter(layer.refusals.iter().map(Refusal::to_string));
+            Some((layer.sources.first()?.index, reasons.join("; ")))
+        };
+        let reasons: BTreeMap<_, _> = match self {
+            Self::Unplaced { layers, .. } => layers.iter().filter_map(refused).collect(),
+            Self::Model(tenon_import::Error::Node { index: Some(index), cause, .. }) => {
+                [(*index, cause.to_string())].into()
+            }
+            _ => BTreeMap::new(),
+        };
+        reasons.into_iter().map(|(index, reason)| RefusedNode { index, reason }).collect()
     }
 
     /// Whether the system or a device refused memory, to the runtime or to a backend.
@@ -132,6 +153,18 @@ pub struct UnplacedLayer {
     pub kind: String,
     /// Why each backend refused.
     pub refusals: Vec<Refusal>,
+    /// The model's nodes that it computes, as in [`Layer::sources`](tenon_graph::Layer::sources).
+    pub sources: Vec<SourceNode>,
+}
+
+/// A node that keeps a model from being loaded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RefusedNode {
+    /// Its position in the model's main graph, as in [`SourceNode::index`].
+    pub index: usize,
+    /// What each backend said, or why the node cannot be turned into layers.
+    pub reason: String,
 }
 
 /// The importer calls back into the runtime, whose errors then return through it.
@@ -165,7 +198,7 @@ impl From<Error> for tenon_import::Error {
 /// One line for each kind and set of reasons, however many layers share it.
 fn list(layers: &[UnplacedLayer]) -> String {
     let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for UnplacedLayer { name, kind, refusals } in layers {
+    for UnplacedLayer { name, kind, refusals, .. } in layers {
         let reasons: Vec<_> = refusals.iter().map(Refusal::to_string).collect();
         groups.entry((kind, reasons.join("; "))).or_default().push(name);
     }

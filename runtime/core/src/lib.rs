@@ -127,6 +127,7 @@ mod profile;
 mod registry;
 mod runtime;
 mod schedule;
+mod settings;
 mod simplify;
 mod suggest;
 mod sync;
@@ -134,10 +135,10 @@ mod tune;
 
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayExt, TensorExt};
-pub use backend::{BackendDescription, OptionDescription, OptionKind, Origin};
+pub use backend::{BackendDescription, Executor, OptionDescription, OptionKind, Origin};
 pub use cancel::Cancellation;
 pub use discovery::{Discovery, Skipped};
-pub use error::{Error, Result, UnplacedLayer};
+pub use error::{Error, RefusedNode, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
 pub use fallback::Fallback;
 pub use interrupt::{check as check_interrupted, interruptible};
@@ -146,12 +147,13 @@ pub use isolation::helper_main;
 pub use isolation::{fuzz_protocol, fuzz_seeds};
 pub use load_options::LoadOptions;
 pub use memory::{Allocator, GreedyPacking, MemoryStrategy, NoReuse};
-pub use network::{Input, Network, Output, PendingRun, PlannedStage, RunOptions, Session};
+pub use network::{Input, Network, Output, PendingRun, PlannedStage, RunOptions, Session, Support};
 pub use place::Selector;
 pub use plan::{Edge, EdgeStrategy, LayerPlacement, MemoryUse, Plan, Refusal, Subgraph};
 pub use profile::{EventKind, ProfileEvent};
 pub use registry::Recovery;
 pub use runtime::{Priority, Runtime, RuntimeBuilder};
+pub use settings::{Scope, Settings};
 pub use simplify::Pass;
 pub use tenon_graph::{
     self as graph, DataType, Limit, Limits, Tensor, TensorInfo, TensorView, TensorViewMut,

@@ -4,16 +4,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tenon_graph::{Graph, Layer, Shape, TensorView};
+use tenon_graph::{Layer, Shape, TensorView};
 
 use crate::backend::ProgressCallback;
 use crate::cancel::Stop;
+use crate::compile::CompiledSource;
 use crate::place::Policy;
 use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
-/// Is given a graph before and after simplification.
-pub(crate) type GraphCallback = dyn Fn(&Graph, &Graph) + Send + Sync;
 
 /// How a model is placed and compiled.
 #[derive(Clone)]
@@ -27,11 +26,10 @@ pub struct LoadOptions {
     pub(crate) plan_cache_size: usize,
     pub(crate) compile_in_runs: bool,
     pub(crate) seed: Option<u64>,
-    pub(crate) compiled: Option<PathBuf>,
+    pub(crate) compiled: Option<CompiledSource>,
     pub(crate) stop: Stop,
     pub(crate) on_progress: Option<Arc<ProgressCallback>>,
     pub(crate) on_tensor: Option<Arc<TensorCallback>>,
-    pub(crate) on_simplified: Option<Arc<GraphCallback>>,
 }
 
 impl LoadOptions {
@@ -50,7 +48,6 @@ impl LoadOptions {
             stop: Stop::default(),
             on_progress: None,
             on_tensor: None,
-            on_simplified: None,
         }
     }
 
@@ -95,6 +92,15 @@ impl LoadOptions {
         self
     }
 
+    /// Lets `CpuRef` run, with a warning, the layers that the listed backends refuse at shapes that
+    /// come after the load. The load itself still fails for such layers.
+    ///
+    /// This is for a host that has given its nodes away and cannot take them back.
+    pub fn last_resort(mut self, allow: bool) -> Self {
+        self.policy.has_last_resort = allow;
+        self
+    }
+
     /// Switches off steps of simplification.
     pub fn disable_passes(mut self, passes: impl IntoIterator<Item = Pass>) -> Self {
         self.disabled_passes.extend(passes);
@@ -128,7 +134,14 @@ impl LoadOptions {
     /// Takes the placement and the backends' compiled bytes from a file that
     /// [`Runtime::compile`](crate::Runtime::compile) wrote for this model.
     pub fn compiled(mut self, file: impl Into<PathBuf>) -> Self {
-        self.compiled = Some(file.into());
+        self.compiled = Some(CompiledSource::File(file.into()));
+        self
+    }
+
+    /// Like [`compiled`](Self::compiled), for the content of such a file, or what
+    /// [`Runtime::compile_to_bytes`](crate::Runtime::compile_to_bytes) gave.
+    pub fn compiled_bytes(mut self, bytes: impl Into<Arc<[u8]>>) -> Self {
+        self.compiled = Some(CompiledSource::Bytes(bytes.into()));
         self
     }
 

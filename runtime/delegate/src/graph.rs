@@ -39,7 +39,11 @@ pub struct Part {
 impl Graph {
     pub fn read(context: &mut Context, tensors: Vec<Declared>) -> Result<Self> {
         let indices = context.execution_plan()?;
-        let nodes = indices.iter().map(|&index| context.node(index)).collect::<Result<_>>()?;
+        let nodes = indices
+            .iter()
+            .enumerate()
+            .map(|(place, &index)| context.node(index, place))
+            .collect::<Result<_>>()?;
         // A context does not list its outputs, but they are those of a partition of all nodes.
         let whole = context.partitions(&indices)?;
         let outputs = whole.into_iter().flat_map(|partition| partition.outputs).collect();

@@ -5,53 +5,19 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use tenon::graph::Shape;
-use tenon::{Error, LoadOptions, Model, Network, Tensor, TensorInfo};
+use tenon::{Network, Tensor};
 
 use crate::graph::Part;
 use crate::litert::Context;
+use crate::options::Setup;
 use crate::report::{self, Profile};
-use crate::settings::{REFERENCE, Settings};
-
-pub struct Loaded {
-    model: Model,
-    network: Network,
-}
-
-impl Loaded {
-    /// Also gives the outputs at these shapes.
-    pub fn new(
-        model: &Model,
-        backends: &[String],
-        shapes: &[Shape],
-        settings: &Settings,
-    ) -> tenon::Result<(Self, Vec<TensorInfo>)> {
-        let options = LoadOptions::new().backends(backends).input_shapes(shapes);
-        let network = settings.runtime.load_with(model.clone(), &options)?;
-        let outputs = network.output_infos(shapes)?;
-        Ok((Self { model: model.clone(), network }, outputs))
-    }
-
-    /// The outputs at these shapes. A backend may refuse new ones, when it is too late to give
-    /// the nodes back to LiteRT, so then `CpuRef` joins the list.
-    fn reshape(&mut self, shapes: &[Shape], settings: &Settings) -> Result<Vec<TensorInfo>> {
-        let refusal = match self.network.output_infos(shapes) {
-            Err(refusal @ Error::Unplaced { .. }) => refusal,
-            outputs => return Ok(outputs?),
-        };
-        let backends = [&settings.backends[..], &[REFERENCE.into()]].concat();
-        let (loaded, outputs) = Self::new(&self.model, &backends, shapes, settings)?;
-        tracing::warn!(target: "tenon", "{REFERENCE} helps with the inputs {shapes:?}, since {refusal}");
-        *self = loaded;
-        Ok(outputs)
-    }
-}
 
 pub struct Kernel {
     first_node: c_int,
     part: Part,
     /// `None` if the partition only derives constants, which other kernels do for themselves.
-    loaded: Option<Loaded>,
-    settings: Arc<Settings>,
+    network: Option<Network>,
+    setup: Arc<Setup>,
     /// The input shapes that were last prepared.
     shapes: Option<Vec<Shape>>,
     /// What a run reads, while it writes the variables themselves.
@@ -60,26 +26,21 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(
-        first_node: c_int,
-        part: Part,
-        loaded: Option<Loaded>,
-        settings: Arc<Settings>,
-    ) -> Self {
+    pub fn new(first_node: c_int, part: Part, network: Option<Network>, setup: Arc<Setup>) -> Self {
         let (states, profile) = Default::default();
-        Self { first_node, part, loaded, settings, shapes: None, states, profile }
+        Self { first_node, part, network, setup, shapes: None, states, profile }
     }
 
     /// Compiles for the shapes that the inputs have now, and gives the outputs theirs.
     pub fn prepare(&mut self, context: &mut Context) -> Result<()> {
-        let Self { first_node, part, loaded: Some(loaded), settings, .. } = self else {
+        let Self { first_node, part, network: Some(network), setup, .. } = self else {
             return Ok(());
         };
         let shapes = part.sources().map(|tensor| context.shape(tensor));
         let shapes = shapes.collect::<Result<Vec<_>>>()?;
-        let mut outputs = settings.logged(|| loaded.reshape(&shapes, settings))?;
+        let mut outputs = setup.logged(|| network.output_infos(&shapes))?;
         if self.shapes.as_ref() != Some(&shapes) {
-            settings.logged(|| report::partition(*first_node, &loaded.network, &shapes, &outputs));
+            setup.logged(|| report::partition(*first_node, network, &shapes, &outputs));
         }
         let states = outputs.split_off(part.outputs.len());
         for (&tensor, info) in part.outputs.iter().zip(&outputs) {
@@ -112,9 +73,7 @@ impl Kernel {
     /// LiteRT must have called for this kernel to run.
     pub unsafe fn invoke(&mut self, context: &mut Context) -> Result<()> {
         self.follow_inputs(context)?;
-        let Self { part, loaded: Some(Loaded { network, .. }), settings, states, profile, .. } =
-            self
-        else {
+        let Self { part, network: Some(network), setup, states, profile, .. } = self else {
             return Ok(());
         };
         for (state, &tensor) in states.iter_mut().zip(&part.variables) {
@@ -131,10 +90,10 @@ impl Kernel {
             unsafe { context.view_mut(tensor, port.data_type) }
         });
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        if !settings.profiles {
-            return Ok(settings.logged(|| network.run_into(&inputs, &mut outputs))?);
+        if !setup.profiles {
+            return Ok(setup.logged(|| network.run_into(&inputs, &mut outputs))?);
         }
-        let (results, events) = settings.logged(|| network.profile(&inputs))?;
+        let (results, events) = setup.logged(|| network.profile(&inputs))?;
         for (output, result) in outputs.iter_mut().zip(results) {
             output.bytes_mut().copy_from_slice(result.bytes());
         }
@@ -145,6 +104,6 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        self.settings.logged(|| self.profile.log(self.first_node));
+        self.setup.logged(|| self.profile.log(self.first_node));
     }
 }

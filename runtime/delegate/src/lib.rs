@@ -10,7 +10,6 @@ mod litert;
 mod options;
 mod report;
 mod selection;
-mod settings;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -22,15 +21,14 @@ use anyhow::{Context as _, Result, ensure};
 use guard::{catching, release, serve};
 use kernel::Kernel;
 use litert::abi;
-use options::Options;
+use options::Setup;
 use selection::Selection;
-use settings::Settings;
 
 /// LiteRT is given the address of the first field.
 #[repr(C)]
 struct Delegate {
     table: abi::Delegate,
-    settings: Arc<Settings>,
+    setup: Arc<Setup>,
 }
 
 thread_local! {
@@ -60,11 +58,11 @@ pub unsafe extern "C" fn tflite_plugin_create_delegate(
         // SAFETY: as above.
         Ok(pointers.iter().map(|&text| unsafe { litert::text(text) }))
     };
-    match catching(|| Settings::new(Options::parse(texts(keys)?.zip(texts(values)?))?)) {
-        Ok(settings) => {
+    match catching(|| Setup::new(texts(keys)?.zip(texts(values)?))) {
+        Ok(setup) => {
             let flags = abi::ALLOW_DYNAMIC_TENSORS;
             let table = abi::Delegate { prepare: Some(apply), flags, ..Default::default() };
-            Box::into_raw(Box::new(Delegate { table, settings: Arc::new(settings) })).cast()
+            Box::into_raw(Box::new(Delegate { table, setup: Arc::new(setup) })).cast()
         }
         Err(message) => {
             if let Some(report) = report_error {
@@ -102,11 +100,11 @@ unsafe extern "C" fn apply(context: *mut abi::Context, table: *mut abi::Delegate
     // here, or else in `free`, which the interpreter calls before it ends.
     unsafe {
         serve(context, |context| {
-            let Delegate { settings, .. } =
+            let Delegate { setup, .. } =
                 table.cast::<Delegate>().as_ref().context("the delegate is a null pointer")?;
             let tensors = context.declare_tensors();
             let Selection { nodes, kernels } =
-                settings.logged(|| selection::select(context, tensors, settings))?;
+                setup.logged(|| selection::select(context, tensors, setup))?;
             WAITING.set(kernels);
             let replaced = context.replace(&nodes, kernel, table);
             WAITING.take();

@@ -1,20 +1,19 @@
-//! The options of `load_delegate`, under Arm NN's names where it has them.
+//! The options of `load_delegate`: Tenon's settings, Arm NN's names for some, and a few of its own.
 
-use anyhow::{Context as _, Result, bail};
-use tenon::{Limits, Runtime, RuntimeBuilder};
+use anyhow::{Context as _, Result, bail, ensure};
+use tenon::{Limits, LoadOptions, Runtime, Scope, Settings};
 use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, dispatcher};
 
-const KNOWN: &[&str] = &[
-    "backends",
-    "cached-network-filepath",
-    "disable-tflite-runtime-fallback",
-    "dynamic-backends-path",
-    "enable-internal-profiling",
-    "isolate",
-    "isolation-helper",
-    "limits",
-    "logging-severity",
-    "number-of-threads",
+const REFERENCE: &str = "CpuRef";
+
+/// Other names for Tenon's settings. The first three are Arm NN's.
+const ALIASES: &[(&str, &str)] = &[
+    ("cached-network-filepath", "cache"),
+    ("dynamic-backends-path", "backend-path"),
+    ("number-of-threads", "threads"),
+    ("isolation-helper", "helper"),
+    ("limits", "limit"),
 ];
 
 /// Arm NN's other options, which a program that has moved from it may still pass.
@@ -42,56 +41,89 @@ const WITHOUT_EFFECT: &[&str] = &[
     "timeline-profiling",
 ];
 
-pub struct Options {
-    pub runtime: RuntimeBuilder,
-    pub backends: Option<Vec<String>>,
+/// What the kernels of one delegate share.
+pub struct Setup {
+    pub runtime: Runtime,
+    pub load: LoadOptions,
     pub limits: Limits,
-    pub severity: LevelFilter,
     pub forbids_fallback: bool,
     pub profiles: bool,
+    log: Dispatch,
+}
+
+impl Setup {
+    pub fn new(pairs: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        let Options { settings, severity, forbids_fallback, profiles, ignored } =
+            Options::parse(pairs)?;
+        let severity = if profiles { severity.max(LevelFilter::INFO) } else { severity };
+        // LiteRT shows what a delegate reports only when it fails, so the rest goes here.
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
+        let log = Dispatch::new(log.with_max_level(severity).finish());
+        dispatcher::with_default(&log.clone(), || {
+            for name in ignored {
+                tracing::warn!(target: "tenon", "Arm NN's option `{name}` has no effect here");
+            }
+            let requested = settings.backends().map(Vec::from);
+            let runtime = settings.runtime.build()?;
+            let backends = match requested {
+                Some(requested) => available(&runtime, requested, forbids_fallback)?,
+                None => default_backends(&runtime, forbids_fallback)?,
+            };
+            // When new shapes come, it is too late to give nodes back to LiteRT.
+            let (load, limits) =
+                (settings.load.backends(backends).last_resort(true), settings.import.limits);
+            Ok(Self { runtime, load, limits, forbids_fallback, profiles, log })
+        })
+    }
+
+    /// Does `work` with this delegate's log.
+    pub fn logged<T>(&self, work: impl FnOnce() -> T) -> T {
+        dispatcher::with_default(&self.log, work)
+    }
+}
+
+struct Options {
+    settings: Settings,
+    severity: LevelFilter,
+    forbids_fallback: bool,
+    profiles: bool,
     /// The names of those that were given and have no effect.
-    pub ignored: Vec<String>,
+    ignored: Vec<String>,
 }
 
 impl Options {
-    pub fn parse(mut pairs: impl Iterator<Item = (String, String)>) -> Result<Self> {
-        let defaults = Self {
-            runtime: Runtime::builder(),
-            backends: None,
-            limits: Limits::new(),
-            severity: LevelFilter::WARN,
-            forbids_fallback: false,
-            profiles: false,
-            ignored: Vec::new(),
-        };
+    fn parse(mut pairs: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        let settings = Settings::within(&[Scope::Runtime, Scope::Network]);
+        let (forbids_fallback, profiles, ignored) = Default::default();
+        let defaults =
+            Self { settings, severity: LevelFilter::WARN, forbids_fallback, profiles, ignored };
         pairs.try_fold(defaults, |options, (name, value)| {
             options.with(&name, &value).with_context(|| format!("the option `{name}`"))
         })
     }
 
     fn with(mut self, name: &str, value: &str) -> Result<Self> {
-        match name {
-            "backends" => self.backends = Some(list(value).map(String::from).collect()),
-            "cached-network-filepath" => self.runtime = self.runtime.cache(value),
+        let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
+        match alias.map_or(name, |(_, setting)| setting) {
             "disable-tflite-runtime-fallback" => self.forbids_fallback = flag(value)?,
-            "dynamic-backends-path" => {
-                let folders = std::env::split_paths(value).filter(|f| !f.as_os_str().is_empty());
-                self.runtime = folders.fold(self.runtime, RuntimeBuilder::backend_path);
-            }
             "enable-internal-profiling" => self.profiles = flag(value)?,
-            "isolate" => self.runtime = self.runtime.isolate_all(flag(value)?),
-            "isolation-helper" => self.runtime = self.runtime.helper(value),
-            "limits" => list(value).try_for_each(|setting| self.limits.set(setting))?,
             "logging-severity" => self.severity = severity(value)?,
-            "number-of-threads" => match value.trim().parse() {
-                Ok(count) => self.runtime = self.runtime.threads(count),
-                Err(_) => bail!("`{value}` is no number of threads"),
-            },
             #[cfg(test)]
             "panic" => panic!("told to {value}"),
-            _ if name.contains('.') => self.runtime = self.runtime.option(name, value),
-            _ if WITHOUT_EFFECT.contains(&name) => self.ignored.push(name.into()),
-            _ => bail!("there is no such option; {}", hint(name)),
+            // A name occurs only once in Python's dictionary, so one value holds all.
+            name @ ("backend-path" | "backend-file") => {
+                let paths =
+                    std::env::split_paths(value).filter(|path| !path.as_os_str().is_empty());
+                self.settings = self.settings.set_all(paths.map(|path| (name, path)))?;
+            }
+            name @ ("pin" | "forbid") => {
+                self.settings = self.settings.set_all(list(value).map(|rule| (name, rule)))?
+            }
+            name @ ("backends" | "isolate" | "disable-pass" | "limit") => {
+                self.settings = self.settings.set(name, Vec::from_iter(list(value)).join(","))?;
+            }
+            name if WITHOUT_EFFECT.contains(&name) => self.ignored.push(name.into()),
+            name => self.settings = self.settings.set(name, value)?,
         }
         Ok(self)
     }
@@ -123,12 +155,33 @@ fn severity(value: &str) -> Result<LevelFilter> {
     })
 }
 
-fn hint(name: &str) -> String {
-    let likeness = |other: &str| strsim::jaro_winkler(name, other);
-    match KNOWN.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        _ => format!("choose from {} and Backend.name", KNOWN.join(", ")),
+/// LiteRT's own kernels are faster than `CpuRef`, so that is used only if there is nothing else.
+fn default_backends(runtime: &Runtime, is_strict: bool) -> Result<Vec<String>> {
+    if is_strict {
+        runtime.check_no_backend_is_missing()?;
     }
+    runtime.warn_of_missing_backends();
+    let usual = runtime.default_backends().filter(|backend| backend.id != REFERENCE);
+    let ids: Vec<_> = usual.map(|backend| backend.id.clone()).collect();
+    Ok(if ids.is_empty() { vec![REFERENCE.into()] } else { ids })
+}
+
+/// Drops the backends that cannot be used, saying why.
+fn available(runtime: &Runtime, requested: Vec<String>, is_strict: bool) -> Result<Vec<String>> {
+    ensure!(!requested.is_empty(), "the option `backends` names no backend");
+    let (mut kept, mut reasons) = (Vec::new(), Vec::new());
+    for id in requested {
+        match runtime.backend(&id) {
+            Ok(_) => kept.push(id),
+            Err(reason) => reasons.push(reason.to_string()),
+        }
+    }
+    ensure!(!kept.is_empty(), "none of the backends can be used:\n  {}", reasons.join("\n  "));
+    for reason in reasons {
+        ensure!(!is_strict, "`disable-tflite-runtime-fallback` is set, but {reason}");
+        tracing::warn!(target: "tenon", "going on with {}, since {reason}", kept.join(", "));
+    }
+    Ok(kept)
 }
 
 #[cfg(test)]
@@ -139,7 +192,9 @@ mod tests {
     fn every_released_option_is_taken() {
         let lines = include_str!("../../../tests/released/0.1/delegate-options.txt").lines();
         let pairs = lines.map(|line| line.split_once('=').expect("name=value"));
-        let options = Options::parse(pairs.map(|(name, value)| (name.into(), value.into())));
-        assert!(options.unwrap().ignored.iter().all(|name| !KNOWN.contains(&&**name)));
+        let options =
+            Options::parse(pairs.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        assert_eq!(options.ignored, WITHOUT_EFFECT);
+        assert_eq!(options.settings.backends().unwrap(), ["CpuAcc", "CpuRef"]);
     }
 }

@@ -5,16 +5,12 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 use tenon::graph::Shape;
-use tenon::{Network, ProfileEvent, Refusal, TensorInfo};
+use tenon::{Network, ProfileEvent, TensorInfo};
 use tenon_import::fragment;
 use tracing::{Level, info};
 
 use crate::graph::Graph;
 use crate::selection::Left;
-
-pub fn refusals(refusals: &[Refusal]) -> String {
-    Vec::from_iter(refusals.iter().map(Refusal::to_string)).join("; ")
-}
 
 /// A line for each node.
 pub fn left(graph: &Graph, left: &Left) -> Vec<String> {
@@ -46,8 +42,7 @@ pub fn partition(first_node: c_int, network: &Network, shapes: &[Shape], outputs
         info!(target: "tenon", "  writes `{}` {info}", port.name);
     }
     for layer in network.fallbacks() {
-        let why = refusals(&layer.refusals);
-        info!(target: "tenon", "  runs {} `{}` on CpuRef ({why})", layer.kind, layer.name);
+        info!(target: "tenon", "  runs on CpuRef: {layer}");
     }
 }
 

@@ -1,26 +1,22 @@
 //! Finds the nodes that the backends take.
 //!
-//! Whether a backend takes a node depends on its neighbours, through folding and fusion. So each
-//! partition is loaded as it would run, the nodes that stand in the way are left to LiteRT, and
-//! that is repeated until all load. Those networks are then the kernels' own.
+//! Whether a backend takes a node depends on its neighbours, through folding and fusion. So the
+//! runtime is asked about each partition, the nodes that it refuses are left to LiteRT, and that is
+//! repeated until it refuses none. Only then are the partitions compiled.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::c_int;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use tenon::graph::Shape;
-use tenon::{Error, ModelError, UnplacedLayer};
+use tenon::{Error, Model, Network, RefusedNode, Support};
 use tenon_import::fragment::{self, Content, Declared};
 
 use crate::graph::{self, Derived, Graph, Part};
-use crate::kernel::{Kernel, Loaded};
+use crate::kernel::Kernel;
 use crate::litert::Context;
+use crate::options::Setup;
 use crate::report;
-use crate::settings::Settings;
-
-/// The size that is tried for an open axis, if the model does not work out at its default of 1.
-const TRIAL_SIZE: usize = 256;
 
 /// The nodes that are left to LiteRT, by place, each with the reason.
 pub type Left = BTreeMap<usize, String>;
@@ -34,43 +30,43 @@ pub struct Selection {
 pub fn select(
     context: &mut Context,
     tensors: Vec<Declared>,
-    settings: &Arc<Settings>,
+    setup: &Arc<Setup>,
 ) -> Result<Selection> {
     let graph = Graph::read(context, tensors)?;
     let mut left = refused_outright(&graph, context);
-    let mut loaded: HashMap<Part, Option<Loaded>> = HashMap::new();
-    let (nodes, parts) = loop {
+    let (nodes, parts, networks) = loop {
         let derived = graph.derived(|place| !left.contains_key(&place));
         let nodes = taken(&graph, &left, &derived);
         let partitions = context.partitions(&nodes)?;
         let parts =
             partitions.iter().filter_map(|p| Some((*p.nodes.first()?, graph.part(p, &derived))));
         let parts: Vec<_> = parts.collect();
-        loaded = parts.iter().filter_map(|(_, part)| loaded.remove_entry(part)).collect();
-        let refusals = left.len();
-        for (_, part) in &parts {
-            if !loaded.contains_key(part) {
-                match load(&graph, part, settings) {
-                    Ok(network) => drop(loaded.insert(part.clone(), network)),
-                    Err(refused) => left.extend(refused),
-                }
-            }
-        }
-        if left.len() == refusals {
-            break (nodes, parts);
+        let asked = all(parts.iter().map(|(_, part)| ask(&graph, part, setup)));
+        let load = |((_, part), asked): (&(_, Part), Option<_>)| {
+            asked.map(|asked| load(&graph, part, asked, setup)).transpose()
+        };
+        match asked.and_then(|asked| all(parts.iter().zip(asked).map(load))) {
+            Ok(networks) => break (nodes, parts, networks),
+            Err(refused) => left.extend(refused),
         }
     };
     ensure!(
-        left.is_empty() || !settings.forbids_fallback,
+        left.is_empty() || !setup.forbids_fallback,
         "`disable-tflite-runtime-fallback` is set, but LiteRT would run these nodes:\n  {}",
         report::left(&graph, &left).join("\n  ")
     );
     report::selection(&graph, &left, nodes.len(), parts.len());
-    let kernel = |(first, part): (c_int, Part)| {
-        let network = loaded.remove(&part).flatten();
-        (first, Kernel::new(first, part, network, settings.clone()))
-    };
-    Ok(Selection { nodes, kernels: parts.into_iter().map(kernel).collect() })
+    let kernel =
+        |((first, part), network)| (first, Kernel::new(first, part, network, setup.clone()));
+    Ok(Selection { nodes, kernels: parts.into_iter().zip(networks).map(kernel).collect() })
+}
+
+/// Every result, or else every refusal.
+fn all<T>(results: impl Iterator<Item = Result<T, Left>>) -> Result<Vec<T>, Left> {
+    let mut refused = Left::new();
+    let values =
+        results.filter_map(|result| result.map_err(|left| refused.extend(left)).ok()).collect();
+    if refused.is_empty() { Ok(values) } else { Err(refused) }
 }
 
 fn refused_outright(graph: &Graph, context: &Context) -> Left {
@@ -101,23 +97,32 @@ fn taken(graph: &Graph, left: &Left, derived: &Derived) -> Vec<c_int> {
     taken
 }
 
-/// The part's network, unless it has nothing to write. Fails with at least one of its nodes.
-fn load(graph: &Graph, part: &Part, settings: &Settings) -> Result<Option<Loaded>, Left> {
+/// The part as a model that the backends take, unless the part has nothing to write.
+fn ask(graph: &Graph, part: &Part, setup: &Setup) -> Result<Option<(Model, Support)>, Left> {
     if part.targets().next().is_none() {
         return Ok(None);
     }
-    let model = graph.model(part).map_err(|error| blame(graph, part, &error))?;
-    let model = model.with_limits(settings.limits);
-    let shapes = |shape: fn(&Declared) -> Shape| {
-        Vec::from_iter(part.sources().map(|tensor| shape(&graph.tensors[tensor])))
-    };
-    let (declared, larger) = (shapes(|tensor| tensor.shape.clone()), shapes(trial_shape));
-    let load_at = |shapes| Loaded::new(&model, &settings.backends, shapes, settings);
-    let attempt = match load_at(&declared) {
-        Err(Error::Model(_)) if larger != declared => load_at(&larger),
-        attempt => attempt,
-    };
-    let (loaded, outputs) = attempt.map_err(|error| blame(graph, part, &error))?;
+    let model = graph.model(part).map_err(|error| blame(part, &error))?.with_limits(setup.limits);
+    match setup.runtime.support(model.clone(), &setup.load) {
+        Ok(support) if support.refused.is_empty() => Ok(Some((model, support))),
+        Ok(support) => Err(by_place(support.refused)),
+        Err(error) => Err(blame(part, &error)),
+    }
+}
+
+fn load(
+    graph: &Graph,
+    part: &Part,
+    (model, support): (Model, Support),
+    setup: &Setup,
+) -> Result<Network, Left> {
+    let options = setup.load.clone().input_shapes(&support.input_shapes);
+    let network = setup
+        .runtime
+        .load_with(model.with_open_inputs(), &options)
+        .map_err(|error| blame(part, &error))?;
+    let outputs =
+        network.output_infos(&support.input_shapes).map_err(|error| blame(part, &error))?;
 
     // Old converters declare floats where integers flow, which only a partition can hide.
     let mut mistyped = Left::new();
@@ -127,30 +132,16 @@ fn load(graph: &Graph, part: &Part, settings: &Settings) -> Result<Option<Loaded
             mistyped.extend(writers.map(|&n| (n, format!("it gives {info}, against the model"))));
         }
     }
-    if mistyped.is_empty() { Ok(Some(loaded)) } else { Err(mistyped) }
+    if mistyped.is_empty() { Ok(network) } else { Err(mistyped) }
 }
 
-/// The first axis is a batch, which any size serves.
-fn trial_shape(tensor: &Declared) -> Shape {
-    let mut shape = tensor.shape.clone();
-    for &axis in tensor.open_axes.iter().filter(|&&axis| axis > 0 && tensor.shape[axis] == 1) {
-        shape[axis] = TRIAL_SIZE;
-    }
-    shape
+fn by_place(refused: Vec<RefusedNode>) -> Left {
+    refused.into_iter().map(|node| (node.index, node.reason)).collect()
 }
 
 /// The nodes that an error names, or else all of the part's.
-fn blame(graph: &Graph, part: &Part, error: &Error) -> Left {
-    let refusals = |layer: &UnplacedLayer| (layer.name.clone(), report::refusals(&layer.refusals));
-    let named: HashMap<_, _> = match error {
-        Error::Unplaced { layers, .. } => layers.iter().map(refusals).collect(),
-        Error::Model(ModelError::Node { name, cause, .. }) => {
-            [(name.clone(), cause.to_string())].into()
-        }
-        _ => HashMap::new(),
-    };
-    let reason = |&place: &usize| Some((place, named.get(&*graph.nodes[place].name)?.clone()));
-    let blamed: Left = part.nodes.iter().filter_map(reason).collect();
+fn blame(part: &Part, error: &Error) -> Left {
+    let blamed = by_place(error.refused_nodes());
     if blamed.is_empty() {
         tracing::warn!(target: "tenon", "LiteRT keeps {} nodes: {error}", part.nodes.len());
         return part.nodes.iter().map(|&place| (place, error.to_string())).collect();

@@ -45,9 +45,10 @@ def test_a_damaged_plugin_is_named_when_a_backend_is_missing(tmp_path):
     ("name", "value", "message"),
     [
         ("backend", "CpuAcc", "did you mean `backends`"),
-        ("colour", "red", "choose from backends"),
+        ("colour", "red", "choose from backend-path"),
         ("backends", " , ", "names no backend"),
-        ("number-of-threads", -1, "`-1` is no number of threads"),
+        ("number-of-threads", -1, "must be a count, but is `-1`"),
+        ("compiled", "model.tenon", "does not apply here"),
         ("number-of-threads", 10**6, "too many"),
         ("logging-severity", "loud", "`loud` is none of"),
         ("enable-internal-profiling", "maybe", "`maybe` is none of"),
@@ -74,6 +75,14 @@ def test_what_passes_a_limit_stays_with_litert(capfd):
     ours = delegated(DIGITS, {"limits": "rank=3"})
     assert "DELEGATE" not in operators(ours)
     assert "the limit `rank` is 3" in capfd.readouterr().err
+
+
+def test_it_takes_the_settings_of_the_other_fronts(capfd):
+    forbid = ["kind:Softmax=CpuAcc"]
+    ours = delegated(DIGITS, {"threads": 1, "forbid": forbid, "logging-severity": "info"})
+    assert sorted(operators(ours)) == ["DELEGATE", "SOFTMAX"]
+    assert_agree(ours, plain(DIGITS), PICTURES)
+    assert "CpuAcc: the caller forbids it there" in capfd.readouterr().err
 
 
 def test_the_profile_is_logged_when_the_interpreter_ends(capfd):

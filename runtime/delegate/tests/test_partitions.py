@@ -87,7 +87,7 @@ def test_what_a_backend_refuses_stays_with_litert(sample, capfd, with_xnnpack):
     ours = delegated(model, sample | INFO | {"backends": "SampleC,CpuRef"})
     assert_agree(ours, plain(model), noise(2, 4))
     assert operators(ours) == ["DELEGATE"]
-    assert "`#1 t3` on CpuRef (SampleC: " in capfd.readouterr().err
+    assert "on CpuRef: Unary `#1 t3` (SampleC: " in capfd.readouterr().err
 
     with pytest.raises((RuntimeError, ValueError), match=r"LiteRT would run these nodes:\s+TANH"):
         delegated(model, sample | {"disable-tflite-runtime-fallback": True})

@@ -28,7 +28,7 @@ pub(crate) enum Effort {
 const OPERANDS_PER_OPERATOR: usize = 8;
 
 /// Each level of nesting takes stack, so no setting allows more.
-const MOST_LEVELS: usize = 64;
+const MAX_LEVELS: usize = 64;
 
 pub(crate) struct Budget {
     limits: Limits,
@@ -90,8 +90,8 @@ impl Budget {
     pub fn check_nesting(&self, depth: usize) -> Result<()> {
         self.limits.check(Limit::Nesting, depth, "the model")?;
         ensure!(
-            depth <= MOST_LEVELS,
-            "the model calls itself, or nests more than {MOST_LEVELS} deep, which no setting allows"
+            depth <= MAX_LEVELS,
+            "the model calls itself, or nests more than {MAX_LEVELS} deep, which no setting allows"
         );
         Ok(())
     }

@@ -8,7 +8,8 @@ use crate::model::{Imported, Program};
 use crate::tracer::Tracer;
 use crate::{Port, Result};
 
-pub(crate) fn import(graph: Graph) -> Imported {
+pub(crate) fn import(mut graph: Graph) -> Imported {
+    graph.number_layers();
     let ports = |ids: &[TensorId]| {
         ids.iter().map(|&id| Port::fixed(&graph.operand(id).name, graph.info(id))).collect()
     };

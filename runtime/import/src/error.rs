@@ -69,6 +69,9 @@ pub enum Error {
         name: String,
         /// Its operator, as the format spells it.
         operator: String,
+        /// Its [index](tenon_graph::SourceNode::index), unless the fault was found while the file
+        /// was being read.
+        index: Option<usize>,
         /// What is wrong.
         cause: Box<Error>,
     },
@@ -102,10 +105,15 @@ impl Error {
     }
 
     /// Names the node at fault, unless one inside it is named already.
-    pub(crate) fn in_node(self, name: &str, operator: &str) -> Self {
+    pub(crate) fn in_node(self, name: &str, operator: &str, index: Option<usize>) -> Self {
         match self {
             Self::Node { .. } => self,
-            _ => Self::Node { name: name.into(), operator: operator.into(), cause: self.into() },
+            _ => Self::Node {
+                name: name.into(),
+                operator: operator.into(),
+                index,
+                cause: self.into(),
+            },
         }
     }
 }
@@ -115,8 +123,8 @@ struct Brief(String);
 
 impl Write for Brief {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        const MOST_BYTES: usize = 2000;
-        let end = text.floor_char_boundary(MOST_BYTES - self.0.len());
+        const MAX_BYTES: usize = 2000;
+        let end = text.floor_char_boundary(MAX_BYTES - self.0.len());
         self.0.push_str(&text[..end]);
         if end == text.len() { Ok(()) } else { Err(fmt::Error) }
     }
@@ -138,7 +146,7 @@ impl Unsupported {
     /// Fails with `reason` if that is no fault of this node, and so ends the load at once.
     pub(crate) fn new(node: &str, operator: &str, reason: Error) -> Result<Self> {
         if reason.is_exhaustion() || matches!(reason, Error::Node { .. }) {
-            return Err(reason.in_node(node, operator));
+            return Err(reason.in_node(node, operator, None));
         }
         Ok(Self { node: node.into(), operator: operator.into(), reason: reason.to_string() })
     }

@@ -6,6 +6,7 @@ mod memory;
 mod model;
 mod network;
 mod runtime;
+mod settings;
 mod signals;
 mod state;
 
@@ -22,6 +23,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<network::Network>()?;
     module.add_class::<runtime::Runtime>()?;
     module.add_function(wrap_pyfunction!(signals::after_fork, module)?)?;
+    module.add_function(wrap_pyfunction!(settings::backend_policy, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }
 

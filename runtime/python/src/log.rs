@@ -12,7 +12,7 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
 /// Further lines of one call are dropped.
-const MOST_WAITING: usize = 1024;
+const MAX_WAITING: usize = 1024;
 
 /// A level of Python's `logging`, and a message.
 type Line = (u8, String);
@@ -22,7 +22,7 @@ static WAITING: OnceLock<Mutex<Receiver<Line>>> = OnceLock::new();
 /// Not done on import, since the `tenon` command has a log of its own.
 pub fn start() {
     WAITING.get_or_init(|| {
-        let (sender, receiver) = mpsc::sync_channel(MOST_WAITING);
+        let (sender, receiver) = mpsc::sync_channel(MAX_WAITING);
         let log = tracing_subscriber::fmt().with_writer(Queue(INFO, sender));
         // It fails only where the command has run in this process, whose log then serves.
         let _ = log.without_time().with_level(false).with_target(false).try_init();

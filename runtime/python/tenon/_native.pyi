@@ -5,10 +5,10 @@ from typing import Any, TypeAlias, final
 
 from numpy.typing import NDArray
 
-from ._discovery import RuntimeSettings
-from ._session import Recipe
+from ._settings import Settings
 
-__all__ = ["VERSION", "Memory", "Model", "Network", "Runtime", "after_fork", "command"]
+__all__ = ["VERSION", "Memory", "Model", "Network", "Runtime"]
+__all__ += ["after_fork", "backend_policy", "command"]
 
 VERSION: str
 
@@ -23,7 +23,7 @@ Memory: Any
 
 @final
 class Model:
-    def __new__(cls, recipe: Recipe) -> Model: ...
+    def __new__(cls, source: str | bytes, settings: Settings) -> Model: ...
     def optional_inputs(self) -> list[_Port]: ...
     def feeding(self, name: str) -> Model: ...
 
@@ -42,10 +42,11 @@ class Network:
 @final
 class Runtime:
     def __new__(
-        cls, settings: RuntimeSettings, vendor_paths: list[str], helper: tuple[str, list[str]]
+        cls, settings: Settings, vendor_paths: list[str], helper: tuple[str, list[str]]
     ) -> Runtime: ...
     def discovery(self) -> tuple[list[_Backend], list[tuple[str, str | None, str]], list[str]]: ...
-    def load(self, model: Model, recipe: Recipe) -> Network: ...
+    def load(self, model: Model, settings: Settings) -> Network: ...
 
 def after_fork() -> None: ...
+def backend_policy(settings: Settings) -> tuple[bool, bool]: ...
 def command(arguments: list[str], this_program: list[str]) -> int: ...

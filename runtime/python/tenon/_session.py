@@ -4,7 +4,6 @@ import functools
 import os
 import weakref
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native, _vendors
 from ._arrays import conform, dtype_of, with_batch
-from ._discovery import Discovery, Options, Path, Runtime, RuntimeSettings, absolute, refuse_single
+from ._discovery import Discovery, Runtime
 from ._errors import InvalidArgument
 from ._ports import NodeArg, describe
 from ._reports import Layer, ProfileEvent
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to load a session again."""
-
-    source: str | bytes
-    backends: list[str] | None
-    strict: bool
-    signature: str | None
-    seed: int | None
-    copy: bool
-    mmap: bool
-    limits: list[str]
-    runtime: RuntimeSettings
+from ._settings import Options, Path, absolute, for_runtime, from_options, joined, refuse_single
 
 
 class _Loaded:
@@ -73,7 +58,8 @@ class Session:
         strict: Fails rather than fall back, if a backend refuses a layer or cannot be used.
         threads: For one run, the caller's included. By default as many as the process may use.
         backend_paths: Folders that are searched for plugins, before the usual ones.
-        options: Backends' options, as in `{"CpuAcc.isa": "avx2"}`.
+        options: Backends' options and any other setting, as in `{"CpuAcc.isa": "avx2",
+            "pin": ["kind:Softmax=CpuRef"]}`. They override the other arguments.
         isolate: The ids of backends to run in a child process, or `True` for all that can.
         signature: Which signature of a TFLite model is run.
         seed: Makes the sequence of runs of the model's random operators repeatable.
@@ -100,23 +86,25 @@ class Session:
         mmap: bool = False,
         limits: Mapping[str, int | str | None] | None = None,
     ) -> None:
-        refuse_single("backends", backends)
-        source: str | bytes
+        self._source: str | bytes
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            source = bytes(path_or_bytes)
+            self._source = bytes(path_or_bytes)
         else:
-            source = absolute(path_or_bytes)
-        runtime = RuntimeSettings.of(backend_paths, options, isolate, threads, cache)
-        ids = None if backends is None else list(backends)
-        if not all(isinstance(name, str) for name in ids or ()):
-            raise TypeError(f"backends takes a list of str, not {ids!r}")
-        settings = [
-            f"{name}={'none' if most is None else most}"
-            for name, most in dict(limits or {}).items()
-        ]
-        self._recipe = Recipe(
-            source, ids, bool(strict), signature, seed, copy, mmap, settings, runtime
-        )
+            self._source = absolute(path_or_bytes)
+        for_network = {
+            "backends": None if backends is None else joined("backends", backends),
+            "strict": bool(strict),
+            "signature": signature,
+            "seed": seed,
+            "copy": bool(copy),
+            "mmap": bool(mmap),
+            "limit": [
+                f"{name}={'none' if most is None else most}"
+                for name, most in dict(limits or {}).items()
+            ],
+        }
+        self._settings = for_runtime(backend_paths, isolate, threads, cache)
+        self._settings += from_options(for_network) + from_options(options)
         # By the initializers that are fed. Each such set is a model of its own.
         self._networks: dict[tuple[str, ...], _Loaded] = {}
         self._load()
@@ -173,7 +161,7 @@ class Session:
         self._loaded().reset()
 
     def __repr__(self) -> str:
-        source = self._recipe.source
+        source = self._source
         return f"<tenon.Session of {source if isinstance(source, str) else f'{len(source)} bytes'}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -184,12 +172,12 @@ class Session:
         return (self._networks.get(()) or self._load()).network
 
     def _load(self) -> _Loaded:
-        recipe = self._recipe
-        self._runtime = runtime = Runtime(recipe.runtime)
-        if recipe.backends is None:
-            _vendors.report(runtime.broken, strict=recipe.strict)
-        self._model = model = _native.Model(recipe)
-        network = runtime.native.load(model, recipe)
+        is_listed, is_strict = _native.backend_policy(self._settings)
+        self._runtime = runtime = Runtime(self._settings)
+        if not is_listed:
+            _vendors.report(runtime.broken, strict=is_strict)
+        self._model = model = _native.Model(self._source, self._settings)
+        network = runtime.native.load(model, self._settings)
         self._optional = [name for name, *_ in model.optional_inputs()]
         self._outputs = {port[0]: place for place, port in enumerate(network.outputs())}
         _sessions.add(self)
@@ -205,7 +193,8 @@ class Session:
         fed = tuple(name for name in self._optional if name in feed)
         if fed not in self._networks:
             model = functools.reduce(_native.Model.feeding, fed, self._model)
-            self._networks.setdefault(fed, _Loaded(self._runtime.native.load(model, self._recipe)))
+            network = self._runtime.native.load(model, self._settings)
+            self._networks.setdefault(fed, _Loaded(network))
         return self._networks[fed]
 
     def _output_places(self, names: Iterable[str]) -> list[int]:

@@ -166,7 +166,8 @@ def test_a_backend_that_fails_leaves_the_session_usable(probe):
         (DIGITS, {"limits": {"rank": 2}}, tenon.ModelError, "the limit `rank` is 2"),
         (DIGITS, {"limits": {"rank": -1}}, tenon.InvalidArgument, "a whole number"),
         (DIGITS, {"limits": {"size": 1}}, tenon.InvalidArgument, "the limits are rank"),
-        (DIGITS, {"threads": -1}, tenon.InvalidArgument, "no number of threads"),
+        (DIGITS, {"threads": -1}, tenon.InvalidArgument, "`threads` must be a count"),
+        (DIGITS, {"options": {"pins": "*=CpuRef"}}, tenon.InvalidArgument, "did you mean `pin`"),
         (DIGITS, {"threads": 10**6}, tenon.InvalidArgument, "too many"),
         (DIGITS, {"threads": 1.5}, TypeError, "integer"),
         (DIGITS, {"options": {"CpuAcc.isa": "abacus"}}, tenon.InvalidArgument, "abacus"),
@@ -213,3 +214,8 @@ def test_a_seed_repeats_the_sequence_of_runs():
     assert first != second
     assert two_runs(seed=1) == [first, second]
     assert two_runs() != two_runs()
+
+
+def test_options_take_any_setting():
+    session = tenon.Session(DIGITS, options={"pin": ["kind:Softmax=CpuRef", "kind:Pool2d=CpuRef"]})
+    assert {layer.kind for layer in session.get_fallbacks()} == {"Softmax", "Pool2d"}

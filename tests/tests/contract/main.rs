@@ -6,6 +6,7 @@ mod blame;
 mod compiling;
 mod embedding;
 mod graphs;
+mod hosts;
 mod identity;
 mod interrupting;
 #[cfg(target_os = "linux")]

@@ -76,7 +76,7 @@ impl Shim {
         self.entry::<extern "C" fn() -> c_long>("shim_objects")()
     }
 
-    /// The calls since the last time, but for releases.
+    /// The calls since the last time, except for releases.
     pub fn calls(&self) -> Vec<String> {
         let journal = self.entry::<extern "C" fn() -> *const c_char>("shim_take_journal")();
         // SAFETY: the journal ends in a zero, and no call is in progress.

@@ -4,12 +4,11 @@ pub mod parse;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
-use tenon::{Recovery, Selector};
+use tenon::Recovery;
 
-use self::parse::{Passes, ShapeArgument};
+use self::parse::{ShapeArgument, setting};
 use crate::inputs::Preset;
 
 /// What the commands that run a network as users would share.
@@ -47,6 +46,9 @@ pub struct LoadArguments {
     /// Keep what backends compile in this folder
     #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
+    /// The most that the cache may hold [default: 1G]
+    #[arg(long, value_name = "BYTES", value_parser = setting("cache-limit"))]
+    pub cache_limit: Option<String>,
     #[command(flatten)]
     pub steering: SteeringArguments,
 }
@@ -60,8 +62,11 @@ pub struct ModelArguments {
     #[arg(long, value_name = "NAME")]
     pub signature: Option<String>,
     /// Change a limit on what the model may ask of the machine; a wrong name lists them
-    #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = parse::limit)]
+    #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = setting("limit"))]
     pub limits: Vec<String>,
+    /// Keep a copy of the model's files in memory, so that overwriting them is no error
+    #[arg(long)]
+    pub copy: bool,
     /// Map the model's files; overwriting one meanwhile can then give wrong answers or a crash
     #[arg(long)]
     pub mmap: bool,
@@ -96,6 +101,12 @@ pub struct RuntimeArguments {
     /// Search this folder for plugins first
     #[arg(long = "backend-path", value_name = "DIR")]
     pub backend_paths: Vec<PathBuf>,
+    /// Load this plugin, before those in any folder
+    #[arg(long = "backend-file", value_name = "FILE")]
+    pub backend_files: Vec<PathBuf>,
+    /// Search only the folders that are given
+    #[arg(long)]
+    pub no_default_paths: bool,
     /// Also load plugins from files and folders that anyone may write
     #[arg(long)]
     pub allow_world_writable: bool,
@@ -105,12 +116,12 @@ pub struct RuntimeArguments {
     /// How many threads compute [default: as many as the process may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-    /// Keep each plugin, and CpuAcc, in a child process, and survive its crash or hang
-    #[arg(long)]
-    pub isolate: bool,
+    /// Keep each plugin and CpuAcc, or only these, in a child process, and survive its crash or hang
+    #[arg(long, value_name = "A,B", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub isolate: Option<String>,
     /// How long an isolated backend may show no progress [default: 60, and 10 to open or unload]
-    #[arg(long, value_name = "SECONDS", value_parser = parse::seconds)]
-    pub isolate_timeout: Option<Duration>,
+    #[arg(long, value_name = "SECONDS", value_parser = setting("isolate-timeout"))]
+    pub isolate_timeout: Option<String>,
     /// The program that isolated backends live in [default: this one]
     #[arg(long, value_name = "PROGRAM")]
     pub helper: Option<PathBuf>,
@@ -123,11 +134,11 @@ pub struct SteeringArguments {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub backends: Vec<String>,
     /// Put layers on a backend; PATTERN is a name with * and ?, or kind:KIND
-    #[arg(long, value_name = "PATTERN=BACKEND", value_parser = parse::rule)]
-    pub pin: Vec<(Selector, String)>,
+    #[arg(long, value_name = "PATTERN=BACKEND", value_parser = setting("pin"))]
+    pub pin: Vec<String>,
     /// Keep layers off a backend
-    #[arg(long, value_name = "PATTERN=BACKEND", value_parser = parse::rule)]
-    pub forbid: Vec<(Selector, String)>,
+    #[arg(long, value_name = "PATTERN=BACKEND", value_parser = setting("forbid"))]
+    pub forbid: Vec<String>,
     /// Move subgraphs of fewer layers on to the next backend
     #[arg(long, value_name = "N")]
     pub min_subgraph: Option<usize>,
@@ -135,8 +146,8 @@ pub struct SteeringArguments {
     #[arg(long)]
     pub strict: bool,
     /// Switch a simplification off
-    #[arg(long = "disable-pass", value_name = "NAME|all", value_delimiter = ',', value_parser = parse::passes)]
-    pub disabled_passes: Vec<Passes>,
+    #[arg(long = "disable-pass", value_name = "NAME|all", value_delimiter = ',', value_parser = setting("disable-pass"))]
+    pub disabled_passes: Vec<String>,
     /// Make the model's random operators repeatable
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,

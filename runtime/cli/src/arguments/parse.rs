@@ -3,16 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tenon::{Limits, Pass, Selector};
+use tenon::Settings;
 
 #[derive(Clone)]
 pub struct ShapeArgument {
     pub name: Option<String>,
     pub sizes: Vec<usize>,
 }
-
-#[derive(Clone)]
-pub struct Passes(pub Vec<Pass>);
 
 pub fn archive_path(text: &str) -> Result<PathBuf, &'static str> {
     let path = PathBuf::from(text);
@@ -60,26 +57,13 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.ok_or("expected a number of seconds above 0")
 }
 
-pub fn limit(text: &str) -> Result<String, tenon::graph::Error> {
-    Limits::new().set(text).map(|()| text.into())
+/// Passes on a value that the setting `name` takes.
+pub fn setting(name: &'static str) -> impl Fn(&str) -> tenon::Result<String> + Clone + Send + Sync {
+    move |text| Settings::new().set(name, text).map(|_| text.into())
 }
 
 pub fn option(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| key.contains('.'));
     let (key, value) = pair.ok_or("expected BACKEND.KEY=VALUE, such as CpuAcc.isa=avx2")?;
     Ok((key.into(), value.into()))
-}
-
-pub fn rule(text: &str) -> Result<(Selector, String), &'static str> {
-    let (pattern, backend) =
-        text.rsplit_once('=').ok_or("expected PATTERN=BACKEND, such as kind:Softmax=CpuRef")?;
-    let selector = match pattern.strip_prefix("kind:") {
-        Some(kind) => Selector::Kind(kind.into()),
-        None => Selector::Name(pattern.into()),
-    };
-    Ok((selector, backend.into()))
-}
-
-pub fn passes(text: &str) -> Result<Passes, String> {
-    Ok(Passes(if text == "all" { Pass::ALL.into() } else { vec![text.parse()?] }))
 }

@@ -26,9 +26,11 @@ pub struct BackendsArguments {
 
 pub fn execute(arguments: &BackendsArguments) -> Result<String> {
     // This is where users look when something is wrong, so it survives any file, and names it.
-    let builder = session::runtime_builder(&arguments.runtime).isolate_all(true);
-    let timeout = arguments.runtime.isolate_timeout.unwrap_or(TIMEOUT);
-    let runtime = builder.isolation_timeout(timeout).build()?;
+    let mut builder = session::runtime_builder(&arguments.runtime)?.isolate_all(true);
+    if arguments.runtime.isolate_timeout.is_none() {
+        builder = builder.isolation_timeout(TIMEOUT);
+    }
+    let runtime = builder.build()?;
     Ok(if arguments.json { text::json(&as_json(&runtime)) } else { as_text(&runtime) })
 }
 

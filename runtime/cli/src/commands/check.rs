@@ -163,11 +163,14 @@ pub fn serve(arguments: &WorkerArguments) -> Result<String> {
     let runtime = RuntimeArguments {
         options,
         threads,
-        isolate: arguments.isolate,
+        isolate: Some(arguments.isolate.to_string()),
         // The check's own time limits decide what is a hang.
-        isolate_timeout: Some(Duration::from_secs(1 << 20)),
+        isolate_timeout: Some("1e6".into()),
         ..RuntimeArguments::default()
     };
-    tenon_conformance::serve(&|| runtime_builder(&runtime));
+    runtime_builder(&runtime).map(drop)?;
+    tenon_conformance::serve(&|| {
+        runtime_builder(&runtime).expect("these flags have just been parsed")
+    });
     Ok(String::new())
 }

@@ -29,8 +29,8 @@ pub fn execute(arguments: &CompileArguments) -> Result<String> {
     let CompileArguments { output, load, tuned } = arguments;
     let (mut model, place) = Opened::for_writing(load, tuned.as_deref(), output)?;
     let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
-    let runtime = session::caching_builder(load).compile_only(true).build()?;
-    let options = session::load_options(&load.steering, &inputs);
+    let runtime = session::caching_builder(load)?.compile_only(true).build()?;
+    let options = session::load_options(&load.steering, &inputs)?;
     runtime.compile(model, &tuned.iter().fold(options, LoadOptions::tuned), &place)?;
     let size = bytes(fs::metadata(place)?.len().try_into()?);
     Ok(format!("Wrote {} ({size})\n", visible(&output.to_string_lossy())))

@@ -35,7 +35,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     let steering = &load.steering;
     let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
     // A run that was finished on the reference would look right.
-    let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
+    let runtime = session::caching_builder(load)?.recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
     if backends.is_empty() {
         if steering.strict {
@@ -51,7 +51,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
         runtime: &runtime,
         passes: session::disabled_passes(steering).collect(),
         seed: steering.seed.unwrap_or(0),
-        options: session::steering_options(steering),
+        options: session::steering_options(steering)?,
         backends,
         progress: progress::spinner("Loading"),
     };
@@ -70,7 +70,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     };
     if probes.profile.is_some() || probes.dump.is_some() {
         backends.push(REFERENCE.into());
-        let options = session::load_options(steering, &inputs).backends(backends);
+        let options = session::load_options(steering, &inputs)?.backends(backends);
         let network = runtime.load_with(model.clone(), &options)?;
         let load_time = Default::default();
         let session = session::Session { runtime, model, inputs, options, network, load_time };

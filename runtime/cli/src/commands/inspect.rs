@@ -51,7 +51,7 @@ pub fn execute(arguments: &InspectArguments) -> Result<String> {
 }
 
 fn contents(model: &Model, inputs: &[Tensor]) -> Result<Contents> {
-    let runtime = session::runtime_builder(&RuntimeArguments::default()).build()?;
+    let runtime = session::runtime_builder(&RuntimeArguments::default())?.build()?;
     let shapes = inputs.iter().map(|input| input.info().shape());
     let options = LoadOptions::new().backends(["CpuRef"]).input_shapes(shapes);
     let plans = runtime.load_with(model.clone(), &options)?.plans_for(&inputs::views(inputs))?;

@@ -31,8 +31,8 @@ pub fn execute(arguments: &TuneArguments) -> Result<String> {
     let output = output.clone().unwrap_or_else(|| name.with_extension("placement.json"));
     let (mut model, place) = Opened::for_writing(load, None, &output)?;
     let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
-    let runtime = session::caching_builder(load).recovery(Recovery::Fail).build()?;
-    let options = session::steering_options(&load.steering);
+    let runtime = session::caching_builder(load)?.recovery(Recovery::Fail).build()?;
+    let options = session::steering_options(&load.steering)?;
 
     let spinner = progress::spinner("Timing placements");
     let trials = runtime.tune(model, &options, &views(&inputs), &place)?;

@@ -17,7 +17,7 @@ use crate::inputs::views;
 
 pub const REFERENCE: &str = "CpuRef";
 /// A stage that runs more often, as in a loop, is examined on this many turns, evenly spread.
-const MOST_TURNS: usize = 8;
+const MAX_TURNS: usize = 8;
 
 pub struct Subject<'a> {
     pub runtime: &'a Runtime,
@@ -141,6 +141,6 @@ fn stages(
 /// A few of `turns`, with the first and the last.
 fn spread(mut turns: Turns) -> Turns {
     turns.dedup();
-    let (last, count) = (turns.len() - 1, turns.len().min(MOST_TURNS));
+    let (last, count) = (turns.len() - 1, turns.len().min(MAX_TURNS));
     (0..count).map(|pick| std::mem::take(&mut turns[pick * last / (count - 1).max(1)])).collect()
 }

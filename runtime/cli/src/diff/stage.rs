@@ -109,7 +109,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-/// What `layers` write, but for what only they read. That stays inside, where it can be fused away.
+/// What `layers` write, except for what only they read. That stays inside, where it can be fused away.
 fn results(graph: &Graph, uses: &[usize], layers: &[usize]) -> Vec<TensorId> {
     let layers = || layers.iter().map(|&layer| &graph.layers()[layer]);
     let mut inside = HashMap::<TensorId, usize>::new();

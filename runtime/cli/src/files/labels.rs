@@ -14,7 +14,7 @@ use super::text;
 const BACKGROUND: [&str; 6] = ["background", "dummy", "unlabeled", "none", "???", ""];
 
 /// Of a packed file. A few bytes of an archive can stand for a thousand times as many.
-const MOST_PACKED_BYTES: u64 = 16 << 20;
+const MAX_PACKED_BYTES: u64 = 16 << 20;
 
 /// The lines of a label file, not yet matched to a model.
 pub struct Labels {
@@ -41,10 +41,10 @@ impl Labels {
         let unpack = || {
             let (mut archive, mut content) =
                 (ZipArchive::new(BufReader::new(File::open(model)?))?, Vec::new());
-            archive.by_name(name)?.take(MOST_PACKED_BYTES + 1).read_to_end(&mut content)?;
+            archive.by_name(name)?.take(MAX_PACKED_BYTES + 1).read_to_end(&mut content)?;
             ensure!(
-                content.len() as u64 <= MOST_PACKED_BYTES,
-                "it is over {MOST_PACKED_BYTES} bytes"
+                content.len() as u64 <= MAX_PACKED_BYTES,
+                "it is over {MAX_PACKED_BYTES} bytes"
             );
             Self::parse(&content)
         };

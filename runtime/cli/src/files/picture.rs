@@ -7,7 +7,7 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 /// More than a camera of 108 megapixels gives. Decoding and resizing cannot report a failed
 /// allocation, and a small file can claim or hold any number.
-pub const MOST_PIXELS: u64 = 1 << 27;
+pub const MAX_PIXELS: u64 = 1 << 27;
 
 /// The format, if it is a picture of any.
 pub fn format(content: &[u8]) -> Option<ImageFormat> {
@@ -26,8 +26,8 @@ pub fn decode(content: &[u8], format: ImageFormat) -> Result<DynamicImage> {
     let mut decoder = reader.into_decoder().with_context(damaged)?;
     let (width, height) = decoder.dimensions();
     ensure!(
-        u64::from(width) * u64::from(height) <= MOST_PIXELS,
-        "its {width}×{height} pixels are more than {MOST_PIXELS}; scale it down"
+        u64::from(width) * u64::from(height) <= MAX_PIXELS,
+        "its {width}×{height} pixels are more than {MAX_PIXELS}; scale it down"
     );
     ensure!(format != ImageFormat::Jpeg || jpeg_has_end(content), "the JPEG picture is cut short");
     let orientation = decoder.orientation().with_context(damaged)?;

@@ -7,7 +7,7 @@ use crate::numbers;
 
 /// Beyond this many elements a tensor stays zero, which costs no memory until it is written. A
 /// small model may declare a huge input.
-const MOST_NOISE: usize = 1 << 24;
+const MAX_NOISE: usize = 1 << 24;
 
 /// The same noise every time, or zeros for plain integers, which may be indices.
 pub fn fill(port: &Port, shape: Option<&[usize]>, limits: &Limits) -> Result<Tensor> {
@@ -20,9 +20,9 @@ pub fn fill(port: &Port, shape: Option<&[usize]>, limits: &Limits) -> Result<Ten
     let mut tensor = Tensor::zeros(info)?;
     let mut random = fastrand::Rng::with_seed(1);
     if port.data_type.is_float() {
-        numbers::store(&mut tensor, (0..MOST_NOISE).map(|_| random.f64()));
+        numbers::store(&mut tensor, (0..MAX_NOISE).map(|_| random.f64()));
     } else if port.quantization.is_some() {
-        let size = tensor.bytes().len().min(MOST_NOISE * port.data_type.alignment());
+        let size = tensor.bytes().len().min(MAX_NOISE * port.data_type.alignment());
         random.fill(&mut tensor.bytes_mut()[..size]);
     }
     Ok(tensor)

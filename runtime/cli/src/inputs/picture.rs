@@ -6,7 +6,7 @@ use image::{DynamicImage, GenericImageView, ImageBuffer, Rgb};
 use tenon::{Dimension, Port, Tensor};
 
 use super::scaling::{Request, Scaling};
-use crate::files::picture::MOST_PIXELS;
+use crate::files::picture::MAX_PIXELS;
 use crate::numbers;
 
 /// The weights of red, green and blue in grey (ITU-R BT.601), as Pillow and OpenCV have them.
@@ -56,7 +56,7 @@ fn resize(picture: &DynamicImage, layout: &Layout) -> Result<Pixels> {
     let Layout { width, height, .. } = *layout;
     // The height is changed first.
     let most = width.max(picture.width() as usize).saturating_mul(height.max(1));
-    ensure!(most as u64 <= MOST_PIXELS, "{width}×{height} pixels are too many to resize to");
+    ensure!(most as u64 <= MAX_PIXELS, "{width}×{height} pixels are too many to resize to");
     Ok(imageops::resize(&picture.to_rgb16(), width as u32, height as u32, FilterType::Triangle))
 }
 

@@ -8,6 +8,7 @@
 
 mod call;
 mod description;
+mod executor;
 mod handle;
 mod instance;
 mod limits;
@@ -23,6 +24,8 @@ mod workload;
 
 pub(crate) use call::Outcome;
 pub use description::{BackendDescription, OptionDescription, OptionKind, Origin};
+pub use executor::Executor;
+pub(crate) use executor::with_executor;
 pub(crate) use handle::Handle;
 pub(crate) use instance::{Backend, Environment};
 pub(crate) use loss::HelperProcess;
@@ -57,7 +60,7 @@ pub(crate) enum StartFailure {
 #[derive(Clone, Copy)]
 struct Object(*mut Void);
 
-// SAFETY: the contract lets any thread pass it, but for backends that `Caller` keeps on one.
+// SAFETY: the contract lets any thread pass it, except for backends that `Caller` keeps on one.
 unsafe impl Send for Object {}
 // SAFETY: as above.
 unsafe impl Sync for Object {}

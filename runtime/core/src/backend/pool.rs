@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tenon_abi::TenonTask;
 
+use super::executor::{self, Executor, Route};
 use crate::heartbeat::Heartbeat;
 use crate::interrupt;
 
@@ -24,6 +25,8 @@ pub(crate) struct Pool {
     shared: Arc<Shared>,
     /// Our own is started by the first loop that can use it.
     threads: OnceLock<Option<Threads>>,
+    /// If the host has given one, it runs every loop.
+    executor: Option<Arc<dyn Executor>>,
     process: u32,
 }
 
@@ -60,10 +63,25 @@ struct Lane {
 #[repr(align(128))]
 struct Padded<T>(T);
 
+struct SyncTask<'a>(&'a TenonTask);
+
+// SAFETY: the caller of `parallel_for` promises that several threads may call the task at once.
+unsafe impl Sync for SyncTask<'_> {}
+
+impl SyncTask<'_> {
+    fn get(&self) -> &TenonTask {
+        self.0
+    }
+}
+
 impl Pool {
     pub const MAX_THREADS: usize = 1024;
 
-    pub fn new(thread_count: usize, lent: Option<Arc<ThreadPool>>) -> Self {
+    pub fn new(
+        thread_count: usize,
+        lent: Option<Arc<ThreadPool>>,
+        executor: Option<Arc<dyn Executor>>,
+    ) -> Self {
         let shared = Shared {
             taken: Padded::default(),
             epoch: Padded::default(),
@@ -76,7 +94,7 @@ impl Pool {
         };
         let threads =
             lent.map_or_else(OnceLock::new, |pool| Some(Threads { pool, own: Vec::new() }).into());
-        Self { shared: Arc::new(shared), threads, process: std::process::id() }
+        Self { shared: Arc::new(shared), threads, executor, process: std::process::id() }
     }
 
     pub fn thread_count(&self) -> usize {
@@ -93,9 +111,23 @@ impl Pool {
     pub unsafe fn parallel_for(&self, count: u64, task: &TenonTask) {
         let shared = &*self.shared;
         let workers = shared.lanes.len() as u64;
-        if count < 2 || workers == 1 || shared.taken.0.swap(true, Ordering::Acquire) {
-            // SAFETY: the caller's promise.
-            return (0..count).for_each(|index| unsafe { shared.call(task, index, 0) });
+        // SAFETY: the caller's promise.
+        let serially = || (0..count).for_each(|index| unsafe { shared.call(task, index, 0) });
+        if count < 2 || workers == 1 {
+            return serially();
+        }
+        match (&Route::current(), &self.executor) {
+            (Route::Serial, _) => return serially(),
+            (Route::Host(executor), _) | (Route::Usual, Some(executor)) => {
+                let task = SyncTask(task);
+                // SAFETY: the caller's promise; `run_on` gives each index and worker out once.
+                let call = |index, worker| unsafe { shared.call(task.get(), index, worker) };
+                return executor::run_on(&**executor, count, shared.lanes.len(), call);
+            }
+            (Route::Usual, None) if shared.taken.0.swap(true, Ordering::Acquire) => {
+                return serially();
+            }
+            (Route::Usual, None) => {}
         }
         for (worker, Padded(lane)) in (0..).zip(&shared.lanes) {
             lane.next.store((count * worker).div_ceil(workers), Ordering::Relaxed);

@@ -74,7 +74,8 @@ impl Entry<'_> {
                 tracing::info!("passing over {}: {why}", path.display());
             }
         };
-        let content = FORMAT.read(&path, self.key.as_bytes()).inspect_err(report).ok()?;
+        let content = File::open(&path).and_then(|file| FORMAT.read(file, self.key.as_bytes()));
+        let content = content.inspect_err(report).ok()?;
         // A cache that cannot be written still serves.
         drop(
             File::options()

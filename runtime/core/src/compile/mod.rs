@@ -9,7 +9,7 @@ mod stored_graph;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-pub(crate) use ahead::CompiledFile;
+pub(crate) use ahead::{CompiledFile, CompiledSink, CompiledSource};
 use blake3::Hash;
 pub(crate) use cache::Cache;
 pub(crate) use identity::identity;

@@ -25,17 +25,25 @@ impl Format {
         // Unlike a temporary file's, these permissions follow the umask.
         let create = |path: &Path| File::create_new(path);
         let mut file = tempfile::Builder::new().suffix(&suffix).make_in(folder, create)?;
-        let (version, sum) = (self.version.to_le_bytes(), checksum(context, content));
-        for part in [self.magic, &version[..], sum.as_bytes()].iter().chain(content) {
-            file.write_all(part)?;
-        }
+        self.write_to(&mut file, context, content)?;
         file.persist(path).map(drop).map_err(|error| error.error)
     }
 
+    pub fn write_to(
+        &self,
+        mut sink: impl Write,
+        context: &[u8],
+        content: &[&[u8]],
+    ) -> io::Result<()> {
+        let (version, sum) = (self.version.to_le_bytes(), checksum(context, content));
+        let head = [self.magic, &version[..], sum.as_bytes()];
+        head.iter().chain(content).try_for_each(|part| sink.write_all(part))
+    }
+
     /// The content. Whatever else the file is, no more than its head is read to find that out.
-    pub fn read(&self, path: &Path, context: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut file, mut head) = (File::open(path)?, Vec::new());
-        (&file).take(8 + 4 + blake3::OUT_LEN as u64).read_to_end(&mut head)?;
+    pub fn read(&self, mut file: impl Read, context: &[u8]) -> io::Result<Vec<u8>> {
+        let mut head = Vec::new();
+        file.by_ref().take(8 + 4 + blake3::OUT_LEN as u64).read_to_end(&mut head)?;
         let damaged = || io::Error::other("it is damaged or incomplete");
         let foreign = || io::Error::other(format!("this is no {}", self.name));
         let rest = head.strip_prefix(self.magic).ok_or_else(foreign)?;

@@ -13,7 +13,7 @@ use tenon_graph::{Graph, TensorId};
 use tenon_plugin::ErrorKind;
 use working_memory::WorkingMemory;
 
-use crate::backend::Workload;
+use crate::backend::{Executor, Workload};
 use crate::cancel::Stop;
 use crate::load_options::TensorCallback;
 use crate::place::{Part, Placement};
@@ -29,6 +29,8 @@ pub(crate) struct RunContext<'a> {
     pub stop: &'a Stop,
     pub priority: i32,
     pub recorder: Option<&'a Recorder>,
+    /// The host's threads, if they stand in for the runtime's.
+    pub executor: Option<&'a Arc<dyn Executor>>,
 }
 
 /// A plan with its workloads. It never changes, so any number of runs can share it.

@@ -27,7 +27,7 @@ pub(super) fn run(
     context: RunContext<'_>,
     interrupt: interrupt::Flag<'_>,
 ) -> Result<()> {
-    let RunContext { stop, priority, recorder } = context;
+    let RunContext { stop, priority, recorder, .. } = context;
     let control = RunControl {
         stop,
         interrupt,

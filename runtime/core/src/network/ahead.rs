@@ -9,7 +9,7 @@ use tenon_plugin::ErrorKind;
 use super::traces::{Event, StagePlan, Trace};
 use super::{Loaded, Network, stages};
 use crate::backend::CompileControl;
-use crate::compile::CompiledFile;
+use crate::compile::{CompiledFile, CompiledSink, CompiledSource};
 use crate::place::Part;
 use crate::{Error, LoadOptions, Result, Runtime, placement_file};
 
@@ -25,6 +25,27 @@ impl Runtime {
     ) -> Result<()> {
         let (model, path): (Model, _) = (model.into(), file.as_ref());
         model.check_output(path)?;
+        self.compile_to(model, options, CompiledSink::File(path))
+    }
+
+    /// Like [`compile`](Self::compile), but gives the file's content, for a host that stores it in a
+    /// format of its own. [`LoadOptions::compiled_bytes`] loads it.
+    pub fn compile_to_bytes(
+        &self,
+        model: impl Into<Model>,
+        options: &LoadOptions,
+    ) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.compile_to(model.into(), options, CompiledSink::Bytes(&mut bytes))?;
+        Ok(bytes)
+    }
+
+    fn compile_to(
+        &self,
+        model: Model,
+        options: &LoadOptions,
+        mut sink: CompiledSink<'_>,
+    ) -> Result<()> {
         let mut options = placement_file::resolve(self, &model, options)?.into_owned();
         options.policy.is_ahead = true;
         let write = |network: &Loaded| {
@@ -42,17 +63,17 @@ impl Runtime {
             // One that died while it was asked about layers seems merely to have refused them.
             compiler.members.check_intact()?;
             let file = CompiledFile { shapes, inputs: stage.inputs, noise, placement, compiled };
-            let written = file.write(path, &network.model, &compiler.members);
-            written.map_err(|reason| unusable(path, reason))
+            let written = file.write(&mut sink, &network.model, &compiler.members);
+            written.map_err(|reason| unusable(sink.path(), reason))
         };
         Network::open(self, model, &options, write).map(drop)
     }
 }
 
 impl Loaded {
-    pub fn adopt_compiled(&self, path: &Path) -> Result<()> {
-        let (compiler, model) = (&self.compiler, &self.model);
-        let file = CompiledFile::read(path, model, &compiler.members);
+    pub fn adopt_compiled(&self, source: &CompiledSource) -> Result<()> {
+        let (compiler, model, path) = (&self.compiler, &self.model, source.path());
+        let file = CompiledFile::read(source, model, &compiler.members);
         let CompiledFile { shapes, inputs, noise, placement, compiled } =
             file.map_err(|reason| unusable(path, reason))?;
         // The machine that compiled it may have had other limits.

@@ -30,7 +30,7 @@ pub(super) struct Compiler {
     pub options: LoadOptions,
     pub members: Members,
     runtime: Runtime,
-    steering: Steering,
+    pub steering: Steering,
     reference: Arc<Backend>,
     model_inputs: Arc<[String]>,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
@@ -71,6 +71,7 @@ impl Compiler {
         let (placement, workloads) = self.place(graph, budget, |network, part, control| {
             lock(&self.workloads).get(network, &part.graph, cache, control)
         })?;
+        self.steering.warn_of_last_resort(&placement);
         self.assemble(placement, workloads)
     }
 
@@ -104,7 +105,6 @@ impl Compiler {
         let (mut folder, stop) = (lock(&self.folder), budget.stop);
         let mut folding = Folding::new(&mut folder, budget);
         stop.check()?;
-        let source = self.options.on_simplified.as_ref().map(|observe| (observe, graph.clone()));
         budget.begin_plan(&graph)?;
         let backends = self.members.iter().map(|member| member.backend.capabilities());
         let skipped = passes_to_skip(&self.options.disabled_passes, backends);
@@ -112,7 +112,6 @@ impl Compiler {
         folding.check()?;
         // An interruption cuts the passes short.
         stop.check()?;
-        source.inspect(|(observe, source)| observe(source, &graph));
         self.steering.warn_of_stale_file(&graph);
         let Self { members, steering, options, reference, .. } = self;
         let placed = self.with_control(stop, |control| {

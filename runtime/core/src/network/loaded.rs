@@ -28,6 +28,12 @@ impl Loaded {
         Ok(Self { traces, compiler, notifier, model: model.clone(), packed: Meter::default() })
     }
 
+    /// Tells the backends that the load has succeeded.
+    pub fn end_load(&self) {
+        self.compiler.steering.end_load();
+        self.notifier.after_load();
+    }
+
     /// Compiles for the shapes of the load, if they are known.
     pub fn make_ready(&self) -> Result<()> {
         let Compiler { options, members, .. } = &self.compiler;
@@ -61,7 +67,12 @@ impl Loaded {
 
     /// For the stages that are run in order to plan.
     pub fn context(&self) -> RunContext<'_> {
-        RunContext { stop: &self.compiler.options.stop, priority: 0, recorder: None }
+        RunContext {
+            stop: &self.compiler.options.stop,
+            priority: 0,
+            recorder: None,
+            executor: None,
+        }
     }
 
     pub fn load_shapes(&self) -> Result<Vec<Shape>> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tenon_plugin::ErrorKind;
 
 use super::Notifier;
-use crate::backend::{Backend, BackendNetwork};
+use crate::backend::{Backend, BackendNetwork, REFERENCE};
 use crate::place::Member;
 use crate::{Error, LoadOptions, Recovery, Result, Runtime, interrupt};
 
@@ -34,6 +34,9 @@ impl Members {
         let listed = backends.len();
         for (_, id) in &policy.pins {
             add(&mut backends, runtime.instance(id)?);
+        }
+        if policy.has_last_resort {
+            add(&mut backends, runtime.instance(REFERENCE)?);
         }
         for backend in &backends {
             // A compiled file would lack a lost backend's layers for good.

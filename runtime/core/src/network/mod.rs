@@ -14,6 +14,7 @@ mod run_options;
 mod session;
 mod spawn;
 mod stages;
+mod support;
 mod traces;
 
 use std::fmt;
@@ -29,10 +30,12 @@ pub use run_options::RunOptions;
 pub use session::{PlannedStage, Session};
 pub use spawn::PendingRun;
 use stages::Progress;
+pub use support::Support;
 use tenon_graph::{Tensor, TensorInfo, TensorView, TensorViewMut};
 use tenon_import::Port;
 use traces::Traces;
 
+use crate::backend::with_executor;
 use crate::execute::{Binding, Bindings, RunContext};
 use crate::profile::Recorder;
 use crate::{BufferLayout, ProfileEvent, Result, SharedBuffer, SharedMemory};
@@ -107,6 +110,47 @@ impl Network {
         self.run_between(inputs, outputs, states, &mut states.to_vec(), options.context())
     }
 
+    /// Runs the model into buffers that `allocate` gives once their shapes are known, which for some
+    /// models is only late in the run. It is called once for each output, with the output's index.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("../../tests/examples").unwrap();
+    /// # let network = tenon::Runtime::new()?.load(tenon::Model::from_file("digits.tflite")?)?;
+    /// use tenon::{RunOptions, TensorView, TensorViewMut};
+    ///
+    /// let (pixels, mut arena) = ([0.0f32; 3 * 64], [0.0f32; 1000]);
+    /// let mut free = &mut arena[..];
+    /// let inputs = [TensorView::from_slice([3, 8, 8, 1], &pixels)?];
+    /// let outputs = network.run_allocating(&inputs, &RunOptions::new(), |_, info| {
+    ///     let floats = free.split_off_mut(..info.element_count()).expect("there is room");
+    ///     Ok(TensorViewMut::from_slice(info.shape(), floats)?)
+    /// })?;
+    /// assert_eq!(outputs[0].info().shape(), [3, 10]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn run_allocating<'o>(
+        &self,
+        inputs: &[TensorView<'_>],
+        options: &RunOptions,
+        mut allocate: impl FnMut(usize, &TensorInfo) -> Result<TensorViewMut<'o>>,
+    ) -> Result<Vec<TensorViewMut<'o>>> {
+        let (states, context) = (self.0.model.states(), options.context());
+        let inputs = self.with_states(inputs.iter().map(Binding::read), states)?;
+        let (mut outputs, mut next_states) = (Vec::new(), states.to_vec());
+        self.drive(&inputs, context, |progress| {
+            let graph = progress.trace.last.executable.graph();
+            // A run that is repeated after the loss of a backend keeps the buffers that it has.
+            for index in outputs.len()..self.outputs().len() {
+                outputs.push(allocate(index, graph.info(graph.outputs()[index]))?);
+            }
+            let next_states = next_states.iter_mut().map(Binding::write_tensor);
+            let outputs: Bindings<'_> =
+                outputs.iter_mut().map(Binding::write).chain(next_states).collect();
+            self.run_last_stage(progress, &inputs, &outputs, context)
+        })?;
+        Ok(outputs)
+    }
+
     /// Runs the model, and also gives where the time went.
     pub fn profile(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Vec<ProfileEvent>)> {
         let (recorder, options) = (Recorder::new(), RunOptions::new());
@@ -153,10 +197,12 @@ impl Network {
         &self,
         inputs: &[Binding<'_>],
         context: RunContext<'_>,
-        finish: impl Fn(&Progress) -> Result<T>,
+        mut finish: impl FnMut(&Progress) -> Result<T>,
     ) -> Result<T> {
         let seed = RunSeed { run: self.0.runs.fetch_add(1, Ordering::Relaxed), ..self.next_seed() };
-        self.retry_run(|loaded| finish(&stages::advance(loaded, inputs, context, seed, false)?))
+        with_executor(context.executor, || {
+            self.retry_run(|loaded| finish(&stages::advance(loaded, inputs, context, seed, false)?))
+        })
     }
 
     /// That of the next run. Looking at that run's plans does not move a seeded sequence on.
@@ -171,19 +217,19 @@ impl Network {
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
         let mut outputs =
-            self.run_allocating(&self.with_states(inputs, self.0.model.states())?, context)?;
+            self.run_to_tensors(&self.with_states(inputs, self.0.model.states())?, context)?;
         outputs.truncate(self.outputs().len());
         Ok(outputs)
     }
 
     /// Gives the outputs and then the next states.
-    fn run_allocating(
+    fn run_to_tensors(
         &self,
         inputs: &[Binding<'_>],
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
         self.drive(inputs, context, |progress| {
-            progress.values.run_allocating(&progress.trace.last, inputs, context)
+            progress.values.run_to_tensors(&progress.trace.last, inputs, context)
         })
     }
 
@@ -200,10 +246,20 @@ impl Network {
         let mut outputs: Bindings<'_> = outputs.collect();
         ports::check_count("output", self.outputs(), outputs.len())?;
         outputs.extend(next_states.iter_mut().map(Binding::write_tensor));
-        self.drive(&inputs, context, |Progress { trace, values }| {
-            ports::check_outputs(self.outputs(), trace.last.executable.graph(), &outputs)?;
-            values.run(&trace.last, &inputs, &outputs, context)
+        self.drive(&inputs, context, |progress| {
+            self.run_last_stage(progress, &inputs, &outputs, context)
         })
+    }
+
+    fn run_last_stage(
+        &self,
+        Progress { trace, values }: &Progress,
+        inputs: &[Binding<'_>],
+        outputs: &[Binding<'_>],
+        context: RunContext<'_>,
+    ) -> Result<()> {
+        ports::check_outputs(self.outputs(), trace.last.executable.graph(), outputs)?;
+        values.run(&trace.last, inputs, outputs, context)
     }
 }
 

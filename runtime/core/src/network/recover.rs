@@ -30,11 +30,11 @@ impl Network {
         runtime: &Runtime,
         model: Model,
         options: &LoadOptions,
-        work: impl Fn(&Loaded) -> Result<()>,
+        mut work: impl FnMut(&Loaded) -> Result<()>,
     ) -> Result<Self> {
         let loaded = loop {
             let loaded = contain(|| Loaded::begin(runtime, &model, options))?;
-            let result = contain(|| work(&loaded)).inspect(|()| loaded.notifier.after_load());
+            let result = contain(|| work(&loaded)).inspect(|()| loaded.end_load());
             if let Some(result) = loaded.compiler.members.unless_lost(result) {
                 break result.map(|()| loaded)?;
             }
@@ -93,7 +93,7 @@ impl Network {
             drop(contain(|| loaded.adopt_compiled(file)));
             interrupt::check()?;
         }
-        loaded.notifier.after_load();
+        loaded.end_load();
         Ok(current.insert(Arc::new(loaded)).clone())
     }
 

@@ -1,10 +1,11 @@
 //! How one run is to go.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use crate::cancel::Stop;
 use crate::execute::RunContext;
-use crate::{Cancellation, Priority};
+use crate::{Cancellation, Executor, Priority};
 
 /// How one run is to go.
 #[derive(Debug, Clone, Default)]
@@ -12,6 +13,7 @@ use crate::{Cancellation, Priority};
 pub struct RunOptions {
     pub(super) priority: Priority,
     stop: Stop,
+    executor: Option<Arc<dyn Executor>>,
 }
 
 impl RunOptions {
@@ -37,7 +39,17 @@ impl RunOptions {
         self
     }
 
+    /// Runs the backends' parallel loops on these threads of the host's, for this run alone.
+    pub fn executor(self, executor: Arc<dyn Executor>) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
     pub(super) fn context(&self) -> RunContext<'_> {
-        RunContext { stop: &self.stop, priority: self.priority as i32, recorder: None }
+        RunContext {
+            stop: &self.stop,
+            priority: self.priority as i32,
+            recorder: None,
+            executor: self.executor.as_ref(),
+        }
     }
 }

@@ -50,7 +50,7 @@ impl Session {
     /// As [`Network::run`].
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
-        let mut outputs = self.network.run_allocating(&inputs, RunOptions::new().context())?;
+        let mut outputs = self.network.run_to_tensors(&inputs, RunOptions::new().context())?;
         drop(inputs);
         self.states = outputs.split_off(self.network.outputs().len());
         Ok(outputs)

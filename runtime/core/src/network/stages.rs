@@ -41,7 +41,7 @@ impl Values {
         stage.executable.run(&ports, context)
     }
 
-    pub fn run_allocating(
+    pub fn run_to_tensors(
         &self,
         stage: &StagePlan,
         inputs: &[Binding<'_>],
@@ -65,7 +65,7 @@ impl Values {
         inputs: &[Binding<'_>],
         context: RunContext<'_>,
     ) -> Result<()> {
-        let outputs = self.run_allocating(stage, inputs, context)?;
+        let outputs = self.run_to_tensors(stage, inputs, context)?;
         self.0.extend(stage.outputs.iter().copied().zip(outputs));
         Ok(())
     }

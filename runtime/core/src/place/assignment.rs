@@ -210,6 +210,7 @@ impl<'a> Assignment<'a> {
                 name: layer.name.to_string(),
                 kind,
                 refusals: self.layers[index].refusals.clone(),
+                sources: layer.sources.to_vec(),
             }
         };
         Error::Unplaced {

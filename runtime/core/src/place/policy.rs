@@ -18,6 +18,8 @@ pub(crate) struct Policy {
     pub file: Option<PathBuf>,
     pub min_subgraph_size: usize,
     pub strict: bool,
+    /// Whether `CpuRef` takes what the backends refuse in plans that are made after the load.
+    pub has_last_resort: bool,
     /// Whether the load is for a compiled file.
     pub is_ahead: bool,
     /// Whether each layer is a subgraph of its own, so that its outputs can be observed.

@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 
 use tenon_graph::{Graph, Layer, Op};
 use wildmatch::WildMatch;
 
-use super::{Member, Policy};
+use super::{Member, Placement, Policy};
+use crate::backend::REFERENCE;
 use crate::suggest::hint;
 use crate::{Error, Result};
 
@@ -84,8 +86,11 @@ impl Matcher {
 pub(crate) struct Steering {
     pins: Vec<(Matcher, usize)>,
     bans: Vec<(Matcher, usize)>,
-    /// The members that any layer may use. Those after them are only there for pins.
+    /// The members that any layer may use. The others are only there for some layers.
     ids: Vec<String>,
+    /// The member that is asked after those, once the load is over.
+    last_resort: Option<usize>,
+    is_loaded: AtomicBool,
     preferences: Arc<Preferences>,
     /// The placement file that the preferences are from.
     file: Option<PathBuf>,
@@ -111,10 +116,36 @@ impl Steering {
             pins: resolve(&policy.pins)?,
             bans: resolve(&policy.bans)?,
             ids: members[..listed].iter().map(|member| member.backend.id.to_string()).collect(),
+            last_resort: (listed..members.len()).find(|&member| {
+                policy.has_last_resort && *members[member].backend.id == *REFERENCE
+            }),
+            is_loaded: false.into(),
             preferences: policy.preferences.clone(),
             file: policy.file.clone(),
             stale_file_warning: Once::new(),
         })
+    }
+
+    pub fn end_load(&self) {
+        self.is_loaded.store(true, Ordering::Relaxed);
+    }
+
+    /// Warns if the last resort has layers that were not pinned to it.
+    pub fn warn_of_last_resort(&self, Placement { graph, refusals, parts }: &Placement) {
+        let parts = parts.iter().filter(|part| Some(part.member) == self.last_resort);
+        let layers = parts.flat_map(|part| &part.layers);
+        let mut refused =
+            layers.filter_map(|&at| Some((&graph.layers()[at], refusals[at].first()?)));
+        if let Some((layer, refusal)) = refused.next() {
+            let shapes = Vec::from_iter(graph.inputs().iter().map(|&id| graph.info(id).shape()));
+            tracing::warn!(
+                "{REFERENCE} helps with the inputs {shapes:?}, since the backends refuse {} of \
+                 the layers, such as {} `{}` ({refusal})",
+                refused.count() + 1,
+                layer.op.name(),
+                layer.name,
+            );
+        }
     }
 
     /// Warns, once in a network's life, if the placement file does not know some of these layers.
@@ -149,7 +180,8 @@ impl Steering {
         let preferred =
             self.preferences.of(layer).and_then(|id| self.ids.iter().position(|it| it == id));
         let others = (0..self.ids.len()).filter(|&member| Some(member) != preferred);
-        preferred.into_iter().chain(others).collect()
+        let last = self.last_resort.filter(|_| self.is_loaded.load(Ordering::Relaxed));
+        preferred.into_iter().chain(others).chain(last).collect()
     }
 
     pub(super) fn forbids(&self, layer: &Layer, member: usize) -> bool {

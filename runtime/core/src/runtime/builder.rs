@@ -10,7 +10,7 @@ use std::time::Duration;
 use rayon::ThreadPool;
 
 use crate::backend::options::Setting;
-use crate::backend::{PluginTable, Pool};
+use crate::backend::{Executor, PluginTable, Pool};
 use crate::compile::Cache;
 use crate::contain::contain;
 use crate::discovery::{self, Discovery, Source};
@@ -31,6 +31,7 @@ pub struct RuntimeBuilder {
     allow_world_writable: bool,
     threads: Option<usize>,
     thread_pool: Option<Arc<ThreadPool>>,
+    executor: Option<Arc<dyn Executor>>,
     options: Vec<(String, String)>,
     linked: Vec<fn() -> Result<PluginTable, String>>,
     allocators: HashMap<String, Arc<dyn Allocator>>,
@@ -54,6 +55,7 @@ impl RuntimeBuilder {
             allow_world_writable: false,
             threads: None,
             thread_pool: None,
+            executor: None,
             options: Vec::new(),
             linked: Vec::new(),
             allocators: HashMap::new(),
@@ -110,6 +112,13 @@ impl RuntimeBuilder {
     /// Borrows workers from the host's own pool, rather than starting threads.
     pub fn thread_pool(mut self, pool: Arc<ThreadPool>) -> Self {
         self.thread_pool = Some(pool);
+        self
+    }
+
+    /// Runs the backends' parallel loops on the host's own threads, whatever library they belong to.
+    /// [`threads`](Self::threads) says how many of them one loop may use.
+    pub fn executor(mut self, executor: Arc<dyn Executor>) -> Self {
+        self.executor = Some(executor);
         self
     }
 
@@ -213,7 +222,7 @@ impl RuntimeBuilder {
             });
             let setup = Setup {
                 settings,
-                pool: Arc::new(Pool::new(threads, self.thread_pool)),
+                pool: Arc::new(Pool::new(threads, self.thread_pool, self.executor)),
                 allocators: self.allocators,
                 default_allocator: Arc::new(HugePages),
                 compile_only: self.compile_only,

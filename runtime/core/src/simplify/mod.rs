@@ -85,5 +85,5 @@ pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder)
     if is_on(Pass::ConstantFolding) {
         draft.sweep(folding::fold);
     }
-    draft.finish()
+    draft.finish(&graph)
 }

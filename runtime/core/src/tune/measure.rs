@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tenon_graph::{Layer, Tensor, TensorView};
 use tenon_import::Model;
 
-use super::sources::Sources;
 use crate::backend::Backend;
 use crate::place::{LayerKey, Policy, Preferences};
 use crate::sync::lock;
@@ -36,8 +35,6 @@ pub(super) struct Bench<'a> {
     pub model: Model,
     pub options: &'a LoadOptions,
     pub inputs: &'a [TensorView<'a>],
-    /// Of every graph that has been loaded.
-    pub sources: Arc<Mutex<Sources>>,
 }
 
 impl Bench<'_> {
@@ -113,12 +110,8 @@ impl Bench<'_> {
 
     fn options_for(&self, candidate: &Candidate) -> LoadOptions {
         let shapes = self.inputs.iter().map(|input| input.info().shape());
-        let sources = Arc::clone(&self.sources);
         let preferences = Arc::clone(&candidate.preferences);
         LoadOptions {
-            on_simplified: Some(Arc::new(move |source, simplified| {
-                lock(&sources).add(source, simplified)
-            })),
             backends: Some(candidate.order.clone()),
             policy: Policy { preferences, file: None, ..self.options.policy.clone() },
             compiled: None,

@@ -7,12 +7,10 @@
 mod measure;
 mod propose;
 mod search;
-mod sources;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use measure::Bench;
@@ -23,7 +21,6 @@ use tenon_import::Model;
 use crate::backend::REFERENCE;
 use crate::place::LayerKey;
 use crate::placement_file::PlacementFile;
-use crate::sync::lock;
 use crate::{Error, LoadOptions, Result, Runtime};
 
 /// A placement that [`Runtime::tune`] timed.
@@ -71,14 +68,13 @@ impl Runtime {
         draft_beside(path).map_err(unwritable)?;
         let backends = self.backends_to_tune(options)?;
         let instances = backends.iter().map(|id| self.instance(id)).collect::<Result<_>>()?;
-        let bench =
-            Bench { runtime: self, instances, model, options, inputs, sources: Arc::default() };
+        let bench = Bench { runtime: self, instances, model, options, inputs };
         let mut search = Search::new(&bench, backends);
         let winner = search.run()?;
         let winner = search.tried.swap_remove(winner);
 
         let (backends, layers) = (fallback_order(&winner), choices(&winner));
-        let nodes = lock(&bench.sources).by_layer();
+        let nodes = search.absorbed_nodes();
         let file = PlacementFile::new(self, &bench.model, &backends, layers.into_iter(), nodes)?;
         draft_beside(path).and_then(|draft| file.write(draft, path)).map_err(unwritable)?;
         search.tried.sort_by_key(|tried| tried.time);

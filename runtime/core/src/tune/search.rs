@@ -1,6 +1,6 @@
 //! Tries placements, and keeps what each took.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,11 +42,24 @@ pub(super) struct Search<'a> {
     /// The layers of every plan so far, in the order of a run, and the same by key.
     layers: Vec<Costs>,
     places: HashMap<LayerKey, usize>,
+    /// The layer that computes each node that a layer has absorbed, by the node's name.
+    absorbed: BTreeMap<Arc<str>, LayerKey>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(bench: &'a Bench<'a>, backends: Vec<String>) -> Self {
-        Self { bench, backends, tried: Vec::new(), layers: Vec::new(), places: HashMap::new() }
+        let (tried, layers, places, absorbed) = Default::default();
+        Self { bench, backends, tried, layers, places, absorbed }
+    }
+
+    /// For each layer, the names of the nodes that it computes and that no layer is named after.
+    pub fn absorbed_nodes(&self) -> HashMap<LayerKey, Vec<String>> {
+        let namesakes: HashSet<_> = self.places.keys().map(|key| &key.name).collect();
+        let mut nodes = HashMap::<_, Vec<_>>::new();
+        for (node, layer) in self.absorbed.iter().filter(|(node, _)| !namesakes.contains(node)) {
+            nodes.entry(layer.clone()).or_default().push(node.to_string());
+        }
+        nodes
     }
 
     /// Gives the index of the winner among those tried.
@@ -145,7 +158,7 @@ impl<'a> Search<'a> {
     /// Loads a candidate, and times it unless it comes to a placement that has been tried.
     fn attempt(&mut self, candidate: Candidate) -> Result<usize> {
         let (network, plans) = self.bench.load(&candidate)?;
-        let placed = self.enrol(&plans);
+        let placed = self.record(&plans);
         if let Some(same) = self.tried.iter().position(|tried| tried.placed == placed) {
             return Ok(same);
         }
@@ -156,7 +169,7 @@ impl<'a> Search<'a> {
         Ok(self.tried.len() - 1)
     }
 
-    fn enrol(&mut self, plans: &[Plan]) -> Vec<(LayerKey, String)> {
+    fn record(&mut self, plans: &[Plan]) -> Vec<(LayerKey, String)> {
         let mut placed = Vec::new();
         for (plan, graph) in plans.iter().map(|plan| (plan, plan.graph())) {
             for (layer, placement) in graph.layers().iter().zip(plan.layers()) {
@@ -169,6 +182,9 @@ impl<'a> Search<'a> {
                     self.layers.push(Costs { input_bytes, seconds });
                     self.layers.len() - 1
                 });
+                for source in layer.sources.iter().skip(1) {
+                    self.absorbed.entry(source.name.clone()).or_insert_with(|| key.clone());
+                }
                 placed.push((key, placement.backend.clone()));
             }
         }

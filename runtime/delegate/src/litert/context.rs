@@ -59,8 +59,8 @@ impl Context {
         }
     }
 
-    /// A node, named by its index and its first output.
-    pub fn node(&mut self, index: c_int) -> Result<Node> {
+    /// The node that runs at this `place` of the order, named by its index and its first output.
+    pub fn node(&mut self, index: c_int, place: usize) -> Result<Node> {
         let get = self.fields().get_node_and_registration;
         let (mut node, mut registration) = (ptr::null(), ptr::null());
         // SAFETY: on success both are valid until the graph changes, and all is copied at once. An
@@ -80,6 +80,7 @@ impl Context {
             let outputs: Vec<_> = indices(node.outputs).flatten().collect();
             let namesake = outputs.first().map_or(ptr::null(), |&first| self.tensors()[first].name);
             Ok(Node {
+                index: place,
                 name: format!("#{index} {}", text(namesake)).into(),
                 code,
                 version: (*registration).version,

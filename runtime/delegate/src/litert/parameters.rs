@@ -8,7 +8,7 @@ use tenon_import::fragment::{Options, Value};
 use super::{abi, quant_spec};
 
 /// The length of the arrays in the parameters of `RESHAPE` and `SQUEEZE`.
-const MOST_INTS: usize = 8;
+const MAX_INTS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -18,7 +18,7 @@ enum Field {
     /// An enumeration that starts with "unknown", which the file lacks.
     Choice(&'static str),
     Float(&'static str),
-    /// An array of [`MOST_INTS`], and then how many are used.
+    /// An array of [`MAX_INTS`], and then how many are used.
     Ints(&'static str),
     /// A count, and then a pointer.
     Floats(&'static str),
@@ -131,7 +131,7 @@ impl Cursor {
                 Choice(name) => Some((name, Value::Int(i64::from(self.next::<c_int>()) - 1))),
                 Float(name) => Some((name, Value::Float(self.next()))),
                 Ints(name) => {
-                    let (array, count) = (self.next::<[i32; MOST_INTS]>(), self.next::<c_int>());
+                    let (array, count) = (self.next::<[i32; MAX_INTS]>(), self.next::<c_int>());
                     // An empty list is how LiteRT keeps one that the file lacks.
                     let used = array.get(..count as usize).filter(|used| !used.is_empty())?;
                     Some((name, Value::Ints(used.iter().map(|&int| int.into()).collect())))

@@ -20,7 +20,7 @@ pub(super) const BLOCK: usize = 4 << 10;
 const PIECE: usize = 64 * BLOCK;
 
 /// A model may have a data file for each tensor, and a process may have only 256 descriptors.
-const MOST_OPEN: usize = 128;
+const MAX_OPEN: usize = 128;
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -51,7 +51,7 @@ impl CheckedFile {
             Ok(())
         })?;
         let is_undisturbed = stamp(&file)? == before;
-        let take_one = |open| (open < MOST_OPEN).then_some(open + 1);
+        let take_one = |open| (open < MAX_OPEN).then_some(open + 1);
         let handle = match OPEN.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one) {
             Ok(_) => Handle::Open(file),
             Err(_) => Handle::Closed(path.canonicalize()?),

@@ -20,14 +20,25 @@ impl Model {
         if port.accepts_shape(shape) {
             return Ok(self);
         }
-        let (original, info) = (&self.imported, port.info(shape));
-        original.program.check_resizable()?;
+        let info = port.info(shape);
+        self.imported.program.check_resizable()?;
         self.limits.check_tensor(&info, &port.name)?;
         info.validate()?;
 
-        let mut inputs = original.inputs.clone();
+        let mut inputs = self.inputs().to_vec();
         inputs[input].dimensions = Some(shape.iter().copied().map(Dimension::Fixed).collect());
-        let open = |port: &Port| Port { dimensions: None, ..port.clone() };
+        Ok(self.with_inputs(inputs))
+    }
+
+    /// The same model, whose inputs take any shape, as those of an interpreter's partition must.
+    #[doc(hidden)]
+    pub fn with_open_inputs(self) -> Self {
+        let inputs = self.inputs().iter().map(open).collect();
+        self.with_inputs(inputs)
+    }
+
+    fn with_inputs(self, inputs: Vec<Port>) -> Self {
+        let original = &self.imported;
         let imported = Arc::new(Imported {
             inputs,
             outputs: original.outputs.iter().map(open).collect(),
@@ -35,8 +46,12 @@ impl Model {
             program: Box::new(Resized(Arc::clone(original))),
             external: original.external.clone(),
         });
-        Ok(Self { imported, ..self })
+        Self { imported, ..self }
     }
+}
+
+fn open(port: &Port) -> Port {
+    Port { dimensions: None, ..port.clone() }
 }
 
 /// A program is traced for the shapes that it is given, so the original's serves.

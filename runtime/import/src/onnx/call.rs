@@ -163,7 +163,7 @@ impl<'c, 't> Call<'c, 't> {
             reserve(&mut self.held, tensors.len())?;
             self.held.extend(tensors);
         }
-        self.tracer.name_layers(self.step.name.clone());
+        self.tracer.begin_node(self.step.index, self.step.name.clone());
         Ok(outputs)
     }
 

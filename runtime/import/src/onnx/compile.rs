@@ -42,6 +42,7 @@ pub(super) fn compile<'m>(
         slots: Vec::new(),
         open: Vec::new(),
         nesting: 0,
+        main_node: 0,
         subgraph_types: Vec::new(),
         refused,
     };
@@ -90,6 +91,8 @@ pub(super) struct Compiler<'m> {
     /// The bodies that are being compiled, outermost first.
     open: Vec<Body>,
     nesting: usize,
+    /// The index of the main graph's node that is being compiled, or that calls the one that is.
+    main_node: usize,
     /// Those of the outputs of the graph that was compiled last.
     subgraph_types: Vec<Option<DataType>>,
     refused: Vec<Unsupported>,
@@ -212,7 +215,12 @@ impl<'m> Compiler<'m> {
         // These also stop functions that call themselves, or double the model at each level.
         self.literals.budget.check_nesting(self.nesting)?;
         self.literals.budget.count_operators(nodes.len())?;
-        order::needed(nodes, outputs)?.into_iter().try_for_each(|node| self.node(node))?;
+        for index in order::needed(nodes, outputs)? {
+            if self.nesting == 1 {
+                self.main_node = index;
+            }
+            self.node(&nodes[index])?;
+        }
         self.nesting -= 1;
         Ok(())
     }
@@ -269,8 +277,17 @@ impl<'m> Compiler<'m> {
         };
         let outputs = node.outputs.iter().enumerate().map(define).collect::<Result<_>>()?;
         if let (Some((lower, listed)), Some(body)) = (lower, self.open.last_mut()) {
-            let (name, last_reads) = (name.into(), Vec::new());
-            body.steps.push(Step { name, operator, inputs, outputs, lower, listed, last_reads });
+            let (index, name, last_reads) = (self.main_node, name.into(), Vec::new());
+            body.steps.push(Step {
+                index,
+                name,
+                operator,
+                inputs,
+                outputs,
+                lower,
+                listed,
+                last_reads,
+            });
         }
         Ok(())
     }

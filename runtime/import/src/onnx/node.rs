@@ -175,7 +175,7 @@ impl<'m> Node<'_, 'm> {
         let graph = self.take(name, AttributeKind::Graph)?.and_then(|a| a.graph.as_deref());
         // As an `Error::Node`, a fault in the subgraph ends the load and is not listed as a refusal.
         let body = graph.map(|graph| self.compiler.graph(graph)).transpose();
-        body.map_err(|cause| cause.in_node(self.name, &self.proto.operator))
+        body.map_err(|cause| cause.in_node(self.name, &self.proto.operator, None))
     }
 
     pub fn graph(&mut self, name: &str) -> Result<Body> {

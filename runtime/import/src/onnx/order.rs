@@ -7,17 +7,18 @@ use super::proto;
 use crate::Result;
 use crate::error::ensure;
 
-/// The nodes that `outputs` need, each after those whose outputs it reads.
+/// The indices of the nodes that `outputs` need, each after those whose outputs it reads.
 pub(super) fn needed<'m>(
     nodes: &'m [proto::Node],
     outputs: impl Iterator<Item = &'m String>,
-) -> Result<Vec<&'m proto::Node>> {
+) -> Result<Vec<usize>> {
     let mut wanted: HashSet<_> = outputs.map(String::as_str).collect();
     let mut needed = Vec::new();
-    for node in sorted(nodes)?.into_iter().rev() {
+    for index in sorted(nodes)?.into_iter().rev() {
+        let node = &nodes[index];
         if node.outputs.iter().any(|name| !name.is_empty() && wanted.contains(name.as_str())) {
             wanted.extend(reads(node));
-            needed.push(node);
+            needed.push(index);
         }
     }
     needed.reverse();
@@ -25,7 +26,7 @@ pub(super) fn needed<'m>(
 }
 
 /// The nodes in the file's order, except that each comes after those whose outputs it reads.
-fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
+fn sorted(nodes: &[proto::Node]) -> Result<Vec<usize>> {
     #[derive(Clone, Copy, PartialEq)]
     enum State {
         Unseen,
@@ -50,7 +51,7 @@ fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
             continue;
         }
         if std::mem::replace(&mut states[index], State::Placed) == State::Waiting {
-            order.push(&nodes[index]);
+            order.push(index);
         }
         pending.pop();
     }

@@ -40,6 +40,8 @@ pub(super) struct Body {
 
 /// One node.
 pub(super) struct Step {
+    /// As in [`SourceNode::index`](tenon_graph::SourceNode::index).
+    pub index: usize,
     pub name: Arc<str>,
     pub operator: String,
     pub inputs: Vec<Option<Slot>>,

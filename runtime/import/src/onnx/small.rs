@@ -9,14 +9,14 @@ use tenon_graph::{DataType, Graph, Op, TensorId, TensorInfo};
 use crate::Result;
 use crate::tracer::Tracer;
 
-const MOST_ELEMENTS: usize = 32;
+const MAX_ELEMENTS: usize = 32;
 /// No lowering of shape arithmetic takes more layers.
-const MOST_LAYERS: usize = 4;
+const MAX_LAYERS: usize = 4;
 
 /// A constant in place of `id`, if the layers from `first_layer` on are shape arithmetic.
 pub(super) fn fold(tracer: &mut Tracer<'_>, first_layer: usize, id: TensorId) -> Result<TensorId> {
     let graph = tracer.graph();
-    let is_candidate = (1..=MOST_LAYERS).contains(&(graph.layers().len() - first_layer));
+    let is_candidate = (1..=MAX_LAYERS).contains(&(graph.layers().len() - first_layer));
     let Some(values) = is_candidate.then(|| evaluate(graph, first_layer, id)).flatten() else {
         return Ok(id);
     };
@@ -27,7 +27,7 @@ pub(super) fn fold(tracer: &mut Tracer<'_>, first_layer: usize, id: TensorId) ->
 fn evaluate(graph: &Graph, first_layer: usize, id: TensorId) -> Option<Vec<i64>> {
     let operand = graph.operand(id);
     let info = &operand.info;
-    let is_small = info.element_count() <= MOST_ELEMENTS
+    let is_small = info.element_count() <= MAX_ELEMENTS
         && info.quantization().is_none()
         && matches!(info.data_type(), DataType::Int64 | DataType::Int32 | DataType::Bool);
     if !is_small {

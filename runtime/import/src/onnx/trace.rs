@@ -46,7 +46,8 @@ impl Program for Compiled {
             let Value::Tensor(id) = *value else { bail!("output `{}` is no tensor", port.name) };
             let (name, declared, found) = (&port.name, port.data_type, tracer.data_type(id));
             ensure!(found == declared, "output `{name}` is declared {declared}, but is {found}");
-            tracer.name_layers(name.as_str());
+            // No node asks for this conversion.
+            tracer.set_sources(Default::default()).name_layers(name.as_str());
             outputs.push(tracer.plain(id)?);
         }
         Ok(outputs)
@@ -80,7 +81,9 @@ impl Trace {
             self.define(tracer, slot, value)?;
         }
         for step in &body.steps {
-            self.step(tracer, step).map_err(|cause| cause.in_node(&step.name, &step.operator))?;
+            let blame =
+                |cause: crate::Error| cause.in_node(&step.name, &step.operator, Some(step.index));
+            self.step(tracer, step).map_err(blame)?;
             self.release(tracer, &step.last_reads);
         }
         let outputs = body.outputs.iter().map(|&slot| self.value(tracer, slot));
@@ -104,7 +107,7 @@ impl Trace {
         tracer.budget.count_operator(step.inputs.len() + step.outputs.len())?;
         tracer.budget.spend(Effort::Compute, step.listed)?;
         tracer.budget.spend(Effort::Read, step.name.len())?;
-        let first_layer = tracer.name_layers(step.name.clone()).graph().layers().len();
+        let first_layer = tracer.begin_node(step.index, step.name.clone()).graph().layers().len();
         let mut values = Call::lower(tracer, self, step)?.0.into_iter();
         for (index, slot) in step.outputs.iter().enumerate() {
             let value = values.next();

@@ -42,6 +42,8 @@ pub struct Subgraph {
 /// One use of an operator.
 #[derive(Clone)]
 pub struct Node {
+    /// Its position in the subgraph, as the file or the interpreter has it.
+    pub index: usize,
     /// What errors call it, and the name of its layers.
     pub name: Arc<str>,
     /// The operator.

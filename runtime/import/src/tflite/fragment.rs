@@ -50,23 +50,20 @@ pub fn check(node: &Node, tensors: &[Declared]) -> Result<()> {
 
 /// A model of nodes that have passed [`check`].
 ///
-/// Its inputs take any shape, and decide the shapes of its outputs: a node that needs data for
-/// that is an error. The variable tensors follow both the inputs and the outputs, in their order.
+/// The shapes of its inputs decide those of its outputs: a node that needs data for that is an
+/// error. The variable tensors follow both the inputs and the outputs, in their order.
 pub fn model(subgraph: Subgraph) -> Result<Model> {
     let variables = subgraph.tensors.iter().filter(|tensor| tensor.is_variable);
-    let variables = variables.map(|tensor| Ok(Port::fixed(&tensor.name, &tensor.info()?)));
+    let variables = variables.map(|tensor| program::port(&tensor.name, tensor));
     let variables = variables.collect::<Result<Vec<_>>>()?;
     let (signatures, metadata) = Default::default();
     let description = Description { subgraphs: vec![subgraph], signatures, metadata };
     let Imported { inputs, outputs, program, external, .. } =
         program::import(description, None, &Budget::new(Limits::new()))?;
-    let open = |ports: Vec<Port>| {
-        let ports = ports.into_iter().chain(variables.iter().cloned());
-        ports.map(|port| Port { dimensions: None, ..port }).collect()
-    };
+    let outputs = outputs.into_iter().chain(variables.iter().cloned());
     Ok(Model::without_file(Imported {
-        inputs: open(inputs),
-        outputs: open(outputs),
+        inputs: [&inputs[..], &variables].concat(),
+        outputs: outputs.map(|port| Port { dimensions: None, ..port }).collect(),
         states: Vec::new(),
         program: Box::new(OneStage(program)),
         external,

@@ -104,7 +104,7 @@ fn ports<'a>(
     Ok(ports)
 }
 
-fn port(name: &str, tensor: &Declared) -> Result<Port> {
+pub(super) fn port(name: &str, tensor: &Declared) -> Result<Port> {
     let mut dimensions: Vec<_> = tensor.shape.iter().copied().map(Dimension::Fixed).collect();
     for &axis in &tensor.open_axes {
         dimensions[axis] =

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::budget::{reserve, try_collect};
 use crate::error::{bail, ensure};
 
-pub(super) const MOST_LEVELS: usize = 16;
+pub(super) const MAX_LEVELS: usize = 16;
 
 /// Where the stored values of a sparse constant belong.
 pub struct Sparsity {
@@ -69,7 +69,7 @@ impl Sparsity {
     fn split_axes(&self, shape: &[usize]) -> Result<Vec<Axis>> {
         let Self { order, blocked, levels } = self;
         let count = shape.len() + blocked.len();
-        let is_whole = count <= MOST_LEVELS && [order.len(), levels.len()] == [count; 2];
+        let is_whole = count <= MAX_LEVELS && [order.len(), levels.len()] == [count; 2];
         ensure!(
             is_whole && (0..count).all(|axis| order.contains(&axis)),
             "its sparse layout does not fit {shape:?}"

@@ -21,6 +21,8 @@ pub(super) struct Walk<'p> {
     /// By subgraph and tensor, so that the iterations of a loop share their weights.
     constants: HashMap<(usize, usize), TensorId>,
     depth: usize,
+    /// The index of the main subgraph's node that is being lowered, or that calls the one that is.
+    main_node: usize,
 }
 
 /// One call of a subgraph.
@@ -31,7 +33,7 @@ struct Frame {
 
 impl<'p> Walk<'p> {
     pub fn new(program: &'p Program, states: &[TensorId]) -> Self {
-        Self { program, states: states.to_vec(), constants: HashMap::new(), depth: 0 }
+        Self { program, states: states.to_vec(), constants: HashMap::new(), depth: 0, main_node: 0 }
     }
 
     pub fn into_states(self) -> Vec<TensorId> {
@@ -63,7 +65,11 @@ impl<'p> Walk<'p> {
         }
         self.depth += 1;
         for (node, lowering) in subgraph.nodes.iter().zip(routine.lowerings.iter().flatten()) {
-            self.step(tracer, &mut frame, node, lowering).map_err(|cause| blame(node, cause))?;
+            if self.depth == 1 {
+                self.main_node = node.index;
+            }
+            let outcome = self.step(tracer, &mut frame, node, lowering);
+            outcome.map_err(|cause| blame(node, self.main_node, cause))?;
         }
         self.depth -= 1;
         let outputs =
@@ -86,7 +92,7 @@ impl<'p> Walk<'p> {
         let inputs = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
         let operands = Operands::new(&inputs, node, tensors);
         tracer.check_cancelled()?;
-        tracer.name_layers(node.name.clone());
+        tracer.begin_node(self.main_node, node.name.clone());
         let results = self.lower(tracer, frame, node, lowering, &operands)?;
         let (needed, found) = (node.outputs.len(), results.len());
         ensure!(needed == found, "it gives {found} tensors, but the model expects {needed}");
@@ -223,9 +229,9 @@ impl<'p> Walk<'p> {
 }
 
 /// A failed evaluation names its own layer.
-fn blame(node: &Node, cause: Error) -> Error {
+fn blame(node: &Node, index: usize, cause: Error) -> Error {
     match cause {
         Error::Evaluation(_) => cause,
-        _ => cause.in_node(&node.name, &ops::name(&node.code)),
+        _ => cause.in_node(&node.name, &ops::name(&node.code), Some(index)),
     }
 }

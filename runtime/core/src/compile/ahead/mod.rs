@@ -12,7 +12,9 @@ mod data;
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use data::{Reader, Span, StoredConstant, Writer};
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,34 @@ const INCONSISTENT: &str = "its content contradicts itself";
 
 /// The error completes a message that begins with the file's name.
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Where a compiled model is read from.
+#[derive(Clone)]
+pub(crate) enum CompiledSource {
+    File(PathBuf),
+    Bytes(Arc<[u8]>),
+}
+
+/// Where a compiled model is written to.
+pub(crate) enum CompiledSink<'a> {
+    File(&'a Path),
+    Bytes(&'a mut Vec<u8>),
+}
+
+/// What errors call a compiled model that has no file.
+const IN_MEMORY: &str = "<compiled bytes>";
+
+impl CompiledSource {
+    pub fn path(&self) -> &Path {
+        if let Self::File(path) = self { path } else { IN_MEMORY.as_ref() }
+    }
+}
+
+impl CompiledSink<'_> {
+    pub fn path(&self) -> &Path {
+        if let Self::File(path) = self { path } else { IN_MEMORY.as_ref() }
+    }
+}
 
 /// A model that has been placed and compiled for one set of input shapes.
 pub(crate) struct CompiledFile {
@@ -102,7 +132,12 @@ struct StoredPart {
 }
 
 impl CompiledFile {
-    pub fn write(&self, path: &Path, model: &Model, members: &[Member]) -> Result<()> {
+    pub fn write(
+        &self,
+        sink: &mut CompiledSink<'_>,
+        model: &Model,
+        members: &[Member],
+    ) -> Result<()> {
         let (Placement { graph, refusals, parts }, mut data) =
             (&self.placement, Writer::new(model));
         let part = |(part, compiled): (&Part, &Option<Vec<u8>>)| StoredPart {
@@ -129,11 +164,22 @@ impl CompiledFile {
             subgraphs,
             constants,
         })?;
-        Ok(FORMAT.write(path, &[], &[&(header.len() as u64).to_le_bytes(), &header, &data])?)
+        let content = [&(header.len() as u64).to_le_bytes()[..], &header, &data];
+        Ok(match sink {
+            CompiledSink::File(path) => FORMAT.write(path, &[], &content),
+            CompiledSink::Bytes(bytes) => {
+                // A load that is repeated after the loss of a backend writes again.
+                bytes.clear();
+                FORMAT.write_to(bytes, &[], &content)
+            }
+        }?)
     }
 
-    pub fn read(path: &Path, model: &Model, members: &[Member]) -> Result<Self> {
-        let content = FORMAT.read(path, &[])?;
+    pub fn read(source: &CompiledSource, model: &Model, members: &[Member]) -> Result<Self> {
+        let content = match source {
+            CompiledSource::File(path) => FORMAT.read(File::open(path)?, &[]),
+            CompiledSource::Bytes(bytes) => FORMAT.read(&**bytes, &[]),
+        }?;
         let (length, rest) = content.split_first_chunk().ok_or(INCONSISTENT)?;
         let length = u64::from_le_bytes(*length).try_into().unwrap_or(usize::MAX);
         let (header, data) = rest.split_at_checked(length).ok_or(INCONSISTENT)?;

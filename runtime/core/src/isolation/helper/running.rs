@@ -68,8 +68,12 @@ impl Runnable {
             .chain(outputs.iter_mut().map(Binding::write))
             .collect();
         let recorder = run.profiles.then(Recorder::new);
-        let context =
-            RunContext { stop: &stop, priority: run.priority, recorder: recorder.as_ref() };
+        let context = RunContext {
+            stop: &stop,
+            priority: run.priority,
+            recorder: recorder.as_ref(),
+            executor: None,
+        };
         self.executable.run(&ports, context).map_err(cause)?;
         let events = recorder.into_iter().flat_map(Recorder::finish);
         Ok(events.filter_map(|event| translate(graph, event)).collect())

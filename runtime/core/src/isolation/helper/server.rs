@@ -140,7 +140,7 @@ impl Server {
             Ok(options) => options,
             Err(error) => return Ok(Reply::WrongOption(error.to_string())),
         };
-        let (pool, allocator) = (Arc::new(Pool::new(threads, None)), Arc::new(HugePages));
+        let (pool, allocator) = (Arc::new(Pool::new(threads, None, None)), Arc::new(HugePages));
         *lock(&self.pool) = Arc::downgrade(&pool);
         let environment = Environment { pool, allocator, options, compile_only };
         let backend =

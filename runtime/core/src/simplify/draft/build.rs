@@ -50,8 +50,9 @@ impl Draft<'_> {
         outputs: impl IntoIterator<Item = TensorInfo>,
     ) -> Values {
         let outputs: Values = outputs.into_iter().map(|info| self.push_value(info, None)).collect();
-        let (name, inputs) = (self[self.namesake].name.clone(), Values::from_slice(inputs));
-        self.push_node(Node { name, op, inputs, outputs: outputs.clone(), alive: false });
+        let Node { name, sources, .. } = &self[self.namesake];
+        let (name, sources, inputs) = (name.clone(), sources.clone(), Values::from_slice(inputs));
+        self.push_node(Node { name, op, inputs, outputs: outputs.clone(), sources, alive: false });
         outputs
     }
 

@@ -36,6 +36,7 @@ impl<'a> Draft<'a> {
                 op: layer.op.clone(),
                 inputs: layer.inputs.iter().map(id).collect(),
                 outputs: layer.outputs.iter().map(id).collect(),
+                sources: layer.sources.clone(),
                 alive: false,
             });
             draft.enliven(node);
@@ -56,7 +57,9 @@ impl<'a> Draft<'a> {
         id
     }
 
-    pub fn finish(mut self) -> Result<Graph> {
+    /// `original` is the graph that the draft was made from.
+    pub fn finish(mut self, original: &Graph) -> Result<Graph> {
+        self.add_absorbed_sources(original);
         let mut copy =
             Copy { builder: GraphBuilder::new(), tensors: vec![None; self.values.len()] };
         for input in &self.inputs {
@@ -68,7 +71,7 @@ impl<'a> Draft<'a> {
             let inputs = copy.tensors_of(&self.values, &node.inputs)?;
             let infos = node.outputs.iter().map(|id| self.values[id.index()].info.clone());
             let op = std::mem::replace(&mut node.op, Cast::new().into());
-            copy.builder.name_layers(node.name.clone());
+            copy.builder.set_sources(node.sources.clone()).name_layers(node.name.clone());
             let outputs = copy.builder.add_declared(op, &inputs, infos.collect())?;
             for (value, tensor) in node.outputs.iter().zip(outputs) {
                 copy.builder.name_tensor(tensor, self.values[value.index()].name.clone());

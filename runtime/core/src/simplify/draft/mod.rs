@@ -9,13 +9,14 @@ mod build;
 mod convert;
 mod evaluate;
 mod query;
+mod sources;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Index;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tenon_graph::{Constant, Op, TensorInfo};
+use tenon_graph::{Constant, Op, SourceNode, TensorInfo};
 
 use super::Folder;
 
@@ -57,6 +58,8 @@ pub(super) struct Node {
     pub op: Op,
     pub inputs: Values,
     pub outputs: Values,
+    /// Those of the layer that it was, or is named after.
+    sources: Arc<[SourceNode]>,
     alive: bool,
 }
 

@@ -127,7 +127,7 @@ impl Layouts {
     }
 }
 
-/// How many of `forms` differ from all before them, but for the first.
+/// How many of `forms` differ from all before them, except for the first.
 fn extra_kinds(forms: impl Iterator<Item = Labels>) -> usize {
     let mut kinds = SmallVec::<[Labels; 4]>::new();
     for form in forms {

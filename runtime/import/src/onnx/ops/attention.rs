@@ -230,7 +230,11 @@ pub(super) fn merge_heads(c: &mut Call, y: TensorId) -> Result<TensorId> {
 }
 
 /// `new` after the steps in `past`, if there are any.
-pub(super) fn remember(c: &mut Call, past: Option<TensorId>, new: TensorId) -> Result<TensorId> {
+pub(super) fn append_to_cache(
+    c: &mut Call,
+    past: Option<TensorId>,
+    new: TensorId,
+) -> Result<TensorId> {
     past.filter(|&past| c.element_count(past) > 0).map_or(Ok(new), |past| c.concat(&[past, new], 2))
 }
 
@@ -248,7 +252,7 @@ fn attention(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         let ([q, k, v], past) = (c.inputs()?, [c.optional(4)?, c.optional(5)?]);
         let (k, v) = (split_heads(c, k, groups)?, split_heads(c, v, groups)?);
-        let (keys, values) = (remember(c, past[0], k)?, remember(c, past[1], v)?);
+        let (keys, values) = (append_to_cache(c, past[0], k)?, append_to_cache(c, past[1], v)?);
         let mut heads =
             Heads { cap, ..Heads::new([split_heads(c, q, head_count)?, keys, values], scale) };
         let (length, sources) = (c.size(heads.queries, 2)?, c.size(keys, 2)?);

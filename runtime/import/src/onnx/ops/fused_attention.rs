@@ -3,7 +3,7 @@
 use tenon_graph::layers::{BinaryFunction, Comparison, ScatterElements};
 use tenon_graph::{DataType, TensorId, f16};
 
-use super::attention::{Heads, clear_unused, merge_heads, remember, split_heads};
+use super::attention::{Heads, append_to_cache, clear_unused, merge_heads, split_heads};
 use super::integer::real_product;
 use super::matrix::multiply;
 use super::rotary::rotate;
@@ -59,7 +59,7 @@ impl Settings {
         [padding, bias]: [Option<TensorId>; 2],
     ) -> Result<[TensorId; 3]> {
         let (k, v) = (split_heads(c, k, self.heads)?, split_heads(c, v, self.heads)?);
-        let (keys, values) = (remember(c, past[0], k)?, remember(c, past[1], v)?);
+        let (keys, values) = (append_to_cache(c, past[0], k)?, append_to_cache(c, past[1], v)?);
         let mut heads = Heads::new([split_heads(c, q, self.heads)?, keys, values], self.scale);
         if self.is_causal && c.size(heads.queries, 2)? > 1 {
             heads.causal = Some(c.size(keys, 2)? - c.size(k, 2)?);

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::onnx::call::Call;
 
 /// How many layers may rearrange a spectrum before its phase is taken.
-const MOST_MOVES: usize = 16;
+const MAX_MOVES: usize = 16;
 
 /// Given the inputs of the outer selection: its choice for a negative `x`, with `y >= 0` as the test.
 pub(super) fn on_negative_axis(c: &mut Call, inputs: [TensorId; 3]) -> Result<Option<TensorId>> {
@@ -60,7 +60,7 @@ fn compared_with_zero(
 
 fn is_spectrum(c: &mut Call, mut id: TensorId) -> bool {
     use Op::{Cast, Gather, Reshape, Slice, Split, Transpose};
-    for _ in 0..MOST_MOVES {
+    for _ in 0..MAX_MOVES {
         match c.producer(id).map(|layer| (&layer.op, layer.inputs.first())) {
             Some((
                 Cast(_) | Gather(_) | Reshape(_) | Slice(_) | Split(_) | Transpose(_),

@@ -73,9 +73,9 @@ fn integer_l2(
     scale: f32,
     output: &TensorInfo,
 ) -> Result<TensorId> {
-    const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
+    const MAX_TERMS: usize = i32::MAX as usize / (255 * 255);
     const FRACTION: f32 = 1.0 / 16384.0;
-    ensure!(t.shape(x)[axis] <= MOST_TERMS, "it can sum at most {MOST_TERMS} quantized squares");
+    ensure!(t.shape(x)[axis] <= MAX_TERMS, "it can sum at most {MAX_TERMS} quantized squares");
     let fixed = |t: &mut Tracer, op: Op, inputs: &[TensorId], scale: f32| {
         t.add_as(
             op,

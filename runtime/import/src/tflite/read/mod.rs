@@ -157,8 +157,11 @@ fn buffer(table: Table) -> Result<Range<usize>> {
 fn subgraph<'a>(table: Table<'a>, shared: &Shared<'a>) -> Result<Subgraph> {
     shared.budget.count_operators(table.length(subgraph_field::OPERATORS)?)?;
     let tensors = tensor::tensors(&table.tables(subgraph_field::TENSORS)?, shared)?;
-    let nodes =
-        each(table, subgraph_field::OPERATORS, |table| node::node(table, &tensors, shared))?;
+    let mut position = 0;
+    let nodes = each(table, subgraph_field::OPERATORS, |table| {
+        position += 1;
+        node::node(position - 1, table, &tensors, shared)
+    })?;
     let inputs = tensor_indices(table, subgraph_field::INPUTS, tensors.len())?;
     let outputs = tensor_indices(table, subgraph_field::OUTPUTS, tensors.len())?;
     // Ports and messages have copies of these names, which many can share.

@@ -34,7 +34,12 @@ mod code_field {
     pub const COUNT: u16 = 4;
 }
 
-pub(super) fn node(table: Table, tensors: &[Declared], shared: &Shared) -> Result<Node> {
+pub(super) fn node(
+    position: usize,
+    table: Table,
+    tensors: &[Declared],
+    shared: &Shared,
+) -> Result<Node> {
     let input = |index| match index {
         LEFT_OUT => Ok(None),
         index => checked_index(index, tensors.len(), "tensor").map(Some),
@@ -52,6 +57,7 @@ pub(super) fn node(table: Table, tensors: &[Declared], shared: &Shared) -> Resul
         .or(table.unknown_field("node", field::COUNT)?)
         .or(code_table.unknown_field("operator code", code_field::COUNT)?);
     Ok(Node {
+        index: position,
         name: namesake.map_or("unnamed".into(), |&index| tensors[index].name.clone()),
         code,
         version: code_table.optional(code_field::VERSION)?.unwrap_or(1),

@@ -4,7 +4,7 @@ use super::table::Table;
 use crate::Result;
 use crate::budget::try_collect;
 use crate::error::{bail, ensure};
-use crate::tflite::sparse::{Level, MOST_LEVELS, Sparsity};
+use crate::tflite::sparse::{Level, MAX_LEVELS, Sparsity};
 
 mod field {
     pub const TRAVERSAL_ORDER: u16 = 0;
@@ -24,7 +24,7 @@ mod level_field {
 pub(super) fn layout(table: Table) -> Result<Sparsity> {
     table.check_fields("sparse layout", field::COUNT)?;
     let count = table.length(field::LEVELS)?;
-    ensure!(count <= MOST_LEVELS, "its sparse layout has {count} levels");
+    ensure!(count <= MAX_LEVELS, "its sparse layout has {count} levels");
     Ok(Sparsity {
         order: indices::<u32>(table, field::TRAVERSAL_ORDER)?,
         blocked: indices::<u32>(table, field::BLOCKED_AXES)?,
