@@ -1,4 +1,4 @@
-"""Fails if a link between the repository's pages leads to no file or no heading."""
+"""Fails if a link between the given pages leads to no file or no heading."""
 
 import re
 import sys

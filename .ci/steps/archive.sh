@@ -14,6 +14,7 @@ for file in share/zsh/site-functions/_tenon share/fish/vendor_completions.d/teno
   share/doc/tenon/{LICENSE-MIT,LICENSE-APACHE,third-party/INDEX}; do
   [[ -s $prefix/$file ]] || fail "the archive has no $file"
 done
+python3 .ci/links.py "$prefix"/share/doc/tenon/{,docs/}*.md "$prefix"/share/tenon/example/*.md
 # With or without a device to run on, the library must be found.
 has_line "$("$prefix/bin/tenon" backends)" "$prefix/lib/tenon/backends/libtenon_gpucl_backend\.so"
 has_line "$(nm -D --defined-only "$prefix/lib/libtenon_delegate.so")" ' tflite_plugin_create_delegate$'
