@@ -1,4 +1,4 @@
-//! Finds nodes that compute what an earlier node has computed.
+//! Common subexpression elimination: finds nodes that repeat an earlier node.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,17 +8,17 @@ use tenon_graph::{Constant, Op};
 
 use super::draft::{Draft, NodeId, ValueId, Values};
 
-/// Constants of up to this many bytes are compared by content: importers make one for each use.
+/// Constants of up to this many bytes are compared by content, as importers duplicate them.
 const TINY: usize = 32;
 /// How many nodes are remembered under one hash, which keeps the work for a node bounded.
 const ALIKE: usize = 8;
 
-/// The nodes that a sweep has passed.
+/// The nodes that a sweep has visited, by hash.
 #[derive(Default)]
 pub(super) struct Seen(HashMap<u64, SmallVec<[NodeId; 4]>>);
 
 impl Seen {
-    /// The outputs of an earlier twin of `node`. If there is none, remembers `node`.
+    /// The outputs of an earlier node that computes the same. If there is none, remembers `node`.
     pub fn twin(&mut self, draft: &Draft, node: NodeId) -> Option<Values> {
         let alike = self.0.entry(hash(draft, node)).or_default();
         alike.retain(|earlier| draft.is_alive(*earlier));

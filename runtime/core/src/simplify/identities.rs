@@ -5,8 +5,8 @@ use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
 
 use super::draft::{Draft, NodeId, ValueId, Values};
 
-/// Like every rule's, the result only counts if it is described like the output. That is the
-/// whole test for most of these.
+/// Replaces a layer that does nothing with its input. Most kinds need no test here, because a
+/// rule's result is used only if it has the output's shape, type and quantization.
 pub(super) fn drop_idle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let is_idle = match &draft[node].op {
         Op::Reshape(_) | Op::Broadcast(_) | Op::Cast(_) | Op::Quantize(_) | Op::Pad(_) => true,
@@ -43,7 +43,7 @@ pub(super) fn drop_empty_parts(draft: &mut Draft, node: NodeId) -> Option<ValueI
     (kept.len() < draft[node].inputs.len()).then(|| draft.add(draft[node].op.clone(), &kept))?
 }
 
-/// Elementwise layers broadcast by themselves.
+/// Elementwise layers broadcast implicitly, so a `Broadcast` before one is usually redundant.
 pub(super) fn drop_broadcasts(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     if !matches!(draft[node].op, Op::Binary(_) | Op::Compare(_) | Op::Select(_)) {
         return None;

@@ -1,4 +1,7 @@
 //! Rewrites a graph into a cheaper one with the same results, before any backend sees it.
+//!
+//! The graph is copied into an editable *draft*. A *rule* is one pattern rewrite, a *pass* is a
+//! group of rules that the user can switch off, and a *sweep* offers each node to the rules once.
 
 mod common;
 mod draft;
@@ -33,15 +36,15 @@ pub(crate) struct Foldable<'a> {
 
 /// Computes layers on constants.
 pub(crate) trait Folder {
-    /// What the model is held to.
+    /// The resource limits that the model was loaded with.
     fn limits(&self) -> Limits;
 
-    /// The outputs of `layer`, or `None` if they cannot be computed. The same question gives the
-    /// same constants in every specialization.
+    /// The outputs of `layer`, or `None` if they cannot be computed. The same layer on the same
+    /// inputs gives constants with the same ids in every specialization.
     fn fold(&mut self, layer: Foldable<'_>) -> Option<Vec<Constant>>;
 }
 
-/// Whether the backend declares that what a hidden key holds never reaches attention's result.
+/// Whether the backend declares that masked keys cannot affect attention's result, even if NaN.
 pub(crate) fn ignores_hidden_keys(backend: &Capabilities) -> bool {
     let mut properties = backend.properties.iter();
     properties.any(|(name, value)| (&**name, &**value) == Attention::IGNORES_HIDDEN_KEYS)
@@ -75,7 +78,7 @@ pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder)
     }
     let mut rules = Rules::before_layout(is_on);
     draft.sweep(|draft, node| rules.apply(draft, node));
-    // The second sweep also finds what merged readers and cancelled transposes have exposed.
+    // The second sweep also finds patterns that were hidden by duplicate nodes or by transposes.
     let layouts = is_on(Pass::Layout).then(|| Layouts::choose(&draft));
     let mut rules = Rules::after_layout(is_on);
     draft.sweep(|draft, node| {

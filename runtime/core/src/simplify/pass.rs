@@ -9,7 +9,7 @@ use std::str::FromStr;
 pub enum Pass {
     /// Drops layers that no output needs.
     DeadCode,
-    /// Computes once what several layers compute alike.
+    /// Merges layers that compute the same result from the same inputs.
     CommonSubexpressions,
     /// Drops or cheapens layers such as `x * 1`, `pow(x, 2)` and a slice of everything.
     Identities,
@@ -17,8 +17,8 @@ pub enum Pass {
     Quantized,
     /// Cancels transposes and reshapes, also across layers that work in any layout.
     Layout,
-    /// Moves transposes into `MatMul`, makes a product with a constant `FullyConnected`, and
-    /// multiplies only once the channels that are the same at every pixel.
+    /// Moves transposes into `MatMul`, and turns a `MatMul` with a constant into `FullyConnected`.
+    /// Splits a 1x1 convolution so that channels that are equal at every pixel are multiplied once.
     MatrixProducts,
     /// Moves batch normalisation and per-channel arithmetic into weights and biases.
     ChannelArithmetic,
@@ -32,12 +32,12 @@ pub enum Pass {
     LayerNorm,
     /// Recognises attention where it is spelt out.
     Attention,
-    /// Lets [`Attention`](Self::Attention) take in a `Select` that hides keys. It is off unless every
-    /// backend declares that hidden keys never reach its results.
+    /// Lets [`Attention`](Self::Attention) fuse a `Select` that masks keys. The pass is off unless
+    /// every backend declares that masked keys cannot affect its results.
     SelectMasks,
-    /// Moves `Slice` and `Gather` above the layers whose other rows they would throw away.
+    /// Moves `Slice` and `Gather` before row-wise layers, so that unused rows are not computed.
     Selections,
-    /// Computes ahead what depends on no input.
+    /// Computes, before any run, the layers that depend on no input.
     ConstantFolding,
 }
 

@@ -9,10 +9,10 @@ use super::layout::{Merger, unwrap_shuffle, wrap_shuffle};
 use super::recognize::{attention, functions, norm, squares};
 use super::{Pass, identities, quantized, selection};
 
-/// Gives a value to stand in for the one output of a node.
+/// Returns a replacement for a node's only output, or `None` if the rule does not match.
 type Rule = fn(&mut Draft, NodeId) -> Option<ValueId>;
 
-/// These also apply to layers on constants, where they save a copy of the weights.
+/// These rules also apply to layers on constants, where they save a copy of the weights.
 const TIDYING: &[(Pass, Rule)] = &[
     (Pass::Identities, identities::drop_idle),
     (Pass::Identities, identities::drop_empty_parts),
@@ -22,7 +22,7 @@ const TIDYING: &[(Pass, Rule)] = &[
     (Pass::Quantized, quantized::gather_first),
 ];
 
-/// Whole patterns come before the fusions that would take a piece out of them.
+/// Rules for whole patterns come first, since a smaller fusion could break up such a pattern.
 const FUSING: &[(Pass, Rule)] = &[
     (Pass::Quantized, quantized::fuse_quantize),
     (Pass::Quantized, quantized::keep_weights_quantized),
@@ -59,7 +59,7 @@ impl Rules {
     }
 
     pub fn after_layout(is_on: impl Fn(Pass) -> bool) -> Self {
-        // By now, most of the norms that can become a layer have.
+        // `widen_squares` runs in the second sweep, so that `LayerNorm` is recognised first.
         Self::new(
             is_on,
             &[(Pass::Layout, unwrap_shuffle), (Pass::LayerNorm, squares::widen_squares)],
@@ -79,7 +79,7 @@ impl Rules {
     }
 
     pub fn apply(&mut self, draft: &mut Draft, node: NodeId) -> Option<Values> {
-        // Nothing is known of a custom layer, not even that it gives the same twice.
+        // A custom layer may not be deterministic, so even duplicates must stay.
         if matches!(draft[node].op, Op::Custom(_)) {
             return None;
         }

@@ -1,4 +1,4 @@
-//! Picks rows before they are computed, as where a classifier reads only its first token.
+//! Avoids computing rows that are then discarded, as when a classifier reads only its first token.
 
 use tenon_graph::layers::Slice;
 use tenon_graph::{Op, Shape};
@@ -27,7 +27,7 @@ pub(super) fn select_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.add_like(draft[producer].op.clone(), &inputs, part)
 }
 
-/// The one axis along which the node picks, if it does so whatever the inputs are.
+/// The axis along which a `Slice`, or a `Gather` with fixed indices, selects. `None` for several.
 fn selected_axis(draft: &Draft, node: NodeId) -> Option<usize> {
     match &draft[node].op {
         Op::Gather(gather) if gather.batch_axes == 0 && draft.is_fixed(draft[node].inputs[1]) => {
@@ -44,7 +44,7 @@ fn selected_axis(draft: &Draft, node: NodeId) -> Option<usize> {
     }
 }
 
-/// The node's choice from an operand of the layer before it, which may broadcast along any axis.
+/// Applies `node`'s selection to an operand of the layer before it. The operand may be broadcast.
 fn select(draft: &mut Draft, node: NodeId, axis: usize, operand: ValueId) -> Option<ValueId> {
     let (whole, mut shape) = (draft.shape(draft.input(node)), Shape::from(draft.shape(operand)));
     if shape.len() != whole.len() {

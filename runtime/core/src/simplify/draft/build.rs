@@ -1,4 +1,4 @@
-//! What rules add to a draft. A layer that its shape rule refuses gives `None`.
+//! Methods with which rules add layers to a draft. They return `None` for an invalid layer.
 
 use std::cell::OnceCell;
 
@@ -9,12 +9,12 @@ use tenon_graph::{Constant, DataType, Op, Quantization, Shape, Tensor, TensorInf
 use super::{Draft, Node, Value, ValueId, Values};
 
 impl Draft<'_> {
-    /// Adds a layer whose one output its shape rule describes.
+    /// Adds a layer with one output, whose shape and type are inferred.
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Option<ValueId> {
         self.add_many(op.into(), inputs)?.first().copied()
     }
 
-    /// Adds a layer whose outputs its shape rule describes.
+    /// Adds a layer, and infers the shapes and types of its outputs.
     pub fn add_many(&mut self, op: Op, inputs: &[ValueId]) -> Option<Values> {
         let outputs = op.infer(&self.infos(inputs)).ok()?;
         Some(self.push(op, inputs, outputs))
@@ -60,8 +60,8 @@ impl Draft<'_> {
         self.push_value(info, Some(data))
     }
 
-    /// A tensor of one repeated element. It is a layer, so that folding gives it the same identity
-    /// in every specialization.
+    /// A tensor of one repeated element. The tensor is a `Broadcast` layer and not a new constant,
+    /// so that folding gives it the same id in every specialization.
     pub fn filled<T: tenon_graph::Element>(&mut self, shape: &[usize], with: T) -> Option<ValueId> {
         let one = Tensor::from_slice(Shape::from_elem(1, shape.len()), &[with]).ok()?;
         let one = self.constant(one.info().clone(), one.into());
@@ -89,7 +89,8 @@ impl Draft<'_> {
         self.add(Transpose::new().axes(axes.to_vec()), &[value])
     }
 
-    /// Floats in another type. This undoes a cast from that type, and so saves its rounding.
+    /// Casts floats to the type `to`. If `value` was itself cast from that type, returns the
+    /// original, which avoids rounding twice.
     pub fn cast(&mut self, value: ValueId, to: DataType) -> Option<ValueId> {
         let mut forms = [value].into_iter().chain(self.cast_source(value));
         let existing = forms.find(|&form| self.data_type(form) == to);
@@ -101,7 +102,7 @@ impl Draft<'_> {
         self.cast(value, DataType::Float32)
     }
 
-    /// The same stored values under another quantization, or none.
+    /// Reinterprets the same stored integers under another quantization, or none.
     pub fn relabel(&mut self, value: ValueId, label: Option<Quantization>) -> Option<ValueId> {
         if self.info(value).quantization() == label.as_ref() {
             return Some(value);

@@ -1,7 +1,7 @@
 //! The data of fixed values, computed when it is first asked for.
 //!
-//! Until the last sweep, layers on constants stay layers. So rules still see how weights were
-//! stored, and nothing is computed that a later rewrite would throw away.
+//! Layers on constants are not replaced by their results until the last sweep. So rules still see
+//! how weights were stored, and nothing is computed that a later rewrite would throw away.
 
 use smallvec::SmallVec;
 use tenon_graph::{Constant, DataType, Op, bf16, f16};

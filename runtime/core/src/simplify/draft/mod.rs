@@ -1,9 +1,10 @@
-//! A graph that is being rewritten.
+//! A *draft* is a graph that is being rewritten. Its layers are *nodes* and its tensors are
+//! *values*. A value is *fixed* if it is a constant or can be computed from constants alone.
 //!
-//! A sweep visits the nodes in order and asks a rule for values to stand in for each node's
-//! outputs. A rule looks back at producers and adds nodes, but changes nothing: if it gives up, what
-//! it added is forgotten, so it may build first and fail at any `?`. Otherwise the new nodes are
-//! visited next, and nodes that lost their last reader go. Counts of readers are always exact.
+//! A sweep visits the nodes in order and asks a rule for replacements for each node's outputs. A
+//! rule may inspect producers and add nodes, but never edits a node. If the rule returns `None`,
+//! its additions are discarded, so it may build first and fail at any `?`. Otherwise the new nodes
+//! are visited next, and nodes without readers are removed. Reader counts are always exact.
 
 mod build;
 mod convert;
@@ -46,9 +47,9 @@ struct Value {
     producer: Option<NodeId>,
     /// How many node inputs and graph outputs refer to it.
     readers: u32,
-    /// It is a constant, or could be computed from constants.
+    /// Whether the value is a constant, or can be computed from constants.
     fixed: bool,
-    /// Its data, or `None` if that cannot be computed. Empty until somebody asks.
+    /// Computed on first use. Holds `None` if the data cannot be computed.
     data: OnceCell<Option<Constant>>,
     replacement: Option<ValueId>,
 }
@@ -58,7 +59,7 @@ pub(super) struct Node {
     pub op: Op,
     pub inputs: Values,
     pub outputs: Values,
-    /// Those of the layer that it was, or is named after.
+    /// The model's nodes that this node comes from. An added node inherits those of `namesake`.
     sources: Arc<[SourceNode]>,
     alive: bool,
 }
@@ -94,7 +95,7 @@ impl Draft<'_> {
             }
             let (first_node, first_value) = (self.nodes.len(), self.values.len());
             self.namesake = node;
-            // The graph is valid after any node, and whoever was interrupted will not use it.
+            // After an interrupt, skip the rules: the caller will discard the graph.
             let replacements = if crate::interrupt::is_due() { None } else { rule(self, node) };
             let Some(replacements) = replacements else {
                 self.nodes.truncate(first_node);
@@ -128,7 +129,7 @@ impl Draft<'_> {
         self.order.retain(|node| self.nodes[node.index()].alive);
     }
 
-    /// Counts one more reader for each node that has none, so that it and its replacements stay.
+    /// Gives each unread node an imaginary reader, so that the node and its replacements stay.
     pub fn keep_dead(&mut self) {
         for &node in &self.order {
             if !self.is_read(node) {
@@ -161,7 +162,7 @@ impl Draft<'_> {
         node.inputs.iter().for_each(|input| self.values[input.index()].readers += 1);
     }
 
-    /// Removes `orphans`, and whatever only they needed.
+    /// Removes `orphans`, then every node that loses its last reader as a result.
     fn remove(&mut self, orphans: &mut Vec<NodeId>) {
         while let Some(node) = orphans.pop() {
             self.nodes[node.index()].alive = false;

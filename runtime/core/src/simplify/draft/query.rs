@@ -15,7 +15,7 @@ impl Draft<'_> {
         &self.outputs
     }
 
-    /// Every value that there has been.
+    /// Every value, including those of removed nodes.
     pub fn values(&self) -> impl ExactSizeIterator<Item = ValueId> + use<> {
         (0..self.values.len() as u32).map(ValueId)
     }
@@ -40,12 +40,12 @@ impl Draft<'_> {
         self.data_type(value) == DataType::Float32
     }
 
-    /// Whether `value` is `Float32` or a 16-bit float, which decompositions and new weights serve.
+    /// Whether `value` is a float of at most 32 bits, so that `Float32` holds it exactly.
     pub fn fits_f32(&self, value: ValueId) -> bool {
         matches!(self.data_type(value), DataType::Float32 | DataType::Float16 | DataType::BFloat16)
     }
 
-    /// The type in which one layer can work on all of `values`: their own, or else `Float32`.
+    /// The type that all of `values` have, or `Float32` if their types differ.
     pub fn common_type(&self, values: &[ValueId]) -> DataType {
         let mut types = values.iter().map(|&value| self.data_type(value));
         types.next().filter(|&first| types.all(|it| it == first)).unwrap_or(DataType::Float32)
@@ -72,7 +72,7 @@ impl Draft<'_> {
         self.values[value.index()].producer
     }
 
-    /// The producer of a value that has one reader, and so goes when that reader does.
+    /// The producer of `value`, if `value` has only one reader. Fusing the two duplicates no work.
     pub fn private_producer(&self, value: ValueId) -> Option<NodeId> {
         self.producer(value).filter(|_| self.readers(value) == 1)
     }
@@ -99,7 +99,7 @@ impl Draft<'_> {
         (self.fits_f32(value) && self.fits_f32(self.input(node))).then(|| self.input(node))
     }
 
-    /// `value` before such casts. Converters to 16 bits put them around any layer.
+    /// `value` before any casts between floats, which float16 converters put around any layer.
     pub fn uncast(&self, value: ValueId) -> ValueId {
         const MAX_CASTS: usize = 4;
         (0..MAX_CASTS).fold(value, |value, _| self.cast_source(value).unwrap_or(value))
@@ -117,7 +117,8 @@ impl Draft<'_> {
         (found == function && bounds == Bounds::NONE).then_some(operands)
     }
 
-    /// The function, operands and activation, if that is all there is to the producer of `value`.
+    /// The function, operands and activation of the `Binary` that produces `value`, provided that
+    /// the layer sets no other attribute.
     pub fn bounded_binary(&self, value: ValueId) -> Option<(BinaryFunction, [ValueId; 2], Bounds)> {
         let node = &self[self.producer(value)?];
         let Op::Binary(binary) = &node.op else { return None };
@@ -126,8 +127,8 @@ impl Draft<'_> {
         (*binary == plain).then(|| (function, [node.inputs[0], node.inputs[1]], bounds))
     }
 
-    /// `x` and `c`, if `value` is `function(x, c)` for a scalar `c`, in either order if that
-    /// makes no difference.
+    /// `x` and `c`, if `value` is `function(x, c)` for a scalar `c`. A commutative function may
+    /// have its operands in either order.
     pub fn with_scalar(&self, value: ValueId, function: BinaryFunction) -> Option<(ValueId, f32)> {
         use BinaryFunction::{Add, Max, Min, Mul};
         let [a, b] = self.binary(value, function)?;
@@ -135,7 +136,7 @@ impl Draft<'_> {
         self.scalar(b).map(|c| (a, c)).or_else(|| Some((b, swapped()?)))
     }
 
-    /// `x` and `c`, if `value` is `x * c` or `x / (1 / c)` for an ordinary number `c`.
+    /// `x` and `c`, if `value` is `x * c` or `x / (1 / c)`, and `c` is a normal float.
     pub fn scaled(&self, value: ValueId) -> Option<(ValueId, f32)> {
         let divided = || self.with_scalar(value, BinaryFunction::Div).map(|(x, c)| (x, 1.0 / c));
         self.with_scalar(value, BinaryFunction::Mul).or_else(divided).filter(|(_, c)| c.is_normal())

@@ -5,8 +5,8 @@ use tenon_graph::{Graph, SourceNode, TensorId};
 use super::{Draft, NodeId, ValueId, resolve};
 
 impl Draft<'_> {
-    /// A removed layer of `original` belongs to the new node that writes its result. If its result
-    /// is no longer written, it belongs to the node that stands for one of its readers.
+    /// Passes the source nodes of each removed layer to the new node that writes the layer's
+    /// result. If that result no longer exists, they go to the node that took over a reader.
     pub(super) fn add_absorbed_sources(&mut self, original: &Graph) {
         let mut absorbed: Vec<Vec<&SourceNode>> = vec![Vec::new(); self.nodes.len()];
         let mut readers = vec![None; original.operands().len()];
@@ -18,7 +18,7 @@ impl Draft<'_> {
             layer.inputs.iter().for_each(|id| readers[id.index()] = Some(heir));
             let list = &mut absorbed[heir.index()];
             for source in layer.sources.iter().filter(|it| !self[heir].sources.contains(it)) {
-                // The layers of one node follow each other.
+                // The layers of one source node are adjacent, so this removes duplicates.
                 if list.last() != Some(&source) {
                     list.push(source);
                 }
@@ -30,7 +30,7 @@ impl Draft<'_> {
         }
     }
 
-    /// The living node that a pass added to write what stands in for a tensor of `original`.
+    /// The node that writes the replacement of `tensor`, if a pass added that node and it is alive.
     fn new_writer(&self, original: &Graph, tensor: TensorId) -> Option<NodeId> {
         let value = resolve(&self.values, ValueId(tensor.index() as u32));
         let writer = self.values[value.index()].producer?;

@@ -1,4 +1,4 @@
-//! Moves limits on a result into the layer that gives it.
+//! Fuses a `Clamp` into the layer before it, as that layer's activation.
 
 use tenon_graph::Op;
 use tenon_graph::layers::{Binary, BinaryFunction, Bounds, Clamp};
@@ -30,7 +30,7 @@ pub fn clamp_extremum(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.add(Clamp::new().bounds(bounds), &[x])
 }
 
-/// The limits that `op` puts on its result last of all, if it can have any.
+/// The bounds of `op`'s fused activation. `None` if `op` cannot have an activation.
 pub fn activation(op: &Op) -> Option<Bounds> {
     Some(match op {
         Op::Conv2d(layer) => layer.activation,
@@ -41,7 +41,7 @@ pub fn activation(op: &Op) -> Option<Bounds> {
         Op::Pool2d(layer) => layer.activation,
         Op::Pool3d(layer) => layer.activation,
         Op::Clamp(layer) => layer.bounds,
-        // An attribute that is unknown here might apply after the activation.
+        // An attribute added to `Binary` later might apply after the activation.
         Op::Binary(layer) => {
             let plain = Binary::new().function(layer.function).activation(layer.activation);
             return (*layer == plain).then_some(layer.activation);
@@ -50,9 +50,9 @@ pub fn activation(op: &Op) -> Option<Bounds> {
     })
 }
 
-/// `op` with these limits instead of its own.
+/// `op` with its activation replaced by `bounds`.
 pub fn with_activation(op: &Op, bounds: Bounds) -> Option<Op> {
-    // A GEMM kernel may flush subnormals, and a limit such as 1e-38 is there to keep zero out.
+    // A GEMM kernel may flush subnormals to zero, but a bound such as 1e-38 is meant to exclude 0.
     if has_weights(op) && (bounds.min.is_subnormal() || bounds.max.is_subnormal()) {
         return None;
     }
@@ -70,7 +70,7 @@ pub fn with_activation(op: &Op, bounds: Bounds) -> Option<Op> {
     })
 }
 
-/// `op` with these limits after its own.
+/// `op` with `bounds` applied after its own activation.
 pub fn limited(op: &Op, bounds: Bounds) -> Option<Op> {
     with_activation(op, compose(activation(op)?, bounds))
 }

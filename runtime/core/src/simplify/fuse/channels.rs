@@ -1,7 +1,7 @@
-//! Moves constant arithmetic on each channel into a neighbour's weights and bias.
+//! Fuses batch normalisation and per-channel constant arithmetic into a layer's weights and bias.
 //!
-//! New weights are layers on the old ones. Folding computes them, and gives them the same identity
-//! in every specialization. They are computed in `Float32`, and rounded to the layer's type once.
+//! The new weights are expressed as layers on the old weights, so constant folding gives them the
+//! same id in every specialization. They are computed in `Float32` and rounded only once.
 
 use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
 use tenon_graph::{DataType, Op, Shape, f16};
@@ -13,8 +13,8 @@ use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::folding::{SMALL, has_weights};
 use BinaryFunction::{Add, Div, Mul, Sub};
 
-/// A larger shift of a convolution's input probably cancels a large mean, which would cost
-/// precision if it were done after the sum.
+/// The largest shift of a convolution's input that is moved into the bias. A larger shift probably
+/// cancels a large mean, and subtracting that mean after the sum would lose precision.
 const LARGEST_EARLY_SHIFT: f32 = 8.0;
 
 /// A float layer that gives a linear function of its fixed weights, plus its bias.
@@ -42,12 +42,12 @@ impl Linear {
         })
     }
 
-    /// Only if nothing limits its result.
+    /// Like `of`, but only for a layer without an activation.
     fn unbounded(draft: &Draft, node: NodeId) -> Option<Self> {
         Self::of(draft, node).filter(|it| activation(&it.op).is_none_or(|b| b == Bounds::NONE))
     }
 
-    /// In the layer's type, if the bias fits in that.
+    /// The layer's inputs, with the bias cast to the layer's type. `None` if the bias overflows.
     fn inputs(&self, draft: &mut Draft) -> Option<Values> {
         let (mut inputs, data_type) =
             (Values::from_slice(&[self.input, self.weights]), draft.data_type(self.input));
@@ -62,7 +62,7 @@ impl Linear {
         Some(inputs)
     }
 
-    /// Changes the bias to `function(bias, operand)`, if there is one.
+    /// Changes the bias, if the layer has one, to `function(bias, operand)`.
     fn change_bias(
         &mut self,
         draft: &mut Draft,
@@ -146,7 +146,7 @@ impl Arithmetic {
         matches!(self.function, Mul | Div)
     }
 
-    /// Whether the results of `linear` with this inside it differ only by rounding, where they round.
+    /// Whether fusing this arithmetic into `linear` keeps exact results exact. See `look_whole`.
     fn can_join(&self, draft: &mut Draft, linear: &Linear) -> Option<bool> {
         if !has_weights(&linear.op) {
             return Some(true);
@@ -156,10 +156,10 @@ impl Arithmetic {
         let is_harmless = if self.scales() {
             numbers.iter().copied().all(scales_exactly)
         } else if numbers.iter().any(|term| term.is_subnormal()) {
-            // A GEMM kernel may flush it, and an epsilon such as 1e-38 is there to keep zero out.
+            // A GEMM kernel may flush a subnormal bias, but an epsilon of 1e-38 must not become 0.
             return Some(false);
         } else {
-            // An exporter writes a layer's own bias this way. It is not worth reading all weights for.
+            // Exporters write a plain bias as an `Add`. That case is not worth loading the weights.
             let is_bias = self.x != linear.input && numbers.iter().any(|&term| term != numbers[0]);
             is_bias || numbers.iter().copied().all(is_whole)
         };
@@ -262,7 +262,8 @@ pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId
     draft.add(linear.op, &inputs)
 }
 
-/// What a convolution without padding gives for a picture whose every pixel is `pixel`.
+/// The convolution's output for an image whose every pixel is `pixel`. With no padding, that is the
+/// new bias: `conv(x + pixel) + bias = conv(x) + (conv(pixel) + bias)`.
 fn response(draft: &mut Draft, linear: &Linear, pixel: ValueId) -> Option<ValueId> {
     if !draft.floats(pixel)?.iter().all(|term| term.abs() <= LARGEST_EARLY_SHIFT) {
         return None;

@@ -1,7 +1,7 @@
-//! Multiplies once the channels that are the same at every pixel.
+//! Splits a 1x1 convolution, so that channels that are equal at every pixel are multiplied once.
 //!
-//! Networks give each pixel a global context, such as the image's mean or a condition, by repeating
-//! it and appending it to the pixel's channels. A pointwise convolution of that is a sum of two.
+//! Some models broadcast a *context* vector, such as the image's mean, and concatenate it to each
+//! pixel's channels. Then `conv(concat(x, broadcast(context)))` is `conv(x) + conv(context)`.
 
 use tenon_graph::Op;
 use tenon_graph::layers::{Binary, Concat, Conv2d, Slice};
@@ -58,7 +58,7 @@ pub fn split_off_context(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.add_like(Binary::new().activation(activation), &terms, draft.output(node))
 }
 
-/// The one pixel of each image that `images` is made of, if there is one.
+/// The `[N, 1, 1, C]` tensor that `images` is broadcast or resized from, if any.
 fn repeated_pixel(draft: &Draft, images: ValueId) -> Option<ValueId> {
     let (node, shape) = (draft.producer(images)?, draft.shape(images));
     let repeats = matches!(draft[node].op, Op::Resize(_) | Op::Broadcast(_));

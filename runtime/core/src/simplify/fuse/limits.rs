@@ -1,4 +1,4 @@
-//! Where arithmetic that is moved into weights would change more than the rounding of a result.
+//! Checks for cases in which fusing arithmetic into weights would do more harm than rounding.
 
 use tenon_graph::layers::{BinaryFunction, Reduce, ReduceFunction, Slice, UnaryFunction};
 use tenon_graph::{DataType, Op, f16};
@@ -14,14 +14,14 @@ pub fn is_whole(x: f32) -> bool {
     x % FINEST_FRACTION == 0.0
 }
 
-/// Whether multiplying or dividing by `x` never rounds.
+/// Whether `x` has no mantissa bits, like a power of two, so that scaling by `x` never rounds.
 pub fn scales_exactly(x: f32) -> bool {
     x.to_bits() << 9 == 0
 }
 
-/// Whether a sample of the weights is [whole](is_whole). Such weights count or difference their
-/// inputs exactly, and a model may compare or round the sums: 25 ones over 25 are 1, but 25 times a
-/// rounded 1/25 are not. Trained weights are never whole.
+/// Whether a sample of the weights is [whole](is_whole), which trained weights never are. Such
+/// filters give exact sums, which a model may compare or round. A box filter of 25 ones divided by
+/// 25 gives exactly 1 on ones, but 25 weights of a rounded 1/25 do not.
 pub fn look_whole(draft: &mut Draft, weights: ValueId) -> Option<bool> {
     let mut source = unmoved(draft, weights);
     if let Some([unscaled, _]) = draft.binary(source, BinaryFunction::Mul) {
@@ -34,14 +34,14 @@ pub fn look_whole(draft: &mut Draft, weights: ValueId) -> Option<bool> {
     let (flat, step) = (draft.reshape(source, &[count])?, (count / SAMPLE) | 1);
     let slice = Slice::new().starts(vec![0]).steps(vec![step as isize]);
     let sample = draft.add(slice.sizes(vec![count.div_ceil(step)]), &[flat])?;
-    // Unlike a slice or a cast, this is computed at once, so the weights are read only once.
+    // `Abs` is never deferred, unlike a slice or a cast, so the weights are read only once.
     let sample = draft.add(UnaryFunction::Abs, &[sample])?;
     let sample = draft.widen(sample)?;
     Some(draft.floats(sample)?.iter().copied().all(is_whole))
 }
 
-/// Whether `weights` times `factors` stay inside the normal numbers of `data_type`, as far as they
-/// matter. Infinity and NaN do not distribute over a sum.
+/// Whether `weights * factors` is safe from overflow, and from underflow that matters, in
+/// `data_type`. Factors must be finite, since infinity and NaN do not distribute over a sum.
 pub fn stay_in_range(
     draft: &mut Draft,
     [weights, factors]: [ValueId; 2],
@@ -54,7 +54,7 @@ pub fn stay_in_range(
     let (least, greatest) =
         (sizes.clone().fold(1.0, f32::min), sizes.reduce(f32::max).unwrap_or(1.0));
     if data_type != DataType::Float16 {
-        // Trained networks have dead channels, with factors that are all but zero.
+        // Tiny factors are allowed beside larger ones: trained networks have dead channels.
         return Some((1e-20..1e20).contains(&greatest));
     }
     let fits_above = greatest <= 1.0 || greatest * magnitude(draft, weights)? <= f16::MAX.to_f32();
@@ -72,7 +72,7 @@ fn magnitude(draft: &mut Draft, value: ValueId) -> Option<f32> {
     Some(extreme(ReduceFunction::Min)?.max(extreme(ReduceFunction::Max)?))
 }
 
-/// The same numbers before they were rearranged or cast, which need not be computed to be read.
+/// `value` before any reshapes, transposes, broadcasts and casts, which need not then be computed.
 fn unmoved(draft: &Draft, mut value: ValueId) -> ValueId {
     while let Some(node) = draft.producer(value)
         && (matches!(draft[node].op, Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_))

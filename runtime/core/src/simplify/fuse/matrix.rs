@@ -1,4 +1,4 @@
-//! Gives matrix products the forms that backends run best.
+//! Rewrites `MatMul` into the forms that backends run fastest.
 
 use tenon_graph::layers::FullyConnected;
 use tenon_graph::{Op, Shape};
@@ -6,7 +6,7 @@ use tenon_graph::{Op, Shape};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 use crate::simplify::layout::View;
 
-/// A product with a fixed matrix becomes `FullyConnected`, whose weights a backend packs ahead.
+/// A `MatMul` with a fixed matrix becomes `FullyConnected`, whose weights a backend packs once.
 pub fn connect_fully(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::MatMul(product) = &draft[node].op else { return None };
     let product = product.clone();

@@ -1,4 +1,4 @@
-//! Moves a layer's work into a neighbour that can do it for nothing.
+//! Fusions: rules that move a layer's work into a neighbour that can do the work at no extra cost.
 
 pub(super) mod activation;
 pub(super) mod channels;
@@ -13,10 +13,10 @@ use tenon_graph::Op;
 use super::draft::{Draft, NodeId, ValueId};
 use super::layout::is_view;
 
-/// A node whose result nothing reads but one layer, perhaps through transposes and reshapes.
+/// A producer to fuse into. Its result has one reader, perhaps through transposes and reshapes.
 struct Feeder {
     node: NodeId,
-    /// The last comes first.
+    /// Those transposes and reshapes, from the reader back to the producer.
     views: SmallVec<[NodeId; 4]>,
 }
 
@@ -45,7 +45,7 @@ impl Feeder {
         last.is_some() && self.views.iter().try_fold(axis, follow) == last
     }
 
-    /// What the reader would be given if the node were this one.
+    /// Adds `op` in place of the producer, and repeats the transposes and reshapes on its result.
     fn rebuild(&self, draft: &mut Draft, op: Op, inputs: &[ValueId]) -> Option<ValueId> {
         draft.name_after(self.node);
         let mut value = draft.add_like(op, inputs, draft.output(self.node))?;

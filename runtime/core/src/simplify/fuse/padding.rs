@@ -23,7 +23,7 @@ pub fn fuse_pad(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
             widen(&mut it.pads_before, &mut it.pads_after, pad);
         }
         Op::Conv3d(it) if value == 0.0 => widen(&mut it.pads_before, &mut it.pads_after, pad),
-        // Whether a last window overhangs depends on where the input ends.
+        // With `ceil_mode`, the number of windows depends on where the unpadded input ends.
         Op::Pool2d(pool) if !pool.ceil_mode && draft.info(source).element_count() > 0 => {
             let counts_all =
                 pool.count_padding || [pool.pads_before, pool.pads_after] == [[0; 2]; 2];
@@ -64,7 +64,7 @@ fn real_value(draft: &Draft, value: ValueId) -> Option<f32> {
     Some(scale * (stored - zero_point) as f32)
 }
 
-/// A real number that no element of `value` is below.
+/// A lower bound on the real values of `value`.
 fn least(draft: &Draft, value: ValueId) -> f32 {
     let info = draft.info(value);
     if let (Some((scale, zero_point)), Some(range)) =

@@ -8,12 +8,13 @@ use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 
 pub const MAX_AXES: usize = 8;
 
-/// For each new axis, the old axis that it is, or `None` for an added axis of size 1.
+/// For each new axis, the index of the old axis, or `None` for an added axis of size 1. NCHW to
+/// NHWC is `[0, 2, 3, 1]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Layout(pub SmallVec<[Option<u8>; MAX_AXES]>);
 
 impl Layout {
-    /// Takes one value for each old axis to one for each new axis.
+    /// Reorders a per-axis list, such as a shape. Each added axis gets the value `added`.
     pub fn arrange<'a, T: Copy>(&'a self, old: &'a [T], added: T) -> impl Iterator<Item = T> + 'a {
         self.0.iter().map(move |axis| axis.map_or(added, |axis| old[usize::from(axis)]))
     }
@@ -28,7 +29,7 @@ impl Layout {
     }
 }
 
-/// Whether the axes of such a tensor can be moved and added to freely.
+/// Whether the tensor can be transposed, and given axes of size 1, without special handling.
 pub fn is_movable(info: &TensorInfo) -> bool {
     info.rank() <= MAX_AXES
         && info.element_count() > 0
@@ -36,7 +37,7 @@ pub fn is_movable(info: &TensorInfo) -> bool {
         && info.quantization().is_none_or(|q| q.granularity() == Granularity::Tensor)
 }
 
-/// The inputs that are laid out like the outputs, if `node` can work in any layout.
+/// The inputs that must have the same layout as the outputs. `None` if `node` is rigid.
 pub fn flexible_inputs<'d>(draft: &'d Draft, node: NodeId) -> Option<&'d [ValueId]> {
     let node = &draft[node];
     let inputs = match &node.op {
@@ -57,7 +58,8 @@ pub fn flexible_inputs<'d>(draft: &'d Draft, node: NodeId) -> Option<&'d [ValueI
     inputs.iter().chain(&node.outputs).all(|&value| is_movable(draft.info(value))).then_some(inputs)
 }
 
-/// A copy of `node` in `layout`, with views before and after it for its neighbours to cancel.
+/// Adds a copy of `node` that works in `layout`, with transposes before and after the copy. These
+/// cancel against the transposes of its neighbours in the region.
 pub fn rearrange(draft: &mut Draft, node: NodeId, layout: &Layout) -> Option<Values> {
     let (mut inputs, flexible) = (draft[node].inputs.clone(), flexible_inputs(draft, node)?.len());
     for input in &mut inputs[..flexible] {

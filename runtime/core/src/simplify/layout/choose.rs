@@ -1,7 +1,7 @@
-//! Chooses for each region the layout in which the graph moves least data.
+//! Chooses for each region the layout in which the graph transposes the fewest elements.
 //!
-//! A family costs one transpose for each order of its axes that is needed beyond the first. A
-//! region's present layout is always a candidate, so the cost never rises.
+//! A family that is needed in `n` orders of its axes costs `n - 1` transposes. A region keeps its
+//! layout unless another is cheaper, so the cost never rises. `survey` defines the terms.
 
 use smallvec::SmallVec;
 use tenon_graph::Op;
@@ -10,20 +10,20 @@ use super::arrange::{Layout, rearrange};
 use super::survey::{Labels, Need, Survey};
 use crate::simplify::draft::{Draft, NodeId, Values};
 
-/// These two bound the work for a region by a multiple of its size.
+/// This limit and `MAX_NEEDS` keep the work for a region linear in the region's size.
 const MAX_CANDIDATES: usize = 6;
 const MAX_NEEDS: usize = 32;
-/// Many backends take no more axes, so no region is given more than it had beyond these.
+/// Many backends take at most four axes, so a new layout adds axes only up to this rank.
 const USUAL_RANK: usize = 4;
 
-/// Compared field by field.
+/// The cost of a region's layout. Each field only breaks ties in the fields above it.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
     transposed: u128,
     /// Elements of softmaxes whose axis is not the innermost.
     strided: u128,
-    /// Those transposed on their way in. A later transpose lets layers fuse with their producers,
-    /// and may meet its inverse.
+    /// Elements transposed on their way into the region. Transposing on the way out is better: the
+    /// region's layers can fuse with their producers, and the transpose may meet its inverse.
     transposed_early: u128,
     reshapes: usize,
 }
@@ -31,7 +31,7 @@ struct Cost {
 /// The layouts that a draft's regions are to be given.
 pub struct Layouts {
     by_region: Vec<Option<Layout>>,
-    /// By node.
+    /// The index of each node's region.
     regions: Vec<Option<u32>>,
 }
 
@@ -69,7 +69,8 @@ impl Layouts {
         rearrange(draft, node, self.by_region[region as usize].as_ref()?)
     }
 
-    /// The layouts in which some tensor of the region has a form that a neighbour has.
+    /// The layouts worth trying: each gives a family on the region's border the same form inside
+    /// the region as the family has somewhere outside.
     fn candidates(&self, survey: &Survey, region: usize) -> SmallVec<[Layout; MAX_CANDIDATES]> {
         let mut candidates = SmallVec::new();
         for &family in &survey.regions[region].border {
@@ -127,7 +128,7 @@ impl Layouts {
     }
 }
 
-/// How many of `forms` differ from all before them, except for the first.
+/// The number of distinct forms, minus one.
 fn extra_kinds(forms: impl Iterator<Item = Labels>) -> usize {
     let mut kinds = SmallVec::<[Labels; 4]>::new();
     for form in forms {
@@ -138,7 +139,7 @@ fn extra_kinds(forms: impl Iterator<Item = Labels>) -> usize {
     kinds.len().saturating_sub(1)
 }
 
-/// The layout that turns one form into another. Axes of size 1 keep their order.
+/// The layout that turns the form `from` into `to`. Axes of size 1 keep their order.
 fn layout_between(from: &[u8], to: &[u8]) -> Option<Layout> {
     if from == to || !(from.len()..=from.len().max(USUAL_RANK)).contains(&to.len()) {
         return None;

@@ -7,7 +7,7 @@ use tenon_graph::{Op, Shape};
 use super::view::{Runs, View};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
-/// The transposes that a sweep has passed, so that no tensor is brought into one order twice.
+/// Remembers the transposes that a sweep has visited, so that equal transposes are computed once.
 #[derive(Default)]
 pub struct Merger(HashMap<(ValueId, Runs), NodeId>);
 

@@ -1,8 +1,10 @@
-//! Cancels transposes and reshapes.
+//! Cancels transposes and reshapes, such as those between NCHW and NHWC around each convolution.
 //!
-//! Neighbouring ones are merged as they are met. For those with other layers between them, whole
-//! regions change their layout at once: moving a transpose past one layer at a time would
-//! sometimes have to make two of it, on the chance that both cancel later.
+//! Adjacent transposes and reshapes are merged during a sweep (`merge`). Where other layers lie
+//! between two transposes, a whole region of layers changes its layout at once: `survey` finds the
+//! regions, `choose` picks their layouts and `arrange` rewrites their layers. Pushing a transpose
+//! past one layer at a time would duplicate it at each branch, with no promise that the copies
+//! cancel later.
 
 mod arrange;
 mod choose;

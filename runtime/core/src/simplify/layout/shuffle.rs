@@ -1,14 +1,14 @@
 //! Lets a channel shuffle change its layout with the layers around it.
 //!
-//! Spelt as a transpose between reshapes, a shuffle would end a region. So it is a `Gather` while
-//! layouts are chosen, and is spelt out again afterwards.
+//! Models write a shuffle as reshape, transpose, reshape, which would split a region in two. So the
+//! shuffle becomes a `Gather` while layouts are chosen, and is expanded again afterwards.
 
 use tenon_graph::layers::Gather;
 use tenon_graph::{Op, Shape, Tensor};
 
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
-/// Bounds the indices that are made for a shuffle.
+/// Limits the size of the `Gather`'s indices.
 const MAX_CHANNELS: usize = 4096;
 
 pub fn wrap_shuffle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -58,7 +58,7 @@ pub fn unwrap_shuffle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.reshape(swapped, &shape)
 }
 
-/// The shape that divides `axis` into groups, and the axes that interleave them.
+/// The shape for a shuffle's first reshape, and the permutation for its transpose.
 fn spelling(shape: &[usize], axis: usize, groups: usize) -> (Shape, Shape) {
     let mut grouped = Shape::from_slice(shape);
     grouped[axis] /= groups;
@@ -68,7 +68,7 @@ fn spelling(shape: &[usize], axis: usize, groups: usize) -> (Shape, Shape) {
     (grouped, axes)
 }
 
-/// The channel that each channel of the result is.
+/// The input channel of each output channel: `0, 3, 1, 4, 2, 5` for 6 channels in 2 groups.
 fn order(channels: usize, groups: usize) -> impl Iterator<Item = i32> {
     (0..channels).map(move |place| (place % groups * (channels / groups) + place / groups) as i32)
 }

@@ -1,8 +1,11 @@
-//! Finds a draft's regions and families.
+//! Finds the layers that can change their layout together, and the tensors at their borders.
 //!
-//! A region is a connected set of layers that can work in any layout, as long as it is the same
-//! for all of them. A family is a tensor with everything that transposes, and reshapes that only
-//! add or drop axes of size 1, make of it.
+//! - A *flexible* layer works in any order of axes, as `Add` and `Concat` do. Any other layer, such
+//!   as `Conv2d`, is *rigid*.
+//! - A *region* is a connected set of flexible layers, which must all use the same layout.
+//! - A *family* is a tensor, its *root*, with every tensor made from the root by transposes and by
+//!   reshapes that only add or drop axes of size 1. All of them hold the same elements.
+//! - A *form* is one arrangement of a family's axes, such as NCHW or NHWC.
 
 use smallvec::SmallVec;
 use tenon_graph::Op;
@@ -10,26 +13,28 @@ use tenon_graph::Op;
 use super::arrange::{MAX_AXES, flexible_inputs, is_movable};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
-/// For each axis of a family's member, 0 if its size is 1, else which of the family's axes it is.
+/// A form. Each axis is labelled with its position in the family's root, counted from 1, or with 0
+/// if its size is 1. A root of shape `[1, 3, 8, 8]` is `[0, 2, 3, 4]`, and in NHWC `[0, 3, 4, 2]`.
 pub type Labels = SmallVec<[u8; MAX_AXES]>;
 
-/// A form in which the graph has a family's elements, or needs them.
+/// A form in which a family is produced or read.
 pub struct Need {
     pub labels: Labels,
-    /// The region whose layout the form follows. Without one it is as it is.
+    /// The region that produces or reads this form, which then changes with the region's layout.
+    /// `None` if the form cannot change, as at a rigid layer or a port.
     pub region: Option<usize>,
 }
 
 pub struct Family {
     pub elements: usize,
-    /// The first is the form in which the elements are produced.
+    /// The producer's form, then the readers' forms.
     pub needs: SmallVec<[Need; 3]>,
 }
 
 #[derive(Default)]
 pub struct Region {
     pub nodes: SmallVec<[NodeId; 4]>,
-    /// The families that it shares with anything else.
+    /// The families that the region shares with other regions, rigid layers or ports.
     pub border: SmallVec<[usize; 4]>,
 }
 
@@ -41,13 +46,13 @@ pub struct Survey {
 
 #[derive(Clone, Default)]
 struct Facts {
-    /// Towards the value that stands for the region.
+    /// The parent in a union-find forest that has one tree for each region.
     parent: Option<ValueId>,
     region: Option<usize>,
-    /// The value that this is a view of, and its labels.
+    /// For a transposed or reshaped value: the root of its family, and the value's form.
     origin: Option<(ValueId, Labels)>,
     family: Option<usize>,
-    /// Whether a flexible node gives it.
+    /// Whether a flexible layer produces the value.
     made_flexibly: bool,
     read_flexibly: bool,
     read_rigidly: bool,
@@ -131,7 +136,7 @@ impl Survey {
 }
 
 fn join(draft: &Draft, facts: &mut [Facts], inputs: &[ValueId], outputs: &[ValueId]) {
-    // Constants are rearranged ahead, for nothing, so they tie no layers together.
+    // Transposing a constant costs nothing at run time, so a shared constant joins no regions.
     let inputs = || inputs.iter().copied().filter(|&input| !draft.is_fixed(input));
     inputs().for_each(|input| facts[input.index()].read_flexibly = true);
     outputs.iter().for_each(|output| facts[output.index()].made_flexibly = true);
@@ -158,7 +163,7 @@ fn region_of(facts: &mut [Facts], value: ValueId) -> Option<usize> {
     facts[leader(facts, value).index()].region
 }
 
-/// Where the output of `node` comes from, if it is of its input's family.
+/// The root and the form of `node`'s output, if the output is in the same family as the input.
 fn origin(draft: &Draft, facts: &[Facts], node: NodeId) -> Option<(ValueId, Labels)> {
     if !super::is_view(&draft[node].op) {
         return None;

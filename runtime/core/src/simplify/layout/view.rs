@@ -1,11 +1,14 @@
-//! Any chain of transposes and reshapes, as the order in which it reads its first tensor.
+//! Reduces a chain of transposes and reshapes to a strided view of its first tensor, the *root*.
+//!
+//! A view is a nest of loops, called *runs*, that reads the root. The transpose of a `[2, 3]`
+//! matrix is a run of size 3 and stride 1 around a run of size 2 and stride 3.
 
 use smallvec::SmallVec;
 use tenon_graph::{Op, Shape};
 
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
-/// Chains are merged as they are met, so longer ones are rare.
+/// How far back a chain is followed. A sweep merges chains as it goes, so longer chains are rare.
 const LONGEST_CHAIN: usize = 6;
 
 /// One of the nested loops that read a tensor.
@@ -15,14 +18,15 @@ pub struct Run {
     stride: usize,
 }
 
-/// Outermost first. None has size 1, and no two could be one, so equal orders have equal runs.
+/// Outermost first. Runs of size 1 are dropped and contiguous runs are merged, so two views that
+/// read in the same order have equal runs.
 pub type Runs = SmallVec<[Run; 4]>;
 
-/// The elements of `root` in another order. It has no shape: a reshape leaves it as it is.
+/// The elements of `root` in another order. A view has no shape, so a reshape does not change it.
 pub struct View {
     pub root: ValueId,
     pub runs: Runs,
-    /// How many transposes it stands for.
+    /// How many transposes the chain had.
     pub transposes: usize,
 }
 
@@ -50,12 +54,12 @@ impl View {
         Self::of(draft, value).transposed_at(draft, value, axes)
     }
 
-    /// Whether it is more than a reshape of its root.
+    /// Whether the view needs a transpose, and not only a reshape of its root.
     pub fn moves_data(&self) -> bool {
         self.runs.len() > 1
     }
 
-    /// Adds the layers that give it in `shape`: at most one transpose, and few reshapes.
+    /// Adds the layers that compute the view in `shape`: at most a transpose between two reshapes.
     pub fn emit(&self, draft: &mut Draft, shape: &[usize]) -> Option<ValueId> {
         if !self.moves_data() {
             return draft.reshape(self.root, shape);
@@ -82,8 +86,8 @@ impl View {
         }
     }
 
-    /// Transposes `value`, which this is the view of. Where its axes cut across the runs, `value`
-    /// becomes the root.
+    /// The view after transposing `value`, whose view is `self`. If the runs cannot be split at the
+    /// axes of `value`, the new view has `value` as its root.
     fn transposed_at(self, draft: &Draft, value: ValueId, axes: &[usize]) -> Self {
         let shape = draft.shape(value);
         let (view, pieces) = match self.cut(shape) {
@@ -108,7 +112,7 @@ impl View {
         Self { root: view.root, runs, transposes: view.transposes + 1 }
     }
 
-    /// The runs that make up each axis of `shape`.
+    /// Splits the runs at the axes of `shape`. `None` if their sizes do not divide evenly.
     fn cut(&self, shape: &[usize]) -> Option<Pieces> {
         let (mut pieces, mut rest) = (Pieces::new(), self.runs.clone());
         if rest.is_empty() {
@@ -140,8 +144,9 @@ pub fn is_view(op: &Op) -> bool {
     matches!(op, Op::Transpose(_) | Op::Reshape(_))
 }
 
-/// The shape to transpose, and the axes, that give `shape` with one of `loops` for each axis that
-/// is not 1. That shape is `preferred` if it can be.
+/// The input shape and the permutation of a transpose whose output has `shape`. `loops` has one run
+/// for each axis whose size is not 1. The input shape is `preferred` where possible, which saves a
+/// reshape.
 fn plan_transpose(mut loops: Pieces, shape: &[usize], preferred: &[usize]) -> (Shape, Shape) {
     loops.sort_by_key(|(_, run)| std::cmp::Reverse(run.stride));
     let fits = preferred.len() == shape.len()

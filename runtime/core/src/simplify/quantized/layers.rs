@@ -1,4 +1,4 @@
-//! Computes in integers what a `Quantize` is given.
+//! Replaces the float layers before a `Quantize` with integer layers.
 
 use tenon_graph::layers::{
     BinaryFunction, Bounds, Clamp, Pool2d, PoolFunction, Reduce, ReduceFunction,
@@ -24,12 +24,12 @@ pub fn fuse_quantize(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     target.give(draft, input, Bounds::NONE)
 }
 
-/// Whether integer layers compute with such tensors.
+/// Whether the tensor can be an integer layer's activation: 8 or 16 bits, quantized per tensor.
 pub fn is_activation(info: &TensorInfo) -> bool {
     info.uniform_quantization().is_some() && matches!(info.data_type().bits(), 8 | 16)
 }
 
-/// A `Quantize` that is to go.
+/// The `Quantize` that is being fused away, and the quantization that its replacement must have.
 struct Target {
     node: NodeId,
     op: Op,
@@ -38,7 +38,7 @@ struct Target {
 }
 
 impl Target {
-    /// `value`, limited to `bounds`, in this quantization, with no float layer left before it.
+    /// Computes `value`, clamped to `bounds`, in the target's quantization without float layers.
     fn give(&mut self, draft: &mut Draft, value: ValueId, bounds: Bounds) -> Option<ValueId> {
         if let Some(source) = stored(draft, value) {
             return self.convert(draft, source, bounds);
@@ -58,7 +58,7 @@ impl Target {
         }
     }
 
-    /// Quantizes before data is moved instead of after.
+    /// For layers that only move data: quantizes the inputs instead of the output.
     fn hoist(&mut self, draft: &mut Draft, node: NodeId, bounds: Bounds) -> Option<ValueId> {
         let pads_outside =
             matches!(draft[node].op, Op::Pad(_)) && (bounds.min > 0.0 || bounds.max < 0.0);
@@ -73,7 +73,7 @@ impl Target {
         draft.add(draft[node].op.clone(), &inputs)
     }
 
-    /// For layers that give their result in any quantization.
+    /// For layers that can requantize their result, such as a convolution.
     fn compute(&mut self, draft: &mut Draft, node: NodeId, bounds: Bounds) -> Option<ValueId> {
         let inputs = match &draft[node].op {
             op if has_weights(op) => integer_operands(draft, node, &self.elements)?,
@@ -108,7 +108,7 @@ impl Target {
                 let mean = Reduce::new().function(ReduceFunction::Mean).axes(vec![1, 2]);
                 draft.add_as(mean, &[input], info)
             }
-            // Rounding to the input's steps first is harmless only if those are no coarser.
+            // This rounds twice, which is harmless only if the input's scale is no coarser.
             _ if scale(draft.info(input)) <= scale(&self.elements) => draft.add(op, &[input]),
             _ => None,
         };
@@ -132,7 +132,7 @@ impl Target {
         }
     }
 
-    /// Whether `bounds` exclude anything that saturation would let through.
+    /// Whether `bounds` are tighter than the range of the target's type, so a `Clamp` is needed.
     fn is_cut_by(&self, bounds: Bounds) -> Option<bool> {
         let (scale, zero_point) = self.elements.uniform_quantization()?;
         let range = self.elements.data_type().integer_range()?;

@@ -1,7 +1,8 @@
 //! Keeps quantized tensors quantized.
 //!
-//! ONNX writes a quantized layer as a float layer between `Dequantize` and `Quantize`. These rules
-//! give the integer layer that a TFLite file would hold.
+//! ONNX's QDQ format writes a quantized layer as a float layer between `Dequantize` and `Quantize`.
+//! These rules give the integer layer that a TFLite file would hold. To *relabel* a tensor is to
+//! change its scales and zero points, its *label*, but not its stored integers.
 
 mod layers;
 mod stored;

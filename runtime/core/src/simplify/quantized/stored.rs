@@ -20,7 +20,7 @@ pub fn stored(draft: &mut Draft, value: ValueId) -> Option<ValueId> {
     move_source(draft, value, &source, &mut { MAX_SEARCH_STEPS })
 }
 
-/// A cast sees stored values only, so it need not wait for another that only relabels them.
+/// A `Cast` reads only stored integers, so it can bypass an earlier `Cast` that only relabels.
 pub fn cancel_relabelling(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     if !matches!(draft[node].op, Op::Cast(_)) {
         return None;
@@ -48,7 +48,8 @@ fn relabelled(draft: &Draft, value: ValueId) -> Option<ValueId> {
     (draft.info(source).data_type() == draft.info(value).data_type()).then_some(source)
 }
 
-/// Repeats the movements that led to `value` on what `source` finds before them.
+/// Walks back from `value` through layers that only move data, until `source` matches. Then repeats
+/// those layers on the tensor that `source` returned.
 fn move_source(
     draft: &mut Draft,
     value: ValueId,
@@ -65,7 +66,7 @@ fn move_source(
     if let Op::Pad(pad) = &draft[node].op
         && pad.mode == PadMode::Constant
     {
-        // Padding with a float zero is padding with the zero point. With an integer one it is not.
+        // A float 0 equals the zero point, which is the default padding. A stored 0 may not.
         let is_zero = inputs.get(1).is_none_or(|&with| draft.scalar(with) == Some(0.0));
         (is_zero && draft.is_f32(value)).then(|| inputs.truncate(1))?;
     }
@@ -81,7 +82,7 @@ fn move_source(
     outputs.get(position).copied()
 }
 
-/// How many leading inputs `node` takes its results from, if it only picks among their elements.
+/// If `node` only copies or selects elements: how many of its first inputs supply the elements.
 pub fn moved_inputs(draft: &Draft, node: NodeId) -> Option<usize> {
     match &draft[node].op {
         Op::Concat(_) | Op::Pad(_) => Some(draft[node].inputs.len()),
@@ -99,7 +100,7 @@ pub fn moved_inputs(draft: &Draft, node: NodeId) -> Option<usize> {
     }
 }
 
-/// Also takes scales along an axis, if that axis stays whole.
+/// Reshapes a quantized tensor. Per-axis scales are allowed if the reshape keeps their axis whole.
 fn reshape(draft: &mut Draft, value: ValueId, shape: &[usize]) -> Option<ValueId> {
     let label = draft.info(value).quantization()?.clone();
     let Granularity::Axis(axis) = label.granularity() else { return draft.reshape(value, shape) };

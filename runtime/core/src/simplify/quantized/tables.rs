@@ -1,4 +1,4 @@
-//! Looks rows up in a compact table before they are widened, so that the table stays compact.
+//! Moves a `Gather` before the `Dequantize` or `Cast` of a table, so that the table stays small.
 
 use tenon_graph::layers::{BinaryFunction, Cast, Dequantize, Gather};
 use tenon_graph::{DataType, Granularity, Op, Quantization, Shape, TensorInfo};
@@ -13,7 +13,7 @@ pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         draft.producer(wide).filter(|_| draft.is_fixed(wide) && gather.batch_axes == 0)?;
     let op @ (Op::Dequantize(_) | Op::Cast(_)) = draft[widening].op.clone() else { return None };
     let (table, output) = (draft.input(widening), draft.output(node));
-    // The count of rows looked up plays no part, so that every shape shares the one table.
+    // The number of indices is ignored, so that plans for all shapes share the same table.
     if draft.info(table).byte_size() >= draft.info(wide).byte_size() {
         return None;
     }
@@ -35,7 +35,7 @@ pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.add_like(op, &[rows], output)
 }
 
-/// Dequantizes rows that each have a scale, which is looked up like them.
+/// Dequantizes rows with per-row scales, by gathering the scales with the same indices.
 fn scale_rows(
     draft: &mut Draft,
     rows: ValueId,

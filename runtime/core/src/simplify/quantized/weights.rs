@@ -7,7 +7,7 @@ use super::layers::stored_activation;
 use super::stored::stored;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 
-/// How far a file's scale for a bias may be from the product that it should be.
+/// The relative difference allowed between a bias's scale and `input_scale * weight_scale`.
 const SCALE_TOLERANCE: f32 = 1e-6;
 
 /// `FullyConnected` reads quantized weights as they are, at a fraction of their size as floats.
@@ -52,7 +52,8 @@ fn is_in_units(bias: &TensorInfo, units: &[f32]) -> bool {
             .all(|(s, unit)| (s - unit).abs() <= unit * SCALE_TOLERANCE)
 }
 
-/// Only if the sum has room for it, and rounding costs less than half a step of the output.
+/// Quantizes a float bias to the accumulator's scales, `units`. `None` if the accumulator could
+/// overflow, or if rounding could cost more than half a step of the output.
 fn round_bias(
     draft: &mut Draft,
     bias: ValueId,

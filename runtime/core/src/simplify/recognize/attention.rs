@@ -1,4 +1,4 @@
-//! Scaled dot-product attention, found from its second matrix product.
+//! Recognises `softmax(scale * Q * Kᵀ + mask) * V`, working back from the second `MatMul`.
 
 use smallvec::SmallVec;
 use tenon_graph::layers::{
@@ -11,7 +11,7 @@ use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::fuse::matrix::swapped;
 use crate::simplify::layout::View;
 
-/// How many layers may lie between the first product and the softmax.
+/// How many layers may lie between the first `MatMul` and the softmax.
 const DEPTH: u32 = 12;
 
 /// Attention whose masks, if any, are added.
@@ -19,7 +19,7 @@ pub fn recognize_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     recognize(draft, node, false)
 }
 
-/// Attention with a mask that replaces scores.
+/// Attention with a mask that is a `Select` on the scores.
 pub fn recognize_selecting_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     recognize(draft, node, true)
 }
@@ -77,7 +77,8 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     draft.reshape(result, &Shape::from_slice(draft.shape(draft.output(node))))
 }
 
-/// The layer that alone gives `weights`, and whether zeros replace its NaNs on the way.
+/// The producer of `weights`, which should be a softmax, and whether a *guard* follows it:
+/// `Select(IsNan(w), 0, w)`. `None` if the weights have other readers.
 fn softmax(draft: &Draft, weights: ValueId) -> Option<(NodeId, bool)> {
     let weights = (0..DEPTH).fold(weights, |value, _| recast(draft, value).unwrap_or(value));
     let node = draft.private_producer(weights)?;
@@ -90,7 +91,7 @@ fn softmax(draft: &Draft, weights: ValueId) -> Option<(NodeId, bool)> {
     is_guard.then_some((draft.producer(raw)?, true))
 }
 
-/// `x`, if `value` has one reader and is `x` in another float type, or with its leading axes reshaped.
+/// `x`, if `value` has one reader and is a float cast of `x`, or a reshape of its leading axes.
 fn recast(draft: &Draft, value: ValueId) -> Option<ValueId> {
     if let Some(source) = draft.cast_source(value).filter(|_| draft.readers(value) == 1) {
         return Some(source);
@@ -100,7 +101,7 @@ fn recast(draft: &Draft, value: ValueId) -> Option<ValueId> {
     (matrix(draft.input(node))? == matrix(value)?).then(|| draft.input(node))
 }
 
-/// A matrix product, scaled and then masked, that nothing else reads.
+/// The attention scores: a `MatMul`, scaled and then masked, that nothing else reads.
 struct Scores {
     node: NodeId,
     product: MatMul,
@@ -136,7 +137,7 @@ impl Scores {
         })
     }
 
-    /// Takes over a factor of the queries or keys.
+    /// If the queries or keys are `x * c`, moves `c` into the scale and returns `x`.
     fn unscaled(&mut self, draft: &Draft, value: ValueId) -> ValueId {
         let Some((source, by)) = draft.scaled(value) else { return value };
         self.scale *= by;
@@ -144,8 +145,8 @@ impl Scores {
     }
 }
 
-/// `value` with four axes. Its last two are swapped if need be, but only where that merges with a
-/// transpose that is there already.
+/// `value` as `[batch, heads, rows, columns]`. With `swap` the last two axes are transposed, and
+/// the result is `None` if that would add a transpose at run time.
 fn matrices(
     draft: &mut Draft,
     mut value: ValueId,
@@ -167,7 +168,8 @@ fn matrices(
     (!is_broadcast).then(|| draft.reshape(value, &[leading[0], leading[1], rows, columns]))?
 }
 
-/// Exporters repeat the keys and values of a group for each of its heads. The layer shares them.
+/// Grouped-query attention: exporters repeat a group's keys and values for each head. This removes
+/// the repetition, since `Attention` shares them among the heads itself.
 pub fn share_groups(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Attention(_) = draft[node].op else { return None };
     let mut inputs = draft[node].inputs.clone();
@@ -191,8 +193,8 @@ pub fn share_groups(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.add(draft[node].op.clone(), &inputs)
 }
 
-/// A softmax gives a whole row of NaNs or none, so zero weights in their place give `sum(0 * v)`.
-/// That is NaN just where the values alone would have made the result NaN.
+/// Applies the softmax's guard to the fused result. A softmax row is all NaN or has no NaN, so the
+/// guard turns a NaN row into `sum(0 * v)`: zero, unless the values hold NaN or infinity.
 fn guard(draft: &mut Draft, result: ValueId, values: ValueId) -> Option<ValueId> {
     let zero = draft.filled(&[1; 4], 0.0f32)?;
     let zero = draft.cast(zero, draft.data_type(values))?;

@@ -1,6 +1,7 @@
-//! GELU and hard-swish: `x` times a gate, which is a squashed polynomial in `x`.
+//! Recognises GELU and hard-swish. Both are `x * gate`, where the *gate* is `erf`, `tanh` or a
+//! clamp of a polynomial in `x`, scaled and shifted.
 //!
-//! Products and polynomials are compared by their coefficients, so grouping and order do not matter.
+//! Products and polynomials are compared by coefficients, so grouping and order do not matter.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -40,7 +41,7 @@ struct Product {
 }
 
 impl Product {
-    /// Takes in the operands of `value`, if it is a product.
+    /// Adds the operands of `value` as factors, if `value` is a product.
     fn split(&mut self, draft: &Draft, value: ValueId, depth: u32) -> Option<()> {
         let depth = depth.checked_sub(1)?;
         if let Some((x, by)) = draft.scaled(value) {
@@ -52,7 +53,7 @@ impl Product {
         Some(())
     }
 
-    /// The function's argument has at least two readers, so it is never taken apart.
+    /// Adds a factor, split further if it has one reader. `x` has at least two, so stays whole.
     fn take(&mut self, draft: &Draft, value: ValueId, depth: u32) {
         if draft.readers(value) > 1 || self.split(draft, value, depth).is_none() {
             self.factors.push(value);

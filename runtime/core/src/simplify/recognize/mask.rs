@@ -1,4 +1,4 @@
-//! The masks of attention, as the one additive mask or the causal flag that the layer takes.
+//! Converts attention masks to what `Attention` takes: one additive mask, or the causal flag.
 
 use smallvec::{SmallVec, smallvec};
 use tenon_graph::layers::{Attention, BinaryFunction, Select};
@@ -19,7 +19,7 @@ pub enum Mask {
 }
 
 impl Mask {
-    /// The ways to read `value` as scores with a mask.
+    /// Each way to interpret `value` as `(scores, mask)`. Either operand could be the scores.
     pub fn readings(draft: &Draft, value: ValueId) -> Option<SmallVec<[(ValueId, Self); 2]>> {
         if let Some([a, b]) = draft.binary(value, BinaryFunction::Add) {
             return Some(smallvec![(a, Self::Added(b)), (b, Self::Added(a))]);
@@ -42,7 +42,7 @@ impl Mask {
         term
     }
 
-    /// What to add, with four axes.
+    /// The mask in additive form, with four axes.
     fn additive(self, draft: &mut Draft) -> Option<ValueId> {
         let mask = match self {
             Self::Added(mask) => draft.unbroadcast(mask).unwrap_or(mask),
@@ -75,7 +75,8 @@ pub fn combine(
         if known.is_some_and(|terms| terms.iter().all(|&term| term == 0.0)) {
             continue;
         }
-        // Beside another mask, a finite one decides what a query that sees no key attends to.
+        // Only a lone mask becomes the flag. If two masks together hide all of a query's keys,
+        // their finite values decide the result, and the flag would change that.
         if masks.len() == 1
             && draft.shape(mask)[2..] == size
             && known.is_some_and(|terms| is_causal(terms, size))

@@ -1,4 +1,4 @@
-//! Finds layers that an exporter has spelt out in floats of up to 32 bits.
+//! Recognises layers that an exporter has decomposed into simpler float layers of up to 32 bits.
 
 pub(super) mod attention;
 pub(super) mod functions;
@@ -8,8 +8,8 @@ pub(super) mod squares;
 
 use tenon_graph::{DataType, bf16, f16};
 
-/// Whether a constant in a file is `exact`, as far as people write such numbers out and its type
-/// holds them.
+/// Whether `found` is `exact`, allowing for the few digits that model authors write and for the
+/// precision of `data_type`.
 fn is_about(found: f32, exact: f32, data_type: DataType) -> bool {
     let tolerance = match data_type {
         DataType::Float16 => f16::EPSILON.to_f32(),

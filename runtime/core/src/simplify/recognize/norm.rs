@@ -1,7 +1,7 @@
 //! Layer and RMS normalisation over the last axis.
 //!
-//! A scale and a bias that follow are left to the pass that moves them into any layer's weights.
-//! Casts between floats may stand anywhere, so every value here is taken from before its casts.
+//! A scale and a bias after the norm are fused later, by `fuse::channels`. Casts between floats may
+//! occur anywhere in the pattern, so the matchers here look through them.
 
 use tenon_graph::layers::{BinaryFunction, LayerNorm, ReduceFunction, UnaryFunction};
 use tenon_graph::{DataType, Op, Shape};
@@ -57,8 +57,8 @@ pub fn recognize_distributed_norm(draft: &mut Draft, node: NodeId) -> Option<Val
     Some(result)
 }
 
-/// A sum over the count of its terms. As one layer it does not overflow in `Float16`, and equal
-/// terms have their own mean.
+/// Turns `sum(x) / n` into a mean. The fused layer does not overflow in `Float16`, and the mean of
+/// equal terms is exactly that term.
 pub fn recognize_mean(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let output = draft.output(node);
     let (sum, by) = draft.scaled(output).filter(|_| draft.fits_f32(output))?;
@@ -69,7 +69,7 @@ pub fn recognize_mean(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Reduce(reduce) = &draft[summing].op else { return None };
     let (reduce, terms) = (reduce.clone(), draft.input(summing));
     let count = reduce.axes.iter().map(|&axis| draft.shape(terms)[axis]).product::<usize>() as f32;
-    // A product with the rounded reciprocal is another number, which a model may compare.
+    // `sum * (1 / n)` rounds differently from `sum / n`, and a model may compare the result.
     let divides = draft.with_scalar(output, Div) == Some((sum, count))
         || (draft.data_type(sum) == DataType::Float16
             && is_about(by * count, 1.0, DataType::Float16));
@@ -117,8 +117,8 @@ pub(super) fn inverse_root(draft: &Draft, value: ValueId) -> Option<ValueId> {
         .or_else(|| power(draft, value, -0.5))
 }
 
-/// `squares` and `epsilon`, if `value` is `mean(squares) + epsilon`. In 16 bits a small epsilon is
-/// zero, and its addition has been dropped.
+/// `squares` and `epsilon`, if `value` is `mean(squares) + epsilon`. The addition is optional: in
+/// 16 bits a small epsilon rounds to zero, and an earlier rule drops `x + 0`.
 fn variance(draft: &Draft, value: ValueId) -> Option<(ValueId, f32)> {
     let (variance, epsilon) = draft.with_scalar(value, Add).unwrap_or((value, 0.0));
     Some((mean(draft, draft.uncast(variance))?, epsilon))

@@ -1,7 +1,7 @@
 //! Keeps a sum of squares in `Float32` until its root is taken.
 //!
-//! The square of 256 overflows `Float16`, though the root would fit. This serves the norms that no
-//! layer stands for: those over other axes, with epsilon elsewhere, or with `mean(x²) - mean(x)²`.
+//! The square of 256 overflows `Float16`, though the root would fit. This is for norms that cannot
+//! become `LayerNorm`: over other axes, with epsilon elsewhere, or with `mean(x²) - mean(x)²`.
 
 use tenon_graph::layers::{BinaryFunction, ReduceFunction, UnaryFunction};
 use tenon_graph::{DataType, Op};
@@ -19,7 +19,7 @@ pub fn widen_squares(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         Some(_) => UnaryFunction::Sqrt,
         None => inverse_root(draft, output).map(|_| UnaryFunction::Rsqrt)?,
     };
-    // The reciprocal of a root is left to that root.
+    // For `1 / sqrt(x)`, the rule matches at the `sqrt` instead.
     if !draft.fits_f32(output) || root(draft, draft.uncast(draft.input(node))).is_some() {
         return None;
     }
@@ -32,7 +32,7 @@ pub fn widen_squares(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     draft.cast(result, draft.data_type(output))
 }
 
-/// What lies on the way back from a root.
+/// What has been found while walking back from a square root.
 #[derive(Default)]
 struct Path {
     values: u32,
@@ -74,7 +74,8 @@ impl Path {
     }
 }
 
-/// What is squared. A mean is taken again, since `mean(x²) - mean(x)²` magnifies its rounding.
+/// Widens the operand of a square. If the operand is a mean, the mean is recomputed in `Float32`,
+/// since `mean(x²) - mean(x)²` magnifies its rounding error.
 fn widen_base(draft: &mut Draft, base: ValueId) -> Option<ValueId> {
     let Some(node) = draft.producer(draft.uncast(base)).filter(|&node| is_sum(&draft[node].op))
     else {
