@@ -1,4 +1,8 @@
-//! Computes layers on constants with `CpuRef`, and remembers the results.
+//! Constant folding: computes layers on constants with `CpuRef`, and caches the results.
+//!
+//! A *deferred* constant holds no data, and is read or computed each time it is loaded. Layers that
+//! only prepare deferred weights give deferred results, so that the weights do not stay in memory
+//! beside a backend's packed copy.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,11 +19,11 @@ use crate::fingerprint::{Constants, Fingerprint};
 use crate::simplify::{Foldable, Folder};
 use crate::{Error, GreedyPacking, Result};
 
-/// For how many specializations a result outlives its last use. Weights are used by every one,
-/// while masks and positions that depend on a shape pass.
+/// A result is evicted after this many specializations without a use. Every specialization uses the
+/// weights, so they stay; masks and positions that belong to one shape are evicted.
 const MAX_UNUSED_AGE: u64 = 4;
 
-/// The longest chain of layers that is computed again whenever its result is loaded.
+/// The longest chain of deferred layers. The whole chain is recomputed at each load of its result.
 const DEEPEST_DEFERRAL: u8 = 4;
 
 pub(crate) struct ConstantFolder {
@@ -35,8 +39,8 @@ impl ConstantFolder {
         Self { reference, results: HashMap::new(), depths: HashMap::new(), generation: 0 }
     }
 
-    /// The outputs of a graph without inputs. Their ids follow from the graph, so they are the
-    /// same even if the result has been forgotten in between.
+    /// Computes the outputs of a graph without inputs. Their ids come from the graph's fingerprint,
+    /// so a result that is evicted and recomputed keeps its id.
     pub fn evaluate(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
         let (key, limits) = (key(graph), budget.limits);
         budget.fold(key, graph)?;
@@ -45,13 +49,13 @@ impl ConstantFolder {
                 |(index, tensor)| Constant::with_id(first_id.wrapping_add(index), Arc::new(tensor));
             Ok((0..).zip(compute(reference, graph, &limits)?).map(identify).collect())
         });
-        // The reference backend cannot tell that an input was missing because its file has changed.
+        // If a model file has changed, report that: `CpuRef` only saw an input fail to load.
         let results = results.or_else(|error| budget.check_files().and(Err(error)))?;
         budget.note_folded(&results);
         Ok(results)
     }
 
-    /// The one output of a graph without inputs, to be computed whenever it is loaded.
+    /// The one output of a graph without inputs, as a deferred constant.
     fn defer(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
         budget.defer(graph)?;
         self.remember(key(graph), |reference, id| {
@@ -83,7 +87,7 @@ impl ConstantFolder {
         Ok(constants)
     }
 
-    /// Ends a specialization.
+    /// Evicts old results. Called at the end of each specialization.
     pub fn age(&mut self) {
         self.generation += 1;
         self.results.retain(|_, (_, last_used)| self.generation - *last_used <= MAX_UNUSED_AGE);
@@ -92,7 +96,7 @@ impl ConstantFolder {
         self.depths = depths.collect();
     }
 
-    /// For a network that will never be specialized again.
+    /// Drops every result, for a network that will never be specialized again.
     pub fn forget(&mut self) {
         self.results.clear();
     }
@@ -102,7 +106,7 @@ fn key(graph: &Graph) -> Hash {
     Fingerprint::default().graph(graph, Constants::ById).finish()
 }
 
-/// Deferred inputs are in memory only meanwhile.
+/// Runs `graph` on `CpuRef`. Deferred inputs are in memory only during the call.
 fn compute(reference: &Arc<BackendNetwork>, graph: &Graph, limits: &Limits) -> Result<Vec<Tensor>> {
     let blame = |cause| reference.backend.error(cause);
     let control =
@@ -112,8 +116,8 @@ fn compute(reference: &Arc<BackendNetwork>, graph: &Graph, limits: &Limits) -> R
     workload.evaluate(graph).map_err(blame)
 }
 
-/// Whether the layer is one of those that bring stored weights into a backend's form. No data
-/// makes them fail, so they can be put off.
+/// Whether the layer is of a kind that converts stored weights to a backend's form. Such layers
+/// cannot fail on any data, so deferring them hides no error.
 fn prepares_weights(op: &Op, outputs: &[TensorInfo]) -> bool {
     match op {
         Op::Transpose(_) | Op::Slice(_) | Op::Concat(_) | Op::Dequantize(_) => true,
@@ -122,11 +126,12 @@ fn prepares_weights(op: &Op, outputs: &[TensorInfo]) -> bool {
     }
 }
 
-/// A folder at work for one specialization.
+/// The [`Folder`] that the passes use during one specialization.
 pub(crate) struct Folding<'a, 'b> {
     folder: &'a mut ConstantFolder,
     budget: &'a Budget<'b>,
-    /// To a pass, a layer that cannot be folded just stays. Past a limit, the work must end.
+    /// A cancellation or an exceeded limit, kept for `check`. A pass cannot report the error
+    /// itself: it only sees that a layer was not folded.
     refusal: Option<Error>,
 }
 

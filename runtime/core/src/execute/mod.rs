@@ -1,4 +1,7 @@
-//! Runs a plan. After the first run on each thread that runs at once, it allocates nothing.
+//! Runs a plan.
+//!
+//! Each concurrent run borrows its own working memory from a pool. Once the pool is large enough, a
+//! run allocates nothing. `schedule` defines the terms part, region and slot.
 
 mod binding;
 mod shared_buffer;
@@ -23,7 +26,7 @@ use crate::schedule::Schedule;
 use crate::sync::{lock, wait_while};
 use crate::{Error, LayerPlacement, LoadOptions, Plan, Result, Subgraph, interrupt};
 
-/// How one run is to go.
+/// The settings of one run.
 #[derive(Clone, Copy)]
 pub(crate) struct RunContext<'a> {
     pub stop: &'a Stop,
@@ -36,15 +39,15 @@ pub(crate) struct RunContext<'a> {
 /// A plan with its workloads. It never changes, so any number of runs can share it.
 pub(crate) struct Executable {
     pub plan: Plan,
-    /// Before the workloads, so that it is dropped before them.
+    /// Declared before the workloads, because working memory must be dropped first.
     memories: Mutex<Memories>,
     returned: Condvar,
     schedule: Schedule,
     parts: Vec<Part>,
     workloads: Vec<Arc<Workload>>,
     on_tensor: Option<Arc<TensorCallback>>,
-    /// The names of the model's inputs, for errors. A helper has none, and leaves errors as they
-    /// are for its host to explain.
+    /// The names of the model's inputs, for error messages. `None` in a helper process, which
+    /// leaves it to the host to explain errors.
     model_inputs: Option<Arc<[String]>>,
 }
 
@@ -62,7 +65,7 @@ struct Loan<'a> {
 }
 
 impl Executable {
-    /// `workloads` has one for each part.
+    /// `workloads` has one workload for each part.
     pub fn new(
         placement: Placement,
         workloads: Vec<Arc<Workload>>,
@@ -97,7 +100,7 @@ impl Executable {
         })
     }
 
-    /// Makes the error of a run name its layer, and those of these inputs that led to it.
+    /// Makes a run's error name the failing layer, and the model inputs that feed that layer.
     pub fn explaining_errors(self, model_inputs: Arc<[String]>) -> Self {
         Self { model_inputs: Some(model_inputs), ..self }
     }
@@ -112,7 +115,7 @@ impl Executable {
         let fits = |(index, (port, &id)): (usize, (&Binding<'_>, &TensorId))| {
             port.matches(self.graph().info(id)) && (index < inputs.len() || port.is_writable())
         };
-        // The network has checked this with better words. Memory safety rests on it, though.
+        // The network has checked this, with better messages. Repeated, as memory safety needs it.
         if ports.len() != inputs.len() + outputs.len()
             || !ports.iter().zip(inputs.iter().chain(outputs)).enumerate().all(fits)
         {
@@ -136,7 +139,7 @@ impl Executable {
             if let Some(memory) = memories.idle.pop() {
                 break memory;
             }
-            // Made under the lock, so that two runs cannot each take half of a memory budget.
+            // Allocate under the lock, or two runs could each get half of a backend's budget.
             match WorkingMemory::new(self) {
                 Err(Error::Backend { cause, .. })
                     if cause.kind() == ErrorKind::OutOfMemory && memories.in_use > 0 =>

@@ -47,7 +47,7 @@ impl SharedMemory {
         use std::os::fd::AsRawFd;
 
         let mut file = std::fs::File::from(descriptor);
-        // A dma-buf tells its size only to a seek.
+        // A dma-buf reports its size through `lseek`.
         let map = file
             .seek(SeekFrom::End(0))
             .and_then(|size| memmap2::MmapOptions::new().len(size as usize).map_raw(&file));
@@ -91,20 +91,20 @@ impl BufferLayout {
 
 /// A tensor in memory that is registered with a network.
 ///
-/// A backend that has imported it reads or writes it in place. For any other, it is used in place
-/// if it is dense, and is copied if not.
+/// A backend that has imported the buffer reads or writes it in place. Other backends also use a
+/// dense tensor in place, and get a copy of a strided tensor.
 pub struct SharedBuffer {
     /// First, so that they are dropped before the memory and the network.
     handles: Vec<(Arc<BackendNetwork>, Handle)>,
     info: TensorInfo,
     memory: SharedMemory,
     offset: usize,
-    /// The size and stride of each axis outside the runs of bytes that are contiguous.
+    /// The size and stride of each outer axis. The inner axes make `run` contiguous bytes.
     outer_axes: Vec<(usize, usize)>,
     run: usize,
     /// The dense copy, for a tensor that is not dense or not aligned.
     staging: Option<Arena>,
-    /// Keeps loaded what the handles were made from.
+    /// Keeps the network loaded for as long as the handles exist.
     _network: Arc<dyn Send + Sync>,
 }
 
@@ -168,13 +168,13 @@ impl SharedBuffer {
             .map(|(_, handle)| handle)
     }
 
-    /// Where the tensor is as the host's backends want it.
+    /// The address of the dense tensor: the staging copy if there is one, else the memory itself.
     pub(super) fn dense(&self) -> *mut u8 {
         self.staging.as_ref().map_or(self.memory.start.wrapping_add(self.offset), Arena::start)
     }
 
     pub(super) fn gather(&self) {
-        // SAFETY: `new` has checked that each run lies in the memory, and the copy has room for all.
+        // SAFETY: `new` has checked that each run lies in the memory, and the copy holds them all.
         self.for_each_run(|strided, dense| unsafe {
             dense.copy_from_nonoverlapping(strided, self.run)
         });

@@ -49,7 +49,8 @@ pub(super) fn run(
 }
 
 impl Execution<'_> {
-    /// Uses the caller's buffer in place if it suits, and the port's own block if not.
+    /// Uses the caller's buffer in place if it has the required alignment and padding. Otherwise
+    /// the tensor goes through the port's block in the arena.
     fn bind(&mut self, port: &Port, binding: &Binding<'_>, is_input: bool) {
         let (executable, memory) = (self.executable, &mut *self.memory);
         if let Some(slot) = port.slot {
@@ -68,7 +69,7 @@ impl Execution<'_> {
         if is_input {
             binding.buffer().inspect(|buffer| buffer.gather());
             if !suits {
-                // SAFETY: a port that can fail to suit has a block of its size.
+                // SAFETY: a port that may reject the caller's buffer has a full-size block.
                 unsafe { start.copy_from_nonoverlapping(binding.data(), region.size) };
             }
         }
@@ -91,7 +92,7 @@ impl Execution<'_> {
         match step {
             Step::Run(part) => self.start(part, false),
             Step::Submit(part) => self.start(part, true),
-            // It may have been waited for already, to free a slot.
+            // `start` may already have waited for the part, to free one of `backend.slots`.
             Step::Wait(part) => {
                 match self.memory.pending.iter().position(|&(pending, ..)| pending == part) {
                     Some(position) => self.wait(position),
@@ -111,10 +112,11 @@ impl Execution<'_> {
         };
         let backend = workload.backend();
         self.context.stop.check()?;
-        // Before the slots, which the parent's runs may have held at a fork.
+        // Check this first: after a fork, runs of the parent may hold `backend.slots` for ever.
         backend.check_device().map_err(|cause| backend.error(cause))?;
         if !backend.slots.try_take() {
-            // Waiting for a slot while holding others could deadlock with another run.
+            // `backend.slots` limits concurrent runs. Blocking on it while this run's submitted
+            // parts hold slots could deadlock with another run, so finish those parts first.
             while !self.memory.pending.is_empty() {
                 self.wait(0)?;
             }
@@ -194,7 +196,7 @@ impl Execution<'_> {
         }
     }
 
-    /// Gives the outputs of a part of one layer to the caller's callback.
+    /// Passes a part's outputs to the `on_tensor` callback. Each part then has only one layer.
     fn show_outputs(&self, index: usize) -> Result<()> {
         let Executable { on_tensor: Some(show), schedule, parts, .. } = self.executable else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Everything that one run at a time has to itself.
+//! The arenas, tensor handles and lists that a run uses exclusively, and that later runs reuse.
 
 use std::time::Instant;
 
@@ -15,9 +15,9 @@ use crate::schedule::{Region, RegionSource, Slot, SlotSource};
 pub(super) struct WorkingMemory {
     /// By slot.
     pub handles: Vec<Handle>,
-    /// By slot: whether it is the very memory of the other side of its transfer.
+    /// By slot: whether the slot aliases the other end of its transfer, so no copy is needed.
     pub slot_is_shared: Vec<bool>,
-    /// By slot: the handle of a caller's buffer that stands in for it in this run, or null.
+    /// By slot: the handle of a caller's buffer that replaces the slot in this run, or null.
     pub stand_ins: Vec<*mut abi::Void>,
     /// By region: its bytes in an arena, or null.
     pub blocks: Vec<*mut u8>,
@@ -25,9 +25,9 @@ pub(super) struct WorkingMemory {
     pub starts: Vec<*mut u8>,
     /// The list that a workload is called with.
     pub buffers: Vec<TenonBuffer>,
-    /// The parts that have been submitted, with their tickets and when.
+    /// The parts that have been submitted, with their tickets and start times.
     pub pending: Vec<(usize, u64, Option<Instant>)>,
-    /// The tickets that a workload is submitted behind.
+    /// The tickets that the workload being submitted must wait for.
     pub fences: Vec<u64>,
     arenas: Vec<Arena>,
     acquisitions: Vec<Acquisition>,
@@ -84,7 +84,7 @@ impl WorkingMemory {
         start.map_addr(|address| address.next_multiple_of(region.alignment))
     }
 
-    /// The handle, and whether it is shared as planned.
+    /// Creates a slot's handle. The flag says whether the handle imported another's memory.
     fn make_handle(&self, executable: &Executable, slot: &Slot) -> Outcome<(Handle, bool)> {
         let (network, info) =
             (&executable.workloads[slot.part].network, executable.graph().info(slot.tensor));
@@ -118,7 +118,7 @@ impl WorkingMemory {
     }
 }
 
-/// Where the host can address a handle's memory, if that suits the region's readers.
+/// The host address of a handle's memory, if it has the region's alignment and padding.
 fn exported(handle: &Handle, region: &Region) -> Option<*mut u8> {
     let memory = handle.export(abi::TENON_SOURCE_HOST_POINTER).ok()?;
     let start = memory.pointer.wrapping_add(memory.offset as usize);
@@ -129,7 +129,7 @@ fn exported(handle: &Handle, region: &Region) -> Option<*mut u8> {
 
 impl Drop for WorkingMemory {
     fn drop(&mut self) {
-        // A handle may be over an earlier one, and all go before the arenas and the acquisitions.
+        // In reverse, since a handle may alias an earlier one, and before the arenas are freed.
         while self.handles.pop().is_some() {}
     }
 }

@@ -1,4 +1,4 @@
-//! The bytes behind a layout.
+//! The allocation that holds a layout's blocks.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::ALIGNMENT;
 use crate::{Error, Result};
 
-/// Where a backend's host memory comes from: its scratch, the tensors that it writes, and what it
-/// asks the host for. Every [`GlobalAlloc`] that threads can share is one.
+/// Provides a backend's host memory: its scratch, the tensors that it writes, and its own requests
+/// to the host. Every thread-safe [`GlobalAlloc`] implements this trait.
 pub trait Allocator: GlobalAlloc + Send + Sync {}
 
 impl<T: GlobalAlloc + Send + Sync> Allocator for T {}
@@ -25,8 +25,8 @@ unsafe impl Send for Arena {}
 
 impl Arena {
     pub fn new(size: usize, allocator: &Arc<dyn Allocator>) -> Result<Self> {
-        // Aligned by hand: with a small alignment the system hands out fresh pages without
-        // writing zeros to them, and those that a run never touches cost nothing.
+        // Aligned by hand, because `alloc_zeroed` uses `calloc` only for small alignments. With
+        // `calloc`, pages that a run never touches cost nothing.
         let layout = Layout::array::<u8>(size.saturating_add(ALIGNMENT))
             .or(Err(Error::OutOfMemory(size)))?;
         // SAFETY: the size is not zero.

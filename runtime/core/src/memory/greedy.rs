@@ -7,20 +7,21 @@ use tenon_plugin::MemoryBlock;
 
 use super::{Change, MemoryStrategy, extent, peak, timeline};
 
-/// How often the order is mended. Real graphs settle within a few rounds.
+/// The most orders of placement that are tried. Real graphs settle within a few rounds.
 const ROUNDS: usize = 24;
-/// Placed blocks are indexed by spans of this many steps, so that finding a block's neighbours in
-/// time does not cost a look at all blocks.
+/// Placed blocks are indexed by spans of this many steps, so that finding the blocks whose
+/// lifetimes overlap a new block's does not scan every block.
 const SPAN: usize = 16;
-/// How many looks at a neighbour all rounds together may take. Their number grows with the square
-/// of the blocks that are alive at once, as the results of an unrolled loop are.
+/// The budget of comparisons between blocks, over all rounds. Comparisons grow with the square of
+/// the number of blocks alive at once, which is large in an unrolled loop.
 const MAX_LOOKS: usize = 1 << 26;
 
 /// Puts each block, largest first, at the lowest offset that is free for all of its life.
 ///
 /// That can leave a block stranded above a gap that is too small for it. The block that sticks out
 /// furthest is then moved to the front of the order, and the best of a few such tries is kept.
-/// Where ten thousand blocks are alive at once, only blocks of one size share a place.
+/// When about ten thousand blocks are alive at once, that search is too slow. A block then reuses
+/// only the place of an earlier block of the same size.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GreedyPacking;
 
@@ -50,7 +51,7 @@ impl MemoryStrategy for GreedyPacking {
     }
 }
 
-/// About how many looks one [`first_fit`] takes.
+/// Estimates how many comparisons one [`first_fit`] makes.
 fn looks(blocks: &[MemoryBlock]) -> usize {
     let (mut alive, mut looks) = (0, 0usize);
     for Change { ends, block, .. } in timeline(blocks) {
@@ -65,7 +66,7 @@ fn looks(blocks: &[MemoryBlock]) -> usize {
     looks
 }
 
-/// Gives each block, as it begins, the place of one of its size that has ended, or a new one.
+/// The linear-time fallback: each block reuses a freed place of the same size, or gets a new place.
 fn recycle(blocks: &[MemoryBlock]) -> Vec<usize> {
     let (mut offsets, mut top) = (vec![0; blocks.len()], 0);
     let mut free: HashMap<usize, Vec<usize>> = HashMap::new();
@@ -101,7 +102,7 @@ fn first_fit(blocks: &[MemoryBlock], order: &[usize]) -> Vec<usize> {
         let first = steps.start() / SPAN;
         for index in first..=steps.end() / SPAN {
             let Span { begun_earlier, beginning } = spans.entry(index).or_default();
-            // In a later span, those that began earlier have been seen.
+            // A block that began before a later span was already seen in an earlier span.
             let earlier = if index == first { &begun_earlier[..] } else { &[] };
             let neighbours = earlier.iter().chain(&*beginning).filter(|&&it| meets(&blocks[it]));
             taken.extend(neighbours.map(|&it| (offsets[it], offsets[it] + blocks[it].size)));

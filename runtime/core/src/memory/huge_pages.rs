@@ -2,11 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-/// Huge pages are quicker to fault in, and a kernel that streams weights or tensors through them
-/// misses the address cache far less often. Only Linux is asked for them.
+/// Huge pages are quicker to fault in, and a kernel that streams weights or tensors has far fewer
+/// TLB misses. Only Linux is asked for huge pages.
 pub(crate) struct HugePages;
 
-// SAFETY: a block is freed by whoever made it, since both go by its layout.
+// SAFETY: `alloc_zeroed` and `dealloc` both choose between `mmap` and `System` by the layout.
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: passed on to the caller.
@@ -42,13 +42,13 @@ mod linux {
     /// A multiple of every ordinary page size.
     const PAGE: usize = 64 << 10;
 
-    /// Not rounded to huge pages: the part beyond the last whole one stays on ordinary pages.
+    /// The size to map for a large block. A tail shorter than a huge page stays on ordinary pages.
     pub fn mapped_size(layout: Layout) -> Option<usize> {
         let is_large = layout.size() >= HUGE_PAGE && layout.align() <= HUGE_PAGE;
         is_large.then(|| layout.size().next_multiple_of(PAGE))
     }
 
-    /// Zeros that start on a huge page, or null.
+    /// Maps zeroed memory that is aligned to a huge page. Returns null on failure.
     pub fn map(size: usize) -> *mut u8 {
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -63,7 +63,7 @@ mod linux {
                 libc::munmap(start, head);
             }
             libc::munmap(start.add(head + size), HUGE_PAGE - head);
-            // Where huge pages are switched off this fails, and ordinary ones serve.
+            // This fails where huge pages are switched off, and the block keeps ordinary pages.
             libc::madvise(start.add(head), size, libc::MADV_HUGEPAGE);
             start.add(head).cast()
         }

@@ -1,7 +1,8 @@
-//! Counts what backends allocate from the host while they compile for a network. That is their
-//! packed weights, at the size that they really have.
+//! Counts the host memory that backends allocate while they compile for a network, which gives the
+//! real size of their packed weights.
 //!
-//! The ABI's `allocate` names no network, so a block goes to the one that its thread is compiling.
+//! The ABI's `allocate` names no network, so a block is charged to the network that the calling
+//! thread is compiling.
 
 use std::alloc::Layout;
 use std::cell::Cell;
@@ -19,12 +20,12 @@ pub(crate) struct Meter(Arc<AtomicU64>);
 struct Scope {
     meter: Meter,
     allowed: u64,
-    /// What was needed when a block was refused.
+    /// The total that the last refused allocation would have needed.
     refused: Cell<Option<u64>>,
 }
 
 thread_local! {
-    /// A pointer, since a destructor would keep the library that holds it from being unloaded.
+    /// A raw pointer, since a thread-local with a destructor would keep `libtenon` from unloading.
     static SCOPE: Cell<*const Scope> = const { Cell::new(std::ptr::null()) };
 }
 
@@ -33,8 +34,8 @@ impl Meter {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Counts what is allocated during `compile`, and refuses what would take the meter beyond
-    /// `allowed`. If it has refused a block, it also gives what was needed.
+    /// Counts what is allocated during `compile`, and refuses allocations beyond `allowed` bytes in
+    /// total. After a refusal, the second result is the total that would have been needed.
     pub fn measure<T>(&self, allowed: u64, compile: impl FnOnce() -> T) -> (T, Option<u64>) {
         struct Restore(*const Scope);
 
@@ -50,12 +51,12 @@ impl Meter {
     }
 }
 
-/// By address: the meter of each block of one backend that is counted.
+/// The meter that each of a backend's blocks was charged to, by the block's address.
 #[derive(Default)]
 pub(crate) struct MeteredBlocks(Mutex<HashMap<usize, Meter>>);
 
 impl MeteredBlocks {
-    /// Zeros, or null.
+    /// Allocates zeroed memory, or returns null.
     ///
     /// # Safety
     ///

@@ -18,14 +18,14 @@ use crate::{Error, Result};
 /// The alignment of every block.
 pub(crate) const ALIGNMENT: usize = 64;
 
-/// Lays out blocks of working memory, those between backends and those inside them alike.
+/// Assigns offsets to blocks of working memory, both between subgraphs and in a workload's scratch.
 pub trait MemoryStrategy: Send + Sync {
     /// The offset of each block. Sizes are multiples of 64, and offsets must be too. Blocks that
     /// share a step must not overlap. The runtime checks the answer.
     fn offsets(&self, blocks: &[MemoryBlock]) -> Vec<usize>;
 }
 
-/// Gives every block bytes of its own, which helps to tell a backend's fault from its reuse.
+/// Never reuses memory. This helps to tell whether a backend's bug depends on memory being reused.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct NoReuse;
 
@@ -69,7 +69,7 @@ fn extent(blocks: &[MemoryBlock], offsets: &[usize]) -> usize {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Change {
     step: usize,
-    /// Sorts after the beginnings of its step, since a block is needed during its last.
+    /// Ends sort after beginnings in the same step, since a block is alive during its last step.
     ends: bool,
     block: usize,
 }

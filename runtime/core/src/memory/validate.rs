@@ -24,7 +24,7 @@ pub(super) fn check(blocks: &[MemoryBlock], offsets: &[usize]) -> Result<(), Str
             alive.remove(&start);
             continue;
         }
-        // Those that are alive are disjoint, so only the last one to start below our end can reach us.
+        // Live blocks are disjoint, so it is enough to test the last one that starts below our end.
         let below = alive.range(..start + blocks[block].size).next_back();
         if let Some((_, other)) =
             below.filter(|&(at, &other): &(_, &usize)| at + blocks[other].size > start)

@@ -44,7 +44,7 @@ pub(super) fn allocate(
         schedule.memory.planned += layout.size;
         tightest.extend(regions.into_iter().zip(blocks));
     }
-    // A workload's scratch is itself a layout, whose gaps are not needed either.
+    // For the lower bound, also leave out the gaps inside each workload's scratch.
     let mut slack = vec![0; schedule.regions.len()];
     for (task, workload) in schedule.tasks.iter().zip(workloads) {
         task.iter().for_each(|task| slack[task.scratch] = workload.slack);
@@ -62,7 +62,7 @@ impl Region {
         let steps = match self.source {
             RegionSource::Constant(_) => return None,
             RegionSource::Port if self.alignment == 1 && self.over_read == 0 => return None,
-            // It is filled before the first step or emptied after the last.
+            // A port's copy is filled before the first step or read after the last.
             RegionSource::Port => 0..=last_step,
             RegionSource::Arena | RegionSource::Export(_) => self.steps.clone()?,
         };

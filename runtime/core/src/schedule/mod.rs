@@ -1,5 +1,14 @@
-//! Plans a run: where each tensor between subgraphs lives, how it reaches its readers, and in
-//! which order everything happens.
+//! Plans a run: where each tensor between subgraphs lives, how the tensor reaches its readers, and
+//! the order of the steps.
+//!
+//! - A *part* is a subgraph of the placement, and a *task* lists the buffers for its workload.
+//! - A *domain* is a memory space: the host's, or that of a backend with tensor handles.
+//! - A *region* is a buffer in host memory, and a *slot* is a tensor handle. A schedule only
+//!   describes them; `execute` creates them.
+//! - A *view* is a part that need not run, because its outputs alias its inputs.
+//!
+//! Whether a backend imports or exports a given buffer is known only when the buffer is created. So
+//! each attempt to share memory is backed by a copy, which is skipped if the attempt succeeds.
 
 mod arenas;
 mod routes;
@@ -15,7 +24,7 @@ use crate::memory::Allocator;
 use crate::place::Placement;
 use crate::{Edge, LoadOptions, MemoryUse, Result};
 
-/// Whose memory a tensor is in: a member's with tensor handles, or else the host's.
+/// The index of a backend with tensor handles among the network's members, or `None` for the host.
 type Domain = Option<usize>;
 
 #[derive(Default)]
@@ -24,7 +33,7 @@ pub(crate) struct Schedule {
     /// By part; `None` for a view.
     pub tasks: Vec<Option<Task>>,
     pub regions: Vec<Region>,
-    /// Each comes after the slot that it is a part or a copy of.
+    /// A slot comes after any slot whose memory it shares.
     pub slots: Vec<Slot>,
     /// The graph's inputs, then its outputs.
     pub ports: Vec<Port>,
@@ -33,7 +42,7 @@ pub(crate) struct Schedule {
     pub memory: MemoryUse,
 }
 
-/// Parts are given by index.
+/// `Run`, `Submit` and `Wait` hold the index of a part.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     Run(usize),
@@ -42,7 +51,7 @@ pub(crate) enum Step {
     Transfer { tensor: TensorId, from: Location, to: Location, unless: Option<Sharing> },
 }
 
-/// A transfer is left out if this turned out to be the other side's memory.
+/// The slot or region that may alias the other end of a transfer. If so, the transfer is skipped.
 #[derive(Clone, Copy)]
 pub(crate) enum Sharing {
     Slot(usize),
@@ -54,7 +63,7 @@ pub(crate) struct Task {
     pub buffers: Vec<(Location, usize)>,
     pub input_count: usize,
     pub scratch: usize,
-    /// The parts that write its inputs, and that its backend waits for in place of the host.
+    /// Submitted parts that write this task's inputs. The backend waits for them, not the host.
     pub fences: Vec<usize>,
 }
 
@@ -64,15 +73,16 @@ pub(crate) enum Location {
     Slot(usize),
 }
 
-/// A stretch of host memory.
+/// A buffer in host memory.
 pub(crate) struct Region {
     pub source: RegionSource,
     pub size: usize,
     pub alignment: usize,
     pub over_read: usize,
-    /// The arena and offset of its own bytes. A caller's buffer that always suits has none.
+    /// The arena and offset reserved for the region. `None` if the region never needs memory of its
+    /// own, as for a constant, or a port that accepts any buffer of the caller's.
     pub block: Option<(usize, usize)>,
-    /// The first part to use it, whose backend's allocator provides it.
+    /// The first part that uses the region. That part's backend supplies the allocator.
     owner: Option<usize>,
     steps: Option<RangeInclusive<usize>>,
     uses: usize,
@@ -80,7 +90,7 @@ pub(crate) struct Region {
 
 pub(crate) enum RegionSource {
     Arena,
-    /// The caller's buffer, if it suits.
+    /// The caller's buffer, if that has the required alignment and padding.
     Port,
     Constant(Constant),
     /// This slot's memory, if its backend exports it.
@@ -104,7 +114,7 @@ pub(crate) enum SlotSource {
         region: usize,
         offset: usize,
     },
-    /// Another backend's slot, if it is exported and imported as this `TENON_SOURCE_*`.
+    /// Another backend's slot, if both backends can share it as `source`, a `TENON_SOURCE_*`.
     Shared {
         slot: usize,
         source: u32,
@@ -117,12 +127,13 @@ pub(crate) enum SlotSource {
 
 pub(crate) struct Port {
     pub region: usize,
-    /// A slot that is all that uses the port, and that an imported buffer can therefore replace.
+    /// The slot that is the port's only user. If the caller passes a buffer that the backend has
+    /// imported, that buffer replaces the slot and nothing is copied.
     pub slot: Option<usize>,
 }
 
 impl Schedule {
-    /// `workloads` has one for each part.
+    /// `workloads` has one workload for each part.
     pub fn new(
         placement: &Placement,
         workloads: &[Arc<Workload>],

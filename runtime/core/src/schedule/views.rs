@@ -1,4 +1,7 @@
-//! Finds the subgraphs that need not run, because their tensors can be parts of each other.
+//! Finds the *views*: subgraphs that need not run, because their outputs can alias their inputs.
+//!
+//! A view is a lone `Reshape`, or a lone `Split` or `Concat` whose pieces are contiguous. The
+//! producers of such a `Concat`'s inputs write straight into its output.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,13 +13,13 @@ use crate::backend::Workload;
 use crate::place::{Part, Placement};
 
 pub(super) struct Views {
-    /// By part: whose memory its inputs and outputs are in.
+    /// By part: the domain of its inputs and outputs.
     pub domains: Vec<Domain>,
     /// By part.
     pub is_view: Vec<bool>,
     /// By tensor: the part that writes it.
     pub producers: Vec<Option<usize>>,
-    /// From a tensor to the one that it lies within, and where.
+    /// For a tensor that lies within another: the outer tensor, and the offset in bytes.
     parents: HashMap<TensorId, (TensorId, usize)>,
 }
 
@@ -31,7 +34,7 @@ pub(super) fn find(placement: &Placement, workloads: &[Arc<Workload>], enabled: 
         producers: vec![None; graph.operands().len()],
         parents: HashMap::new(),
     };
-    // For each domain that can hold one tensor within another: what the offsets must be multiples of.
+    // The domains that support sub-tensors, each with the alignment that offsets must have.
     let mut alignments = HashMap::from([(None, 1)]);
     for (index, part) in parts.iter().enumerate() {
         part.outputs.iter().for_each(|output| views.producers[output.index()] = Some(index));
@@ -60,7 +63,7 @@ pub(super) fn find(placement: &Placement, workloads: &[Arc<Workload>], enabled: 
 }
 
 impl Views {
-    /// The outermost tensor that `tensor` lies within, which may be itself, and where.
+    /// The outermost tensor that contains `tensor`, which may be itself, and the offset in bytes.
     pub fn root(&self, mut tensor: TensorId) -> (TensorId, usize) {
         let mut total = 0;
         while let Some(&(parent, offset)) = self.parents.get(&tensor) {
@@ -74,7 +77,7 @@ impl Views {
         self.parents.values().map(|&(parent, _)| parent)
     }
 
-    /// Whose memory `tensor` is written to.
+    /// The domain in which `tensor` is written.
     pub fn home(&self, tensor: TensorId) -> Domain {
         self.domains[self.producers[tensor.index()]?]
     }
@@ -86,7 +89,7 @@ impl Views {
         layer.inputs.iter().all(is_at_home).then_some(home)
     }
 
-    /// Which tensor would lie within which, and where, if `layer` were to move nothing.
+    /// The entries for `parents` that would make `layer` a view, if there are any.
     fn nesting(&self, graph: &Graph, layer: &Layer) -> Option<Vec<(TensorId, (TensorId, usize))>> {
         let size = |id: TensorId| graph.info(id).byte_size();
         let is_contiguous = |whole: TensorId, axis: usize| {
@@ -98,7 +101,8 @@ impl Views {
                 (layer.outputs.clone(), self.root(layer.inputs[0]))
             }
             Op::Concat(concat) if is_contiguous(layer.outputs[0], concat.axis) => {
-                // A piece must be free to be written anywhere: not the caller's, nor within another.
+                // Each input is moved into the output, so a part must produce the input, and the
+                // input must not be a piece of a larger tensor.
                 let movable = |&input: &TensorId| {
                     let (root, _) = self.root(input);
                     (size(root) == size(input) && self.producers[root.index()].is_some())

@@ -25,16 +25,17 @@ struct Router<'a> {
     /// By tensor: the parts that read it.
     readers: Vec<Vec<usize>>,
     containers: HashSet<TensorId>,
-    /// The host memory of each tensor that has some, whether or not its value is there yet.
+    /// The region assigned to each tensor so far. The tensor may not have been written there yet.
     regions: HashMap<TensorId, usize>,
     replicas: HashMap<(TensorId, Domain), Replica>,
     /// The parts that have been submitted and not waited for.
     pending: Vec<usize>,
-    /// By tensor: the parts that really write it, which a view does not.
+    /// By tensor: the parts that write its bytes. A view passes on the writers of its inputs.
     writers: Vec<Vec<usize>>,
 }
 
-/// With `is_observed`, every tensor can be read from its own place as soon as its part has run.
+/// With `is_observed`, each part is waited for at once and no port replaces a slot, so that the
+/// `on_tensor` callback can read every tensor.
 pub(super) fn route(
     placement: &Placement,
     workloads: &[Arc<Workload>],
@@ -81,7 +82,7 @@ impl<'a> Router<'a> {
         self.graph.info(tensor).byte_size()
     }
 
-    /// Makes the caller's buffers the host memory of as many inputs and outputs as can be.
+    /// Adds a region for each port. Where possible, the tensor lives directly in that region.
     fn open_ports(&mut self) {
         let inputs = self.graph.inputs().iter().map(|&input| (input, input));
         let outputs = self.graph.outputs().iter().map(|&output| match self.views.home(output) {
@@ -191,7 +192,8 @@ impl<'a> Router<'a> {
     fn wait_for(&mut self, part: usize) {
         if let Some(position) = self.pending.iter().position(|&pending| pending == part) {
             self.pending.remove(position);
-            // They have finished too, and their failure is the one to report.
+            // The part's fences finish before it does. Wait for them first, so that the error
+            // reported is the first failure and not a consequence.
             let fences = self.schedule.tasks[part].iter().flat_map(|task| task.fences.clone());
             Vec::from_iter(fences).into_iter().for_each(|fence| self.wait_for(fence));
             self.add_step(Step::Wait(part));
@@ -208,7 +210,8 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// A caller's buffer is never known to have room after it.
+    /// A backend that reads past a tensor's end needs a copy of a port, because the caller's buffer
+    /// may have no padding.
     fn cost_of_padding(&self, location: Location, part: usize) -> EdgeStrategy {
         let is_port =
             matches!(location, Location::Host { region, .. } if region < self.schedule.ports.len());
@@ -262,7 +265,7 @@ impl<'a> Router<'a> {
         });
     }
 
-    /// Adds a step, and keeps the host memory that it uses alive until then.
+    /// Adds a step, and extends the lifetime of each region that the step uses.
     fn add_step(&mut self, step: Step) {
         let Schedule { steps, tasks, regions, slots, .. } = &mut self.schedule;
         let now = steps.len();

@@ -1,4 +1,6 @@
 //! Takes each tensor to its readers: directly, by import or by copy.
+//!
+//! A tensor's *home* is where its producer writes it. A *replica* is where one domain reads it.
 
 use tenon_abi::{TENON_SOURCE_FILE_DESCRIPTOR, TENON_SOURCE_HOST_POINTER};
 use tenon_graph::TensorId;
@@ -7,7 +9,7 @@ use super::Router;
 use crate::EdgeStrategy;
 use crate::schedule::{Location, RegionSource, Sharing, Slot, SlotSource, Step};
 
-/// Where a tensor is for one domain, and how it got there.
+/// A tensor's location in one domain, and how the tensor got there.
 pub(super) type Replica = (Location, EdgeStrategy);
 
 impl Router<'_> {
@@ -47,7 +49,8 @@ impl Router<'_> {
         location
     }
 
-    /// A part that really runs in the domain of `part`, which may be a view on another backend.
+    /// The latest part up to `part` that is in the same domain and is not a view. A view takes the
+    /// domain of its inputs, so its own backend may be the wrong one to create a slot.
     fn runner_in(&self, part: usize) -> usize {
         let runs_there = |&other: &usize| {
             !self.views.is_view[other] && self.views.domains[other] == self.views.domains[part]
@@ -55,8 +58,8 @@ impl Router<'_> {
         (0..=part).rfind(runs_there).unwrap_or(part)
     }
 
-    /// Whether a device should write `tensor` to imported host memory, because it has a reader that
-    /// the device's own memory cannot be shared with.
+    /// Whether a device should write `tensor` to imported host memory, because some reader cannot
+    /// share the device's own memory.
     fn is_better_on_host(&self, tensor: TensorId, producer: usize) -> bool {
         let is_out_of_reach = |&reader: &usize| match self.views.domains[reader] {
             domain if domain == self.views.domains[producer] => false,
@@ -121,7 +124,7 @@ impl Router<'_> {
 
     fn upload(&mut self, tensor: TensorId, reader: usize) -> Replica {
         let (from, so_far) = self.fetch(tensor, None);
-        // Only arena memory is at one address in every run.
+        // A slot imports its memory once, and only arena memory keeps its address between runs.
         let source = match from {
             Location::Host { region, offset }
                 if matches!(self.schedule.regions[region].source, RegionSource::Arena)
@@ -140,7 +143,8 @@ impl Router<'_> {
         (Location::Slot(slot), strategy_of(unless).max(so_far))
     }
 
-    /// From one device's memory straight to another's, if they have a way in common.
+    /// Shares a slot between two devices, if one exports what the other imports. Should sharing
+    /// fail when the slot is created, the tensor is copied through host memory.
     fn share(&mut self, tensor: TensorId, home: Location, reader: usize) -> Option<Replica> {
         let Location::Slot(original) = home else { return None };
         let Slot { part, source: held, .. } = self.schedule.slots[original];
