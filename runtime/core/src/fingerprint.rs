@@ -7,13 +7,13 @@ use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{Constant, Granularity, Graph, Op, TensorId, TensorInfo};
 
 /// Importers make their scalars and shapes anew for each specialization, so constants up to this
-/// size are always told by their content.
+/// many bytes are always hashed by content.
 const SMALL: usize = 1024;
 
 /// How large constants are told apart.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Constants {
-    /// Quick, but only good within one process.
+    /// Fast, but ids are valid only within one process.
     ById,
     ByContent,
 }
@@ -45,7 +45,7 @@ impl Fingerprint {
         self.ids(graph.inputs()).ids(graph.outputs())
     }
 
-    /// In the ABI's numbers, whatever the order in which its attributes are declared.
+    /// Hashes the ABI's numbers for `op`, with attributes sorted by key, to stay stable.
     pub fn op(&mut self, op: &Op) -> &mut Self {
         let mut attributes = op.attributes();
         attributes.sort_by_key(|attribute| attribute.key);
@@ -89,7 +89,7 @@ impl Fingerprint {
             }
             Some(data) => match data.load().as_ref().unwrap_or(data).bytes() {
                 Ok(bytes) => self.number(2).bytes(bytes),
-                // Without the memory to read it, it is like no other constant.
+                // The data cannot be loaded, so use the id, which matches no other constant.
                 Err(_) => self.number(1).number(data.id()),
             },
         }

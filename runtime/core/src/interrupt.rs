@@ -1,8 +1,8 @@
-//! Stopping whatever one thread is doing in the runtime, for a host that has to be asked.
+//! Interrupts a thread's work in the runtime by polling a callback of the host's.
 //!
-//! A [`Cancellation`](crate::Cancellation) is set from outside, and belongs to a load or a run.
-//! An interpreter, however, learns of a signal only when its own thread asks, and wants every wait
-//! to end, also that of a destructor. So this belongs to the thread.
+//! A [`Cancellation`](crate::Cancellation) is set by another thread, and belongs to one load or
+//! run. An interpreter such as Python learns of Ctrl-C only when its own thread polls, and needs
+//! every wait to end, even in a destructor. So an interrupt belongs to the thread.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use crate::sync::lock;
 use crate::{Error, Result};
 
-/// Asking can be slow: Python may have to wait 5 ms for its lock.
+/// The time between calls of the callback, which can be slow: Python may wait 5 ms for the GIL.
 const INTERVAL: Duration = Duration::from_millis(200);
-/// A run that is shorter than this is not worth one more question at its end.
+/// The shorter interval for `check_before_commit`. A run briefer than this never calls the host.
 const MOMENT: Duration = Duration::from_millis(1);
 /// How often a sleeping thread looks at the clock.
 const TICK: Duration = Duration::from_millis(50);
@@ -78,7 +78,7 @@ impl Scope<'_> {
             None => self.last_asked.set(Some(now)),
             Some(last) if now - last < interval => {}
             Some(_) => {
-                // A backend may be polling, through which nothing may unwind.
+                // The caller may be a backend, and a panic must not unwind through the ABI.
                 let answer = catch_unwind(AssertUnwindSafe(self.ask)).unwrap_or(true);
                 self.is_interrupted.store(answer, Ordering::Relaxed);
                 self.last_asked.set(Some(Instant::now()));
@@ -88,7 +88,7 @@ impl Scope<'_> {
     }
 }
 
-/// Whether this thread has been interrupted. It asks the host if it is time to.
+/// Whether this thread has been interrupted. Calls the host's callback at most once per `INTERVAL`.
 pub(crate) fn is_due() -> bool {
     with_scope(|scope| scope.is_some_and(|scope| scope.poll(INTERVAL)))
 }
@@ -99,13 +99,13 @@ pub fn check() -> Result<()> {
     if is_due() { Err(Error::Cancelled) } else { Ok(()) }
 }
 
-/// Like [`check`], just before something that cannot be undone.
+/// Like [`check`], but with a fresher answer, for use just before a step that cannot be undone.
 pub(crate) fn check_before_commit() -> Result<()> {
     let is_due = with_scope(|scope| scope.is_some_and(|scope| scope.poll(MOMENT)));
     if is_due { Err(Error::Cancelled) } else { Ok(()) }
 }
 
-/// Shows a thread's interruption to the threads that work for it.
+/// Lets worker threads see whether the thread that they work for has been interrupted.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Flag<'a>(Option<&'a AtomicBool>);
 

@@ -1,8 +1,8 @@
 //! Estimates the memory that a graph takes beside its data: in the passes and the placement, in
 //! its encoding for a backend, and in the workloads and the plan.
 //!
-//! The figures lie a little above what was measured with `CpuAcc` and `CpuRef`. The tests that
-//! load models in a process with little memory hold them to that.
+//! The figures lie a little above what was measured with `CpuAcc` and `CpuRef`. Tests check them by
+//! loading models in a process with little memory.
 
 use std::collections::HashSet;
 
@@ -27,7 +27,7 @@ pub(super) const KEPT: Rates = Rates { layer: 1024, edge: 128, tensor: 512, copi
 /// A subgraph's workload, task and lists, however few its layers are.
 pub(super) const SUBGRAPH: u64 = 6144;
 
-/// What a trace notes each time that it runs a stage.
+/// The bytes that a trace records each time that it runs a stage.
 pub(super) const STAGE: u64 = 2048;
 
 impl Rates {
@@ -37,7 +37,7 @@ impl Rates {
             let edges = (inputs.len() + outputs.len()) as u64;
             self.layer + self.edge * edges + self.copies * (name.len() + options) as u64
         };
-        // Tensors that only move weights share their scales, and are folded away.
+        // A rearranged copy of weights shares its scales with the original, so count them once.
         let mut seen = HashSet::new();
         let tensor = |Operand { name, info, .. }: &Operand| {
             let scales = info.quantization().map(|it| it.scales());

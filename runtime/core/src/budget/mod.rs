@@ -1,5 +1,5 @@
-//! Holds one specialization of a model to the model's limits, before anything is computed or
-//! allocated.
+//! Checks one specialization of a model against the model's limits on work and memory. Each cost is
+//! *charged* before the work is done or the memory is allocated.
 
 mod bookkeeping;
 mod work;
@@ -42,15 +42,15 @@ struct Spent {
     run_work: u64,
     /// The bytes of the results of folding.
     folded: u64,
-    /// The bytes of the other constants that backends on the host have been given.
+    /// The bytes of the other constants that backends need in host memory.
     given: u64,
-    /// The part of `given` that has stayed in memory as it is.
+    /// The part of `given` that stays in memory in its original form.
     unpacked: u64,
     /// The bytes that the importer holds while it waits for a stage.
     importer: u64,
     /// The bytes of the finished plans.
     plans: u64,
-    /// The bytes that the plan in the making takes until it is finished.
+    /// The temporary bytes of the plan that is being made.
     planning: u64,
     /// The bytes of the largest stage's inputs.
     inputs: u64,
@@ -59,12 +59,13 @@ struct Spent {
     folds: HashSet<Hash>,
     /// By id: the constants that are in `folded` or in `given`.
     constants: HashSet<u64>,
-    /// By address. The turns of a loop share a plan, and its working memory.
+    /// By address, so that the iterations of a loop, which share a plan, are charged once.
     plans_seen: HashSet<usize>,
 }
 
 impl Spent {
-    /// A backend may pack into memory of its own, unseen. It is taken to need one copy at least.
+    /// The bytes of all weights. The meter misses what a backend allocates by itself, so backends
+    /// are assumed to hold at least one copy of what they were given.
     fn weights(&self, packed: u64) -> u64 {
         sum([self.folded, self.given.max(sum([self.unpacked, packed]))])
     }
@@ -80,8 +81,8 @@ impl<'a> Budget<'a> {
         Self { limits: *model.limits(), stop, model, packed, start: Instant::now(), spent, refusal }
     }
 
-    /// Pays for computing a graph of constants, unless it has paid for this `key`. Whether an
-    /// earlier specialization has left the result plays no part, so a refusal can be repeated.
+    /// Charges for folding `graph`, once for each `key`. The charge applies even if the result is
+    /// cached from an earlier specialization, so that a refusal does not depend on history.
     pub fn fold(&self, key: Hash, graph: &Graph) -> Result<()> {
         self.stop.check()?;
         let spent = &mut *self.spent.borrow_mut();
@@ -97,12 +98,12 @@ impl<'a> Budget<'a> {
         self.check_memory(spent, 0, format_args!("keeping the constants up to {}", Named(last)))
     }
 
-    /// Tells which constants [`fold`](Self::fold) has paid for, so that they are counted once.
+    /// Records the constants that [`fold`](Self::fold) has charged for, so that they count once.
     pub fn note_folded(&self, results: &[Constant]) {
         self.spent.borrow_mut().constants.extend(results.iter().map(Constant::id));
     }
 
-    /// Sees that there is room for a deferred constant, which is in memory only while it is loaded.
+    /// Checks that a deferred constant fits. It is not charged, being in memory only while loaded.
     pub fn defer(&self, graph: &Graph) -> Result<()> {
         let Some(last) = graph.layers().last() else { return Ok(()) };
         let offender = format_args!("computing the constant of {}", Named(last));
@@ -114,7 +115,7 @@ impl<'a> Budget<'a> {
         self.spent.get_mut().importer = bytes as u64;
     }
 
-    /// Pays for running the layers of a stage, and for its inputs and outputs.
+    /// Charges for running the layers of a stage, and for the stage's inputs and outputs.
     pub fn run(&mut self, graph: &Graph) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         for layer in graph.layers() {
@@ -128,7 +129,7 @@ impl<'a> Budget<'a> {
         self.check_memory(spent, 0, RUN)
     }
 
-    /// Sees that there is room to simplify, place and compile `graph`.
+    /// Checks that there is enough memory to simplify, place and compile `graph`.
     pub fn begin_plan(&self, graph: &Graph) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         spent.planning = bookkeeping::PEAK.of(graph);
@@ -182,7 +183,7 @@ impl<'a> Budget<'a> {
         self.check_memory(spent, 0, offender).map(|()| outcome)
     }
 
-    /// Pays for a stage's plan, which must outlive this budget, and for its working memory.
+    /// Charges for a stage's plan, which must outlive this budget, and for its working memory.
     pub fn plan(&mut self, plan: &Plan) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         spent.planning = 0;

@@ -1,4 +1,4 @@
-//! Keeps what backends compile. Whatever goes wrong here only costs a compilation.
+//! The disk cache of what backends compile. On any error here, the subgraph is just compiled again.
 
 use std::fs::File;
 use std::io;
@@ -76,7 +76,7 @@ impl Entry<'_> {
         };
         let content = File::open(&path).and_then(|file| FORMAT.read(file, self.key.as_bytes()));
         let content = content.inspect_err(report).ok()?;
-        // A cache that cannot be written still serves.
+        // Mark the entry as recently used. Failure is ignored, so that a read-only cache works.
         drop(
             File::options()
                 .write(true)

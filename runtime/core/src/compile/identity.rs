@@ -1,6 +1,7 @@
-//! The hash by which a stored file names its model. It may never change.
+//! The hash by which a compiled file or a placement file identifies its model.
 //!
-//! So it is taken from what the user gave, and from nothing that an importer or a pass decides.
+//! The hash must never change, so it covers only what the user gave, and nothing that an importer
+//! or a pass decides.
 
 use blake3::{Hash, Hasher};
 use tenon_graph::{Constant, Graph, Operand, Tensor, TensorId, TensorInfo};
@@ -9,14 +10,14 @@ use tenon_import::{Evaluator, Model, Port, Stage};
 use crate::fingerprint::{Constants, Fingerprint};
 use crate::{Error, Result};
 
-/// Tells a model from any other, whatever its input shapes. Data in other files is not covered.
+/// The model's hash, which does not depend on input shapes. External data files are not covered.
 pub(crate) fn identity(model: &Model) -> Result<String> {
     let Some(file) = model.file() else {
         let info = |port: &Port| port.info(&port.default_shape().unwrap_or_default());
         let infos: Vec<_> = model.inputs().iter().map(info).collect();
         return Ok(of_computation(&model.specialize(&infos, &mut Unneeded)?).to_string());
     };
-    // As in a `Fingerprint`, each part follows its length.
+    // As in a `Fingerprint`, each item is prefixed by its length.
     let (mut hasher, signature) = (Hasher::new(), model.signature().unwrap_or_default());
     hasher.update(&(file.size() as u64).to_le_bytes());
     file.for_each_piece(|piece| _ = hasher.update(piece))?;

@@ -1,4 +1,4 @@
-//! Makes a workload of each subgraph, doing no work twice.
+//! Compiles each subgraph into a workload, reusing existing workloads and cached results.
 
 mod ahead;
 mod cache;
@@ -25,7 +25,7 @@ use crate::fingerprint::{Constants, Fingerprint};
 pub(crate) struct Workloads(HashMap<Hash, Weak<Workload>>);
 
 impl Workloads {
-    /// The workload of `subgraph`, which is an existing one if no shape in it has changed.
+    /// The workload for `subgraph`. An existing workload is reused if its subgraph is identical.
     pub fn get(
         &mut self,
         network: &Arc<BackendNetwork>,

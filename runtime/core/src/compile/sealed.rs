@@ -1,5 +1,5 @@
-//! Files that are whole or known not to be: eight bytes of magic, a version, a BLAKE3 checksum
-//! and the content.
+//! A file format that detects damage: eight bytes of magic, a version, a BLAKE3 checksum and the
+//! content.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,19 +10,19 @@ use blake3::{Hash, Hasher};
 pub(super) struct Format {
     pub magic: &'static [u8; 8],
     pub version: u32,
-    /// What users are told that a file is not.
+    /// The format's name in error messages.
     pub name: &'static str,
 }
 
 impl Format {
-    /// Readers see the old file or the new one, never a part. The checksum also covers `context`,
-    /// which must be the same to read the file.
+    /// Replaces the file atomically. The checksum also covers `context`, which is not stored, so a
+    /// reader must pass the same `context`.
     pub fn write(&self, path: &Path, context: &[u8], content: &[&[u8]]) -> io::Result<()> {
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // With the same extension, the cache finds and trims what a killed writer has left.
+        // Keep the extension, so that the cache trims temporary files left by a killed writer.
         let suffix = Path::new("draft").with_extension(path.extension().unwrap_or_default());
-        // Unlike a temporary file's, these permissions follow the umask.
+        // `tempfile` would make the file private. `create_new` follows the umask.
         let create = |path: &Path| File::create_new(path);
         let mut file = tempfile::Builder::new().suffix(&suffix).make_in(folder, create)?;
         self.write_to(&mut file, context, content)?;
@@ -40,7 +40,7 @@ impl Format {
         head.iter().chain(content).try_for_each(|part| sink.write_all(part))
     }
 
-    /// The content. Whatever else the file is, no more than its head is read to find that out.
+    /// Returns the content. A file of another format is rejected after reading only its header.
     pub fn read(&self, mut file: impl Read, context: &[u8]) -> io::Result<Vec<u8>> {
         let mut head = Vec::new();
         file.by_ref().take(8 + 4 + blake3::OUT_LEN as u64).read_to_end(&mut head)?;

@@ -40,7 +40,7 @@ struct StoredLayer {
 enum StoredValue {
     #[serde(rename = "ints")]
     Ints(Vec<i64>),
-    /// JSON has no infinity.
+    /// Floats are stored as bits, because JSON has no infinity.
     #[serde(rename = "float_bits")]
     FloatBits(Vec<u32>),
     #[serde(rename = "bytes")]
@@ -67,7 +67,7 @@ fn missing(index: usize) -> Error {
     Error::Graph(format!("item {index} is used, but is not there"))
 }
 
-/// Bytes that can be the data of any tensor.
+/// A copy of `bytes` that is aligned for any element type.
 pub(crate) fn aligned_copy(bytes: &[u8]) -> Result<Tensor> {
     Tensor::from_bytes(TensorInfo::new(DataType::Uint8, [bytes.len()]), bytes)
 }
@@ -98,9 +98,9 @@ impl StoredGraph {
         }
     }
 
-    /// Rebuilds the graph, validating it as any other.
+    /// Rebuilds the graph, with the same validation as any other graph gets.
     pub fn restore(&self, constants: &[Constant], limits: Limits) -> Result<(Graph, Restored)> {
-        // Each is decoded once, so a list that repeats a large one costs no more than its length.
+        // Decode each tensor once, so that many references to a large description stay cheap.
         let infos = self.tensors.iter().map(StoredTensor::info).collect::<Result<Vec<_>>>()?;
         let info = |&index: &usize| infos.get(index).cloned().ok_or_else(|| missing(index));
         let name = |index: usize| &*self.tensors[index].name;

@@ -1,4 +1,5 @@
-//! Finds or makes the plan for a run's inputs, running whatever stages that takes.
+//! Finds or makes the plan for a run's inputs, running any earlier stages on the way. `traces`
+//! defines the terms.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,8 +21,8 @@ pub(super) struct Progress {
     pub values: Values,
 }
 
-/// A run's noise and the outputs of its stages so far, by number. The first numbers are the run's
-/// inputs.
+/// A run's random tensors (*noise*) and the outputs of its stages so far, by value number. The
+/// lowest numbers belong to the run's inputs.
 #[derive(Default)]
 pub(super) struct Values(HashMap<usize, Tensor>);
 
@@ -84,8 +85,8 @@ impl Values {
     }
 }
 
-/// Follows a trace that is known for as long as the data agrees with one, and then traces anew.
-/// With `prepares`, the trace is kept for good.
+/// Runs every stage but the last. Follows cached traces for as long as the data matches one, then
+/// makes a new trace. With `prepares`, the trace is never evicted.
 pub(super) fn advance(
     network: &Loaded,
     inputs: &[Binding<'_>],
@@ -135,7 +136,7 @@ pub(super) fn advance(
     Ok(Progress { trace: trace(network, &infos, context.stop, run, prepares)?, values })
 }
 
-/// The trace for these inputs, if it needs no data. With `keeps`, it is kept for good.
+/// The trace for these inputs, if it needs no data. With `keeps`, the trace is never evicted.
 pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo], keeps: bool) -> Result<Arc<Trace>> {
     let suits = |trace: &Trace| {
         !need_data(&trace.events) && trace.has_shapes(infos.iter().map(TensorInfo::shape))
@@ -147,8 +148,8 @@ pub(super) fn prepare(network: &Loaded, infos: &[TensorInfo], keeps: bool) -> Re
     }
 }
 
-/// The one stage of a model that needs no data to be specialized, not yet simplified, and the
-/// values of it that are noise.
+/// The only stage of a model whose shapes and branches do not depend on data, before
+/// simplification. Also returns which of the stage's values are noise.
 pub(super) fn specialize(
     network: &Loaded,
     infos: &[TensorInfo],
@@ -172,7 +173,7 @@ fn trace(
     kept: bool,
 ) -> Result<Arc<Trace>> {
     let made = make_trace(network, infos, stop, run, kept).map(|it| network.traces.insert(it));
-    // Also after a refusal, or what it has folded would pile up with each refused shape.
+    // Do this after a failure too, or folded constants would pile up with each refused shape.
     network.compiler.end_specialization();
     made
 }
@@ -199,7 +200,7 @@ fn make_trace(
     Ok(Trace { shapes, events, last, kept: kept.into() })
 }
 
-/// Serves the importer while it specializes, and notes what it asks for.
+/// Answers the importer's calls during a specialization, and records them as events.
 struct Tracing<'a, 'r> {
     network: &'a Loaded,
     budget: Budget<'a>,

@@ -1,4 +1,9 @@
-//! The plans that a network has made, bounded in number.
+//! A network's cache of traces, which evicts the least recently used.
+//!
+//! A *stage* is the layers that must run before a shape or branch that depends on data is known. A
+//! *trace* records one specialization: its stages' plans, and the data that it depended on. For an
+//! `If` on a computed condition, that is: run a stage, expect `true`, run the last stage. Tensors
+//! that pass between stages are *values*, known by their numbers.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,22 +14,22 @@ use tenon_import::Noise;
 use crate::execute::Executable;
 use crate::sync::lock;
 
-/// One way through a model: for some input shapes, and for the values that shapes and branches
-/// were seen to depend on. Most models have no events.
+/// One path through a model, valid for these input shapes and for the values that its events
+/// expect. Most models have no events.
 pub(super) struct Trace {
     /// Of the inputs and the states.
     pub shapes: Vec<Shape>,
     pub events: Vec<Event>,
     pub last: StagePlan,
-    /// Whether it was prepared, and so is never evicted.
+    /// Whether the caller prepared this trace, so that it is never evicted.
     pub kept: AtomicBool,
 }
 
 pub(super) enum Event {
-    /// This value is drawn anew.
+    /// Fills this value with new random numbers.
     Draw(usize, Noise),
     Run(StagePlan),
-    /// What follows holds only if this value is the same again.
+    /// The rest of the trace is valid only if this value equals the recorded tensor.
     Expect(usize, Tensor),
 }
 
@@ -35,7 +40,7 @@ pub(super) struct StagePlan {
     pub outputs: Vec<usize>,
 }
 
-/// Whether it takes a run's data to get past these events.
+/// Whether replaying these events needs a run's input data.
 pub(super) fn need_data(events: &[Event]) -> bool {
     events.iter().any(|event| !matches!(event, Event::Draw(..)))
 }
@@ -89,7 +94,7 @@ impl Traces {
         Some(list[0].clone())
     }
 
-    /// Gives the trace to use, which is another if a concurrent run has just gone the same way.
+    /// Adds `trace` and returns it, or returns an equal trace that a concurrent run has just added.
     pub fn insert(&self, trace: Trace) -> Arc<Trace> {
         let (mut list, mut seen) = (lock(&self.list), 0);
         if let Some(twin) = list.iter().find(|other| other.is_way_of(&trace)).cloned() {

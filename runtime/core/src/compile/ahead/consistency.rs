@@ -1,4 +1,4 @@
-//! Checks of a compiled file what placement guarantees by construction, and scheduling relies on.
+//! Checks that a compiled file has the invariants that placement guarantees and scheduling needs.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ pub(super) fn holds(file: &CompiledFile, model: &Model) -> bool {
     fits_model(file, model) && is_covered(&file.placement)
 }
 
-/// Whether the graph reads the model's inputs, states and noise, and gives its outputs and next states.
+/// Whether the graph's ports match the model's inputs, states, noise, outputs and next states.
 fn fits_model(file: &CompiledFile, model: &Model) -> bool {
     let (graph, ports) = (&file.placement.graph, model.inputs().iter().zip(&file.shapes));
     let states = || model.states().iter().map(|state| state.info().clone());
@@ -26,7 +26,7 @@ fn fits_model(file: &CompiledFile, model: &Model) -> bool {
     let values: HashMap<_, _> = given.iter().cloned().enumerate().chain(noise).collect();
     let is_given =
         |(&id, value): (&TensorId, &usize)| values.get(value).is_some_and(|info| is_like(id, info));
-    // Noise that is an input of the graph has been held to the limits with it.
+    // Each noise tensor must be an input of the graph, whose size was checked against the limits.
     let read: HashSet<_> = file.inputs.iter().collect();
     let next_states = graph.outputs().iter().skip(model.outputs().len());
     file.shapes.len() == model.inputs().len()
@@ -55,7 +55,7 @@ fn is_covered(Placement { graph, refusals, parts }: &Placement) -> bool {
         && graph.outputs().iter().all(|&id| ready.contains(&id) || is_constant(graph, id))
 }
 
-/// Whether the part has the edges that its layers have in the whole graph.
+/// Whether the part's inputs and outputs match those that its layers have in the whole graph.
 fn is_cut_from(graph: &Graph, part: &Part) -> bool {
     let layers = || part.layers.iter().map(|&layer| &graph.layers()[layer]);
     let written: HashSet<_> = layers().flat_map(|layer| &layer.outputs).collect();

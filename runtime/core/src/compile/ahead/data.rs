@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
         Span { start, end: self.data.len() }
     }
 
-    /// Its index among the constants.
+    /// Stores `constant` once, and returns its index among the file's constants.
     pub fn constant(&mut self, constant: &Constant) -> usize {
         if let Some(&index) = self.by_id.get(&constant.id()) {
             return index;
@@ -75,7 +75,7 @@ impl<'a> Writer<'a> {
 pub(super) struct Reader<'a> {
     model: Option<&'a ModelFile>,
     data: &'a [u8],
-    /// No byte is used twice, so a small file cannot ask for many copies of itself.
+    /// How many more bytes may be taken, so that overlapping spans cannot multiply a file's size.
     unused: usize,
 }
 

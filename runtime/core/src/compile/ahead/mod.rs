@@ -65,13 +65,13 @@ impl CompiledSink<'_> {
 /// A model that has been placed and compiled for one set of input shapes.
 pub(crate) struct CompiledFile {
     pub shapes: Vec<Shape>,
-    /// The model's input or state that each input of the graph is. So the importers may never
-    /// number those differently.
+    /// For each input of the graph, the number of the model's input, state or noise that it reads.
+    /// Files store these numbers, so the importers must never change how they assign them.
     pub inputs: Vec<usize>,
-    /// The further values among `inputs`, which are drawn in each run.
+    /// The entries of `inputs` that are noise: random tensors that are drawn anew in each run.
     pub noise: Vec<(usize, Noise)>,
     pub placement: Placement,
-    /// By part: its backend's bytes, if that has a compiler.
+    /// By part: the backend's compiled bytes, if the backend has a compiler.
     pub compiled: Vec<Option<Vec<u8>>>,
 }
 
@@ -82,7 +82,7 @@ struct Header {
     external: BTreeMap<String, String>,
     shapes: Vec<Vec<usize>>,
     inputs: Vec<usize>,
-    /// A reader that does not know it finds inputs that the model lacks, and refuses the file.
+    /// An older reader ignores this field, then finds inputs that the model lacks and refuses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     noise: Vec<StoredNoise>,
     graph: StoredGraph,
@@ -168,7 +168,7 @@ impl CompiledFile {
         Ok(match sink {
             CompiledSink::File(path) => FORMAT.write(path, &[], &content),
             CompiledSink::Bytes(bytes) => {
-                // A load that is repeated after the loss of a backend writes again.
+                // A load that is retried after a backend was lost must not append a second copy.
                 bytes.clear();
                 FORMAT.write_to(bytes, &[], &content)
             }
@@ -235,7 +235,8 @@ impl Header {
             let other = "it was compiled from another model, or another version or signature of it";
             return Err(format!("{other}; compile this one again").into());
         }
-        // Which files an importer opens may change. What the compiled file uses, it holds itself.
+        // Compare only files that both sides list, since another version of the importer may open
+        // other files. The compiled file holds its own copy of any external data that it uses.
         let differs = |(location, hash): &(String, String)| {
             self.external.get(location).is_some_and(|stored| stored != hash)
         };
