@@ -1,4 +1,4 @@
-//! Signs that a backend is at work, for the host of an isolated one.
+//! Signs that an isolated backend is still working, which the host's watchdog asks for.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -9,7 +9,7 @@ pub(crate) struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// It writes only once between two counts, so threads do not fight over the cache line.
+    /// Writes only if the flag is clear, so that threads do not contend for the cache line.
     pub fn beat(&self) {
         if !self.has_beaten.load(Ordering::Relaxed) {
             self.has_beaten.store(true, Ordering::Relaxed);

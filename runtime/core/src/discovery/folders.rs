@@ -8,7 +8,7 @@ const VARIABLE: &str = "TENON_BACKEND_PATH";
 
 pub(crate) struct Folder {
     pub path: PathBuf,
-    /// Nobody asked for it, so it need not exist.
+    /// Whether the user did not name this folder, so that its absence is not reported.
     pub is_default: bool,
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn search_order(given: &[PathBuf], defaults: bool) -> Vec<Folder> {
         usual.extend(
             beside.and_then(|folder| folder.parent()).map(|root| root.join("lib/tenon/backends")),
         );
-        // Only a library: a program's own folders have just been added.
+        // Look beside `libtenon` too. If Tenon is linked into the executable, that is done above.
         let real = |path: &Path| path.canonicalize().ok();
         let library = own_file()
             .filter(|&file| executable.as_deref().and_then(real).as_deref() != Some(file));
@@ -39,7 +39,7 @@ pub(crate) fn search_order(given: &[PathBuf], defaults: bool) -> Vec<Folder> {
         .into_iter()
         .map(|path| (path, false))
         .chain(usual.into_iter().map(|path| (path, true)));
-    // An empty entry, which by custom means the working directory, has no absolute form.
+    // `absolute` fails on an empty entry, so such an entry never means the working directory.
     all.filter_map(|(path, is_default)| {
         Some(Folder { path: std::path::absolute(path).ok()?, is_default })
     })

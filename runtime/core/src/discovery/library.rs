@@ -27,7 +27,7 @@ pub(crate) fn open(path: &Path) -> Result<PluginTable, String> {
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         format!("it cannot be loaded as a library: {cause}")
     })?;
-    // Closing would unmap it under its own threads and under pointers that are still held.
+    // Never unload the library: its threads may still run, and pointers into it are still held.
     let library = ManuallyDrop::new(library);
     // SAFETY: by the contract, this symbol has this type and its table lasts for good.
     unsafe {
@@ -37,7 +37,7 @@ pub(crate) fn open(path: &Path) -> Result<PluginTable, String> {
     }
 }
 
-/// The system's loader maps the missing part of a half-copied ELF file, and dies of SIGBUS there.
+/// Whether an ELF file is truncated. The system's loader would map it and die of SIGBUS.
 fn is_cut_short(path: &Path) -> bool {
     let (Ok(file), Ok(metadata)) = (File::open(path), path.metadata()) else { return false };
     match ElfStream::<AnyEndian, _>::open_stream(file) {
@@ -45,7 +45,7 @@ fn is_cut_short(path: &Path) -> bool {
             .segments()
             .iter()
             .any(|segment| segment.p_offset.saturating_add(segment.p_filesz) > metadata.len()),
-        // Its tables lie past its end. Any other fault is the loader's to name.
+        // The ELF tables lie past the end of the file. The loader reports any other defect.
         Err(error) => matches!(error, ParseError::BadOffset(_)),
     }
 }

@@ -1,4 +1,4 @@
-//! Finds plugins, and says why each one that is passed over is.
+//! Finds plugins, and records the reason for each file or folder that is skipped.
 
 mod folders;
 mod library;
@@ -23,7 +23,7 @@ pub(crate) enum Source {
         shown: PathBuf,
     },
     Linked(fn() -> Result<PluginTable, String>),
-    /// Linked in, and into the helper as well.
+    /// The built-in `CpuAcc`. A helper process has it built in too, so it can be isolated.
     #[cfg_attr(not(feature = "cpu-acc"), allow(dead_code))]
     CpuAcc(fn() -> Result<PluginTable, String>),
 }
@@ -37,7 +37,7 @@ impl Source {
     }
 }
 
-/// Where the runtime looked for backends, and what it left.
+/// Where the runtime looked for backends, and what it skipped.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Discovery {
@@ -55,7 +55,7 @@ pub struct Skipped {
     pub path: PathBuf,
     /// The id of its backend, if it got as far as giving one.
     pub id: Option<String>,
-    /// Why.
+    /// Why it was skipped.
     pub reason: String,
     /// Whether it crashed or hung in a helper.
     pub(crate) died: bool,
@@ -102,7 +102,7 @@ impl Discovery {
 enum Skip {
     /// It may hold a backend that is now missing.
     Unusable(String),
-    /// It is no plugin, or has been met before.
+    /// The file is not a plugin, or was already found.
     Needless(String),
 }
 
@@ -143,14 +143,14 @@ pub(crate) fn scan(
 
 struct Scan {
     allow_world_writable: bool,
-    /// From each real path to the name that it was first met under.
+    /// From each real path to the path by which it was first found.
     seen: HashMap<PathBuf, PathBuf>,
 }
 
 impl Scan {
     /// The libraries in `folder`, sorted.
     fn list(&mut self, folder: &Path) -> Result<Vec<PathBuf>, Skip> {
-        // Before it counts as met, since its own folder may be searched too.
+        // Check this before `admit` marks the file as seen: its folder may be searched later.
         if folder.is_file() {
             return Err(Skip::Unusable("it is not a folder; give the folder that it is in".into()));
         }
@@ -181,7 +181,7 @@ impl Scan {
         if let Some(first) = self.seen.get(&real) {
             return Err(Skip::Needless(format!("it is the same as {}", first.display())));
         }
-        // Before it counts as met, since it may have another name that is safe.
+        // Check this before marking the file as seen: another path to it may be safe.
         if let Some(open) =
             (!self.allow_world_writable).then(|| writers::open_to_all(path)).flatten()
         {

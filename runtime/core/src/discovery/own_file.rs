@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// Its real path. What is installed with `libtenon` lies near it, not near the host's program.
+/// The real path of that file. Plugins and the helper are installed relative to `libtenon`.
 pub(crate) fn own_file() -> Option<&'static Path> {
     static FILE: LazyLock<Option<PathBuf>> =
         LazyLock::new(|| file_at(own_file as *const ())?.canonicalize().ok());
     FILE.as_deref()
 }
 
-/// `dladdr` would give the name that it was opened by, which may depend on the working directory.
+/// Reads `/proc/self/maps`, because `dladdr` may give a path relative to an old working directory.
 #[cfg(any(target_os = "linux", target_os = "android"))]
 fn file_at(code: *const ()) -> Option<PathBuf> {
     use std::ffi::OsStr;

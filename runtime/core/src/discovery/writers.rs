@@ -1,23 +1,23 @@
-//! Whether anyone at all could put code of their own at a path.
+//! Checks whether a plugin's path is world-writable, so that any user could replace the plugin.
 
 use std::path::{Path, PathBuf};
 
-/// The file or folder through which they could, if any. `path` is absolute, and leads somewhere.
+/// The world-writable file or folder that exposes `path`, which must be absolute and exist.
 #[cfg(unix)]
 pub(super) fn open_to_all(path: &Path) -> Option<PathBuf> {
     use std::os::unix::fs::PermissionsExt;
 
     const OTHERS_WRITE: u32 = 0o002;
-    /// In such a folder, as in `/tmp`, nobody can replace what is another's.
+    /// In a sticky folder, such as `/tmp`, users cannot rename or delete each other's files.
     const STICKY: u32 = 0o1000;
 
     fn mode(path: &Path) -> u32 {
         path.metadata().map_or(0, |metadata| metadata.permissions().mode())
     }
 
-    /// A folder on the way, in which the next step could be renamed and another put in its place.
+    /// A folder along `path`, or along a link's target, in which anyone can replace an entry.
     fn open_on_the_way(path: &Path) -> Option<PathBuf> {
-        // With a slash at its end, a link would be followed rather than read.
+        // `components` drops a trailing slash, with which a link would be followed and not read.
         path.components().as_path().ancestors().find_map(|step| {
             let folder = step.parent()?;
             if mode(folder) & (OTHERS_WRITE | STICKY) == OTHERS_WRITE {

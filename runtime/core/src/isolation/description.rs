@@ -1,4 +1,4 @@
-//! What an isolated backend says of itself, on its way to the host.
+//! An isolated backend's description, in the form that the helper sends to the host.
 
 use serde::{Deserialize, Serialize};
 use tenon_plugin::__private::wire;
@@ -87,7 +87,7 @@ impl Description {
         }
     }
 
-    /// Replaces what the proxy has said of itself with what the plugin says.
+    /// Overwrites the proxy's description with the real plugin's.
     pub fn apply_to(&self, backend: &mut BackendDescription) {
         let option = |option: &SentOption| OptionDescription {
             name: option.name.clone(),
@@ -108,8 +108,8 @@ impl Description {
         backend.options = self.options.iter().map(option).collect();
     }
 
-    /// What the proxy can do. To the host it computes in plain memory: handles, queues, alignment
-    /// and the memory budget are all dealt with in the helper.
+    /// The capabilities that the host plans with. The proxy works in plain host memory: handles,
+    /// queues, alignment and the memory budget are all dealt with in the helper.
     pub fn proxy_capabilities(&self) -> Capabilities {
         let (sent, mut has) = (&self.capabilities, Capabilities::default());
         has.loads_constants = true;
@@ -121,7 +121,7 @@ impl Description {
         has
     }
 
-    /// What users are told.
+    /// The real plugin's capabilities, which are shown to users.
     fn declared_capabilities(&self) -> Capabilities {
         let (sent, mut has) = (&self.capabilities, self.proxy_capabilities());
         has.tensor_handles = sent.tensor_handles;

@@ -1,4 +1,4 @@
-//! One call into a helper: a request, a wait that ends, and a reply.
+//! One call into a helper: a request, a wait with a time limit, and a reply.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,7 +16,7 @@ use super::{Process, os};
 use crate::backend::{Outcome, log_for};
 use crate::interrupt;
 
-/// A longer gap between two looks at the clock means that the host itself was not running.
+/// A longer gap between two clock readings means that the host itself was suspended.
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 /// How long an interrupted caller still waits, before it kills the helper.
 const GRACE: Duration = Duration::from_millis(400);
@@ -32,7 +32,7 @@ pub(super) struct Connection {
 pub(super) struct Call<'a> {
     /// Completes "the plugin died while".
     pub doing: &'static str,
-    /// In place of the usual one.
+    /// Overrides the default time limit.
     pub limit: Option<Duration>,
     /// For a call that may take longer than the limit while it makes progress.
     pub job: Option<JobSize>,
@@ -61,7 +61,8 @@ struct Watch<'a> {
     watchdog: Watchdog,
     last_look: Instant,
     interrupted_at: Option<Instant>,
-    /// The helper may answer an earlier request, or call the next one cancelled.
+    /// Whether the connection must not be reused: the helper might still answer an earlier request,
+    /// or treat the next request as cancelled.
     is_spoiled: bool,
     was_cancelled: bool,
 }
@@ -86,7 +87,7 @@ impl<'a> Exchange<'a> {
         Self { connection: Some(connection), watch, _turn: turn }
     }
 
-    /// The reply, unless it tells of a failure.
+    /// Sends a request and returns the reply. A reply that reports a failure becomes an error.
     pub fn ask(&mut self, request: &Request) -> Outcome<Reply> {
         self.converse(request, None)
     }
@@ -96,13 +97,13 @@ impl<'a> Exchange<'a> {
         self.expect_done(&reply)
     }
 
-    /// Makes a request that a file follows.
+    /// Sends a request followed by an open file.
     pub fn give(&mut self, request: &Request, file: &File) -> Outcome {
         let reply = self.converse(request, Some(file))?;
         self.expect_done(&reply)
     }
 
-    /// Gives the helper up, since its reply is not one that the request can have.
+    /// Kills the helper, because its reply does not match the request.
     pub fn unexpected(&self) -> Error {
         self.watch.give_up(Fault::BadReply("it answers another request".into()))
     }
@@ -113,7 +114,7 @@ impl<'a> Exchange<'a> {
             match self.connection().tensors.take().filter(|tensors| tensors.size() >= size) {
                 Some(tensors) => tensors,
                 None => {
-                    // Shapes that grow step by step do not need new memory at each.
+                    // Leave headroom, so that growing shapes do not need new memory in every run.
                     let size = size.saturating_add(size / 4);
                     let made =
                         os::shared_memory(size).and_then(|file| Ok((Tensors::map(&file)?, file)));
@@ -190,11 +191,11 @@ impl Watch<'_> {
     }
 }
 
-/// A connection that is read and written for as long as its watch allows.
+/// A connection whose reads and writes block only until `watch` gives up.
 struct Watched<'a, 'w> {
     pipe: &'a os::Pipe,
     watch: &'a mut Watch<'w>,
-    /// What is behind an error that came through `Read` or `Write`.
+    /// The real cause of an `io::Error` returned by `Read` or `Write`.
     fault: Option<Fault>,
 }
 
@@ -226,7 +227,7 @@ impl Watched<'_, '_> {
                 return Err(ErrorKind::TimedOut.into());
             }
             match step() {
-                // Something that the plugin has started may be holding the connection open.
+                // Do not wait for end of file: a child of the plugin may hold the pipe open.
                 Err(error) if is_tick(&error) && self.watch.process.child().has_ended() => {
                     return step().map_err(|_| ErrorKind::BrokenPipe.into());
                 }

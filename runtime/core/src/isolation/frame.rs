@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use serde::Serialize;
 
-/// Tells at once that a plugin has written to a descriptor that is not its own.
+/// Starts each message, to detect a plugin that writes to the connection's descriptor by mistake.
 const MARK: [u8; 4] = *b"\x7fTNN";
 const HEADER: usize = 8;
 /// A buffer that has grown past this, for a graph or compiled bytes, is not kept.

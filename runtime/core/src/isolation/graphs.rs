@@ -28,7 +28,7 @@ pub(super) struct Place {
 }
 
 impl SentGraph {
-    /// A constant for which `locate` gives no place travels within the message.
+    /// A constant for which `locate` returns `None` is sent inline.
     pub fn new(graph: &Graph, locate: impl Fn(&Constant) -> Option<Place>) -> Result<Self> {
         let mut constants = Vec::new();
         let graph = StoredGraph::new(graph, |constant| {

@@ -13,7 +13,7 @@ use crate::discovery::own_file;
 use crate::{Error, Result};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
-/// Opening and unloading a library have no slow compiler or large model to wait for.
+/// The limit for opening or unloading a library. It is shorter, since nothing is compiled then.
 const LIBRARY_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Launcher {
@@ -37,7 +37,7 @@ impl Launcher {
         timeout: Option<Duration>,
         spawn: Spawn,
     ) -> Result<Self> {
-        // It would start copies of itself without end.
+        // A helper that starts helpers would spawn copies of itself without end.
         if is_helper() {
             return Err(Error::Setting(
                 "this program was started as a helper; call tenon::helper_main() first in main"
@@ -69,7 +69,7 @@ impl Launcher {
         let start = || {
             let (orders, theirs) = os::pipe()?;
             let mut command = Command::new(&self.program);
-            // The host's standard output may be a result, which a plugin's printing would spoil.
+            // Send the plugin's stdout to stderr, since the host's stdout may carry results.
             command.args(&self.arguments).arg(MARKER).stdout(std::io::stderr());
             std::io::Result::Ok(Process::new(
                 (self.spawn)(command, theirs)?,

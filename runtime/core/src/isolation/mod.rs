@@ -1,9 +1,10 @@
 //! Keeps a backend in a child process, the helper, so that it cannot take its host down.
 //!
 //! In the host, a [`proxy`] implements the SDK's traits and is reached through a table like any
-//! backend. Each call borrows a connection to the helper, where a thread of that connection's own makes the
-//! call on the real plugin. Weights and tensors travel in shared memory. The host starts no thread
-//! and installs no signal handler for any of this.
+//! backend. Each call borrows a *connection* to the helper, whose thread for that connection calls
+//! the real plugin. A separate pipe carries *orders*, such as to cancel a call, to the helper's
+//! main thread. Weights and tensors travel in shared memory. The host starts no thread and installs
+//! no signal handler for any of this.
 
 mod description;
 mod exchange;

@@ -17,7 +17,7 @@ use super::transport::Transport;
 use crate::backend::{HelperProcess, Outcome};
 use crate::sync::lock;
 
-/// No plugin's code has run by the greeting, so a short timeout is not meant for it.
+/// The greeting runs no plugin code, so the user's timeout, which may be short, does not apply.
 const GREETING_LIMIT: Duration = Duration::from_secs(30);
 /// A dying process closes its connections a moment before its status is known.
 const DYING_TIME: Duration = Duration::from_secs(2);
@@ -35,9 +35,9 @@ pub(crate) struct Process {
     orders: Mutex<(os::Pipe, Frame)>,
     idle: Mutex<Vec<Connection>>,
     next_connection: AtomicU64,
-    /// Set for a single-threaded backend, so that waiting for a turn never counts as hanging.
+    /// Serialises calls to a single-threaded backend, so that queueing is not taken for a hang.
     pub(super) turn: OnceLock<Mutex<()>>,
-    /// Whether the backend has been created. An earlier death is for whoever starts it to report.
+    /// Whether the backend has been created. Before that, the code that starts it reports a death.
     pub(super) is_serving: AtomicBool,
     end: OnceLock<End>,
     host: u32,
@@ -46,13 +46,13 @@ pub(crate) struct Process {
 enum End {
     Clean,
     Death(String),
-    /// It was killed because its caller would wait no longer.
+    /// The helper was killed because its caller was interrupted.
     Interrupted,
 }
 
 /// Why a helper is given up.
 pub(super) enum Fault {
-    /// It is gone, or going.
+    /// The connection closed or broke: the helper has died, or is dying.
     Silent,
     Hung(Duration),
     BadReply(String),
@@ -121,7 +121,7 @@ impl Process {
         std::process::id() != self.host
     }
 
-    /// What a fork gets from every call.
+    /// The error that every call returns in a fork of the host.
     pub fn left_behind() -> Error {
         Error::new(ErrorKind::DeviceLost, "its helper stayed behind at a fork")
     }
@@ -140,7 +140,7 @@ impl Process {
         Ok(Exchange::new(self, connection, call, turn))
     }
 
-    /// Makes a call that gives nothing.
+    /// Makes a call that returns no value.
     pub(super) fn tell(&self, doing: &'static str, request: &Request) -> Outcome {
         self.begin(Call::new(doing))?.tell(request)
     }
@@ -151,7 +151,7 @@ impl Process {
         }
     }
 
-    /// Each holds a thread of the helper, and perhaps shared memory.
+    /// Each idle connection holds a thread of the helper, and perhaps shared memory.
     pub(super) fn close_idle_connections(&self) {
         if !self.is_inherited() {
             lock(&self.idle).clear();
@@ -176,7 +176,7 @@ impl Process {
         file.map_or(Ok(()), |file| self.await_room(|| self.child.send_file(&*pipe, file)))
     }
 
-    /// Some hundred threads that connect at once fill the pipe before the helper gets to run.
+    /// Retries while the pipe is full, as when hundreds of threads connect before the helper runs.
     fn await_room(&self, send: impl Fn() -> io::Result<()>) -> io::Result<()> {
         let began = Instant::now();
         loop {

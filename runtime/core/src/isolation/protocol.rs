@@ -30,7 +30,7 @@ pub(super) fn version() -> String {
 pub(super) enum Order {
     /// The helper's end of a new connection follows.
     Connect { connection: u64 },
-    /// For good: the host uses that connection for no further call.
+    /// Cancels the connection's call. The host never uses that connection again.
     Cancel { connection: u64 },
     /// Asks for a [`Reply::Activity`] on that connection, if a call is under way on it.
     Report { connection: u64 },
@@ -70,7 +70,7 @@ pub(super) enum Request {
     DestroyWorkload(u64),
     DestroyNetwork(NetworkId),
     Destroy,
-    /// The reply is the end of the process.
+    /// Has no reply: the helper exits.
     Exit,
     /// The shared memory for this connection's tensors follows.
     ShareTensors,
@@ -100,12 +100,12 @@ pub(super) struct Run {
 pub(super) enum Reply {
     /// Stays first in every version.
     Greeting(String),
-    /// More follows.
+    /// Not a final reply: the call goes on.
     Log {
         level: u32,
         text: String,
     },
-    /// More follows.
+    /// Not a final reply.
     Progress(f32),
     Done,
     Failed {
@@ -125,7 +125,7 @@ pub(super) enum Reply {
     },
     Compiled(Vec<u8>),
     Ran(Vec<Event>),
-    /// More follows.
+    /// Not a final reply.
     Activity(Activity),
 }
 
@@ -146,7 +146,7 @@ pub(super) struct Event {
 }
 
 impl Reply {
-    /// Takes any bytes. It allocates only in proportion to them, and does not recurse.
+    /// Safe on any bytes: decoding allocates in proportion to their length, and does not recurse.
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
         match postcard::take_from_bytes(bytes).map_err(|error| error.to_string())? {
             (reply, []) => Ok(reply),

@@ -31,7 +31,7 @@ impl Layout {
     }
 }
 
-/// The host only copies to and from it, so whatever the helper does to it is only ever wrong data.
+/// The host only copies to and from this mapping, so a bad helper can cause only wrong data.
 pub(super) struct Tensors(MmapRaw);
 
 impl Tensors {

@@ -1,7 +1,9 @@
 //! Decides whether a call into a helper has hung.
 //!
-//! A call has hung when it has shown no progress for the timeout. But an endless loop can show
-//! anything that real work can, so each sign counts only for as long as the job's size explains it.
+//! A call has hung when it has shown no progress for the timeout. The signs of progress are
+//! *heartbeats* (the plugin polls `should_stop` or ends a task), CPU time, and a compiler's
+//! reports. An endless loop can show the first two as well, so they count only for as long as a job
+//! of that size could take.
 
 use std::time::Duration;
 
@@ -10,11 +12,11 @@ use tenon_graph::Graph;
 
 use crate::budget::operations;
 
-/// Polls and tasks count for one timeout for each layer, and this many more.
+/// Heartbeats count as progress for one timeout per layer, plus this many timeouts.
 const SPARE_TIMEOUTS: u32 = 10;
-/// They also count for as long as the arithmetic takes at this rate: that of an emulated processor.
+/// Heartbeats also count for as long as the job would take at this rate, that of an emulator.
 const SLOWEST_OPERATIONS_PER_SECOND: f64 = 1e7;
-/// Processor time alone counts for as long as it takes at this rate: that of unoptimised loops.
+/// CPU time counts for as long as the job would take at this rate, that of unoptimised loops.
 const PLAIN_OPERATIONS_PER_SECOND: f64 = 1e8;
 
 /// The size of a subgraph that is being compiled or run.
@@ -41,7 +43,7 @@ impl JobSize {
 /// What a helper reports when it is asked about a call.
 #[derive(Serialize, Deserialize, Clone, Copy)]
 pub(super) struct Activity {
-    /// It changes when the plugin polls `should_stop` or ends a task, and when a ticket completes.
+    /// Changes when the plugin polls `should_stop` or ends a task, and when a ticket completes.
     pub heartbeats: u64,
     /// Of the whole helper.
     pub processor_time: Duration,
@@ -49,7 +51,7 @@ pub(super) struct Activity {
 
 pub(super) struct Watchdog {
     timeout: Duration,
-    /// Without one, the call has to end within the timeout.
+    /// Without a job, the call has to end within the timeout.
     job: Option<JobSize>,
     /// Since the latest sign of progress.
     silent: Duration,
@@ -77,7 +79,7 @@ impl Watchdog {
         }
     }
 
-    /// Lets time pass. If the call has now hung, it gives the limit that has run out.
+    /// Advances the clocks by `time`. If the call has now hung, returns the limit that ran out.
     pub fn pass(&mut self, time: Duration) -> Result<(), Duration> {
         for clock in [&mut self.silent, &mut self.total, &mut self.since_asked] {
             *clock += time;
@@ -91,8 +93,8 @@ impl Watchdog {
         if self.total > most { Err(most) } else { Ok(()) }
     }
 
-    /// Whether to ask the helper for its [`Activity`] now. Short calls never do, and a stopped
-    /// helper is asked too seldom for its pipe to fill.
+    /// Whether to ask the helper for its [`Activity`] now. Short calls never ask, and the requests
+    /// are too rare to fill the pipe of a stopped helper.
     pub fn wants_report(&mut self) -> bool {
         let is_quiet = self.job.is_some() && self.silent > self.timeout / 4;
         let is_time = is_quiet && self.since_asked > self.timeout / 16;
@@ -114,8 +116,8 @@ impl Watchdog {
         }
     }
 
-    /// A compiler that gets further is not hung, however long it takes. One with several phases
-    /// starts again from 0, so any other fraction than the last is a sign of progress.
+    /// Notes a compiler's progress. A new maximum restarts the total time as well. A compiler with
+    /// several phases starts again from 0, so any change of the fraction counts as progress.
     pub fn note_fraction(&mut self, fraction: f32) {
         let [last, furthest] = &mut self.fractions;
         if !(0.0..=1.0).contains(&fraction) || std::mem::replace(last, fraction) == fraction {
@@ -137,7 +139,7 @@ mod tests {
     /// At most 5 + 10 timeouts and 1,000 s of polls, and 100 s of processor time.
     const JOB: JobSize = JobSize { layers: 5, operations: 1e10 };
 
-    /// The second in which a call is given up, whose helper reports `activity` at each time.
+    /// After how many seconds a call counts as hung, if its helper reports `activity(time)`.
     fn lifetime(job: Option<JobSize>, activity: impl Fn(Duration) -> (u64, Duration)) -> u64 {
         let (mut watchdog, mut now) = (Watchdog::new(TIMEOUT, job), Duration::ZERO);
         while watchdog.pass(TICK).is_ok() {

@@ -1,4 +1,6 @@
 //! Copies each large constant into shared memory once, however many calls mention it.
+//!
+//! A *region* here is one shared file of constants. A *sweep* frees regions that no `Lease` holds.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -57,15 +59,15 @@ impl Weights {
         Ok((sent, Lease { _regions: held }))
     }
 
-    /// After a run. Keeps what the latest plan has asked about, even in vain: a model that meets
-    /// a new shape in every run will ask again.
+    /// Sweeps after a run, but keeps what the latest plan sent, even for layers that the backend
+    /// refused. A model that meets a new shape in every run will send those constants again.
     pub fn sweep_stale(&mut self, process: &Process) {
         if std::mem::take(&mut self.was_used) {
             self.forget(process, |region| !std::mem::take(&mut region.was_used));
         }
     }
 
-    /// After a load or an unload.
+    /// Frees every region without a lease. Called after a load or an unload.
     pub fn sweep(&mut self, process: &Process) {
         self.was_used = false;
         self.forget(process, |_| true);

@@ -38,7 +38,7 @@ pub(crate) fn register_all(
     }
     registrar.check_known()?;
     for skipped in &mut registrar.report.skipped {
-        // Another backend with its id serves in its place.
+        // A skipped backend is not missed if another backend has its id.
         skipped.is_missed &=
             registrar.registered.iter().all(|entry| Some(&entry.id) != skipped.id.as_ref());
     }
@@ -46,7 +46,7 @@ pub(crate) fn register_all(
     Ok(registrar.registered)
 }
 
-/// What a plugin has said of itself, before it perhaps failed.
+/// What is known of a plugin so far, kept for the report in case the plugin fails to start.
 #[derive(Default)]
 struct Identity {
     id: Option<String>,
@@ -62,7 +62,7 @@ struct Registrar<'a> {
 impl Registrar<'_> {
     fn admit(&mut self, source: Source, identity: &mut Identity) -> Result<(), StartFailure> {
         let (setup, origin) = (self.setup.clone(), source.origin());
-        // Replacing a linked-in backend is what a plugin is for.
+        // A plugin may replace a built-in backend, so that is not reported as a clash of ids.
         let is_replacement = |holder: &Origin| origin == Origin::BuiltIn && *holder != origin;
         if matches!(source, Source::CpuAcc(_))
             && self.holder(ACCELERATED).is_some_and(|holder| is_replacement(&holder))
@@ -83,7 +83,7 @@ impl Registrar<'_> {
             }
             None => {}
         }
-        // Whoever sets an option means to use the backend, and should hear now if it is wrong.
+        // Start a backend that has options now, so that a wrong option is reported at once.
         let is_configured = setup.settings.iter().any(|setting| setting.backend == *id);
         if opened.is_only_when_named() && !is_configured {
             if let Opened::InHelper(probe) = opened {
@@ -101,7 +101,7 @@ impl Registrar<'_> {
         Ok(())
     }
 
-    /// Where the backend with this id is from. A dormant backend has to show now that it is usable.
+    /// The origin of the usable backend with this id. A dormant backend is started to find out.
     fn holder(&mut self, id: &str) -> Option<Origin> {
         let position = self.registered.iter().position(|entry| entry.id == id)?;
         let Err(skipped) = self.registered[position].description() else {
@@ -112,8 +112,8 @@ impl Registrar<'_> {
         None
     }
 
-    /// A backend that was found but cannot be used may still be configured. So may any, if a
-    /// plugin died before it gave its id.
+    /// Fails if a setting names an unknown backend. A skipped backend counts as known. If a plugin
+    /// died before giving its id, any id might be that plugin's, so none is refused.
     fn check_known(&self) -> Result<()> {
         let Setup { settings, allocators, isolated, .. } = &*self.setup;
         let configured = settings.iter().map(|setting| &setting.backend).chain(allocators.keys());

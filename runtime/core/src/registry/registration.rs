@@ -14,8 +14,7 @@ pub(crate) struct Registration {
     pub only_when_named: bool,
     source: Source,
     setup: Arc<Setup>,
-    /// Empty while the backend is dormant. One that is used only when named is not started before
-    /// then, since starting its driver may be slow.
+    /// Empty while the backend is dormant.
     state: OnceLock<Result<State, Skipped>>,
 }
 
@@ -56,7 +55,7 @@ impl Registration {
         Ok(&self.state()?.description)
     }
 
-    /// Why it did not start, if that has been tried.
+    /// Why the backend failed to start. `None` if it started, or is still dormant.
     pub fn failure(&self) -> Option<&Skipped> {
         self.state.get()?.as_ref().err()
     }
@@ -81,7 +80,7 @@ impl Registration {
             let replacement = is_blameless.then(|| self.start()).flatten();
             match replacement.or_else(|| self.restart(restarts)) {
                 Some(replacement) => *backend = Arc::new(replacement),
-                // The next caller tries again.
+                // Interrupted, so do not give up on the backend: the next caller tries again.
                 None if interrupt::is_due() => {}
                 None => {
                     backend.give_up();

@@ -20,7 +20,7 @@ pub(crate) struct Isolated {
     pub ids: Vec<String>,
 }
 
-/// All that it takes to start any of a runtime's backends, at first and again.
+/// Everything needed to start or restart any of a runtime's backends.
 pub(crate) struct Setup {
     pub settings: Vec<Setting>,
     pub pool: Arc<Pool>,
@@ -28,7 +28,7 @@ pub(crate) struct Setup {
     pub default_allocator: Arc<dyn Allocator>,
     pub compile_only: bool,
     pub isolated: Isolated,
-    /// There if anything is to be isolated.
+    /// Present if any backend is to be isolated.
     pub launcher: Option<Launcher>,
     pub recovery: Recovery,
 }
@@ -109,7 +109,7 @@ impl Setup {
     }
 }
 
-/// Tries again after each death, for as long as there are restarts left.
+/// Repeats `attempt` each time that the helper process dies, while `restarts` remain.
 pub(super) fn retry<T>(
     restarts: &mut u32,
     mut attempt: impl FnMut() -> Result<T, StartFailure>,

@@ -27,7 +27,7 @@ use crate::Cancellation;
 use crate::heartbeat::Heartbeat;
 use crate::sync::lock;
 
-/// As much as a main thread has, which is where a plugin is called without isolation.
+/// The usual stack size of a main thread, on which a plugin would run without isolation.
 const STACK_SIZE: usize = 8 << 20;
 
 static MAY_BE_HELPER: AtomicBool = AtomicBool::new(false);
@@ -126,7 +126,7 @@ fn take_orders(orders: &File) -> io::Result<()> {
                 let (server, connections) = (server.clone(), connections.clone());
                 let thread = std::thread::Builder::new().name("tenon-connection".into());
                 thread.stack_size(STACK_SIZE).spawn(move || {
-                    // A thread that merely ended would look like a hang.
+                    // Abort on a panic: if only this thread ended, the host would see a hang.
                     if catch_unwind(AssertUnwindSafe(|| serve(&server, connection))).is_err() {
                         std::process::abort();
                     }

@@ -1,7 +1,7 @@
 //! Everything that the helper sends: replies, progress and its log.
 //!
-//! The host reads a connection only during a call. A log line goes out at once on a connection that is being
-//! read, so it arrives even if the plugin crashes next, and otherwise waits for the next call.
+//! The host reads a connection only during a call. If a call is under way, a log line is sent at
+//! once, so it arrives even if the plugin crashes next. Otherwise the line waits for the next call.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -19,7 +19,7 @@ use crate::isolation::protocol::Reply;
 use crate::isolation::watchdog::Activity;
 use crate::sync::lock;
 
-/// How many log lines may wait. The oldest make room.
+/// How many log lines may wait. Beyond that, the oldest are dropped.
 const BACKLOG: usize = 1000;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct State {
 }
 
 impl Outbox {
-    /// One that receives the process's log, which is where a plugin's ends up.
+    /// Creates an outbox and makes it the process's log subscriber, to capture the plugin's log.
     pub fn install() -> Arc<Self> {
         let outbox = Arc::<Self>::default();
         // A program that set up its own log before `helper_main` keeps it.

@@ -1,7 +1,7 @@
 //! Runs a workload on the tensors in a connection's shared memory.
 //!
-//! Each workload is made a plan of its own, so the runtime's executor gives it what it would get
-//! in the host: scratch, alignment, tensor handles, imports and queues.
+//! Each workload is wrapped in a plan of its own, so that `execute` provides what the workload
+//! would get in the host: scratch, alignment, tensor handles, imports and queues.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -101,7 +101,7 @@ impl Server {
         }
     }
 
-    /// It changes when a task of the plugin's ends, for whichever call.
+    /// A count that changes whenever a task on the worker threads ends, for any call.
     pub fn task_heartbeats(&self) -> u64 {
         lock(&self.pool).upgrade().map_or(0, |pool| pool.heartbeat().count())
     }
@@ -152,7 +152,7 @@ impl Server {
 
     fn optimize(&self, subgraph: &Graph) -> Outcome<Reply> {
         let reply = self.backend()?.optimize(subgraph)?;
-        // The host finds these by their ids.
+        // The host already has the subgraph's constants, so only their ids are sent back.
         let known: HashSet<_> = graphs::constants(subgraph).map(|constant| constant.id()).collect();
         let substitutions = reply.substitutions.into_iter().map(|substitution| {
             Ok(Substitution {

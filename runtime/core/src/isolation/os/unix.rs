@@ -22,7 +22,7 @@ use crate::sync::lock;
 /// A host in C has not switched SIGPIPE off, and would die of writing to a dead helper.
 #[cfg(not(target_vendor = "apple"))]
 const QUIETLY: SendFlags = SendFlags::NOSIGNAL;
-/// Here it is an option of the socket.
+/// Apple's systems use the socket option `SO_NOSIGPIPE` instead.
 #[cfg(target_vendor = "apple")]
 const QUIETLY: SendFlags = SendFlags::empty();
 
@@ -61,7 +61,7 @@ pub fn shared_memory(size: usize) -> io::Result<File> {
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
     let file = File::from(memfd_create("tenon", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.set_len(size as u64)?;
-    // The host would die of SIGBUS in memory that the helper had cut short.
+    // If the helper could shrink the file, the host would die of SIGBUS on reading it.
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
     Ok(file)
 }
@@ -74,13 +74,13 @@ pub fn shared_memory(size: usize) -> io::Result<File> {
 
 pub struct Child {
     pid: Pid,
-    /// Until it is killed. Its id cannot go to another process while it is not reaped.
+    /// `None` once killed. Until the child is reaped, no other process can get its pid.
     unreaped: Mutex<Option<std::process::Child>>,
 }
 
 impl Child {
-    /// In a group of its own, the helper is spared the terminal's Ctrl-C, which its host may
-    /// handle, and whatever it starts can be killed with it.
+    /// The helper gets its own process group. So it misses the terminal's Ctrl-C, which the host
+    /// may handle, and its children can be killed with it.
     pub fn spawn(mut command: Command, orders: File) -> io::Result<Self> {
         let child = command.stdin(orders).process_group(0).spawn()?;
         Ok(Self { pid: Pid::from_child(&child), unreaped: Mutex::new(Some(child)) })
@@ -153,14 +153,14 @@ pub fn become_helper() -> io::Result<File> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     // SAFETY: no handler is installed, and nothing in a helper relies on one.
     unsafe {
-        // Rust's own handlers would swallow a signal that is sent rather than caused.
+        // Rust's stack overflow handlers would swallow these signals if sent by `kill`.
         libc::signal(libc::SIGSEGV, libc::SIG_DFL);
         libc::signal(libc::SIGBUS, libc::SIG_DFL);
         // A terminal may stop a process outside its foreground group for printing.
         libc::signal(libc::SIGTTOU, libc::SIG_IGN);
     }
-    // The end of the connection tells at once that the host is gone, unless a fork of the host
-    // holds it open. PR_SET_PDEATHSIG would fire when the thread that started us ends.
+    // The connection normally closes when the host dies, but a fork of the host may hold it open,
+    // so poll the parent too. PR_SET_PDEATHSIG would fire when the spawning thread ends.
     let host = parent_id();
     std::thread::Builder::new().name("tenon-lifeline".into()).spawn(move || {
         while parent_id() == host {
@@ -171,7 +171,7 @@ pub fn become_helper() -> io::Result<File> {
     Ok(orders.into())
 }
 
-/// What all threads of this process have used.
+/// The CPU time of all threads of this process.
 pub fn processor_time() -> Duration {
     // SAFETY: zero is valid for each field, and stays there if the call fails.
     let time = unsafe {

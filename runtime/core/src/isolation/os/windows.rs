@@ -75,12 +75,12 @@ pub fn pipe() -> io::Result<(Pipe, File)> {
             done: own(CreateEventW(null(), 1, 0, null()))?,
         }
     };
-    // It has one instance, so nobody else has connected if this succeeds.
+    // The pipe allows one instance, so if this open succeeds, nobody else has connected.
     Ok((pipe, File::options().read(true).write(true).open(name)?))
 }
 
 impl Pipe {
-    /// Waits for an operation for so long, and then withdraws it.
+    /// Starts an overlapped operation, and cancels it if it takes longer than `patience`.
     fn transfer(
         &self,
         patience: Duration,
@@ -121,8 +121,8 @@ impl Read for &Pipe {
 }
 
 impl Write for &Pipe {
-    /// A write that waits cannot be withdrawn, since a part of it may have been read. The helper
-    /// is always reading when the host writes, so only one that is frozen makes this fail.
+    /// A blocked write cannot be retried, since part of it may have been read. The helper is always
+    /// reading when the host writes, so a write times out only if the helper is frozen.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let size = bytes.len().min(PIPE_BUFFER as usize) as u32;
         // SAFETY: as in `read`.
@@ -145,7 +145,7 @@ pub fn shared_memory(size: usize) -> io::Result<File> {
 
 pub struct Child {
     child: Mutex<std::process::Child>,
-    /// When it is closed, as by the host's death, everything in it is killed.
+    /// Closing the job, as when the host dies, kills every process in it.
     job: OwnedHandle,
 }
 
@@ -167,8 +167,8 @@ impl Child {
         // SAFETY: see the head of this file. If the host's own job forbids this, the helper still
         // ends with its connection.
         unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) };
-        // Each C library in the helper keeps the standard input that it began with, so that only
-        // names the connection, and then ends. If it is not read, the greeting fails.
+        // Each C runtime in the helper keeps its initial stdin, so stdin cannot be the connection.
+        // It carries only the connection's handle. If this write fails, the greeting fails.
         let input = child.stdin.take();
         let child = Self { child: Mutex::new(child), job };
         drop(input.map(|input| child.send_handle(input, &orders)));
@@ -239,7 +239,7 @@ pub fn become_helper() -> io::Result<File> {
     receive_file(io::stdin())
 }
 
-/// What all threads of this process have used.
+/// The CPU time of all threads of this process.
 pub fn processor_time() -> Duration {
     let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
     let [created, exited, kernel, user] = &mut times;

@@ -41,7 +41,7 @@ impl Remote {
             .unwrap_or_else(|| Err(Process::left_behind()))
     }
 
-    /// In a fork, the lock may be held by a thread that is not there.
+    /// Returns `None` in a fork of the host, where a vanished thread may still hold the lock.
     fn with_weights<T>(&self, action: impl FnOnce(&mut Weights, &Process) -> T) -> Option<T> {
         (!self.process.is_inherited()).then(|| action(&mut lock(&self.weights), &self.process))
     }
@@ -98,7 +98,7 @@ impl Proxy {
     fn notify(&self, doing: &'static str, event: u32, network: NetworkId, succeeded: bool) {
         let (process, request) =
             (&self.remote.process, Request::Notify { event, network, succeeded });
-        // A helper that is gone has been reported.
+        // The death of a helper has already been logged.
         if let Err(error) = process.tell(doing, &request)
             && process.pid().is_some()
         {

@@ -16,7 +16,7 @@ use crate::isolation::{Launcher, Process};
 use crate::{Error, Origin};
 
 thread_local! {
-    /// The table's `create` takes no context of ours, and is called on the thread that asks for it.
+    /// Passes the proxy to `Backend::create`, which takes no context but runs on the same thread.
     pub(super) static NEXT: Cell<Option<Proxy>> = const { Cell::new(None) };
 }
 
@@ -56,7 +56,7 @@ impl Probe {
         Ok(Self { id, only_when_named, process })
     }
 
-    /// Sees the library unloaded, before it is trusted with the host itself.
+    /// Checks that the library unloads cleanly in the helper, before the host loads it.
     pub fn finish(self) -> Result<(), StartFailure> {
         self.process.finish().map_err(|death| StartFailure::Died(death.into()))
     }
@@ -101,7 +101,7 @@ impl Probe {
     }
 }
 
-/// A helper that is alive reports whatever goes wrong at the start as a plain failure.
+/// A live helper never reports `DeviceLost` while starting, so that kind means the helper died.
 fn failure(error: tenon_plugin::Error) -> StartFailure {
     match error.kind() {
         ErrorKind::DeviceLost => StartFailure::Died(error.to_string()),

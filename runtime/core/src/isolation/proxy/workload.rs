@@ -1,4 +1,4 @@
-//! The proxy's networks and workloads, each of which names one in the helper.
+//! The proxy's networks and workloads, each of which refers to a real one in the helper.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -80,7 +80,7 @@ impl WorkloadFactory for Factory {
 }
 
 impl MemoryManager for Factory {
-    /// The helper acquires it in the first run.
+    /// Does nothing: the helper acquires the memory in the first run.
     fn acquire(&self) -> Result<()> {
         Ok(())
     }

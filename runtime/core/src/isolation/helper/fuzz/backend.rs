@@ -1,4 +1,4 @@
-//! The backend in the fuzzer's helper: `CpuRef`, with something to say at every entry.
+//! The backend in the fuzzer's helper: `CpuRef`, extended to exercise every kind of request.
 
 use tenon_cpu_ref::CpuRef;
 use tenon_graph::{Graph, Layer, TensorInfo};
@@ -10,7 +10,7 @@ use tenon_plugin::{
 /// The name of a layer that it hands back.
 pub(super) const UNWANTED: &str = "u";
 const COMPILED: &[u8] = b"program";
-/// A replaced graph may be valid and yet take hours.
+/// Limits a mutated graph, which may be valid and yet take hours.
 const MAX_ELEMENTS: usize = 1000;
 
 pub(super) struct FuzzedBackend;

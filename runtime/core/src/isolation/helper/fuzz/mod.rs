@@ -19,8 +19,8 @@ use crate::{Error, LoadOptions, Pass, Recovery, Result, Runtime};
 /// Enough that the weights go through shared memory.
 const LENGTH: usize = 300;
 
-/// Holds the conversation with the replacements that `input` describes. Panics if the host is
-/// misled by a reply that it could have known better than.
+/// Runs the conversation with the replacements that `input` describes. Panics if the host panics,
+/// or gives a wrong answer because of a reply that it could have checked.
 pub fn fuzz_protocol(input: &[u8]) {
     let (answer, mutations) = transport::with(Mutations::parse(input), converse);
     match answer {

@@ -6,7 +6,7 @@
 use crate::isolation::protocol::Reply;
 
 const SEPARATOR: [u8; 3] = [0xfe, 0xed, 0xbe];
-/// The bytes bring their own frame, and nothing follows them on their connection.
+/// Marks a replacement that is sent without framing, and is the last data on its connection.
 pub(super) const RAW: u8 = 0xff;
 
 #[derive(Default)]
@@ -43,8 +43,8 @@ impl Mutations {
         self.transcript.push([&[number, 0], message].concat());
         let position = self.replacements.iter().position(|(which, _)| *which == number)?;
         let (_, replacement) = self.replacements.swap_remove(position);
-        // The helper may be asked for other work, a backend may swap in other layers, and a run
-        // that has failed after such a lie may be called a success.
+        // The host cannot detect a changed request, changed substitute layers, or a failure that is
+        // turned into a success.
         let is_request = number.is_multiple_of(2);
         let is_trusted = |reply| matches!(reply, Reply::Optimized { .. } | Reply::Failed { .. });
         self.may_change_answer |= is_request || Reply::decode(message).is_ok_and(is_trusted);

@@ -4,7 +4,7 @@ use super::mutations::{Mutations, RAW};
 use super::{converse, fuzz_protocol, fuzz_seeds, transport};
 use crate::isolation::protocol::{Reply, Request};
 
-/// The largest number, as a message holds it.
+/// `u64::MAX` as a varint.
 const HUGE: &[u8] = &[0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01];
 
 #[test]

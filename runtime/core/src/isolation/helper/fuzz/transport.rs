@@ -28,7 +28,7 @@ struct Helper {
     server: Server,
 }
 
-/// Gives what `host` gave, and the mutations with their transcript.
+/// Runs `host`, and returns its result and the mutations with their transcript.
 pub(super) fn with<T>(mutations: Mutations, host: impl FnOnce() -> T) -> (T, Mutations) {
     STATE.set(Some((mutations, Vec::new())));
     (host(), STATE.take().expect("conversations do not nest").0)
@@ -49,7 +49,7 @@ impl Transport for InThread {
         std::process::id()
     }
 
-    /// Whatever it has not answered before a read, it never will.
+    /// Always true, so that the host never waits: any reply is written before the host reads.
     fn has_ended(&self) -> bool {
         true
     }
