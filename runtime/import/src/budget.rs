@@ -1,8 +1,7 @@
 //! Holds the opening of a model, or one specialization, to the model's limits.
 //!
 //! A few bytes of a file can ask for any amount of work: through a size, a loop, or by naming one
-//! large thing many times. Whatever does not grow with the file's length alone is counted here
-//! before it is done.
+//! large thing many times. Any cost that the file's length does not bound is charged here first.
 
 use std::cell::Cell;
 
@@ -14,20 +13,20 @@ use crate::error::ensure;
 /// What one element costs, in the operations of [`Limit::FoldingWork`].
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// It is looked at or converted.
+    /// The element is read or converted.
     Read = 4,
-    /// It is kept a second time.
+    /// The element is copied.
     Copy = 16,
-    /// It is worked out or sorted, without a kernel's vectors.
+    /// The element is computed or sorted by scalar code in the importer.
     Compute = 64,
-    /// It is a layer, or a number that describes one.
+    /// The element is a layer, or a number that describes a layer.
     Plan = 1024,
 }
 
-/// An operator with a long list of operands counts once more for each this many.
+/// An operator counts as one more operator for every this many operands.
 const OPERANDS_PER_OPERATOR: usize = 8;
 
-/// Each level of nesting takes stack, so no setting allows more.
+/// A hard cap on nesting, whatever the limits say, because each level takes stack.
 const MAX_LEVELS: usize = 64;
 
 pub(crate) struct Budget {
@@ -67,13 +66,13 @@ impl Budget {
         self.keep(info.byte_size())
     }
 
-    /// A constant that is yet to be filled in.
+    /// Charges for a constant, and allocates it as zeros for the caller to fill.
     pub fn zeros(&self, name: &str, info: TensorInfo) -> Result<Tensor> {
         self.keep_tensor(name, &info)?;
         Ok(Tensor::zeros(info)?)
     }
 
-    /// Like [`count_operators`](Self::count_operators), for those that will be counted later.
+    /// Checks `count` against the limit without charging, for operators that are counted later.
     pub fn check_operators(&self, count: usize) -> Result<()> {
         Ok(self.limits.check(Limit::Layers, count, "the model")?)
     }

@@ -85,7 +85,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The reason is cut short, since a file chooses the length of the names and lists in it.
+    /// The reason is truncated, since names and lists from the file can have any length.
     pub(crate) fn invalid(reason: fmt::Arguments) -> Self {
         let mut text = Brief(String::new());
         if text.write_fmt(reason).is_err() {
@@ -94,7 +94,7 @@ impl Error {
         Self::Invalid(text.0)
     }
 
-    /// Whether a limit or the machine's memory is at an end, rather than the model at fault.
+    /// Whether a limit was exceeded or memory ran out, as opposed to the model being invalid.
     pub(crate) fn is_exhaustion(&self) -> bool {
         use tenon_graph::Error::{Limit, OutOfMemory};
         matches!(self, Self::Graph(Limit { .. } | OutOfMemory(_)))
@@ -118,7 +118,7 @@ impl Error {
     }
 }
 
-/// Text that takes only so much.
+/// A string with a maximum length.
 struct Brief(String);
 
 impl Write for Brief {
@@ -143,7 +143,7 @@ pub struct Unsupported {
 }
 
 impl Unsupported {
-    /// Fails with `reason` if that is no fault of this node, and so ends the load at once.
+    /// Fails with `reason` if it must end the load at once: exhaustion, or an error in a subgraph.
     pub(crate) fn new(node: &str, operator: &str, reason: Error) -> Result<Self> {
         if reason.is_exhaustion() || matches!(reason, Error::Node { .. }) {
             return Err(reason.in_node(node, operator, None));

@@ -1,9 +1,10 @@
 //! Reads models, and turns them into graphs of fixed shape. Knows nothing of backends.
 //!
-//! Opening a [`Model`] verifies its file and refuses, all at once, whatever is unsupported.
-//! [`Model::specialize`] then walks the file's operators with the actual input shapes at hand, so
-//! shape arithmetic, branches and loops are decided on the way and leave no layer behind. Where
-//! one depends on data, the graph so far is cut off as a [`Stage`] for an [`Evaluator`] to run.
+//! Opening a [`Model`] verifies its file and reports everything unsupported in one error.
+//! [`Model::specialize`] then *traces* the model: it walks the nodes with the actual input shapes,
+//! and *lowers* each node to layers. Shape arithmetic, branches and loops are evaluated on the way
+//! and leave no layer behind. Where one of them depends on data, the graph so far is cut off as a
+//! [`Stage`] for an [`Evaluator`] to run.
 
 mod budget;
 mod built;

@@ -1,4 +1,4 @@
-//! Says what a file is when it has been taken for a model, and what to do instead.
+//! Recognises files that users mistake for models, so that the error can say what to do instead.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub(crate) fn failed_download(bytes: &[u8]) -> Option<&'static str> {
 pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
     let head = head(bytes);
     Some(match head {
-        // Its first bytes are a length, and so can look like any other format's.
+        // Tested first: safetensors begins with a length, which can look like any other magic.
         [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
             "a safetensors file, which holds only weights; export the model to ONNX"
         }
@@ -72,7 +72,7 @@ const SAVED_MODEL: &str =
     "a TensorFlow SavedModel; convert it with `tf.lite.TFLiteConverter.from_saved_model`";
 const NUMPY: &str = "NumPy data; give it as an input, and a .tflite or .onnx file as the model";
 
-/// By the names of its first members.
+/// Tells what a zip archive is from the names of its first members.
 fn zip(head: &[u8]) -> &'static str {
     if mentions(head, "data.pkl") || mentions(head, "/data/0") {
         TORCH
@@ -85,12 +85,12 @@ fn zip(head: &[u8]) -> &'static str {
     }
 }
 
-/// The first version of ONNX begins alike, but with a name where a SavedModel has a message.
+/// Tells a SavedModel from ONNX version 1, whose second field is a string and not a message.
 fn is_meta_graph(field: &[u8]) -> bool {
     field.iter().skip_while(|&&byte| byte >= 0x80).nth(1) == Some(&0x0a)
 }
 
-/// The refusal of bytes of no known format.
+/// The error for bytes of no known format.
 pub(crate) fn unknown(bytes: &[u8], path: Option<&Path>) -> Error {
     const NEITHER: &str = "this is neither a TFLite nor an ONNX model";
     let name = path.and_then(Path::file_name).unwrap_or_default().to_string_lossy().to_lowercase();
@@ -113,7 +113,7 @@ pub(crate) fn unknown(bytes: &[u8], path: Option<&Path>) -> Error {
     }
 }
 
-/// The refusal of a folder.
+/// The error message for a path that is a folder.
 pub(crate) fn folder(path: &Path) -> String {
     if path.join("saved_model.pb").is_file() {
         return format!("this folder is {SAVED_MODEL}");

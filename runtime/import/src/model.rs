@@ -76,7 +76,7 @@ pub(crate) trait Program: Send + Sync {
         Vec::new()
     }
 
-    /// One of the optional inputs, and the program that takes it after its other inputs.
+    /// Makes an optional input a real one. Returns its port, and a program that takes it last.
     fn feeding(&self, _name: &str) -> Option<(Port, Box<dyn Program>)> {
         None
     }
@@ -227,8 +227,8 @@ impl Model {
         self.imported.external.iter().map(|(name, file)| (name.as_str(), file))
     }
 
-    /// Fails if weights could not be read at some time since `start`. A backend that asked for
-    /// them learns only that it got none, so it cannot pass on the reason.
+    /// Fails if weights could not be read at some time since `start`. A backend whose request for
+    /// weights failed is not told why, so the reason has to be fetched here.
     #[doc(hidden)]
     pub fn check_reads_since(&self, start: Instant) -> Result<()> {
         let mut files = self.file.iter().chain(self.imported.external.values());
@@ -285,7 +285,7 @@ fn import(file: &FileBytes, path: Option<&Path>, options: &ImportOptions) -> Res
         Format::Tflite => tflite::import(file, options, &budget)?,
         Format::Onnx => onnx::import(file, path, options, &budget)?,
     };
-    // Callers allocate inputs on the word of these shapes.
+    // Callers allocate inputs from these shapes, so check them against the limits now.
     let mut input_bytes = 0usize;
     for port in &imported.inputs {
         let info = port.info(&port.least_shape());

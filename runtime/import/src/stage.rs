@@ -44,7 +44,7 @@ impl Noise {
 /// Computes whatever a shape or a branch depends on.
 #[doc(hidden)]
 pub trait Evaluator {
-    /// Called before each node is lowered. It fails once the work has been cancelled.
+    /// Called before each node is lowered. Fails once the work has been cancelled.
     fn check_cancelled(&mut self) -> Result<()> {
         Ok(())
     }
@@ -65,6 +65,6 @@ pub trait Evaluator {
         Ok(())
     }
 
-    /// The outputs of the one `Custom` layer in `graph`, if somebody knows its shape rule.
+    /// The outputs of the one `Custom` layer in `graph`, if a backend can infer them.
     fn custom_outputs(&mut self, graph: &Graph) -> Result<Option<Vec<TensorInfo>>>;
 }

@@ -14,8 +14,8 @@ use crate::{Evaluator, Noise, Result, Stage};
 
 /// A [`GraphBuilder`] that can also tell the value of a tensor.
 ///
-/// Nothing is computed until a value is asked for, and only the layers that it needs become a
-/// stage. Layers that no output needs never leave the tracer.
+/// Nothing is computed until a value is asked for. The layers that the value needs then become a
+/// *stage*, which the evaluator runs. Layers that no output needs never leave the tracer.
 pub(crate) struct Tracer<'a> {
     pub budget: Budget,
     builder: GraphBuilder,
@@ -33,7 +33,7 @@ struct Facts {
     /// Layers that read the tensor and have not run, plus the importer's holds.
     waiting: usize,
     depends_on_input: bool,
-    /// A stage has run that gives it.
+    /// Whether a stage that has already run outputs the tensor.
     computed: bool,
 }
 
@@ -91,8 +91,8 @@ impl<'a> Tracer<'a> {
         Ok(Tensor::from_bytes(self.info(id).clone(), constant.bytes()?)?)
     }
 
-    /// Says that layers which are yet to be added will read `id`, so that a stage which computes
-    /// it keeps it. Only speed depends on this: what was not kept is computed again.
+    /// Declares that layers yet to be added will read `id`, so a stage that computes `id` must
+    /// output it. This affects only speed: a tensor that was not kept is computed again.
     pub fn hold(&mut self, id: TensorId) {
         self.catch_up();
         self.facts[id.index()].waiting += 1;
@@ -197,7 +197,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn cut(&self, layers: &[usize], outputs: &[TensorId]) -> Result<Stage> {
-        // What a stage has not kept is computed again, so a layer can be in many.
+        // A tensor that was not kept is recomputed, so one layer can be in many stages.
         let operands = layers.iter().map(|&index| self.graph().layers()[index].inputs.len());
         self.budget.spend(Effort::Plan, layers.len() + operands.sum::<usize>())?;
         let (part, sources) = self.graph().extract(layers, outputs);

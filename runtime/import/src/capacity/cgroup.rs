@@ -8,7 +8,7 @@ pub(super) fn memory_limit() -> Option<u64> {
     least_limit(&String::from_utf8_lossy(&groups.ok()?), &String::from_utf8_lossy(&mounts.ok()?))
 }
 
-/// The limit of each group above the process's own holds for it too.
+/// The lowest limit of the process's control group and its ancestors, which all apply.
 fn least_limit(groups: &str, mounts: &str) -> Option<u64> {
     let has_memory = |list: &str| list.split(',').any(|name| name == "memory");
     let limit_under = |mount: &str| {

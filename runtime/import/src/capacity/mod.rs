@@ -1,4 +1,4 @@
-//! How much memory this process may have, which the default of `total_bytes` follows.
+//! Finds how much memory this process may use, which sets the default of `total_bytes`.
 
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod cgroup;
@@ -7,7 +7,7 @@ use tenon_graph::Limits;
 
 /// `limits`, with `total_bytes` fitted to this process unless somebody has set it.
 pub(crate) fn fit(limits: Limits) -> Limits {
-    // The rest is for the program, the system, and what the counts miss.
+    // Leave an eighth for the host program, the system, and memory that the budget misses.
     limits.fit_to_memory(|| ceilings().into_iter().flatten().min().map(|bytes| bytes / 8 * 7))
 }
 
@@ -16,7 +16,7 @@ fn ceilings() -> Vec<Option<u64>> {
     // SAFETY: `sysconf` only answers a question.
     let number = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();
     let physical = || number(libc::_SC_PHYS_PAGES)?.checked_mul(number(libc::_SC_PAGESIZE)?);
-    // These two count addresses, of which libraries and threads have taken many already.
+    // These two limits count address space, so subtract what libraries and threads already use.
     let left = |resource, usage| {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: `limit` is writable.
@@ -35,7 +35,7 @@ fn ceilings() -> Vec<Option<u64>> {
     ]
 }
 
-/// A figure of the process's status, in bytes. Only Linux tells.
+/// A field of `/proc/self/status`, in bytes. `None` on systems without that file.
 #[cfg(unix)]
 fn in_use(name: &str) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
@@ -51,7 +51,7 @@ fn ceilings() -> Vec<Option<u64>> {
         MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
     // SAFETY: `status` is writable, and states its size.
     let is_known = unsafe { GlobalMemoryStatusEx(&mut status) } != 0;
-    // The second is what the system or this process may commit, whichever is less.
+    // `ullTotalPageFile` is the commit limit of the system or the process, whichever is less.
     let sizes = [status.ullTotalPhys, status.ullTotalPageFile, status.ullAvailVirtual];
     sizes.map(|size| is_known.then_some(size)).into()
 }

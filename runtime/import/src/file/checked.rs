@@ -1,8 +1,9 @@
-//! A file on disk that reads as it did when it was opened, or not at all.
+//! A file on disk whose reads return the bytes that it had when opened, or else fail.
 //!
-//! Its size and times cannot tell that. `cp -p` restores them and a coarse clock hides a write,
-//! while `touch`, a rename or a new link changes them with no harm to the content. So opening
-//! reads the file once and keeps a checksum of each block, and every later read is compared.
+//! Size and timestamps cannot detect a change. `cp -p` restores them and a coarse clock hides a
+//! write, while `touch`, a rename or a new link changes them with no harm to the content. So
+//! opening reads the file once and keeps a checksum of each block, and every later read is
+//! compared.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -16,7 +17,7 @@ use crate::{Error, mistake};
 /// The bytes that one checksum covers.
 pub(super) const BLOCK: usize = 4 << 10;
 
-/// How much is read at once. It is still in the processor's cache when it is summed.
+/// How much is read at once: little enough to be checksummed while still in the CPU's cache.
 const PIECE: usize = 64 * BLOCK;
 
 /// A model may have a data file for each tensor, and a process may have only 256 descriptors.
@@ -33,7 +34,7 @@ pub(super) struct CheckedFile {
 }
 
 enum Handle {
-    /// It still leads to the content after the file is deleted, or another is renamed over it.
+    /// An open descriptor, which survives the file's deletion or replacement by a rename.
     Open(File),
     /// The file is opened again for each read, by this absolute path.
     Closed(PathBuf),
@@ -59,7 +60,7 @@ impl CheckedFile {
         let last_failure = Mutex::default();
         let file = Self { path: path.into(), handle, size, checksums, last_failure };
         if !is_undisturbed {
-            // The checksums may be those of two versions, in which case they do not repeat.
+            // The file changed while it was read. Read it again to verify the checksums.
             file.for_each_piece(|_| {})?;
         }
         Ok(file)
@@ -180,7 +181,7 @@ fn stamp(file: &File) -> io::Result<(u64, impl PartialEq + use<>)> {
     Ok((metadata.len(), time))
 }
 
-/// Calls `read` with the start of each piece of a file, and room for it.
+/// Calls `read` with the offset of each piece of a file, and a buffer for the piece.
 fn read_pieces(
     size: usize,
     mut read: impl FnMut(usize, &mut [u8]) -> io::Result<()>,

@@ -1,8 +1,9 @@
 //! The files of a model, and the constants that are read from them.
 //!
 //! A [`ModelFile`] lasts as long as its model, and gives the bytes that the file had when it was
-//! opened or an error. By default it leaves them on disk, where [`checked`] guards them. A
-//! [`FileBytes`] is what a parser is given, and goes once the model is imported.
+//! opened or an error. By default the bytes stay on disk, where [`checked`] guards them. A parser
+//! gets a [`FileBytes`], which is dropped once the model is imported. Large constants are
+//! *deferred*: they are read only when something loads them.
 
 mod checked;
 mod outline;
@@ -29,14 +30,14 @@ const SMALL_FILE: usize = 64 << 10;
 /// How much of a mapping is copied or hashed before its pages are dropped.
 const PIECE: usize = 4 << 20;
 
-/// A copy of this size gets pages of its own. Huge ones are quick to fault in, and unlike the
-/// heap's they go back to the system as soon as the weights are packed.
+/// A copy of at least this size gets its own mapping. Huge pages are quick to fault in, and unlike
+/// heap memory, a mapping returns to the system as soon as the weights are packed.
 const HUGE_PAGE: usize = 2 << 20;
 
 type Storage = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// How many bytes [`ModelFile::constant`] may copy at once. Any number of tensors can name the
-/// same ones.
+/// How many bytes [`ModelFile::constant`] may copy right away for this tensor. Callers charge for
+/// them, since any number of tensors can point at the same bytes of the file.
 pub(crate) fn copied_size(info: &TensorInfo) -> usize {
     Some(info.byte_size()).filter(|&size| size < LARGE).unwrap_or(0)
 }
@@ -57,7 +58,7 @@ pub struct ModelFile(Arc<Shared>);
 
 struct Shared {
     content: Content,
-    /// By id: where each deferred constant lies whose elements the file aligns.
+    /// By constant id: the position in the file of each deferred constant that is aligned there.
     ranges: Mutex<HashMap<u64, Range<usize>>>,
 }
 
@@ -86,7 +87,7 @@ impl ModelFile {
         let file = checked::open_regular(path).map_err(unreadable)?;
         vet(&checked::head(&file, mistake::HEAD).map_err(unreadable)?)?;
         if access == Access::Mapped {
-            // SAFETY: whoever called `ImportOptions::set_mmap` promised that the file does not change.
+            // SAFETY: the caller of `ImportOptions::set_mmap` promised not to change the file.
             let map = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
             return Ok(Self::new(Content::Mapped(map)));
         }
@@ -122,7 +123,7 @@ impl ModelFile {
         self.0.ranges.lock().unwrap_or_else(PoisonError::into_inner).get(&constant.id()).cloned()
     }
 
-    /// A deferred constant of these bytes, for a tensor of any type that the file aligns there.
+    /// A deferred constant of these bytes, usable as any element type that `range` is aligned for.
     pub fn constant_at(&self, range: Range<usize>) -> Option<Constant> {
         let is_aligned =
             |kind: &DataType| (range.start | range.end).is_multiple_of(kind.alignment());
@@ -163,7 +164,7 @@ impl ModelFile {
             Content::InMemory(bytes) if self.can_lend(info, &range) => {
                 Constant::new(bytes.clone(), range).ok_or_else(beyond)
             }
-            // Read in place from a mapping, a bias would bring back the weights around it.
+            // Copy a small tensor: reading it from a mapping would fault in the weights around it.
             _ => Constant::new(self.copy(range)?, 0..needed).ok_or_else(beyond),
         }
     }
@@ -204,7 +205,7 @@ impl ModelFile {
             return Ok(Arc::new(tensor));
         }
         let mut pages = zeroed_pages(range.len())?;
-        // Where huge pages are switched off this fails, and ordinary ones serve.
+        // This fails where huge pages are switched off, and the copy keeps ordinary pages.
         #[cfg(target_os = "linux")]
         drop(pages.advise(memmap2::Advice::HugePage));
         self.read(range.start, &mut pages)?;
@@ -272,7 +273,7 @@ impl Drop for Loan {
 #[derive(Clone)]
 pub(crate) struct FileBytes {
     file: ModelFile,
-    /// Stands in for a file that stays on disk.
+    /// For a file that stays on disk: a copy in memory without the weights.
     outline: Option<Arc<MmapMut>>,
 }
 

@@ -1,4 +1,4 @@
-//! NumPy's broadcasting, on layers that want operands of one rank.
+//! NumPy's broadcasting, for layers whose operands must have the same rank.
 
 use tenon_graph::layers::{BinaryFunction, Broadcast, Compare, Comparison, Select};
 use tenon_graph::{Shape, TensorId};
@@ -90,7 +90,7 @@ impl Tracer<'_> {
         ensure!(repeats.len() == shape.len(), "{shape:?} cannot be repeated by {repeats:?}");
         let (mut single, mut repeated, mut merged) = (Shape::new(), Shape::new(), Shape::new());
         for (&size, &count) in shape.iter().zip(repeats) {
-            // An axis of size 1 repeats as it is. Any other needs an axis in front of it.
+            // An axis of size 1 can be broadcast directly. Any other needs a new axis before it.
             if count != 1 && size != 1 {
                 single.push(1);
                 repeated.push(count);

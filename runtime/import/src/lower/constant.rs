@@ -13,7 +13,7 @@ impl Tracer<'_> {
         Ok(self.constant(from_f64s(TensorInfo::new(data_type, []), &[value])?)?)
     }
 
-    /// The real number `value` with the elements and the rank of `like`, and every size 1.
+    /// The real number `value` with the type, quantization and rank of `like`, and every size 1.
     pub fn scalar_like(&mut self, like: TensorId, value: f64) -> Result<TensorId> {
         let info = self.info(like).clone();
         self.filled(&info.with_shape(Shape::from_elem(1, info.rank())), value)

@@ -1,4 +1,4 @@
-//! Tensors of any data type to and from plain numbers. Stored values: quantization is ignored.
+//! Converts tensors of any data type to and from `i64` and `f64`. Quantization is ignored.
 
 use tenon_graph::{DataType, Element, Tensor, TensorInfo, bf16, f16};
 
@@ -57,7 +57,7 @@ pub(crate) fn to_f64s(tensor: &Tensor) -> Result<Vec<f64>> {
     }
 }
 
-/// The elements as scales.
+/// The elements as `f32`, for use as scales.
 pub(crate) fn to_f32s(tensor: &Tensor) -> Result<Vec<f32>> {
     try_collect(to_f64s(tensor)?.iter().map(|&value| value as f32))
 }

@@ -1,7 +1,7 @@
-//! Padding that a file leaves to be worked out.
+//! `SAME` padding.
 
-/// The cells before and after an axis of `size` that give `ceil(size / stride)` windows. An odd
-/// cell goes after.
+/// The padding before and after an axis of `size` that gives `ceil(size / stride)` windows. If the
+/// total is odd, the extra element goes after.
 pub(crate) fn same_padding(
     size: usize,
     kernel: usize,

@@ -1,4 +1,4 @@
-//! The values of tensors that say shapes, axes and the like. See [`Tracer::value`] for the cost.
+//! Reads tensors that hold shapes, axes and the like. See [`Tracer::value`] for the cost.
 
 use tenon_graph::{Shape, TensorId};
 

@@ -1,4 +1,4 @@
-//! Moves between the spatial axes and the channels of channels-last pictures.
+//! Depth-to-space and space-to-depth, on NHWC images.
 
 use tenon_graph::TensorId;
 
@@ -6,7 +6,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::tracer::Tracer;
 
-/// How the deep side orders its channels.
+/// The order of the channels in the tensor that has more of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DepthOrder {
     /// Row in the block, column in the block, channel: TFLite, and ONNX's `DCR`.

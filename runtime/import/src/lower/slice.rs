@@ -16,7 +16,7 @@ pub(crate) struct Stride {
 }
 
 impl Stride {
-    /// `count` neighbours from `start` on.
+    /// `count` consecutive indices from `start` on.
     pub fn run(start: usize, count: usize) -> Self {
         Self { start, step: 1, count }
     }

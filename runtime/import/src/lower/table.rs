@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::tracer::Tracer;
 
 impl Tracer<'_> {
-    /// The number of elements in `shape`, if the limits allow working that many out.
+    /// Charges for computing a constant of `shape`, and returns its number of elements.
     pub fn afford(&self, data_type: DataType, shape: &[usize]) -> Result<usize> {
         let info = TensorInfo::new(data_type, shape);
         self.budget.check_tensor("constant", &info)?;
@@ -19,7 +19,7 @@ impl Tracer<'_> {
         Ok(info.element_count())
     }
 
-    /// The steps of a recurrence that is spelt out, if the limits allow that many.
+    /// Charges for unrolling `steps` steps of a recurrence, and returns their range.
     pub fn unroll(&self, steps: usize) -> Result<Range<usize>> {
         self.budget.check_iterations(steps)?;
         self.budget.count_operators(steps).map(|()| 0..steps)

@@ -1,4 +1,4 @@
-//! The distinct slices of a tensor. No layer finds them, so each new input costs a new plan.
+//! `Unique`. No layer computes it, so it is done while tracing, and each new input needs a plan.
 
 use std::cmp::Ordering;
 
@@ -23,7 +23,7 @@ impl Tracer<'_> {
         self.budget.spend(Effort::Compute, comparisons)?;
         let (rows, mut order) = (self.value(rows)?, try_collect(0..count)?);
         let mut groups = if rows.info().data_type().is_float() {
-            // Adding zero makes the two zeros one.
+            // Adding 0.0 turns -0.0 into 0.0, which `total_cmp` would tell apart.
             equal_rows(&to_f64s(&rows)?, &mut order, |a, b| (a + 0.0).total_cmp(&(b + 0.0)))?
         } else {
             equal_rows(&to_i64s(&rows)?, &mut order, i64::cmp)?

@@ -54,7 +54,7 @@ fn open(port: &Port) -> Port {
     Port { dimensions: None, ..port.clone() }
 }
 
-/// A program is traced for the shapes that it is given, so the original's serves.
+/// Wraps the original program, which can be traced for any input shapes.
 struct Resized(Arc<Imported>);
 
 impl Program for Resized {

@@ -7,7 +7,7 @@ use super::call::Call;
 use crate::Result;
 use crate::tracer::Tracer;
 
-/// A tensor, or a number that takes the type of the tensor that it meets.
+/// An operand: a tensor, or a number that takes the type of the other operand.
 pub(super) trait Term: Copy {
     fn beside(self, c: &mut Call, other: TensorId) -> Result<TensorId>;
 }
@@ -76,7 +76,7 @@ impl Call<'_, '_> {
         self.compare(comparison, a, b)
     }
 
-    /// `x` where `condition` is set.
+    /// `x` where `condition` is set, and `rest` elsewhere.
     pub fn keep(&mut self, condition: TensorId, x: TensorId, rest: impl Term) -> Result<TensorId> {
         let rest = rest.beside(self, x)?;
         self.select(condition, x, rest)
@@ -87,7 +87,7 @@ impl Call<'_, '_> {
         self.cast(x, data_type)
     }
 
-    /// `x` in a type fit for several steps of real arithmetic.
+    /// `x` as `Float32`, or as `Float64` if `Float32` cannot hold its type exactly.
     pub fn widen(&mut self, x: TensorId) -> Result<TensorId> {
         let data_type = self.data_type(x);
         let fits_single = data_type == DataType::Float32 || data_type.bits() <= 16;
@@ -108,7 +108,8 @@ impl Call<'_, '_> {
         self.full(self.data_type(like), shape, value)
     }
 
-    /// Spelt out here, like the next, so that its arguments can borrow the call.
+    /// Forwards to the tracer, like the next method. Through `DerefMut`, the arguments could not
+    /// borrow the call.
     pub fn table(
         &mut self,
         data_type: DataType,

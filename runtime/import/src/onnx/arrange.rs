@@ -64,7 +64,7 @@ impl Call<'_, '_> {
         self.move_axis(x, self.rank(x).saturating_sub(1), 1)
     }
 
-    /// `count` neighbours along `axis`.
+    /// `count` consecutive elements along `axis`.
     pub fn narrow(
         &mut self,
         x: TensorId,

@@ -90,13 +90,13 @@ impl<'c, 't> Call<'c, 't> {
         value.ok_or_else(|| invalid!("its input {index} is missing"))
     }
 
-    /// A tensor with whatever quantization the node that made it left on it.
+    /// An input with any quantization (*label*) that its producer attached. ONNX tensors have none.
     pub fn labelled(&self, index: usize) -> Result<TensorId> {
         tensor(&self.any(index)?)
     }
 
-    /// A tensor that is only to be moved about. It keeps a quantization that all of it shares, so
-    /// that no relabelling comes between quantized layers.
+    /// An input for an operator that only moves data. Per-tensor quantization is kept, so that no
+    /// `Cast` comes between quantized layers.
     pub fn movable(&mut self, index: usize) -> Result<TensorId> {
         let x = self.labelled(index)?;
         let is_movable = self.info(x).uniform_quantization().is_some();
@@ -177,8 +177,8 @@ impl<'c, 't> Call<'c, 't> {
         &mut self.trace.spectra
     }
 
-    /// `Float32` values that are new in each run: standard normal ones, or else from 0 up to 1.
-    /// As in ONNX Runtime, two nodes with one seed draw the same values.
+    /// Random `Float32` values that are new in each run: standard normal, or else uniform in
+    /// `[0, 1)`. As in ONNX Runtime, two nodes with the same seed draw the same values.
     pub fn draw(&mut self, shape: Shape, is_normal: bool, seed: Option<u32>) -> Result<TensorId> {
         let node = self.step.outputs.iter().flatten().next().copied();
         let pass = self.trace.draws.entry(node).and_modify(|count| *count += 1).or_default();

@@ -1,4 +1,4 @@
-//! Turns the file's graphs into bodies, and gathers everything that must be refused.
+//! Turns the file's graphs into `Body`s of steps, and collects every unsupported node.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -93,7 +93,7 @@ pub(super) struct Compiler<'m> {
     nesting: usize,
     /// The index of the main graph's node that is being compiled, or that calls the one that is.
     main_node: usize,
-    /// Those of the outputs of the graph that was compiled last.
+    /// The output types of the graph that was compiled last.
     subgraph_types: Vec<Option<DataType>>,
     refused: Vec<Unsupported>,
 }
@@ -115,16 +115,16 @@ struct Scope<'m> {
 #[derive(Default)]
 struct SlotFacts {
     constant: Option<Literal>,
-    /// If it is a constant under another name or shape: that view, and the constant's own slot.
+    /// For a renamed or reshaped constant: the result, and the slot of the original constant.
     view: Option<(Literal, Slot)>,
-    /// Whether a lowering has taken the constant at load.
+    /// Whether a lowering captured the constant at load, so that it can no longer be fed.
     is_taken: Cell<bool>,
     data_type: Option<DataType>,
     /// Why any node that reads it is refused.
     refusal: Option<String>,
     /// Its body's place in [`Compiler::open`].
     owner: usize,
-    /// The step of that body which reads it last, itself or in a subgraph.
+    /// The last step of that body that reads the slot, directly or in a subgraph.
     last_read: usize,
 }
 
@@ -233,7 +233,7 @@ impl<'m> Compiler<'m> {
         let operator = ops::full_name(domain(&node.domain), &node.operator);
         let inputs = node.inputs.iter().map(|input| self.read(input)).collect::<Result<Vec<_>>>();
         let inputs = inputs.map_err(|error| invalid!("node `{name}` ({operator}): {error}"))?;
-        // Each call of a function makes its steps anew, in lists that double as they grow.
+        // Each call of a function is inlined anew, into vectors that double as they grow.
         let slots =
             inputs.len() * size_of::<Option<Slot>>() + node.outputs.len() * size_of::<SlotFacts>();
         let listed: usize = node.attributes.iter().map(proto::Attribute::listed).sum();

@@ -17,7 +17,7 @@ pub(super) struct ExternalFiles<'m> {
     model: Option<&'m Path>,
     access: Access,
     opened: BTreeMap<String, ModelFile>,
-    /// One file can go by any number of names.
+    /// By real path, since many locations can name the same file.
     by_path: BTreeMap<PathBuf, ModelFile>,
 }
 
@@ -95,7 +95,7 @@ impl<'m> ExternalFiles<'m> {
             )),
             path => path,
         }?;
-        // Download caches link both the model and its data into one store.
+        // Download caches, such as Hugging Face's, symlink the model and its data into one folder.
         let beside_target = resolve(model)?.parent().is_some_and(|store| path.starts_with(store));
         if !path.starts_with(resolve(folder)?) && !beside_target {
             return Err(outside());

@@ -15,7 +15,7 @@ use crate::{Dimension, Port, Result};
 
 /// The types that the file declares for its tensors.
 pub(super) struct Declarations<'m> {
-    /// Those of the model, or of the function that is being inlined, whose names are its own.
+    /// By name, in the model or in the function that is being inlined.
     pub tensors: HashMap<&'m str, &'m proto::ValueInfo>,
     symbols: HashMap<String, Size>,
 }
@@ -23,7 +23,7 @@ pub(super) struct Declarations<'m> {
 #[derive(Clone, Copy)]
 enum Size {
     Fixed(usize),
-    /// That of an axis of one of the model's inputs.
+    /// The size of an axis of one of the model's inputs.
     OfInput {
         input: usize,
         axis: usize,

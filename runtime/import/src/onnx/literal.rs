@@ -12,7 +12,7 @@ use crate::budget::{Budget, Effort, reserve};
 use crate::error::{ensure, invalid};
 use crate::file::{FileBytes, copied_size};
 
-/// A constant that is made at load, so that it has one identity in every specialization.
+/// A constant that is made at load, so that it has the same id in every specialization.
 #[derive(Clone)]
 pub(super) struct Literal {
     pub name: Arc<str>,
@@ -49,8 +49,8 @@ impl Literals<'_> {
             let listed = FileBytes::new(listed(tensor, info.data_type())?);
             listed.constant(name, &info, 0..listed.bytes().len())?
         } else {
-            // Decoding borrowed `raw` from the file, whose weights may not have been read. So only
-            // its place and its length mean anything.
+            // `raw` borrows from the file's outline, where weights may read as zeros. So use only
+            // its position and length.
             let start = tensor.raw.as_ptr().addr() - self.file.bytes().as_ptr().addr();
             self.file.constant(name, &info, start..start + tensor.raw.len())?
         };

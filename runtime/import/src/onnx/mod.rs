@@ -1,8 +1,9 @@
 //! Reads ONNX files.
 //!
-//! At load, [`survey`] sees that the file is fit to be decoded. [`compile`] resolves every name to
-//! a slot, inlines local functions, and has each operator in [`ops`] turn its node's attributes
-//! into a lowering. [`trace`] then calls those lowerings in order, once for each set of shapes.
+//! At load, [`survey`] checks that the file is safe to decode. [`compile`] resolves every tensor
+//! name to a number, its *slot*, inlines local functions, and has each operator in [`ops`] turn its
+//! node's attributes into a *lowering*: a closure that adds the node's layers. [`trace`] then calls
+//! the lowerings in order, once for each set of shapes.
 
 mod arithmetic;
 mod arrange;

@@ -12,8 +12,8 @@ use crate::error::{bail, ensure, invalid};
 use crate::lower::to_size;
 use crate::{Error, Result};
 
-/// A node whose attributes are taken one by one. Any that is left over gets the node refused, so
-/// none is ever ignored by accident.
+/// A node whose attributes are consumed as they are read. A node with an attribute left over is
+/// refused, so that no attribute is ignored by accident.
 pub(super) struct Node<'c, 'm> {
     pub(super) compiler: &'c mut Compiler<'m>,
     pub(super) attributes: Vec<(&'m str, &'m proto::Attribute)>,
@@ -146,7 +146,7 @@ impl<'m> Node<'_, 'm> {
         Ok(texts.map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
-    /// What a word stands for. The first choice is the default.
+    /// Maps a string attribute to one of `choices`. The first choice is the default.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let Some(word) = self.text(name)? else { return Ok(choices[0].1) };
         match choices.iter().find(|(choice, _)| *choice == word) {
@@ -173,7 +173,7 @@ impl<'m> Node<'_, 'm> {
 
     pub fn optional_graph(&mut self, name: &str) -> Result<Option<Body>> {
         let graph = self.take(name, AttributeKind::Graph)?.and_then(|a| a.graph.as_deref());
-        // As an `Error::Node`, a fault in the subgraph ends the load and is not listed as a refusal.
+        // Wrapped as an `Error::Node`, a subgraph's error ends the load instead of being a refusal.
         let body = graph.map(|graph| self.compiler.graph(graph)).transpose();
         body.map_err(|cause| cause.in_node(self.name, &self.proto.operator, None))
     }

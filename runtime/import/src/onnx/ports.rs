@@ -29,8 +29,8 @@ impl<'m> Ports<'m> {
         Self { intermediates: typed.map(|info| (&info.name, info)).collect(), budget }
     }
 
-    /// The port, or else why it is refused. One that was added by name alone has its type among
-    /// the intermediates, or takes the `inferred` one.
+    /// The port, or the reason to refuse it. An output that was added by name alone gets its type
+    /// from the graph's `value_info`, or else the `inferred` type.
     pub fn read(
         &self,
         role: &str,

@@ -9,7 +9,7 @@ use super::call::Call;
 use super::literal::Literal;
 use crate::{Port, Result};
 
-/// Stands for one name of the file. Subgraphs share the model's numbering.
+/// The number of a named tensor in the file. Subgraphs share the model's numbering.
 pub(super) type Slot = usize;
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ pub(super) struct Step {
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,
     pub lower: Lower,
-    /// The total length of its attributes, which each trace may go through.
+    /// The total length of the node's attributes, which each trace is charged for.
     pub listed: usize,
     /// The slots that no later step reads.
     pub last_reads: Vec<Slot>,

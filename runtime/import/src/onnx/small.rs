@@ -1,7 +1,7 @@
-//! Shape arithmetic, done on the spot.
+//! Folds shape arithmetic directly in the importer.
 //!
-//! Exporters spell each shape as a handful of nodes over tiny integer tensors. Handing each to the
-//! evaluator would cost more than the rest of a trace. Whatever is not known here is left to it.
+//! Exporters compute each shape with a handful of nodes over tiny integer tensors. Sending each to
+//! the evaluator would cost more than the rest of a trace. Other cases still go to the evaluator.
 
 use tenon_graph::layers::{BinaryFunction, Bounds, Comparison, UnaryFunction};
 use tenon_graph::{DataType, Graph, Op, TensorId, TensorInfo};
@@ -46,7 +46,7 @@ fn evaluate(graph: &Graph, first_layer: usize, id: TensorId) -> Option<Vec<i64>>
     let inputs = layer.inputs.iter().map(|&input| evaluate(graph, first_layer, input));
     let inputs = inputs.collect::<Option<Vec<_>>>()?;
     let values = apply(&layer.op, graph.info(*layer.inputs.first()?), inputs, info)?;
-    // What wraps is left to the evaluator.
+    // Leave an `Int32` overflow to the evaluator.
     let fits = info.data_type() != DataType::Int32 || values.iter().all(|&v| v as i32 as i64 == v);
     fits.then_some(values)
 }
@@ -58,7 +58,7 @@ fn apply(
     output: &TensorInfo,
 ) -> Option<Vec<i64>> {
     let count = output.element_count();
-    // Only operands that are whole or single broadcast here.
+    // Each operand must be a single element or have the output's size.
     let at = |input: usize, index: usize| match inputs[input].as_slice() {
         &[single] => Some(single),
         whole => (whole.len() == count).then(|| whole[index]),

@@ -1,7 +1,7 @@
 //! A pass over a file's fields before they are decoded.
 //!
-//! The decoder makes a struct of hundreds of bytes out of two, cannot fail for want of memory, and
-//! does not say what is wrong with a file. So the limits are checked here first.
+//! The protobuf decoder can turn two bytes into a struct of hundreds, aborts when memory runs out,
+//! and does not say what is wrong with a file. So the limits are checked here first.
 
 use super::proto;
 use crate::Result;
@@ -75,7 +75,7 @@ pub(super) fn check(file: &[u8], budget: &Budget) -> Result<()> {
     survey.message(Kind::Model, file, 0, 0)?;
     budget.check_operators(survey.nodes)?;
     budget.keep(survey.bytes)?;
-    // Vectors double as they grow.
+    // Test that the memory exists, twice over, since the decoder's vectors double as they grow.
     let mut trial = Vec::<u8>::new();
     reserve(&mut trial, survey.bytes.saturating_mul(2))?;
     std::hint::black_box(trial);

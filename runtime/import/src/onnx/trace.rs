@@ -67,7 +67,7 @@ impl Program for Compiled {
 }
 
 impl Trace {
-    /// Lowers every step of `body`. Its outputs come back held.
+    /// Lowers every step of `body`. The outputs are held in the tracer until the caller is done.
     pub fn body(
         &mut self,
         tracer: &mut Tracer<'_>,

@@ -1,7 +1,7 @@
 //! The data type of a node's outputs, worked out at load.
 //!
 //! Tracing finds every type anyway, but a port needs its type before any shape is known, and people
-//! expose an intermediate tensor by adding its name alone to the outputs. Tracing checks the result.
+//! expose an intermediate tensor by adding only its name to the outputs. Tracing checks the result.
 
 use tenon_graph::DataType::{self, Bool, Float32, Int32, Int64, Uint8};
 

@@ -1,4 +1,4 @@
-//! Makes a model of nodes that an interpreter has read already.
+//! Makes a model of a *fragment*: nodes that an interpreter has already parsed.
 //!
 //! This serves Tenon's own LiteRT delegate, and may change in any release.
 

@@ -1,4 +1,4 @@
-//! Makes a description ready to be walked, or says all that stands in the way.
+//! Turns a description into a program that can be traced, or reports everything unsupported.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -90,7 +90,7 @@ fn ports<'a>(
     let (mut ports, mut taken) = (Vec::new(), HashSet::new());
     for (place, (name, index)) in aliases.iter().enumerate() {
         budget.spend(Effort::Plan, 1)?;
-        // Ports are found by name, but the format does not keep names apart.
+        // Ports are found by name, but TFLite allows duplicate names.
         let name = if taken.insert(name) { name.clone() } else { format!("{name}#{place}") };
         let tensor = &subgraph.tensors[*index];
         let metadata = described(*index).cloned().unwrap_or_default();

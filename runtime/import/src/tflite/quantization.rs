@@ -48,8 +48,8 @@ impl Declared {
         self.dequantize(&zero_points, budget)
     }
 
-    /// Turns a constant in blocks into its real values. A layer's zero points are whole numbers, so
-    /// this is how fractional ones are honoured.
+    /// Dequantizes a block-quantized constant at load. This is for fractional zero points, which
+    /// layers do not support.
     fn dequantize(&mut self, zero_points: &[f64], budget: &Budget) -> Result<()> {
         let (Some(stored), Some(quantization)) = (self.value()?, &self.quantization) else {
             bail!("its zero points are fractions, which only constant weights can have")

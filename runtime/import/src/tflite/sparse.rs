@@ -1,7 +1,7 @@
 //! Sparse constants, which are made dense at load.
 //!
-//! The format nests one level for each axis, and one more for each axis that is cut into blocks.
-//! A level lists either all of its indices, or for each place in the level above those that occur.
+//! The format generalises CSR. It nests one *level* for each axis, and one more for each axis that
+//! is cut into blocks. A level is dense, or lists the indices that occur under each parent entry.
 
 use tenon_graph::{Tensor, TensorInfo};
 

@@ -1,4 +1,4 @@
-//! The tensors that a subgraph's numbers stand for during one call of it.
+//! Maps a subgraph's tensor indices to the tracer's tensors, during one call of the subgraph.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! One pass over a program for one set of shapes. Branches and loops are followed, not kept.
+//! Traces a program for one set of shapes. Branches are chosen and loops are unrolled.
 
 use std::collections::HashMap;
 
@@ -178,7 +178,7 @@ impl<'p> Walk<'p> {
     }
 
     fn call_once(&mut self, tracer: &mut Tracer, subgraph: usize) -> Result<()> {
-        // Without such a state, all that it does is in the variables' first values.
+        // A subgraph that only stores constants has no flag: they are the variables' first values.
         let Some(called) = self.program.states.number(&Key::Called(subgraph)) else {
             return Ok(());
         };
@@ -228,7 +228,7 @@ impl<'p> Walk<'p> {
     }
 }
 
-/// A failed evaluation names its own layer.
+/// Adds the node's name to an error, except to an evaluation error, which names its own layer.
 fn blame(node: &Node, index: usize, cause: Error) -> Error {
     match cause {
         Error::Evaluation(_) => cause,

@@ -1,9 +1,9 @@
-//! Reads a file for its parser, leaving out the weights.
+//! Reads a file's *outline*: everything but the weights.
 //!
-//! A parser wants the file as one slice, but of a large tensor it only notes the place. So the
-//! slice is zeroed pages, of which those that hold nothing but weights are never touched. The two
-//! modules below find the weights. Where they cannot follow a file, all of it is read, and the
-//! parser says what is wrong.
+//! A parser wants the file as one slice, but only notes the position of a large tensor. So the
+//! slice is an anonymous mapping, whose pages of weights are never written and take no memory. The
+//! two modules below find the weights. If they cannot follow a file, all of it is read, and the
+//! parser reports what is wrong.
 
 mod onnx;
 mod tflite;
@@ -19,7 +19,7 @@ use crate::Result;
 
 pub(super) fn read(file: &CheckedFile, limits: &Limits) -> Result<MmapMut> {
     let pages = zeroed_pages(file.size())?;
-    // One byte of a huge page would take all of it.
+    // With huge pages, writing one byte would commit 2 MiB.
     #[cfg(target_os = "linux")]
     drop(pages.advise(memmap2::Advice::NoHugePage));
     let is_read = vec![false; file.size().div_ceil(BLOCK)];
@@ -54,7 +54,7 @@ impl Outline<'_> {
         self.file.size()
     }
 
-    /// A read that fails here fails again, with its error, when the rest is filled in.
+    /// Reads `range` on demand. An error is dropped here, and recurs when the rest is read.
     fn get(&mut self, range: Range<usize>) -> Option<&[u8]> {
         self.pages.get(range.clone())?;
         self.fill(range.clone()).ok()?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::{LARGE, Outline};
 
-/// The numbers of the fields that lead there: a model's graph, its initializers, their raw data.
+/// The protobuf field numbers of `ModelProto.graph`, `.initializer` and `.raw_data`.
 const PATH: [u64; 3] = [7, 5, 9];
 
 pub(super) fn weights(file: &mut Outline) -> Option<Vec<Range<usize>>> {

@@ -64,7 +64,7 @@ fn field(file: &mut Outline, table: usize, index: usize) -> Option<Option<usize>
         table.checked_add_signed(i32::from_le_bytes(file.array(table)?).checked_neg()? as isize)?;
     let mut entry =
         |at: usize| file.array(vtable.checked_add(at)?).map(u16::from_le_bytes).map(usize::from);
-    // It begins with its own size and the table's.
+    // A vtable begins with its own size and the table's size.
     let slot = 2 * (2 + index);
     let offset = if slot < entry(0)? { entry(slot)? } else { 0 };
     Some((offset != 0).then(|| table + offset))

@@ -211,7 +211,7 @@ fn clip(node: &mut Node) -> Result<Lowering> {
             let mut read = |side: usize| {
                 given[side].map_or(Ok(limits[side]), |limit| c.read_f64(limit).map(|v| v as f32))
             };
-            // A limit that is NaN is none: these two pick their other operand.
+            // A NaN limit means no limit: `max` and `min` return their other operand.
             let (min, max) = (read(0)?.max(f32::NEG_INFINITY), read(1)?.min(f32::INFINITY));
             // Where the limits cross, the upper one wins.
             return c.clamp(x, min.min(max), max);
@@ -241,7 +241,7 @@ fn along_classes(node: &mut Node, function: AlongAxis) -> Result<Lowering> {
     })
 }
 
-/// Before opset 13, the classes are all the axes from `axis` on.
+/// Before opset 13, softmax and its relatives flatten all axes from `axis` on into one.
 pub(super) fn over_classes(
     c: &mut Call,
     x: TensorId,

@@ -1,4 +1,8 @@
-//! The standard's attention, and the parts that every attention operator is made of.
+//! ONNX's `Attention`, and the building blocks of every attention operator.
+//!
+//! Shapes use `B` for the batch, `H` for query heads, `G` for key and value heads (*groups*), `L`
+//! for queries and `S` for keys. A masked key is *hidden*, and any other is *seen*. A query's
+//! *place* is its position in the sequence of keys.
 
 use tenon_graph::layers::{Attention, Comparison, MatMul, ReduceFunction, UnaryFunction};
 use tenon_graph::{DataType, TensorId};
@@ -15,7 +19,7 @@ use crate::onnx::program::{Body, Lowering, Value, layers};
 pub(super) const OPERATORS: &[Operator] = &[op("Attention", 23, 3..=7, attention).outputs(4)];
 pub(super) const PREVIEW: &[Operator] = &[op("FlexAttention", 1, 3..=3, flex_attention)];
 
-/// Queries `[B, H, L, D]`, keys `[B, G, S, D]` and values `[B, G, S, E]`, and how they meet.
+/// Queries `[B, H, L, D]`, keys `[B, G, S, D]` and values `[B, G, S, E]`, with their settings.
 #[derive(Clone, Copy)]
 pub(super) struct Heads {
     pub queries: TensorId,
@@ -23,7 +27,7 @@ pub(super) struct Heads {
     pub values: TensorId,
     /// By default `1 / sqrt(D)`.
     pub scale: Option<f32>,
-    /// What the scores are squashed to lie within, unless it is 0.
+    /// The soft cap: scores become `cap * tanh(score / cap)`. 0 means none.
     pub cap: f32,
     /// Added to the scores. A key that gets minus infinity is hidden, whatever it holds.
     pub mask: Option<TensorId>,
@@ -110,14 +114,14 @@ impl Heads {
         c.count_along(DataType::Int64, c.size(self.keys, 2)?, 3, 4)
     }
 
-    /// Whether each key's number compares so with its batch row's entry in `limits`.
+    /// Compares each key's index with its batch row's entry in `limits`.
     pub fn keys_that(&self, c: &mut Call, are: Comparison, limits: TensorId) -> Result<TensorId> {
         let (numbers, limits) = (self.key_numbers(c)?, c.cast(limits, DataType::Int64)?);
         let limits = c.along(limits, 0, 4)?;
         c.test(numbers, are, limits)
     }
 
-    /// The result `[B, H, L, E]`, as one layer where there is one for it.
+    /// The result `[B, H, L, E]`, as one `Attention` layer where possible.
     pub fn attend(mut self, c: &mut Call) -> Result<TensorId> {
         let (length, sources) = (c.size(self.queries, 2)?, c.size(self.keys, 2)?);
         if self.cap > 0.0 || c.data_type(self.values) != c.data_type(self.queries) || sources == 0 {
@@ -132,7 +136,7 @@ impl Heads {
         self.clear_blind(c, y)
     }
 
-    /// The result, and the scores when they are new, capped, masked and normalised.
+    /// Attention as separate layers. Also returns the raw, capped, masked and normalised scores.
     fn spell_out(mut self, c: &mut Call) -> Result<(TensorId, [TensorId; 4])> {
         self.hide_future(c)?;
         let scores = self.scores(c)?;
@@ -144,7 +148,7 @@ impl Heads {
         }
         let mut masked = capped;
         if let Some(mask) = self.mask {
-            // Neither adding minus infinity to a NaN nor multiplying it by 0 would get rid of it.
+            // Select, since a hidden NaN survives both adding minus infinity and multiplying by 0.
             let (is_seen, mask) = (
                 c.test(mask, Comparison::NotEqual, f64::NEG_INFINITY)?,
                 c.cast_like(mask, capped)?,
@@ -178,7 +182,7 @@ impl Heads {
         self.hide_outside(c, places, [None, Some(0)])
     }
 
-    /// In `Float32` at least.
+    /// The scaled product of queries and keys, in at least `Float32`.
     fn scores(&self, c: &mut Call) -> Result<TensorId> {
         let (queries, keys) = (c.widen(self.queries)?, c.widen(self.keys)?);
         let queries = c.scaled(queries, self.scale(c)?)?;
@@ -199,7 +203,8 @@ pub(super) fn clear_unused(c: &mut Call, steps: TensorId, is_used: TensorId) -> 
     c.keep(is_used, steps, 0.0)
 }
 
-/// Each head of `a` times its group's matrix in `b`. A group's heads are rows of one product.
+/// Each head of `a` times its group's matrix in `b`. A group's heads are stacked as rows, so that
+/// `b` is not repeated.
 pub(super) fn grouped_product(
     c: &mut Call,
     layer: MatMul,
@@ -288,7 +293,7 @@ fn attention(node: &mut Node) -> Result<Lowering> {
             let is_filled = heads.keys_that(c, Comparison::Less, filled)?;
             heads.hide(c, is_filled)?;
         }
-        // Padding and the rest of a cache may hold anything, and a plugin may just add the mask.
+        // Unused keys may hold NaN, which a plugin that only adds the mask would spread.
         if (c.has(3) || filled.is_some()) && !c.wants(3) {
             let is_used = heads.used_keys(c)?;
             heads.keys = clear_unused(c, keys, is_used)?;

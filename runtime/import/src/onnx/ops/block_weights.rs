@@ -86,7 +86,7 @@ fn mat_mul_n_bits(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         let x = c.input(0)?;
         ensure!(c.last_size(x)? == depth, "{} does not end in {depth}", c.info(x));
-        // The file stores whole blocks, so the input grows to meet them.
+        // The file stores whole blocks, so pad the input to a multiple of the block size.
         let x = c.pad_axis(x, c.rank(x) - 1, [0, depth.next_multiple_of(block) - depth], 0.0)?;
         let inputs = Vec::from_iter([x, c.literal(&weights)?].into_iter().chain(c.optional(5)?));
         Ok(c.add(FullyConnected::new(), &inputs)?)

@@ -35,9 +35,9 @@ fn repeat(node: &mut Node) -> Result<Lowering> {
         let count = c.optional_int(0)?.unwrap_or(i64::MAX);
         let mut state = (2..2 + carried).map(|index| c.any(index)).collect::<Result<Vec<_>>>()?;
         let mut gathered = vec![Vec::new(); body.outputs.len() - 1 - carried];
-        // The number of the pass and the condition are scalars, unless the body says otherwise.
+        // The iteration number and the condition are scalars, unless the body declares a rank.
         let [counter, flag] = [0, 1].map(|index| vec![1; body.input_ranks[index].unwrap_or(0)]);
-        // The condition is known to hold inside, so a body that passes it on ends no stage.
+        // Pass a constant `true`, so that a body that only forwards its condition needs no stage.
         let is_running = c.full(DataType::Bool, &flag, 1.0)?;
         let mut condition = c.optional(1)?.unwrap_or(is_running);
         for pass in 0..count {
@@ -68,7 +68,7 @@ fn gather(lists: &mut [Vec<TensorId>], results: &[Value]) -> Result<()> {
     Ok(())
 }
 
-/// What each pass gave as the body's `output`, along a new axis.
+/// Stacks the body's `output` from every iteration along a new axis.
 fn stack(
     c: &mut Call,
     parts: &[TensorId],

@@ -164,7 +164,7 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-/// The windows of the convolution that is transposed, which slide over the output.
+/// The windows of the matching forward convolution, which slide over this operator's output.
 fn transposed_slides(
     mut slides: Vec<Slide>,
     padding: Padding,

@@ -62,7 +62,7 @@ fn labels(term: &str, under_ellipsis: usize) -> Vec<Label> {
     term.chars().flat_map(expand).collect()
 }
 
-/// Unless the equation says, they are the ellipsis and then the letters that occur once.
+/// The output's labels. Without `->`, they are the ellipsis and then the letters that occur once.
 fn output_labels(term: Option<&str>, operands: &[Labelled]) -> Vec<Label> {
     let mut counts = BTreeMap::new();
     for &label in operands.iter().flat_map(|operand| &operand.labels) {

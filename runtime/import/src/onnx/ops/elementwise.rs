@@ -194,7 +194,7 @@ fn is_inf(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-/// They matter only to 8-bit floats.
+/// Attributes that matter only to 8-bit floats.
 const FLOAT8_ATTRIBUTES: &[&str] = &["saturate", "round_mode"];
 
 fn cast(node: &mut Node) -> Result<Lowering> {

@@ -1,4 +1,4 @@
-//! The operators into which ONNX Runtime's optimisers fuse common runs of nodes.
+//! The operators into which ONNX Runtime's optimisers fuse common patterns.
 
 use tenon_graph::layers::{LayerNorm, ReduceFunction, UnaryFunction};
 use tenon_graph::{DataType, TensorId};
@@ -116,7 +116,7 @@ fn skip_layer_norm(node: &mut Node, rms: bool) -> Result<Lowering> {
             if rms { (None, c.optional(3)?) } else { (c.optional(3)?, c.optional(4)?) };
         let x = c.offset(x, bias)?;
         let sum = c.plus(x, skip)?;
-        // The two outputs in between are never named.
+        // Outputs 1 and 2, the statistics, are unsupported, so `sum` only fills their places.
         Ok(vec![normalize(c, &layer, sum, scale, shift)?, sum, sum, sum])
     })
 }

@@ -75,8 +75,9 @@ impl Settings {
         Ok([merge_heads(c, y)?, keys, values])
     }
 
-    /// Adds the penalty to the scores of padding. Beside a real key, the usual penalty leaves no
-    /// weight at all, so there the padding is hidden outright and its NaN cannot spread.
+    /// Adds the penalty (`mask_filter_value`) to the scores of padding. If a query sees a real key,
+    /// the usual penalty gives padding no weight, so the padding is hidden and its NaN cannot
+    /// spread.
     fn penalize(self, c: &mut Call, heads: &mut Heads, is_seen: TensorId) -> Result<()> {
         let mut penalty = c.full_like(heads.queries, &[1; 4], self.penalty)?;
         if self.penalty <= USUAL_PENALTY.into() {
@@ -93,8 +94,8 @@ impl Settings {
         Ok(())
     }
 
-    /// For operators whose projection holds queries, keys and values side by side, and whose past
-    /// and present hold keys above values.
+    /// For operators whose projection is the concatenation of queries, keys and values, and whose
+    /// past and present stack keys and values along the first axis.
     fn attend_packed(
         self,
         c: &mut Call,
@@ -109,7 +110,7 @@ impl Settings {
     }
 }
 
-/// Which keys a padding mask lets be seen. It holds lengths, ends and starts, or flags.
+/// Which keys are not padding. `mask` holds lengths, or ends and starts, or a flag for each key.
 fn unpadded(c: &mut Call, heads: &Heads, mask: TensorId) -> Result<TensorId> {
     let batch = c.size(heads.keys, 0)?;
     match *c.shape(mask) {
@@ -170,7 +171,7 @@ fn multi_head_attention(node: &mut Node) -> Result<Lowering> {
             let width = c.last_size(operands[0])?;
             let rest = c.element_count(bias).saturating_sub(2 * width);
             for (x, bias) in operands.iter_mut().zip(c.parts(bias, 0, [width, width, rest])?) {
-                // Keys and values that come in heads are a cache, and have their bias already.
+                // Keys and values of rank 4 come from a cache, and already include their bias.
                 if c.rank(*x) == 3 {
                     *x = c.plus(*x, bias)?;
                 }
@@ -207,7 +208,7 @@ fn group_query_attention(node: &mut Node) -> Result<Lowering> {
             let mut positions = c.squeeze(places, &[1, 3])?;
             if let Some(given) = c.optional(9)? {
                 positions = match is_first_prompt {
-                    // In a first prompt, every row counts on from the very first id.
+                    // In a first prompt, every row's positions start at the first position id.
                     true => {
                         let ids = c.flatten_from(given, 0)?;
                         let first = c.narrow(ids, 0, 0, 1)?;
@@ -281,7 +282,7 @@ fn store(
 ) -> Result<TensorId> {
     let mut cache = c.optional(index)?.map_or_else(|| c.narrow(new, 2, 0, 0), Ok)?;
     let ([batch, _, capacity, _], length) = (c.dimensions(cache)?, c.size(new, 2)?);
-    // One row that grows by just its new steps has no unused part, and is spared this pass.
+    // Skip clearing if a single row grows by exactly its new steps: nothing is unused.
     if length > 0 && capacity > 0 && (batch > 1 || capacity + length > total) {
         let (steps, first) =
             (c.count_along(DataType::Int64, capacity, 3, 4)?, c.narrow(places, 2, 0, 1)?);

@@ -1,4 +1,6 @@
 //! How the windows of convolutions and pools slide, for any number of spatial axes.
+//!
+//! A *cell* is a spatial position in the input, and a *tap* is a position in the kernel.
 
 use tenon_graph::layers::{ScatterFunction, ScatterNd};
 use tenon_graph::{DataType, Shape, TensorId};
@@ -13,9 +15,9 @@ use crate::onnx::node::Node;
 pub(super) enum Padding {
     Stated,
     Valid,
-    /// As many windows as strides, with an odd cell after.
+    /// `SAME` padding. If the total is odd, the extra cell goes after.
     SameUpper,
-    /// With an odd cell before.
+    /// `SAME` padding, with the extra cell before.
     SameLower,
 }
 
@@ -66,7 +68,7 @@ impl Geometry {
         Ok(geometry)
     }
 
-    /// The stated numbers along each axis, with no windows counted yet.
+    /// The attributes for each axis, before automatic padding and the output size are worked out.
     pub fn stated(&self, sizes: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
         let rank = sizes.len();
         let lists = [(&self.strides, rank), (&self.dilations, rank), (&self.pads, 2 * rank)];
@@ -103,7 +105,7 @@ impl Geometry {
                 Padding::Stated | Padding::Valid => {}
             }
             let (padded, span) = (slide.before + slide.size + slide.after, slide.span());
-            // Its formula for the count rounds towards zero, which leaves one window or none.
+            // ONNX Runtime's output size rounds towards zero, which leaves one window or none.
             if self.may_overhang && span > padded && (span - padded) / slide.stride < 2 {
                 slide.count = 1 - (span - padded) / slide.stride;
                 continue;
@@ -137,13 +139,13 @@ impl Slide {
     }
 }
 
-/// One number of each of `N` axes. Missing axes come first, and hold a single cell.
+/// `field` of each of `N` axes. With fewer slides, axes of a single cell are added in front.
 pub(super) fn per_axis<const N: usize>(slides: &[Slide], field: fn(&Slide) -> usize) -> [usize; N] {
     let slide = |axis: usize| (axis + slides.len()).checked_sub(N).map(|index| &slides[index]);
     std::array::from_fn(|axis| field(slide(axis).unwrap_or(&Slide::SINGLE)))
 }
 
-/// The product of one number of each axis.
+/// The product of `field` over all axes.
 pub(super) fn volume(slides: &[Slide], field: fn(&Slide) -> usize) -> usize {
     slides.iter().map(field).fold(1, usize::saturating_mul)
 }
@@ -153,7 +155,7 @@ pub(super) fn windowed_shape(batch: usize, channels: usize, slides: &[Slide]) ->
     [batch, channels].into_iter().chain(slides.iter().map(|slide| slide.count)).collect()
 }
 
-/// The position along each axis, last axis first, of a flat tap of a flat window.
+/// The input coordinates, last axis first, that a flat tap index reads in a flat window index.
 pub(super) fn positions(
     slides: &[Slide],
     mut window: usize,
@@ -185,8 +187,8 @@ impl Call<'_, '_> {
         self.channels_first(y)
     }
 
-    /// The flat cell that each tap of each window reads, `[taps, windows]`. All padding is the cell
-    /// after the last.
+    /// The flat index of the cell that each tap of each window reads, `[taps, windows]`. A tap in
+    /// the padding gets the index just past the last cell.
     pub(super) fn taps(&mut self, slides: &[Slide]) -> Result<TensorId> {
         let (windows, cells) = (volume(slides, |s| s.count), volume(slides, |s| s.size));
         self.table(DataType::Int64, &[volume(slides, |s| s.kernel), windows], |index| {
@@ -202,7 +204,7 @@ impl Call<'_, '_> {
         })
     }
 
-    /// The windows of `x`, `[N, C, taps, windows]`, with the one element `padding` outside it.
+    /// im2col: the windows of `x` as `[N, C, taps, windows]`, padded with the scalar `padding`.
     pub(super) fn unfold(
         &mut self,
         x: TensorId,
@@ -217,7 +219,7 @@ impl Call<'_, '_> {
         self.gather(padded, taps, 2)
     }
 
-    /// Adds windows `[N, C, taps * windows]` up into the cells that they lie on.
+    /// col2im: sums windows `[N, C, taps * windows]` into the cells that they cover.
     pub(super) fn fold(&mut self, windows: TensorId, slides: &[Slide]) -> Result<TensorId> {
         let [batch, channels, count] = self.dimensions(windows)?;
         let (taps, cells) = (self.taps(slides)?, volume(slides, |slide| slide.size));

@@ -55,7 +55,7 @@ struct Decoded {
 }
 
 impl Decoded {
-    /// The floats are made only while a backend packs them.
+    /// A deferred constant, so that the floats exist only while a backend packs them.
     fn of(&self, stored: &TensorInfo, data: Constant) -> Result<Literal> {
         let (Format { elements, bytes, element, .. }, info) = (*self.format, self.info.clone());
         let needed = TensorInfo::new(DataType::Uint8, [info.element_count() / elements * bytes]);
@@ -165,8 +165,9 @@ impl Block<'_> {
         (self.0[at] as i8).into()
     }
 
-    /// One of the numbers of `bits` bits that begin at the byte `at`. They fill the low bits of
-    /// `run` bytes, then the next bits of the same bytes, and so on to the next run.
+    /// Element `index` of an array of `bits`-bit numbers that starts at byte `at`. The numbers fill
+    /// the low bits of `run` bytes, then the next bits of the same bytes, and then the next `run`
+    /// bytes.
     fn field(self, at: usize, bits: usize, run: usize, index: usize) -> f32 {
         let (planes, plane) = (8 / bits, index / run);
         let byte = self.0[at + plane / planes * run + index % run];

@@ -1,4 +1,4 @@
-//! Attention whose memory is one matrix for each head, spelt out step by step.
+//! Linear attention, unrolled over time. Its recurrent state, or *memory*, is a matrix per head.
 
 use tenon_graph::layers::{MatMul, UnaryFunction};
 use tenon_graph::{DataType, TensorId};

@@ -92,7 +92,7 @@ impl Gemm {
             let is_row = matches!(*c.info(addend).shape(), [n] | [1, n] if n == units);
             has_weights && self.alpha == 1.0 && is_row
         });
-        // A 16-bit product could overflow before it is scaled or added to.
+        // A product that is then scaled or added to is computed in `Float32`, lest it overflow.
         let is_one_layer =
             self.alpha == 1.0 && addend.is_none_or(|_| bias.is_some() && self.beta == 1.0);
         let mut widen = |x| if is_one_layer { Ok(x) } else { c.widen_half(x) };

@@ -116,7 +116,7 @@ const MANY: usize = usize::MAX;
 
 pub(super) struct Operator {
     name: &'static str,
-    /// The first opset in which it means what `read` takes it to.
+    /// The first opset whose definition of the operator `read` implements.
     since: i64,
     inputs: RangeInclusive<usize>,
     outputs: usize,
@@ -191,8 +191,8 @@ pub(super) fn is_machine_specific(domain: &str) -> bool {
     matches!(domain, "com.microsoft.nchwc" | "com.ms.internal.nhwc")
 }
 
-/// The opset of a domain that a model uses without importing it. There is no doubt if the domain
-/// has only ever had one.
+/// The opset to assume for a domain that a model uses without importing it. Only a domain that has
+/// had a single opset gets one.
 pub(super) fn implied_opset(domain: &str) -> Option<i64> {
     DOMAINS.iter().any(|known| known.name == domain && known.newest == 1).then_some(1)
 }

@@ -97,8 +97,8 @@ fn slice(node: &mut Node, inputs_since: i64) -> Result<Lowering> {
     })
 }
 
-/// Unlike Python's, a backward slice never starts before the first element. To ONNX Runtime, the
-/// greatest integer is no end at all, in either direction.
+/// ONNX's slice differs from Python's in two ways. A backward slice clamps its start to the first
+/// element. And ONNX Runtime reads an end of `INT_MAX` as open, even for a backward slice.
 fn stride(size: usize, start: i64, end: i64, step: i64) -> Result<Stride> {
     let is_open = step < 0 && [i32::MAX.into(), i64::MAX].contains(&end);
     Stride::python(size, Some(start.max(-(size as i64))), (!is_open).then_some(end), step)
@@ -135,7 +135,7 @@ fn pad(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-/// Negative numbers of cells crop.
+/// Pads `x` by `cells` before and after each axis. A negative amount crops.
 fn crop_and_pad(
     c: &mut Call,
     x: TensorId,
@@ -225,7 +225,7 @@ fn trilu(node: &mut Node) -> Result<Lowering> {
         let row_axis = c.axis(x, -2)?;
         let rows = c.count_along(DataType::Int64, shape[row_axis], 0, 2)?;
         let columns = c.count_along(DataType::Int64, shape[row_axis + 1], 1, 2)?;
-        // Any further diagonal means the same, and could overflow.
+        // Clamp `k`: any larger value gives the same result, and could overflow.
         let (diagonal, furthest) = (c.optional(1)?, shape[row_axis + 1] as f64);
         let diagonal = diagonal.map(|k| c.apply(BinaryFunction::Min, k, furthest)).transpose()?;
         let edge = c.offset(rows, diagonal)?;

@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] =
 struct Code {
     axis: i64,
     radix: i64,
-    /// What each digit of a field is worth.
+    /// The place value of each digit in a field.
     places: Vec<i64>,
     field_bits: usize,
 }

@@ -2,8 +2,8 @@
 //!
 //! ONNX has no `atan2`, so PyTorch writes `x < 0 ? (y > 0 ? t + π : t - π) : t` with
 //! `t = atan(y / x)`. For `y` = 0 and a negative `x` that gives -π, where PyTorch itself gives +π.
-//! The first and the middle bin of a real signal always have `y` = 0, and a vocoder that was trained
-//! on +π comes out a fifth quieter with -π.
+//! The first and the middle bin of a real signal always have `y` = 0, and a vocoder that was
+//! trained on +π comes out a fifth quieter with -π.
 //!
 //! A transform may return such a 0 with a rounding error of either sign, and ONNX Runtime's does.
 //! So both angles are valid results of the file, and Tenon picks the one that the model was trained
@@ -18,7 +18,8 @@ use crate::onnx::call::Call;
 /// How many layers may rearrange a spectrum before its phase is taken.
 const MAX_MOVES: usize = 16;
 
-/// Given the inputs of the outer selection: its choice for a negative `x`, with `y >= 0` as the test.
+/// If `inputs` are those of the pattern's outer `Where`, rebuilds its branch for a negative `x`
+/// with the test `y >= 0`.
 pub(super) fn on_negative_axis(c: &mut Call, inputs: [TensorId; 3]) -> Result<Option<TensorId>> {
     let Some([y, zero, above, below]) = recognize(c, inputs) else { return Ok(None) };
     let is_above = c.test(y, Comparison::GreaterOrEqual, zero)?;

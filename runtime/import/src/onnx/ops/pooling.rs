@@ -56,7 +56,7 @@ impl Pool {
             let empty = c.info(x).with_shape(shape);
             return c.filled(&empty, 0.0);
         }
-        // Only in this mode may the layer's window overhang. Other axes may then gain a window.
+        // The layer allows an overhang only in `ceil_mode`, which may add a window on other axes.
         let overhangs = |slide: &Slide| slide.span() > slide.before + slide.size + slide.after;
         let ceil_mode = self.geometry.ceil_mode || slides.iter().any(overhangs);
         let layer: Op = if slides.len() == 3 {
@@ -111,7 +111,7 @@ fn max_pool(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-/// Where in all of `x` the greatest element of each window lies.
+/// The argmax of each window, as a flat index into all of `x`.
 fn winners(c: &mut Call, x: TensorId, slides: &[Slide], is_column_major: bool) -> Result<TensorId> {
     let shape = c.shape(x);
     let mut axes = Vec::from_iter(0..shape.len());
@@ -127,7 +127,7 @@ fn winners(c: &mut Call, x: TensorId, slides: &[Slide], is_column_major: bool) -
     let windows = c.unfold(x, slides, least)?;
     let best = c.add(ArgReduce::new().axis(2), &[windows])?;
     let winners = c.add(GatherElements::new().axis(2), &[places, best])?;
-    // Padding ties with a window of minus infinity, and then its first real cell wins.
+    // In a window of minus infinities, padding may win the tie. Use the first real cell then.
     let (is_real, first) = (
         c.test(winners, Comparison::Less, nowhere)?,
         c.reduce(ReduceFunction::Min, places, &[2], true)?,

@@ -1,9 +1,9 @@
 //! Quantization with stated scales.
 //!
-//! ONNX keeps scales in operators and Tenon keeps them in tensors. Where they are constant, a tensor
-//! is labelled with them. A quantized operator becomes its float layer between `Dequantize` and
-//! `Quantize`, which simplification fuses exactly as it does those of a QDQ model. Scales that are
-//! known only at run time become arithmetic.
+//! ONNX keeps scales in operators and Tenon keeps them in tensors. Constant scales are attached to
+//! the tensor, as its *label*. A quantized operator becomes its float layer between `Dequantize`
+//! and `Quantize`, which simplification fuses exactly as it does those of a QDQ model. Scales that
+//! are known only at run time become arithmetic.
 
 use std::sync::OnceLock;
 
@@ -48,11 +48,11 @@ impl Scaling {
         Self { scale, zero_point: Some(zero_point), axis: -1, block }
     }
 
-    /// That of an `Int32` bias, from the inputs that hold the two operands' scales.
+    /// The scaling of an `Int32` bias: the product of the scales in the two inputs `scales`.
     fn of_bias(c: &mut Call, scales: [usize; 2]) -> Result<Self> {
         let (a, b) = (c.input(scales[0])?, c.input(scales[1])?);
         let scale = if c.is_constant(a) && c.is_constant(b) {
-            // Worked out here, so that a trace does not wait for the evaluator at every layer.
+            // Multiply here, which is faster than a call to the evaluator for every layer.
             let (factor, scales) = (c.read_f64(a)?, c.read_f64s(b)?);
             c.table(DataType::Float32, &[scales.len()], |index| factor * scales[index])?
         } else {
@@ -156,7 +156,7 @@ fn dequantize_as(
     Ok(c.add_as(Dequantize::new(), &[x], to, None)?)
 }
 
-/// The integers of `x` with this quantization. A constant keeps its data and its identity.
+/// Attaches `quantization` to the integers of `x`. A constant keeps its data and its id.
 fn label(c: &mut Call, x: TensorId, quantization: Quantization) -> Result<TensorId> {
     let operand = c.graph().operand(x).clone();
     if operand.info.quantization() == Some(&quantization) {
@@ -186,7 +186,7 @@ pub(super) fn real_bias(
     Scaling::of_bias(c, scales)?.dequantize(c, bias, DataType::Float32).map(Some)
 }
 
-/// `y` stored by the scale and zero point from the input `index` on, by default like input 0.
+/// Quantizes `y` by the inputs `index` and `index + 1`. The default type is that of input 0.
 pub(super) fn stored_output(c: &mut Call, y: TensorId, index: usize) -> Result<TensorId> {
     let default = c.data_type(c.labelled(0)?);
     Scaling::at(c, index, 1)?.quantize(c, y, default)

@@ -52,7 +52,7 @@ fn scaled_noise(node: &mut Node, is_normal: bool, scale: f64, offset: f64) -> Re
     })
 }
 
-/// For each element of `like`, whether a new number from 0 up to 1 compares so with `bound`.
+/// Draws a uniform number in `[0, 1)` for each element of `like`, and compares it with `bound`.
 fn toss(
     c: &mut Call,
     like: TensorId,
@@ -76,7 +76,7 @@ fn bernoulli(node: &mut Node) -> Result<Lowering> {
 }
 
 fn dropout(node: &mut Node) -> Result<Lowering> {
-    // The attribute is of the opsets that have no training mode.
+    // `ratio` is an attribute only in old opsets, which have no training mode.
     node.ignore(&["ratio"]);
     let (seed, has_bool_mask) = (node.optional_int("seed")?.map(|it| it as u32), node.opset >= 10);
     layers(move |c| {

@@ -73,7 +73,7 @@ fn quantized_lstm(node: &mut Node) -> Result<Lowering> {
 
 impl Network {
     fn read(node: &mut Node, cell: Cell) -> Result<Self> {
-        // The weights say the same.
+        // The weights' shape gives the hidden size.
         node.ignore(&["hidden_size"]);
         let choices: [(_, &[_]); 3] =
             [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];

@@ -1,4 +1,4 @@
-//! Pooling over regions of a picture that are data.
+//! `RoiAlign`: pooling over regions of interest that are given at run time.
 
 use tenon_graph::TensorId;
 use tenon_graph::layers::{BinaryFunction as B, Comparison, ReduceFunction, UnaryFunction as U};
@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] = &[op("RoiAlign", 10, 3..=3, roi_align)
 /// Samples have the axes region, output row, output column, row in the bin, column in the bin.
 struct RoiAlign {
     bins: [usize; 2],
-    /// The samples along each side of a bin, or 0 for about one to a cell.
+    /// `sampling_ratio`: the samples along each side of a bin, or 0 for about one per input cell.
     ratio: usize,
     scale: f32,
     is_half_pixel: bool,

@@ -1,4 +1,4 @@
-//! Operators that read a picture at positions which are data.
+//! Operators that sample an image at positions that are computed at run time.
 
 use tenon_graph::layers::{BinaryFunction as B, Comparison, MatMul, UnaryFunction as U};
 use tenon_graph::{DataType, Shape, TensorId};
@@ -75,8 +75,8 @@ pub(super) enum Border {
 }
 
 impl Tap {
-    /// The tap within `size` cells. With a border of zeros, those are cell `size`: a weight of 0
-    /// on a real cell would still let its NaN through.
+    /// Applies the border rule for an axis of `size`. With `Zeros`, an outside tap reads an extra
+    /// cell at index `size`, since a weight of 0 on a real cell would still let its NaN through.
     fn confine(mut self, c: &mut Call, size: usize, border: Border) -> Result<Self> {
         let last = size.saturating_sub(1) as f64;
         if let Border::Mirror(about_centres) = border {
@@ -96,8 +96,8 @@ impl Tap {
     }
 }
 
-/// Samples the pictures `[N, C, ..]` that `pictures` numbers, with some taps along each spatial
-/// axis. All of those broadcast together, and the result has the channels after their axes.
+/// Interpolates `x` `[N, C, ..]`. `pictures` holds batch indices, and each spatial axis has a list
+/// of taps. All of these broadcast together, and the result has their axes and then `C`.
 pub(super) fn sample(
     c: &mut Call,
     x: TensorId,

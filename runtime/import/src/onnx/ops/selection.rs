@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Unique", 11, 1..=1, unique).outputs(4).note("the input is read while planning"),
 ];
 
-/// The rows in use, of a layer that gives rows and their count.
+/// Adds a layer that outputs padded rows and their count, and returns only that many rows.
 fn used_rows(c: &mut Call, layer: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId> {
     let outputs = c.add_many(layer, inputs)?;
     c.hold(outputs[0]);

@@ -77,7 +77,7 @@ fn reshape(node: &mut Node) -> Result<Lowering> {
         let (x, mut sizes) = (c.movable(0)?, c.ints(1)?);
         let mut source = c.shape(x);
         let mut copied = Vec::new();
-        // Copied axes stay out of the division, so that -1 still has a meaning beside an empty one.
+        // Leave copied axes out when resolving -1, so that a copied size of 0 does not divide by 0.
         for (axis, size) in sizes.iter_mut().enumerate().filter(|(_, s)| zero_copies && **s == 0) {
             let own =
                 source.get_mut(axis).ok_or_else(|| invalid!("it has no axis {axis} to copy"))?;

@@ -63,7 +63,7 @@ fn mel_weight_matrix(node: &mut Node) -> Result<Lowering> {
             let (bin, band) = ((index / bands) as f64, index % bands);
             let (left, peak, right) = (edge(band), edge(band + 1), edge(band + 2));
             let width = if bin < peak { peak - left } else { right - peak };
-            // A side without width is a cliff.
+            // `max(1.0)` avoids dividing by 0 where a side of the triangle has no width.
             (1.0 - (bin - peak).abs() / width.max(1.0)).max(0.0)
         })
     })
@@ -140,7 +140,7 @@ fn stft(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         c.compute_in_float32()?;
         let (x, step, window) = (c.input(0)?, to_size(c.int(1)?)?, c.optional(2)?);
-        // PyTorch leaves out the axis of the parts of a real signal.
+        // PyTorch omits the last axis, of real and imaginary parts, for a real signal.
         let x = if c.rank(x) == 2 { c.unsqueeze(x, &[2])? } else { x };
         let [_, samples, _] = c.dimensions(x)?;
         let implied = window.map_or(samples, |window| c.element_count(window));

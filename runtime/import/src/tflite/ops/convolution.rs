@@ -89,7 +89,7 @@ pub(super) fn spatial<const N: usize>(shape: &[usize]) -> Result<[usize; N]> {
     Ok(std::array::from_fn(|axis| shape[axis + 1]))
 }
 
-/// As many as make the filters' depth cover the input's channels.
+/// The number of groups: the input's channels divided by the filters' depth.
 fn groups(t: &Tracer, input: TensorId, weights: TensorId) -> usize {
     let depth = |x| t.info(x).shape().last().copied().unwrap_or(1);
     depth(input).checked_div(depth(weights)).unwrap_or(1)

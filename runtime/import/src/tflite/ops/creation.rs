@@ -123,7 +123,7 @@ fn on_diagonal(
     let (rows, columns) =
         (counting(t, DataType::Int32, &size, 0)?, counting(t, DataType::Int32, &size, 1)?);
     let is_diagonal = t.compare(Comparison::Equal, rows, columns)?;
-    // It is as long as the shorter side, and is repeated along the longer one.
+    // The diagonal has the length of the shorter side, so broadcast it along the longer side.
     let last = resolve_axis(-1, t.rank(diagonal))?;
     let diagonal = t.unsqueeze(diagonal, &[last + usize::from(size[0] <= size[1])])?;
     t.select(is_diagonal, diagonal, rest)

@@ -1,4 +1,4 @@
-//! Data types and quantization: the operators that change them, and how results come by theirs.
+//! Operators that change data type or quantization, and helpers that give a result its own.
 
 use tenon_graph::layers::{Bounds, Cast, Clamp, Dequantize, Quantize};
 use tenon_graph::{DataType, Op, Quantization, TensorId, TensorInfo};
@@ -35,8 +35,8 @@ pub(super) fn compute(
     Ok(t.add_as(op, inputs, data_type, output.quantization.clone())?)
 }
 
-/// The result of an operator as the tensor that it is declared to be. An operator that only moves
-/// data keeps the stored values, even where the model gives them another scale.
+/// Converts an operator's result to the type and quantization that the model declares. An operator
+/// that only moves data keeps the stored values, even where the model gives them another scale.
 pub(in crate::tflite) fn conform(
     t: &mut Tracer,
     x: TensorId,
@@ -56,7 +56,7 @@ pub(in crate::tflite) fn conform(
     relabel(t, x, &output.info()?)
 }
 
-/// The stored values of `x` with the elements of `like`.
+/// Reinterprets the stored values of `x` with the type and quantization of `like`.
 pub(super) fn relabel(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
     if t.info(x).has_elements_of(like) {
         return Ok(x);
@@ -64,7 +64,7 @@ pub(super) fn relabel(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<
     Ok(t.add_as(Cast::new(), &[x], like.data_type(), like.quantization().cloned())?)
 }
 
-/// The real values of `x` with the elements of `like`, if both are quantized.
+/// Requantizes `x` to the type and quantization of `like`, if both are quantized.
 pub(super) fn requantize(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
     let found = t.info(x);
     if found.quantization().is_none()
@@ -143,7 +143,7 @@ fn fake_quantize(site: &Site) -> Prepared {
     );
     let steps = ((1 << bits) - 1 - i32::from(options.flag("narrow_range"))) as f32;
     let scale = (max - min) / steps;
-    // The range shifts until zero is one of its values.
+    // Nudge the range, so that zero is exactly representable.
     let zero = (-min / scale).clamp(0.0, steps).round();
     let bounds = Bounds { min: -zero * scale, max: (steps - zero) * scale };
     let grid = Quantization::per_tensor(scale, zero as i32);

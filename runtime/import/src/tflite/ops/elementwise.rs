@@ -153,7 +153,7 @@ fn compare(comparison: Comparison) -> Prepared {
     one(move |t, operands| t.compare(comparison, operands.input(0)?, operands.input(1)?))
 }
 
-/// A vector as the condition picks along the first axis, where broadcasting would use the last.
+/// A vector condition applies along the first axis, where broadcasting would use the last.
 fn select_rows(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     let [condition, x] = operands.inputs()?;
     let mut shape = t.shape(condition);

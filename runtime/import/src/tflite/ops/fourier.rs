@@ -1,4 +1,4 @@
-//! Complex numbers. By now each is two real tensors: the real part, then the imaginary one.
+//! Complex numbers. `rewrite::complex` has split each tensor into a real and an imaginary tensor.
 
 use std::f64::consts::TAU;
 use std::sync::OnceLock;

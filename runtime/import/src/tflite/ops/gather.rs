@@ -136,7 +136,7 @@ fn where_set(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     first_rows(t, found[0], found[1])
 }
 
-/// As many of `rows` as `count`, which comes from the same layer, says.
+/// The first `count` of `rows`, where one layer outputs both.
 fn first_rows(t: &mut Tracer, rows: TensorId, count: TensorId) -> Result<TensorId> {
     t.hold(rows);
     let count = to_size(t.read_i64(count)?)?;

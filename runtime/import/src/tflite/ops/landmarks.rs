@@ -1,7 +1,7 @@
-//! MediaPipe's operators for looking closely at a part of a face, in their second version.
+//! MediaPipe's operators that crop a region of interest, or *part*, from a face (version 2).
 //!
-//! A `[1, 4, 4]` matrix takes the points of the part to those of the whole. Only its effect on
-//! `(x, y, 0, 1)` counts.
+//! A `[1, 4, 4]` matrix maps the part's coordinates to the whole image's. Only its effect on
+//! `(x, y, 0, 1)` matters.
 
 use tenon_graph::layers::{
     BinaryFunction, Comparison, Gather, MatMul, ReduceFunction, UnaryFunction,
@@ -161,7 +161,7 @@ fn transform_picture(site: &Site) -> Prepared {
     })
 }
 
-/// `[N, C]`: the picture between its pixels at `points` `[N, 2]`, and zero outside it.
+/// Samples the image bilinearly at `points` `[N, 2]`, giving `[N, C]`. Outside it is zero.
 fn sample(t: &mut Tracer, picture: TensorId, points: TensorId) -> Result<TensorId> {
     let picture = t.squeeze(picture, &[0])?;
     let [height, width, channels] = t.dimensions(picture)?;

@@ -132,7 +132,7 @@ impl Direction {
     }
 }
 
-/// The integer form, whose inner scales are those of five tensors that hold nothing else.
+/// The integer LSTM, whose inner scales come from the node's five intermediate tensors.
 fn with_scales(mut layer: Lstm, site: &Site) -> Result<Lstm> {
     let (input, inner) = (site.input(0)?.data_type()?, site.intermediates());
     ensure!(
@@ -152,7 +152,7 @@ fn with_scales(mut layer: Lstm, site: &Site) -> Result<Lstm> {
 }
 
 /// Without a projection, TFLite stores each result at the inner hidden scale and reads it back at
-/// the state's, and the converter lets the two differ. A diagonal projection does the same.
+/// the state's scale, which may differ. This builds a diagonal projection with the same effect.
 fn relabelling(site: &Site, layer: &Lstm, state: &Declared) -> Result<Option<[Declared; 2]>> {
     let inner = (layer.hidden_scale, layer.hidden_zero_point);
     let (scale, zero_point) = state.info()?.uniform_quantization().unwrap_or(inner);
@@ -168,7 +168,7 @@ fn relabelling(site: &Site, layer: &Lstm, state: &Declared) -> Result<Option<[De
     Ok(Some([diagonal, bias].map(|tensor| Declared::constant("relabelling", tensor))))
 }
 
-/// The gates' tensors one below the other, for a sequence of `data_type`. Each row keeps its scale.
+/// Concatenates the gates' tensors, for a sequence of `data_type`. Each row keeps its scale.
 fn stack(t: &mut Tracer, parts: &[TensorId], data_type: DataType) -> Result<TensorId> {
     let (mut stored, mut scales, mut zero_points) = (Vec::new(), Vec::new(), Vec::new());
     for &part in parts {

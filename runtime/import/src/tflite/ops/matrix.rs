@@ -82,8 +82,8 @@ pub(super) fn real_weights(
     to_float(t, weights, data_type)
 }
 
-/// The first converters declared the signed weights of a float layer as `uint8`.
-/// Blocks came later, and mean what they say.
+/// Reads symmetric `uint8` weights as `int8`, since early converters mislabelled a float layer's
+/// signed weights. Block-quantized weights came later, and their declared type is right.
 pub(super) fn signed(t: &mut Tracer, weights: TensorId) -> Result<TensorId> {
     let is_symmetric = |q: &Quantization| !in_blocks(q) && q.zero_points().iter().all(|&z| z == 0);
     match t.data_type(weights) {
@@ -132,7 +132,7 @@ pub(super) fn dense(
 }
 
 fn fully_connected(site: &Site) -> Prepared {
-    // It gives the weights other values than their scales say, and has arithmetic of its own.
+    // A `quant_spec` changes what the stored weights mean, and needs its own arithmetic.
     ensure!(!site.options().flag("quant_spec"), "a quant_spec is not implemented");
     check_weighted_sum(site, 0, 1)?;
     ensure!(!site.options().flag("weights_format"), "shuffled weights are not implemented");

@@ -1,4 +1,4 @@
-//! Operators that give a tensor's elements other places.
+//! Operators that reshape a tensor or reorder its elements.
 
 use tenon_graph::{Shape, TensorId};
 

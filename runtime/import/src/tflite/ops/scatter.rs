@@ -53,7 +53,7 @@ fn sparse_to_dense(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     scatter(t, ScatterFunction::Replace, [data, indices, values])
 }
 
-/// The start is data, as in a key-value cache, so it becomes coordinates and not a plan of its own.
+/// The start is data, as in a KV cache. Scattering lets one plan serve every start.
 fn dynamic_update_slice(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     let [x, update, start] = operands.inputs()?;
     let (shape, part) = (t.shape(x), t.shape(update));
@@ -124,7 +124,7 @@ fn combine_segments(
         ScatterFunction::Max => -largest,
         _ => 0.0,
     };
-    // What has a negative segment goes to a spare one at the end, which is then dropped.
+    // Rows with a negative segment id go to an extra segment at the end, which is then dropped.
     let totals = t.info(data).with_shape([&[count.saturating_add(1)], &shape[leading..]].concat());
     let totals = t.filled(&totals, identity)?;
     let (zero, spare) = (t.scalar_like(segments, 0.0)?, t.scalar_like(segments, count as f64)?);

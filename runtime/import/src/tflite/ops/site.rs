@@ -8,7 +8,7 @@ use crate::error::{bail, ensure};
 use crate::tflite::description::{Code, Declared, Node};
 use crate::tflite::options::Options;
 
-/// A node among its declared tensors.
+/// A node, with the declared tensors of its subgraph.
 pub(in crate::tflite) struct Site<'a> {
     node: &'a Node,
     tensors: &'a [Declared],

@@ -35,7 +35,7 @@ fn slice(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     t.slice(x, &strides)
 }
 
-/// A slice of known size whose place is data. Gathering it lets one plan serve every place.
+/// A slice of known size whose start is data. A `Gather` lets one plan serve every start.
 fn moving_window(
     t: &mut Tracer,
     mut x: TensorId,
@@ -55,7 +55,7 @@ fn moving_window(
     Ok(x)
 }
 
-/// Which entries of a strided slice mean something else than their numbers, a bit for each.
+/// The masks of `STRIDED_SLICE`, with one bit for each entry of `begin` and `end`.
 #[derive(Clone, Copy)]
 struct Masks {
     open_begin: i64,

@@ -1,4 +1,4 @@
-//! Holds the operator tables to each other and to the manual.
+//! Checks the operator tables against each other and against the manual.
 
 use std::fmt::Write;
 

@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::Result;
 use crate::tflite::options::{Options, Value};
 
-/// Added to the type codes of the union that the format opened when the first had grown too long.
+/// Added to the type codes of `BuiltinOptions2`, to keep them apart from those of `BuiltinOptions`.
 pub(super) const SECOND_UNION: u16 = 256;
 
 #[derive(Clone, Copy)]
@@ -101,7 +101,8 @@ const LAYOUTS: &[(u16, &[i32], &[Field])] = &[
     (64, &[88], &[REDUNDANT, Int("axis")]),
     (23, &[36], &[Int("axis"), Int("batch_dims")]),
     (61, &[85], &[Int("axis")]),
-    // RESHAPE, SQUEEZE, the moves between space and depth, MIRROR_PAD, REVERSE_SEQUENCE, STRIDED_SLICE.
+    // RESHAPE, SQUEEZE, SPACE_TO_DEPTH, DEPTH_TO_SPACE, MIRROR_PAD, REVERSE_SEQUENCE,
+    // STRIDED_SLICE.
     (17, &[22], &[Ints("new_shape")]),
     (30, &[43], &[Ints("axes")]),
     (19, &[26], &[Int("block_size")]),

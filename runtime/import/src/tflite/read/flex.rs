@@ -34,7 +34,7 @@ fn root<'a>(bytes: &'a [u8], room: &'a Cell<usize>) -> Option<Slot<'a>> {
     Some(Slot { bytes, room, position: rest.len().checked_sub(width)?, width, packed_type })
 }
 
-/// A place that holds a number, or the distance back to something larger.
+/// A position that holds either a number or a backward offset to a string, vector or map.
 #[derive(Clone, Copy)]
 struct Slot<'a> {
     bytes: &'a [u8],

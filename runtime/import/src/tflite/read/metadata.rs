@@ -51,7 +51,7 @@ pub(super) fn ports(
     let mut ports = HashMap::new();
     let described = source.root()?.tables(SUBGRAPHS)?;
     for (index, (table, subgraph)) in described.into_iter().zip(subgraphs).enumerate() {
-        // A tensor may be both, and then it matters how it is fed.
+        // Inputs come last, so that their metadata wins for a tensor that is also an output.
         for (field, tensors, role) in [
             (subgraph_field::OUTPUTS, &subgraph.outputs, "outputs"),
             (subgraph_field::INPUTS, &subgraph.inputs, "inputs"),
@@ -75,7 +75,7 @@ fn port(table: Table) -> Result<PortMetadata> {
             port.normalization = Some(normalization(options)?);
         }
     }
-    // Any later ones are translations.
+    // Use the first label file. Later ones are translations.
     for file in table.tables(port_field::FILES)? {
         if port.labels.is_none() && file.scalar::<u8>(file_field::TYPE)? == AXIS_LABELS {
             port.labels = Some(file.text(file_field::NAME)?);

@@ -98,7 +98,7 @@ pub(super) fn model(file: &FileBytes, budget: &Budget) -> Result<Description> {
         let range = shared.buffers[checked_index(index, shared.buffers.len(), "buffer")?].clone();
         metadata::ports(&file.bytes()[range], &subgraphs)
     });
-    // No run depends on it, so a fault in it does not stop the model.
+    // No run depends on metadata, so invalid metadata only gives a warning.
     let metadata = described.transpose().unwrap_or_else(|error| {
         tracing::warn!("the model's metadata cannot be used: {error}");
         None
@@ -164,7 +164,7 @@ fn subgraph<'a>(table: Table<'a>, shared: &Shared<'a>) -> Result<Subgraph> {
     })?;
     let inputs = tensor_indices(table, subgraph_field::INPUTS, tensors.len())?;
     let outputs = tensor_indices(table, subgraph_field::OUTPUTS, tensors.len())?;
-    // Ports and messages have copies of these names, which many can share.
+    // Ports and messages copy these names, and many tensors can point at one long string.
     let ports = inputs.iter().chain(&outputs).map(|&index| &tensors[index].name);
     for name in ports.chain(nodes.iter().map(|node| &node.name)) {
         shared.budget.spend(Effort::Copy, name.len())?;

@@ -44,7 +44,7 @@ fn level(table: Table) -> Result<Level> {
     })
 }
 
-/// A vector in one of three widths. It is the field after the one that says which.
+/// Reads a union of index vectors of three widths. The vector's field follows `type_field`.
 fn index_union(level: Table, type_field: u16) -> Result<Vec<usize>> {
     match (level.scalar::<u8>(type_field)?, level.table(type_field + 1)?) {
         (1, Some(holder)) => indices::<u32>(holder, 0),

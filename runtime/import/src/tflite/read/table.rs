@@ -57,7 +57,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// The format does not record its length, so a wrong offset looks just like a missing end.
+    /// A FlatBuffer does not record its length, so a bad offset looks the same as truncation.
     fn truncated(&self, needed: usize) -> Error {
         invalid!(
             "the TFLite model is truncated or damaged: it has {} of at least {needed} bytes; \

@@ -41,7 +41,7 @@ pub(super) fn tensors(tables: &[Table], shared: &Shared) -> Result<Vec<Declared>
         tensor.data = data(table, &tensor, shared)?;
         tensors.push(tensor);
     }
-    // Scales can be tensors themselves, so they come second.
+    // Quantization is read in a second pass, since scales can be other tensors.
     for (index, table) in tables.iter().enumerate() {
         if let Some(parameters) = table.table(field::QUANTIZATION)? {
             quantization::apply(parameters, &mut tensors, index, shared.budget)

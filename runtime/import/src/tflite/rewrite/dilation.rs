@@ -1,7 +1,8 @@
 //! Finds the dilated convolutions that TensorFlow spells as a plain one between
 //! `SPACE_TO_BATCH_ND` and `BATCH_TO_SPACE_ND`.
 //!
-//! The block becomes the dilation. With blocks of 1, the other two only pad and crop.
+//! The block size becomes the dilation. The two outer nodes stay with a block size of 1, and so
+//! only pad and crop.
 
 use std::collections::HashMap;
 

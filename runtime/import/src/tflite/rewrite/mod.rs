@@ -19,8 +19,8 @@ fn is_one_of(node: &Node, names: &[&str]) -> bool {
     ops::find(&node.code).is_some_and(|operator| names.contains(&operator.name))
 }
 
-/// Integers of 32 bits or more are plain to every operator but the two that convert. A bias has
-/// the scale of its sum whatever it says, and old converters left scales on indices.
+/// Drops the quantization of integers of 32 bits or more, except at `QUANTIZE` and `DEQUANTIZE`. A
+/// bias always has its accumulator's scale, and old converters left stray scales on indices.
 fn drop_idle_quantization(subgraph: &mut Subgraph) {
     let mut converted = vec![false; subgraph.tensors.len()];
     for node in subgraph.nodes.iter().filter(|node| is_one_of(node, &["QUANTIZE", "DEQUANTIZE"])) {

@@ -131,7 +131,7 @@ fn is_identity(stretch: &Stretch, positions: &[f64]) -> bool {
     positions.iter().copied().eq((0..stretch.from).map(|index| index as f64))
 }
 
-/// Where the `Resize` layer puts an output.
+/// The source position that the `Resize` layer samples for output `index`.
 fn layer_position(
     stretch: &Stretch,
     index: usize,

@@ -1,7 +1,8 @@
 //! Resizing.
 //!
-//! ONNX has many conventions. Each is worked out here as the source position of every output. If
-//! those are the positions of the `Resize` layer it is used, and otherwise each axis is gathered.
+//! ONNX has many coordinate conventions. Each is reduced here to the source position of every
+//! output element. If the `Resize` layer can sample those positions, the node becomes that layer.
+//! Otherwise each axis is resized with a `Gather`.
 
 mod lower;
 
@@ -201,7 +202,7 @@ impl Resizing {
         };
         let settle = |x: f64| match self.mode {
             _ if !is_inside(x) => f64::NAN,
-            // Scales are single precision, and so is whatever should be a tie.
+            // Round to `f32`, the scales' precision, so that an intended tie stays a tie.
             Mode::Nearest => (self.rounding)((x as f32).into(), up / down).clamp(0.0, from - 1.0),
             Mode::Linear if !self.antialias => x.clamp(0.0, from - 1.0),
             _ => x,
