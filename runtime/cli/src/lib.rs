@@ -78,7 +78,7 @@ fn start_logging(verbosity: u8) {
         2 => Level::DEBUG,
         _ => Level::TRACE,
     };
-    // Messages quote names from models and plugins.
+    // Escape control characters, since messages quote names from models and plugins.
     let fields = format::debug_fn(|writer, field, value| {
         let value = visible_lines(&format!("{value:?}"));
         match field.name() {
@@ -92,7 +92,7 @@ fn start_logging(verbosity: u8) {
     let _ = logger.try_init();
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Prints the results. A pipe that is closed early, as by `head`, is not an error.
 fn print(results: &str) -> io::Result<()> {
     let mut stdout = io::stdout();
     match stdout.write_all(results.as_bytes()).and_then(|()| stdout.flush()) {

@@ -64,8 +64,8 @@ pub fn split(ports: Ports, word: &Path) -> Result<Named<PathBuf>> {
     Ok(Named { port: None, value: word.into() })
 }
 
-/// A file's content goes to `port`. An archive's arrays go to the ports that their keys name;
-/// NumPy's own keys, and a lone array's, name none.
+/// Assigns a file's content to `port`. An archive's arrays go to the ports that their keys name.
+/// NumPy's default keys, such as `arr_0`, and the key of a lone array name no port.
 pub fn bind(contents: Contents, port: Option<usize>, ports: Ports) -> Result<Vec<Named<Content>>> {
     let mut arrays = match contents {
         Contents::One(value) => return Ok(vec![Named { port, value }]),

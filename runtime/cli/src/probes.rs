@@ -19,7 +19,7 @@ use crate::session::Session;
 /// What the probes found. Nothing is written until `drafts` are committed.
 pub struct Probed {
     pub drafts: Drafts,
-    /// The profile's, if there is one.
+    /// The profile's tables, if `--profile` was given.
     pub tables: Vec<String>,
 }
 
@@ -36,7 +36,7 @@ pub fn run(session: &Session, arguments: &ProbeArguments, sources: &Sources) -> 
     }
     let Some(path) = &arguments.profile else { return Ok(Probed { drafts, tables: Vec::new() }) };
     let inputs = views(&session.inputs);
-    // A first run also pays for its memory.
+    // Warm up, since the first run also allocates its memory.
     session.network.run(&inputs)?;
     let (_, events) = session.network.profile(&inputs)?;
     drafts.add(path, text::json(&trace::json(&events)).into())?;

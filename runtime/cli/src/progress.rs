@@ -24,7 +24,7 @@ pub fn reporter() -> impl Fn(&str, f32) + Send + Sync + 'static {
     }
 }
 
-/// Turns beside its message until it is dropped, and then clears itself.
+/// A spinner that clears itself when it is dropped.
 pub fn spinner(message: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
     let spinner = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));

@@ -1,4 +1,4 @@
-//! `run --compare`: holds a run's outputs against saved ones.
+//! `run --compare`: checks a run's outputs against saved outputs.
 
 use std::path::{Path, PathBuf};
 
@@ -132,7 +132,7 @@ fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result
         Content::Text(text) => {
             text.ensure_count(info.element_count(), "the output")?;
             text.ensure_not_transposed(info.shape())?;
-            // Short digits stand for the nearest value of the type that they were printed from.
+            // Text has the shortest digits that identify a float, so round back to `f32`.
             let is_narrow = info.data_type().is_float() && info.data_type().bits() <= 32;
             let round = |&value: &f64| if is_narrow { f64::from(value as f32) } else { value };
             let has_fraction = text.values.iter().any(|value| value.fract() != 0.0);

@@ -21,7 +21,7 @@ pub struct Session {
     /// What the network was loaded with, except for a compiled file.
     pub options: LoadOptions,
     pub network: Network,
-    /// All that it took to get here, except for reading the inputs.
+    /// The time spent loading, not counting the reading of inputs.
     pub load_time: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! Reads the values of flags. What is wrong here is bad usage.
+//! Parses the values of flags. An error here is a usage error, with exit status 2.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -48,7 +48,7 @@ pub fn deviation(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn seconds_or_zero(text: &str) -> Result<Duration, &'static str> {
-    // Thirty years are as good as for ever, and can be added to the present.
+    // Cap at about thirty years, so that adding the duration to an `Instant` cannot overflow.
     Ok(Duration::from_secs_f64(not_negative(text)?.min(1e9)))
 }
 
@@ -57,7 +57,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.ok_or("expected a number of seconds above 0")
 }
 
-/// Passes on a value that the setting `name` takes.
+/// A parser that checks a value against the setting `name`, and keeps it as text.
 pub fn setting(name: &'static str) -> impl Fn(&str) -> tenon::Result<String> + Clone + Send + Sync {
     move |text| Settings::new().set(name, text).map(|_| text.into())
 }

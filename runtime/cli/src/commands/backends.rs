@@ -25,7 +25,7 @@ pub struct BackendsArguments {
 }
 
 pub fn execute(arguments: &BackendsArguments) -> Result<String> {
-    // This is where users look when something is wrong, so it survives any file, and names it.
+    // Users run this when something is wrong, so isolate every plugin and report any that crashes.
     let mut builder = session::runtime_builder(&arguments.runtime)?.isolate_all(true);
     if arguments.runtime.isolate_timeout.is_none() {
         builder = builder.isolation_timeout(TIMEOUT);

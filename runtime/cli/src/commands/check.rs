@@ -77,7 +77,7 @@ pub struct WorkerArguments {
 }
 
 impl WorkerArguments {
-    /// The flags that say the same again.
+    /// These arguments as command-line flags.
     fn words(&self) -> Vec<String> {
         let options = self.options.iter().map(|(key, value)| format!("--option={key}={value}"));
         let threads = self.threads.map(|count| format!("--threads={count}"));

@@ -34,7 +34,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
     probes::check(probes, &sources)?;
     let steering = &load.steering;
     let inputs = inputs::gather(&mut model, &load.inputs, Missing::Fill)?;
-    // A run that was finished on the reference would look right.
+    // Fail on a lost backend: a run that fell back to `CpuRef` would look correct.
     let runtime = session::caching_builder(load)?.recovery(Recovery::Fail).build()?;
     let mut backends = steering.backends.clone();
     if backends.is_empty() {

@@ -37,7 +37,7 @@ pub fn execute(arguments: &InspectArguments) -> Result<String> {
     let contents = match inputs.and_then(|inputs| contents(&model, &inputs)) {
         Ok(contents) => Some(contents),
         Err(error) if is_guided => return Err(error),
-        // The inputs are worth seeing most when the model does not work with made-up ones.
+        // Only warn: the user most needs to see the ports when generated inputs do not work.
         Err(error) => {
             tracing::warn!("the layers cannot be counted: {error:#}");
             None

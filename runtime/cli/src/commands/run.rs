@@ -22,7 +22,7 @@ use crate::report::{outputs, placement};
 use crate::saved::{CompareArguments, Comparison, Saved};
 use crate::session::Session;
 
-/// As the name of a text file.
+/// The file name that stands for standard output.
 const STANDARD_OUTPUT: &str = "-";
 
 const DEFAULT_TOP: usize = 5;
@@ -105,9 +105,9 @@ pub fn execute(arguments: &RunArguments) -> Result<String> {
 /// How the top classes are printed.
 struct Ranking {
     labels: Labels,
-    /// What a message calls their file.
+    /// The name of the label file in messages.
     origin: String,
-    /// The outputs that they may belong to.
+    /// The outputs that the labels may belong to.
     outputs: Range<usize>,
     count: usize,
 }
@@ -140,7 +140,7 @@ fn bind_text_files(words: &[PathBuf], ports: &[Port]) -> Result<Vec<Option<PathB
     slots.finish()
 }
 
-/// Gives what is meant for standard output.
+/// Writes outputs as text files, and returns the text that goes to standard output.
 fn write_text(
     files: &[Option<PathBuf>],
     results: &[Tensor],

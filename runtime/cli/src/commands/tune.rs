@@ -13,7 +13,7 @@ use crate::report::table::Table;
 use crate::report::text::{milliseconds, visible};
 use crate::{progress, session};
 
-/// The slower mixtures tell the user nothing more.
+/// How many placements that mix backends are listed. The slower ones tell the user nothing more.
 const MIXTURES_SHOWN: usize = 3;
 
 #[derive(Args)]

@@ -11,7 +11,8 @@ use crate::deviation::coordinates;
 use crate::numbers;
 use crate::report::text::{number, visible};
 
-/// Also leaves the layer among the stage's singles, unless it is on the reference or cannot load.
+/// Compares a layer with the reference. A layer that a backend under test can load is also added to
+/// `stage.singles`.
 pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<LayerFinding> {
     let layer = &stage.graph.layers()[index];
     let first_output = layer.outputs.first().map(|&id| stage.graph.info(id));

@@ -1,8 +1,8 @@
-//! Measures how far mere rounding can carry a run of layers from the reference.
+//! Measures *drift*: how far rounding alone can move a group of layers from the reference.
 //!
-//! No fixed tolerance suits a run: one layer damps the errors before it and another magnifies them.
-//! So the layers, each already found right, are run one after another with noise of the size of
-//! rounding between them.
+//! No fixed tolerance suits a group: one layer damps earlier errors and another magnifies them. So
+//! the layers, which have each passed alone, are run one by one with rounding-sized noise between
+//! them.
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -13,16 +13,16 @@ use super::stage::{Stage, Values};
 use crate::deviation::Deviation;
 use crate::numbers;
 
-/// One run is plain, and the others have noise. A rare event, such as a tie that breaks the other
-/// way, must have had its chance before an error is called a fault.
+/// One attempt has no noise, and the others do. There are enough to meet a rare event, such as a
+/// tie that breaks the other way, before an error is called a fault.
 const ATTEMPTS: u64 = 12;
 /// An error of up to this many times the drift is put down to rounding.
 const MARGIN: f64 = 2.0;
 /// Beyond this, a float stands for a masked element, and noise in it would excuse any error.
 const LARGEST_DISTURBED: f64 = 1e30;
 
-/// `excesses` are tensors, each with its error beyond its own layer's tolerance. Gives the index of
-/// the first that rounding does not explain, with the most that it does.
+/// `excesses` pairs tensors with their errors beyond their own layers' tolerances. Returns the
+/// index of the first error that rounding cannot explain, and how much rounding could explain.
 pub fn first_unexplained(
     stage: &Stage,
     layers: &[usize],
@@ -49,8 +49,8 @@ pub fn first_unexplained(
     Ok(unexplained.map(|index| (index, allowances[index])))
 }
 
-/// What the layers write, if each reads the ones before it with noise. Nothing if that makes one
-/// fail, as with an index out of range.
+/// Runs the layers one by one, with noise on the tensors between them, and returns what they write.
+/// Returns nothing if the noise makes a layer fail, as with an index out of range.
 fn one_by_one(
     stage: &Stage,
     layers: &[usize],
@@ -73,11 +73,11 @@ fn one_by_one(
     Ok(Some(written))
 }
 
-/// `tensor` as another right implementation might have left it. `error` is what its layer showed.
+/// `tensor` with noise, as from another correct backend. `error` is its layer's measured error.
 fn disturb(tensor: &Tensor, error: f64, random: &mut Rng) -> Result<Tensor> {
     let (info, mut values) = (tensor.info(), numbers::stored(&tensor.view()));
     if info.quantization().is_some() {
-        // A little more than a fused step gains by not rounding at all.
+        // Move a quarter of the values by a step: a little more than fusion saves in rounding.
         for value in &mut values {
             *value += [-1.0, 1.0].get(random.usize(..8)).unwrap_or(&0.0) * error.max(1.0);
         }
@@ -87,7 +87,7 @@ fn disturb(tensor: &Tensor, error: f64, random: &mut Rng) -> Result<Tensor> {
             DataType::BFloat16 => 8e-3,
             _ => 2e-6,
         };
-        // Exact whole numbers are rather sizes, indices or masks than rounded results.
+        // Exact whole numbers are probably sizes, indices or masks, so they get no noise.
         let is_whole = |value: &f64| !value.is_finite() || value.fract() == 0.0;
         if error == 0.0 && relative < 1e-3 && values.iter().all(is_whole) {
             return Ok(tensor.clone());
@@ -96,7 +96,7 @@ fn disturb(tensor: &Tensor, error: f64, random: &mut Rng) -> Result<Tensor> {
         let typical =
             fractional().map(|it| it.abs()).sum::<f64>() / fractional().count().max(1) as f64;
         for value in values.iter_mut().filter(|value| value.abs() < LARGEST_DISTURBED) {
-            // A zero stays zero and a sign stays, for a root or a logarithm that may follow.
+            // Keep zeros and signs, since a square root or a logarithm may follow.
             let reach = (error + relative * (typical + value.abs())).min(value.abs());
             *value += reach * (2.0 * random.f64() - 1.0);
         }

@@ -1,7 +1,8 @@
-//! Finds where a backend leaves the reference on a real model.
+//! Finds where a backend's results differ from those of the reference, `CpuRef`, on a real model.
 //!
-//! The reference computes every tensor. Each layer, and then each run of layers, is given the
-//! reference's inputs, so an error shows where it is made and nowhere else.
+//! The reference computes every tensor. Each layer, and then each group of layers (a *run of
+//! layers*), is given the reference's inputs, so an error shows only where it is made. A *turn* is
+//! one execution of a stage, which in a loop has many.
 
 mod alone;
 mod drift;
@@ -65,7 +66,7 @@ pub enum Outcome {
 }
 
 pub struct FusedFault {
-    /// Indices into the findings' layers. Without any one of them, the rest are right.
+    /// Indices into the findings' layers. The set is minimal: without any one layer, the rest pass.
     pub layers: Vec<usize>,
     pub problem: String,
 }
@@ -138,7 +139,7 @@ fn stages(
     Ok(found)
 }
 
-/// A few of `turns`, with the first and the last.
+/// At most `MAX_TURNS` of `turns`, evenly spread, including the first and the last.
 fn spread(mut turns: Turns) -> Turns {
     turns.dedup();
     let (last, count) = (turns.len() - 1, turns.len().min(MAX_TURNS));

@@ -20,7 +20,7 @@ pub struct Stage<'a> {
     pub placement: Plan,
     /// For each turn: every tensor that is not constant, as the reference has it.
     pub references: Vec<Values>,
-    /// By layer: itself as a piece, and the error that was seen in each output.
+    /// By layer: the layer loaded alone, and the error that was seen in each of its outputs.
     pub singles: HashMap<usize, (Piece, Vec<f64>)>,
     /// A backend has crashed or lost its device, so nothing more can be run.
     pub is_lost: Cell<bool>,
@@ -35,12 +35,12 @@ pub struct Piece {
 }
 
 impl Subject<'_> {
-    /// The backends under test are there for custom operators, which the reference lacks.
+    /// `CpuRef` first, then the backends under test for custom operators, which `CpuRef` lacks.
     pub(super) fn reference_first(&self) -> Vec<&str> {
         [REFERENCE].into_iter().chain(self.backends.iter().map(String::as_str)).collect()
     }
 
-    /// The graph has been simplified, and must keep its layers.
+    /// Loads `graph` with every pass off: it is already simplified, and must keep its layers.
     pub(super) fn load(&self, graph: Graph, backends: Vec<&str>) -> tenon::Result<Network> {
         let options = LoadOptions::new().disable_passes(Pass::ALL.iter().copied());
         self.runtime.load_with(graph, &options.backends(backends))
@@ -71,7 +71,7 @@ impl<'a> Stage<'a> {
         &self.placement.layers()[layer].backend
     }
 
-    /// These layers on their backend and no other, or nothing if it does not take them like this.
+    /// Loads these layers on their backend alone. `None` if the backend refuses them as a piece.
     pub fn load(&self, layers: &[usize]) -> tenon::Result<Option<Piece>> {
         let outputs = results(self.graph, &self.uses, layers);
         let backends = vec![self.backend_of(layers[0])];
@@ -109,7 +109,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-/// What `layers` write, except for what only they read. That stays inside, where it can be fused away.
+/// The outputs of `layers`. Tensors that only they read are left out, so fusion can remove them.
 fn results(graph: &Graph, uses: &[usize], layers: &[usize]) -> Vec<TensorId> {
     let layers = || layers.iter().map(|&layer| &graph.layers()[layer]);
     let mut inside = HashMap::<TensorId, usize>::new();
@@ -136,7 +136,7 @@ impl Piece {
     pub fn run<'v>(&self, value: impl Fn(TensorId) -> &'v Tensor) -> tenon::Result<Vec<Tensor>> {
         let inputs: Vec<_> = self.inputs.iter().map(|&id| value(id).view()).collect();
         let outputs = self.network.run(&inputs);
-        // There is a piece for every layer.
+        // Every layer has a piece, so keeping each one's working memory would add up.
         self.network.release_memory();
         outputs
     }

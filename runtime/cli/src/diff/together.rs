@@ -1,4 +1,4 @@
-//! Compares runs of layers, in which a backend fuses, and narrows a wrong one to the least.
+//! Compares groups of layers, which a backend may fuse, and shrinks a failing group to a minimum.
 
 use anyhow::Result;
 
@@ -22,8 +22,9 @@ pub fn examine(stage: &Stage, singles: &[LayerFinding]) -> Result<(usize, Option
     Ok((compared, None))
 }
 
-/// Each layer with each of its readers, then overlapping windows of twice the length each time, up
-/// to whole subgraphs. The short ones come first, since less rounding hides a fault in them.
+/// The groups to compare: each layer with each of its readers, then overlapping windows that double
+/// in length up to whole subgraphs. Short groups come first, as they have less rounding to hide a
+/// fault.
 fn runs(stage: &Stage, singles: &[LayerFinding]) -> Vec<Vec<usize>> {
     let (mut runs, producers) = (Vec::new(), stage.graph.producers());
     for subgraph in stage.placement.subgraphs().iter().filter(|it| it.backend != REFERENCE) {
@@ -69,8 +70,8 @@ fn narrow(stage: &Stage, mut fault: FusedFault) -> Result<FusedFault> {
     Ok(fault)
 }
 
-/// A result of a run may be off by its own layer's tolerance, and by what rounding in the layers
-/// before can come to.
+/// Compares a group with the reference. Each output may be off by its own layer's tolerance, plus
+/// the drift of the layers before it.
 fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
     tracing::info!("running the layers {layers:?} together");
     let piece = match stage.load(layers) {

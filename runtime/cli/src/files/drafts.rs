@@ -13,7 +13,7 @@ use tenon::Model;
 #[derive(Clone, Default)]
 pub struct Sources {
     model: Option<Model>,
-    /// Each with the word that names it on the command line.
+    /// Other input files, each with the argument that names it on the command line.
     others: Vec<(&'static str, PathBuf)>,
 }
 
@@ -41,11 +41,11 @@ impl Sources {
     }
 }
 
-/// Files that are written beside their places, and take those at the end. If this is dropped
-/// before then, every file is as it was.
+/// Output files that are written to temporary files, the *drafts*, and renamed by `commit`. If this
+/// is dropped before then, no file has changed.
 pub struct Drafts {
     sources: Sources,
-    /// By the place that each is to take.
+    /// By destination.
     files: BTreeMap<PathBuf, TempPath>,
     /// A device or a pipe must be written to, not replaced.
     streams: Vec<(PathBuf, Vec<u8>)>,
@@ -94,8 +94,8 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// The real path of the file that `output` names, which through a link is the target. It fails
-/// where a rename would, or would destroy what it should not, such as one of `sources`.
+/// The real path of `output`, following links. Fails if a rename to that path would fail, or would
+/// destroy something that it should not, such as one of `sources`.
 pub fn place_for(output: &Path, sources: &Sources) -> Result<PathBuf> {
     sources.check(output)?;
     let find = || {

@@ -13,7 +13,7 @@ use super::text;
 /// What label files call a first class that stands for nothing.
 const BACKGROUND: [&str; 6] = ["background", "dummy", "unlabeled", "none", "???", ""];
 
-/// Of a packed file. A few bytes of an archive can stand for a thousand times as many.
+/// The most that a label file inside a model may unpack to, as a guard against zip bombs.
 const MAX_PACKED_BYTES: u64 = 16 << 20;
 
 /// The lines of a label file, not yet matched to a model.
@@ -68,14 +68,14 @@ impl Labels {
     /// Names `count` classes, if the file has that many, give or take a background class.
     pub fn for_classes(&self, count: usize) -> Option<Classes> {
         if let Some(mut names) = self.indexed(count) {
-            // An indexed file may leave classes out. If it only lacks the last, it is rather one
-            // that does not count the background.
+            // An indexed file may skip classes, so pad it. But a file that lacks only the last
+            // class more likely omits the background class, which `fit` handles.
             if names.len() + 1 < count || self.count() < names.len() || has_background(&names) {
                 names.resize(count.max(names.len()), String::new());
             }
             return fit(names, count);
         }
-        // A blank line holds a class's place only if the count says so.
+        // Blank lines count as classes only if that makes the count match.
         let filled = self.filled_lines().cloned().collect();
         fit(if self.lines.len() == count { self.lines.clone() } else { filled }, count)
     }
@@ -84,7 +84,7 @@ impl Labels {
         self.lines.iter().filter(|line| !line.is_empty())
     }
 
-    /// The names by index, if every line starts with a distinct one of at most `highest`.
+    /// The names by index, if every line starts with a distinct index of at most `highest`.
     fn indexed(&self, highest: usize) -> Option<Vec<String>> {
         let is_separator = |c: char| c.is_whitespace() || ":,;.".contains(c);
         let mut entries = BTreeMap::new();

@@ -28,7 +28,7 @@ pub enum Content {
     Text(text::Numbers),
 }
 
-/// An array that is read once it is known what it must be.
+/// An array that is not decoded until the expected type and shape are known.
 pub enum Array {
     File(Vec<u8>),
     Member(npz::Member),

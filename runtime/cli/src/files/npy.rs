@@ -26,7 +26,7 @@ const TYPES: [(DataType, TypeChar); 12] = [
     (DataType::Uint64, TypeChar::Uint),
 ];
 
-/// NumPy's own reader takes no longer header either.
+/// The same limit as NumPy's own reader has.
 const LONGEST_HEADER: u32 = 10_000;
 
 /// Reads an array in either order and of either endianness, from `length` bytes. `admit` sees what
@@ -51,7 +51,7 @@ pub fn read(
 
     let mut tensor = Tensor::zeros(info)?;
     reader.read_exact(tensor.bytes_mut()).context("its data is damaged")?;
-    // This is also where an archive compares its checksum.
+    // Reading to the end also makes a zip archive verify its checksum.
     let further = reader.read(&mut [0]).context("its data is damaged")?;
     ensure!(further == 0, "more follows its {}; save one array to a file", tensor.info());
     if header.order() == Order::Fortran {

@@ -13,14 +13,14 @@ use super::{names, npy};
 /// How such a file begins, and how an empty one does.
 pub const MAGIC: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 
-/// An array that is still packed. A few bytes of an archive can stand for a thousand times as many.
+/// An array that is still compressed. Its header is checked first, as a guard against zip bombs.
 pub struct Member {
     archive: ZipArchive<Cursor<Rc<[u8]>>>,
     index: usize,
 }
 
 impl Member {
-    /// Unpacks it, if `admit` has nothing against its type and shape.
+    /// Unpacks the array, if `admit` accepts its type and shape.
     pub fn read(&self, admit: impl FnOnce(&TensorInfo) -> Result<()>) -> Result<Tensor> {
         let mut archive = self.archive.clone();
         let member = archive.by_index(self.index).context("the archive cannot be unpacked")?;

@@ -11,7 +11,7 @@ pub const MAX_PIXELS: u64 = 1 << 27;
 
 /// The format, if it is a picture of any.
 pub fn format(content: &[u8]) -> Option<ImageFormat> {
-    // Some begin with no more than two letters, as text may.
+    // Some formats' magic is only two letters, so also require that the content is not text.
     image::guess_format(content)
         .ok()
         .filter(|_| str::from_utf8(content).is_err() || content.contains(&0))
@@ -36,7 +36,7 @@ pub fn decode(content: &[u8], format: ImageFormat) -> Result<DynamicImage> {
     Ok(picture)
 }
 
-/// The decoder fills in whatever is missing, and says nothing.
+/// Detects a truncated JPEG, which the decoder would silently fill in.
 fn jpeg_has_end(content: &[u8]) -> bool {
     const START_OF_SCAN: u8 = 0xda;
     const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];

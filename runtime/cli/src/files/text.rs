@@ -15,9 +15,9 @@ const LONGEST_QUOTE: usize = 40;
 #[derive(Default)]
 pub struct Numbers {
     pub values: Vec<f64>,
-    /// How many of them stand on each line that has any.
+    /// The count of numbers on each line that has any.
     pub widths: Vec<usize>,
-    /// How many of them stand before each closing bracket that follows any.
+    /// The count of numbers in each innermost pair of brackets.
     bracketed: Vec<usize>,
 }
 
@@ -69,9 +69,8 @@ pub fn lines(content: &[u8]) -> Option<impl Iterator<Item = &str>> {
     Some(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
 }
 
-/// Reads numbers with white space, commas or semicolons between them. `# ` begins a comment. The
-/// first line may begin with a `name: `, which is how Arm NN writes an output, and any with its
-/// `index: `.
+/// Reads numbers separated by white space, commas or semicolons. `# ` begins a comment. The first
+/// line may begin with `name: `, as Arm NN writes an output, and any line may begin with `index: `.
 pub fn read(content: &[u8]) -> Result<Numbers> {
     let lines =
         lines(content).context("it is not a .npy, .npz, PNG, JPEG or BMP file, nor UTF-8 text")?;

@@ -47,8 +47,8 @@ pub fn fit(array: Tensor, port: &Port, shape: Option<&[usize]>) -> Result<Tensor
     let found = array.info();
     let (info, mismatch) = (target(found, port, shape)?, || mismatch(found, port, shape));
     let (from, to) = (found.data_type(), info.data_type());
-    // These are what NumPy makes of whole numbers by default. Narrower types are deliberate, and
-    // uint8 for int8, or for floats, is more likely a picture that nobody has scaled.
+    // NumPy's default integers may be converted. Narrower types are deliberate: uint8 given for an
+    // int8 or float input is probably an image that has not been scaled.
     let is_whole_number = matches!(from, DataType::Int32 | DataType::Int64);
     let is_unpacked =
         matches!((from, to), (DataType::Int8, DataType::Int4) | (DataType::Uint8, DataType::Uint4));

@@ -1,4 +1,4 @@
-//! Stands in for an input whose values do not matter.
+//! Generates data for an input whose values do not matter.
 
 use anyhow::{Context, Result};
 use tenon::{Dimension, Limits, Port, Tensor};

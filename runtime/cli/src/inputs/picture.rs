@@ -39,7 +39,7 @@ pub fn fit(
     }
 }
 
-/// Why the tensor may not show what the user sees in the picture.
+/// A warning, if the tensor may differ from what the user sees in the picture.
 fn doubt(picture: &DynamicImage) -> Option<&'static str> {
     let colours = picture.as_flat_samples_u16().filter(|_| !picture.has_alpha());
     let brightest = colours.and_then(|colours| colours.samples.iter().max());
@@ -54,7 +54,7 @@ type Pixels = ImageBuffer<Rgb<u16>, Vec<u16>>;
 
 fn resize(picture: &DynamicImage, layout: &Layout) -> Result<Pixels> {
     let Layout { width, height, .. } = *layout;
-    // The height is changed first.
+    // The resize scales the height first, so its temporary image has the old width.
     let most = width.max(picture.width() as usize).saturating_mul(height.max(1));
     ensure!(most as u64 <= MAX_PIXELS, "{width}×{height} pixels are too many to resize to");
     Ok(imageops::resize(&picture.to_rgb16(), width as u32, height as u32, FilterType::Triangle))
@@ -80,7 +80,7 @@ impl Layout {
         let given = shape.map(|shape| Vec::from_iter(shape.iter().copied().map(Some)));
         let sizes = given.as_ref().or(declared.as_ref());
         let sizes = sizes.context("the model gives no shape; add --shape")?;
-        // The model's own sizes go first: a given height or width of 1 or 3 is no channel axis.
+        // Prefer the model's sizes: a given height or width of 1 or 3 would look like channels.
         let axes = declared.as_deref().and_then(find_axes).or_else(|| find_axes(sizes));
         let (rows, channels, channels_first) =
             axes.context("a picture needs a height, a width, and 1 or 3 channels")?;

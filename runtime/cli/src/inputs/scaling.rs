@@ -40,7 +40,7 @@ pub struct Request<'a> {
     pub preset: Option<Preset>,
     pub mean: &'a [f64],
     pub deviation: &'a [f64],
-    /// Whether the command shows no outputs, so that any scaling serves if none is stated.
+    /// Whether the command shows no outputs, so that any scaling will do if none is stated.
     pub any_serves: bool,
 }
 
@@ -89,7 +89,7 @@ fn stated(port: &Port, channels: usize) -> Result<Scaling> {
             .checked(channels, ["the metadata's mean", "the metadata's deviation"])?;
         if let Some(held @ [low, high]) = range {
             let [least, most] = scaling.range();
-            // Calibration may clip some values. It does not clip a quarter of them.
+            // Calibration may clip some of the range, but losing a quarter means a mismatch.
             ensure!(
                 most.min(high) - least.max(low) >= 0.75 * (most - least),
                 "the model's metadata scales pixels to {:.3?}, but the input holds only {held:.3?}",
@@ -98,8 +98,8 @@ fn stated(port: &Port, channels: usize) -> Result<Scaling> {
         }
         return Ok(scaling);
     }
-    // The range of an 8-bit input is that of the pictures on which it was calibrated. That of a
-    // wider one is made symmetric, and so tells nothing.
+    // An 8-bit input's range is that of its calibration images, which reveals their scaling. A
+    // wider input's range is made symmetric, and so reveals nothing.
     if let Some(range) = range.filter(|_| is_byte(port)) {
         let imagenet = Preset::Imagenet.scaling(port)?;
         if channels == 3 && is_near(imagenet.range(), range) {

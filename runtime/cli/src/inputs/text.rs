@@ -66,7 +66,7 @@ fn ensure_table_fits(text: &Numbers, shape: &[usize]) -> Result<()> {
     }
 }
 
-/// Decimal commas or a column of indices would pass for a longer tensor, but for the lines.
+/// Checks line lengths, which expose decimal commas or an index column as extra numbers.
 fn ensure_lines_fit(text: &Numbers, shape: &[usize]) -> Result<()> {
     match text.widths.iter().find(|&&width| !is_row_of(shape, width)) {
         None => Ok(()),

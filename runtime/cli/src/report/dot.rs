@@ -69,8 +69,8 @@ fn connect(plan: &Plan, stage: usize, lines: &mut Vec<String>) {
     graph.outputs().iter().enumerate().for_each(|(index, &id)| arrow(id, format!("output{index}")));
 }
 
-/// A quoted string that Graphviz shows as these lines, whatever they hold. It takes none of
-/// more than 16 KiB.
+/// A quoted string that Graphviz shows as these lines. Each line is shortened, since Graphviz
+/// rejects strings of more than 16 KiB.
 fn label(lines: &[&str]) -> String {
     let escape = |line: &&str| {
         abridged(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")

@@ -7,13 +7,13 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde_json::Value;
 
-/// Whether a character would steer a terminal, reorder the text around it or spoil XML.
+/// Whether a character could control a terminal, reorder bidirectional text or invalidate XML.
 pub fn steers(c: char) -> bool {
     let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || reorders || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
-/// Spells out whatever [`steers`].
+/// Escapes each character for which [`steers`] is true.
 pub fn visible(text: &str) -> String {
     let mut visible = String::new();
     for c in text.chars() {
@@ -42,7 +42,7 @@ pub fn abridged(text: &str) -> String {
     }
 }
 
-/// JSON that is also safe to show. It need only escape the first 32 characters itself.
+/// JSON that is safe to show on a terminal. JSON itself escapes only U+0000 to U+001F.
 pub fn json(value: &Value) -> String {
     let mut escaped = String::new();
     for c in format!("{value:#}\n").chars() {
