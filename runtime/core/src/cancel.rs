@@ -43,7 +43,7 @@ impl Stop {
         self.heartbeat.iter().for_each(|heartbeat| heartbeat.beat());
         self.cancellation.as_ref().is_some_and(Cancellation::is_cancelled)
             || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-            || interrupt::is_due()
+            || interrupt::is_interrupted()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -43,7 +43,7 @@ impl ConstantFolder {
     /// so a result that is evicted and recomputed keeps its id.
     pub fn evaluate(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
         let (key, limits) = (key(graph), budget.limits);
-        budget.fold(key, graph)?;
+        budget.charge_fold(key, graph)?;
         let results = self.remember(key, |reference, first_id| {
             let identify =
                 |(index, tensor)| Constant::with_id(first_id.wrapping_add(index), Arc::new(tensor));
@@ -57,7 +57,7 @@ impl ConstantFolder {
 
     /// The one output of a graph without inputs, as a deferred constant.
     fn defer(&mut self, graph: &Graph, budget: &Budget<'_>) -> Result<Vec<Constant>> {
-        budget.defer(graph)?;
+        budget.check_deferred(graph)?;
         self.remember(key(graph), |reference, id| {
             let (reference, graph) = (reference.clone(), graph.clone());
             let info = graph.info(graph.outputs()[0]).clone();
@@ -132,17 +132,17 @@ pub(crate) struct Folding<'a, 'b> {
     budget: &'a Budget<'b>,
     /// A cancellation or an exceeded limit, kept for `check`. A pass cannot report the error
     /// itself: it only sees that a layer was not folded.
-    refusal: Option<Error>,
+    fatal_error: Option<Error>,
 }
 
 impl<'a, 'b> Folding<'a, 'b> {
     pub fn new(folder: &'a mut ConstantFolder, budget: &'a Budget<'b>) -> Self {
-        Self { folder, budget, refusal: None }
+        Self { folder, budget, fatal_error: None }
     }
 
     /// Fails if a limit has been passed, a file of the model has changed, or the work is cancelled.
     pub fn check(&mut self) -> Result<()> {
-        self.refusal.take().map_or_else(|| self.budget.check(), Err)
+        self.fatal_error.take().map_or_else(|| self.budget.check(), Err)
     }
 }
 
@@ -152,7 +152,7 @@ impl Folder for Folding<'_, '_> {
     }
 
     fn fold(&mut self, layer: Foldable<'_>) -> Option<Vec<Constant>> {
-        let Self { folder, budget, refusal: None } = self else { return None };
+        let Self { folder, budget, fatal_error: None } = self else { return None };
         let Foldable { name, op, inputs, outputs } = layer;
         let depth = |data: &Constant| folder.depths.get(&data.id()).map_or(1, |depth| depth + 1);
         let deferred = inputs.iter().map(|(_, data)| *data).filter(|data| data.is_deferred());
@@ -175,7 +175,7 @@ impl Folder for Folding<'_, '_> {
         };
         let note = |error: Error| match error {
             Error::Cancelled | Error::Graph(graph::Error::Limit { .. }) => {
-                self.refusal = Some(error);
+                self.fatal_error = Some(error);
             }
             _ => tracing::debug!("{} is not folded: {error}", op.name()),
         };

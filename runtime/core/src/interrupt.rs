@@ -89,20 +89,20 @@ impl Scope<'_> {
 }
 
 /// Whether this thread has been interrupted. Calls the host's callback at most once per `INTERVAL`.
-pub(crate) fn is_due() -> bool {
+pub(crate) fn is_interrupted() -> bool {
     with_scope(|scope| scope.is_some_and(|scope| scope.poll(INTERVAL)))
 }
 
 /// Fails with [`Error::Cancelled`] if this thread is in [`interruptible`] work that has been
 /// interrupted. It is for a host's own waits within that work.
 pub fn check() -> Result<()> {
-    if is_due() { Err(Error::Cancelled) } else { Ok(()) }
+    if is_interrupted() { Err(Error::Cancelled) } else { Ok(()) }
 }
 
 /// Like [`check`], but with a fresher answer, for use just before a step that cannot be undone.
 pub(crate) fn check_before_commit() -> Result<()> {
-    let is_due = with_scope(|scope| scope.is_some_and(|scope| scope.poll(MOMENT)));
-    if is_due { Err(Error::Cancelled) } else { Ok(()) }
+    let is_interrupted = with_scope(|scope| scope.is_some_and(|scope| scope.poll(MOMENT)));
+    if is_interrupted { Err(Error::Cancelled) } else { Ok(()) }
 }
 
 /// Lets worker threads see whether the thread that they work for has been interrupted.

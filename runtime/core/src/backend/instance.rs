@@ -11,7 +11,7 @@ use tenon_plugin::__private::wire::{self, EncodedGraph};
 use tenon_plugin::{Capabilities, Error, ErrorKind};
 
 use super::call::Caller;
-use super::limits::{Budget, RunSlots};
+use super::limits::{Budget, RunPermits};
 use super::loss::{Health, HelperProcess};
 use super::services::Services;
 use super::{BackendDescription, Object, OptionDescription, Origin, Outcome, PluginTable, Pool};
@@ -33,7 +33,7 @@ pub(crate) struct Backend {
     /// What the host may rely on. For an isolated plugin these are its proxy's.
     capabilities: Capabilities,
     pub id: Arc<str>,
-    pub slots: RunSlots,
+    pub permits: RunPermits,
     pub budget: Budget,
     pub(super) object: Object,
     pub(super) caller: Caller,
@@ -62,7 +62,7 @@ impl Backend {
             caller.keep_device_to_this_process();
         }
         let backend = Self {
-            slots: RunSlots::new(capabilities.concurrent_runs),
+            permits: RunPermits::new(capabilities.concurrent_runs),
             budget: Budget::new(capabilities.memory_budget),
             description: BackendDescription {
                 id: table.id.clone(),

@@ -10,12 +10,12 @@ use crate::interrupt;
 use crate::sync::lock;
 
 /// Counts the workloads that are in progress.
-pub(crate) struct RunSlots {
+pub(crate) struct RunPermits {
     free: Option<Mutex<u32>>,
     freed: Condvar,
 }
 
-impl RunSlots {
+impl RunPermits {
     pub fn new(limit: Option<u32>) -> Self {
         Self { free: limit.map(Mutex::new), freed: Condvar::new() }
     }

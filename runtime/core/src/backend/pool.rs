@@ -143,7 +143,7 @@ impl Pool {
             || shared.visitors.0.load(Ordering::SeqCst) == 0,
             || {
                 // The workers' last tasks learn of an interruption only through this thread.
-                interrupt::is_due();
+                interrupt::is_interrupted();
                 // A fork can catch a worker on a visit that it will never end.
                 self.is_forked()
             },

@@ -33,7 +33,7 @@ pub(crate) struct Budget<'a> {
     start: Instant,
     spent: RefCell<Spent>,
     /// Why a backend was stopped.
-    refusal: RefCell<Option<Error>>,
+    fatal_error: RefCell<Option<Error>>,
 }
 
 #[derive(Default)]
@@ -77,13 +77,21 @@ impl Spent {
 
 impl<'a> Budget<'a> {
     pub fn new(model: &'a Model, packed: &'a Meter, stop: &'a Stop) -> Self {
-        let (spent, refusal) = Default::default();
-        Self { limits: *model.limits(), stop, model, packed, start: Instant::now(), spent, refusal }
+        let (spent, fatal_error) = Default::default();
+        Self {
+            limits: *model.limits(),
+            stop,
+            model,
+            packed,
+            start: Instant::now(),
+            spent,
+            fatal_error,
+        }
     }
 
     /// Charges for folding `graph`, once for each `key`. The charge applies even if the result is
     /// cached from an earlier specialization, so that a refusal does not depend on history.
-    pub fn fold(&self, key: Hash, graph: &Graph) -> Result<()> {
+    pub fn charge_fold(&self, key: Hash, graph: &Graph) -> Result<()> {
         self.stop.check()?;
         let spent = &mut *self.spent.borrow_mut();
         let (true, Some(last)) = (spent.folds.insert(key), graph.layers().last()) else {
@@ -98,13 +106,13 @@ impl<'a> Budget<'a> {
         self.check_memory(spent, 0, format_args!("keeping the constants up to {}", Named(last)))
     }
 
-    /// Records the constants that [`fold`](Self::fold) has charged for, so that they count once.
+    /// Records the constants that [`Self::charge_fold`] has charged for, so that they count once.
     pub fn note_folded(&self, results: &[Constant]) {
         self.spent.borrow_mut().constants.extend(results.iter().map(Constant::id));
     }
 
     /// Checks that a deferred constant fits. It is not charged, being in memory only while loaded.
-    pub fn defer(&self, graph: &Graph) -> Result<()> {
+    pub fn check_deferred(&self, graph: &Graph) -> Result<()> {
         let Some(last) = graph.layers().last() else { return Ok(()) };
         let offender = format_args!("computing the constant of {}", Named(last));
         self.check_memory(&self.spent.borrow(), bytes_of(graph, graph.outputs()), offender)
@@ -116,7 +124,7 @@ impl<'a> Budget<'a> {
     }
 
     /// Charges for running the layers of a stage, and for the stage's inputs and outputs.
-    pub fn run(&mut self, graph: &Graph) -> Result<()> {
+    pub fn charge_run(&mut self, graph: &Graph) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         for layer in graph.layers() {
             let work = add(&mut spent.run_work, work::operations(graph, layer));
@@ -145,8 +153,8 @@ impl<'a> Budget<'a> {
         subgraph: &Graph,
         compile: impl FnOnce() -> Outcome<T>,
     ) -> Outcome<T> {
-        self.try_compile(backend, subgraph, compile).unwrap_or_else(|refusal| {
-            self.refusal.replace(Some(refusal));
+        self.try_compile(backend, subgraph, compile).unwrap_or_else(|fatal_error| {
+            self.fatal_error.replace(Some(fatal_error));
             Err(tenon_plugin::Error::new(ErrorKind::Cancelled, "cancelled"))
         })
     }
@@ -184,7 +192,7 @@ impl<'a> Budget<'a> {
     }
 
     /// Charges for a stage's plan, which must outlive this budget, and for its working memory.
-    pub fn plan(&mut self, plan: &Plan) -> Result<()> {
+    pub fn charge_plan(&mut self, plan: &Plan) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         spent.planning = 0;
         if spent.plans_seen.insert(std::ptr::from_ref(plan).addr()) {
@@ -197,7 +205,7 @@ impl<'a> Budget<'a> {
 
     /// Fails if [`compile`](Self::compile) has stopped a backend, or a file has changed.
     pub fn check(&self) -> Result<()> {
-        self.refusal.take().map_or_else(|| self.check_files(), Err)
+        self.fatal_error.take().map_or_else(|| self.check_files(), Err)
     }
 
     /// Fails if weights could not be read during this specialization.

@@ -92,14 +92,14 @@ impl Execution<'_> {
         match step {
             Step::Run(part) => self.start(part, false),
             Step::Submit(part) => self.start(part, true),
-            // `start` may already have waited for the part, to free one of `backend.slots`.
+            // `start` may already have waited for the part, to free one of `backend.permits`.
             Step::Wait(part) => {
                 match self.memory.pending.iter().position(|&(pending, ..)| pending == part) {
                     Some(position) => self.wait(position),
                     None => Ok(()),
                 }
             }
-            Step::Transfer { unless: Some(sharing), .. } if self.is_shared(sharing) => Ok(()),
+            Step::Transfer { skip_if: Some(sharing), .. } if self.is_shared(sharing) => Ok(()),
             Step::Transfer { tensor, from, to, .. } => self.transfer(tensor, from, to),
         }
     }
@@ -112,15 +112,15 @@ impl Execution<'_> {
         };
         let backend = workload.backend();
         self.context.stop.check()?;
-        // Check this first: after a fork, runs of the parent may hold `backend.slots` for ever.
+        // Check this first: after a fork, runs of the parent may hold `backend.permits` for ever.
         backend.check_device().map_err(|cause| backend.error(cause))?;
-        if !backend.slots.try_take() {
-            // `backend.slots` limits concurrent runs. Blocking on it while this run's submitted
+        if !backend.permits.try_take() {
+            // `backend.permits` limits concurrent runs. Blocking on it while this run's submitted
             // parts hold slots could deadlock with another run, so finish those parts first.
             while !self.memory.pending.is_empty() {
                 self.wait(0)?;
             }
-            backend.slots.take()?;
+            backend.permits.take()?;
         }
         self.memory.buffers.clear();
         for &(location, size) in &task.buffers {
@@ -165,7 +165,7 @@ impl Execution<'_> {
         outcome: crate::backend::Outcome,
     ) -> Result<()> {
         let backend = self.executable.workloads[part].backend();
-        backend.slots.give_back();
+        backend.permits.give_back();
         outcome.map_err(|cause| backend.error(self.explain(part, cause)))?;
         if let Some((recorder, began)) = self.context.recorder.zip(began) {
             recorder.add(EventKind::Subgraph, &format!("subgraph {part}"), "", &backend.id, began);

@@ -63,7 +63,7 @@ struct Watch<'a> {
     interrupted_at: Option<Instant>,
     /// Whether the connection must not be reused: the helper might still answer an earlier request,
     /// or treat the next request as cancelled.
-    is_spoiled: bool,
+    is_poisoned: bool,
     was_cancelled: bool,
 }
 
@@ -81,7 +81,7 @@ impl<'a> Exchange<'a> {
             connection: connection.number,
             last_look: Instant::now(),
             interrupted_at: None,
-            is_spoiled: false,
+            is_poisoned: false,
             was_cancelled: false,
         };
         Self { connection: Some(connection), watch, _turn: turn }
@@ -140,20 +140,21 @@ impl<'a> Exchange<'a> {
         let Self { connection: Some(Connection { pipe, frame, .. }), watch, .. } = self else {
             unreachable!("the connection is there until the exchange is dropped")
         };
-        watch.is_spoiled = true;
+        watch.is_poisoned = true;
         let mut stream = Watched { pipe, watch, fault: None };
         let reply = stream.converse(frame, file);
         let Watched { fault, .. } = stream;
         let reply = reply.map_err(|noticed| watch.give_up(fault.unwrap_or(noticed)))?;
-        watch.is_spoiled = false;
+        watch.is_poisoned = false;
         reply.into_result()
     }
 }
 
 impl Drop for Exchange<'_> {
     fn drop(&mut self) {
-        let Watch { process, is_spoiled, was_cancelled, .. } = self.watch;
-        if let Some(connection) = self.connection.take().filter(|_| !is_spoiled && !was_cancelled) {
+        let Watch { process, is_poisoned, was_cancelled, .. } = self.watch;
+        if let Some(connection) = self.connection.take().filter(|_| !is_poisoned && !was_cancelled)
+        {
             process.put_back(connection);
         }
     }
@@ -171,7 +172,7 @@ impl Watch<'_> {
         if self.watchdog.wants_report() {
             self.process.order(&Order::Report { connection: self.connection }, None)?;
         }
-        if interrupt::is_due()
+        if interrupt::is_interrupted()
             && self.interrupted_at.get_or_insert_with(Instant::now).elapsed() > GRACE
         {
             return Err(Fault::Interrupted);

@@ -53,7 +53,7 @@ enum End {
 /// Why a helper is given up.
 pub(super) enum Fault {
     /// The connection closed or broke: the helper has died, or is dying.
-    Silent,
+    Disconnected,
     Hung(Duration),
     BadReply(String),
     /// The caller was interrupted, and the call did not end in time.
@@ -66,7 +66,7 @@ impl From<io::Error> for Fault {
             io::ErrorKind::InvalidData | io::ErrorKind::OutOfMemory => {
                 Self::BadReply(error.to_string())
             }
-            _ => Self::Silent,
+            _ => Self::Disconnected,
         }
     }
 }
@@ -195,7 +195,7 @@ impl Process {
     /// Kills the helper if need be, and says what happened. Only the first fault counts.
     pub(super) fn give_up(&self, doing: &str, fault: Fault) -> Error {
         let end = self.end.get_or_init(|| {
-            let has_ended = matches!(fault, Fault::Silent) && self.ends_within(DYING_TIME);
+            let has_ended = matches!(fault, Fault::Disconnected) && self.ends_within(DYING_TIME);
             let status = self.child.kill();
             lock(&self.idle).clear();
             if doing == UNLOADING && has_ended && status.is_none_or(|status| status.success()) {
@@ -229,12 +229,12 @@ impl Process {
             (Fault::BadReply(why), _) => {
                 format!("sent a bad reply while {doing}, and was killed: {why}")
             }
-            (Fault::Silent, _) if !has_ended => {
+            (Fault::Disconnected, _) if !has_ended => {
                 format!("closed its connection to the host while {doing}, and was killed")
             }
-            (Fault::Silent, Some(status)) => format!("died while {doing}, with {status}"),
+            (Fault::Disconnected, Some(status)) => format!("died while {doing}, with {status}"),
             // A host that ignores SIGCHLD, or reaps every child, has taken the status.
-            (Fault::Silent, None) => format!("died while {doing}"),
+            (Fault::Disconnected, None) => format!("died while {doing}"),
         };
         Some(format!("the plugin {} {what}", self.plugin))
     }

@@ -22,13 +22,13 @@ const LARGEST_INLINE: usize = 1024;
 #[derive(Default)]
 pub(super) struct Weights {
     places: HashMap<u64, Place>,
-    regions: HashMap<u64, Region>,
+    regions: HashMap<u64, SharedFile>,
     next_region: u64,
     /// Whether a graph has been sent since the last sweep.
     was_used: bool,
 }
 
-struct Region {
+struct SharedFile {
     holders: Arc<()>,
     was_used: bool,
 }
@@ -97,12 +97,12 @@ impl Weights {
             .begin(Call::new("taking weights"))?
             .give(&Request::ShareWeights { region }, &file)?;
         self.places.extend(constants.iter().map(|constant| constant.id()).zip(places));
-        self.regions.insert(region, Region { holders: Arc::default(), was_used: true });
+        self.regions.insert(region, SharedFile { holders: Arc::default(), was_used: true });
         Ok(())
     }
 
-    fn forget(&mut self, process: &Process, mut may_go: impl FnMut(&mut Region) -> bool) {
-        let goes = |_: &u64, region: &mut Region| {
+    fn forget(&mut self, process: &Process, mut may_go: impl FnMut(&mut SharedFile) -> bool) {
+        let goes = |_: &u64, region: &mut SharedFile| {
             may_go(region) && Arc::strong_count(&region.holders) == 1
         };
         let gone: Vec<_> = self.regions.extract_if(goes).map(|(region, _)| region).collect();

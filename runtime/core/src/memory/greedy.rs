@@ -14,7 +14,7 @@ const ROUNDS: usize = 24;
 const SPAN: usize = 16;
 /// The budget of comparisons between blocks, over all rounds. Comparisons grow with the square of
 /// the number of blocks alive at once, which is large in an unrolled loop.
-const MAX_LOOKS: usize = 1 << 26;
+const MAX_COMPARISONS: usize = 1 << 26;
 
 /// Puts each block, largest first, at the lowest offset that is free for all of its life.
 ///
@@ -27,7 +27,7 @@ pub struct GreedyPacking;
 
 impl MemoryStrategy for GreedyPacking {
     fn offsets(&self, blocks: &[MemoryBlock]) -> Vec<usize> {
-        let affordable = MAX_LOOKS / looks(blocks).max(1);
+        let affordable = MAX_COMPARISONS / comparisons(blocks).max(1);
         if affordable == 0 {
             return recycle(blocks);
         }
@@ -52,18 +52,19 @@ impl MemoryStrategy for GreedyPacking {
 }
 
 /// Estimates how many comparisons one [`first_fit`] makes.
-fn looks(blocks: &[MemoryBlock]) -> usize {
-    let (mut alive, mut looks) = (0, 0usize);
+fn comparisons(blocks: &[MemoryBlock]) -> usize {
+    let (mut alive, mut comparisons) = (0, 0usize);
     for Change { ends, block, .. } in timeline(blocks) {
         if ends {
             alive -= 1;
         } else {
             alive += 1;
             let steps = &blocks[block].steps;
-            looks = looks.saturating_add(alive + steps.end().saturating_sub(*steps.start()) / SPAN);
+            comparisons = comparisons
+                .saturating_add(alive + steps.end().saturating_sub(*steps.start()) / SPAN);
         }
     }
-    looks
+    comparisons
 }
 
 /// The linear-time fallback: each block reuses a freed place of the same size, or gets a new place.
@@ -131,7 +132,7 @@ mod tests {
         const TURNS: usize = 20_000;
         let turn = |step| [MemoryBlock::new(64, step..=TURNS), MemoryBlock::new(640, step..=step)];
         let blocks = Vec::from_iter((0..TURNS).flat_map(turn));
-        assert!(looks(&blocks) > MAX_LOOKS);
+        assert!(comparisons(&blocks) > MAX_COMPARISONS);
         assert_eq!(lay_out(&GreedyPacking, &blocks).unwrap().size, 64 * TURNS + 640);
     }
 }

@@ -78,7 +78,7 @@ impl Loaded {
             file.map_err(|reason| unusable(path, reason))?;
         // The machine that compiled it may have had other limits.
         let mut budget = self.budget(&compiler.options.stop);
-        budget.run(&placement.graph).map_err(|reason| unusable(path, reason))?;
+        budget.charge_run(&placement.graph).map_err(|reason| unusable(path, reason))?;
         budget.begin_plan(&placement.graph).map_err(|reason| unusable(path, reason))?;
         let create = |part: &Part, compiled: &Option<Vec<u8>>, control: CompileControl<'_>| {
             let member = &compiler.members[part.member];
@@ -104,7 +104,7 @@ impl Loaded {
             parts.map(|(part, compiled)| create(part, compiled, control)).collect()
         })?;
         let executable = compiler.assemble(placement, workloads)?;
-        budget.plan(&executable.plan).map_err(|reason| unusable(path, reason))?;
+        budget.charge_plan(&executable.plan).map_err(|reason| unusable(path, reason))?;
         let shapes = self.input_infos(&shapes)?.iter().map(|info| info.shape().into()).collect();
         let last = StagePlan { executable, inputs, outputs: Vec::new() };
         let events = noise.into_iter().map(|(value, noise)| Event::Draw(value, noise)).collect();

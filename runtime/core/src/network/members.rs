@@ -93,7 +93,7 @@ impl Members {
         if let Err(Error::Backend { backend, cause }) = &result {
             self.note_error(backend, cause);
         }
-        if interrupt::is_due() {
+        if interrupt::is_interrupted() {
             return Some(Err(Error::Cancelled));
         }
         self.check_intact().is_ok().then(|| result.map_err(|error| self.root_cause(error)))

@@ -157,7 +157,7 @@ pub(super) fn specialize(
     let budget = network.budget(&network.compiler.options.stop);
     let mut tracing = Tracing { network, budget, run: None, events: Vec::new() };
     let stage = network.model.specialize(infos, &mut tracing)?;
-    tracing.budget.run(&stage.graph)?;
+    tracing.budget.charge_run(&stage.graph)?;
     let noise = tracing.events.into_iter().filter_map(|event| match event {
         Event::Draw(value, noise) => Some((value, noise)),
         Event::Run(_) | Event::Expect(..) => None,
@@ -188,13 +188,13 @@ fn make_trace(
     let mut tracing = Tracing { network, budget: network.budget(stop), run, events: Vec::new() };
     let Stage { graph, inputs, outputs, .. } = network.model.specialize(infos, &mut tracing)?;
     let (compiler, Tracing { mut budget, events, .. }) = (&network.compiler, tracing);
-    budget.run(&graph)?;
+    budget.charge_run(&graph)?;
     let executable = if need_data(&events) {
         compiler.compile_shared(graph, &mut budget)
     } else {
         compiler.compile(graph, &mut budget)
     }?;
-    budget.plan(&executable.plan)?;
+    budget.charge_plan(&executable.plan)?;
     let shapes = infos.iter().map(|info| info.shape().into()).collect();
     let last = StagePlan { executable, inputs, outputs };
     Ok(Trace { shapes, events, last, kept: kept.into() })
@@ -236,9 +236,9 @@ impl Evaluator for Tracing<'_, '_> {
     fn run(&mut self, stage: Stage) -> tenon_import::Result<()> {
         let run = self.run.as_mut().ok_or_else(no_data)?;
         self.budget.note_importer(stage.importer_bytes);
-        self.budget.run(&stage.graph)?;
+        self.budget.charge_run(&stage.graph)?;
         let executable = self.network.compiler.compile_shared(stage.graph, &mut self.budget)?;
-        self.budget.plan(&executable.plan)?;
+        self.budget.charge_plan(&executable.plan)?;
         let stage = StagePlan { executable, inputs: stage.inputs, outputs: stage.outputs };
         if self.events.len() >= run.done {
             run.values.run_keeping(&stage, run.inputs, run.context)?;

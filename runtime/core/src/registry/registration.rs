@@ -81,7 +81,7 @@ impl Registration {
             match replacement.or_else(|| self.restart(restarts)) {
                 Some(replacement) => *backend = Arc::new(replacement),
                 // Interrupted, so do not give up on the backend: the next caller tries again.
-                None if interrupt::is_due() => {}
+                None if interrupt::is_interrupted() => {}
                 None => {
                     backend.give_up();
                     if self.setup.recovery != Recovery::Fail {
@@ -105,7 +105,7 @@ impl Registration {
     }
 
     fn restart(&self, restarts: &mut u32) -> Option<Backend> {
-        while !interrupt::is_due() {
+        while !interrupt::is_interrupted() {
             *restarts = restarts.checked_sub(1)?;
             tracing::warn!("restarting {}; restarts left after this one: {restarts}", self.id);
             if let Some(backend) = self.start() {
@@ -119,7 +119,7 @@ impl Registration {
         interrupt::check().ok()?;
         let started = self.setup.start(&self.source, &self.id);
         if let Err(why) = &started
-            && !interrupt::is_due()
+            && !interrupt::is_interrupted()
         {
             tracing::warn!("cannot start {} again: {why}", self.id);
         }

@@ -116,7 +116,7 @@ pub(super) fn retry<T>(
 ) -> Result<T, StartFailure> {
     loop {
         match attempt() {
-            Err(StartFailure::Died(death)) if *restarts > 0 && !interrupt::is_due() => {
+            Err(StartFailure::Died(death)) if *restarts > 0 && !interrupt::is_interrupted() => {
                 tracing::warn!("{death}; starting it again");
                 *restarts -= 1;
             }

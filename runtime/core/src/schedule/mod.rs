@@ -48,7 +48,7 @@ pub(crate) enum Step {
     Run(usize),
     Submit(usize),
     Wait(usize),
-    Transfer { tensor: TensorId, from: Location, to: Location, unless: Option<Sharing> },
+    Transfer { tensor: TensorId, from: Location, to: Location, skip_if: Option<Sharing> },
 }
 
 /// The slot or region that may alias the other end of a transfer. If so, the transfer is skipped.

@@ -23,7 +23,7 @@ pub(super) fn fold(draft: &mut Draft, node: NodeId) -> Option<Values> {
 
 /// Backends pack weights ahead, so those are folded however much they grow.
 fn fold_weights(draft: &mut Draft, node: NodeId) -> Option<Values> {
-    let is_pending = |draft: &Draft, value| draft.is_fixed(value) && !draft.is_constant(value);
+    let is_pending = |draft: &Draft, value| draft.is_foldable(value) && !draft.is_constant(value);
     if !has_weights(&draft[node].op)
         || !draft[node].inputs[1..].iter().any(|&v| is_pending(draft, v))
     {

@@ -33,7 +33,7 @@ const FUSING: &[(Pass, Rule)] = &[
     (Pass::Attention, attention::recognize_attention),
     (Pass::SelectMasks, attention::recognize_selecting_attention),
     (Pass::Attention, attention::share_groups),
-    (Pass::MatrixProducts, matrix::connect_fully),
+    (Pass::MatrixProducts, matrix::to_fully_connected),
     (Pass::MatrixProducts, matrix::absorb_transposes),
     (Pass::ChannelArithmetic, channels::fuse_batch_norm),
     (Pass::ChannelArithmetic, channels::fuse_arithmetic_after),
@@ -97,7 +97,7 @@ impl Rules {
         {
             return Some(value);
         }
-        let fusing = if draft.is_fixed(output) { &[] } else { &self.fusing[..] };
+        let fusing = if draft.is_foldable(output) { &[] } else { &self.fusing[..] };
         self.tidying.iter().chain(fusing).find_map(|rule| {
             draft.name_after(node);
             rule(draft, node).filter(|&value| fits(draft, value))

@@ -30,7 +30,9 @@ pub(super) fn select_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
 /// The axis along which a `Slice`, or a `Gather` with fixed indices, selects. `None` for several.
 fn selected_axis(draft: &Draft, node: NodeId) -> Option<usize> {
     match &draft[node].op {
-        Op::Gather(gather) if gather.batch_axes == 0 && draft.is_fixed(draft[node].inputs[1]) => {
+        Op::Gather(gather)
+            if gather.batch_axes == 0 && draft.is_foldable(draft[node].inputs[1]) =>
+        {
             Some(gather.axis)
         }
         Op::Slice(slice) => {

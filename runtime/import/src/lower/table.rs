@@ -11,7 +11,7 @@ use crate::tracer::Tracer;
 
 impl Tracer<'_> {
     /// Charges for computing a constant of `shape`, and returns its number of elements.
-    pub fn afford(&self, data_type: DataType, shape: &[usize]) -> Result<usize> {
+    pub fn charge_table(&self, data_type: DataType, shape: &[usize]) -> Result<usize> {
         let info = TensorInfo::new(data_type, shape);
         self.budget.check_tensor("constant", &info)?;
         self.budget.spend(Effort::Compute, info.element_count())?;
@@ -32,7 +32,7 @@ impl Tracer<'_> {
         shape: &[usize],
         element: impl FnMut(usize) -> f64,
     ) -> Result<TensorId> {
-        let values = try_collect((0..self.afford(data_type, shape)?).map(element))?;
+        let values = try_collect((0..self.charge_table(data_type, shape)?).map(element))?;
         self.floats(data_type, shape, &values)
     }
 
@@ -54,7 +54,7 @@ impl Tracer<'_> {
         ensure!(step != 0, "its step must not be 0");
         let distance = ((limit - start) * step.signum()).max(0).unsigned_abs();
         let count = usize::try_from(distance.div_ceil(step.unsigned_abs())).unwrap_or(usize::MAX);
-        let values = (0..self.afford(data_type, &[count])?).map(|i| start + i as i128 * step);
+        let values = (0..self.charge_table(data_type, &[count])?).map(|i| start + i as i128 * step);
         self.integers(data_type, &[count], &try_collect(values.map(|value| value as i64))?)
     }
 }

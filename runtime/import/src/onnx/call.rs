@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use tenon_graph::{DataType, Shape, TensorId};
 
 use super::program::{Body, Outputs, Step, Value};
-use super::trace::Trace;
+use super::trace::Walk;
 use crate::budget::reserve;
 use crate::error::{bail, invalid};
 use crate::lower::resolve_axis;
@@ -16,7 +16,7 @@ use crate::{Noise, Result};
 /// The tracer, and the inputs of the node that is being lowered.
 pub(super) struct Call<'c, 't> {
     tracer: &'c mut Tracer<'t>,
-    trace: &'c mut Trace,
+    trace: &'c mut Walk,
     step: &'c Step,
     inputs: Vec<Option<Value>>,
     /// The results of subgraphs, held until the node is done.
@@ -28,7 +28,7 @@ pub(super) struct Call<'c, 't> {
 impl<'c, 't> Call<'c, 't> {
     pub fn lower(
         tracer: &'c mut Tracer<'t>,
-        trace: &'c mut Trace,
+        trace: &'c mut Walk,
         step: &'c Step,
     ) -> Result<Outputs> {
         let inputs = step.inputs.iter().map(|slot| slot.map(|slot| trace.value(tracer, slot)));

@@ -16,7 +16,7 @@ use crate::tracer::Tracer;
 use crate::{Port, Result};
 
 /// The state of one walk.
-pub(super) struct Trace {
+pub(super) struct Walk {
     constants: Arc<[Option<Literal>]>,
     values: Vec<Option<Value>>,
     pub model_inputs: Vec<TensorId>,
@@ -29,7 +29,7 @@ pub(super) struct Trace {
 impl Program for Compiled {
     fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
         let values = vec![None; self.constants.len()];
-        let mut trace = Trace {
+        let mut trace = Walk {
             constants: self.constants.clone(),
             values,
             model_inputs: inputs.to_vec(),
@@ -66,7 +66,7 @@ impl Program for Compiled {
     }
 }
 
-impl Trace {
+impl Walk {
     /// Lowers every step of `body`. The outputs are held in the tracer until the caller is done.
     pub fn body(
         &mut self,

@@ -1,13 +1,13 @@
 //! Orders the steps, and waits for a submitted part only once its outputs are needed.
 
-mod ways;
+mod transfers;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tenon_graph::{Graph, TensorId};
 use tenon_plugin::Capabilities;
-use ways::Replica;
+use transfers::Replica;
 
 use super::views::Views;
 use super::{
@@ -126,7 +126,7 @@ impl<'a> Router<'a> {
             buffers.push((self.home(output), self.size(output)));
         }
         for &(location, _) in &buffers {
-            self.demand(location, index);
+            self.require_alignment(location, index);
         }
         let scratch = self.add_region(RegionSource::Arena, self.workloads[index].scratch_size);
         self.schedule.regions[scratch].owner = Some(index);
@@ -147,7 +147,7 @@ impl<'a> Router<'a> {
             let (from, mut strategy) = self.fetch(tensor, None);
             if !matches!(from, Location::Host { region, .. } if region == port) {
                 let to = Location::Host { region: port, offset: 0 };
-                self.add_step(Step::Transfer { tensor, from, to, unless: None });
+                self.add_step(Step::Transfer { tensor, from, to, skip_if: None });
                 strategy = EdgeStrategy::Copy;
             }
             let padding =
@@ -165,7 +165,7 @@ impl<'a> Router<'a> {
         };
         let lent: HashSet<_> = slots.iter().filter_map(lender).collect();
         for step in steps {
-            let Step::Transfer { tensor, from, to, unless } = step else { continue };
+            let Step::Transfer { tensor, from, to, skip_if } = step else { continue };
             let ((Location::Host { region, .. }, Location::Slot(slot))
             | (Location::Slot(slot), Location::Host { region, .. })) = (*from, *to)
             else {
@@ -178,7 +178,7 @@ impl<'a> Router<'a> {
                 && !lent.contains(&slot)
                 && self.views.root(*tensor).0 == *tensor
             {
-                (port.slot, *unless) = (Some(slot), Some(Sharing::Slot(slot)));
+                (port.slot, *skip_if) = (Some(slot), Some(Sharing::Slot(slot)));
             }
         }
     }
@@ -201,7 +201,7 @@ impl<'a> Router<'a> {
     }
 
     /// Gives host memory the alignment and padding that the backend of `part` needs.
-    fn demand(&mut self, location: Location, part: usize) {
+    fn require_alignment(&mut self, location: Location, part: usize) {
         if let Location::Host { region, .. } = location {
             let (needs, region) = (self.capabilities(part), &mut self.schedule.regions[region]);
             region.alignment = region.alignment.max(needs.alignment as usize);

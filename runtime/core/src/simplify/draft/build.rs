@@ -116,7 +116,7 @@ impl Draft<'_> {
             info,
             producer: None,
             readers: 0,
-            fixed: data.is_some(),
+            foldable: data.is_some(),
             data: data.map_or_else(OnceCell::new, |data| Some(data).into()),
             replacement: None,
         });

@@ -16,7 +16,7 @@ impl<'a> Draft<'a> {
             info: info.clone(),
             producer: None,
             readers: 0,
-            fixed: constant.is_some(),
+            foldable: constant.is_some(),
             data: constant.as_ref().map_or_else(OnceCell::new, |data| Some(data.clone()).into()),
             replacement: None,
         };
@@ -47,11 +47,11 @@ impl<'a> Draft<'a> {
 
     pub(super) fn push_node(&mut self, node: Node) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
-        let fixed = !matches!(node.op, Op::Custom(_))
-            && node.inputs.iter().all(|&input| self.is_fixed(input));
+        let foldable = !matches!(node.op, Op::Custom(_))
+            && node.inputs.iter().all(|&input| self.is_foldable(input));
         for output in &node.outputs {
             let output = &mut self.values[output.index()];
-            (output.producer, output.fixed) = (Some(id), fixed);
+            (output.producer, output.foldable) = (Some(id), foldable);
         }
         self.nodes.push(node);
         id

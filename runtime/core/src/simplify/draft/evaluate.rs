@@ -12,7 +12,7 @@ use crate::simplify::Foldable;
 impl Draft<'_> {
     /// The data of `value`, if it is fixed and can be computed.
     pub fn data(&self, value: ValueId) -> Option<&Constant> {
-        if !self.is_fixed(value) {
+        if !self.is_foldable(value) {
             return None;
         }
         let is_unknown = |id: &ValueId| self.values[id.index()].data.get().is_none();

@@ -48,7 +48,7 @@ struct Value {
     /// How many node inputs and graph outputs refer to it.
     readers: u32,
     /// Whether the value is a constant, or can be computed from constants.
-    fixed: bool,
+    foldable: bool,
     /// Computed on first use. Holds `None` if the data cannot be computed.
     data: OnceCell<Option<Constant>>,
     replacement: Option<ValueId>,
@@ -96,7 +96,8 @@ impl Draft<'_> {
             let (first_node, first_value) = (self.nodes.len(), self.values.len());
             self.namesake = node;
             // After an interrupt, skip the rules: the caller will discard the graph.
-            let replacements = if crate::interrupt::is_due() { None } else { rule(self, node) };
+            let replacements =
+                if crate::interrupt::is_interrupted() { None } else { rule(self, node) };
             let Some(replacements) = replacements else {
                 self.nodes.truncate(first_node);
                 self.values.truncate(first_value);

@@ -56,12 +56,12 @@ impl Draft<'_> {
     }
 
     /// Whether `value` depends on no input.
-    pub fn is_fixed(&self, value: ValueId) -> bool {
-        self.values[value.index()].fixed
+    pub fn is_foldable(&self, value: ValueId) -> bool {
+        self.values[value.index()].foldable
     }
 
     pub fn is_constant(&self, value: ValueId) -> bool {
-        self.is_fixed(value) && self.producer(value).is_none()
+        self.is_foldable(value) && self.producer(value).is_none()
     }
 
     pub fn readers(&self, value: ValueId) -> u32 {

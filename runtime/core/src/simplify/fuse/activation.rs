@@ -3,7 +3,7 @@
 use tenon_graph::Op;
 use tenon_graph::layers::{Binary, BinaryFunction, Bounds, Clamp};
 
-use super::Feeder;
+use super::Producer;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 use crate::simplify::folding::has_weights;
 
@@ -14,8 +14,8 @@ pub fn fuse_clamp(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     if input != output || !(input.data_type().is_float() || input.quantization().is_some()) {
         return None;
     }
-    let feeder = Feeder::of(draft, draft.input(node))?;
-    let op = limited(&draft[feeder.node].op, clamp.bounds)?;
+    let feeder = Producer::of(draft, draft.input(node))?;
+    let op = with_clamp(&draft[feeder.node].op, clamp.bounds)?;
     feeder.rebuild(draft, op, &draft[feeder.node].inputs.clone())
 }
 
@@ -71,7 +71,7 @@ pub fn with_activation(op: &Op, bounds: Bounds) -> Option<Op> {
 }
 
 /// `op` with `bounds` applied after its own activation.
-pub fn limited(op: &Op, bounds: Bounds) -> Option<Op> {
+pub fn with_clamp(op: &Op, bounds: Bounds) -> Option<Op> {
     with_activation(op, compose(activation(op)?, bounds))
 }
 

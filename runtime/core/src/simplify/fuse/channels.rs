@@ -6,9 +6,9 @@
 use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
 use tenon_graph::{DataType, Op, Shape, f16};
 
-use super::Feeder;
+use super::Producer;
 use super::activation::{activation, with_activation};
-use super::limits::{is_whole, look_whole, scales_exactly, stay_in_range};
+use super::limits::{is_whole, scales_exactly, stay_in_range, weights_are_exact};
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::folding::{SMALL, has_weights};
 use BinaryFunction::{Add, Div, Mul, Sub};
@@ -32,7 +32,7 @@ impl Linear {
         let (op, inputs) = (&draft[node].op, &draft[node].inputs);
         let fits = (has_weights(op) || matches!(op, Op::LayerNorm(_)))
             && draft.fits_f32(inputs[0])
-            && inputs[1..].iter().all(|&input| draft.is_fixed(input));
+            && inputs[1..].iter().all(|&input| draft.is_foldable(input));
         fits.then(|| Self {
             op: op.clone(),
             input: inputs[0],
@@ -131,8 +131,8 @@ impl Arithmetic {
     fn of(draft: &Draft, value: ValueId) -> Option<Self> {
         let (function, [a, b], activation) = draft.bounded_binary(value)?;
         let (x, operand) = match function {
-            Add | Sub | Mul | Div if draft.is_fixed(b) => (a, b),
-            Add | Mul if draft.is_fixed(a) => (b, a),
+            Add | Sub | Mul | Div if draft.is_foldable(b) => (a, b),
+            Add | Mul if draft.is_foldable(a) => (b, a),
             _ => return None,
         };
         let mut axes = draft.shape(operand).iter().enumerate().filter(|(_, size)| **size != 1);
@@ -146,7 +146,7 @@ impl Arithmetic {
         matches!(self.function, Mul | Div)
     }
 
-    /// Whether fusing this arithmetic into `linear` keeps exact results exact. See `look_whole`.
+    /// Whether fusing this arithmetic into `linear` keeps exact results exact. See `weights_are_exact`.
     fn can_join(&self, draft: &mut Draft, linear: &Linear) -> Option<bool> {
         if !has_weights(&linear.op) {
             return Some(true);
@@ -163,7 +163,7 @@ impl Arithmetic {
             let is_bias = self.x != linear.input && numbers.iter().any(|&term| term != numbers[0]);
             is_bias || numbers.iter().copied().all(is_whole)
         };
-        Some(is_harmless || !look_whole(draft, linear.weights)?)
+        Some(is_harmless || !weights_are_exact(draft, linear.weights)?)
     }
 
     /// The factors or terms in `Float32`, with one axis.
@@ -180,7 +180,7 @@ impl Arithmetic {
 
 pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let arithmetic = Arithmetic::of(draft, draft.output(node))?;
-    let feeder = Feeder::of(draft, arithmetic.x)?;
+    let feeder = Producer::of(draft, arithmetic.x)?;
     let mut linear = Linear::unbounded(draft, feeder.node)?;
     if !arithmetic.axis.is_none_or(|axis| feeder.is_channel_axis(draft, axis))
         || !arithmetic.can_join(draft, &linear)?
@@ -207,9 +207,9 @@ pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     else {
         return None;
     };
-    let feeder = Feeder::of(draft, x)?;
+    let feeder = Producer::of(draft, x)?;
     let mut linear = Linear::unbounded(draft, feeder.node)?;
-    if ![bias, mean].iter().all(|&input| draft.is_fixed(input))
+    if ![bias, mean].iter().all(|&input| draft.is_foldable(input))
         || !feeder.is_channel_axis(draft, draft.shape(x).len() - 1)
     {
         return None;

@@ -37,7 +37,7 @@ pub fn split_off_context(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let fits = *conv == Conv2d::new().activation(activation)
         && matches!(&draft[joining].op, Op::Concat(concat) if concat.axis == CHANNELS)
         && draft[node].inputs.iter().all(|&input| draft.is_f32(input))
-        && draft.is_fixed(weights)
+        && draft.is_foldable(weights)
         && draft.readers(weights) == 1;
     let parts = fits.then(|| draft[joining].inputs.clone())?;
     let repeated = parts.iter().filter(|&&part| repeated_pixel(draft, part).is_some()).count();

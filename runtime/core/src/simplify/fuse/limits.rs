@@ -22,7 +22,7 @@ pub fn scales_exactly(x: f32) -> bool {
 /// Whether a sample of the weights is [whole](is_whole), which trained weights never are. Such
 /// filters give exact sums, which a model may compare or round. A box filter of 25 ones divided by
 /// 25 gives exactly 1 on ones, but 25 weights of a rounded 1/25 do not.
-pub fn look_whole(draft: &mut Draft, weights: ValueId) -> Option<bool> {
+pub fn weights_are_exact(draft: &mut Draft, weights: ValueId) -> Option<bool> {
     let mut source = unmoved(draft, weights);
     if let Some([unscaled, _]) = draft.binary(source, BinaryFunction::Mul) {
         source = unmoved(draft, unscaled);

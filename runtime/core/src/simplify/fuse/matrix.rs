@@ -7,12 +7,12 @@ use crate::simplify::draft::{Draft, NodeId, ValueId};
 use crate::simplify::layout::View;
 
 /// A `MatMul` with a fixed matrix becomes `FullyConnected`, whose weights a backend packs once.
-pub fn connect_fully(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
+pub fn to_fully_connected(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::MatMul(product) = &draft[node].op else { return None };
     let product = product.clone();
     let (mut input, matrix) = (draft.input(node), draft[node].inputs[1]);
     let (batch, &size) = draft.shape(matrix).split_last_chunk::<2>()?;
-    if !draft.is_fixed(matrix) || batch.iter().any(|&count| count != 1) {
+    if !draft.is_foldable(matrix) || batch.iter().any(|&count| count != 1) {
         return None;
     }
     let mut weights = draft.reshape(matrix, &size)?;

@@ -14,13 +14,13 @@ use super::draft::{Draft, NodeId, ValueId};
 use super::layout::is_view;
 
 /// A producer to fuse into. Its result has one reader, perhaps through transposes and reshapes.
-struct Feeder {
+struct Producer {
     node: NodeId,
     /// Those transposes and reshapes, from the reader back to the producer.
     views: SmallVec<[NodeId; 4]>,
 }
 
-impl Feeder {
+impl Producer {
     fn of(draft: &Draft, value: ValueId) -> Option<Self> {
         let mut feeder = Self { node: draft.private_producer(value)?, views: SmallVec::new() };
         while is_view(&draft[feeder.node].op) && feeder.views.len() < feeder.views.inline_size() {

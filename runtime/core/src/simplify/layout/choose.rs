@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tenon_graph::Op;
 
 use super::arrange::{Layout, rearrange};
-use super::survey::{Labels, Need, Survey};
+use super::survey::{Form, Survey, Use};
 use crate::simplify::draft::{Draft, NodeId, Values};
 
 /// This limit and `MAX_NEEDS` keep the work for a region linear in the region's size.
@@ -97,9 +97,9 @@ impl Layouts {
             let family = &survey.families[family];
             let forms = family.needs.iter().map(|need| self.form(need));
             let orders = forms.clone().map(|form| form.into_iter().filter(|&l| l != 0).collect());
-            let transposed = extra_kinds(orders) as u128 * family.elements as u128;
+            let transposed = extra_forms(orders) as u128 * family.elements as u128;
             cost.transposed += transposed;
-            cost.reshapes += extra_kinds(forms);
+            cost.reshapes += extra_forms(forms);
             if family.needs[0].region != Some(region) {
                 cost.transposed_early += transposed;
             }
@@ -120,7 +120,7 @@ impl Layouts {
         cost
     }
 
-    fn form(&self, need: &Need) -> Labels {
+    fn form(&self, need: &Use) -> Form {
         match need.region.and_then(|region| self.by_region[region].as_ref()) {
             Some(layout) => layout.arrange(&need.labels, 0).collect(),
             None => need.labels.clone(),
@@ -129,8 +129,8 @@ impl Layouts {
 }
 
 /// The number of distinct forms, minus one.
-fn extra_kinds(forms: impl Iterator<Item = Labels>) -> usize {
-    let mut kinds = SmallVec::<[Labels; 4]>::new();
+fn extra_forms(forms: impl Iterator<Item = Form>) -> usize {
+    let mut kinds = SmallVec::<[Form; 4]>::new();
     for form in forms {
         if !kinds.contains(&form) {
             kinds.push(form);

@@ -25,7 +25,7 @@ pub fn wrap_shuffle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         && groups > 1
         && shape == draft.shape(draft.output(node))
         && (grouped.shape[..].into(), transpose.axes[..].into()) == spelling(shape, axis, groups);
-    if !is_shuffle || draft.is_fixed(source) {
+    if !is_shuffle || draft.is_foldable(source) {
         return None;
     }
     let indices = Tensor::from_slice([channels], &Vec::from_iter(order(channels, groups))).ok()?;

@@ -15,11 +15,11 @@ use crate::simplify::draft::{Draft, NodeId, ValueId};
 
 /// A form. Each axis is labelled with its position in the family's root, counted from 1, or with 0
 /// if its size is 1. A root of shape `[1, 3, 8, 8]` is `[0, 2, 3, 4]`, and in NHWC `[0, 3, 4, 2]`.
-pub type Labels = SmallVec<[u8; MAX_AXES]>;
+pub type Form = SmallVec<[u8; MAX_AXES]>;
 
 /// A form in which a family is produced or read.
-pub struct Need {
-    pub labels: Labels,
+pub struct Use {
+    pub labels: Form,
     /// The region that produces or reads this form, which then changes with the region's layout.
     /// `None` if the form cannot change, as at a rigid layer or a port.
     pub region: Option<usize>,
@@ -28,7 +28,7 @@ pub struct Need {
 pub struct Family {
     pub elements: usize,
     /// The producer's form, then the readers' forms.
-    pub needs: SmallVec<[Need; 3]>,
+    pub needs: SmallVec<[Use; 3]>,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ struct Facts {
     parent: Option<ValueId>,
     region: Option<usize>,
     /// For a transposed or reshaped value: the root of its family, and the value's form.
-    origin: Option<(ValueId, Labels)>,
+    origin: Option<(ValueId, Form)>,
     family: Option<usize>,
     /// Whether a flexible layer produces the value.
     made_flexibly: bool,
@@ -63,7 +63,7 @@ impl Survey {
         let mut facts = vec![Facts::default(); draft.values().len()];
         let mut flexible = Vec::new();
         for &node in draft.order() {
-            if draft[node].outputs.iter().all(|&output| draft.is_fixed(output)) {
+            if draft[node].outputs.iter().all(|&output| draft.is_foldable(output)) {
                 continue;
             }
             let mut rigid = &draft[node].inputs[..];
@@ -88,7 +88,7 @@ impl Survey {
             });
             survey.regions[region].nodes.push(node);
         }
-        for value in draft.values().filter(|&v| draft.readers(v) > 0 && !draft.is_fixed(v)) {
+        for value in draft.values().filter(|&v| draft.readers(v) > 0 && !draft.is_foldable(v)) {
             survey.note_needs(draft, &mut facts, value);
         }
         survey.note_borders();
@@ -108,7 +108,7 @@ impl Survey {
             Some(family) => family,
             None => {
                 let region = facts[root.index()].made_flexibly.then(|| region_of(facts, root));
-                let made = Need { labels: own_labels(draft.shape(root)), region: region.flatten() };
+                let made = Use { labels: own_labels(draft.shape(root)), region: region.flatten() };
                 let elements = draft.info(root).element_count();
                 self.families.push(Family { elements, needs: SmallVec::from_iter([made]) });
                 *facts[root.index()].family.insert(self.families.len() - 1)
@@ -116,10 +116,10 @@ impl Survey {
         };
         let needs = &mut self.families[family].needs;
         if read_flexibly && !made_flexibly {
-            needs.push(Need { labels: labels.clone(), region: region_of(facts, value) });
+            needs.push(Use { labels: labels.clone(), region: region_of(facts, value) });
         }
         if read_rigidly && (made_flexibly || value != root) {
-            needs.push(Need { labels, region: None });
+            needs.push(Use { labels, region: None });
         }
     }
 
@@ -137,7 +137,7 @@ impl Survey {
 
 fn join(draft: &Draft, facts: &mut [Facts], inputs: &[ValueId], outputs: &[ValueId]) {
     // Transposing a constant costs nothing at run time, so a shared constant joins no regions.
-    let inputs = || inputs.iter().copied().filter(|&input| !draft.is_fixed(input));
+    let inputs = || inputs.iter().copied().filter(|&input| !draft.is_foldable(input));
     inputs().for_each(|input| facts[input.index()].read_flexibly = true);
     outputs.iter().for_each(|output| facts[output.index()].made_flexibly = true);
     let mut first = None;
@@ -164,7 +164,7 @@ fn region_of(facts: &mut [Facts], value: ValueId) -> Option<usize> {
 }
 
 /// The root and the form of `node`'s output, if the output is in the same family as the input.
-fn origin(draft: &Draft, facts: &[Facts], node: NodeId) -> Option<(ValueId, Labels)> {
+fn origin(draft: &Draft, facts: &[Facts], node: NodeId) -> Option<(ValueId, Form)> {
     if !super::is_view(&draft[node].op) {
         return None;
     }
@@ -186,6 +186,6 @@ fn origin(draft: &Draft, facts: &[Facts], node: NodeId) -> Option<(ValueId, Labe
     sizes(input).eq(sizes(output)).then_some((root, labels))
 }
 
-fn own_labels(shape: &[usize]) -> Labels {
+fn own_labels(shape: &[usize]) -> Form {
     shape.iter().zip(1..).map(|(&size, label)| if size == 1 { 0 } else { label }).collect()
 }

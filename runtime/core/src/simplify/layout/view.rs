@@ -13,14 +13,14 @@ const LONGEST_CHAIN: usize = 6;
 
 /// One of the nested loops that read a tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Run {
+pub struct Loop {
     size: usize,
     stride: usize,
 }
 
 /// Outermost first. Runs of size 1 are dropped and contiguous runs are merged, so two views that
 /// read in the same order have equal runs.
-pub type Runs = SmallVec<[Run; 4]>;
+pub type Runs = SmallVec<[Loop; 4]>;
 
 /// The elements of `root` in another order. A view has no shape, so a reshape does not change it.
 pub struct View {
@@ -81,7 +81,7 @@ impl View {
         let size = draft.info(root).element_count();
         Self {
             root,
-            runs: (size > 1).then_some(Run { size, stride: 1 }).into_iter().collect(),
+            runs: (size > 1).then_some(Loop { size, stride: 1 }).into_iter().collect(),
             transposes: 0,
         }
     }
@@ -103,7 +103,7 @@ impl View {
             for &(_, run) in pieces.iter().filter(|piece| piece.0 == axis) {
                 match runs.last_mut() {
                     Some(outer) if outer.stride == run.size * run.stride => {
-                        *outer = Run { size: outer.size * run.size, stride: run.stride };
+                        *outer = Loop { size: outer.size * run.size, stride: run.stride };
                     }
                     _ => runs.push(run),
                 }
@@ -125,9 +125,9 @@ impl View {
                 if !run.size.max(needed).is_multiple_of(size) {
                     return None;
                 }
-                pieces.push((axis, Run { size, stride: run.stride }));
+                pieces.push((axis, Loop { size, stride: run.stride }));
                 if size < run.size {
-                    rest.push(Run { size: run.size / size, stride: run.stride * size });
+                    rest.push(Loop { size: run.size / size, stride: run.stride * size });
                 }
                 needed /= size;
             }
@@ -138,7 +138,7 @@ impl View {
 }
 
 /// Runs, each with the axis that it is part of.
-type Pieces = SmallVec<[(usize, Run); 6]>;
+type Pieces = SmallVec<[(usize, Loop); 6]>;
 
 pub fn is_view(op: &Op) -> bool {
     matches!(op, Op::Transpose(_) | Op::Reshape(_))

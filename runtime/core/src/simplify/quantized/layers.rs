@@ -9,7 +9,7 @@ use super::stored::{MAX_SEARCH_STEPS, moved_inputs, stored};
 use super::weights::integer_operands;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::folding::has_weights;
-use crate::simplify::fuse::activation::{activation, compose, limited, with_activation};
+use crate::simplify::fuse::activation::{activation, compose, with_activation, with_clamp};
 
 pub fn fuse_quantize(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let (op @ Op::Quantize(_), input) = (&draft[node].op, *draft[node].inputs.first()?) else {
@@ -44,7 +44,7 @@ impl Target {
             return self.convert(draft, source, bounds);
         }
         self.steps_left = self.steps_left.checked_sub(1)?;
-        if draft.is_fixed(value) {
+        if draft.is_foldable(value) {
             return self.convert(draft, value, bounds);
         }
         // With a second reader the float layer would stay, and the work be done twice.
@@ -85,7 +85,7 @@ impl Target {
         };
         let info = self.elements.with_shape(draft.shape(draft.output(node)));
         draft.name_after(node);
-        if let Some(op) = limited(&draft[node].op, bounds) {
+        if let Some(op) = with_clamp(&draft[node].op, bounds) {
             return draft.add_as(op, &inputs, info);
         }
         let result = draft.add_as(draft[node].op.clone(), &inputs, info)?;
@@ -119,7 +119,7 @@ impl Target {
     fn convert(&self, draft: &mut Draft, mut value: ValueId, bounds: Bounds) -> Option<ValueId> {
         let info = self.elements.with_shape(draft.shape(value));
         draft.name_after(self.node);
-        if self.is_cut_by(bounds)? {
+        if self.needs_clamp(bounds)? {
             if draft.info(value).data_type() != info.data_type() {
                 value = draft.add_as(self.op.clone(), &[value], info.clone())?;
             }
@@ -133,7 +133,7 @@ impl Target {
     }
 
     /// Whether `bounds` are tighter than the range of the target's type, so a `Clamp` is needed.
-    fn is_cut_by(&self, bounds: Bounds) -> Option<bool> {
+    fn needs_clamp(&self, bounds: Bounds) -> Option<bool> {
         let (scale, zero_point) = self.elements.uniform_quantization()?;
         let range = self.elements.data_type().integer_range()?;
         let stored = |real: f32| real / scale + zero_point as f32;

@@ -38,7 +38,7 @@ pub fn cancel_relabelling(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let source = |draft: &Draft, value| {
         relabelled(draft, value).filter(|&source| draft.info(source).has_elements_of(&wanted))
     };
-    (draft.is_quantized(output) && !draft.is_fixed(output))
+    (draft.is_quantized(output) && !draft.is_foldable(output))
         .then(|| move_source(draft, input, &source, &mut { MAX_SEARCH_STEPS }))?
 }
 

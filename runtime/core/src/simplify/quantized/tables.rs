@@ -10,7 +10,7 @@ pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Gather(gather) = &draft[node].op else { return None };
     let (gather, &[wide, indices]) = (gather.clone(), &draft[node].inputs[..]) else { return None };
     let widening =
-        draft.producer(wide).filter(|_| draft.is_fixed(wide) && gather.batch_axes == 0)?;
+        draft.producer(wide).filter(|_| draft.is_foldable(wide) && gather.batch_axes == 0)?;
     let op @ (Op::Dequantize(_) | Op::Cast(_)) = draft[widening].op.clone() else { return None };
     let (table, output) = (draft.input(widening), draft.output(node));
     // The number of indices is ignored, so that plans for all shapes share the same table.

@@ -14,7 +14,7 @@ const SCALE_TOLERANCE: f32 = 1e-6;
 pub fn keep_weights_quantized(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::FullyConnected(_) = draft[node].op else { return None };
     let mut inputs = draft[node].inputs.clone();
-    if !draft.is_f32(inputs[1]) || !draft.is_fixed(inputs[1]) {
+    if !draft.is_f32(inputs[1]) || !draft.is_foldable(inputs[1]) {
         return None;
     }
     inputs[1] = stored(draft, inputs[1]).filter(|&it| draft.info(it).data_type().bits() <= 8)?;

@@ -156,7 +156,7 @@ fn matrices(
     if swap {
         let (view, shape) = swapped(draft, value);
         if view.moves_data()
-            && !draft.is_fixed(value)
+            && !draft.is_foldable(value)
             && !(view.transposes > 1 && View::of(draft, value).moves_data())
         {
             return None;

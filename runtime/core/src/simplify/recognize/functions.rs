@@ -100,7 +100,7 @@ fn cubic(draft: &Draft, value: ValueId, x: ValueId, depth: u32) -> Option<Cubic>
     if value == x {
         return Some([0.0, 1.0, 0.0, 0.0]);
     }
-    if draft.is_fixed(value) {
+    if draft.is_foldable(value) {
         return Some([draft.scalar(value)?, 0.0, 0.0, 0.0]);
     }
     let depth = depth.checked_sub(1)?;

@@ -45,7 +45,7 @@ impl Path {
     /// `value` in `Float32`, if it is made of squares and constants alone.
     fn widen(&mut self, draft: &mut Draft, value: ValueId) -> Option<ValueId> {
         self.values = Some(self.values + 1).filter(|&count| count <= MAX_VALUES)?;
-        if draft.is_fixed(value) {
+        if draft.is_foldable(value) {
             return draft.widen(value);
         }
         self.has_float16 |= draft.data_type(value) == DataType::Float16;

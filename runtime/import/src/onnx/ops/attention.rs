@@ -133,7 +133,7 @@ impl Heads {
         let layer = Attention::new().scale(self.scale(c)?).causal(self.causal.is_some());
         let inputs = [self.queries, self.keys, self.values].into_iter().chain(self.mask);
         let y = c.add(layer, &Vec::from_iter(inputs))?;
-        self.clear_blind(c, y)
+        self.zero_fully_masked(c, y)
     }
 
     /// Attention as separate layers. Also returns the raw, capped, masked and normalised scores.
@@ -159,12 +159,12 @@ impl Heads {
             self.values = clear_unused(c, self.values, is_used)?;
         }
         let weights = softmax(c, masked, 3)?;
-        let weights = self.clear_blind(c, weights)?;
+        let weights = self.zero_fully_masked(c, weights)?;
         Ok((self.mix(c, weights)?, [scores, capped, masked, weights]))
     }
 
     /// `rows` with zeros for the queries that see no key, where a softmax gives NaN.
-    fn clear_blind(&self, c: &mut Call, rows: TensorId) -> Result<TensorId> {
+    fn zero_fully_masked(&self, c: &mut Call, rows: TensorId) -> Result<TensorId> {
         if !self.may_hide_all {
             return Ok(rows);
         }

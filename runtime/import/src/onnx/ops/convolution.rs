@@ -4,7 +4,7 @@ use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, MatMul, TransposeConv
 use tenon_graph::{Op, TensorId};
 
 use super::activation::self_gated;
-use super::geometry::{Geometry, Padding, Slide, per_axis, volume};
+use super::geometry::{AxisWindow, Geometry, Padding, per_axis, volume};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
@@ -30,7 +30,7 @@ impl Convolution {
         Ok(Self { geometry: Geometry::read(node)?, groups: node.count("group", 1)? })
     }
 
-    pub fn slides(&self, c: &Call, x: TensorId, weights: TensorId) -> Result<Vec<Slide>> {
+    pub fn slides(&self, c: &Call, x: TensorId, weights: TensorId) -> Result<Vec<AxisWindow>> {
         self.geometry.slides(&c.spatial(x)?, &c.spatial(weights)?)
     }
 
@@ -49,7 +49,7 @@ fn convolve(
     c: &mut Call,
     [x, weights]: [TensorId; 2],
     bias: Option<TensorId>,
-    slides: &[Slide],
+    slides: &[AxisWindow],
     groups: usize,
 ) -> Result<TensorId> {
     let weights = if slides.len() == 1 { c.unsqueeze(weights, &[2])? } else { weights };
@@ -113,7 +113,7 @@ fn causal_conv(node: &mut Node) -> Result<Lowering> {
         if count == 0 {
             return Ok(vec![x, padded]);
         }
-        let slide = Slide { size, kernel, stride: 1, dilation, before: 0, after: 0, count };
+        let slide = AxisWindow { size, kernel, stride: 1, dilation, before: 0, after: 0, count };
         let y = convolve(c, [padded, weights], bias, &[slide], channels)?;
         let y = if is_gated { self_gated(c, y, 1.0)? } else { y };
         Ok(vec![y, c.narrow(padded, 2, count, memory)?])
@@ -166,11 +166,11 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
 
 /// The windows of the matching forward convolution, which slide over this operator's output.
 fn transposed_slides(
-    mut slides: Vec<Slide>,
+    mut slides: Vec<AxisWindow>,
     padding: Padding,
     extra: &[usize],
     stated: &[usize],
-) -> Result<Vec<Slide>> {
+) -> Result<Vec<AxisWindow>> {
     let rank = slides.len();
     // Some exporters put the batch and the channels in front.
     let stated = if stated.len() == rank + 2 { &stated[2..] } else { stated };

@@ -35,7 +35,7 @@ pub(super) struct Geometry {
 
 /// The windows along one spatial axis of `size`.
 #[derive(Clone, Copy)]
-pub(super) struct Slide {
+pub(super) struct AxisWindow {
     pub size: usize,
     pub kernel: usize,
     pub stride: usize,
@@ -69,7 +69,7 @@ impl Geometry {
     }
 
     /// The attributes for each axis, before automatic padding and the output size are worked out.
-    pub fn stated(&self, sizes: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
+    pub fn stated(&self, sizes: &[usize], kernel: &[usize]) -> Result<Vec<AxisWindow>> {
         let rank = sizes.len();
         let lists = [(&self.strides, rank), (&self.dilations, rank), (&self.pads, 2 * rank)];
         let fits = lists.iter().all(|(list, length)| list.is_empty() || list.len() == *length);
@@ -82,7 +82,7 @@ impl Geometry {
             "`kernel_shape` is not {kernel:?}"
         );
         let pads = if self.padding == Padding::Stated { &self.pads[..] } else { &[] };
-        let slide = |axis: usize| Slide {
+        let slide = |axis: usize| AxisWindow {
             size: sizes[axis],
             kernel: kernel[axis],
             stride: self.strides.get(axis).copied().unwrap_or(1),
@@ -95,7 +95,7 @@ impl Geometry {
     }
 
     /// The windows over spatial axes of these sizes.
-    pub fn slides(&self, sizes: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
+    pub fn slides(&self, sizes: &[usize], kernel: &[usize]) -> Result<Vec<AxisWindow>> {
         let mut slides = self.stated(sizes, kernel)?;
         for slide in &mut slides {
             let [less, more] = same_padding(slide.size, slide.kernel, slide.stride, slide.dilation);
@@ -120,7 +120,7 @@ impl Geometry {
     }
 }
 
-impl Slide {
+impl AxisWindow {
     const SINGLE: Self =
         Self { size: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0, count: 1 };
 
@@ -140,27 +140,30 @@ impl Slide {
 }
 
 /// `field` of each of `N` axes. With fewer slides, axes of a single cell are added in front.
-pub(super) fn per_axis<const N: usize>(slides: &[Slide], field: fn(&Slide) -> usize) -> [usize; N] {
+pub(super) fn per_axis<const N: usize>(
+    slides: &[AxisWindow],
+    field: fn(&AxisWindow) -> usize,
+) -> [usize; N] {
     let slide = |axis: usize| (axis + slides.len()).checked_sub(N).map(|index| &slides[index]);
-    std::array::from_fn(|axis| field(slide(axis).unwrap_or(&Slide::SINGLE)))
+    std::array::from_fn(|axis| field(slide(axis).unwrap_or(&AxisWindow::SINGLE)))
 }
 
 /// The product of `field` over all axes.
-pub(super) fn volume(slides: &[Slide], field: fn(&Slide) -> usize) -> usize {
+pub(super) fn volume(slides: &[AxisWindow], field: fn(&AxisWindow) -> usize) -> usize {
     slides.iter().map(field).fold(1, usize::saturating_mul)
 }
 
 /// `[batch, channels]`, then the number of windows along each axis.
-pub(super) fn windowed_shape(batch: usize, channels: usize, slides: &[Slide]) -> Shape {
+pub(super) fn windowed_shape(batch: usize, channels: usize, slides: &[AxisWindow]) -> Shape {
     [batch, channels].into_iter().chain(slides.iter().map(|slide| slide.count)).collect()
 }
 
 /// The input coordinates, last axis first, that a flat tap index reads in a flat window index.
 pub(super) fn positions(
-    slides: &[Slide],
+    slides: &[AxisWindow],
     mut window: usize,
     mut tap: usize,
-) -> impl Iterator<Item = (&Slide, i64)> {
+) -> impl Iterator<Item = (&AxisWindow, i64)> {
     slides.iter().rev().map(move |slide| {
         let position = slide.position(window % slide.count, tap % slide.kernel);
         (window, tap) = (window / slide.count, tap / slide.kernel);
@@ -189,7 +192,7 @@ impl Call<'_, '_> {
 
     /// The flat index of the cell that each tap of each window reads, `[taps, windows]`. A tap in
     /// the padding gets the index just past the last cell.
-    pub(super) fn taps(&mut self, slides: &[Slide]) -> Result<TensorId> {
+    pub(super) fn taps(&mut self, slides: &[AxisWindow]) -> Result<TensorId> {
         let (windows, cells) = (volume(slides, |s| s.count), volume(slides, |s| s.size));
         self.table(DataType::Int64, &[volume(slides, |s| s.kernel), windows], |index| {
             let (mut cell, mut pitch) = (0.0, 1.0);
@@ -205,10 +208,10 @@ impl Call<'_, '_> {
     }
 
     /// im2col: the windows of `x` as `[N, C, taps, windows]`, padded with the scalar `padding`.
-    pub(super) fn unfold(
+    pub(super) fn im2col(
         &mut self,
         x: TensorId,
-        slides: &[Slide],
+        slides: &[AxisWindow],
         padding: TensorId,
     ) -> Result<TensorId> {
         let (flat, taps) = (self.flatten_from(x, 2)?, self.taps(slides)?);
@@ -220,7 +223,7 @@ impl Call<'_, '_> {
     }
 
     /// col2im: sums windows `[N, C, taps * windows]` into the cells that they cover.
-    pub(super) fn fold(&mut self, windows: TensorId, slides: &[Slide]) -> Result<TensorId> {
+    pub(super) fn fold(&mut self, windows: TensorId, slides: &[AxisWindow]) -> Result<TensorId> {
         let [batch, channels, count] = self.dimensions(windows)?;
         let (taps, cells) = (self.taps(slides)?, volume(slides, |slide| slide.size));
         let zeros = self.full_like(windows, &[cells.saturating_add(1), batch, channels], 0.0)?;

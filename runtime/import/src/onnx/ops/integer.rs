@@ -95,7 +95,7 @@ fn conv(node: &mut Node) -> Result<Lowering> {
         let (slides, filters) = (convolution.slides(c, x, weights)?, c.size(weights, 0)?);
         let zero_point = c.optional(2)?.map_or_else(|| c.scalar_like(x, 0.0), Ok)?;
         let zero_point = c.view(zero_point, [])?;
-        let windows = c.unfold(x, &slides, zero_point)?;
+        let windows = c.im2col(x, &slides, zero_point)?;
         let [batch, channels, taps, count] = c.dimensions(windows)?;
         let fits = channels % groups == 0 && filters % groups == 0;
         ensure!(fits, "{channels} channels and {filters} filters do not form {groups} groups");

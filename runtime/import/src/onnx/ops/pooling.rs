@@ -6,7 +6,7 @@ use tenon_graph::layers::{
 };
 use tenon_graph::{DataType, Op, Shape, TensorId};
 
-use super::geometry::{Geometry, Slide, per_axis, volume, windowed_shape};
+use super::geometry::{AxisWindow, Geometry, per_axis, volume, windowed_shape};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
@@ -41,7 +41,7 @@ impl Pool {
         Ok(Self { geometry, function, count_padding: node.flag("count_include_pad", false)? })
     }
 
-    fn slides(&self, c: &Call, x: TensorId) -> Result<Vec<Slide>> {
+    fn slides(&self, c: &Call, x: TensorId) -> Result<Vec<AxisWindow>> {
         self.geometry.slides(&c.spatial(x)?, &self.geometry.kernel)
     }
 
@@ -50,14 +50,14 @@ impl Pool {
         self.over(c, x, &slides)
     }
 
-    fn over(&self, c: &mut Call, x: TensorId, slides: &[Slide]) -> Result<TensorId> {
+    fn over(&self, c: &mut Call, x: TensorId, slides: &[AxisWindow]) -> Result<TensorId> {
         let shape = windowed_shape(c.size(x, 0)?, c.size(x, 1)?, slides);
         if shape.contains(&0) {
             let empty = c.info(x).with_shape(shape);
             return c.filled(&empty, 0.0);
         }
         // The layer allows an overhang only in `ceil_mode`, which may add a window on other axes.
-        let overhangs = |slide: &Slide| slide.span() > slide.before + slide.size + slide.after;
+        let overhangs = |slide: &AxisWindow| slide.span() > slide.before + slide.size + slide.after;
         let ceil_mode = self.geometry.ceil_mode || slides.iter().any(overhangs);
         let layer: Op = if slides.len() == 3 {
             Pool3d::new()
@@ -105,14 +105,19 @@ fn max_pool(node: &mut Node) -> Result<Lowering> {
         let mut outputs = vec![pool.lower(c, x)?];
         if c.wants(1) {
             let (x, slides) = (c.input(0)?, pool.slides(c, x)?);
-            outputs.push(winners(c, x, &slides, is_column_major)?);
+            outputs.push(argmax_indices(c, x, &slides, is_column_major)?);
         }
         Ok(outputs)
     })
 }
 
 /// The argmax of each window, as a flat index into all of `x`.
-fn winners(c: &mut Call, x: TensorId, slides: &[Slide], is_column_major: bool) -> Result<TensorId> {
+fn argmax_indices(
+    c: &mut Call,
+    x: TensorId,
+    slides: &[AxisWindow],
+    is_column_major: bool,
+) -> Result<TensorId> {
     let shape = c.shape(x);
     let mut axes = Vec::from_iter(0..shape.len());
     if is_column_major {
@@ -121,19 +126,19 @@ fn winners(c: &mut Call, x: TensorId, slides: &[Slide], is_column_major: bool) -
     let stored = Shape::from_iter(axes.iter().map(|&axis| shape[axis]));
     let places = c.table(DataType::Int64, &stored, |index| index as f64)?;
     let (places, nowhere) = (c.permute(places, axes)?, c.indices(&[i64::MAX])?);
-    let places = c.unfold(places, slides, nowhere)?;
+    let places = c.im2col(places, slides, nowhere)?;
     let x = c.widen(x)?;
     let least = c.scalar_like(x, f64::NEG_INFINITY)?;
-    let windows = c.unfold(x, slides, least)?;
+    let windows = c.im2col(x, slides, least)?;
     let best = c.add(ArgReduce::new().axis(2), &[windows])?;
-    let winners = c.add(GatherElements::new().axis(2), &[places, best])?;
+    let argmax_indices = c.add(GatherElements::new().axis(2), &[places, best])?;
     // In a window of minus infinities, padding may win the tie. Use the first real cell then.
     let (is_real, first) = (
-        c.test(winners, Comparison::Less, nowhere)?,
+        c.test(argmax_indices, Comparison::Less, nowhere)?,
         c.reduce(ReduceFunction::Min, places, &[2], true)?,
     );
-    let winners = c.select(is_real, winners, first)?;
-    c.view(winners, windowed_shape(shape[0], shape[1], slides))
+    let argmax_indices = c.select(is_real, argmax_indices, first)?;
+    c.view(argmax_indices, windowed_shape(shape[0], shape[1], slides))
 }
 
 fn max_unpool(node: &mut Node) -> Result<Lowering> {

@@ -53,7 +53,7 @@ fn scaled_noise(node: &mut Node, is_normal: bool, scale: f64, offset: f64) -> Re
 }
 
 /// Draws a uniform number in `[0, 1)` for each element of `like`, and compares it with `bound`.
-fn toss(
+fn compare_uniform(
     c: &mut Call,
     like: TensorId,
     seed: Option<u32>,
@@ -69,7 +69,7 @@ fn bernoulli(node: &mut Node) -> Result<Lowering> {
     let (seed, data_type) = (seed(node)?, node.data_type("dtype")?);
     layers(move |c| {
         let chance = c.input(0)?;
-        let is_hit = toss(c, chance, seed, Comparison::Less, chance)?;
+        let is_hit = compare_uniform(c, chance, seed, Comparison::Less, chance)?;
         let data_type = data_type.unwrap_or(c.data_type(chance));
         c.cast(is_hit, data_type)
     })
@@ -89,7 +89,7 @@ fn dropout(node: &mut Node) -> Result<Lowering> {
         let ratio = c.optional(1)?.map_or_else(|| c.scalar_like(x, 0.5), Ok)?;
         let ratio = c.view(ratio, [])?;
         let ratio = c.cast_like(ratio, x)?;
-        let is_kept = toss(c, x, seed, Comparison::GreaterOrEqual, ratio)?;
+        let is_kept = compare_uniform(c, x, seed, Comparison::GreaterOrEqual, ratio)?;
         let share = c.take_from(1.0, ratio)?;
         let y = c.over(x, share)?;
         let y = c.keep(is_kept, y, 0.0)?;

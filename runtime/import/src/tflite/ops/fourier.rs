@@ -60,7 +60,7 @@ impl Basis {
     fn matrix(&self, t: &Tracer, wave: fn(f64) -> f64) -> Result<Declared> {
         const NAME: &str = "Fourier basis";
         let length = self.length;
-        t.afford(DataType::Float32, &[self.bins, length])?;
+        t.charge_table(DataType::Float32, &[self.bins, length])?;
         let turn =
             try_collect((0..length).map(|step| wave(-TAU * step as f64 / length as f64) as f32))?;
         let mut matrix =

@@ -95,7 +95,7 @@ impl Resizing {
         let shape = [stretch.to, (2.0 * reach) as usize];
         let last = stretch.from as f64 - 1.0;
         let (count, mut indices, mut weights) =
-            (c.afford(DataType::Int64, &shape)?, Vec::new(), Vec::new());
+            (c.charge_table(DataType::Int64, &shape)?, Vec::new(), Vec::new());
         reserve(&mut indices, count)?;
         reserve(&mut weights, count)?;
         for &position in positions {

@@ -172,7 +172,7 @@ impl Resizing {
         }
         for Stretch { from, to, .. } in &stretches {
             ensure!(*from > 0 || *to == 0, "it cannot stretch an empty axis");
-            c.afford(DataType::Int64, &[*to])?;
+            c.charge_table(DataType::Int64, &[*to])?;
         }
         Ok(stretches)
     }

@@ -37,7 +37,7 @@ impl Router<'_> {
                 let part = self.runner_in(producer);
                 let source = if self.is_better_on_host(tensor, part) {
                     let region = self.region_of(tensor);
-                    self.demand(Location::Host { region, offset: 0 }, part);
+                    self.require_alignment(Location::Host { region, offset: 0 }, part);
                     SlotSource::Host { region, offset: 0 }
                 } else {
                     SlotSource::Own
@@ -107,7 +107,7 @@ impl Router<'_> {
         let (region, Slot { part, source, .. }) =
             (self.region_of(tensor), self.schedule.slots[slot]);
         let held = &mut self.schedule.regions[region];
-        let unless = match (source, &held.source) {
+        let skip_if = match (source, &held.source) {
             (SlotSource::Host { .. }, _) => Some(Sharing::Slot(slot)),
             (_, RegionSource::Arena)
                 if self.workloads[part].backend().capabilities().exports.host_pointer =>
@@ -118,8 +118,8 @@ impl Router<'_> {
             _ => None,
         };
         let to = Location::Host { region, offset: 0 };
-        self.add_step(Step::Transfer { tensor, from: Location::Slot(slot), to, unless });
-        (to, strategy_of(unless))
+        self.add_step(Step::Transfer { tensor, from: Location::Slot(slot), to, skip_if });
+        (to, strategy_of(skip_if))
     }
 
     fn upload(&mut self, tensor: TensorId, reader: usize) -> Replica {
@@ -132,15 +132,15 @@ impl Router<'_> {
                     && offset
                         .is_multiple_of(self.capabilities(reader).alignment.max(1) as usize) =>
             {
-                self.demand(from, reader);
+                self.require_alignment(from, reader);
                 SlotSource::Host { region, offset }
             }
             _ => SlotSource::Own,
         };
         let slot = self.add_slot(reader, tensor, source);
-        let unless = matches!(source, SlotSource::Host { .. }).then_some(Sharing::Slot(slot));
-        self.add_step(Step::Transfer { tensor, from, to: Location::Slot(slot), unless });
-        (Location::Slot(slot), strategy_of(unless).max(so_far))
+        let skip_if = matches!(source, SlotSource::Host { .. }).then_some(Sharing::Slot(slot));
+        self.add_step(Step::Transfer { tensor, from, to: Location::Slot(slot), skip_if });
+        (Location::Slot(slot), strategy_of(skip_if).max(so_far))
     }
 
     /// Shares a slot between two devices, if one exports what the other imports. Should sharing
@@ -157,7 +157,7 @@ impl Router<'_> {
             offset: 0,
         };
         for (from, to) in [(home, detour), (detour, Location::Slot(slot))] {
-            self.add_step(Step::Transfer { tensor, from, to, unless: Some(Sharing::Slot(slot)) });
+            self.add_step(Step::Transfer { tensor, from, to, skip_if: Some(Sharing::Slot(slot)) });
         }
         Some((Location::Slot(slot), EdgeStrategy::Import))
     }
