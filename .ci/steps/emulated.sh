@@ -11,7 +11,7 @@ rm -rf "$folder" && mkdir -p "$folder"
 tests=$(cargo test --locked --lib --no-run --message-format json |
   jq -r 'select(.target.name == "tenon_cpu_acc").executable | values')
 KERNEL=$folder/boot/vmlinuz-${kernel#linux-image-} \
-  tests/emulated/run "$tests" --nocapture kernels:: says_which_levels_run 2>&1 | tee "$folder/output"
-for level in avx512-bw avx512; do
-  grep -qx "$level: tested" "$folder/output" || fail "the emulated processor had no $level"
+  tests/emulated/run "$tests" --nocapture kernels:: says_which_isas_run 2>&1 | tee "$folder/output"
+for isa in avx512-bw avx512; do
+  grep -qx "$isa: tested" "$folder/output" || fail "the emulated processor had no $isa"
 done

@@ -9,18 +9,18 @@ use tenon_plugin::{
     Sequence, Setup, Workload, WorkloadFactory,
 };
 
-use crate::isa::{self, Level};
+use crate::isa::{self, Isa};
 use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action};
 use crate::simd::Shortcut;
 use crate::steps::{Buffers, Step};
-use crate::store::Store;
+use crate::weight_cache::WeightCache;
 
 /// The backend: SIMD kernels for the processor that it finds, on the host's threads.
 pub struct CpuAcc {
     machine: Arc<Machine>,
-    level: &'static Level,
+    isa: &'static Isa,
 }
 
 impl Backend for CpuAcc {
@@ -42,15 +42,15 @@ impl Backend for CpuAcc {
         .never_optimizes();
 
     fn create(setup: Setup) -> Result<Self> {
-        let (level, kernels) = isa::best_up_to(setup.options.text("isa")?);
+        let (isa, kernels) = isa::best_up_to(setup.options.text("isa")?);
         let mut machine = Machine::new(kernels, Caches::detect(), Box::new(setup.host));
         machine.winograd = setup.options.bool("winograd")?;
         machine.fast_math = setup.options.bool("fast_math")?;
-        Ok(Self { machine: Arc::new(machine), level })
+        Ok(Self { machine: Arc::new(machine), isa })
     }
 
     fn workload_factory(&self, _: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
-        Ok(Box::new(Factory { machine: self.machine.clone(), store: Store::default() }))
+        Ok(Box::new(Factory { machine: self.machine.clone(), cache: WeightCache::default() }))
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -64,7 +64,7 @@ impl Backend for CpuAcc {
         capabilities.loads_constants = true;
         let (hidden_keys, ignored) = Attention::IGNORES_HIDDEN_KEYS;
         capabilities.properties = vec![
-            ("isa".into(), self.level.name.into()),
+            ("isa".into(), self.isa.name.into()),
             ("bfloat16".into(), bfloats.into()),
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),
             (hidden_keys.into(), ignored.into()),
@@ -81,18 +81,18 @@ impl LayerSupport for CpuAcc {
 
 struct Factory {
     machine: Arc<Machine>,
-    store: Store,
+    cache: WeightCache,
 }
 
 impl WorkloadFactory for Factory {
     fn create_workload(&self, request: &Request<'_>) -> Result<Box<dyn Workload>> {
         let mut sequence = Sequence::builder(request);
         let proceed = || request.check_cancelled();
-        for group in plan::plan(&self.machine, &self.store, request.graph(), &proceed)? {
+        for group in plan::plan(&self.machine, &self.cache, request.graph(), &proceed)? {
             match group.action {
                 Action::View => sequence.alias(group.outputs[0], group.inputs[0])?,
                 Action::Run(step) => {
-                    let workload = Box::new(Bound { machine: self.machine.clone(), step });
+                    let workload = Box::new(StepWorkload { machine: self.machine.clone(), step });
                     let (inputs, outputs) = (&group.inputs, &group.outputs);
                     sequence.push(group.layer, &group.name, inputs, outputs, workload)?;
                 }
@@ -103,12 +103,12 @@ impl WorkloadFactory for Factory {
 }
 
 /// A step, with the machine that it was planned for.
-struct Bound {
+struct StepWorkload {
     machine: Arc<Machine>,
     step: Box<dyn Step>,
 }
 
-impl Workload for Bound {
+impl Workload for StepWorkload {
     fn scratch_size(&self) -> usize {
         self.step.scratch_size()
     }

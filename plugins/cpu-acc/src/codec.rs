@@ -4,14 +4,14 @@ use tenon_plugin::graph::layers::Bounds;
 use tenon_plugin::graph::{DataType, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-use crate::kernels::{Bytes, Encoding, Kernels};
+use crate::kernels::{Kernels, Quant8, Quantizer};
 use crate::memory::{elements, elements_mut};
 
 /// How a tensor's real values are stored.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Codec {
     Float,
-    Bytes(Bytes),
+    Bytes(Quant8),
 }
 
 impl Codec {
@@ -25,7 +25,7 @@ impl Codec {
                 Err(Error::unsupported("its scales must lie between 1e-36 and 1e30"))
             }
             (kind @ (DataType::Int8 | DataType::Uint8), Some((scale, zero_point))) => {
-                Ok(Self::Bytes(Bytes { signed: kind == DataType::Int8, scale, zero_point }))
+                Ok(Self::Bytes(Quant8 { signed: kind == DataType::Int8, scale, zero_point }))
             }
             (kind, _) => Err(Error::unsupported(format!(
                 "it computes in float32, or 8 bits with one scale, not in this {kind}"
@@ -38,7 +38,7 @@ impl Codec {
         if self == Self::Float { 4 } else { 1 }
     }
 
-    pub fn bytes(self) -> Option<Bytes> {
+    pub fn bytes(self) -> Option<Quant8> {
         match self {
             Self::Float => None,
             Self::Bytes(bytes) => Some(bytes),
@@ -49,11 +49,11 @@ impl Codec {
     pub fn with_flip(self, flip: u8) -> Self {
         let Self::Bytes(bytes) = self else { return self };
         let zero_point = bytes.unsigned_zero() - i32::from(flip);
-        Self::Bytes(Bytes { signed: flip != 0, zero_point, ..bytes })
+        Self::Bytes(Quant8 { signed: flip != 0, zero_point, ..bytes })
     }
 
     /// The bytes of room that [`decode`](Self::decode) or [`Sink::write`] needs for `count` values.
-    pub fn room(self, count: usize) -> usize {
+    pub fn scratch_size(self, count: usize) -> usize {
         if self == Self::Float { 0 } else { 4 * count }
     }
 
@@ -62,16 +62,16 @@ impl Codec {
         self,
         kernels: &dyn Kernels,
         data: &'a [u8],
-        room: &'a mut [u8],
+        buffer: &'a mut [u8],
     ) -> &'a [f32] {
         let Self::Bytes(bytes) = self else { return elements(data) };
-        let values = elements_mut(&mut room[..4 * data.len()]);
-        kernels.decode(bytes, data, values);
+        let values = elements_mut(&mut buffer[..4 * data.len()]);
+        kernels.dequantize(bytes, data, values);
         values
     }
 }
 
-impl Bytes {
+impl Quant8 {
     /// The stored values that `bounds` allow.
     pub fn clamped_range(self, bounds: Bounds) -> [i32; 2] {
         let [least, greatest] = self.range().map(|limit| limit as f32);
@@ -86,26 +86,29 @@ pub struct Sink {
     pub codec: Codec,
     /// What is left for the kernel that computes the floats to clamp to.
     pub bounds: Bounds,
-    encoding: Option<Encoding>,
+    quantizer: Option<Quantizer>,
 }
 
 impl Sink {
     pub fn new(codec: Codec, bounds: Bounds) -> Self {
-        let encoding =
-            |bytes| Encoding { bytes, range: bytes.clamped_range(bounds), to_even: false };
-        let encoding = codec.bytes().map(encoding);
-        Self { codec, bounds: if encoding.is_some() { Bounds::NONE } else { bounds }, encoding }
+        let quantizer =
+            |bytes| Quantizer { bytes, range: bytes.clamped_range(bounds), to_even: false };
+        let quantizer = codec.bytes().map(quantizer);
+        Self { codec, bounds: if quantizer.is_some() { Bounds::NONE } else { bounds }, quantizer }
     }
 
     /// Sends ties to the even step, rather than away from zero.
     pub fn ties_to_even(self, to_even: bool) -> Self {
-        Self { encoding: self.encoding.map(|encoding| Encoding { to_even, ..encoding }), ..self }
+        Self {
+            quantizer: self.quantizer.map(|quantizer| Quantizer { to_even, ..quantizer }),
+            ..self
+        }
     }
 
     /// Stores `values` in `output`.
     pub fn encode(&self, kernels: &dyn Kernels, values: &[f32], output: &mut [u8]) {
-        match self.encoding {
-            Some(encoding) => kernels.encode(encoding, values, output),
+        match self.quantizer {
+            Some(quantizer) => kernels.quantize(quantizer, values, output),
             None => elements_mut(output).copy_from_slice(values),
         }
     }
@@ -115,12 +118,12 @@ impl Sink {
         &self,
         kernels: &dyn Kernels,
         output: &mut [u8],
-        room: &mut [u8],
+        buffer: &mut [u8],
         compute: impl FnOnce(&mut [f32]),
     ) {
-        let Some(encoding) = self.encoding else { return compute(elements_mut(output)) };
-        let values = elements_mut(&mut room[..4 * output.len()]);
+        let Some(quantizer) = self.quantizer else { return compute(elements_mut(output)) };
+        let values = elements_mut(&mut buffer[..4 * output.len()]);
         compute(values);
-        kernels.encode(encoding, values, output);
+        kernels.quantize(quantizer, values, output);
     }
 }

@@ -6,7 +6,7 @@ use tenon_plugin::{Host, Result};
 
 pub use crate::caches::Caches;
 use crate::kernels::{FloatMode, Kernels};
-use crate::memory::{LINE, Target};
+use crate::memory::{CACHE_LINE, SharedSlice};
 use crate::simd::Dot;
 
 /// The least work that is worth another thread: the hand-over, and moving the data between cores.
@@ -70,22 +70,22 @@ impl Machine {
     }
 
     /// The workers of a step that was cut up for `threads`, each with `scratch` bytes of its own.
-    pub fn crew(&self, threads: usize, scratch: usize) -> Crew {
-        let workers = if threads > 1 { self.threads } else { 1 };
-        Crew { workers, scratch: scratch.next_multiple_of(LINE) }
+    pub fn workers(&self, threads: usize, scratch: usize) -> Workers {
+        let threads = if threads > 1 { self.threads } else { 1 };
+        Workers { threads, scratch: scratch.next_multiple_of(CACHE_LINE) }
     }
 }
 
 /// The workers that run a step's tasks.
 #[derive(Debug, Clone, Copy)]
-pub struct Crew {
-    workers: usize,
+pub struct Workers {
+    threads: usize,
     scratch: usize,
 }
 
-impl Crew {
+impl Workers {
     pub fn scratch_size(self) -> usize {
-        self.workers.saturating_mul(self.scratch)
+        self.threads.saturating_mul(self.scratch)
     }
 
     /// Calls `task(index, scratch)` once for each index below `count`.
@@ -100,10 +100,10 @@ impl Crew {
             tenon_plugin::checkpoint();
             task(index, scratch);
         };
-        if self.workers == 1 || count == 1 {
+        if self.threads == 1 || count == 1 {
             return (0..count).for_each(|index| task(index, &mut scratch[..self.scratch]));
         }
-        let scratch = Target::new(scratch);
+        let scratch = SharedSlice::new(scratch);
         machine.services.parallel_for(count, &|index, worker| {
             let _mode = FloatMode::standard();
             // SAFETY: tasks that run at once have different workers.
@@ -121,7 +121,7 @@ impl Crew {
         scratch: &mut [u8],
         task: impl Fn(usize, &mut [u8], &mut [u8]) + Sync,
     ) {
-        let output = Target::new(output);
+        let output = SharedSlice::new(output);
         self.run(machine, output.len().div_ceil(size), scratch, &|index, scratch| {
             // SAFETY: each index comes once.
             let chunk = unsafe { output.slice(index * size..output.len().min((index + 1) * size)) };

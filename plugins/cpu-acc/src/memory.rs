@@ -6,17 +6,18 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 /// The size of a cache line, and of the widest vector.
-pub const LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// The working memory that holds parts of these sizes in bytes.
-pub fn room_for<const N: usize>(sizes: [usize; N]) -> usize {
-    sizes.iter().map(|size| size.next_multiple_of(LINE)).sum()
+pub fn total_scratch<const N: usize>(sizes: [usize; N]) -> usize {
+    sizes.iter().map(|size| size.next_multiple_of(CACHE_LINE)).sum()
 }
 
-/// Cuts working memory of [`room_for`] these sizes into its parts, each on its own cache lines.
-pub fn carve<const N: usize>(mut scratch: &mut [u8], sizes: [usize; N]) -> [&mut [u8]; N] {
+/// Cuts working memory of [`total_scratch`] these sizes into its parts, each on its own cache lines.
+pub fn split_scratch<const N: usize>(mut scratch: &mut [u8], sizes: [usize; N]) -> [&mut [u8]; N] {
     sizes.map(|size| {
-        let (part, rest) = std::mem::take(&mut scratch).split_at_mut(size.next_multiple_of(LINE));
+        let (part, rest) =
+            std::mem::take(&mut scratch).split_at_mut(size.next_multiple_of(CACHE_LINE));
         scratch = rest;
         &mut part[..size]
     })
@@ -35,18 +36,18 @@ pub fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
 /// Borrowed bytes that several threads write at once. A thread's share may be a block of columns,
 /// which no slice can describe, so keeping the shares apart is the duty of whoever writes.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct SharedSlice<'a> {
     start: *mut u8,
     len: usize,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
 // SAFETY: the bytes can only be reached by unsafe code, which must rule out races.
-unsafe impl Send for Target<'_> {}
+unsafe impl Send for SharedSlice<'_> {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Target<'_> {}
+unsafe impl Sync for SharedSlice<'_> {}
 
-impl<'a> Target<'a> {
+impl<'a> SharedSlice<'a> {
     pub fn new<T: Pod>(values: &'a mut [T]) -> Self {
         Self { len: size_of_val(values), start: values.as_mut_ptr().cast(), borrow: PhantomData }
     }

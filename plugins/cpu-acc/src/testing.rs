@@ -5,29 +5,29 @@ use std::ops::{Deref, DerefMut};
 use fastrand::Rng;
 use tenon_plugin::Result;
 
-use crate::isa::LEVELS;
+use crate::isa::ISAS;
 use crate::kernels::Kernels;
 use crate::machine::{Allocation, Services};
-use crate::memory::LINE;
+use crate::memory::CACHE_LINE;
 use crate::simd::Arrays;
 
 /// Every level that this processor has, and scalar models of the tiles of those that it may lack.
-pub fn levels() -> Vec<(&'static str, Box<dyn Kernels>)> {
-    let mut levels: Vec<(_, Box<dyn Kernels>)> = vec![
+pub fn isas() -> Vec<(&'static str, Box<dyn Kernels>)> {
+    let mut isas: Vec<(_, Box<dyn Kernels>)> = vec![
         ("model of avx-vnni", Box::new(Arrays::<8, 16, true>)),
         ("model of avx512", Box::new(Arrays::<16, 32, true>)),
     ];
-    levels.extend(LEVELS.iter().filter_map(|level| Some((level.name, (level.detect)()?))));
-    levels
+    isas.extend(ISAS.iter().filter_map(|isa| Some((isa.name, (isa.detect)()?))));
+    isas
 }
 
 #[test]
-fn says_which_levels_run() {
-    for level in LEVELS {
-        let verdict = if (level.detect)().is_some() { "tested" } else { "skipped: not present" };
-        println!("{}: {verdict}", level.name);
+fn says_which_isas_run() {
+    for isa in ISAS {
+        let verdict = if (isa.detect)().is_some() { "tested" } else { "skipped: not present" };
+        println!("{}: {verdict}", isa.name);
     }
-    assert!(levels().iter().any(|(name, _)| *name == "portable"));
+    assert!(isas().iter().any(|(name, _)| *name == "portable"));
 }
 
 /// Between -1 and 1.
@@ -64,8 +64,8 @@ pub struct Aligned {
 
 impl Aligned {
     pub fn filled(byte: u8, len: usize) -> Self {
-        let storage = vec![byte; len + LINE];
-        Self { start: storage.as_ptr().align_offset(LINE), storage, len }
+        let storage = vec![byte; len + CACHE_LINE];
+        Self { start: storage.as_ptr().align_offset(CACHE_LINE), storage, len }
     }
 }
 

@@ -66,7 +66,7 @@ impl Weights {
     }
 }
 
-/// The bytes of weights that a [`Store`](crate::store::Store) is packing.
+/// The bytes of weights that a [`WeightCache`](crate::weight_cache::WeightCache) is packing.
 pub fn loaded(constant: &Constant) -> &[u8] {
     constant.bytes().expect("a constant is loaded before it is packed")
 }

@@ -5,7 +5,7 @@ use tenon_plugin::graph::layers::Bounds;
 use super::lanes::{for_vectors, load};
 use super::math::{strict_max, strict_min};
 use super::unary::below_zero;
-use crate::simd::{MOST_LANES, Simd};
+use crate::simd::{MAX_LANES, Simd};
 
 /// A function that [`binary`] applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +78,7 @@ fn rows<S: Simd>(
     function: impl Fn(S::Vector, S::Vector) -> S::Vector,
 ) {
     let (min, max) = (simd.splat(bounds.min), simd.splat(bounds.max));
-    let mut repeated = [[0.0; MOST_LANES]; 2];
+    let mut repeated = [[0.0; MAX_LANES]; 2];
     for (row, output) in output.chunks_exact_mut(columns).enumerate() {
         let to = output.as_mut_ptr();
         let [left, right] = &mut repeated;
@@ -105,7 +105,7 @@ fn locate<S: Simd>(
     row: usize,
     columns: usize,
     output: *mut f32,
-    repeated: &mut [f32; MOST_LANES],
+    repeated: &mut [f32; MAX_LANES],
 ) -> (*const f32, usize) {
     match side {
         Side::Output => (output, usize::MAX),

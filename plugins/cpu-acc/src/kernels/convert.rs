@@ -2,18 +2,18 @@
 
 use super::lanes::{for_vectors, load};
 use super::math::with_sign;
-use super::requantize::ROUNDER;
+use super::requantize::MAGIC_BIAS;
 use crate::simd::Simd;
 
 /// What the bytes of a quantized tensor stand for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Bytes {
+pub struct Quant8 {
     pub signed: bool,
     pub scale: f32,
     pub zero_point: i32,
 }
 
-impl Bytes {
+impl Quant8 {
     /// The least and greatest stored value.
     pub fn range(self) -> [i32; 2] {
         if self.signed { [-128, 127] } else { [0, 255] }
@@ -32,22 +32,22 @@ impl Bytes {
     /// How many steps zero-extended bytes are from the zero point, as floats.
     #[inline(always)]
     pub(super) fn steps<S: Simd>(self, simd: S, bytes: S::Vector) -> S::Vector {
-        let offset = simd.xor(bytes, simd.splat(ROUNDER + f32::from(self.flip())));
-        simd.sub(offset, simd.splat(ROUNDER + self.unsigned_zero() as f32))
+        let offset = simd.xor(bytes, simd.splat(MAGIC_BIAS + f32::from(self.flip())));
+        simd.sub(offset, simd.splat(MAGIC_BIAS + self.unsigned_zero() as f32))
     }
 }
 
 /// How floats become bytes.
 #[derive(Debug, Clone, Copy)]
-pub struct Encoding {
-    pub bytes: Bytes,
+pub struct Quantizer {
+    pub bytes: Quant8,
     /// The least and greatest stored value.
     pub range: [i32; 2],
     /// Whether ties go to the even step, rather than away from zero.
     pub to_even: bool,
 }
 
-pub fn decode<S: Simd>(simd: S, bytes: Bytes, input: &[u8], output: &mut [f32]) {
+pub fn dequantize<S: Simd>(simd: S, bytes: Quant8, input: &[u8], output: &mut [f32]) {
     let (len, from, to) = (input.len(), input.as_ptr(), output[..input.len()].as_mut_ptr());
     simd.vectorize(
         #[inline(always)]
@@ -66,9 +66,9 @@ pub fn decode<S: Simd>(simd: S, bytes: Bytes, input: &[u8], output: &mut [f32]) 
 }
 
 /// NaN becomes real zero.
-pub fn encode<S: Simd>(simd: S, encoding: Encoding, input: &[f32], output: &mut [u8]) {
+pub fn quantize<S: Simd>(simd: S, quantizer: Quantizer, input: &[f32], output: &mut [u8]) {
     let (len, from, to) = (output.len(), input[..output.len()].as_ptr(), output.as_mut_ptr());
-    let Encoding { bytes: Bytes { scale, zero_point, .. }, range, to_even } = encoding;
+    let Quantizer { bytes: Quant8 { scale, zero_point, .. }, range, to_even } = quantizer;
     let [min, max] = range.map(|limit| (limit - zero_point) as f32);
     simd.vectorize(
         #[inline(always)]
@@ -82,7 +82,7 @@ pub fn encode<S: Simd>(simd: S, encoding: Encoding, input: &[f32], output: &mut 
                     let steps = simd.if_nan(steps, [simd.splat(0.0), steps]);
                     let steps = simd.clamp(steps, simd.splat(min), simd.splat(max));
                     let rounded = if to_even {
-                        simd.add(steps, simd.splat(ROUNDER))
+                        simd.add(steps, simd.splat(MAGIC_BIAS))
                     } else {
                         let almost_half = with_sign(simd, simd.splat(0.5f32.next_down()), steps);
                         simd.to_int(simd.add(steps, almost_half))
@@ -109,7 +109,7 @@ pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
 
 /// Writes activations as the elements that [`Simd::dot`] takes. `flip` would make them unsigned.
 pub fn stage<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
-    if S::DOT.is_quads() {
+    if S::DOT.is_8_bit() {
         return flip_bytes(simd, flip ^ S::DOT.offset(), input, output);
     }
     let output: &mut [u16] = bytemuck::cast_slice_mut(output);

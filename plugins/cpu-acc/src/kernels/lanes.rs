@@ -1,6 +1,6 @@
 //! Loops over slices, and the loads and stores of vectors that are only partly used.
 
-use crate::simd::{MOST_LANES, Simd, unroll};
+use crate::simd::{MAX_LANES, Simd, unroll};
 
 /// Calls `step(index, count)` for each vector of `len` elements. Only the last `count` is short.
 #[inline(always)]
@@ -28,7 +28,7 @@ pub unsafe fn load<S: Simd>(simd: S, from: *const f32, count: usize) -> S::Vecto
 /// `vector`, with `fill` in the lanes from `count` on.
 #[inline(always)]
 pub fn keep_first<S: Simd>(simd: S, vector: S::Vector, count: usize, fill: f32) -> S::Vector {
-    const PLACES: [f32; MOST_LANES] =
+    const PLACES: [f32; MAX_LANES] =
         [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     if count == S::LANES {
         return vector;

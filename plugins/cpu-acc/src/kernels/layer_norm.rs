@@ -1,7 +1,7 @@
 //! Layer normalisation, along rows.
 
 use super::lanes::{for_vectors, keep_first, load};
-use super::reduce::{Fold, across};
+use super::reduce::{Reduction, across};
 use crate::simd::Simd;
 
 /// Brings each row to mean 0 and variance 1, then scales and shifts its columns.
@@ -58,7 +58,7 @@ pub fn layer_norm<S: Simd>(simd: S, job: &LayerNorm, input: &[f32], output: &mut
 #[inline(always)]
 fn moments<S: Simd>(simd: S, job: LayerNorm, row: &[f32]) -> Option<[f32; 3]> {
     let len = row.len() as f32;
-    let mean = if job.rms { 0.0 } else { simd.sum(across(simd, Fold::Sum, row)) / len };
+    let mean = if job.rms { 0.0 } else { simd.sum(across(simd, Reduction::Sum, row)) / len };
     // Each has two interleaved chains, which hide the latency.
     let [mut sums, mut squares] = [[simd.splat(0.0); 2]; 2];
     for_vectors::<S>(

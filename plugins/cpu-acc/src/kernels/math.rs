@@ -3,7 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use super::interleave::Arithmetic;
-use super::requantize::ROUNDER;
+use super::requantize::MAGIC_BIAS;
 use crate::simd::Simd;
 
 /// The coefficients start with that of the highest power.
@@ -41,7 +41,7 @@ fn exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
 
 /// Like [`exp`], but with subnormal results.
 #[inline(always)]
-pub fn gradual_exp<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+pub fn exp_with_subnormals<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     // Below this, the result rounds to zero.
     const LEAST: f32 = -104.0;
     const LIFT: u32 = 64;
@@ -65,22 +65,22 @@ fn split_exp<S: Arithmetic>(simd: S, x: S::Vector, least: f32) -> (S::Vector, S:
     const EXPONENT_BIAS: f32 = 126.0;
     const SERIES: [f32; 7] = [1.0 / 360.0, 1.0 / 60.0, 1.0 / 12.0, 1.0 / 3.0, 1.0, 2.0, 2.0];
     let x = simd.min(simd.splat(89.0), simd.max(simd.splat(least), x));
-    let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(ROUNDER + EXPONENT_BIAS));
-    let n = simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS));
+    let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(MAGIC_BIAS + EXPONENT_BIAS));
+    let n = simd.sub(biased, simd.splat(MAGIC_BIAS + EXPONENT_BIAS));
     let r = simd.mul_add(n, simd.splat(-LN_2[1]), simd.mul_add(n, simd.splat(-LN_2[0]), x));
     (polynomial(simd, r, SERIES), biased)
 }
 
 /// `2^x` for an `x` that is not positive, by a minimax fit. Results below 8.3e-39 are zero.
 #[inline(always)]
-pub fn decay<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+pub fn exp2_negative<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     const EXPONENT_BIAS: f32 = 127.0;
     #[allow(clippy::approx_constant, reason = "the fit moves it off `ln 2`")]
     const TERMS: [f32; 6] =
         [1.326_473_9e-3, 9.671_517e-3, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
     let x = simd.max(simd.splat(-EXPONENT_BIAS), x);
-    let biased = simd.add(x, simd.splat(ROUNDER + EXPONENT_BIAS));
-    let fraction = simd.sub(x, simd.sub(biased, simd.splat(ROUNDER + EXPONENT_BIAS)));
+    let biased = simd.add(x, simd.splat(MAGIC_BIAS + EXPONENT_BIAS));
+    let fraction = simd.sub(x, simd.sub(biased, simd.splat(MAGIC_BIAS + EXPONENT_BIAS)));
     simd.mul(polynomial(simd, fraction, TERMS), simd.to_exponent(biased))
 }
 
@@ -94,8 +94,8 @@ pub fn exp_minus_one<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
 
 /// `2^((x - peak) * rate)`, for an `x` that is no greater than the peak.
 #[inline(always)]
-pub fn below_peak<S: Arithmetic>(simd: S, x: S::Vector, [peak, rate]: [f32; 2]) -> S::Vector {
-    decay(simd, simd.mul(simd.sub(x, simd.splat(peak)), simd.splat(rate)))
+pub fn exp2_shifted<S: Arithmetic>(simd: S, x: S::Vector, [peak, rate]: [f32; 2]) -> S::Vector {
+    exp2_negative(simd, simd.mul(simd.sub(x, simd.splat(peak)), simd.splat(rate)))
 }
 
 /// `numerator * sigmoid(x)`.
@@ -151,7 +151,7 @@ pub fn gelu<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     ];
     // From here on the tail is zero, and further out the polynomial turns.
     let size = simd.min(simd.splat(14.0), abs(simd, x));
-    let tail = decay(simd, polynomial(simd, size, EXPONENT));
+    let tail = exp2_negative(simd, polynomial(simd, size, EXPONENT));
     simd.mul(x, simd.if_less(x, simd.splat(0.0), [tail, simd.sub(simd.splat(1.0), tail)]))
 }
 

@@ -8,13 +8,13 @@ use crate::simd::Simd;
 
 /// How values are combined. NaN wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fold {
+pub enum Reduction {
     Sum,
     Max,
     Min,
 }
 
-impl Fold {
+impl Reduction {
     #[inline(always)]
     fn identity(self) -> f32 {
         match self {
@@ -37,7 +37,7 @@ impl Fold {
 /// Evenly spaced windows of one size. All distances count floats.
 #[derive(Clone, Copy)]
 pub struct Pool<'a> {
-    pub fold: Fold,
+    pub fold: Reduction,
     pub input: &'a [f32],
     /// A window's rows and columns.
     pub taps: [usize; 2],
@@ -56,15 +56,15 @@ pub fn pool<S: Simd>(simd: S, job: &Pool, output: &mut [f32]) {
     simd.vectorize(
         #[inline(always)]
         move || match job.fold {
-            Fold::Sum => windows(simd, Fold::Sum, *job, output),
-            Fold::Max => windows(simd, Fold::Max, *job, output),
-            Fold::Min => windows(simd, Fold::Min, *job, output),
+            Reduction::Sum => windows(simd, Reduction::Sum, *job, output),
+            Reduction::Max => windows(simd, Reduction::Max, *job, output),
+            Reduction::Min => windows(simd, Reduction::Min, *job, output),
         },
     );
 }
 
 #[inline(always)]
-fn windows<S: Simd>(simd: S, fold: Fold, job: Pool, output: &mut [f32]) {
+fn windows<S: Simd>(simd: S, fold: Reduction, job: Pool, output: &mut [f32]) {
     let Pool { input, taps: [rows, columns], pitches, channels, .. } = job;
     let reach = match rows * columns {
         0 => None,
@@ -88,7 +88,7 @@ fn windows<S: Simd>(simd: S, fold: Fold, job: Pool, output: &mut [f32]) {
                     }
                     result = fold.apply(simd, result, row);
                 }
-                if fold == Fold::Sum {
+                if fold == Reduction::Sum {
                     result = simd.div(result, simd.splat(job.divisor));
                 }
                 simd.store_first(output.as_mut_ptr().add(at), simd.clamp(result, min, max), count);
@@ -98,20 +98,22 @@ fn windows<S: Simd>(simd: S, fold: Fold, job: Pool, output: &mut [f32]) {
 }
 
 /// Combines all of `values`.
-pub fn reduce<S: Simd>(simd: S, function: Fold, values: &[f32]) -> f32 {
+pub fn reduce<S: Simd>(simd: S, function: Reduction, values: &[f32]) -> f32 {
     simd.vectorize(
         #[inline(always)]
         move || match function {
-            Fold::Sum => simd.sum(across(simd, Fold::Sum, values)),
-            Fold::Max => strict_greatest(simd, across(simd, Fold::Max, values)),
-            Fold::Min => -strict_greatest(simd, negate(simd, across(simd, Fold::Min, values))),
+            Reduction::Sum => simd.sum(across(simd, Reduction::Sum, values)),
+            Reduction::Max => strict_greatest(simd, across(simd, Reduction::Max, values)),
+            Reduction::Min => {
+                -strict_greatest(simd, negate(simd, across(simd, Reduction::Min, values)))
+            }
         },
     )
 }
 
 /// Combines the values that fall in each lane.
 #[inline(always)]
-pub fn across<S: Simd>(simd: S, function: Fold, values: &[f32]) -> S::Vector {
+pub fn across<S: Simd>(simd: S, function: Reduction, values: &[f32]) -> S::Vector {
     let [a, b] = fold(
         simd,
         values,
@@ -126,5 +128,5 @@ pub fn across<S: Simd>(simd: S, function: Fold, values: &[f32]) -> S::Vector {
 
 #[inline(always)]
 fn strict_greatest<S: Simd>(simd: S, lanes: S::Vector) -> f32 {
-    simd.greatest(lanes) + simd.sum(simd.if_nan(lanes, [lanes, simd.splat(0.0)]))
+    simd.reduce_max(lanes) + simd.sum(simd.if_nan(lanes, [lanes, simd.splat(0.0)]))
 }

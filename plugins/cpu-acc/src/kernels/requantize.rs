@@ -3,9 +3,9 @@
 use crate::simd::Simd;
 
 /// Floats near this are one apart, so adding it rounds to an integer, which is then in the low bits.
-pub const ROUNDER: f32 = 12_582_912.0;
+pub const MAGIC_BIAS: f32 = 12_582_912.0;
 
-/// An output's zero point and range, each plus [`ROUNDER`].
+/// An output's zero point and range, each plus [`MAGIC_BIAS`].
 #[derive(Debug, Clone, Copy)]
 pub struct Requantizer {
     zero: f32,
@@ -15,7 +15,7 @@ pub struct Requantizer {
 
 impl Requantizer {
     pub fn new(zero_point: i32, [min, max]: [i32; 2]) -> Self {
-        let [zero, min, max] = [zero_point, min, max].map(|value| ROUNDER + value as f32);
+        let [zero, min, max] = [zero_point, min, max].map(|value| MAGIC_BIAS + value as f32);
         Self { zero, min, max }
     }
 

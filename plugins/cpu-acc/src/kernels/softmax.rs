@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::binary::Side;
 use super::interleave::{Interleaved, map_groups};
 use super::lanes::{fold, keep_first, map};
-use super::math::below_peak;
+use super::math::exp2_shifted;
 use crate::simd::Simd;
 
 /// `exp(beta * x)` over its sum, for each row.
@@ -55,37 +55,41 @@ fn softmax_row<S: Simd>(simd: S, job: Softmax, input: Option<&[f32]>, output: &m
 /// What a row's scores have come to so far.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tally {
+pub struct OnlineSoftmax {
     /// Of `exp(score - peak)`.
     pub total: f32,
     pub peak: f32,
 }
 
-impl Tally {
+impl OnlineSoftmax {
     /// A finite peak gives minus infinity a weight of zero, even before any other score has come.
     pub const EMPTY: Self = Self { total: 0.0, peak: f32::MIN };
 
     /// Ends the tallies, and gives one over each row's total.
-    pub fn finish(tallies: &mut [Self]) -> Side<'_> {
-        tallies.iter_mut().for_each(|tally| tally.total = tally.total.recip());
-        Side::Scalars(bytemuck::cast_slice(tallies), size_of::<Self>() / size_of::<f32>())
+    pub fn finish(states: &mut [Self]) -> Side<'_> {
+        states.iter_mut().for_each(|state| state.total = state.total.recip());
+        Side::Scalars(bytemuck::cast_slice(states), size_of::<Self>() / size_of::<f32>())
     }
 }
 
 /// Replaces each row's next scores with their weights, which still lack the division by the total.
 /// Where the peak rises, the row of `sums` that earlier weights made shrinks with them.
-pub fn weigh_scores<S: Simd>(simd: S, scores: &mut [f32], tallies: &mut [Tally], sums: &mut [f32]) {
-    let [columns, width] = [scores.len(), sums.len()].map(|count| count / tallies.len());
+pub fn online_softmax<S: Simd>(
+    simd: S,
+    scores: &mut [f32],
+    states: &mut [OnlineSoftmax],
+    sums: &mut [f32],
+) {
+    let [columns, width] = [scores.len(), sums.len()].map(|count| count / states.len());
     simd.vectorize(
         #[inline(always)]
         move || {
-            for (row, (scores, tally)) in scores.chunks_exact_mut(columns).zip(tallies).enumerate()
-            {
+            for (row, (scores, state)) in scores.chunks_exact_mut(columns).zip(states).enumerate() {
                 let peak = peak(simd, scores);
-                if tally.total == 0.0 {
-                    tally.peak = tally.peak.max(peak);
-                } else if peak > tally.peak {
-                    let factor = below_peak(simd, simd.splat(tally.peak), [peak, LOG2_E]);
+                if state.total == 0.0 {
+                    state.peak = state.peak.max(peak);
+                } else if peak > state.peak {
+                    let factor = exp2_shifted(simd, simd.splat(state.peak), [peak, LOG2_E]);
                     let sums = &mut sums[row * width..][..width];
                     map(
                         simd,
@@ -94,9 +98,9 @@ pub fn weigh_scores<S: Simd>(simd: S, scores: &mut [f32], tallies: &mut [Tally],
                         #[inline(always)]
                         |sum, _| simd.mul(sum, factor),
                     );
-                    *tally = Tally { total: tally.total * simd.greatest(factor), peak };
+                    *state = OnlineSoftmax { total: state.total * simd.reduce_max(factor), peak };
                 }
-                tally.total += powers(simd, ([tally.peak, LOG2_E], false), None, scores);
+                state.total += powers(simd, ([state.peak, LOG2_E], false), None, scores);
             }
         },
     );
@@ -112,10 +116,10 @@ fn peak<S: Simd>(simd: S, values: &[f32]) -> f32 {
         #[inline(always)]
         |peak, x, count| simd.max(peak, keep_first(simd, x, count, f32::NEG_INFINITY)),
     );
-    simd.greatest(simd.max(a, b))
+    simd.reduce_max(simd.max(a, b))
 }
 
-/// Writes each value's power [`below_peak`], or the value itself if it `stays`. Gives their total.
+/// Writes each value's power [`exp2_shifted`], or the value itself if it `stays`. Gives their total.
 #[inline(always)]
 fn powers<S: Simd>(
     simd: S,
@@ -130,7 +134,7 @@ fn powers<S: Simd>(
         output,
         #[inline(always)]
         |x| {
-            let powers @ [a, b, c, d] = below_peak(Interleaved(simd), x, shift);
+            let powers @ [a, b, c, d] = exp2_shifted(Interleaved(simd), x, shift);
             total = simd.add(total, simd.add(simd.add(a, b), simd.add(c, d)));
             if stays { x } else { powers }
         },
@@ -141,7 +145,7 @@ fn powers<S: Simd>(
         last,
         #[inline(always)]
         |x, count| {
-            let power = below_peak(simd, x, shift);
+            let power = exp2_shifted(simd, x, shift);
             total = simd.add(total, keep_first(simd, power, count, 0.0));
             if stays { x } else { power }
         },

@@ -5,7 +5,7 @@
 //! total then loses of each block is kept in a second float.
 
 use super::lanes::{for_vectors, load};
-use crate::simd::{MOST_LANES, Simd, unroll};
+use crate::simd::{MAX_LANES, Simd, unroll};
 
 /// The terms of a block.
 const BLOCK: usize = 8;
@@ -48,7 +48,7 @@ fn along_row<S: Simd>(simd: S, row: &[f32]) -> f64 {
         return exact_sum(row);
     }
     let (mut state, mut blocks) = ([simd.splat(0.0); 2], row.chunks_exact(BLOCK * S::LANES));
-    let mut lanes = [[0.0; MOST_LANES]; 2];
+    let mut lanes = [[0.0; MAX_LANES]; 2];
     // SAFETY: a block has that many vectors, the steps stay inside the rest, and both arrays are as
     // long as any vector.
     unsafe {

@@ -93,7 +93,7 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::Sqrt => each!(|x| simd.sqrt(x)),
         Function::Rsqrt => each!(|x| simd.div(simd.splat(1.0), simd.sqrt(x))),
         Function::Reciprocal => each!(|x| simd.div(simd.splat(1.0), x)),
-        Function::Exp => interleaved!(|simd, x| math::gradual_exp(simd, x)),
+        Function::Exp => interleaved!(|simd, x| math::exp_with_subnormals(simd, x)),
         Function::Tanh => interleaved!(|simd, x| math::tanh(simd, x)),
         Function::Erf => each!(|x| math::erf(simd, x)),
         Function::Sigmoid => interleaved!(|simd, x| math::sigmoid(simd, x)),

@@ -1,18 +1,18 @@
 //! The transforms of Winograd's minimal filtering, for 3 by 3 kernels.
 //!
-//! A square of `N` by `N` inputs gives `N - 2` by `N - 2` outputs from `N * N` products. `N` is 4,
+//! A tile of `N` by `N` inputs gives `N - 2` by `N - 2` outputs from `N * N` products. `N` is 4,
 //! which interpolates at 0, 1, -1 and infinity, or 6, which adds 2 and -2.
 
 use tenon_plugin::graph::layers::Bounds;
 
 use super::lanes::{for_vectors, load, store_column};
 use super::math::{abs, negate};
-use crate::memory::Target;
+use crate::memory::SharedSlice;
 use crate::simd::{Simd, unroll};
 
-/// One square of input, on its way to the products.
+/// One tile of input, on its way to the products.
 #[derive(Clone, Copy)]
-pub struct InputSquare<'a> {
+pub struct InputTile<'a> {
     /// 4 or 6.
     pub side: usize,
     /// Pixels of `channels` floats.
@@ -24,9 +24,9 @@ pub struct InputSquare<'a> {
     pub point_pitch: usize,
 }
 
-/// One square of products, on its way to the output.
+/// One tile of products, on its way to the output.
 #[derive(Clone, Copy)]
-pub struct OutputSquare<'a> {
+pub struct OutputTile<'a> {
     /// 4 or 6.
     pub side: usize,
     /// `channels` floats for each point, rounded up to whole vectors.
@@ -37,7 +37,7 @@ pub struct OutputSquare<'a> {
     pub size: [usize; 2],
     /// The bytes between them.
     pub pitches: [usize; 2],
-    pub output: Target<'a>,
+    pub output: SharedSlice<'a>,
     /// Laid out like the output, and added before the clamp.
     pub residual: Option<&'a [u8]>,
     pub bounds: Bounds,
@@ -123,22 +123,22 @@ fn from_points<S: Simd, const N: usize>(simd: S, m: [S::Vector; 6]) -> [S::Vecto
     ]
 }
 
-pub fn transform_input<S: Simd>(simd: S, job: &InputSquare, points: &mut [f32]) {
-    let InputSquare { side, input, row_pitch, channels, point_pitch } = *job;
+pub fn transform_input<S: Simd>(simd: S, job: &InputTile, points: &mut [f32]) {
+    let InputTile { side, input, row_pitch, channels, point_pitch } = *job;
     assert!((side == 4 || side == 6) && (side - 1) * row_pitch + side * channels <= input.len());
     assert!((side * side - 1) * point_pitch + channels.next_multiple_of(S::LANES) <= points.len());
     // SAFETY: the assertions cover every pixel and point.
     unsafe {
         match side {
-            4 => input_square::<S, 4>(simd, *job, points.as_mut_ptr()),
-            _ => input_square::<S, 6>(simd, *job, points.as_mut_ptr()),
+            4 => input_tile::<S, 4>(simd, *job, points.as_mut_ptr()),
+            _ => input_tile::<S, 6>(simd, *job, points.as_mut_ptr()),
         }
     }
 }
 
 /// # Safety
 /// The job must have passed the checks of [`transform_input`], with a side of `N`.
-unsafe fn input_square<S: Simd, const N: usize>(simd: S, job: InputSquare, points: *mut f32) {
+unsafe fn input_tile<S: Simd, const N: usize>(simd: S, job: InputTile, points: *mut f32) {
     simd.vectorize(
         #[inline(always)]
         move || {
@@ -167,8 +167,8 @@ unsafe fn input_square<S: Simd, const N: usize>(simd: S, job: InputSquare, point
     );
 }
 
-impl OutputSquare<'_> {
-    /// Panics unless the square lies inside the output and the residual.
+impl OutputTile<'_> {
+    /// Panics unless the tile lies inside the output and the residual.
     fn check(&self) {
         let Self { side, channels, size, pitches, .. } = *self;
         assert!((side == 4 || side == 6) && size.iter().all(|size| (1..side - 1).contains(size)));
@@ -178,12 +178,12 @@ impl OutputSquare<'_> {
 }
 
 /// Gives whether the sums were finite. If not, NaN or infinity may have spread to windows that do
-/// not hold it, and [`direct_square`] must replace the results.
+/// not hold it, and [`direct_tile`] must replace the results.
 ///
 /// # Safety
 /// As for [`Kernels::winograd_output`](super::Kernels::winograd_output).
-pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputSquare) -> bool {
-    let OutputSquare { side, channels, .. } = *job;
+pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputTile) -> bool {
+    let OutputTile { side, channels, .. } = *job;
     job.check();
     assert!(
         (side * side - 1) * job.point_pitch + channels.next_multiple_of(S::LANES)
@@ -192,15 +192,15 @@ pub unsafe fn transform_output<S: Simd>(simd: S, job: &OutputSquare) -> bool {
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
         match side {
-            4 => output_square::<S, 4>(simd, *job),
-            _ => output_square::<S, 6>(simd, *job),
+            4 => output_tile::<S, 4>(simd, *job),
+            _ => output_tile::<S, 6>(simd, *job),
         }
     }
 }
 
 /// # Safety
 /// The job must have passed the checks of [`transform_output`], with a side of `N`.
-unsafe fn output_square<S: Simd, const N: usize>(simd: S, job: OutputSquare) -> bool {
+unsafe fn output_tile<S: Simd, const N: usize>(simd: S, job: OutputTile) -> bool {
     simd.vectorize(
         #[inline(always)]
         move || {
@@ -233,17 +233,17 @@ unsafe fn output_square<S: Simd, const N: usize>(simd: S, job: OutputSquare) -> 
     )
 }
 
-/// Computes a square as plain sums over its windows. It ignores the points of both jobs.
+/// Computes a tile as plain sums over its windows. It ignores the points of both jobs.
 ///
 /// # Safety
 /// As for [`Kernels::winograd_direct`](super::Kernels::winograd_direct).
-pub unsafe fn direct_square<S: Simd>(
+pub unsafe fn direct_tile<S: Simd>(
     simd: S,
-    square: &InputSquare,
+    tile: &InputTile,
     panel: PanelWeights,
-    job: &OutputSquare,
+    job: &OutputTile,
 ) {
-    let (InputSquare { side, input, row_pitch, channels, .. }, lanes) = (*square, panel.bias.len());
+    let (InputTile { side, input, row_pitch, channels, .. }, lanes) = (*tile, panel.bias.len());
     job.check();
     assert!(side == job.side && job.channels.next_multiple_of(S::LANES) <= lanes);
     assert!(
@@ -340,7 +340,7 @@ fn to_taps<S: Simd>(simd: S, side: usize, points: [S::Vector; 4]) -> [S::Vector;
 #[inline(always)]
 unsafe fn store_row<S: Simd, const N: usize>(
     simd: S,
-    job: &OutputSquare,
+    job: &OutputTile,
     start: usize,
     mut row: [S::Vector; 4],
     count: usize,

@@ -8,11 +8,11 @@ use super::node::{Node, describe};
 use super::subnormals::{flushed_tensors, survive_flushing};
 use super::{Action, Group};
 use crate::codec::Codec;
+use crate::gemm::Conv;
 use crate::kernels::{Function, Operator};
 use crate::machine::Machine;
-use crate::product::Filter;
 use crate::steps::elementwise::Elementwise;
-use crate::steps::tail::{Rescaling, Tail};
+use crate::steps::post_ops::{PostOps, Rescaling};
 
 /// The layers of a graph that no group has yet.
 pub struct Nodes<'a> {
@@ -34,7 +34,7 @@ impl<'a> Nodes<'a> {
         for layer in graph.layers() {
             let node = describe(machine, graph, layer)?;
             nodes.inputs.push(match &node {
-                Node::Convolution(filter) if filter.late_zero_point().is_some() => {
+                Node::Convolution(conv) if conv.dynamic_zero_point().is_some() => {
                     vec![layer.inputs[0], layer.inputs[2]]
                 }
                 Node::Convolution(_) | Node::Depthwise(_) | Node::Transposed(_) => {
@@ -98,10 +98,10 @@ impl<'a> Nodes<'a> {
     fn path_to_depthwise(
         &self,
         layer: usize,
-        filter: &Filter,
-    ) -> Option<(Vec<usize>, Vec<Function>, Filter)> {
+        conv: &Conv,
+    ) -> Option<(Vec<usize>, Vec<Function>, Conv)> {
         let (mut path, mut functions) = (vec![layer], Vec::new());
-        if filter.groups > 1 || !matches!(self.graph.layers()[layer].op, Op::Conv2d(_)) {
+        if conv.groups > 1 || !matches!(self.graph.layers()[layer].op, Op::Conv2d(_)) {
             return None;
         }
         loop {
@@ -163,17 +163,17 @@ impl<'a> Fusion<'a, '_> {
     }
 
     /// Takes in all the elementwise layers that follow.
-    pub fn tail(&mut self) -> Tail {
+    pub fn post_ops(&mut self) -> PostOps {
         let info = self.output_info();
         let channels = info.shape().last().copied().unwrap_or(1);
-        let mut tail =
-            Tail { channels, element_size: info.data_type().alignment(), ..Tail::default() };
+        let mut post_ops =
+            PostOps { channels, element_size: info.data_type().alignment(), ..PostOps::default() };
         while self.next_in_place().is_some()
             && let Some((Node::Elementwise(layer), places)) = self.absorb_next()
         {
-            tail.layers.push((layer, places));
+            post_ops.layers.push((layer, places));
         }
-        tail
+        post_ops
     }
 
     /// Takes in the next layer if it is just `operator`, with an operand whose shape `suits`. Gives
@@ -193,10 +193,10 @@ impl<'a> Fusion<'a, '_> {
         self.absorb_next().and_then(|(_, [a, b])| a.or(b))
     }
 
-    /// Like [`tail`](Self::tail), but integer sums become real values in the product's registers.
-    fn rescaling_tail(&mut self) -> Tail {
+    /// Like [`post_ops`](Self::tail), but integer sums become real values in the product's registers.
+    fn rescaling_post_ops(&mut self) -> PostOps {
         let Some((_, Elementwise::Floats(Function::FromInteger))) = self.next_in_place() else {
-            return self.tail();
+            return self.post_ops();
         };
         self.absorb_next();
         let is_row = |shape: &[usize]| shape.iter().rev().skip(1).all(|&size| size == 1);
@@ -204,16 +204,16 @@ impl<'a> Fusion<'a, '_> {
         let offsets = self.absorb_operation(Operator::Add, is_row);
         let whole = self.output_info().shape();
         let residual = self.absorb_operation(Operator::Add, |shape| shape == whole);
-        Tail { rescaling: Some(Rescaling { factors, offsets }), residual, ..self.tail() }
+        PostOps { rescaling: Some(Rescaling { factors, offsets }), residual, ..self.post_ops() }
     }
 
-    /// Like [`tail`](Self::tail), but a float product adds a residual and clamps in its registers.
-    pub fn product_tail(&mut self, filter: &mut Filter) -> Tail {
-        if filter.late_zero_point().is_some() {
-            return self.rescaling_tail();
+    /// Like [`post_ops`](Self::tail), but a float product adds a residual and clamps in its registers.
+    pub fn gemm_post_ops(&mut self, conv: &mut Conv) -> PostOps {
+        if conv.dynamic_zero_point().is_some() {
+            return self.rescaling_post_ops();
         }
         let mut residual = None;
-        while filter.input == Codec::Float && filter.bounds == Bounds::NONE {
+        while conv.input == Codec::Float && conv.bounds == Bounds::NONE {
             let suits = |&id: &TensorId| {
                 self.nodes.graph.info(id).shape() == self.output_info().shape()
                     && self.nodes.flushed[id.index()]
@@ -232,15 +232,15 @@ impl<'a> Fusion<'a, '_> {
             if !survive_flushing(bounds) {
                 break;
             }
-            filter.bounds = bounds;
+            conv.bounds = bounds;
             residual = self.absorb_next().and_then(|(_, [a, b])| a.or(b)).or(residual);
         }
-        Tail { residual, ..self.tail() }
+        PostOps { residual, ..self.post_ops() }
     }
 
     /// Takes in the depthwise layer that follows the group's convolution, and the functions between.
-    pub fn depthwise_after(&mut self, filter: &Filter) -> Option<(Vec<Function>, Filter)> {
-        let (path, functions, depthwise) = self.nodes.path_to_depthwise(self.last(), filter)?;
+    pub fn depthwise_after(&mut self, conv: &Conv) -> Option<(Vec<Function>, Conv)> {
+        let (path, functions, depthwise) = self.nodes.path_to_depthwise(self.last(), conv)?;
         for _ in path {
             self.absorb_next();
         }
@@ -248,12 +248,12 @@ impl<'a> Fusion<'a, '_> {
     }
 
     /// The pointwise convolution that follows, unless it is better off starting the next chain.
-    pub fn projection(&self) -> Option<Filter> {
-        let (next, Node::Convolution(filter)) = self.nodes.after(self.last())? else { return None };
-        let widens = filter.filters >= filter.channels;
-        let starts_chain = widens && self.nodes.path_to_depthwise(next, filter).is_some();
-        (filter.is_pointwise() && filter.late_zero_point().is_none() && !starts_chain)
-            .then(|| filter.clone())
+    pub fn projection(&self) -> Option<Conv> {
+        let (next, Node::Convolution(conv)) = self.nodes.after(self.last())? else { return None };
+        let widens = conv.filters >= conv.channels;
+        let starts_chain = widens && self.nodes.path_to_depthwise(next, conv).is_some();
+        (conv.is_pointwise() && conv.dynamic_zero_point().is_none() && !starts_chain)
+            .then(|| conv.clone())
     }
 
     /// The group, with the index of its last layer.

@@ -16,18 +16,18 @@ use tenon_plugin::graph::{Graph, TensorId};
 use self::fusion::{Fusion, Nodes};
 use self::node::Node;
 pub use self::node::describe;
+use crate::gemm::Conv;
 use crate::kernels::{FloatMode, Function};
 use crate::machine::Machine;
-use crate::product::Filter;
 use crate::steps::Step;
 use crate::steps::chain::{Blocking, Chain, Layers};
 use crate::steps::convolution::Convolution;
-use crate::steps::elementwise::Alone;
+use crate::steps::elementwise::ElementwiseRows;
 use crate::steps::matmul::MatMul;
 use crate::steps::rows::Chunked;
 use crate::steps::transposed::Transposed;
 use crate::steps::winograd::{self, Winograd};
-use crate::store::Store;
+use crate::weight_cache::WeightCache;
 
 pub enum Action {
     /// The output is the bytes of the input.
@@ -49,7 +49,7 @@ pub struct Group {
 /// The groups, in an order in which they can run. Gives up as soon as `proceed` fails.
 pub fn plan(
     machine: &Machine,
-    store: &Store,
+    cache: &WeightCache,
     graph: &Graph,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Vec<Group>> {
@@ -61,9 +61,9 @@ pub fn plan(
         let Some((node, mut fusion)) = nodes.start(index) else { continue };
         let action = match node {
             Node::View => Action::View,
-            Node::Whole(step) => Action::Run(step),
-            Node::Packing { pack, .. } => Action::Run(pack(machine, store)?),
-            Node::Parts(parts) => {
+            Node::Unfused(step) => Action::Run(step),
+            Node::Packing { pack, .. } => Action::Run(pack(machine, cache)?),
+            Node::PerOutput(parts) => {
                 for (part, &output) in parts.into_iter().zip(&layer.outputs) {
                     let (name, inputs) = (layer.op.name().into(), layer.inputs.clone());
                     let action = Action::Run(Box::new(part));
@@ -74,25 +74,23 @@ pub fn plan(
                 }
                 continue;
             }
-            Node::Rows(rows) => Action::Run(Box::new(Chunked::new(machine, rows, fusion.tail()))),
+            Node::Rows(rows) => {
+                Action::Run(Box::new(Chunked::new(machine, rows, fusion.post_ops())))
+            }
             Node::Elementwise(layer) => {
                 let info = fusion.output_info();
                 let (count, element_size) = (info.element_count(), info.data_type().alignment());
-                let rows = Box::new(Alone { layer, count, element_size });
-                Action::Run(Box::new(Chunked::new(machine, rows, fusion.tail())))
+                let rows = Box::new(ElementwiseRows { layer, count, element_size });
+                Action::Run(Box::new(Chunked::new(machine, rows, fusion.post_ops())))
             }
-            Node::Convolution(filter) => {
-                Action::Run(convolution(machine, store, filter, &mut fusion)?)
-            }
-            Node::Transposed(filter) => {
-                Action::Run(Box::new(Transposed::new(machine, store, filter, fusion.tail())?))
+            Node::Convolution(conv) => Action::Run(convolution(machine, cache, conv, &mut fusion)?),
+            Node::Transposed(conv) => {
+                Action::Run(Box::new(Transposed::new(machine, cache, conv, fusion.post_ops())?))
             }
             Node::MatMul(shapes) => {
-                Action::Run(Box::new(MatMul::new(machine, shapes, fusion.tail())))
+                Action::Run(Box::new(MatMul::new(machine, shapes, fusion.post_ops())))
             }
-            Node::Depthwise(filter) => {
-                Action::Run(chain(machine, store, None, filter, &mut fusion)?)
-            }
+            Node::Depthwise(conv) => Action::Run(chain(machine, cache, None, conv, &mut fusion)?),
         };
         groups.push(fusion.finish(action));
     }
@@ -102,39 +100,39 @@ pub fn plan(
 
 fn convolution(
     machine: &Machine,
-    store: &Store,
-    mut filter: Filter,
+    cache: &WeightCache,
+    mut conv: Conv,
     fusion: &mut Fusion,
 ) -> Result<Box<dyn Step>> {
-    if let Some(side) = winograd::side_for(machine, &filter) {
-        let tail = fusion.product_tail(&mut filter);
-        return Ok(match winograd::Transformed::of(machine, store, &filter, side)? {
-            Some(weights) => Box::new(Winograd::new(machine, filter, weights, tail)?),
-            None => Box::new(Convolution::new(machine, store, filter, tail)?),
+    if let Some(side) = winograd::side_for(machine, &conv) {
+        let post_ops = fusion.gemm_post_ops(&mut conv);
+        return Ok(match winograd::Transformed::of(machine, cache, &conv, side)? {
+            Some(weights) => Box::new(Winograd::new(machine, conv, weights, post_ops)?),
+            None => Box::new(Convolution::new(machine, cache, conv, post_ops)?),
         });
     }
-    if let Some((functions, depthwise)) = fusion.depthwise_after(&filter) {
-        return chain(machine, store, Some((filter, functions)), depthwise, fusion);
+    if let Some((functions, depthwise)) = fusion.depthwise_after(&conv) {
+        return chain(machine, cache, Some((conv, functions)), depthwise, fusion);
     }
-    let tail = fusion.product_tail(&mut filter);
-    Ok(Box::new(Convolution::new(machine, store, filter, tail)?))
+    let post_ops = fusion.gemm_post_ops(&mut conv);
+    Ok(Box::new(Convolution::new(machine, cache, conv, post_ops)?))
 }
 
 fn chain(
     machine: &Machine,
-    store: &Store,
-    expand: Option<(Filter, Vec<Function>)>,
-    depthwise: Filter,
+    cache: &WeightCache,
+    expand: Option<(Conv, Vec<Function>)>,
+    depthwise: Conv,
     fusion: &mut Fusion,
 ) -> Result<Box<dyn Step>> {
-    let (tail, project) = (fusion.tail(), fusion.projection());
-    let first = expand.as_ref().map(|(filter, _)| filter);
+    let (post_ops, project) = (fusion.post_ops(), fusion.projection());
+    let first = expand.as_ref().map(|(conv, _)| conv);
     let blocking = Blocking::choose(machine, first, &depthwise, project.as_ref());
-    let project = project.filter(|_| blocking.projects).map(|mut filter| {
+    let project = project.filter(|_| blocking.projects).map(|mut conv| {
         fusion.absorb_next();
-        let tail = fusion.product_tail(&mut filter);
-        (filter, tail)
+        let post_ops = fusion.gemm_post_ops(&mut conv);
+        (conv, post_ops)
     });
-    let layers = Layers { expand, depthwise: (depthwise, tail), project };
-    Ok(Box::new(Chain::new(machine, store, layers, blocking)?))
+    let layers = Layers { expand, depthwise: (depthwise, post_ops), project };
+    Ok(Box::new(Chain::new(machine, cache, layers, blocking)?))
 }

@@ -8,14 +8,14 @@ use tenon_plugin::{Error, Result};
 
 use super::widening::widened;
 use crate::codec::{Codec, Sink};
+use crate::gemm::Conv;
 use crate::kernels::Function;
 use crate::machine::Machine;
-use crate::product::Filter;
 use crate::steps::arg_reduce::ArgReduce;
 use crate::steps::attention::Attention;
 use crate::steps::broadcast::Broadcast;
-use crate::steps::copy::{Copies, Joined};
-use crate::steps::dynamic::{DynamicQuantize, integer_product};
+use crate::steps::copy::{Copies, RowConcat};
+use crate::steps::dynamic_quantize::{DynamicQuantize, integer_matmul_conv};
 use crate::steps::elementwise::{Elementwise, function_of};
 use crate::steps::gather::Gather;
 use crate::steps::indexed::Indexed;
@@ -29,32 +29,32 @@ use crate::steps::reduce::Reduce;
 use crate::steps::resize::Resize;
 use crate::steps::rows::Rows;
 use crate::steps::select::Select;
-use crate::steps::{Step, lstm, plain, transposed};
-use crate::store::Store;
+use crate::steps::{Step, generic, lstm, transposed};
+use crate::weight_cache::WeightCache;
 
-type Pack = Box<dyn FnOnce(&Machine, &Store) -> Result<Box<dyn Step>>>;
+type Pack = Box<dyn FnOnce(&Machine, &WeightCache) -> Result<Box<dyn Step>>>;
 
 /// A layer, by the ways in which it can be fused.
 pub enum Node {
     /// The output is the bytes of the first input.
     View,
-    Convolution(Filter),
-    Depthwise(Filter),
-    Transposed(Filter),
+    Convolution(Conv),
+    Depthwise(Conv),
+    Transposed(Conv),
     MatMul(Shapes),
     /// Can be part of a tail, or have one.
     Elementwise(Elementwise),
     /// Can have a tail.
     Rows(Box<dyn Rows>),
     /// Is never fused.
-    Whole(Box<dyn Step>),
+    Unfused(Box<dyn Step>),
     /// Is never fused, and has weights to pack. A run reads only this many of its first inputs.
     Packing {
         inputs: usize,
         pack: Pack,
     },
     /// One step for each output.
-    Parts(Vec<Copies>),
+    PerOutput(Vec<Copies>),
 }
 
 /// The node for a layer, or the reason why CpuAcc leaves it to another backend.
@@ -73,7 +73,7 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         return Err(Error::unsupported("the sides of its images must be at most 2^24"));
     }
     if let Some(step) = unfused(machine, graph, layer)? {
-        return Ok(Node::Whole(step));
+        return Ok(Node::Unfused(step));
     }
     arithmetic(machine, graph, layer)
         .or_else(|refusal| widened(machine, graph, layer)?.ok_or(refusal))
@@ -108,26 +108,31 @@ fn arithmetic(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
     let rows = |rows: Box<dyn Rows>| Ok(Node::Rows(rows));
     match &layer.op {
         Op::Conv2d(op) => {
-            Filter::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)
+            Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)
                 .map(Node::Convolution)
         }
         Op::DepthwiseConv2d(op) => {
-            Filter::spatial(graph, layer, |size| op.windows(size), input.shape()[3], op.activation)
+            Conv::spatial(graph, layer, |size| op.windows(size), input.shape()[3], op.activation)
                 .map(Node::Depthwise)
         }
         Op::FullyConnected(op) => {
-            Filter::fully_connected(graph, layer, op.activation).map(Node::Convolution)
+            Conv::fully_connected(graph, layer, op.activation).map(Node::Convolution)
         }
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
         Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
-        Op::Attention(op) => Ok(Node::Whole(Box::new(Attention::new(machine, graph, layer, op)?))),
+        Op::Attention(op) => {
+            Ok(Node::Unfused(Box::new(Attention::new(machine, graph, layer, op)?)))
+        }
         Op::IntegerMatMul(_) => {
-            integer_product(graph, layer).map(Node::Convolution).or_else(|_| {
-                Ok(Node::Whole(Box::new(IntegerMatMul::new(machine, &input_infos(graph, layer))?)))
+            integer_matmul_conv(graph, layer).map(Node::Convolution).or_else(|_| {
+                Ok(Node::Unfused(Box::new(IntegerMatMul::new(
+                    machine,
+                    &input_infos(graph, layer),
+                )?)))
             })
         }
         Op::DynamicQuantize(_) => {
-            Ok(Node::Whole(Box::new(DynamicQuantize::new(machine, input.element_count()))))
+            Ok(Node::Unfused(Box::new(DynamicQuantize::new(machine, input.element_count()))))
         }
         // From `int32`, the one cast that can replace its input and so join a tail.
         Op::Cast(_) => Ok(Node::Elementwise(Elementwise::Floats(Function::FromInteger))),
@@ -156,7 +161,8 @@ fn arithmetic(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
         Op::LocalResponseNorm(op) => rows(Box::new(LocalResponse::new(input, op)?)),
         Op::Lstm(op) => {
             let layer = lstm::Unpacked::new(graph, layer, op)?;
-            let pack = Box::new(|machine: &Machine, store: &Store| layer.pack(machine, store));
+            let pack =
+                Box::new(|machine: &Machine, cache: &WeightCache| layer.pack(machine, cache));
             Ok(Node::Packing { inputs: lstm::Unpacked::INPUTS, pack })
         }
         _ => Err(no_kernel(layer)),
@@ -178,16 +184,16 @@ fn unfused(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<Box
     let is_integer = !types.0.is_float() && inputs[0].quantization().is_none();
     Ok(Some(match &layer.op {
         Op::Cast(_) if types != (DataType::Int32, DataType::Float32) => {
-            plain::cast(machine, inputs[0], output)?
+            generic::cast(machine, inputs[0], output)?
         }
-        Op::Compare(op) => plain::compare(machine, op.comparison, inputs, output)?,
+        Op::Compare(op) => generic::compare(machine, op.comparison, inputs, output)?,
         Op::Select(_) if types.1.bits() != 32 || output.rank() == 0 => {
-            plain::select(machine, inputs, output)
+            generic::select(machine, inputs, output)
         }
         Op::Unary(_) | Op::Binary(_) | Op::Clamp(_) if is_integer => {
-            plain::integer(machine, &layer.op, inputs, output)?
+            generic::integer(machine, &layer.op, inputs, output)?
         }
-        Op::Binary(op) => return Ok(plain::float_binary(machine, op, inputs, output)),
+        Op::Binary(op) => return Ok(generic::float_binary(machine, op, inputs, output)),
         Op::Gather(op) => Box::new(Gather::new(graph, layer, op)),
         Op::GatherElements(op) => Box::new(Indexed::elements(inputs, op.axis)),
         Op::GatherNd(op) => Box::new(Indexed::slices(inputs, op.batch_axes)),
@@ -218,19 +224,19 @@ fn no_kernel(layer: &Layer) -> Error {
 /// The node for a layer that only moves elements, if this is one.
 fn movement(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<Node>> {
     let infos @ [input, output] = [graph.info(layer.inputs[0]), graph.info(layer.outputs[0])];
-    let joined = match &layer.op {
-        Op::Concat(op) => Joined::concat(machine, &input_infos(graph, layer), output, op.axis),
-        Op::Pad(op) => Joined::pad(machine, &input_infos(graph, layer), output, op),
+    let row_concat = match &layer.op {
+        Op::Concat(op) => RowConcat::concat(machine, &input_infos(graph, layer), output, op.axis),
+        Op::Pad(op) => RowConcat::pad(machine, &input_infos(graph, layer), output, op),
         _ => None,
     };
-    if let Some(joined) = joined {
-        return Ok(Some(Node::Rows(Box::new(joined))));
+    if let Some(row_concat) = row_concat {
+        return Ok(Some(Node::Rows(Box::new(row_concat))));
     }
     let copies = match &layer.op {
         Op::Reshape(_) => return Ok(Some(Node::View)),
         Op::Cast(_) if input.data_type() == output.data_type() => return Ok(Some(Node::View)),
         Op::Split(op) => {
-            return Ok(Some(Node::Parts(Copies::split(machine, graph, layer, op.axis))));
+            return Ok(Some(Node::PerOutput(Copies::split(machine, graph, layer, op.axis))));
         }
         Op::Concat(op) => Copies::concat(machine, graph, layer, op.axis),
         Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) if output.element_count() == 0 => {
@@ -249,5 +255,5 @@ fn movement(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<No
         }
         _ => return Ok(None),
     };
-    Ok(Some(Node::Whole(Box::new(copies))))
+    Ok(Some(Node::Unfused(Box::new(copies))))
 }

@@ -17,8 +17,8 @@ use crate::machine::{Caches, Machine};
 use crate::memory::elements;
 use crate::simd::Shortcut;
 use crate::steps::Buffers;
-use crate::store::Store;
-use crate::testing::{Aligned, Threads, assert_close, bytes, floats, levels};
+use crate::testing::{Aligned, Threads, assert_close, bytes, floats, isas};
+use crate::weight_cache::WeightCache;
 
 /// Runs a graph on poisoned memory. Gives its output, and the names of its steps.
 fn run(machine: &Machine, graph: &Graph, inputs: &[Tensor]) -> (Aligned, Vec<String>) {
@@ -30,7 +30,7 @@ fn run(machine: &Machine, graph: &Graph, inputs: &[Tensor]) -> (Aligned, Vec<Str
     let mut values: HashMap<_, _> =
         graph.inputs().iter().zip(inputs).map(|(&id, tensor)| (id, copy(tensor.bytes()))).collect();
     let mut names = Vec::new();
-    for group in plan(machine, &Store::default(), graph, &|| Ok(())).unwrap() {
+    for group in plan(machine, &WeightCache::default(), graph, &|| Ok(())).unwrap() {
         let read = |place: usize| match &graph.operand(group.inputs[place]).constant {
             Some(constant) => constant.bytes().unwrap(),
             None => &*values[&group.inputs[place]],
@@ -69,7 +69,7 @@ struct Maker {
     inputs: Vec<Tensor>,
     fast_math: bool,
     /// Whether the next zero point is in the middle of its range, as for symmetric weights.
-    centred: bool,
+    symmetric: bool,
 }
 
 impl Maker {
@@ -80,13 +80,13 @@ impl Maker {
             data_type,
             inputs: Vec::new(),
             fast_math: false,
-            centred: false,
+            symmetric: false,
         }
     }
 
     fn quantization(&mut self, scale: f32) -> Option<Quantization> {
         let middle = if self.data_type == DataType::Uint8 { 128 } else { 0 };
-        let zero_point = middle + if self.centred { 0 } else { 2 * self.rng.i32(-4..4) };
+        let zero_point = middle + if self.symmetric { 0 } else { 2 * self.rng.i32(-4..4) };
         (!self.data_type.is_float()).then(|| Quantization::per_tensor(scale, zero_point))
     }
 
@@ -123,9 +123,9 @@ impl Maker {
         shape: &[usize],
         depth: usize,
     ) -> TensorId {
-        self.centred = self.rng.bool();
+        self.symmetric = self.rng.bool();
         let weights = self.tensor(shape, 2.0 / (depth.isqrt().next_power_of_two() as f32));
-        self.centred = false;
+        self.symmetric = false;
         let weights = self.builder.constant(weights).unwrap();
         self.add(op, &[x, weights])
     }
@@ -139,7 +139,7 @@ impl Maker {
         plain.winograd = false;
         let (expected, _) = run(&plain, &graph, &self.inputs);
         let (mut rng, mut all_names) = (self.rng, Vec::new());
-        for (name, kernels) in levels() {
+        for (name, kernels) in isas() {
             let (l1, threads) = (1 << rng.usize(10..16), rng.usize(1..=3));
             let mut machine =
                 Machine::new(kernels, Caches { l1, l2: 8 * l1 }, Box::new(Threads(threads)));
@@ -186,7 +186,7 @@ fn convolutions() {
 
 /// Enough work that threads cut their rows or their columns into several tasks each.
 #[test]
-fn large_products() {
+fn large_gemms() {
     for (seed, rows) in (0..).zip([40, 100, 150]) {
         let mut maker = Maker::new(seed, DataType::Float32);
         let x = maker.input(&[1, rows, 1, 200]);
@@ -226,7 +226,7 @@ fn fast_math_rounds_only_where_it_is_asked_for() {
     let x = maker.input(&[1, 3, 3, 64]);
     let y = maker.weighted(Conv2d::new(), x, &[20, 1, 1, 64], 64);
     let graph = maker.builder.finish(&[y]).unwrap();
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         let has_bfloats = kernels.shortcut() == Some(Shortcut::Bfloats);
         let mut machine = Machine::new(kernels, Caches::detect(), Box::new(Threads(1)));
         let exact = run(&machine, &graph, &maker.inputs).0;
@@ -306,7 +306,7 @@ fn transposed_convolutions() {
 }
 
 #[test]
-fn products_of_two_inputs() {
+fn matmuls_and_attention() {
     for seed in 0..12 {
         let mut maker = Maker::new(seed, DataType::Float32);
         let [rows, depth, columns] = [120, 30, 90].map(|most| maker.rng.usize(1..most));

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Shortcut, Simd, TRANSPOSED};
+use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
 
 /// Proof of AVX2 and FMA, and of AVX-VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +35,7 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
 /// and a tile that fills the registers then spills.
 #[target_feature(enable = "avx2")]
 #[inline]
-fn dot_pairs(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
+fn dot_i16(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     unsafe {
         asm!(
             "vpmaddwd {products}, {inputs}, {weights}",
@@ -50,7 +50,7 @@ fn dot_pairs(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     sums
 }
 
-/// As one unit, like [`dot_pairs`]. The ones come from memory, since a tile has no register left.
+/// As one unit, like [`dot_i16`]. The ones come from memory, since a tile has no register left.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn dot_small_quads(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
@@ -104,7 +104,7 @@ fn lanes(vector: __m256i) -> __m256 {
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
-    const DOT: Dot = if VNNI { Dot::Quads } else { Dot::Pairs };
+    const DOT: Dot = if VNNI { Dot::U8I8 } else { Dot::I16I16 };
     const PREFETCHES: bool = true;
     const SHORTCUT: Option<Shortcut> = if VNNI { None } else { Some(Shortcut::SmallQuads) };
 
@@ -260,7 +260,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn greatest(self, a: __m256) -> f32 {
+    fn reduce_max(self, a: __m256) -> f32 {
         unsafe {
             let four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
@@ -314,7 +314,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             if VNNI {
                 lanes(_mm256_dpbusd_avx_epi32(ints(sums), ints(inputs), ints(weights)))
             } else {
-                dot_pairs(sums, inputs, weights)
+                dot_i16(sums, inputs, weights)
             }
         }
     }
@@ -322,7 +322,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn by_channel(self, pixels: __m256) -> __m256 {
         unsafe {
-            let order = _mm256_broadcastsi128_si256(_mm_loadu_si128(TRANSPOSED.as_ptr().cast()));
+            let order = _mm256_broadcastsi128_si256(_mm_loadu_si128(TRANSPOSE_4X4.as_ptr().cast()));
             shuffle(pixels, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7), order)
         }
     }

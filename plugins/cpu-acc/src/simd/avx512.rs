@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Shortcut, Simd, TRANSPOSED};
+use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
 
 /// Proof of AVX-512 F, BW, DQ and VL, and of VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
 /// and a tile that fills the registers then spills.
 #[target_feature(enable = "avx512bw")]
 #[inline]
-fn dot_pairs(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
+fn dot_i16(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
     // An output without a type gets no valid register.
     let _products: __m512;
     unsafe {
@@ -56,7 +56,7 @@ fn dot_pairs(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
     sums
 }
 
-/// As one unit, like [`dot_pairs`].
+/// As one unit, like [`dot_i16`].
 #[target_feature(enable = "avx512bw")]
 #[inline]
 fn dot_small_quads(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
@@ -132,7 +132,7 @@ fn lanes(vector: __m512i) -> __m512 {
 impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
-    const DOT: Dot = if VNNI { Dot::Quads } else { Dot::Pairs };
+    const DOT: Dot = if VNNI { Dot::U8I8 } else { Dot::I16I16 };
     const MASKS: bool = true;
     const PREFETCHES: bool = true;
     const SHORTCUT: Option<Shortcut> =
@@ -251,7 +251,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
-    fn greatest(self, a: __m512) -> f32 {
+    fn reduce_max(self, a: __m512) -> f32 {
         unsafe { _mm512_reduce_max_ps(a) }
     }
 
@@ -301,7 +301,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             if VNNI {
                 lanes(_mm512_dpbusd_epi32(ints(sums), ints(inputs), ints(weights)))
             } else {
-                dot_pairs(sums, inputs, weights)
+                dot_i16(sums, inputs, weights)
             }
         }
     }
@@ -309,7 +309,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn by_channel(self, pixels: __m512) -> __m512 {
         unsafe {
-            let order = _mm_loadu_si128(TRANSPOSED.as_ptr().cast());
+            let order = _mm_loadu_si128(TRANSPOSE_4X4.as_ptr().cast());
             shuffle(pixels, _mm512_cvtepu8_epi32(order), _mm512_broadcast_i32x4(order))
         }
     }

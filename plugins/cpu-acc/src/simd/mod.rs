@@ -20,39 +20,39 @@ pub use portable::{Arrays, Portable};
 pub use {avx2::Avx2, avx512::Avx512};
 
 /// No instruction set has more lanes.
-pub const MOST_LANES: usize = 16;
+pub const MAX_LANES: usize = 16;
 
 /// Where each byte of a transposed square of four by four comes from.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-const TRANSPOSED: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+const TRANSPOSE_4X4: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
 
 /// What [`Simd::dot`] finds in a 32-bit lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Dot {
     /// Two `i16` on both sides.
-    Pairs,
+    I16I16,
     /// Four `u8` activations and four `i8` weights.
-    Quads,
+    U8I8,
     /// Four `i8` on both sides.
     #[cfg_attr(not(target_arch = "aarch64"), allow(dead_code))]
-    SignedQuads,
+    I8I8,
 }
 
 impl Dot {
-    pub const fn is_quads(self) -> bool {
-        !matches!(self, Self::Pairs)
+    pub const fn is_8_bit(self) -> bool {
+        !matches!(self, Self::I16I16)
     }
 
     /// What is taken from an unsigned activation when it is staged.
     pub const fn offset(self) -> u8 {
-        if matches!(self, Self::SignedQuads) { 0x80 } else { 0 }
+        if matches!(self, Self::I8I8) { 0x80 } else { 0 }
     }
 }
 
 /// A second product, which is quicker than a level's usual ones but suits only some layers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shortcut {
-    /// As [`Dot::Quads`], but the sum of each two neighbouring products must fit in 16 bits.
+    /// As [`Dot::U8I8`], but the sum of each two neighbouring products must fit in 16 bits.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     SmallQuads,
     /// Two bfloat16 on both sides, summed as floats.
@@ -118,7 +118,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The sum of the lanes.
     fn sum(self, a: Self::Vector) -> f32;
     /// The greatest lane, if none is NaN.
-    fn greatest(self, a: Self::Vector) -> f32;
+    fn reduce_max(self, a: Self::Vector) -> f32;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -144,7 +144,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// # Safety
     /// [`has_shortcut`](Self::has_shortcut) must hold.
     unsafe fn shortcut(self, _sums: Self::Vector, _: [Self::Vector; 2]) -> Self::Vector {
-        unreachable!("this level has no shortcut")
+        unreachable!("this instruction set has no shortcut")
     }
 
     /// Hints that a line will be read in a while.
@@ -163,7 +163,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// One lane in all. With [`BY_LANE`](Self::BY_LANE) it becomes part of a multiplication.
     #[inline(always)]
     fn splat_lane(self, a: Self::Vector, lane: usize) -> Self::Vector {
-        let mut lanes = [0.0; MOST_LANES];
+        let mut lanes = [0.0; MAX_LANES];
         // SAFETY: the array is as long as any vector.
         unsafe { self.store(lanes.as_mut_ptr(), a) };
         self.splat(lanes[lane])
@@ -183,12 +183,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// From the bytes of four pixels of `LANES` channels, each channel's four as a word.
     #[inline(always)]
     fn by_channel(self, pixels: Self::Vector) -> Self::Vector {
-        let mut bytes = [0u8; 4 * MOST_LANES];
+        let mut bytes = [0u8; 4 * MAX_LANES];
         // SAFETY: both arrays are as long as any vector.
         unsafe {
             self.store(bytes.as_mut_ptr().cast(), pixels);
             let word = |channel| [0, 1, 2, 3].map(|x| bytes[x * Self::LANES + channel]);
-            self.load(std::array::from_fn::<_, MOST_LANES, _>(word).as_ptr().cast())
+            self.load(std::array::from_fn::<_, MAX_LANES, _>(word).as_ptr().cast())
         }
     }
 

@@ -8,8 +8,8 @@ use std::arch::aarch64::*;
 use std::arch::is_aarch64_feature_detected;
 use std::mem::transmute;
 
-use super::neon_dot::{bfloats, pairs, pairs_by_lane, quads, quads_by_lane};
-use super::{Dot, Shortcut, Simd, TRANSPOSED};
+use super::neon_dot::{bfloats, dot_i8, dot_i8_by_lane, dot_i16, dot_i16_by_lane};
+use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
 
 /// Proof of NEON, and of `sdot` if `DOT` is set.
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +46,7 @@ fn lanes(vector: int32x4_t) -> float32x4_t {
 impl<const DOT: bool> Simd for Neon<DOT> {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
-    const DOT: Dot = if DOT { Dot::SignedQuads } else { Dot::Pairs };
+    const DOT: Dot = if DOT { Dot::I8I8 } else { Dot::I16I16 };
     const BY_LANE: bool = true;
     const SHORTCUT: Option<Shortcut> = if DOT { Some(Shortcut::Bfloats) } else { None };
 
@@ -193,7 +193,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn greatest(self, a: float32x4_t) -> f32 {
+    fn reduce_max(self, a: float32x4_t) -> f32 {
         unsafe { vmaxvq_f32(a) }
     }
 
@@ -241,14 +241,14 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     fn dot(self, sums: float32x4_t, inputs: float32x4_t, weights: float32x4_t) -> float32x4_t {
         let (sums, inputs, weights) = (ints(sums), ints(inputs), ints(weights));
         lanes(unsafe {
-            if DOT { quads(sums, inputs, weights) } else { pairs(sums, inputs, weights) }
+            if DOT { dot_i8(sums, inputs, weights) } else { dot_i16(sums, inputs, weights) }
         })
     }
 
     #[inline(always)]
     fn by_channel(self, pixels: float32x4_t) -> float32x4_t {
         unsafe {
-            let order = vld1q_u8(TRANSPOSED.as_ptr());
+            let order = vld1q_u8(TRANSPOSE_4X4.as_ptr());
             vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(pixels), order))
         }
     }
@@ -272,8 +272,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         let (sums, inputs, weights) = (ints(sums), ints(inputs), ints(weights));
         lanes(unsafe {
             match DOT {
-                true => quads_by_lane(sums, inputs, lane, weights),
-                false => pairs_by_lane(sums, inputs, lane, weights),
+                true => dot_i8_by_lane(sums, inputs, lane, weights),
+                false => dot_i16_by_lane(sums, inputs, lane, weights),
             }
         })
     }

@@ -11,7 +11,7 @@ unsafe fn halves(pairs: int32x4_t) -> [int16x4_t; 2] {
 }
 
 #[inline(always)]
-pub unsafe fn pairs(sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int32x4_t {
+pub unsafe fn dot_i16(sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int32x4_t {
     // SAFETY: passed on to the caller.
     unsafe {
         let ([a, b], [first, second]) = (halves(inputs), halves(weights));
@@ -20,7 +20,7 @@ pub unsafe fn pairs(sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> i
 }
 
 #[inline(always)]
-pub unsafe fn pairs_by_lane(
+pub unsafe fn dot_i16_by_lane(
     sums: int32x4_t,
     inputs: int32x4_t,
     lane: usize,
@@ -41,7 +41,7 @@ pub unsafe fn pairs_by_lane(
 /// In assembly, since the intrinsics for `sdot` are not stable in Rust 1.94.
 #[target_feature(enable = "neon,dotprod")]
 #[inline]
-pub fn quads(mut sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int32x4_t {
+pub fn dot_i8(mut sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int32x4_t {
     // SAFETY: the instruction touches only these registers.
     unsafe {
         asm!(
@@ -56,7 +56,7 @@ pub fn quads(mut sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int3
 }
 
 #[inline(always)]
-pub unsafe fn quads_by_lane(
+pub unsafe fn dot_i8_by_lane(
     sums: int32x4_t,
     inputs: int32x4_t,
     lane: usize,
@@ -65,17 +65,17 @@ pub unsafe fn quads_by_lane(
     // SAFETY: passed on to the caller.
     unsafe {
         match lane {
-            0 => quads_of::<0>(sums, inputs, weights),
-            1 => quads_of::<1>(sums, inputs, weights),
-            2 => quads_of::<2>(sums, inputs, weights),
-            _ => quads_of::<3>(sums, inputs, weights),
+            0 => dot_i8_of_lane::<0>(sums, inputs, weights),
+            1 => dot_i8_of_lane::<1>(sums, inputs, weights),
+            2 => dot_i8_of_lane::<2>(sums, inputs, weights),
+            _ => dot_i8_of_lane::<3>(sums, inputs, weights),
         }
     }
 }
 
 #[target_feature(enable = "neon,dotprod")]
 #[inline]
-fn quads_of<const LANE: usize>(
+fn dot_i8_of_lane<const LANE: usize>(
     mut sums: int32x4_t,
     inputs: int32x4_t,
     weights: int32x4_t,

@@ -8,7 +8,7 @@ pub type Portable = Arrays<4, 16, false>;
 /// Any instruction set's lanes, registers and 8-bit product, in scalar code. Tests also use it to
 /// run the tiles of processors that they do not have.
 #[derive(Debug, Clone, Copy)]
-pub struct Arrays<const LANES: usize, const REGISTERS: usize, const QUADS: bool>;
+pub struct Arrays<const LANES: usize, const REGISTERS: usize, const BYTES: bool>;
 
 /// Wider arrays are only models, which should compile quickly rather than run so.
 #[inline]
@@ -31,23 +31,23 @@ fn int_lanes<const N: usize>(lane: impl Fn(usize) -> i32) -> [f32; N] {
 }
 
 #[inline]
-fn pair_product(inputs: i32, weights: i32) -> i32 {
+fn dot_i16(inputs: i32, weights: i32) -> i32 {
     let low = i32::from(inputs as i16) * i32::from(weights as i16);
     low.wrapping_add((inputs >> 16) * (weights >> 16))
 }
 
 #[inline]
-fn quad_product(inputs: i32, weights: i32) -> i32 {
+fn dot_u8i8(inputs: i32, weights: i32) -> i32 {
     let pairs = inputs.to_ne_bytes().into_iter().zip(weights.to_ne_bytes());
     pairs.map(|(input, weight)| i32::from(input) * i32::from(weight.cast_signed())).sum()
 }
 
-impl<const N: usize, const REGISTERS: usize, const QUADS: bool> Simd
-    for Arrays<N, REGISTERS, QUADS>
+impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
+    for Arrays<N, REGISTERS, BYTES>
 {
     const LANES: usize = N;
     const REGISTERS: usize = REGISTERS;
-    const DOT: Dot = if QUADS { Dot::Quads } else { Dot::Pairs };
+    const DOT: Dot = if BYTES { Dot::U8I8 } else { Dot::I16I16 };
     const MASKS: bool = N >= 16;
     const SHORTCUT: Option<Shortcut> = if N >= 16 { Some(Shortcut::Bfloats) } else { None };
 
@@ -173,7 +173,7 @@ impl<const N: usize, const REGISTERS: usize, const QUADS: bool> Simd
     }
 
     #[inline]
-    fn greatest(self, a: [f32; N]) -> f32 {
+    fn reduce_max(self, a: [f32; N]) -> f32 {
         a.into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
 
@@ -221,8 +221,7 @@ impl<const N: usize, const REGISTERS: usize, const QUADS: bool> Simd
     fn dot(self, sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
         int_lanes(|i| {
             let (input, weight) = (int(inputs[i]), int(weights[i]));
-            let product =
-                if QUADS { quad_product(input, weight) } else { pair_product(input, weight) };
+            let product = if BYTES { dot_u8i8(input, weight) } else { dot_i16(input, weight) };
             int(sums[i]).wrapping_add(product)
         })
     }

@@ -7,7 +7,7 @@ use tenon_plugin::{Error, Result};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Binary, Kernels, Operator, Side};
 use crate::memory::{elements, elements_mut};
-use crate::simd::MOST_LANES;
+use crate::simd::MAX_LANES;
 
 /// The most 8-bit elements that are floats at one time.
 pub const PIECE: usize = 512;
@@ -146,7 +146,7 @@ impl Broadcast {
 /// them, such as a colour's mean, it is repeated so that many count as one.
 fn compute(kernels: &dyn Kernels, mut job: Binary, mut output: &mut [f32]) {
     const SHORT: usize = 16;
-    let (columns, long) = (job.columns, MOST_LANES * job.columns);
+    let (columns, long) = (job.columns, MAX_LANES * job.columns);
     let is_dense = |side: Side| match side {
         Side::Output => true,
         Side::Rows(_, pitch) => pitch == columns,
@@ -157,7 +157,7 @@ fn compute(kernels: &dyn Kernels, mut job: Binary, mut output: &mut [f32]) {
         && let Some(dense) = job.sides.into_iter().position(is_dense)
         && let Side::Rows(row, 0) = job.sides[1 - dense]
     {
-        let mut repeated = [0.0; SHORT * MOST_LANES];
+        let mut repeated = [0.0; SHORT * MAX_LANES];
         repeated[..long].chunks_mut(columns).for_each(|copy| copy.copy_from_slice(&row[..columns]));
         let (mut sides, done) = (job.sides, output.len() - output.len() % long);
         sides[1 - dense] = Side::Rows(&repeated, 0);

@@ -5,57 +5,57 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
-use super::tail::{Rescaling, Tail};
+use super::post_ops::{PostOps, Rescaling};
 use super::{Buffers, Inputs, Step};
-use crate::kernels::{Bytes, Row};
-use crate::machine::{Crew, Machine, share};
-use crate::memory::{Target, elements};
-use crate::product::{Destination, Filter, Multiplier, Panel, Staging, cost};
-use crate::store::{Packed, Store};
+use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staging, cost};
+use crate::kernels::{Quant8, Row};
+use crate::machine::{Machine, Workers, share};
+use crate::memory::{SharedSlice, elements};
+use crate::weight_cache::{Packed, WeightCache};
 
 /// Every tile's height divides this.
 const TILE_MULTIPLE: usize = 24;
 
 /// A thread's part of a step is not cut into tasks shorter than this.
-const LEAST_SHARE_CYCLES: usize = 100_000;
+const MIN_SHARE_CYCLES: usize = 100_000;
 
 /// Nor into fewer panels than this, each of which reads the task's input again.
-const LEAST_SHARE_PANELS: usize = 4;
+const MIN_SHARE_PANELS: usize = 4;
 
 /// With this many pixels, a thread takes longer to multiply by weights than to fetch them.
-const OWN_PIXELS: usize = 48;
+const MIN_PIXELS_PER_THREAD: usize = 48;
 
 /// Computes bands of a convolution's output, and finishes them while they are in the cache.
 pub struct Bands {
-    multiplier: Multiplier,
+    gemm: PackedGemm,
     staging: Staging,
     rows: Vec<Row>,
     width: usize,
     pixel_size: usize,
-    late_zero_point: Option<Bytes>,
-    tail: Tail,
+    dynamic_zero_point: Option<Quant8>,
+    post_ops: PostOps,
 }
 
 impl Bands {
     /// For bands of at most `height` rows.
     pub fn new(
         machine: &Machine,
-        filter: &Filter,
-        multiplier: Multiplier,
+        conv: &Conv,
+        gemm: PackedGemm,
         height: usize,
-        tail: Tail,
+        post_ops: PostOps,
     ) -> Self {
-        let staging = Staging::new(machine, filter, height);
-        let (width, pixel_size) = (filter.output_size[1], filter.output_pixel_size());
+        let staging = Staging::new(machine, conv, height);
+        let (width, pixel_size) = (conv.output_size[1], conv.output_pixel_size());
         let rows = staging.rows(height, [width * pixel_size, pixel_size]);
         Self {
-            multiplier,
+            gemm,
             staging,
             rows,
             width,
             pixel_size,
-            late_zero_point: filter.late_zero_point(),
-            tail,
+            dynamic_zero_point: conv.dynamic_zero_point(),
+            post_ops,
         }
     }
 
@@ -64,7 +64,7 @@ impl Bands {
     }
 
     pub fn panel_count(&self) -> usize {
-        self.multiplier.panels().len()
+        self.gemm.panels().len()
     }
 
     /// # Safety
@@ -77,15 +77,16 @@ impl Bands {
         scratch: &mut [u8],
     ) {
         let mut staged = self.staging.stage(&*machine.kernels, band.image, &band.rows, scratch);
-        if let Some(bytes) = self.late_zero_point {
+        if let Some(bytes) = self.dynamic_zero_point {
             staged.zero = (inputs(1)[0] ^ bytes.flip()).into();
         }
         let (pixels, start) = (band.rows.len() * self.width, band.first_pixel * self.pixel_size);
-        let residual = self.tail.residual.map(|place| Target::read_only(&inputs(place)[start..]));
+        let residual =
+            self.post_ops.residual.map(|place| SharedSlice::read_only(&inputs(place)[start..]));
         let output = band.output.skip(start);
-        let destination = match self.tail.rescaling {
+        let destination = match self.post_ops.rescaling {
             None => Destination::Pixels { output, residual },
-            Some(Rescaling { factors, offsets }) => Destination::Reals {
+            Some(Rescaling { factors, offsets }) => Destination::Dequantized {
                 output,
                 residual,
                 factors: factors.map_or(&[1.0], |place| elements(inputs(place))),
@@ -93,15 +94,13 @@ impl Bands {
                 offsets: offsets.map_or(&[-0.0], |place| elements(inputs(place))),
             },
         };
-        let (rows, columns) = (
-            &self.rows[..pixels],
-            Panel::columns_of(&self.multiplier.panels()[band.panels.clone()]),
-        );
+        let (rows, columns) =
+            (&self.rows[..pixels], Panel::columns_of(&self.gemm.panels()[band.panels.clone()]));
         // SAFETY: passed on to the caller.
         unsafe {
-            self.multiplier.multiply(machine, staged, rows, band.panels, destination);
+            self.gemm.multiply(machine, staged, rows, band.panels, destination);
             let pixels = band.first_pixel..band.first_pixel + pixels;
-            self.tail.apply_to_block(machine, inputs, output, pixels, columns);
+            self.post_ops.apply_to_block(machine, inputs, output, pixels, columns);
         }
     }
 }
@@ -112,46 +111,51 @@ pub struct Band<'a> {
     pub rows: Range<usize>,
     pub panels: Range<usize>,
     /// The whole output tensor.
-    pub output: Target<'a>,
+    pub output: SharedSlice<'a>,
     /// The band's place in it.
     pub first_pixel: usize,
 }
 
 pub struct Convolution {
-    filter: Filter,
+    conv: Conv,
     bands: Bands,
     band_height: usize,
     /// How many tasks share a band's panels.
     splits: usize,
     /// Whether a thread keeps to its own columns, rather than to its own rows.
     by_columns: bool,
-    crew: Crew,
+    workers: Workers,
     _magnitudes: Option<Arc<Packed>>,
 }
 
 impl Convolution {
-    pub fn new(machine: &Machine, store: &Store, filter: Filter, tail: Tail) -> Result<Self> {
-        let mut filter = filter.upright();
-        let _magnitudes = filter.try_shortcut(machine, store)?;
-        let multiplier = Multiplier::new(machine, store, &filter)?;
-        let [height, width] = filter.output_size;
-        let pixels = filter.batch * height * width;
+    pub fn new(
+        machine: &Machine,
+        cache: &WeightCache,
+        conv: Conv,
+        post_ops: PostOps,
+    ) -> Result<Self> {
+        let mut conv = conv.into_tall_image();
+        let _magnitudes = conv.try_shortcut(machine, cache)?;
+        let gemm = PackedGemm::new(machine, cache, &conv)?;
+        let [height, width] = conv.output_size;
+        let pixels = conv.batch * height * width;
         // With few pixels it is fetching the weights that takes the time.
-        let cycles = pixels.max(4) * cost::cycles_per_pixel(machine, &filter);
+        let cycles = pixels.max(4) * cost::cycles_per_pixel(machine, &conv);
         let threads = machine.threads_for(cycles);
 
         // Threads that keep to their own rows pass nothing to each other between layers. They
         // share the weights instead only where fetching all of those would be most of the work.
-        let input_size = pixels * cost::input_per_pixel(machine, &filter);
-        let panels = multiplier.panels().len();
+        let input_size = pixels * cost::input_per_pixel(machine, &conv);
+        let panels = gemm.panels().len();
         let is_even = panels >= 4 * threads || panels.is_multiple_of(threads);
-        let by_columns = (cost::weights_size(machine, &filter) > input_size
+        let by_columns = (cost::weights_size(machine, &conv) > input_size
             && is_even
-            && pixels < threads * OWN_PIXELS)
-            || filter.batch * height < threads;
+            && pixels < threads * MIN_PIXELS_PER_THREAD)
+            || conv.batch * height < threads;
 
-        let mut count = height.div_ceil(cached_height(machine, &filter, multiplier.pass_size()));
-        if !by_columns && filter.batch < threads {
+        let mut count = height.div_ceil(cached_height(machine, &conv, gemm.pass_size()));
+        if !by_columns && conv.batch < threads {
             count = count.next_multiple_of(threads);
         }
         let mut band_height = height.div_ceil(count);
@@ -159,49 +163,49 @@ impl Convolution {
             let multiple = if count > 4 * threads { TILE_MULTIPLE } else { TILE_MULTIPLE / 4 };
             band_height = band_height.next_multiple_of(multiple).min(height);
         }
-        let bands = Bands::new(machine, &filter, multiplier, band_height, tail);
+        let bands = Bands::new(machine, &conv, gemm, band_height, post_ops);
         // Cores are seldom equally quick. Where a task stages nothing, smaller ones cost nothing
         // and let the quicker core take more.
         let most_shares = if threads > 1 && bands.scratch_size() == 0 { 4 } else { 1 };
-        let shares = (cycles / threads / LEAST_SHARE_CYCLES).clamp(1, most_shares);
+        let shares = (cycles / threads / MIN_SHARE_CYCLES).clamp(1, most_shares);
         let splits = if by_columns {
             let is_even = |shares: &usize| panels.is_multiple_of(shares * threads);
             ((1..=shares).rev().find(is_even).unwrap_or(1) * threads).min(panels)
         } else {
-            let bands = filter.batch * height.div_ceil(band_height);
-            (shares * threads / bands).clamp(1, (panels / LEAST_SHARE_PANELS).max(1))
+            let bands = conv.batch * height.div_ceil(band_height);
+            (shares * threads / bands).clamp(1, (panels / MIN_SHARE_PANELS).max(1))
         };
-        let crew = machine.crew(threads, bands.scratch_size());
-        Ok(Self { filter, bands, band_height, splits, by_columns, crew, _magnitudes })
+        let workers = machine.workers(threads, bands.scratch_size());
+        Ok(Self { conv, bands, band_height, splits, by_columns, workers, _magnitudes })
     }
 }
 
 /// The rows of a band whose input stays in a cache while every panel passes over it.
-pub fn cached_height(machine: &Machine, filter: &Filter, pass_size: usize) -> usize {
+pub fn cached_height(machine: &Machine, conv: &Conv, pass_size: usize) -> usize {
     let (l1, l2) = (machine.caches.l1, machine.caches.l2);
-    let input = cost::input_per_pixel(machine, filter).min(pass_size);
-    let pixels = if cost::weights_size(machine, filter) <= l2 / 2 {
-        (l1 / 2 / input).min(l2 / 8 / filter.output_pixel_size())
+    let input = cost::input_per_pixel(machine, conv).min(pass_size);
+    let pixels = if cost::weights_size(machine, conv) <= l2 / 2 {
+        (l1 / 2 / input).min(l2 / 8 / conv.output_pixel_size())
     } else {
         // Each band fetches the weights from afar, so there should be few.
         l2 / 2 / input
     };
-    let vertical = &filter.windows[0];
+    let vertical = &conv.windows[0];
     let overlap = vertical.span().div_ceil(vertical.stride) - 1;
-    pixels.clamp(2 * TILE_MULTIPLE, 2048).div_ceil(filter.output_size[1]).max(2 * overlap)
+    pixels.clamp(2 * TILE_MULTIPLE, 2048).div_ceil(conv.output_size[1]).max(2 * overlap)
 }
 
 impl Step for Convolution {
     fn scratch_size(&self) -> usize {
-        self.crew.scratch_size()
+        self.workers.scratch_size()
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, scratch, .. } = buffers;
-        let (output, [height, width]) = (Target::new(output), self.filter.output_size);
-        let (per_image, image_size) = (height.div_ceil(self.band_height), self.filter.image_size());
-        let bands = self.filter.batch * per_image;
-        self.crew.run(machine, self.splits * bands, scratch, &|task, scratch| {
+        let (output, [height, width]) = (SharedSlice::new(output), self.conv.output_size);
+        let (per_image, image_size) = (height.div_ceil(self.band_height), self.conv.image_size());
+        let bands = self.conv.batch * per_image;
+        self.workers.run(machine, self.splits * bands, scratch, &|task, scratch| {
             // A thread starts on a run of consecutive tasks.
             let (band, split) = match self.by_columns {
                 true => (task % bands, task / bands),

@@ -39,7 +39,7 @@ impl Elementwise {
             (_, Codec::Float) => Self::Dequantize(input),
             (Codec::Bytes(bytes), _) => {
                 let (mut table, mut values) = (std::array::from_fn(|byte| byte as u8), [0.0; 256]);
-                kernels.decode(bytes, &table, &mut values);
+                kernels.dequantize(bytes, &table, &mut values);
                 function.inspect(|&function| kernels.unary(function, None, &mut values));
                 sink.encode(kernels, &values, &mut table);
                 let is_flip = (0..=255).all(|byte| table[usize::from(byte)] == byte ^ table[0]);
@@ -90,13 +90,13 @@ impl Elementwise {
 }
 
 /// An elementwise layer as a step of its own.
-pub struct Alone {
+pub struct ElementwiseRows {
     pub layer: Elementwise,
     pub count: usize,
     pub element_size: usize,
 }
 
-impl Rows for Alone {
+impl Rows for ElementwiseRows {
     fn extent(&self) -> Extent {
         let cost = match &self.layer {
             Elementwise::Table(_) | Elementwise::Floats(Function::Scalar(_)) => 8,
@@ -160,6 +160,6 @@ pub fn function_of(layer: &Unary) -> Result<Function> {
 }
 
 /// A sink that clamps to nothing but its type's range.
-pub fn plain(codec: Codec) -> Sink {
+pub fn unclamped(codec: Codec) -> Sink {
     Sink::new(codec, Bounds::NONE)
 }

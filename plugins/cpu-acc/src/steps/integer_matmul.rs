@@ -6,18 +6,18 @@
 use tenon_plugin::graph::{DataType, GraphBuilder, TensorInfo, layers};
 use tenon_plugin::{Error, Result};
 
+use super::generic::{ComputeType, Operand};
 use super::matmul::{MatMul, Shapes};
-use super::plain::{Carrier, Operand};
-use super::tail::Tail;
+use super::post_ops::PostOps;
 use super::{Buffers, Inputs, Step};
+use crate::gemm::MAX_INT8_DEPTH;
 use crate::machine::Machine;
-use crate::memory::{carve, elements, elements_mut, room_for};
-use crate::product::DEEPEST_SUM;
+use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 
-const DEEPEST_BLOCK: usize = 256;
+const MAX_BLOCK_DEPTH: usize = 256;
 
 pub struct IntegerMatMul {
-    product: MatMul,
+    matmul: MatMul,
     types: [DataType; 2],
     zero_points: [Operand; 2],
     /// Rows, depth and columns.
@@ -34,8 +34,8 @@ impl IntegerMatMul {
     pub fn new(machine: &Machine, inputs: &[&TensorInfo]) -> Result<Self> {
         let leading = inputs[0].rank() - 2;
         let [rows, depth] = [0, 1].map(|axis| inputs[0].shape()[leading + axis]);
-        let (columns, blocks) = (inputs[1].shape()[leading + 1], depth.div_ceil(DEEPEST_BLOCK));
-        if depth > DEEPEST_SUM {
+        let (columns, blocks) = (inputs[1].shape()[leading + 1], depth.div_ceil(MAX_BLOCK_DEPTH));
+        if depth > MAX_INT8_DEPTH {
             return Err(Error::unsupported("its sums could overflow 32 bits"));
         }
         let block = depth.div_ceil(blocks);
@@ -49,11 +49,11 @@ impl IntegerMatMul {
         let sums = builder.add(op.clone(), &[a, b])?;
         let graph = builder.finish(&[sums])?;
         let shapes = Shapes::new(&graph, &graph.layers()[0], &op)?;
-        let product = MatMul::new(machine, shapes, Tail::default());
+        let matmul = MatMul::new(machine, shapes, PostOps::default());
         let [a, b, sums] = [a, b, sums].map(|id| graph.info(id).byte_size());
         Ok(Self {
-            parts: [a, b, sums, 4 * block.max(columns), product.scratch_size()],
-            product,
+            parts: [a, b, sums, 4 * block.max(columns), matmul.scratch_size()],
+            matmul,
             types: [0, 1].map(|side| inputs[side].data_type()),
             zero_points: [0, 1].map(|side| Operand::new(inputs[side + 2], inputs[side])),
             sizes: [rows, depth, columns],
@@ -63,25 +63,31 @@ impl IntegerMatMul {
     }
 
     /// Writes how far an operand's elements from `first` on are from their zero points.
-    fn centre(&self, inputs: Inputs, side: usize, first: usize, [values, zeros]: [&mut [f32]; 2]) {
+    fn subtract_zero_points(
+        &self,
+        inputs: Inputs,
+        side: usize,
+        first: usize,
+        [values, zeros]: [&mut [f32]; 2],
+    ) {
         f32::load(self.types[side], &inputs(side)[first..], values);
         self.zero_points[side].load(inputs(side + 2), first, &mut zeros[..values.len()]);
         values.iter_mut().zip(zeros).for_each(|(value, zero)| *value -= *zero);
     }
 
-    fn spread(&self, inputs: Inputs, [a, b, zeros]: [&mut [f32]; 3]) {
+    fn convert_operands(&self, inputs: Inputs, [a, b, zeros]: [&mut [f32]; 3]) {
         let (Self { blocks, block, .. }, [rows, depth, columns]) = (self, self.sizes);
         for (index, values) in a.chunks_mut(*block).enumerate() {
             let (row, start) =
                 (index / (blocks * rows) * rows + index % rows, index / rows % blocks * block);
             let (real, padding) = values.split_at_mut(depth.saturating_sub(start).min(*block));
-            self.centre(inputs, 0, row * depth + start.min(depth), [real, zeros]);
+            self.subtract_zero_points(inputs, 0, row * depth + start.min(depth), [real, zeros]);
             padding.fill(0.0);
         }
         for (matrix, values) in b.chunks_mut(blocks * block * columns).enumerate() {
             let (real, padding) = values.split_at_mut(depth * columns);
             for (row, values) in (matrix * depth..).zip(real.chunks_mut(columns)) {
-                self.centre(inputs, 1, row * columns, [values, zeros]);
+                self.subtract_zero_points(inputs, 1, row * columns, [values, zeros]);
             }
             padding.fill(0.0);
         }
@@ -90,14 +96,14 @@ impl IntegerMatMul {
 
 impl Step for IntegerMatMul {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts)
+        total_scratch(self.parts)
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
-        let [a, b, sums, zeros, scratch] = carve(buffers.scratch, self.parts);
-        self.spread(buffers.inputs, [&mut *a, &mut *b, zeros].map(elements_mut));
+        let [a, b, sums, zeros, scratch] = split_scratch(buffers.scratch, self.parts);
+        self.convert_operands(buffers.inputs, [&mut *a, &mut *b, zeros].map(elements_mut));
         let (inputs, more_outputs) = (&|side| [&*a, &*b][side], Default::default());
-        self.product.run(machine, Buffers { inputs, output: sums, more_outputs, scratch })?;
+        self.matmul.run(machine, Buffers { inputs, output: sums, more_outputs, scratch })?;
         let size = self.sizes[0] * self.sizes[2];
         let matrices = elements_mut::<i32>(buffers.output).chunks_mut(size);
         for (totals, sums) in matrices.zip(elements::<f32>(sums).chunks(self.blocks * size)) {

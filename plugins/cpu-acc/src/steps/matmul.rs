@@ -3,12 +3,12 @@
 use tenon_plugin::graph::{DataType, Graph, Layer, layers};
 use tenon_plugin::{Error, Result};
 
-use super::tail::Tail;
+use super::post_ops::PostOps;
 use super::{Buffers, Step};
+use crate::gemm::{DynamicGemm, Panel};
 use crate::kernels::transpose;
-use crate::machine::{Crew, Machine, share};
-use crate::memory::{Target, carve, elements, elements_mut, room_for};
-use crate::product::{Matrix, Panel};
+use crate::machine::{Machine, Workers, share};
+use crate::memory::{SharedSlice, elements, elements_mut, split_scratch, total_scratch};
 
 /// The shapes of a layer.
 pub struct Shapes {
@@ -59,19 +59,19 @@ impl Shapes {
 
 pub struct MatMul {
     shapes: Shapes,
-    matrix: Matrix,
+    gemm: DynamicGemm,
     /// For each matrix of the output.
     bands: usize,
     /// How many tasks share a band's panels.
     splits: usize,
     /// The bytes of a packed panel, and of a band of the first operand if it must be transposed.
     parts: [usize; 2],
-    tail: Tail,
-    crew: Crew,
+    post_ops: PostOps,
+    workers: Workers,
 }
 
 impl MatMul {
-    pub fn new(machine: &Machine, shapes: Shapes, tail: Tail) -> Self {
+    pub fn new(machine: &Machine, shapes: Shapes, post_ops: PostOps) -> Self {
         let (count, [rows, depth, columns]) = (shapes.count(), shapes.sizes);
         // Packing costs about as much as a vector's worth of rows, and each band packs again.
         let cycles =
@@ -83,45 +83,44 @@ impl MatMul {
             bands = bands.next_multiple_of(threads).min(rows);
         }
         let band = rows.div_ceil(bands);
-        let matrix = Matrix::new(machine, [band, depth, columns], shapes.op.transpose_b);
-        let splits =
-            if is_uneven && rows <= columns { threads.min(matrix.panels.len()) } else { 1 };
+        let gemm = DynamicGemm::new(machine, [band, depth, columns], shapes.op.transpose_b);
+        let splits = if is_uneven && rows <= columns { threads.min(gemm.panels.len()) } else { 1 };
         let parts =
-            [4 * matrix.panel_words(), if shapes.op.transpose_a { 4 * band * depth } else { 0 }];
+            [4 * gemm.panel_words(), if shapes.op.transpose_a { 4 * band * depth } else { 0 }];
         Self {
             shapes,
-            matrix,
+            gemm,
             bands,
             splits,
             parts,
-            tail,
-            crew: machine.crew(threads, room_for(parts)),
+            post_ops,
+            workers: machine.workers(threads, total_scratch(parts)),
         }
     }
 }
 
 impl Step for MatMul {
     fn scratch_size(&self) -> usize {
-        self.crew.scratch_size()
+        self.workers.scratch_size()
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, scratch, .. } = buffers;
-        let (output, [height, depth, columns]) = (Target::new(output), self.shapes.sizes);
+        let (output, [height, depth, columns]) = (SharedSlice::new(output), self.shapes.sizes);
         let bands = self.shapes.count() * self.bands;
-        self.crew.run(machine, self.splits * bands, scratch, &|task, scratch| {
+        self.workers.run(machine, self.splits * bands, scratch, &|task, scratch| {
             let (index, rows) =
                 (task % bands / self.bands, share(height, self.bands, task % self.bands));
             let panels =
-                &self.matrix.panels[share(self.matrix.panels.len(), self.splits, task / bands)];
-            let ([left, right], [packed, turned]) =
-                (self.shapes.operands(index), carve(scratch, self.parts));
+                &self.gemm.panels[share(self.gemm.panels.len(), self.splits, task / bands)];
+            let ([left, right], [packed, transposed]) =
+                (self.shapes.operands(index), split_scratch(scratch, self.parts));
             let a = &elements::<u32>(inputs(0))[left * height * depth..];
             let b = &elements(inputs(1))[right * depth * columns..][..depth * columns];
-            let (packed, turned) = (elements_mut(packed), elements_mut(turned));
+            let (packed, transposed) = (elements_mut(packed), elements_mut(transposed));
             let a = if self.shapes.op.transpose_a {
-                transpose((&a[rows.start..], height), (turned, depth), [depth, rows.len()]);
-                &turned[..rows.len() * depth]
+                transpose((&a[rows.start..], height), (transposed, depth), [depth, rows.len()]);
+                &transposed[..rows.len() * depth]
             } else {
                 &a[rows.start * depth..rows.end * depth]
             };
@@ -130,10 +129,16 @@ impl Step for MatMul {
             // SAFETY: no two tasks have the same panels of the same rows.
             unsafe {
                 for panel in panels {
-                    self.matrix.pack(panel, b, packed);
-                    self.matrix.multiply(machine, bytemuck::cast_slice(a), (panel, packed), block);
+                    self.gemm.pack(panel, b, packed);
+                    self.gemm.multiply(machine, bytemuck::cast_slice(a), (panel, packed), block);
                 }
-                self.tail.apply_to_block(machine, inputs, block, rows, Panel::columns_of(panels));
+                self.post_ops.apply_to_block(
+                    machine,
+                    inputs,
+                    block,
+                    rows,
+                    Panel::columns_of(panels),
+                );
             }
         });
         Ok(())

@@ -4,11 +4,11 @@ use tenon_plugin::graph::{Graph, Layer, layers};
 use tenon_plugin::{Error, Result};
 
 use super::Inputs;
-use super::elementwise::plain;
+use super::elementwise::unclamped;
 use super::rows::{Extent, Rows};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{self, Kernels, transpose};
-use crate::memory::{carve, elements, elements_mut, room_for};
+use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 
 /// Along the middle axis of `[outer, columns, inner]`.
 pub struct Softmax {
@@ -31,7 +31,7 @@ impl Softmax {
             outer: shape[..op.axis].iter().product(),
             inner: shape[op.axis + 1..].iter().product(),
             input: Codec::of(info)?,
-            sink: plain(Codec::of(graph.info(layer.outputs[0]))?),
+            sink: unclamped(Codec::of(graph.info(layer.outputs[0]))?),
         })
     }
 
@@ -40,8 +40,12 @@ impl Softmax {
     }
 
     fn parts(&self) -> [usize; 3] {
-        let turned = if self.inner > 1 { 4 * self.slab() } else { 0 };
-        [self.input.room(self.slab()), turned, self.sink.codec.room(self.slab())]
+        let transposed = if self.inner > 1 { 4 * self.slab() } else { 0 };
+        [
+            self.input.scratch_size(self.slab()),
+            transposed,
+            self.sink.codec.scratch_size(self.slab()),
+        ]
     }
 }
 
@@ -52,7 +56,7 @@ impl Rows for Softmax {
             row_size: self.slab() * self.sink.codec.size(),
             operations: self.outer * self.inner * (12 * self.job.columns + 512),
             least_rows: 1,
-            scratch_size: room_for(self.parts()),
+            scratch_size: total_scratch(self.parts()),
         }
     }
 
@@ -69,22 +73,23 @@ impl Rows for Softmax {
         if self.input == Codec::Float && self.inner == 1 {
             return kernels.softmax(self.job, Some(elements(input)), elements_mut(output));
         }
-        let [input_room, turned, output_room] = carve(scratch, self.parts());
-        let (turned, columns, inner) = (elements_mut::<u32>(turned), self.job.columns, self.inner);
+        let [input_buffer, transposed, output_buffer] = split_scratch(scratch, self.parts());
+        let (transposed, columns, inner) =
+            (elements_mut::<u32>(transposed), self.job.columns, self.inner);
         for (input, output) in input.chunks(size).zip(output.chunks_mut(self.extent().row_size)) {
-            let input = self.input.decode(kernels, input, input_room);
-            self.sink.write(kernels, output, output_room, |output| {
+            let input = self.input.decode(kernels, input, input_buffer);
+            self.sink.write(kernels, output, output_buffer, |output| {
                 if inner == 1 {
                     return kernels.softmax(self.job, Some(input), output);
                 }
                 transpose(
                     (bytemuck::cast_slice(input), inner),
-                    (turned, columns),
+                    (transposed, columns),
                     [columns, inner],
                 );
-                kernels.softmax(self.job, None, bytemuck::cast_slice_mut(turned));
+                kernels.softmax(self.job, None, bytemuck::cast_slice_mut(transposed));
                 transpose(
-                    (turned, columns),
+                    (transposed, columns),
                     (bytemuck::cast_slice_mut(output), inner),
                     [inner, columns],
                 );

@@ -9,12 +9,12 @@ use tenon_plugin::{Error, Result};
 use super::Inputs;
 use super::rows::{Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{self, Bytes, Fold, Kernels};
-use crate::memory::{carve, room_for};
+use crate::kernels::{self, Kernels, Quant8, Reduction};
+use crate::memory::{split_scratch, total_scratch};
 
 /// Consecutive windows along an axis that have the same taps inside the image.
 #[derive(Debug, Clone)]
-struct Stretch {
+struct WindowRun {
     windows: Range<usize>,
     /// The first window's first real element.
     first: usize,
@@ -24,13 +24,13 @@ struct Stretch {
 }
 
 pub struct Pool {
-    fold: Fold,
+    fold: Reduction,
     windows: [Window; 2],
     input_shape: [usize; 4],
     output_size: [usize; 2],
     /// One for each output row.
-    rows: Vec<Stretch>,
-    columns: Vec<Stretch>,
+    rows: Vec<WindowRun>,
+    columns: Vec<WindowRun>,
     input: Codec,
     sink: Sink,
 }
@@ -38,8 +38,8 @@ pub struct Pool {
 impl Pool {
     pub fn new(graph: &Graph, layer: &Layer, op: &Pool2d) -> Result<Self> {
         let fold = match op.function {
-            PoolFunction::Max => Fold::Max,
-            PoolFunction::Average => Fold::Sum,
+            PoolFunction::Max => Reduction::Max,
+            PoolFunction::Average => Reduction::Sum,
             other => {
                 return Err(Error::unsupported(format!("it has no kernel for {other:?} pooling")));
             }
@@ -48,17 +48,19 @@ impl Pool {
         let input_shape: [usize; 4] = std::array::from_fn(|axis| info.shape()[axis]);
         let output_size = [1, 2].map(|axis| graph.info(layer.outputs[0]).shape()[axis]);
         let [rows, singles] = [0, 1].map(|axis| -> Vec<_> {
-            let stretch =
-                |at| Stretch::of(&windows[axis], at, input_shape[axis + 1], op.count_padding);
-            (0..output_size[axis]).map(stretch).collect()
+            let run =
+                |at| WindowRun::of(&windows[axis], at, input_shape[axis + 1], op.count_padding);
+            (0..output_size[axis]).map(run).collect()
         });
-        if rows.iter().chain(&singles).any(|stretch| stretch.taps == 0) {
+        if rows.iter().chain(&singles).any(|run| run.taps == 0) {
             return Err(Error::unsupported("one of its windows holds only padding"));
         }
-        let mut columns: Vec<Stretch> = Vec::new();
+        let mut columns: Vec<WindowRun> = Vec::new();
         for next in singles {
             match columns.last_mut() {
-                Some(last) if last.goes_on_to(&next, windows[1].stride) => last.windows.end += 1,
+                Some(last) if last.continues_into(&next, windows[1].stride) => {
+                    last.windows.end += 1
+                }
                 _ => columns.push(next),
             }
         }
@@ -66,7 +68,7 @@ impl Pool {
         if let Codec::Bytes(bytes) = input {
             // Whole numbers sum exactly, and a tie goes away from stored zero, as in TFLite.
             let zero_point = if op.count_padding { bytes.zero_point } else { 0 };
-            let whole = Bytes { scale: 1.0, zero_point, ..bytes };
+            let whole = Quant8 { scale: 1.0, zero_point, ..bytes };
             let [min, max] = bytes.clamped_range(op.activation).map(|it| (it - zero_point) as f32);
             input = Codec::Bytes(whole);
             sink = Sink::new(input, tenon_plugin::graph::layers::Bounds { min, max });
@@ -77,11 +79,14 @@ impl Pool {
     fn parts(&self) -> [usize; 2] {
         let [_, height, width, channels] = self.input_shape;
         let rows = self.windows[0].span().min(height);
-        [self.input.room(rows * width * channels), self.input.room(self.output_size[1] * channels)]
+        [
+            self.input.scratch_size(rows * width * channels),
+            self.input.scratch_size(self.output_size[1] * channels),
+        ]
     }
 }
 
-impl Stretch {
+impl WindowRun {
     fn of(window: &Window, position: usize, size: usize, count_padding: bool) -> Self {
         let start = position * window.stride;
         let taps_below =
@@ -96,7 +101,7 @@ impl Stretch {
         }
     }
 
-    fn goes_on_to(&self, next: &Self, stride: usize) -> bool {
+    fn continues_into(&self, next: &Self, stride: usize) -> bool {
         (next.first, next.taps, next.cells)
             == (self.first + self.windows.len() * stride, self.taps, self.cells)
     }
@@ -113,7 +118,7 @@ impl Rows for Pool {
             row_size: length * self.input.size(),
             operations: (rows * length).saturating_mul(2 * taps),
             least_rows: 1,
-            scratch_size: room_for(self.parts()),
+            scratch_size: total_scratch(self.parts()),
         }
     }
 
@@ -127,14 +132,14 @@ impl Rows for Pool {
     ) {
         let ([_, height, width, channels], [vertical, horizontal]) =
             (self.input_shape, self.windows);
-        let (row_size, [input_room, output_room]) =
-            (width * channels * self.input.size(), carve(scratch, self.parts()));
+        let (row_size, [input_buffer, output_buffer]) =
+            (width * channels * self.input.size(), split_scratch(scratch, self.parts()));
         for (index, output) in (first..).zip(output.chunks_mut(self.extent().row_size)) {
             let (image, rows) = (index / self.rows.len(), &self.rows[index % self.rows.len()]);
             let stored = &inputs(0)[(image * height + rows.first) * row_size..];
             let stored = &stored[..((rows.taps - 1) * vertical.dilation + 1) * row_size];
-            let input = self.input.decode(kernels, stored, input_room);
-            self.sink.write(kernels, output, output_room, |output| {
+            let input = self.input.decode(kernels, stored, input_buffer);
+            self.sink.write(kernels, output, output_buffer, |output| {
                 for columns in &self.columns {
                     let job = kernels::Pool {
                         fold: self.fold,

@@ -5,11 +5,11 @@ use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Error, Result};
 
 use super::Inputs;
-use super::elementwise::plain;
+use super::elementwise::unclamped;
 use super::rows::{Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{Bytes, Fold, Kernels, Pool};
-use crate::memory::{carve, elements, elements_mut, room_for};
+use crate::kernels::{Kernels, Pool, Quant8, Reduction};
+use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 
 /// Extremes and 8-bit sums take blocks of this many values, and then the blocks: a long sum in one
 /// float would lose the small terms, and a long walk down each channel would outrun the cache.
@@ -17,7 +17,7 @@ const BLOCK: usize = 64;
 
 /// Reduces the middle axis of `[outer, length, inner]`.
 pub struct Reduce {
-    fold: Fold,
+    fold: Reduction,
     shape: [usize; 3],
     divisor: f64,
     input: Codec,
@@ -27,9 +27,9 @@ pub struct Reduce {
 impl Reduce {
     pub fn new(graph: &Graph, layer: &Layer, op: &layers::Reduce) -> Result<Self> {
         let fold = match op.function {
-            ReduceFunction::Sum | ReduceFunction::Mean => Fold::Sum,
-            ReduceFunction::Max => Fold::Max,
-            ReduceFunction::Min => Fold::Min,
+            ReduceFunction::Sum | ReduceFunction::Mean => Reduction::Sum,
+            ReduceFunction::Max => Reduction::Max,
+            ReduceFunction::Min => Reduction::Min,
             other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
         };
         let info = graph.info(layer.inputs[0]);
@@ -46,9 +46,9 @@ impl Reduce {
         }
         let mut divisor = if op.function == ReduceFunction::Mean { shape[1] as f64 } else { 1.0 };
         let mut input = Codec::of(info)?;
-        if let (Codec::Bytes(bytes), Fold::Sum) = (input, fold) {
+        if let (Codec::Bytes(bytes), Reduction::Sum) = (input, fold) {
             // Whole numbers sum exactly.
-            input = Codec::Bytes(Bytes { scale: 1.0, ..bytes });
+            input = Codec::Bytes(Quant8 { scale: 1.0, ..bytes });
             divisor /= f64::from(bytes.scale);
         }
         if divisor > f32::MAX.into() {
@@ -59,7 +59,7 @@ impl Reduce {
             shape,
             divisor,
             input,
-            sink: plain(Codec::of(graph.info(layer.outputs[0]))?),
+            sink: unclamped(Codec::of(graph.info(layer.outputs[0]))?),
         })
     }
 
@@ -71,7 +71,7 @@ impl Reduce {
 
     /// Whether it sums floats, and so keeps an error for each sum.
     fn is_compensated(&self) -> bool {
-        (self.input, self.fold) == (Codec::Float, Fold::Sum)
+        (self.input, self.fold) == (Codec::Float, Reduction::Sum)
     }
 
     fn parts(&self) -> [usize; 3] {
@@ -80,9 +80,9 @@ impl Reduce {
             return [0, 4 * inner, 0];
         }
         [
-            self.input.room(self.block() * inner),
+            self.input.scratch_size(self.block() * inner),
             4 * length.div_ceil(self.block()) * inner,
-            self.input.room(inner),
+            self.input.scratch_size(inner),
         ]
     }
 
@@ -109,7 +109,7 @@ impl Rows for Reduce {
             row_size: inner * self.sink.codec.size(),
             operations: outer * (2 * length * inner + 256),
             least_rows: 1,
-            scratch_size: room_for(self.parts()),
+            scratch_size: total_scratch(self.parts()),
         }
     }
 
@@ -122,7 +122,7 @@ impl Rows for Reduce {
         scratch: &mut [u8],
     ) {
         let (length, row_size) = (self.shape[1], self.shape[2] * self.input.size());
-        let [input_room, partials, output_room] = carve(scratch, self.parts());
+        let [input_buffer, partials, output_buffer] = split_scratch(scratch, self.parts());
         let slabs = inputs(0)[first * length * row_size..].chunks(length * row_size);
         if self.is_compensated() {
             for (slab, output) in slabs.zip(output.chunks_mut(row_size)) {
@@ -137,11 +137,11 @@ impl Rows for Reduce {
         }
         let (partials, divisor) = (elements_mut::<f32>(partials), self.divisor as f32);
         for (slab, output) in slabs.zip(output.chunks_mut(row_size)) {
-            self.sink.write(kernels, output, output_room, |output| {
+            self.sink.write(kernels, output, output_buffer, |output| {
                 if length == self.block() {
                     return self.combine(
                         kernels,
-                        self.input.decode(kernels, slab, input_room),
+                        self.input.decode(kernels, slab, input_buffer),
                         divisor,
                         output,
                     );
@@ -151,7 +151,7 @@ impl Rows for Reduce {
                 {
                     self.combine(
                         kernels,
-                        self.input.decode(kernels, block, input_room),
+                        self.input.decode(kernels, block, input_buffer),
                         1.0,
                         partial,
                     );

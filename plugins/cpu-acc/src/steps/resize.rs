@@ -5,18 +5,18 @@ use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Error, Result};
 
 use super::Inputs;
-use super::elementwise::plain;
+use super::elementwise::unclamped;
 use super::rows::{Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{Blend, Bytes, Kernels};
-use crate::memory::{carve, elements_mut, room_for};
+use crate::kernels::{Kernels, Lerp, Quant8};
+use crate::memory::{elements_mut, split_scratch, total_scratch};
 
 pub struct Resize {
     input_shape: [usize; 4],
     /// For each output row, in rows.
-    rows: Vec<Blend>,
+    rows: Vec<Lerp>,
     /// For each output column, in elements.
-    columns: Vec<Blend>,
+    columns: Vec<Lerp>,
     /// Whether every output pixel is a copy of one input pixel.
     copies: bool,
     codec: Codec,
@@ -30,12 +30,12 @@ impl Resize {
             std::array::from_fn(|axis| info.shape()[axis]);
         let codec = match Codec::of(info)? {
             Codec::Float => Codec::Float,
-            Codec::Bytes(bytes) => Codec::Bytes(Bytes { scale: 1.0, zero_point: 0, ..bytes }),
+            Codec::Bytes(bytes) => Codec::Bytes(Quant8 { scale: 1.0, zero_point: 0, ..bytes }),
         };
-        let rows = blends(op, height, op.size[0], 1)?;
-        let columns = blends(op, width, op.size[1], channels)?;
-        let copies = rows.iter().chain(&columns).all(|blend| blend.weight == 0.0);
-        Ok(Self { input_shape, rows, columns, copies, codec, sink: plain(codec) })
+        let rows = lerps(op, height, op.size[0], 1)?;
+        let columns = lerps(op, width, op.size[1], channels)?;
+        let copies = rows.iter().chain(&columns).all(|lerp| lerp.weight == 0.0);
+        Ok(Self { input_shape, rows, columns, copies, codec, sink: unclamped(codec) })
     }
 
     fn row_length(&self) -> usize {
@@ -44,14 +44,18 @@ impl Resize {
 
     fn parts(&self) -> [usize; 4] {
         let ([_, _, width, channels], length) = (self.input_shape, self.row_length());
-        let parts =
-            [self.codec.room(width * channels), 4 * length, 4 * length, self.codec.room(length)];
+        let parts = [
+            self.codec.scratch_size(width * channels),
+            4 * length,
+            4 * length,
+            self.codec.scratch_size(length),
+        ];
         if self.copies { [0; 4] } else { parts }
     }
 
     /// Output row `index`'s two rows, counted through the whole input, and the second's share.
     fn sources(&self, index: usize) -> ([usize; 2], f32) {
-        let Blend { sources, weight } = self.rows[index % self.rows.len()];
+        let Lerp { sources, weight } = self.rows[index % self.rows.len()];
         (sources.map(|row| index / self.rows.len() * self.input_shape[1] + row), weight)
     }
 
@@ -70,8 +74,8 @@ impl Resize {
                 continue;
             }
             let row = self.input_row(input, row);
-            for (pixel, blend) in output[place * size..].chunks_mut(pixel_size).zip(&self.columns) {
-                pixel.copy_from_slice(&row[blend.sources[0] * element..][..pixel_size]);
+            for (pixel, lerp) in output[place * size..].chunks_mut(pixel_size).zip(&self.columns) {
+                pixel.copy_from_slice(&row[lerp.sources[0] * element..][..pixel_size]);
             }
         }
     }
@@ -79,7 +83,7 @@ impl Resize {
 
 /// Where each of `outputs` samples lies among `inputs` that are `pitch` apart. The arithmetic is
 /// exact, so that no sample falls on the wrong side of a whole number.
-fn blends(op: &layers::Resize, inputs: usize, outputs: usize, pitch: usize) -> Result<Vec<Blend>> {
+fn lerps(op: &layers::Resize, inputs: usize, outputs: usize, pitch: usize) -> Result<Vec<Lerp>> {
     let (n, m, is_nearest) =
         (inputs as i128, outputs as i128, op.interpolation == Interpolation::Nearest);
     // Sample `i` lies at `(slope * i + offset) / divisor`.
@@ -95,14 +99,14 @@ fn blends(op: &layers::Resize, inputs: usize, outputs: usize, pitch: usize) -> R
         }
         (other, _) => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
     };
-    let blend = |index: i128| {
+    let lerp = |index: i128| {
         let position = (slope * index + offset).clamp(0, (n - 1) * divisor);
         let (below, rest) =
             ((position / divisor) as usize, if is_nearest { 0 } else { position % divisor });
         let sources = [below, below + usize::from(rest > 0)].map(|source| source * pitch);
-        Blend { sources, weight: (rest as f64 / divisor as f64) as f32 }
+        Lerp { sources, weight: (rest as f64 / divisor as f64) as f32 }
     };
-    Ok((0..m).map(blend).collect())
+    Ok((0..m).map(lerp).collect())
 }
 
 impl Rows for Resize {
@@ -114,7 +118,7 @@ impl Rows for Resize {
             operations: 4 * rows * self.row_length(),
             // Each chunk starts by widening two rows.
             least_rows: 8.max(4 * self.rows.len() / self.input_shape[1]),
-            scratch_size: room_for(self.parts()),
+            scratch_size: total_scratch(self.parts()),
         }
     }
 
@@ -129,7 +133,7 @@ impl Rows for Resize {
         if self.copies {
             return self.copy_pixels(inputs(0), first, output);
         }
-        let [input_room, even, odd, output_room] = carve(scratch, self.parts());
+        let [input_buffer, even, odd, output_buffer] = split_scratch(scratch, self.parts());
         // The last even and odd input rows that were brought to the output's width.
         let mut widened = [even, odd].map(|row| (None, elements_mut::<f32>(row)));
         for (index, output) in
@@ -140,13 +144,13 @@ impl Rows for Resize {
                 let (held, row) = &mut widened[source % 2];
                 if held.replace(source) != Some(source) {
                     let input =
-                        self.codec.decode(kernels, self.input_row(inputs(0), source), input_room);
-                    kernels.blend_pixels(&self.columns, self.input_shape[3], input, row);
+                        self.codec.decode(kernels, self.input_row(inputs(0), source), input_buffer);
+                    kernels.lerp_pixels(&self.columns, self.input_shape[3], input, row);
                 }
             }
             let rows = sources.map(|source| &*widened[source % 2].1);
-            self.sink.write(kernels, output, output_room, |output| {
-                kernels.blend_rows(rows, weight, output)
+            self.sink.write(kernels, output, output_buffer, |output| {
+                kernels.lerp_rows(rows, weight, output)
             });
         }
     }

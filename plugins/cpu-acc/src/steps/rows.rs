@@ -2,11 +2,11 @@
 
 use tenon_plugin::Result;
 
-use super::tail::Tail;
+use super::post_ops::PostOps;
 use super::{Buffers, Inputs, Step};
 use crate::kernels::Kernels;
-use crate::machine::{Crew, Machine};
-use crate::memory::LINE;
+use crate::machine::{Machine, Workers};
+use crate::memory::CACHE_LINE;
 
 /// The size of the work of a [`Rows`].
 #[derive(Debug, Clone, Copy)]
@@ -38,34 +38,40 @@ pub trait Rows: Send + Sync {
 /// Shares the rows out in chunks, and finishes each.
 pub struct Chunked {
     rows: Box<dyn Rows>,
-    tail: Tail,
+    post_ops: PostOps,
     chunk_rows: usize,
     row_size: usize,
-    crew: Crew,
+    workers: Workers,
 }
 
 impl Chunked {
-    pub fn new(machine: &Machine, rows: Box<dyn Rows>, tail: Tail) -> Self {
+    pub fn new(machine: &Machine, rows: Box<dyn Rows>, post_ops: PostOps) -> Self {
         let Extent { rows: count, row_size, operations, least_rows, scratch_size } = rows.extent();
         let threads = machine.threads_for(operations / machine.lanes);
         let cached = (machine.caches.l2 / 8 / row_size).max(least_rows).max(1);
         let chunks = count.div_ceil(cached).next_multiple_of(threads);
-        let chunk_rows = count.div_ceil(chunks).next_multiple_of((LINE / row_size).max(1));
-        Self { rows, tail, chunk_rows, row_size, crew: machine.crew(threads, scratch_size) }
+        let chunk_rows = count.div_ceil(chunks).next_multiple_of((CACHE_LINE / row_size).max(1));
+        Self {
+            rows,
+            post_ops,
+            chunk_rows,
+            row_size,
+            workers: machine.workers(threads, scratch_size),
+        }
     }
 }
 
 impl Step for Chunked {
     fn scratch_size(&self) -> usize {
-        self.crew.scratch_size()
+        self.workers.scratch_size()
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, scratch, .. } = buffers;
         let size = self.chunk_rows * self.row_size;
-        self.crew.run_chunks(machine, (output, size), scratch, |index, chunk, scratch| {
+        self.workers.run_chunks(machine, (output, size), scratch, |index, chunk, scratch| {
             self.rows.write(&*machine.kernels, inputs, index * self.chunk_rows, chunk, scratch);
-            self.tail.apply(machine, inputs, index * size / self.tail.element_size, chunk);
+            self.post_ops.apply(machine, inputs, index * size / self.post_ops.element_size, chunk);
         });
         Ok(())
     }

@@ -4,7 +4,7 @@ use tenon_plugin::graph::layers::Window;
 
 /// What a plane holds for each channel of a pixel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cells {
+pub enum PlaneType {
     /// 8-bit layers can use these too: their sums are small enough for floats to hold exactly.
     /// A word of weights is one tap.
     Floats,
@@ -12,7 +12,7 @@ pub enum Cells {
     Bytes,
 }
 
-impl Cells {
+impl PlaneType {
     /// Whether bytes can serve a window's rows, and are quicker at them.
     pub fn suit_bytes(horizontal: &Window) -> bool {
         horizontal.dilation == 1 && horizontal.stride <= 2 && (3..=7).contains(&horizontal.size)
@@ -28,30 +28,30 @@ impl Cells {
         let last = columns.next_multiple_of(if columns % 8 > 4 { 2 } else { 4 }) - 1;
         match self {
             Self::Floats => last * horizontal.stride + horizontal.span(),
-            Self::Bytes => last * horizontal.stride / 2 * 2 + 4 * Quads::of(horizontal).words,
+            Self::Bytes => last * horizontal.stride / 2 * 2 + 4 * ByteTaps::of(horizontal).words,
         }
     }
 
     /// The words of one channel's bias and weights.
     pub fn filter_words(self, [vertical, horizontal]: &[Window; 2]) -> usize {
-        let Quads { phases, words } = Quads::of(horizontal);
+        let ByteTaps { phases, words } = ByteTaps::of(horizontal);
         1 + vertical.size * if self == Self::Floats { horizontal.size } else { phases * words }
     }
 }
 
-/// How a row of taps meets [`Cells::Bytes`].
+/// How a row of taps meets [`PlaneType::Bytes`].
 ///
 /// Those are loaded only from even pixels, so that two windows can share a load. A window that
 /// starts on an odd pixel has weights of its own, which begin with a zero.
 #[derive(Debug, Clone, Copy)]
-pub struct Quads {
+pub struct ByteTaps {
     /// The sets of weights: two if some windows start on odd pixels.
     pub phases: usize,
     /// The words of a set, which ends with zeros.
     pub words: usize,
 }
 
-impl Quads {
+impl ByteTaps {
     pub fn of(horizontal: &Window) -> Self {
         let phases = 1 + horizontal.stride % 2;
         Self { phases, words: (horizontal.size + phases - 1).div_ceil(4) }

@@ -2,7 +2,7 @@
 
 use tenon_plugin::graph::layers::Window;
 
-use super::{Depthwise, Store};
+use super::{Depthwise, DepthwiseEpilogue};
 use crate::kernels::lanes::store_column;
 use crate::simd::{Simd, unroll};
 
@@ -11,7 +11,7 @@ pub const ANY: usize = 0;
 
 /// # Safety
 /// The job must have passed its check, and `BYTES` tell its cells. For floats, `WORDS` is 1 or the
-/// width of an undilated window. For bytes it is [`Quads::words`](super::Quads::words).
+/// width of an undilated window. For bytes it is [`ByteTaps::words`](super::Quads::words).
 pub unsafe fn rows<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE: usize>(
     simd: S,
     job: &Depthwise,
@@ -22,8 +22,8 @@ pub unsafe fn rows<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE:
             // A copy that the stores cannot alias.
             let (job, [vertical, horizontal]) = (*job, *job.windows);
             let [rows, columns] = job.size;
-            let filter_size = job.cells.filter_words(job.windows) * S::LANES;
-            let element = if matches!(job.store, Store::Floats(_)) { 4 } else { 1 };
+            let filter_size = job.plane_type.filter_words(job.windows) * S::LANES;
+            let element = if matches!(job.epilogue, DepthwiseEpilogue::Floats(_)) { 4 } else { 1 };
             for y in 0..rows {
                 for vector in 0..job.channels.div_ceil(S::LANES) {
                     let channel = vector * S::LANES;
@@ -92,14 +92,14 @@ impl<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE: usize>
                 let row =
                     self.plane.add(*self.sources.add(ky * vertical.dilation) + x * STRIDE * pixel);
                 unroll!(k < WORDS, {
-                    let mut quads = sums[0];
+                    let mut byte_words = sums[0];
                     unroll!(i < N, {
                         if i.is_multiple_of(phases) {
-                            quads =
+                            byte_words =
                                 simd.by_channel(simd.load(row.add((i * STRIDE + 4 * k) * pixel)));
                         }
                         let weights = simd.load(filter.add((i % phases * WORDS + k) * S::LANES));
-                        sums[i] = simd.dot(sums[i], quads, weights);
+                        sums[i] = simd.dot(sums[i], byte_words, weights);
                     });
                 });
                 filter = filter.add(phases * WORDS * S::LANES);
@@ -145,14 +145,14 @@ impl<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE: usize>
         unroll!(i < N - 1, { column[i + 1].0 = column[i].0.wrapping_add(job.pixel_pitch) });
         // SAFETY: the check covers the scales, and `count` channels of each pixel of the row.
         unsafe {
-            match job.store {
-                Store::Floats(_) if const { BYTES } => {}
-                Store::Floats(bounds) => {
+            match job.epilogue {
+                DepthwiseEpilogue::Floats(_) if const { BYTES } => {}
+                DepthwiseEpilogue::Floats(bounds) => {
                     let (min, max) = (simd.splat(bounds.min), simd.splat(bounds.max));
                     unroll!(i < N, { column[i].1 = simd.clamp(sums[i], min, max) });
                     store_column::<S, false, N>(simd, column, pixels, count);
                 }
-                Store::Bytes(scales, requantizer) => {
+                DepthwiseEpilogue::Bytes(scales, requantizer) => {
                     let scales = simd.load(scales.as_ptr().add(self.channel));
                     unroll!(i < N, { column[i].1 = requantizer.round(simd, sums[i], scales) });
                     store_column::<S, true, N>(simd, column, pixels, count);

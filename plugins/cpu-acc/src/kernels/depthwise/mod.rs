@@ -8,15 +8,15 @@ mod line;
 
 use tenon_plugin::graph::layers::{Bounds, Window};
 
-pub use self::cells::{Cells, Quads};
+pub use self::cells::{ByteTaps, PlaneType};
 use self::line::{ANY, rows};
 use super::requantize::Requantizer;
-use crate::memory::Target;
+use crate::memory::SharedSlice;
 use crate::simd::Simd;
 
 /// What becomes of the sums.
 #[derive(Clone, Copy)]
-pub enum Store<'a> {
+pub enum DepthwiseEpilogue<'a> {
     Floats(Bounds),
     /// With a scale for each lane.
     Bytes(&'a [f32], Requantizer),
@@ -25,7 +25,7 @@ pub enum Store<'a> {
 /// Some output rows of a few vectors of channels.
 #[derive(Clone, Copy)]
 pub struct Depthwise<'a> {
-    pub cells: Cells,
+    pub plane_type: PlaneType,
     pub planes: &'a [u32],
     /// The words in a plane.
     pub plane_size: usize,
@@ -37,8 +37,8 @@ pub struct Depthwise<'a> {
     pub channels: usize,
     /// `[vector][word][lane]`, with the bias first and then each row of taps.
     pub weights: &'a [u32],
-    pub store: Store<'a>,
-    pub output: Target<'a>,
+    pub epilogue: DepthwiseEpilogue<'a>,
+    pub output: SharedSlice<'a>,
     /// The distance between output pixels, in bytes.
     pub pixel_pitch: usize,
 }
@@ -49,14 +49,15 @@ impl Depthwise<'_> {
         let ([vertical, horizontal], [rows, columns]) = (self.windows, self.size);
         assert!(rows > 0 && columns > 0);
         let vectors = self.channels.div_ceil(lanes);
-        let row = self.cells.row_pixels(horizontal, columns) * self.cells.pixel_words(lanes);
+        let row =
+            self.plane_type.row_pixels(horizontal, columns) * self.plane_type.pixel_words(lanes);
         let sources = &self.sources[..(rows - 1) * vertical.stride + vertical.span()];
         assert!(sources.iter().all(|start| start + row <= self.plane_size));
         assert!(vectors * self.plane_size <= self.planes.len());
-        assert!(vectors * self.cells.filter_words(self.windows) * lanes <= self.weights.len());
-        let element = match self.store {
-            Store::Floats(_) => 4,
-            Store::Bytes(scales, _) => {
+        assert!(vectors * self.plane_type.filter_words(self.windows) * lanes <= self.weights.len());
+        let element = match self.epilogue {
+            DepthwiseEpilogue::Floats(_) => 4,
+            DepthwiseEpilogue::Bytes(scales, _) => {
                 assert!(vectors * lanes <= scales.len());
                 1
             }
@@ -72,10 +73,10 @@ pub unsafe fn depthwise<S: Simd>(simd: S, job: &Depthwise) {
     job.check(S::LANES);
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
-        match job.cells {
-            Cells::Floats => on_floats(simd.floats(), job),
-            Cells::Bytes if const { S::DOT.is_quads() } => on_bytes(simd, job),
-            Cells::Bytes => unreachable!("this level has no product of quads"),
+        match job.plane_type {
+            PlaneType::Floats => on_floats(simd.floats(), job),
+            PlaneType::Bytes if const { S::DOT.is_8_bit() } => on_bytes(simd, job),
+            PlaneType::Bytes => unreachable!("this instruction set has no product of quads"),
         }
     }
 }
@@ -97,10 +98,12 @@ unsafe fn on_floats<S: Simd>(simd: S, job: &Depthwise) {
 
 unsafe fn on_bytes<S: Simd>(simd: S, job: &Depthwise) {
     let horizontal = &job.windows[1];
-    assert!(Cells::suit_bytes(horizontal) && matches!(job.store, Store::Bytes(..)));
+    assert!(
+        PlaneType::suit_bytes(horizontal) && matches!(job.epilogue, DepthwiseEpilogue::Bytes(..))
+    );
     // SAFETY: each arm's constants are those of a window that suits.
     unsafe {
-        match (Quads::of(horizontal).words, horizontal.stride) {
+        match (ByteTaps::of(horizontal).words, horizontal.stride) {
             (1, 1) => rows::<S, true, 1, 1>(simd, job),
             (1, _) => rows::<S, true, 1, 2>(simd, job),
             (_, 1) => rows::<S, true, 2, 1>(simd, job),

@@ -22,7 +22,7 @@ pub fn sigmoid<S: Simd>(simd: S, whole_bits: u32, values: &mut [i32]) {
         move || {
             for x in values {
                 let upper =
-                    (two_over_one_plus(decay(*x, whole_bits as usize)) << 1).min(ALMOST_ONE);
+                    (two_over_one_plus(exp_negative(*x, whole_bits as usize)) << 1).min(ALMOST_ONE);
                 let sided = if *x < 0 { ALMOST_ONE - upper } else { upper };
                 *x = if *x == 0 { 16384 } else { sided.0 };
             }
@@ -37,8 +37,8 @@ pub fn tanh<S: Simd>(simd: S, whole_bits: u32, values: &mut [i32]) {
         #[inline(always)]
         move || {
             for x in values {
-                let size =
-                    ((two_over_one_plus(decay(*x, doubled)) - WIDE_ONE) << 2).min(ALMOST_ONE);
+                let size = ((two_over_one_plus(exp_negative(*x, doubled)) - WIDE_ONE) << 2)
+                    .min(ALMOST_ONE);
                 let sided = if *x < 0 { -size } else { size };
                 *x = if *x == 0 { 0 } else { sided.0 };
             }
@@ -48,7 +48,7 @@ pub fn tanh<S: Simd>(simd: S, whole_bits: u32, values: &mut [i32]) {
 
 /// `exp(-|x|)`, for an `x` that is not zero: whole quarters from a table, and a series for the rest.
 #[inline(always)]
-fn decay(x: i32, whole_bits: usize) -> Lane {
+fn exp_negative(x: i32, whole_bits: usize) -> Lane {
     let below = (Wrapping(x.wrapping_abs()) - Wrapping(1)) << whole_bits;
     let quarters = (below >> 13).0;
     // The rest, of up to a quarter, is measured from its middle.

@@ -53,18 +53,18 @@ pub struct GateSums<'a> {
 /// Rescales both products and adds them, in 16 bits.
 pub fn gate_sums<S: Simd>(simd: S, job: &GateSums, sums: &mut [i32]) {
     let len = sums.len();
-    let [driven, echo] = job.products.map(|products| &products[..len]);
+    let [from_input, from_hidden] = job.products.map(|products| &products[..len]);
     let [first, second] = job.factors.map(|factors| &factors[..len]);
     let bias = &job.bias[..len];
     simd.vectorize(
         #[inline(always)]
         move || {
-            let driven = driven.iter().zip(bias).zip(first);
-            for ((sum, ((&driven, &bias), first)), (&echo, second)) in
-                sums.iter_mut().zip(driven).zip(echo.iter().zip(second))
+            let from_input = from_input.iter().zip(bias).zip(first);
+            for ((sum, ((&from_input, &bias), first)), (&from_hidden, second)) in
+                sums.iter_mut().zip(from_input).zip(from_hidden.iter().zip(second))
             {
-                let early = saturate(first.apply(driven.saturating_add(bias)));
-                *sum = saturate(early.wrapping_add(second.apply(echo)));
+                let early = saturate(first.apply(from_input.saturating_add(bias)));
+                *sum = saturate(early.wrapping_add(second.apply(from_hidden)));
             }
         },
     );
@@ -72,7 +72,7 @@ pub fn gate_sums<S: Simd>(simd: S, job: &GateSums, sums: &mut [i32]) {
 
 /// Open gates, each with 15 bits after the point.
 pub struct CellUpdate<'a> {
-    pub admit: &'a [i32],
+    pub input_gate: &'a [i32],
     pub forget: &'a [i32],
     pub candidate: &'a [i32],
     /// The cell's bits before the point, at most 6.
@@ -81,23 +81,24 @@ pub struct CellUpdate<'a> {
     pub range: [i32; 2],
 }
 
-/// `forget * cell + admit * candidate`, with each term rounded away from zero at a tie.
+/// `forget * cell + input_gate * candidate`, with each term rounded away from zero at a tie.
 pub fn update_cell<S: Simd>(simd: S, job: &CellUpdate, cell: &mut [i16]) {
     #[inline(always)]
     fn product(a: i32, b: i32, bits: usize) -> Wrapping<i32> {
         let exact = Wrapping(a) * Wrapping(b);
         (exact + (Wrapping(1i32) << bits >> 1) + (exact >> 31)) >> bits
     }
-    let [admit, forget, candidate] =
-        [job.admit, job.forget, job.candidate].map(|gate| &gate[..cell.len()]);
+    let [input_gate, forget, candidate] =
+        [job.input_gate, job.forget, job.candidate].map(|gate| &gate[..cell.len()]);
     let (bits, [min, max]) = (15 + job.whole_bits as usize, job.range);
     simd.vectorize(
         #[inline(always)]
         move || {
-            for (((cell, &forget), &admit), &candidate) in
-                cell.iter_mut().zip(forget).zip(admit).zip(candidate)
+            for (((cell, &forget), &input_gate), &candidate) in
+                cell.iter_mut().zip(forget).zip(input_gate).zip(candidate)
             {
-                let sum = product(forget, (*cell).into(), 15) + product(admit, candidate, bits);
+                let sum =
+                    product(forget, (*cell).into(), 15) + product(input_gate, candidate, bits);
                 *cell = sum.0.max(min).min(max) as i16;
             }
         },

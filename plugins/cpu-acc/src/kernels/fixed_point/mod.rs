@@ -1,12 +1,12 @@
 //! Arithmetic on 16-bit integers. These loops are plain Rust without branches, which the compiler
 //! vectorizes for each instruction set, so every level gives the same bits.
 
+mod convert;
 mod logistic;
 mod lstm;
-mod shorts;
 
+pub use self::convert::Quant16;
 pub use self::lstm::{CellUpdate, GateSums, HiddenState, Rescale};
-pub use self::shorts::Shorts;
 use crate::simd::Simd;
 
 /// The fixed-point kernels of one instruction set. Each is described where it is defined.
@@ -16,8 +16,8 @@ pub trait FixedPoint {
     fn gate_sums(&self, job: &GateSums, sums: &mut [i32]);
     fn update_cell(&self, job: &CellUpdate, cell: &mut [i16]);
     fn hidden_state(&self, job: &HiddenState, hidden: &mut [u8]);
-    fn decode_shorts(&self, shorts: Shorts, input: &[i16], output: &mut [f32]);
-    fn encode_shorts(&self, shorts: Shorts, to_even: bool, input: &[f32], output: &mut [i16]);
+    fn dequantize16(&self, format: Quant16, input: &[i16], output: &mut [f32]);
+    fn quantize16(&self, format: Quant16, to_even: bool, input: &[f32], output: &mut [i16]);
 }
 
 impl<S: Simd> FixedPoint for S {
@@ -41,11 +41,11 @@ impl<S: Simd> FixedPoint for S {
         lstm::hidden_state(self.floats(), job, hidden);
     }
 
-    fn decode_shorts(&self, shorts: Shorts, input: &[i16], output: &mut [f32]) {
-        shorts::decode(self.floats(), shorts, input, output);
+    fn dequantize16(&self, format: Quant16, input: &[i16], output: &mut [f32]) {
+        convert::dequantize(self.floats(), format, input, output);
     }
 
-    fn encode_shorts(&self, shorts: Shorts, to_even: bool, input: &[f32], output: &mut [i16]) {
-        shorts::encode(self.floats(), shorts, to_even, input, output);
+    fn quantize16(&self, format: Quant16, to_even: bool, input: &[f32], output: &mut [i16]) {
+        convert::quantize(self.floats(), format, to_even, input, output);
     }
 }

@@ -3,16 +3,16 @@ use fastrand::Rng;
 use tenon_plugin::graph::layers::{Bounds, DepthwiseConv2d};
 
 use super::UNTOUCHED;
-use crate::kernels::{Cells, Depthwise, Kernels, Quads, Requantizer, Store};
-use crate::memory::Target;
-use crate::testing::{bytes, levels};
+use crate::kernels::{ByteTaps, Depthwise, DepthwiseEpilogue, Kernels, PlaneType, Requantizer};
+use crate::memory::SharedSlice;
+use crate::testing::{bytes, isas};
 
 const ROWS: usize = 2;
 
 #[test]
 fn every_form_of_window() {
     let rng = &mut Rng::with_seed(3);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         let lanes = kernels.lanes();
         for form in [[3, 1, 1], [3, 2, 1], [5, 1, 1], [5, 2, 1], [3, 1, 2], [1, 1, 1], [2, 3, 2]] {
             for columns in 1..=17 {
@@ -36,7 +36,7 @@ fn check(
     let windows =
         DepthwiseConv2d::new().strides([stride; 2]).dilations([dilation; 2]).windows([2, size]);
     let height = (ROWS - 1) * stride + windows[0].span();
-    let row_size = Cells::Floats.row_pixels(&windows[1], columns) * lanes;
+    let row_size = PlaneType::Floats.row_pixels(&windows[1], columns) * lanes;
     let (vectors, plane_size, taps) = (channels.div_ceil(lanes), height * row_size, 2 * size);
     let sizes = [vectors * plane_size, vectors * (1 + taps) * lanes];
     let [planes, weights] = sizes.map(|n| Vec::from_iter((0..n).map(|_| rng.i32(-9..10) as f32)));
@@ -53,12 +53,12 @@ fn check(
         };
         (channel < channels).then(|| weight(0) + (0..taps).map(term).sum::<f32>())
     };
-    let run = |store, output: Target, element: usize| {
+    let run = |epilogue, output: SharedSlice, element: usize| {
         let (planes, sources, weights, windows) =
             (cast_slice(&planes), &sources[..], cast_slice(&weights), &windows);
         let (size, pixel_pitch) = ([ROWS, columns], pitch * element);
         let job = Depthwise {
-            cells: Cells::Floats,
+            plane_type: PlaneType::Floats,
             planes,
             plane_size,
             sources,
@@ -66,7 +66,7 @@ fn check(
             size,
             channels,
             weights,
-            store,
+            epilogue,
             output,
             pixel_pitch,
         };
@@ -77,13 +77,21 @@ fn check(
         (ROWS * columns * pitch, format!("{name}, {form:?}, {columns} by {channels}"));
 
     let mut found = vec![UNTOUCHED; cells];
-    run(Store::Floats(Bounds { min: -90.0, max: 80.0 }), Target::new(&mut found), 4);
+    run(
+        DepthwiseEpilogue::Floats(Bounds { min: -90.0, max: 80.0 }),
+        SharedSlice::new(&mut found),
+        4,
+    );
     let expected = |cell| sum(cell).map_or(UNTOUCHED, |sum| sum.clamp(-90.0, 80.0));
     assert_eq!(found, Vec::from_iter((0..cells).map(expected)), "{context}");
 
     let scales: Vec<_> = (0..vectors * lanes).map(|lane| [0.5, 1.0, 2.0][lane % 3]).collect();
     let mut found = vec![0u8; cells];
-    run(Store::Bytes(&scales, Requantizer::new(100, [3, 255])), Target::new(&mut found), 1);
+    run(
+        DepthwiseEpilogue::Bytes(&scales, Requantizer::new(100, [3, 255])),
+        SharedSlice::new(&mut found),
+        1,
+    );
     let stored =
         |sum: f32, scale: f32| ((sum * scale).round_ties_even() + 100.0).clamp(3.0, 255.0) as u8;
     let expected = |cell| sum(cell).map_or(0, |sum| stored(sum, scales[cell % pitch]));
@@ -93,7 +101,7 @@ fn check(
 #[test]
 fn planes_of_bytes() {
     let rng = &mut Rng::with_seed(4);
-    for (name, kernels) in levels().iter().filter(|(_, kernels)| kernels.dot().is_quads()) {
+    for (name, kernels) in isas().iter().filter(|(_, kernels)| kernels.dot().is_8_bit()) {
         let lanes = kernels.lanes();
         for form in (3..=7).flat_map(|size| [[size, 1], [size, 2]]) {
             for columns in 1..=17 {
@@ -111,15 +119,15 @@ fn check_bytes(
     columns: usize,
     channels: usize,
 ) {
-    let (cells, lanes) = (Cells::Bytes, kernels.lanes());
+    let (plane_type, lanes) = (PlaneType::Bytes, kernels.lanes());
     let windows = &DepthwiseConv2d::new().strides([stride; 2]).windows([2, size]);
-    let (height, width) = ((ROWS - 1) * stride + 2, cells.row_pixels(&windows[1], columns));
-    let (vectors, filter_words) = (channels.div_ceil(lanes), cells.filter_words(windows));
+    let (height, width) = ((ROWS - 1) * stride + 2, plane_type.row_pixels(&windows[1], columns));
+    let (vectors, filter_words) = (channels.div_ceil(lanes), plane_type.filter_words(windows));
     let planes = bytes(rng, vectors * height * width * lanes);
     let taps = Vec::from_iter((0..channels).map(|_| [(); 2].map(|()| bytes(rng, size))));
     let bias = |channel: usize| 100 * channel as i32 - 999;
 
-    let Quads { phases, words } = Quads::of(&windows[1]);
+    let ByteTaps { phases, words } = ByteTaps::of(&windows[1]);
     let mut weights = vec![[0; 4]; vectors * filter_words * lanes];
     for (channel, rows) in taps.iter().enumerate() {
         let at = |word: usize| (channel / lanes * filter_words + word) * lanes + channel % lanes;
@@ -144,10 +152,11 @@ fn check_bytes(
         ((sum as f32 / 256.0).round_ties_even() + 100.0).clamp(3.0, 255.0) as u8
     };
 
-    let (row_size, scales) = (width * cells.pixel_words(lanes), vec![1.0 / 256.0; vectors * lanes]);
+    let (row_size, scales) =
+        (width * plane_type.pixel_words(lanes), vec![1.0 / 256.0; vectors * lanes]);
     let mut found = vec![0u8; ROWS * columns * pitch];
     let job = Depthwise {
-        cells,
+        plane_type,
         planes: &bytemuck::pod_collect_to_vec(&planes),
         plane_size: height * row_size,
         sources: &Vec::from_iter((0..height).map(|y| y * row_size)),
@@ -155,8 +164,8 @@ fn check_bytes(
         size: [ROWS, columns],
         channels,
         weights: &bytemuck::pod_collect_to_vec(&weights),
-        store: Store::Bytes(&scales, Requantizer::new(100, [3, 255])),
-        output: Target::new(&mut found),
+        epilogue: DepthwiseEpilogue::Bytes(&scales, Requantizer::new(100, [3, 255])),
+        output: SharedSlice::new(&mut found),
         pixel_pitch: pitch,
     };
     // SAFETY: the output is borrowed exclusively.

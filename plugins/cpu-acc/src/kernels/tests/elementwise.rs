@@ -4,9 +4,9 @@ use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
-use crate::kernels::{Binary, Bytes, Conversion, Encoding, Function, Operator, Side, Spread};
+use crate::kernels::{Binary, Conversion, Function, Operator, PackPlanes, Quant8, Quantizer, Side};
 use crate::simd::Dot;
-use crate::testing::{assert_close, bytes, floats, lengths, levels};
+use crate::testing::{assert_close, bytes, floats, isas, lengths};
 
 /// By its series, which has no cancellation in this form.
 fn erf(x: f64) -> f64 {
@@ -54,7 +54,7 @@ fn functions_of_one_value() {
     input.extend((-300..300).map(|step| step as f32 / 31.0));
     for &(function, naive) in FUNCTIONS {
         let expected: Vec<_> = input.iter().map(|&x| naive(x.into()) as f32).collect();
-        for (name, kernels) in levels() {
+        for (name, kernels) in isas() {
             for len in lengths(kernels.lanes()).into_iter().chain([input.len()]) {
                 let mut found = vec![UNTOUCHED; len + 1];
                 kernels.unary(function, Some(&input[..len]), &mut found[..len]);
@@ -75,7 +75,7 @@ fn small_results_keep_their_precision() {
             Function::Exp | Function::Sigmoid => &far,
             _ => continue,
         };
-        for (name, kernels) in levels() {
+        for (name, kernels) in isas() {
             let mut ratios = input.clone();
             kernels.unary(function, None, &mut ratios);
             ratios.iter_mut().zip(input).for_each(|(y, &x)| *y /= naive(x.into()) as f32);
@@ -98,7 +98,7 @@ fn functions_of_two_values() {
         (Operator::Prelu, |a, b| if a < 0.0 { a * b } else { a }),
     ];
     let (rng, bounds) = (&mut Rng::with_seed(4), Bounds { min: -0.9, max: 1.5 });
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (columns, (operator, naive)) in
             lengths(kernels.lanes()).into_iter().flat_map(|n| operators.map(|op| (n, op)))
         {
@@ -126,12 +126,12 @@ fn functions_of_two_values() {
     }
 }
 
-const FORMATS: [Bytes; 2] = [
-    Bytes { signed: true, scale: 0.25, zero_point: -7 },
-    Bytes { signed: false, scale: 3.0, zero_point: 200 },
+const FORMATS: [Quant8; 2] = [
+    Quant8 { signed: true, scale: 0.25, zero_point: -7 },
+    Quant8 { signed: false, scale: 3.0, zero_point: 200 },
 ];
 
-fn steps(format: Bytes, byte: u8) -> f32 {
+fn steps(format: Quant8, byte: u8) -> f32 {
     (if format.signed { byte.cast_signed().into() } else { i32::from(byte) } - format.zero_point)
         as f32
 }
@@ -139,12 +139,12 @@ fn steps(format: Bytes, byte: u8) -> f32 {
 #[test]
 fn bytes_to_floats_and_back() {
     let rng = &mut Rng::with_seed(5);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (len, format) in
             lengths(kernels.lanes()).into_iter().flat_map(|n| FORMATS.map(|it| (n, it)))
         {
             let (stored, mut found) = (bytes(rng, len), vec![UNTOUCHED; len + 1]);
-            kernels.decode(format, &stored, &mut found);
+            kernels.dequantize(format, &stored, &mut found);
             let expected = stored.iter().map(|&byte| steps(format, byte) * format.scale);
             assert_eq!(found, Vec::from_iter(expected.chain([UNTOUCHED])), "{name}");
 
@@ -155,8 +155,8 @@ fn bytes_to_floats_and_back() {
             for to_even in [false, true] {
                 let (range, mut found) =
                     (format.range().map(|limit| limit * 9 / 10), vec![9; len + 1]);
-                kernels.encode(
-                    Encoding { bytes: format, range, to_even },
+                kernels.quantize(
+                    Quantizer { bytes: format, range, to_even },
                     &values,
                     &mut found[..len],
                 );
@@ -173,10 +173,10 @@ fn bytes_to_floats_and_back() {
 #[test]
 fn staging_makes_bytes_unsigned() {
     let stored = bytes(&mut Rng::with_seed(6), 300);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for len in [1, 31, 32, 33, 64, 65, 300] {
             let mut found = vec![0u16; len];
-            let size = if kernels.dot() == Dot::Pairs { 2 } else { 1 };
+            let size = if kernels.dot() == Dot::I16I16 { 2 } else { 1 };
             let output = &mut bytemuck::cast_slice_mut(&mut found)[..size * len];
             kernels.stage(0x80, &stored[..len], output);
             if size == 1 {
@@ -190,10 +190,10 @@ fn staging_makes_bytes_unsigned() {
 }
 
 #[test]
-fn pixels_spread_into_planes() {
+fn pixels_are_packed_into_planes() {
     let (rng, pixels) = (&mut Rng::with_seed(7), 3);
-    let [first, second] = [0, 1].map(|index| Conversion::Steps(FORMATS[index]));
-    for (name, kernels) in levels() {
+    let [first, second] = [0, 1].map(|index| Conversion::CenteredFloats(FORMATS[index]));
+    for (name, kernels) in isas() {
         let (lanes, plane_size) = (kernels.lanes(), 4 * kernels.lanes());
         for channels in lengths(lanes) {
             let count = (pixels - 1) * (channels + 2) + channels;
@@ -203,13 +203,16 @@ fn pixels_spread_into_planes() {
                 let input = if are_floats { bytemuck::cast_slice(&reals) } else { &stored[..] };
                 let pixel_pitch = (channels + 2) * input.len() / count;
                 let mut planes = vec![u32::MAX; channels.div_ceil(lanes) * plane_size];
-                let job = Spread { input, conversion, pixel_pitch, pixels, channels, plane_size };
-                kernels.spread(&job, &mut planes);
+                let job =
+                    PackPlanes { input, conversion, pixel_pitch, pixels, channels, plane_size };
+                kernels.pack_planes(&job, &mut planes);
                 for (x, channel) in (0..=pixels).flat_map(|x| (0..channels).map(move |c| (x, c))) {
                     let index = x * (channels + 2) + channel;
                     let expected = (x < pixels).then(|| match conversion {
                         Conversion::Floats => reals[index].to_ne_bytes().to_vec(),
-                        Conversion::Steps(it) => steps(it, stored[index]).to_ne_bytes().to_vec(),
+                        Conversion::CenteredFloats(it) => {
+                            steps(it, stored[index]).to_ne_bytes().to_vec()
+                        }
                         Conversion::Flip(flip) => vec![stored[index] ^ flip],
                     });
                     let size = if let Conversion::Flip(_) = conversion { 1 } else { 4 };

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
-use crate::kernels::{CellUpdate, GateSums, HiddenState, Rescale, Shorts};
-use crate::testing::levels;
+use crate::kernels::{CellUpdate, GateSums, HiddenState, Quant16, Rescale};
+use crate::testing::isas;
 
 /// The compiler chooses these loops' steps: up to four vectors of 32 values.
 fn lengths() -> impl Iterator<Item = usize> {
@@ -23,7 +23,7 @@ fn rescaled(value: i32, factor: f32) -> f64 {
 #[test]
 fn activations_are_near_the_true_values() {
     let rng = &mut Rng::with_seed(1);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (len, whole_bits) in lengths().zip((0..=6).cycle()) {
             let arguments = integers(rng, len, SHORT);
             let [mut sigmoids, mut tanhs] = [arguments.clone(), arguments.clone()];
@@ -46,20 +46,24 @@ fn activations_are_near_the_true_values() {
 #[test]
 fn gate_sums_saturate_in_sixteen_bits() {
     let rng = &mut Rng::with_seed(2);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for len in lengths() {
-            let [driven, echo, bias] = [0; 3].map(|_| integers(rng, len, [-99_999, 99_999]));
+            let [from_input, from_hidden, bias] =
+                [0; 3].map(|_| integers(rng, len, [-99_999, 99_999]));
             let factors =
                 [0; 2].map(|_| Vec::from_iter((0..len).map(|_| (9.0 - 45.0 * rng.f32()).exp2())));
             let [first, second] =
                 factors.each_ref().map(|it| Vec::from_iter(it.iter().copied().map(Rescale::new)));
             let mut found = vec![0; len];
-            let job =
-                GateSums { products: [&driven, &echo], factors: [&first, &second], bias: &bias };
+            let job = GateSums {
+                products: [&from_input, &from_hidden],
+                factors: [&first, &second],
+                bias: &bias,
+            };
             kernels.gate_sums(&job, &mut found);
             let expected = (0..len).map(|i| {
-                let early = f64::from(rescaled(driven[i] + bias[i], factors[0][i]) as i16);
-                i32::from((early + rescaled(echo[i], factors[1][i])) as i16)
+                let early = f64::from(rescaled(from_input[i] + bias[i], factors[0][i]) as i16);
+                i32::from((early + rescaled(from_hidden[i], factors[1][i])) as i16)
             });
             assert_eq!(found, Vec::from_iter(expected), "{name}");
         }
@@ -69,17 +73,18 @@ fn gate_sums_saturate_in_sixteen_bits() {
 #[test]
 fn cells_and_hidden_states() {
     let rng = &mut Rng::with_seed(3);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (len, whole_bits) in lengths().zip((0..=6).cycle()) {
-            let [admit, forget] = &[0; 2].map(|_| integers(rng, len, [0, 32768]));
+            let [input_gate, forget] = &[0; 2].map(|_| integers(rng, len, [0, 32768]));
             let [candidate, old] = &[0; 2].map(|_| integers(rng, len, SHORT));
             let mut cell = Vec::from_iter(old.iter().map(|&value| value as i16));
-            let job = CellUpdate { admit, forget, candidate, whole_bits, range: [-30000, 32767] };
+            let job =
+                CellUpdate { input_gate, forget, candidate, whole_bits, range: [-30000, 32767] };
             kernels.update_cell(&job, &mut cell);
             let term =
                 |a: i32, b: i32, bits: u32| (f64::from(a * b) / f64::from(1 << bits)).round();
             let sum = |i: usize| {
-                term(forget[i], old[i], 15) + term(admit[i], candidate[i], 15 + whole_bits)
+                term(forget[i], old[i], 15) + term(input_gate[i], candidate[i], 15 + whole_bits)
             };
             assert_eq!(
                 cell,
@@ -89,22 +94,22 @@ fn cells_and_hidden_states() {
 
             let (factor, mut hidden) = (1.3e-7, vec![0; len]);
             let (rescale, range) = (Rescale::new(factor), [-128, 127]);
-            let job = HiddenState { factors: [admit, old], rescale, zero_point: 5, range };
+            let job = HiddenState { factors: [input_gate, old], rescale, zero_point: 5, range };
             kernels.hidden_state(&job, &mut hidden);
-            let stored = |i: usize| (rescaled(admit[i] * old[i], factor) + 5.0) as i8 as u8;
+            let stored = |i: usize| (rescaled(input_gate[i] * old[i], factor) + 5.0) as i8 as u8;
             assert_eq!(hidden, Vec::from_iter((0..len).map(stored)), "{name}");
         }
     }
 }
 
 #[test]
-fn shorts_to_floats_and_back() {
-    let (rng, shorts) = (&mut Rng::with_seed(4), Shorts { scale: 0.5, zero_point: -7 });
-    for (name, kernels) in levels() {
+fn int16_to_floats_and_back() {
+    let (rng, format) = (&mut Rng::with_seed(4), Quant16 { scale: 0.5, zero_point: -7 });
+    for (name, kernels) in isas() {
         for (len, to_even) in lengths().zip([true, false].into_iter().cycle()) {
             let stored = Vec::from_iter((0..len).map(|_| rng.i16(..)));
             let mut reals = vec![0.0; len];
-            kernels.decode_shorts(shorts, &stored, &mut reals);
+            kernels.dequantize16(format, &stored, &mut reals);
             assert_eq!(reals, Vec::from_iter(stored.iter().map(|&x| (f32::from(x) + 7.0) * 0.5)));
 
             // Quarters of a step, so that some are ties.
@@ -114,7 +119,7 @@ fn shorts_to_floats_and_back() {
             }
             let (round, mut found) =
                 (if to_even { f32::round_ties_even } else { f32::round }, stored);
-            kernels.encode_shorts(shorts, to_even, &reals, &mut found);
+            kernels.quantize16(format, to_even, &reals, &mut found);
             let expected =
                 reals.iter().map(|x| if x.is_nan() { -7 } else { (round(x * 2.0) - 7.0) as i16 });
             assert_eq!(found, Vec::from_iter(expected), "{name}");

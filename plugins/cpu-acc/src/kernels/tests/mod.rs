@@ -3,7 +3,7 @@
 mod depthwise;
 mod elementwise;
 mod fixed_point;
-mod product;
+mod gemm;
 mod rows;
 mod winograd;
 

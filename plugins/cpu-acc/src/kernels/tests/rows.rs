@@ -1,15 +1,15 @@
 use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
 
-use crate::kernels::{Blend, Fold, LayerNorm, Pool, Softmax, Tally, transpose};
-use crate::testing::{assert_close, floats, lengths, levels};
+use crate::kernels::{LayerNorm, Lerp, OnlineSoftmax, Pool, Reduction, Softmax, transpose};
+use crate::testing::{assert_close, floats, isas, lengths};
 
-fn combine(fold: Fold, values: impl Iterator<Item = f32>) -> f32 {
+fn combine(fold: Reduction, values: impl Iterator<Item = f32>) -> f32 {
     let pair = |a: f32, b: f32| match fold {
         _ if a.is_nan() || b.is_nan() => f32::NAN,
-        Fold::Sum => a + b,
-        Fold::Max => a.max(b),
-        Fold::Min => a.min(b),
+        Reduction::Sum => a + b,
+        Reduction::Max => a.max(b),
+        Reduction::Min => a.min(b),
     };
     values.reduce(pair).unwrap()
 }
@@ -17,10 +17,10 @@ fn combine(fold: Fold, values: impl Iterator<Item = f32>) -> f32 {
 #[test]
 fn pools_and_reductions() {
     let rng = &mut Rng::with_seed(8);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (channels, fold) in lengths(kernels.lanes())
             .into_iter()
-            .flat_map(|n| [Fold::Sum, Fold::Max, Fold::Min].map(|f| (n, f)))
+            .flat_map(|n| [Reduction::Sum, Reduction::Max, Reduction::Min].map(|f| (n, f)))
         {
             let (mut input, context) =
                 (floats(rng, 10 * channels), format!("{name}, {fold:?}, {channels}"));
@@ -37,8 +37,10 @@ fn pools_and_reductions() {
                 // Two windows of 2 by 3, in an image of 2 by 5.
                 let (pitches, step, mut found) =
                     ([5 * channels, channels], 2 * channels, vec![0.0; 2 * channels]);
-                let (divisor, bounds) =
-                    (if fold == Fold::Sum { 6.0 } else { 1.0 }, Bounds { min: -0.8, max: 0.9 });
+                let (divisor, bounds) = (
+                    if fold == Reduction::Sum { 6.0 } else { 1.0 },
+                    Bounds { min: -0.8, max: 0.9 },
+                );
                 kernels.pool(
                     &Pool {
                         fold,
@@ -70,25 +72,25 @@ fn pools_and_reductions() {
 
 /// The first stretch is hidden, and the third raises the peak.
 #[test]
-fn scores_are_weighed_a_stretch_at_a_time() {
+fn online_softmax_takes_a_block_at_a_time() {
     let rng = &mut Rng::with_seed(12);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for columns in lengths(kernels.lanes()) {
-            let (mut tallies, mut sums, mut seen) =
-                ([Tally::EMPTY], vec![0.0; columns], Vec::new());
-            for level in [f32::NEG_INFINITY, -300.0, -297.0, -299.0] {
-                let mut scores = Vec::from_iter(floats(rng, columns).iter().map(|it| it + level));
+            let (mut states, mut sums, mut seen) =
+                ([OnlineSoftmax::EMPTY], vec![0.0; columns], Vec::new());
+            for offset in [f32::NEG_INFINITY, -300.0, -297.0, -299.0] {
+                let mut scores = Vec::from_iter(floats(rng, columns).iter().map(|it| it + offset));
                 seen.extend_from_slice(&scores);
-                kernels.weigh_scores(&mut scores, &mut tallies, &mut sums);
+                kernels.online_softmax(&mut scores, &mut states, &mut sums);
                 sums.iter_mut().zip(&scores).for_each(|(sum, weight)| *sum += weight);
             }
-            let peak = combine(Fold::Max, seen.iter().copied());
+            let peak = combine(Reduction::Max, seen.iter().copied());
             let sum =
                 |column| seen[column..].iter().step_by(columns).map(|it| (it - peak).exp()).sum();
             let (expected, context) =
                 (Vec::from_iter((0..columns).map(sum)), format!("{name}, {columns}"));
             assert_close(&sums, &expected, 1e-5, &context);
-            let [Tally { total, peak: found }] = tallies;
+            let [OnlineSoftmax { total, peak: found }] = states;
             assert_close(&[total, found], &[expected.iter().sum(), peak], 1e-5, &context);
         }
     }
@@ -97,7 +99,7 @@ fn scores_are_weighed_a_stretch_at_a_time() {
 #[test]
 fn softmax_of_rows() {
     let rng = &mut Rng::with_seed(9);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (columns, log) in
             lengths(kernels.lanes()).into_iter().flat_map(|n| [(n, false), (n, true)])
         {
@@ -121,7 +123,7 @@ fn softmax_of_rows() {
 #[test]
 fn layer_norm_of_rows() {
     let rng = &mut Rng::with_seed(10);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (columns, rms) in
             lengths(kernels.lanes()).into_iter().flat_map(|n| [(n, false), (n, true)])
         {
@@ -145,19 +147,19 @@ fn layer_norm_of_rows() {
 #[test]
 fn blends_of_pixels_and_rows() {
     let rng = &mut Rng::with_seed(11);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for len in lengths(kernels.lanes()) {
             let (input, mut found) = (floats(rng, 2 * len), vec![0.0; 2 * len]);
-            let blends = [
-                Blend { sources: [0, len], weight: 0.25 },
-                Blend { sources: [len, 0], weight: 0.75 },
+            let lerps = [
+                Lerp { sources: [0, len], weight: 0.25 },
+                Lerp { sources: [len, 0], weight: 0.75 },
             ];
             let expected: Vec<_> =
                 (0..2 * len).map(|i| 0.75 * input[i % len] + 0.25 * input[len + i % len]).collect();
-            kernels.blend_pixels(&blends, len, &input, &mut found);
+            kernels.lerp_pixels(&lerps, len, &input, &mut found);
             assert_close(&found, &expected, 1e-6, name);
             found.fill(0.0);
-            kernels.blend_rows([&input[..len], &input[len..]], 0.25, &mut found[..len]);
+            kernels.lerp_rows([&input[..len], &input[len..]], 0.25, &mut found[..len]);
             assert_close(&found[..len], &expected[..len], 1e-6, name);
         }
     }

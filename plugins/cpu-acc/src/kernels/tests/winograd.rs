@@ -2,15 +2,15 @@ use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
-use crate::kernels::{InputSquare, OutputSquare, bias_point, tap_factors};
-use crate::memory::Target;
-use crate::testing::{assert_close, floats, lengths, levels};
+use crate::kernels::{InputTile, OutputTile, bias_point, tap_factors};
+use crate::memory::SharedSlice;
+use crate::testing::{assert_close, floats, isas, lengths};
 
 /// Each channel is convolved with one kernel, by multiplying its points here.
 #[test]
 fn the_transforms_make_a_convolution() {
     let (rng, bounds, bias) = (&mut Rng::with_seed(12), Bounds { min: -1.0, max: 2.0 }, 0.375);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for (channels, side) in lengths(kernels.lanes()).into_iter().flat_map(|n| [(n, 4), (n, 6)])
         {
             let (point_pitch, row_pitch) =
@@ -19,7 +19,7 @@ fn the_transforms_make_a_convolution() {
                 [side * row_pitch, 9, 25 * (channels + 1)].map(|n| floats(rng, n));
             let mut points = vec![0.0; side * side * point_pitch];
             kernels.winograd_input(
-                &InputSquare { side, input: &input, row_pitch, channels, point_pitch },
+                &InputTile { side, input: &input, row_pitch, channels, point_pitch },
                 &mut points,
             );
             for (index, point) in points.chunks_mut(point_pitch).enumerate() {
@@ -34,8 +34,8 @@ fn the_transforms_make_a_convolution() {
             let (size, pixel) = ([0; 2].map(|_| rng.usize(1..side - 1)), channels + 1);
             let (mut found, residual) =
                 (vec![UNTOUCHED; terms.len()], rng.bool().then(|| bytemuck::cast_slice(&terms)));
-            let (pitches, output) = ([20 * pixel, 4 * pixel], Target::new(&mut found));
-            let job = OutputSquare {
+            let (pitches, output) = ([20 * pixel, 4 * pixel], SharedSlice::new(&mut found));
+            let job = OutputTile {
                 side,
                 points: &points,
                 point_pitch,

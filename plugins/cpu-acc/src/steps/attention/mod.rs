@@ -8,7 +8,7 @@
 //! NaN. Such a row is computed again without its hidden keys.
 
 mod exact;
-mod stretch;
+mod key_block;
 
 use std::ops::Range;
 
@@ -17,12 +17,12 @@ use tenon_plugin::graph::layers::{self, Bounds};
 use tenon_plugin::graph::{Graph, Layer};
 
 use self::exact::Query;
-use self::stretch::Stretch;
+use self::key_block::KeyBlock;
 use super::{Buffers, Inputs, Step};
 use crate::codec::Codec;
-use crate::kernels::{Binary, FloatMode, Fold, Kernels, Operator, Side, Tally};
-use crate::machine::{Crew, Machine, share};
-use crate::memory::{Target, carve, elements, elements_mut, room_for};
+use crate::kernels::{Binary, FloatMode, Kernels, OnlineSoftmax, Operator, Reduction, Side};
+use crate::machine::{Machine, Workers, share};
+use crate::memory::{SharedSlice, elements, elements_mut, split_scratch, total_scratch};
 
 pub struct Attention {
     op: layers::Attention,
@@ -34,14 +34,14 @@ pub struct Attention {
     sources: usize,
     /// Of a key, and of a value.
     lengths: [usize; 2],
-    stretches: Vec<Stretch>,
+    key_blocks: Vec<KeyBlock>,
     /// The queries whose scores exist at once.
     block: usize,
     /// How many tasks share a head's queries.
     splits: usize,
     /// The bytes of the packed stretches, and of a block's scaled queries, scores and tallies.
     parts: [usize; 4],
-    crew: Crew,
+    workers: Workers,
 }
 
 impl Attention {
@@ -66,11 +66,12 @@ impl Attention {
         let threads = machine.threads_for(cycles);
         let is_even = (batch * heads).is_multiple_of(threads) || batch * heads >= 8 * threads;
         let splits = if is_even { 1 } else { threads.min(length) };
-        let (stretches, block) = Stretch::cut(machine, [length, sources], [depth, width]);
+        let (key_blocks, block) = KeyBlock::cut(machine, [length, sources], [depth, width]);
         let (packed, scores) =
-            (stretches.len() * stretches[0].words(), block * stretches[0].sources.len());
-        let parts = [4 * packed, 4 * block * depth, 4 * scores, block * size_of::<Tally>()];
-        let (queries, crew) = ([batch, heads, length], machine.crew(threads, room_for(parts)));
+            (key_blocks.len() * key_blocks[0].words(), block * key_blocks[0].sources.len());
+        let parts = [4 * packed, 4 * block * depth, 4 * scores, block * size_of::<OnlineSoftmax>()];
+        let (queries, workers) =
+            ([batch, heads, length], machine.workers(threads, total_scratch(parts)));
         Ok(Self {
             op: op.clone(),
             queries,
@@ -78,11 +79,11 @@ impl Attention {
             mask,
             sources,
             lengths: [depth, width],
-            stretches,
+            key_blocks,
             block,
             splits,
             parts,
-            crew,
+            workers,
         })
     }
 
@@ -95,8 +96,8 @@ impl Attention {
         output: &mut [u8],
         scratch: &mut [u8],
     ) {
-        let (kernels, [packed, scaled, scores, tallies]) =
-            (&*machine.kernels, carve(scratch, self.parts));
+        let (kernels, [packed, scaled, scores, states]) =
+            (&*machine.kernels, split_scratch(scratch, self.parts));
         let (sources, [depth, width], mut ready) = (self.sources, self.lengths, 0);
         let group = [(1, depth), (2, width)].map(|(place, length)| {
             &elements(inputs(place))[head / self.heads_per_group * sources * length..]
@@ -105,36 +106,37 @@ impl Attention {
             rows.step_by(self.block).zip(output.chunks_mut(4 * self.block * width))
         {
             let count = output.len() / (4 * width);
-            let (scaled, tallies) =
-                (&mut scaled[..4 * count * depth], &mut elements_mut(tallies)[..count]);
+            let (scaled, states) =
+                (&mut scaled[..4 * count * depth], &mut elements_mut(states)[..count]);
             let queries = &elements(inputs(0))[(head * self.queries[2] + first) * depth..];
             let sides =
                 [Side::Rows(queries, 0), Side::Scalars(std::slice::from_ref(&self.op.scale), 0)];
             apply(kernels, (Operator::Mul, sides), count * depth, elements_mut(scaled));
-            tallies.fill(Tally::EMPTY);
+            states.fill(OnlineSoftmax::EMPTY);
 
-            let packings = elements_mut(packed).chunks_mut(self.stretches[0].words());
-            for (stretch, packed) in self.stretches.iter().zip(packings) {
-                let (Stretch { sources, keys, values }, seen) =
-                    (stretch, self.seen(first + count - 1));
+            let packings = elements_mut(packed).chunks_mut(self.key_blocks[0].words());
+            for (key_block, packed) in self.key_blocks.iter().zip(packings) {
+                let (KeyBlock { sources, keys, values }, seen) =
+                    (key_block, self.seen(first + count - 1));
                 if sources.start >= seen {
                     break;
                 }
                 if sources.end > ready {
-                    stretch.pack(group, packed);
+                    key_block.pack(group, packed);
                     ready = sources.end;
                 }
                 let scores = &mut scores[..4 * count * sources.len()];
                 keys.multiply_all(machine, scaled, packed, scores);
                 self.hide(kernels, inputs, ([head, first], sources), elements_mut(scores));
                 let sums = if values.accumulates { elements_mut(output) } else { &mut [] };
-                kernels.weigh_scores(elements_mut(scores), tallies, sums);
+                kernels.online_softmax(elements_mut(scores), states, sums);
                 values.multiply_all(machine, scores, &packed[keys.words()..], output);
             }
-            let sides = [Side::Output, Tally::finish(tallies)];
+            let sides = [Side::Output, OnlineSoftmax::finish(states)];
             let output = elements_mut(output);
             apply(kernels, (Operator::Mul, sides), width, output);
-            if (self.op.causal || self.mask.is_some()) && kernels.reduce(Fold::Sum, output).is_nan()
+            if (self.op.causal || self.mask.is_some())
+                && kernels.reduce(Reduction::Sum, output).is_nan()
             {
                 self.redo_nan_rows(inputs, [head, first], (elements(scaled), group), output);
             }
@@ -216,13 +218,13 @@ fn apply(
 
 impl Step for Attention {
     fn scratch_size(&self) -> usize {
-        self.crew.scratch_size()
+        self.workers.scratch_size()
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, scratch, .. } = buffers;
-        let (output, [batch, heads, length]) = (Target::new(output), self.queries);
-        self.crew.run(machine, batch * heads * self.splits, scratch, &|task, scratch| {
+        let (output, [batch, heads, length]) = (SharedSlice::new(output), self.queries);
+        self.workers.run(machine, batch * heads * self.splits, scratch, &|task, scratch| {
             let (head, rows) = (task / self.splits, share(length, self.splits, task % self.splits));
             let byte = |row: usize| 4 * (head * length + row) * self.lengths[1];
             let _mode = FloatMode::flushing();

@@ -3,16 +3,16 @@
 //! Short bands stay in the second-level cache, but each repeats the input rows that it shares with
 //! its neighbour. Splitting by channels repeats nothing, but leaves the projection to a later step.
 
-use super::ring::{budget, cells, row_size};
+use super::ring::{budget, plane_type, row_size};
+use crate::gemm::{Conv, cost, panels};
 use crate::machine::Machine;
-use crate::product::{Filter, cost, panels};
 
 /// The bytes that a cycle brings from beyond the second-level cache, or from another core.
 const FAR_BYTES: usize = 16;
 /// The cycles to begin a panel of a band.
 const PANEL_CYCLES: usize = 200;
 /// The cycles that threads lose when they meet between two steps.
-const MEETING_CYCLES: usize = 2_000;
+const BARRIER_CYCLES: usize = 2_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Blocking {
@@ -32,13 +32,14 @@ pub struct Blocking {
 impl Blocking {
     pub fn choose(
         machine: &Machine,
-        expand: Option<&Filter>,
-        depthwise: &Filter,
-        project: Option<&Filter>,
+        expand: Option<&Conv>,
+        depthwise: &Conv,
+        project: Option<&Conv>,
     ) -> Self {
         let widest = if expand.is_some() { machine.kernels.panel_vectors() } else { 4 };
         let least_rows = depthwise.windows[0].span().min(depthwise.input_size[0]);
-        let least_ring = 4 * row_size(machine, depthwise, cells(machine, depthwise)) * least_rows;
+        let least_ring =
+            4 * row_size(machine, depthwise, plane_type(machine, depthwise)) * least_rows;
         let vectors = if widest * least_ring <= budget(machine) { widest } else { 2 };
         let panels = panels(depthwise.filters, machine.lanes, vectors).len();
         let costs = Costs { machine, expand, depthwise, project, panels };
@@ -60,9 +61,9 @@ impl Blocking {
 
 struct Costs<'a> {
     machine: &'a Machine,
-    expand: Option<&'a Filter>,
-    depthwise: &'a Filter,
-    project: Option<&'a Filter>,
+    expand: Option<&'a Conv>,
+    depthwise: &'a Conv,
+    project: Option<&'a Conv>,
     panels: usize,
 }
 
@@ -85,7 +86,7 @@ impl Costs<'_> {
             let weights = cost::weights_size(machine, project) / FAR_BYTES;
             let work = pixels * cost::cycles_per_pixel(machine, project) + traffic + weights;
             cycles +=
-                work / blocking.threads + if blocking.threads > 1 { MEETING_CYCLES } else { 0 };
+                work / blocking.threads + if blocking.threads > 1 { BARRIER_CYCLES } else { 0 };
         }
         cycles
     }
@@ -115,11 +116,12 @@ impl Costs<'_> {
         let weights = weights.sum::<usize>() + 4 * depthwise.filters * depthwise.taps();
 
         // As a band outgrows the cache, more and more of each pass over it comes from afar.
-        let room = machine.caches.l2 / 2;
-        let excess = (input + middle + weights.min(room / 2)).saturating_sub(room).min(room);
+        let capacity = machine.caches.l2 / 2;
+        let excess =
+            (input + middle + weights.min(capacity / 2)).saturating_sub(capacity).min(capacity);
         let exposed = input * passes / 4 + if blocking.projects { 2 * middle } else { middle / 2 };
-        let traffic = exposed / FAR_BYTES * excess / room;
-        let fetching = weights / if weights > room / 2 { FAR_BYTES } else { 4 * FAR_BYTES };
+        let traffic = exposed / FAR_BYTES * excess / capacity;
+        let fetching = weights / if weights > capacity / 2 { FAR_BYTES } else { 4 * FAR_BYTES };
 
         let arithmetic = filled * fill + pixels * vectors * (depthwise.taps() + 4) / 2;
         let all = arithmetic + traffic + fetching + self.panels * PANEL_CYCLES;

@@ -8,79 +8,90 @@
 mod blocking;
 mod ring;
 mod source;
-mod taps;
+mod weights;
 
 use tenon_plugin::Result;
 
 pub use self::blocking::Blocking;
 use self::ring::Ring;
 use self::source::Source;
-use self::taps::Taps;
+use self::weights::DepthwiseWeights;
 use super::convolution::{Band, Bands};
-use super::tail::Tail;
+use super::post_ops::PostOps;
 use super::{Buffers, Inputs, Step};
+use crate::gemm::{Conv, PackedGemm, Panel};
 use crate::kernels::{Depthwise, FloatMode, Function};
-use crate::machine::{Crew, Machine, share};
-use crate::memory::{Target, carve, elements_mut, room_for};
-use crate::product::{Filter, Multiplier, Panel};
-use crate::store::Store;
+use crate::machine::{Machine, Workers, share};
+use crate::memory::{SharedSlice, elements_mut, split_scratch, total_scratch};
+use crate::weight_cache::WeightCache;
 
 /// The layers of a chain.
 pub struct Layers {
     /// An ungrouped convolution, and what is applied to its floats.
-    pub expand: Option<(Filter, Vec<Function>)>,
-    pub depthwise: (Filter, Tail),
+    pub expand: Option<(Conv, Vec<Function>)>,
+    pub depthwise: (Conv, PostOps),
     /// A pointwise convolution.
-    pub project: Option<(Filter, Tail)>,
+    pub project: Option<(Conv, PostOps)>,
 }
 
 pub struct Chain {
-    filter: Filter,
+    conv: Conv,
     source: Source,
     panels: Vec<Panel>,
     ring: Ring,
-    taps: Taps,
-    tail: Tail,
+    weights: DepthwiseWeights,
+    post_ops: PostOps,
     project: Option<Bands>,
     blocking: Blocking,
     /// The bytes that the source, the ring, the depthwise band and the projection need.
     parts: [usize; 4],
-    crew: Crew,
+    workers: Workers,
 }
 
 impl Chain {
     pub fn new(
         machine: &Machine,
-        store: &Store,
+        cache: &WeightCache,
         layers: Layers,
         blocking: Blocking,
     ) -> Result<Self> {
-        let Layers { expand, depthwise: (mut filter, tail), mut project } = layers;
+        let Layers { expand, depthwise: (mut conv, post_ops), mut project } = layers;
         // Only the projection sees the depthwise layer's bytes, so they can be as it would stage them.
-        if let Some((project, _)) = project.as_mut().filter(|_| tail.layers.is_empty()) {
-            filter.output = filter.output.with_flip(machine.dot.offset());
-            project.input = filter.output;
+        if let Some((project, _)) = project.as_mut().filter(|_| post_ops.layers.is_empty()) {
+            conv.output = conv.output.with_flip(machine.dot.offset());
+            project.input = conv.output;
         }
-        let panels = crate::product::panels(filter.filters, machine.lanes, blocking.vectors);
-        let ring = Ring::new(machine, &filter, &panels, blocking.band_height);
-        let source = Source::new(machine, store, expand, (&filter, &ring), &blocking)?;
-        let pixels = blocking.band_height * filter.output_size[1];
-        let project = project.map(|(filter, tail)| {
-            let filter = filter.upright();
-            let multiplier = Multiplier::new(machine, store, &filter);
-            multiplier.map(|multiplier| Bands::new(machine, &filter, multiplier, pixels, tail))
+        let panels = crate::gemm::panels(conv.filters, machine.lanes, blocking.vectors);
+        let ring = Ring::new(machine, &conv, &panels, blocking.band_height);
+        let source = Source::new(machine, cache, expand, (&conv, &ring), &blocking)?;
+        let pixels = blocking.band_height * conv.output_size[1];
+        let project = project.map(|(conv, post_ops)| {
+            let conv = conv.into_tall_image();
+            let gemm = PackedGemm::new(machine, cache, &conv);
+            gemm.map(|gemm| Bands::new(machine, &conv, gemm, pixels, post_ops))
         });
         let project = project.transpose()?;
         let [band, projection] = match &project {
-            Some(project) => [pixels * filter.output_pixel_size(), project.scratch_size()],
+            Some(project) => [pixels * conv.output_pixel_size(), project.scratch_size()],
             None => [0, 0],
         };
         let parts = [source.scratch_size(), ring.size(), band, projection];
-        let (taps, crew) = (
-            Taps::new(machine, store, &filter, ring.cells)?,
-            machine.crew(blocking.threads, room_for(parts)),
+        let (weights, workers) = (
+            DepthwiseWeights::new(machine, cache, &conv, ring.plane_type)?,
+            machine.workers(blocking.threads, total_scratch(parts)),
         );
-        Ok(Self { filter, source, panels, ring, taps, tail, project, blocking, parts, crew })
+        Ok(Self {
+            conv,
+            source,
+            panels,
+            ring,
+            weights,
+            post_ops,
+            project,
+            blocking,
+            parts,
+            workers,
+        })
     }
 
     /// Computes the depthwise layer's part of `band` into `output`, which starts at the band.
@@ -91,37 +102,37 @@ impl Chain {
         &self,
         machine: &Machine,
         band: &Band,
-        output: Target,
+        output: SharedSlice,
         scratch: [&mut [u8]; 2],
     ) {
         let _mode = FloatMode::flushing();
         let [source_scratch, planes] = scratch;
-        let (filter, planes) = (&self.filter, elements_mut(planes));
-        let (width, pixel_size) = (filter.output_size[1], filter.output_pixel_size());
+        let (conv, planes) = (&self.conv, elements_mut(planes));
+        let (width, pixel_size) = (conv.output_size[1], conv.output_pixel_size());
         let mut feed =
-            self.source.feed(machine, band.image, filter.input_rows(&band.rows), source_scratch);
+            self.source.feed(machine, band.image, conv.input_rows(&band.rows), source_scratch);
         self.ring.clear_padding(planes);
         for index in band.panels.clone() {
             let (panel, mut filled) = (&self.panels[index], 0);
             for top in band.rows.clone().step_by(self.ring.step) {
                 let rows = top..band.rows.end.min(top + self.ring.step);
-                let needed = filter.input_rows(&rows);
+                let needed = conv.input_rows(&rows);
                 for run in self.ring.runs(needed.start.max(filled)..needed.end) {
                     feed.fill(machine, (index, panel), run, &self.ring, planes);
                 }
                 filled = needed.end;
                 let start = (top - band.rows.start) * width * pixel_size;
                 let job = Depthwise {
-                    cells: self.ring.cells,
+                    plane_type: self.ring.plane_type,
                     planes,
                     plane_size: self.ring.plane_size,
-                    sources: &self.ring.sources[top * filter.windows[0].stride..],
-                    windows: &filter.windows,
+                    sources: &self.ring.sources[top * conv.windows[0].stride..],
+                    windows: &conv.windows,
                     size: [rows.len(), width],
                     channels: panel.columns,
-                    weights: self.taps.weights(panel),
-                    store: self.taps.store(panel),
-                    output: output.skip(start + panel.first_column * filter.output.size()),
+                    weights: self.weights.weights(panel),
+                    epilogue: self.weights.epilogue(panel),
+                    output: output.skip(start + panel.first_column * conv.output.size()),
                     pixel_pitch: pixel_size,
                 };
                 // SAFETY: passed on to the caller.
@@ -133,11 +144,11 @@ impl Chain {
     /// # Safety
     /// No other thread may touch the band's part of its output.
     unsafe fn compute(&self, machine: &Machine, inputs: Inputs, band: Band, scratch: &mut [u8]) {
-        let [source, planes, middle, projection] = carve(scratch, self.parts);
-        let pixels = band.rows.len() * self.filter.output_size[1];
+        let [source, planes, middle, projection] = split_scratch(scratch, self.parts);
+        let pixels = band.rows.len() * self.conv.output_size[1];
         let output = match self.project {
-            Some(_) => Target::new(middle),
-            None => band.output.skip(band.first_pixel * self.filter.output_pixel_size()),
+            Some(_) => SharedSlice::new(middle),
+            None => band.output.skip(band.first_pixel * self.conv.output_pixel_size()),
         };
         // SAFETY: the output is the band's own, or this worker's.
         unsafe {
@@ -146,7 +157,7 @@ impl Chain {
                 band.first_pixel..band.first_pixel + pixels,
                 Panel::columns_of(&self.panels[band.panels.clone()]),
             );
-            self.tail.apply_to_block(machine, inputs, output, pixels, columns);
+            self.post_ops.apply_to_block(machine, inputs, output, pixels, columns);
         }
         if let Some(project) = &self.project {
             let band =
@@ -159,17 +170,16 @@ impl Chain {
 
 impl Step for Chain {
     fn scratch_size(&self) -> usize {
-        self.crew.scratch_size()
+        self.workers.scratch_size()
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, scratch, .. } = buffers;
-        let (output, [height, width]) = (Target::new(output), self.filter.output_size);
+        let (output, [height, width]) = (SharedSlice::new(output), self.conv.output_size);
         let Blocking { bands: per_image, splits, .. } = self.blocking;
         assert!(splits == 1 || self.project.is_none());
-        let (bands, image_size) =
-            (self.filter.batch * per_image, inputs(0).len() / self.filter.batch);
-        self.crew.run(machine, splits * bands, scratch, &|task, scratch| {
+        let (bands, image_size) = (self.conv.batch * per_image, inputs(0).len() / self.conv.batch);
+        self.workers.run(machine, splits * bands, scratch, &|task, scratch| {
             let (image, rows) =
                 (task % bands / per_image, share(height, per_image, task % per_image));
             let band = Band {

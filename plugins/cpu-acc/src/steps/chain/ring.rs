@@ -3,19 +3,19 @@
 use std::ops::Range;
 
 use crate::codec::Codec;
-use crate::kernels::Cells;
+use crate::gemm::{Conv, Panel};
+use crate::kernels::PlaneType;
 use crate::machine::Machine;
-use crate::product::{Filter, Panel};
 
 /// A filling of fewer pixels spends too much on the short tiles at its end.
-const LEAST_PIXELS: usize = 96;
+const MIN_PIXELS: usize = 96;
 
 /// It is quicker to clear this many words than to step over them.
 const SHORT_ROW: usize = 96;
 
 /// Input row `y` lives in slot `y % rows`. One more row, of real zeros, stands for all vertical padding.
 pub struct Ring {
-    pub cells: Cells,
+    pub plane_type: PlaneType,
     /// The byte that real zeros are made of.
     padding: u8,
     pub rows: usize,
@@ -32,17 +32,21 @@ pub struct Ring {
 }
 
 /// The form of a depthwise layer's planes. A product of quads has no room for weights' zero points.
-pub fn cells(machine: &Machine, filter: &Filter) -> Cells {
-    let takes_quads = machine.dot.is_quads() && filter.input != Codec::Float && filter.is_centred();
-    if takes_quads && Cells::suit_bytes(&filter.windows[1]) { Cells::Bytes } else { Cells::Floats }
+pub fn plane_type(machine: &Machine, conv: &Conv) -> PlaneType {
+    let takes_bytes = machine.dot.is_8_bit() && conv.input != Codec::Float && conv.is_symmetric();
+    if takes_bytes && PlaneType::suit_bytes(&conv.windows[1]) {
+        PlaneType::Bytes
+    } else {
+        PlaneType::Floats
+    }
 }
 
 /// The words in a row of a plane, which are whole vectors.
-pub fn row_size(machine: &Machine, filter: &Filter, cells: Cells) -> usize {
-    let horizontal = &filter.windows[1];
-    let read = cells.row_pixels(horizontal, filter.output_size[1]);
-    let pixels = read.max(horizontal.pad_before + filter.input_size[1]);
-    (pixels * cells.pixel_words(machine.lanes)).next_multiple_of(machine.lanes)
+pub fn row_size(machine: &Machine, conv: &Conv, plane_type: PlaneType) -> usize {
+    let horizontal = &conv.windows[1];
+    let read = plane_type.row_pixels(horizontal, conv.output_size[1]);
+    let pixels = read.max(horizontal.pad_before + conv.input_size[1]);
+    (pixels * plane_type.pixel_words(machine.lanes)).next_multiple_of(machine.lanes)
 }
 
 /// The part of the first-level cache that a ring should keep to.
@@ -51,30 +55,30 @@ pub fn budget(machine: &Machine) -> usize {
 }
 
 impl Ring {
-    pub fn new(machine: &Machine, filter: &Filter, panels: &[Panel], band_height: usize) -> Self {
-        let ([vertical, horizontal], [height, width]) = (filter.windows, filter.input_size);
+    pub fn new(machine: &Machine, conv: &Conv, panels: &[Panel], band_height: usize) -> Self {
+        let ([vertical, horizontal], [height, width]) = (conv.windows, conv.input_size);
         let planes = panels.iter().map(|panel| panel.lanes / machine.lanes).max().unwrap_or(1);
-        let cells = cells(machine, filter);
+        let plane_type = plane_type(machine, conv);
         let (row_size, pixel) =
-            (row_size(machine, filter, cells), cells.pixel_words(machine.lanes));
+            (row_size(machine, conv, plane_type), plane_type.pixel_words(machine.lanes));
         let affordable = budget(machine) / (4 * row_size * planes);
         let cached = affordable.saturating_sub(vertical.span()) / vertical.stride + 1;
         let least = match vertical.dilation {
-            1 => LEAST_PIXELS.div_ceil(width * vertical.stride),
+            1 => MIN_PIXELS.div_ceil(width * vertical.stride),
             // Neighbouring rows share no input, so a short step would read each row from afar.
             _ => 2 * vertical.span(),
         };
         let steps = if affordable >= height { 1 } else { band_height.div_ceil(cached.max(least)) };
         let step = band_height.div_ceil(steps);
-        let rows = filter.padded_rows(&(0..step)).len().min(height);
+        let rows = conv.padded_rows(&(0..step)).len().min(height);
         let source = |padded: usize| match padded.checked_sub(vertical.pad_before) {
             Some(row) if row < height => row % rows * row_size,
             _ => rows * row_size,
         };
         let left = horizontal.pad_before * pixel;
-        let zero = if cells == Cells::Bytes { filter.staged_zero(machine.dot) } else { 0 };
+        let zero = if plane_type == PlaneType::Bytes { conv.staged_zero(machine.dot) } else { 0 };
         Self {
-            cells,
+            plane_type,
             padding: zero,
             rows,
             step,
@@ -82,7 +86,7 @@ impl Ring {
             interior: left..left + width * pixel,
             plane_size: (rows + 1) * row_size,
             planes,
-            sources: filter.padded_rows(&(0..filter.output_size[0])).map(source).collect(),
+            sources: conv.padded_rows(&(0..conv.output_size[0])).map(source).collect(),
         }
     }
 

@@ -6,21 +6,21 @@ use tenon_plugin::Result;
 
 use super::Blocking;
 use super::ring::Ring;
-use crate::kernels::{Cells, Conversion, FloatMode, Function, Row, Spread};
+use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staged, Staging};
+use crate::kernels::{Conversion, FloatMode, Function, PackPlanes, PlaneType, Row};
 use crate::machine::Machine;
-use crate::memory::Target;
-use crate::product::{Destination, Filter, Multiplier, Panel, Staged, Staging};
-use crate::store::Store;
+use crate::memory::SharedSlice;
+use crate::weight_cache::WeightCache;
 
 pub enum Source {
     /// The input of this depthwise layer.
-    Input(Box<Filter>),
+    Input(Box<Conv>),
     Expand(Box<Expand>),
 }
 
 /// The convolution before the depthwise layer.
 pub struct Expand {
-    multiplier: Multiplier,
+    gemm: PackedGemm,
     staging: Staging,
     rows: Vec<Row>,
     width: usize,
@@ -30,7 +30,7 @@ pub struct Expand {
 /// A source, at one band of one image.
 pub enum Feed<'a> {
     Input {
-        filter: &'a Filter,
+        conv: &'a Conv,
         image: &'a [u8],
         scratch: &'a mut [u8],
     },
@@ -46,30 +46,30 @@ pub enum Feed<'a> {
 impl Source {
     pub fn new(
         machine: &Machine,
-        store: &Store,
-        expand: Option<(Filter, Vec<Function>)>,
-        (depthwise, ring): (&Filter, &Ring),
+        cache: &WeightCache,
+        expand: Option<(Conv, Vec<Function>)>,
+        (depthwise, ring): (&Conv, &Ring),
         blocking: &Blocking,
     ) -> Result<Self> {
-        let Some((mut filter, functions)) = expand else {
+        let Some((mut conv, functions)) = expand else {
             return Ok(Self::Input(Box::new(depthwise.clone())));
         };
-        if ring.cells == Cells::Bytes {
-            filter.output = filter.output.with_flip(machine.dot.offset());
+        if ring.plane_type == PlaneType::Bytes {
+            conv.output = conv.output.with_flip(machine.dot.offset());
         }
-        let [height, width] = filter.output_size;
+        let [height, width] = conv.output_size;
         let band = depthwise.padded_rows(&(0..blocking.band_height)).len().min(height);
-        let staging = Staging::new(machine, &filter, band);
-        let pitches = [ring.row_size, ring.cells.pixel_words(machine.lanes)];
+        let staging = Staging::new(machine, &conv, band);
+        let pitches = [ring.row_size, ring.plane_type.pixel_words(machine.lanes)];
         let rows = staging.rows(ring.rows, pitches.map(|words| 4 * words));
-        let multiplier = Multiplier::with_panels(machine, store, &filter, blocking.vectors)?;
-        Ok(Self::Expand(Box::new(Expand { multiplier, staging, rows, width, functions })))
+        let gemm = PackedGemm::with_panels(machine, cache, &conv, blocking.vectors)?;
+        Ok(Self::Expand(Box::new(Expand { gemm, staging, rows, width, functions })))
     }
 
     pub fn scratch_size(&self) -> usize {
         match self {
-            Self::Input(filter) if filter.filters == filter.channels => 0,
-            Self::Input(filter) => filter.input_size[1] * filter.filters * filter.input.size(),
+            Self::Input(conv) if conv.filters == conv.channels => 0,
+            Self::Input(conv) => conv.input_size[1] * conv.filters * conv.input.size(),
             Self::Expand(expand) => expand.staging.scratch_size(),
         }
     }
@@ -84,7 +84,7 @@ impl Source {
     ) -> Feed<'a> {
         match self {
             _ if rows.is_empty() => Feed::Nothing,
-            Self::Input(filter) => Feed::Input { filter, image, scratch },
+            Self::Input(conv) => Feed::Input { conv, image, scratch },
             Self::Expand(expand) => {
                 let staged = expand.staging.stage(&*machine.kernels, image, &rows, scratch);
                 Feed::Expand { expand, staged, first_row: rows.start }
@@ -106,31 +106,25 @@ impl Feed<'_> {
         let planes = &mut planes[ring.start(rows.start)..];
         match self {
             Self::Nothing => {}
-            Self::Input { filter, image, scratch } => {
-                let row_size = image.len() / filter.input_size[0];
+            Self::Input { conv, image, scratch } => {
+                let row_size = image.len() / conv.input_size[0];
                 for (slot, row) in rows.enumerate() {
                     let row = &image[row * row_size..][..row_size];
-                    let job = spread(machine, (filter, panel), row, ring, scratch);
-                    machine.kernels.spread(&job, &mut planes[slot * ring.row_size..]);
+                    let job = pack_planes(machine, (conv, panel), row, ring, scratch);
+                    machine.kernels.pack_planes(&job, &mut planes[slot * ring.row_size..]);
                 }
             }
             Self::Expand { expand, staged, first_row } => {
                 let staged = expand.staging.skip(*staged, rows.start - *first_row);
                 let table = &expand.rows[..rows.len() * expand.width];
                 let destination = Destination::Planes {
-                    planes: Target::new(planes),
+                    planes: SharedSlice::new(planes),
                     size: 4 * ring.plane_size,
-                    cells: ring.cells,
+                    plane_type: ring.plane_type,
                 };
                 // SAFETY: the planes are borrowed exclusively.
                 unsafe {
-                    expand.multiplier.multiply(
-                        machine,
-                        staged,
-                        table,
-                        index..index + 1,
-                        destination,
-                    )
+                    expand.gemm.multiply(machine, staged, table, index..index + 1, destination)
                 };
                 // A lone function reads and feeds kernels that flush, so its own mode cannot show.
                 let _mode = (expand.functions.len() > 1).then(FloatMode::standard);
@@ -151,21 +145,21 @@ impl Feed<'_> {
 
 /// The job that takes a panel's channels from an input row. With a depth multiplier, the channels
 /// are first repeated into `scratch`.
-fn spread<'a>(
+fn pack_planes<'a>(
     machine: &Machine,
-    (filter, panel): (&Filter, &Panel),
+    (conv, panel): (&Conv, &Panel),
     row: &'a [u8],
     ring: &Ring,
     scratch: &'a mut [u8],
-) -> Spread<'a> {
-    let (element, pixels) = (filter.input.size(), filter.input_size[1]);
-    let (input, pitch) = if filter.filters == filter.channels {
-        (&row[panel.first_column * element..], filter.channels)
+) -> PackPlanes<'a> {
+    let (element, pixels) = (conv.input.size(), conv.input_size[1]);
+    let (input, pitch) = if conv.filters == conv.channels {
+        (&row[panel.first_column * element..], conv.channels)
     } else {
         for column in 0..panel.columns {
-            let channel = (panel.first_column + column) / (filter.filters / filter.channels);
+            let channel = (panel.first_column + column) / (conv.filters / conv.channels);
             for x in 0..pixels {
-                let (from, to) = (x * filter.channels + channel, x * panel.columns + column);
+                let (from, to) = (x * conv.channels + channel, x * panel.columns + column);
                 match element {
                     1 => scratch[to] = row[from],
                     _ => scratch[4 * to..][..4].copy_from_slice(&row[4 * from..][..4]),
@@ -174,11 +168,11 @@ fn spread<'a>(
         }
         (&*scratch, panel.columns)
     };
-    let conversion = match (filter.input.bytes(), ring.cells) {
+    let conversion = match (conv.input.bytes(), ring.plane_type) {
         (None, _) => Conversion::Floats,
-        (Some(bytes), Cells::Floats) => Conversion::Steps(bytes),
-        (Some(bytes), Cells::Bytes) => Conversion::Flip(bytes.flip() ^ machine.dot.offset()),
+        (Some(bytes), PlaneType::Floats) => Conversion::CenteredFloats(bytes),
+        (Some(bytes), PlaneType::Bytes) => Conversion::Flip(bytes.flip() ^ machine.dot.offset()),
     };
     let (channels, plane_size) = (panel.columns, ring.plane_size);
-    Spread { input, conversion, pixel_pitch: pitch * element, pixels, channels, plane_size }
+    PackPlanes { input, conversion, pixel_pitch: pitch * element, pixels, channels, plane_size }
 }

@@ -1,14 +1,14 @@
 //! The layers that only move elements, of any type.
 
-mod joined;
 mod pad;
+mod row_concat;
 mod strided;
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Slice;
 use tenon_plugin::graph::{Graph, Layer, TensorInfo};
 
-pub use self::joined::Joined;
+pub use self::row_concat::RowConcat;
 use self::strided::{Axis, Strided};
 use super::{Buffers, Step};
 use crate::machine::Machine;

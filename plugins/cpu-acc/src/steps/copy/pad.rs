@@ -9,7 +9,7 @@ use super::{Background, Copies, strides};
 use crate::machine::Machine;
 
 /// Padding that repeats a small input many times over is not worth a copy for each repeat.
-const MOST_BOXES: usize = 1024;
+const MAX_BOXES: usize = 1024;
 
 /// Consecutive cells of an output axis that read the input at a steady `step`.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ fn boxes(
                 let starts = [source + run.from * from[axis], target + run.to * to[axis]];
                 (starts, [&axes[..], &[next]].concat())
             }));
-            if longer.len() > MOST_BOXES {
+            if longer.len() > MAX_BOXES {
                 return Err(Error::unsupported("its padding repeats the input too many times"));
             }
             done += size;

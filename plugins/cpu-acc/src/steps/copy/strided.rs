@@ -1,7 +1,7 @@
 //! Copies a box of elements between two strided layouts.
 
 use crate::kernels::transpose;
-use crate::machine::{Crew, Machine};
+use crate::machine::{Machine, Workers};
 use crate::memory::{elements, elements_mut};
 
 /// One axis of the box. Strides count bytes.
@@ -23,7 +23,7 @@ pub struct Strided {
     dense: Option<usize>,
     /// How much of the first axis one task copies.
     chunk: usize,
-    crew: Crew,
+    workers: Workers,
 }
 
 impl Strided {
@@ -41,25 +41,25 @@ impl Strided {
                 _ => axes.push(axis),
             }
         }
-        let joined = axes.pop_if(|inner| inner.from == element as isize && inner.to == element);
-        let unit = element * joined.map_or(1, |inner| inner.size);
+        let merged = axes.pop_if(|inner| inner.from == element as isize && inner.to == element);
+        let unit = element * merged.map_or(1, |inner| inner.size);
         if axes.is_empty() {
             axes.push(Axis { size: 1, from: 0, to: unit });
         }
         let inner = axes[axes.len() - 1];
-        let turns = element == 4 && unit == 4 && inner.to == 4 && inner.from > 0;
-        let dense = axes.iter().position(|axis| turns && axis.from == 4);
+        let transposes = element == 4 && unit == 4 && inner.to == 4 && inner.from > 0;
+        let dense = axes.iter().position(|axis| transposes && axis.from == 4);
         let units: usize = axes.iter().map(|axis| axis.size).product();
         let threads = machine.threads_for(units * (1 + unit / 16));
         let chunk = axes[0].size.div_ceil(threads);
-        Self { starts, axes, unit, dense, chunk, crew: machine.crew(threads, 0) }
+        Self { starts, axes, unit, dense, chunk, workers: machine.workers(threads, 0) }
     }
 
     pub fn run(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
         let first = self.axes[0];
         let end = output.len().min(self.starts[1] + first.size * first.to);
         let chunks = (&mut output[self.starts[1]..end], self.chunk * first.to);
-        self.crew.run_chunks(machine, chunks, &mut [], |index, output, _| {
+        self.workers.run_chunks(machine, chunks, &mut [], |index, output, _| {
             let skipped = index * self.chunk;
             let from = self.starts[0].wrapping_add_signed(skipped as isize * first.from);
             self.walk(0, self.chunk.min(first.size - skipped), (input, from), output);

@@ -51,9 +51,10 @@ impl FloatGates {
     ) {
         let (own, is_candidate) =
             (gate * self.cells..(gate + 1) * self.cells, gate + 2 == self.count);
-        let [driven, echo] = products.map(|products| &elements::<f32>(products)[own.clone()]);
-        for ((sum, driven), echo) in spare.iter_mut().zip(driven).zip(echo) {
-            *sum = driven + echo;
+        let [from_input, from_hidden] =
+            products.map(|products| &elements::<f32>(products)[own.clone()]);
+        for ((sum, from_input), from_hidden) in spare.iter_mut().zip(from_input).zip(from_hidden) {
+            *sum = from_input + from_hidden;
         }
         if let Some(weights) = self.peephole.as_ref().filter(|_| !is_candidate) {
             let weights = &weights[gate.min(self.count - 2) * self.cells..];
@@ -76,22 +77,33 @@ impl Gates for FloatGates {
         4 * 4 * self.cells
     }
 
-    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]) {
-        let mut rows = elements_mut::<f32>(&mut room[..self.scratch_size()]).chunks_mut(self.cells);
-        let [admit, forget, candidate, spare] = [(); 4].map(|()| rows.next().unwrap_or_default());
+    fn advance(
+        &self,
+        kernels: &dyn Kernels,
+        products: [&[u8]; 2],
+        state: State,
+        buffer: &mut [u8],
+    ) {
+        let mut rows =
+            elements_mut::<f32>(&mut buffer[..self.scratch_size()]).chunks_mut(self.cells);
+        let [input_gate, forget, candidate, spare] =
+            [(); 4].map(|()| rows.next().unwrap_or_default());
         let (cell, gated) = (elements_mut::<f32>(state.cell), elements_mut::<f32>(state.gated));
         let last = self.count - 1;
         self.open(kernels, (last - 2, products), cell, [forget, spare]);
         self.open(kernels, (last - 1, products), cell, [candidate, spare]);
         if self.count == 4 {
-            self.open(kernels, (0, products), cell, [admit, spare]);
+            self.open(kernels, (0, products), cell, [input_gate, spare]);
         } else {
-            admit.iter_mut().zip(&*forget).for_each(|(admit, forget)| *admit = 1.0 - forget);
+            input_gate
+                .iter_mut()
+                .zip(&*forget)
+                .for_each(|(input_gate, forget)| *input_gate = 1.0 - forget);
         }
-        for (((cell, forget), admit), candidate) in
-            cell.iter_mut().zip(&*forget).zip(&*admit).zip(&*candidate)
+        for (((cell, forget), input_gate), candidate) in
+            cell.iter_mut().zip(&*forget).zip(&*input_gate).zip(&*candidate)
         {
-            *cell = (forget * *cell + admit * candidate).clamp(-self.clip, self.clip);
+            *cell = (forget * *cell + input_gate * candidate).clamp(-self.clip, self.clip);
         }
         self.open(kernels, (last, products), cell, [gated, spare]);
         kernels.unary(self.activation, Some(cell), spare);

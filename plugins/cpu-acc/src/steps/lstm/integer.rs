@@ -6,8 +6,8 @@ use tenon_plugin::{Error, Result};
 
 use super::{Gates, State, constant};
 use crate::codec::Codec;
-use crate::kernels::{Bytes, CellUpdate, GateSums, HiddenState, Kernels, Rescale};
-use crate::memory::{LINE, carve, elements, elements_mut, room_for};
+use crate::kernels::{CellUpdate, GateSums, HiddenState, Kernels, Quant8, Rescale};
+use crate::memory::{CACHE_LINE, elements, elements_mut, split_scratch, total_scratch};
 
 /// The bits before the point of what a gate's activation reads, and its step.
 const SUM_BITS: u32 = 3;
@@ -22,7 +22,7 @@ pub struct IntegerGates {
     cell_bits: u32,
     cell_range: [i32; 2],
     /// How the gated cell is stored.
-    pub gated: Bytes,
+    pub gated: Quant8,
     gated_factor: Rescale,
     projection: Option<Projection>,
 }
@@ -43,7 +43,7 @@ struct Projection {
     /// For each row, the real value of a step of its sum, and its bias.
     rows: Vec<[f64; 2]>,
     clip: f64,
-    hidden: Bytes,
+    hidden: Quant8,
 }
 
 /// The scale of each row.
@@ -63,7 +63,7 @@ fn reals(operand: &Operand) -> Result<Vec<f64>> {
     Ok(steps.zip(scales(operand)).map(|(steps, scale)| steps * f64::from(scale)).collect())
 }
 
-fn bytes_of(operand: &Operand) -> Result<Bytes> {
+fn bytes_of(operand: &Operand) -> Result<Quant8> {
     Codec::of(&operand.info)?.bytes().ok_or_else(|| Error::unsupported("it mixes in floats"))
 }
 
@@ -82,7 +82,7 @@ impl IntegerGates {
         let clip = (f64::from(op.cell_clip) / f64::from(cell_scale(cell_bits))).round() as i32;
         let hidden = bytes_of(roles.hidden)?;
         let inner =
-            Bytes { signed: true, scale: op.hidden_scale, zero_point: op.hidden_zero_point };
+            Quant8 { signed: true, scale: op.hidden_scale, zero_point: op.hidden_zero_point };
         let gated = if op.projection { inner } else { hidden };
         let projection = roles.projection.map(|tensors| Projection::new(op, tensors, hidden));
         Ok(Self {
@@ -99,7 +99,7 @@ impl IntegerGates {
     /// Four gates and the activated cell, each padded so that its activation is whole vectors, and
     /// one gate in real values.
     fn parts(&self) -> [usize; 6] {
-        let gate = (4 * self.cells).next_multiple_of(LINE);
+        let gate = (4 * self.cells).next_multiple_of(CACHE_LINE);
         [gate, gate, gate, gate, gate, 8 * self.cells]
     }
 
@@ -191,7 +191,7 @@ impl Gate {
 }
 
 impl Projection {
-    fn new(op: &Lstm, [weights, bias]: [&Operand; 2], hidden: Bytes) -> Result<Self> {
+    fn new(op: &Lstm, [weights, bias]: [&Operand; 2], hidden: Quant8) -> Result<Self> {
         let row = |(scale, &bias): (f32, &i32)| {
             let step = f64::from(scale) * f64::from(op.hidden_scale);
             [step, f64::from(bias) * f64::from(step as f32)]
@@ -203,24 +203,30 @@ impl Projection {
 
 impl Gates for IntegerGates {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts())
+        total_scratch(self.parts())
     }
 
-    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]) {
-        let [gates @ .., reals] = carve(room, self.parts());
-        let [admit, forget, candidate, output, activated] = gates.map(elements_mut::<i32>);
+    fn advance(
+        &self,
+        kernels: &dyn Kernels,
+        products: [&[u8]; 2],
+        state: State,
+        buffer: &mut [u8],
+    ) {
+        let [gates @ .., reals] = split_scratch(buffer, self.parts());
+        let [input_gate, forget, candidate, output, activated] = gates.map(elements_mut::<i32>);
         let (cell, reals) = (elements_mut::<i16>(state.cell), elements_mut(reals));
         let last = self.gates.len() - 1;
         self.open(kernels, (last - 2, products), cell, (forget, reals));
         self.open(kernels, (last - 1, products), cell, (candidate, reals));
         if last == 3 {
-            self.open(kernels, (0, products), cell, (admit, reals));
+            self.open(kernels, (0, products), cell, (input_gate, reals));
         } else {
-            let pairs = admit.iter_mut().zip(&forget[..self.cells]);
-            pairs.for_each(|(admit, forget)| *admit = ONE - forget);
+            let pairs = input_gate.iter_mut().zip(&forget[..self.cells]);
+            pairs.for_each(|(input_gate, forget)| *input_gate = ONE - forget);
         }
         let (whole_bits, range) = (self.cell_bits, self.cell_range);
-        kernels.update_cell(&CellUpdate { admit, forget, candidate, whole_bits, range }, cell);
+        kernels.update_cell(&CellUpdate { input_gate, forget, candidate, whole_bits, range }, cell);
         self.open(kernels, (last, products), cell, (output, reals));
         activated.iter_mut().zip(&*cell).for_each(|(wide, &cell)| *wide = cell.into());
         kernels.tanh16(whole_bits, activated);

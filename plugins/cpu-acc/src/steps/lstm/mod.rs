@@ -4,22 +4,22 @@
 //! once. Only those with the hidden state, and the projection, go step by step.
 
 mod float;
+mod gemm;
 mod integer;
-mod products;
 
 use tenon_plugin::graph::layers::{self, Bounds, LstmInputs};
 use tenon_plugin::graph::{Constant, Graph, Layer, Operand};
 use tenon_plugin::{Error, Result};
 
 use self::float::FloatGates;
+use self::gemm::{LstmGemm, UnpackedGemm};
 use self::integer::IntegerGates;
-use self::products::{Planned, Products};
 use super::{Buffers, Step};
 use crate::codec::Codec;
 use crate::kernels::Kernels;
 use crate::machine::Machine;
-use crate::memory::{carve, room_for};
-use crate::store::Store;
+use crate::memory::{split_scratch, total_scratch};
+use crate::weight_cache::WeightCache;
 
 /// The rows of the sequence that are multiplied at once, unless one step has more.
 const BLOCK_ROWS: usize = 96;
@@ -28,7 +28,7 @@ const BLOCK_ROWS: usize = 96;
 trait Gates: Send + Sync {
     fn scratch_size(&self) -> usize;
     /// Advances `cell`, and writes what the output gate lets through of it.
-    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, room: &mut [u8]);
+    fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, buffer: &mut [u8]);
     /// Stores the projection's sums as a hidden state.
     fn project(&self, sums: &[u8], hidden: &mut [u8]);
 }
@@ -46,9 +46,9 @@ fn constant(operand: &Operand) -> Result<&Constant> {
 pub struct Unpacked {
     shape: Shape,
     gates: Box<dyn Gates>,
-    input: Planned,
-    recurrent: Planned,
-    projection: Option<Planned>,
+    input: UnpackedGemm,
+    recurrent: UnpackedGemm,
+    projection: Option<UnpackedGemm>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,8 +71,8 @@ impl Unpacked {
         let [steps, batch] = [0, 1].map(|axis| roles.sequence.info.shape()[axis]);
         let block = steps.div_ceil(steps.div_ceil((BLOCK_ROWS / batch).max(1)));
         let (sequence, hidden) = (Codec::of(&roles.sequence.info)?, Codec::of(&roles.hidden.info)?);
-        let mut input = Planned::new(block * batch, sequence, roles.input_weights)?;
-        let recurrent = Planned::new(batch, hidden, roles.recurrent_weights)?;
+        let mut input = UnpackedGemm::new(block * batch, sequence, roles.input_weights)?;
+        let recurrent = UnpackedGemm::new(batch, hidden, roles.recurrent_weights)?;
         let (gates, gated): (Box<dyn Gates>, _) = if sequence == Codec::Float {
             if !op.layer_norm {
                 input.finish_floats(roles.bias, Bounds::NONE)?;
@@ -84,7 +84,7 @@ impl Unpacked {
             (Box::new(gates), gated)
         };
         let projection = roles.projection.map(|[weights, bias]| {
-            let mut projection = Planned::new(batch, gated, weights)?;
+            let mut projection = UnpackedGemm::new(batch, gated, weights)?;
             if gated == Codec::Float {
                 let bounds = Bounds { min: -op.projection_clip, max: op.projection_clip };
                 projection.finish_floats(bias, bounds)?;
@@ -95,17 +95,18 @@ impl Unpacked {
         Ok(Self { shape, gates, input, recurrent, projection: projection.transpose()? })
     }
 
-    pub fn pack(self, machine: &Machine, store: &Store) -> Result<Box<dyn Step>> {
+    pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<Box<dyn Step>> {
         let (input, recurrent) =
-            (self.input.pack(machine, store)?, self.recurrent.pack(machine, store)?);
-        let projection = self.projection.map(|it| it.pack(machine, store)).transpose()?;
-        let rooms = [&input, &recurrent].into_iter().chain(&projection).map(Products::scratch_size);
+            (self.input.pack(machine, cache)?, self.recurrent.pack(machine, cache)?);
+        let projection = self.projection.map(|it| it.pack(machine, cache)).transpose()?;
+        let buffers =
+            [&input, &recurrent].into_iter().chain(&projection).map(LstmGemm::scratch_size);
         let parts = [
             input.output_size,
             recurrent.output_size,
             projection.as_ref().map_or(0, |it| it.input_size),
             projection.as_ref().map_or(0, |it| it.output_size),
-            rooms.fold(self.gates.scratch_size(), usize::max),
+            buffers.fold(self.gates.scratch_size(), usize::max),
         ];
         Ok(Box::new(Lstm {
             shape: self.shape,
@@ -121,9 +122,9 @@ impl Unpacked {
 struct Lstm {
     shape: Shape,
     gates: Box<dyn Gates>,
-    input: Products,
-    recurrent: Products,
-    projection: Option<Products>,
+    input: LstmGemm,
+    recurrent: LstmGemm,
+    projection: Option<LstmGemm>,
     /// The bytes of both products, of what the projection reads and writes, and of working memory.
     parts: [usize; 5],
 }
@@ -133,20 +134,20 @@ impl Lstm {
     fn advance(
         &self,
         machine: &Machine,
-        driven: &[u8],
+        from_input: &[u8],
         [hidden, cell]: [&mut [u8]; 2],
-        [echo, gated, sums, room]: [&mut [u8]; 4],
+        [from_hidden, gated, sums, buffer]: [&mut [u8]; 4],
     ) -> Result<()> {
-        self.recurrent.run(machine, hidden, echo, room)?;
+        self.recurrent.run(machine, hidden, from_hidden, buffer)?;
         let (batch, kernels) = (self.shape.batch, &*machine.kernels);
         let results = if self.projection.is_some() { &mut *gated } else { &mut *hidden };
-        let products = samples(driven, batch).zip(samples(echo, batch));
+        let products = samples(from_input, batch).zip(samples(from_hidden, batch));
         let states = samples_mut(cell, batch).zip(samples_mut(results, batch));
-        for ((driven, echo), (cell, gated)) in products.zip(states) {
-            self.gates.advance(kernels, [driven, echo], State { cell, gated }, room);
+        for ((from_input, from_hidden), (cell, gated)) in products.zip(states) {
+            self.gates.advance(kernels, [from_input, from_hidden], State { cell, gated }, buffer);
         }
         if let Some(projection) = &self.projection {
-            projection.run(machine, gated, sums, room)?;
+            projection.run(machine, gated, sums, buffer)?;
             for (sums, hidden) in samples(sums, batch).zip(samples_mut(hidden, batch)) {
                 self.gates.project(sums, hidden);
             }
@@ -165,13 +166,13 @@ fn samples_mut(bytes: &mut [u8], batch: usize) -> impl Iterator<Item = &mut [u8]
 
 impl Step for Lstm {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts)
+        total_scratch(self.parts)
     }
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, more_outputs: [hidden, cell, _], scratch } = buffers;
         let Shape { steps, block, reverse, .. } = self.shape;
-        let [driven, echo, gated, sums, room] = carve(scratch, self.parts);
+        let [from_input, from_hidden, gated, sums, buffer] = split_scratch(scratch, self.parts);
         hidden.copy_from_slice(inputs(1));
         cell.copy_from_slice(inputs(2));
         let mut ready = 0..0;
@@ -181,11 +182,12 @@ impl Step for Lstm {
                 // The last block overlaps the one before it, so that all have one shape.
                 let first = (time - time % block).min(steps - block);
                 let sequence = &inputs(0)[first * (self.input.input_size / block)..];
-                self.input.run(machine, &sequence[..self.input.input_size], driven, room)?;
+                self.input.run(machine, &sequence[..self.input.input_size], from_input, buffer)?;
                 ready = first..first + block;
             }
-            let driven = &driven[(time - ready.start) * echo.len()..][..echo.len()];
-            self.advance(machine, driven, [hidden, cell], [echo, gated, sums, room])?;
+            let from_input =
+                &from_input[(time - ready.start) * from_hidden.len()..][..from_hidden.len()];
+            self.advance(machine, from_input, [hidden, cell], [from_hidden, gated, sums, buffer])?;
             output[time * hidden.len()..][..hidden.len()].copy_from_slice(hidden);
         }
         Ok(())

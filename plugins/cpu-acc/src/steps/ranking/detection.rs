@@ -8,7 +8,7 @@ use tenon_plugin::{Error, Result};
 use super::{Candidate, Rectangle, best_first};
 use crate::codec::Codec;
 use crate::machine::Machine;
-use crate::memory::{carve, elements, elements_mut, room_for};
+use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 use crate::steps::{Buffers, Inputs, Step};
 
 pub struct Detection {
@@ -73,11 +73,15 @@ impl Detection {
 
     /// Lists what reaches the threshold, as `group * anchors + anchor`. Boxes suppress only those of
     /// their own group, which is their class or the same for all.
-    fn nominate<'a>(&self, inputs: Inputs, room: &'a mut [Candidate]) -> &'a mut [Candidate] {
+    fn list_candidates<'a>(
+        &self,
+        inputs: Inputs,
+        buffer: &'a mut [Candidate],
+    ) -> &'a mut [Candidate] {
         let mut count = 0;
         let mut offer = |score: f32, index| {
             if score >= self.op.score_threshold {
-                room[count] = Candidate::new(score, false, index);
+                buffer[count] = Candidate::new(score, false, index);
                 count += 1;
             }
         };
@@ -92,7 +96,7 @@ impl Detection {
                 }
             }
         }
-        &mut room[..count]
+        &mut buffer[..count]
     }
 
     fn decode(&self, inputs: Inputs, anchor: usize) -> Rectangle {
@@ -110,10 +114,10 @@ impl Detection {
     }
 
     /// Whether a box stays, given the better ones of its group that did.
-    fn admits(&self, next: Rectangle, rivals: impl Iterator<Item = Rectangle>) -> bool {
+    fn keeps(&self, next: Rectangle, kept_boxes: impl Iterator<Item = Rectangle>) -> bool {
         let mut count = 0;
-        for rival in rivals {
-            if rival.overlap(next) > self.op.iou_threshold {
+        for kept_box in kept_boxes {
+            if kept_box.iou(next) > self.op.iou_threshold {
                 return false;
             }
             count += 1;
@@ -122,20 +126,20 @@ impl Detection {
     }
 
     /// The classes that are reported for a box with these scores.
-    fn best_classes(&self, scores: &[u8], room: &mut [Candidate]) -> impl Iterator<Item = usize> {
+    fn best_classes(&self, scores: &[u8], buffer: &mut [Candidate]) -> impl Iterator<Item = usize> {
         let mut count = 0;
         for class in (0..self.op.classes).filter(|&class| !self.score(scores, class).is_nan()) {
-            room[count] = Candidate::new(self.score(scores, class), false, class);
+            buffer[count] = Candidate::new(self.score(scores, class), false, class);
             count += 1;
         }
         let per_box = self.op.classes_per_detection;
-        best_first(&mut room[..count], per_box).take(per_box)
+        best_first(&mut buffer[..count], per_box).take(per_box)
     }
 }
 
 impl Step for Detection {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts())
+        total_scratch(self.parts())
     }
 
     fn run(&self, _: &Machine, buffers: Buffers) -> Result<()> {
@@ -144,14 +148,17 @@ impl Step for Detection {
         more_outputs.iter_mut().for_each(|output| output.fill(0));
         let (boxes, [classes, scores, total]) =
             (elements_mut(output), more_outputs.map(elements_mut::<f32>));
-        let [candidates, ranked, kept, groups] = carve(scratch, self.parts());
+        let [candidates, ranked, kept, groups] = split_scratch(scratch, self.parts());
         let (kept, groups) = (elements_mut::<Rectangle>(kept), elements_mut::<u32>(groups));
         let mut count = 0;
-        for index in best_first(self.nominate(inputs, elements_mut(candidates)), 4 * kept.len()) {
+        for index in
+            best_first(self.list_candidates(inputs, elements_mut(candidates)), 4 * kept.len())
+        {
             let (group, anchor) = (index / self.anchors, index % self.anchors);
             let (next, own) = (self.decode(inputs, anchor), self.scores(inputs, anchor));
-            let rivals = kept[..count].iter().zip(&*groups).filter(|(_, it)| **it == group as u32);
-            if !self.admits(next, rivals.map(|(rival, _)| *rival)) {
+            let kept_boxes =
+                kept[..count].iter().zip(&*groups).filter(|(_, it)| **it == group as u32);
+            if !self.keeps(next, kept_boxes.map(|(kept_box, _)| *kept_box)) {
                 continue;
             }
             let mut report = |row: usize, class: usize| {

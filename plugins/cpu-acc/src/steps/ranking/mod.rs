@@ -63,7 +63,7 @@ impl Rectangle {
     }
 
     /// The area that both cover, over the area that either does.
-    fn overlap(self, other: Self) -> f32 {
+    fn iou(self, other: Self) -> f32 {
         let (a, b) = (self.0, other.0);
         let shared = Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area();
         if shared > 0.0 { shared / (self.area() + other.area() - shared) } else { 0.0 }

@@ -6,7 +6,7 @@ use tenon_plugin::{Error, Result};
 
 use super::{Candidate, Rectangle, best_first};
 use crate::machine::Machine;
-use crate::memory::{carve, elements, elements_mut, room_for};
+use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 use crate::steps::{Buffers, Step};
 
 pub struct Suppression {
@@ -31,12 +31,12 @@ impl Suppression {
 
 impl Step for Suppression {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts())
+        total_scratch(self.parts())
     }
 
     fn run(&self, _: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, more_outputs: [total, ..], scratch } = buffers;
-        let [candidates, kept] = carve(scratch, self.parts());
+        let [candidates, kept] = split_scratch(scratch, self.parts());
         let (candidates, kept) = (elements_mut(candidates), elements_mut::<Rectangle>(kept));
         let (rows, mut used) = (elements_mut::<[i64; 3]>(output), 0);
         for (lane, scores) in elements::<f32>(inputs(1)).chunks(self.boxes).enumerate() {
@@ -53,7 +53,7 @@ impl Step for Suppression {
                 let [y, x, other_y, other_x] = boxes[index];
                 let next =
                     Rectangle([y.min(other_y), x.min(other_x), y.max(other_y), x.max(other_x)]);
-                if kept[..count].iter().any(|better| better.overlap(next) > self.op.iou_threshold) {
+                if kept[..count].iter().any(|better| better.iou(next) > self.op.iou_threshold) {
                     continue;
                 }
                 (kept[count], rows[used]) = (next, [picture, class, index].map(|it| it as i64));

@@ -5,8 +5,8 @@ use tenon_plugin::{Error, Result};
 
 use super::{Candidate, best_first};
 use crate::machine::Machine;
-use crate::memory::{carve, elements_mut, room_for};
-use crate::steps::plain::Carrier;
+use crate::memory::{elements_mut, split_scratch, total_scratch};
+use crate::steps::generic::ComputeType;
 use crate::steps::{Buffers, Step};
 
 /// Along the middle axis of `[outer, length, inner]`.
@@ -34,13 +34,13 @@ impl TopK {
 
 impl Step for TopK {
     fn scratch_size(&self) -> usize {
-        room_for(self.parts())
+        total_scratch(self.parts())
     }
 
     fn run(&self, _: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, more_outputs: [indices, ..], scratch } = buffers;
         let (k, inner, size) = (self.op.k, self.inner, self.data_type.alignment());
-        let [scores, candidates] = carve(scratch, self.parts());
+        let [scores, candidates] = split_scratch(scratch, self.parts());
         let (scores, candidates) = (elements_mut::<f32>(scores), elements_mut(candidates));
         let outputs = output
             .chunks_mut(k * inner * size)

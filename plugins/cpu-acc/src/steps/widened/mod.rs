@@ -7,10 +7,10 @@ mod weights;
 use tenon_plugin::Result;
 
 use self::storage::Storage;
-pub use self::twin::Twin;
+pub use self::twin::Float32Fallback;
 use super::{Buffers, Step};
-use crate::machine::{Crew, Machine};
-use crate::memory::{LINE, elements, elements_mut};
+use crate::machine::{Machine, Workers};
+use crate::memory::{CACHE_LINE, elements, elements_mut};
 
 /// A tensor, and where its floats lie in the working memory.
 struct Converted {
@@ -18,19 +18,19 @@ struct Converted {
     floats: std::ops::Range<usize>,
     /// The elements that one task converts.
     chunk: usize,
-    crew: Crew,
+    workers: Workers,
 }
 
 impl Converted {
     fn new(machine: &Machine, storage: Storage, count: usize, used: &mut usize) -> Self {
         let (threads, floats) = (machine.threads_for(count / 2), *used..*used + 4 * count);
-        *used = floats.end.next_multiple_of(LINE);
-        let chunk = count.div_ceil(threads).next_multiple_of(LINE);
-        Self { storage, floats, chunk, crew: machine.crew(threads, 0) }
+        *used = floats.end.next_multiple_of(CACHE_LINE);
+        let chunk = count.div_ceil(threads).next_multiple_of(CACHE_LINE);
+        Self { storage, floats, chunk, workers: machine.workers(threads, 0) }
     }
 
     fn decode(&self, machine: &Machine, stored: &[u8], floats: &mut [u8]) {
-        self.crew.run_chunks(machine, (floats, 4 * self.chunk), &mut [], |index, floats, _| {
+        self.workers.run_chunks(machine, (floats, 4 * self.chunk), &mut [], |index, floats, _| {
             let (floats, size) = (elements_mut(floats), self.storage.size());
             let stored = &stored[index * self.chunk * size..][..floats.len() * size];
             self.storage.decode(&*machine.kernels, stored, floats);
@@ -39,10 +39,15 @@ impl Converted {
 
     fn encode(&self, machine: &Machine, to_even: bool, floats: &[u8], stored: &mut [u8]) {
         let size = self.storage.size();
-        self.crew.run_chunks(machine, (stored, self.chunk * size), &mut [], |index, stored, _| {
-            let floats = &elements(floats)[index * self.chunk..][..stored.len() / size];
-            self.storage.encode(&*machine.kernels, to_even, floats, stored);
-        });
+        self.workers.run_chunks(
+            machine,
+            (stored, self.chunk * size),
+            &mut [],
+            |index, stored, _| {
+                let floats = &elements(floats)[index * self.chunk..][..stored.len() / size];
+                self.storage.encode(&*machine.kernels, to_even, floats, stored);
+            },
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use tenon_plugin::graph::{DataType, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-use crate::kernels::{Bytes, Encoding, Kernels, Shorts};
+use crate::kernels::{Kernels, Quant8, Quant16, Quantizer};
 use crate::memory::{elements, elements_mut};
 
 /// With these, the product of any two values is a normal float.
@@ -13,8 +13,8 @@ pub const SCALES: std::ops::Range<f32> = 1e-15..1e10;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Storage {
-    Bytes(Bytes),
-    Shorts(Shorts),
+    Bytes(Quant8),
+    Shorts(Quant16),
     Half,
     BFloat,
 }
@@ -28,10 +28,10 @@ impl Storage {
             (DataType::BFloat16, _) => Self::BFloat,
             _ if info.quantization().is_none() => return Ok(None),
             (DataType::Int16, Some((scale, zero_point))) => {
-                Self::Shorts(Shorts { scale, zero_point })
+                Self::Shorts(Quant16 { scale, zero_point })
             }
             (kind @ (DataType::Int8 | DataType::Uint8), Some((scale, zero_point))) => {
-                Self::Bytes(Bytes { signed: kind == DataType::Int8, scale, zero_point })
+                Self::Bytes(Quant8 { signed: kind == DataType::Int8, scale, zero_point })
             }
             _ => {
                 return Err(Error::unsupported(
@@ -48,8 +48,8 @@ impl Storage {
 
     pub fn decode(self, kernels: &dyn Kernels, stored: &[u8], floats: &mut [f32]) {
         match self {
-            Self::Bytes(bytes) => kernels.decode(bytes, stored, floats),
-            Self::Shorts(shorts) => kernels.decode_shorts(shorts, elements(stored), floats),
+            Self::Bytes(bytes) => kernels.dequantize(bytes, stored, floats),
+            Self::Shorts(format) => kernels.dequantize16(format, elements(stored), floats),
             Self::Half => elements::<f16>(stored).convert_to_f32_slice(floats),
             Self::BFloat => elements::<bf16>(stored).convert_to_f32_slice(floats),
         }
@@ -59,10 +59,14 @@ impl Storage {
     pub fn encode(self, kernels: &dyn Kernels, to_even: bool, floats: &[f32], stored: &mut [u8]) {
         match self {
             Self::Bytes(bytes) => {
-                kernels.encode(Encoding { bytes, range: bytes.range(), to_even }, floats, stored);
+                kernels.quantize(
+                    Quantizer { bytes, range: bytes.range(), to_even },
+                    floats,
+                    stored,
+                );
             }
-            Self::Shorts(shorts) => {
-                kernels.encode_shorts(shorts, to_even, floats, elements_mut(stored))
+            Self::Shorts(format) => {
+                kernels.quantize16(format, to_even, floats, elements_mut(stored))
             }
             Self::Half => elements_mut::<f16>(stored).convert_from_f32_slice(floats),
             Self::BFloat => elements_mut::<bf16>(stored).convert_from_f32_slice(floats),

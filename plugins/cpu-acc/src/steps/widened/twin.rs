@@ -10,7 +10,7 @@ use super::{Converted, Widened};
 use crate::machine::Machine;
 use crate::steps::Step;
 
-pub struct Twin {
+pub struct Float32Fallback {
     pub graph: Graph,
     /// Of each input that is read during a run. Weights, which come after those, are converted once.
     inputs: Vec<Option<Storage>>,
@@ -37,7 +37,7 @@ fn has_weights(op: &Op) -> bool {
     )
 }
 
-impl Twin {
+impl Float32Fallback {
     /// `None` if the layer is of another kind, or has nothing to widen.
     pub fn of(graph: &Graph, layer: &Layer) -> Result<Option<Self>> {
         let is_narrow = |&id| {

@@ -10,7 +10,7 @@ use tenon_plugin::{Error, Result};
 
 use super::storage::SCALES;
 use crate::memory::elements_mut;
-use crate::steps::plain::Carrier;
+use crate::steps::generic::ComputeType;
 
 /// The layer's inputs after the first, as real values.
 pub fn float_parameters(graph: &Graph, layer: &Layer) -> Result<Vec<(TensorInfo, Constant)>> {

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
+use crate::gemm::{Conv, Panel, panels};
 use crate::kernels::{sign_bits, tap_factors};
 use crate::machine::Machine;
 use crate::memory::elements;
-use crate::product::{Filter, Panel, panels};
-use crate::store::{Packed, Store};
+use crate::weight_cache::{Packed, WeightCache};
 use crate::weights::loaded;
 
 /// A layer's weights, ready for the products at each point.
 pub struct Transformed {
-    /// Of the input squares.
+    /// Of the input tiles.
     pub side: usize,
     pub panels: Vec<Panel>,
     /// The points as `[panel][point][channel][lane]`, the signs of the taps as
@@ -25,12 +25,12 @@ impl Transformed {
     /// `None` if the transforms would change more than the rounding of the layer's results.
     pub fn of(
         machine: &Machine,
-        store: &Store,
-        filter: &Filter,
+        cache: &WeightCache,
+        conv: &Conv,
         side: usize,
     ) -> Result<Option<Self>> {
-        let panels = panels(filter.filters, machine.lanes, machine.kernels.panel_vectors());
-        let packed = pack(machine, store, filter, side, &panels)?;
+        let panels = panels(conv.filters, machine.lanes, machine.kernels.panel_vectors());
+        let packed = pack(machine, cache, conv, side, &panels)?;
         let suits = packed.words::<f32>().last() == Some(&1.0);
         Ok(suits.then_some(Self { side, panels, packed }))
     }
@@ -39,7 +39,7 @@ impl Transformed {
 /// A filter of whole numbers or binary fractions, such as a box, Sobel or binomial filter, has exact
 /// sums that a model may compare or round. The transforms divide by 6, and so would lose those. They
 /// would also spread an infinite weight to all taps.
-fn needs_plain_sums(filter: &[f32]) -> bool {
+fn needs_direct_sums(filter: &[f32]) -> bool {
     const FINEST_FRACTION: f32 = 1.0 / 4096.0;
     let is_exact = filter.iter().all(|weight| weight % FINEST_FRACTION == 0.0);
     let is_finite = filter.iter().fold(true, |all, weight| all & weight.is_finite());
@@ -48,22 +48,22 @@ fn needs_plain_sums(filter: &[f32]) -> bool {
 
 fn pack(
     machine: &Machine,
-    store: &Store,
-    filter: &Filter,
+    cache: &WeightCache,
+    conv: &Conv,
     side: usize,
     panels: &[Panel],
 ) -> Result<Arc<Packed>> {
-    let (channels, factors) = (filter.channels, tap_factors(side));
+    let (channels, factors) = (conv.channels, tap_factors(side));
     let per_lane = side * side * channels;
     let lanes: usize = panels.iter().map(|panel| panel.lanes).sum();
-    let layout = [side, channels, filter.filters];
-    store.get(
+    let layout = [side, channels, conv.filters];
+    cache.get(
         machine,
-        &filter.weights,
+        &conv.weights,
         ("winograd", &layout),
         (per_lane + channels) * lanes + 1,
         |weights, packed: &mut [f32]| {
-            if elements(loaded(&weights.data)).chunks(9 * channels).any(needs_plain_sums) {
+            if elements(loaded(&weights.data)).chunks(9 * channels).any(needs_direct_sums) {
                 return;
             }
             let (packed, rest) = packed.split_at_mut(per_lane * lanes);

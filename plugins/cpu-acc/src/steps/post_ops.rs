@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::Inputs;
 use super::elementwise::Elementwise;
 use crate::machine::Machine;
-use crate::memory::{LINE, Target};
+use crate::memory::{CACHE_LINE, SharedSlice};
 
 /// What is done to a step's results. Nothing here changes the size of an element.
 #[derive(Default)]
-pub struct Tail {
+pub struct PostOps {
     /// How an integer product makes floats of its sums, in its registers.
     pub rescaling: Option<Rescaling>,
     /// The input that a product then adds to its floats, in its registers too.
@@ -29,12 +29,12 @@ pub struct Rescaling {
     pub offsets: Option<usize>,
 }
 
-impl Tail {
+impl PostOps {
     /// Finishes `data`, which starts at element `first` of the output.
     pub fn apply(&self, machine: &Machine, inputs: Inputs, first: usize, data: &mut [u8]) {
         // Every layer in turn takes a piece that stays in the first cache.
         let size = if self.layers.len() > 1 { machine.caches.l1 / 4 } else { data.len() };
-        let size = size.max(1).next_multiple_of(LINE);
+        let size = size.max(1).next_multiple_of(CACHE_LINE);
         for (index, piece) in data.chunks_mut(size).enumerate() {
             let first = first + index * size / self.element_size.max(1);
             for (layer, places) in &self.layers {
@@ -51,7 +51,7 @@ impl Tail {
         &self,
         machine: &Machine,
         inputs: Inputs,
-        block: Target,
+        block: SharedSlice,
         pixels: Range<usize>,
         columns: Range<usize>,
     ) {

@@ -38,9 +38,9 @@ type Packings = HashMap<u64, Vec<(Form, Weak<Packed>)>>;
 /// A packing lasts as long as a step holds it. Weights may be computed from an input's shape, so
 /// keeping them all would let a network grow with every new shape.
 #[derive(Default)]
-pub struct Store(Mutex<Packings>);
+pub struct WeightCache(Mutex<Packings>);
 
-impl Store {
+impl WeightCache {
     /// The `words` that `pack` makes of zeros and of the weights, which are loaded only for it.
     /// `name` and `layout` must tell apart every way in which it may read and arrange them.
     pub fn get<T: Pod>(
@@ -86,18 +86,18 @@ mod tests {
 
     use super::*;
     use crate::machine::Caches;
-    use crate::testing::{Threads, levels};
+    use crate::testing::{Threads, isas};
 
     #[test]
     fn a_packing_is_shared_while_it_is_held_and_no_longer() {
-        let machine = Machine::new(levels().remove(0).1, Caches::detect(), Box::new(Threads(1)));
+        let machine = Machine::new(isas().remove(0).1, Caches::detect(), Box::new(Threads(1)));
         let fresh = || {
             let tensor = Tensor::from_slice([1, 1], &[0f32]).unwrap();
             Weights { info: tensor.info().clone(), data: tensor.into(), view: View::Rows }
         };
-        let store = Store::default();
+        let cache = WeightCache::default();
         let get = |weights: &Weights, layout: usize, mark: u8| {
-            store.get(&machine, weights, ("", &[layout]), 1, |_, bytes| bytes[0] = mark).unwrap()
+            cache.get(&machine, weights, ("", &[layout]), 1, |_, bytes| bytes[0] = mark).unwrap()
         };
         let weights = fresh();
         let held = get(&weights, 0, 1);
@@ -105,6 +105,6 @@ mod tests {
         assert_eq!(get(&weights, 1, 3).words::<u8>(), [3]);
         (0..1000).for_each(|_| drop(get(&fresh(), 0, 4)));
         assert!(Arc::ptr_eq(&held, &get(&weights, 0, 5)));
-        assert!(store.0.lock().unwrap().len() < 16);
+        assert!(cache.0.lock().unwrap().len() < 16);
     }
 }

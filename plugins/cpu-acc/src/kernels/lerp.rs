@@ -5,17 +5,17 @@ use crate::simd::Simd;
 
 /// One output pixel of a row, between two input pixels.
 #[derive(Debug, Clone, Copy)]
-pub struct Blend {
+pub struct Lerp {
     /// Where the two start.
     pub sources: [usize; 2],
     /// The share of the second.
     pub weight: f32,
 }
 
-/// Writes `channels` values for each of `blends`.
-pub fn blend_pixels<S: Simd>(
+/// Writes `channels` values for each of `lerps`.
+pub fn lerp_pixels<S: Simd>(
     simd: S,
-    blends: &[Blend],
+    lerps: &[Lerp],
     channels: usize,
     input: &[f32],
     output: &mut [f32],
@@ -23,8 +23,8 @@ pub fn blend_pixels<S: Simd>(
     simd.vectorize(
         #[inline(always)]
         move || {
-            for (&Blend { sources: [a, b], weight }, output) in
-                blends.iter().zip(output.chunks_exact_mut(channels))
+            for (&Lerp { sources: [a, b], weight }, output) in
+                lerps.iter().zip(output.chunks_exact_mut(channels))
             {
                 mix(simd, [&input[a..], &input[b..]], weight, output);
             }
@@ -33,7 +33,7 @@ pub fn blend_pixels<S: Simd>(
 }
 
 /// Writes the row that lies `weight` of the way from the first to the second.
-pub fn blend_rows<S: Simd>(simd: S, rows: [&[f32]; 2], weight: f32, output: &mut [f32]) {
+pub fn lerp_rows<S: Simd>(simd: S, rows: [&[f32]; 2], weight: f32, output: &mut [f32]) {
     simd.vectorize(
         #[inline(always)]
         move || mix(simd, rows, weight, output),

@@ -3,7 +3,7 @@
 //! A piece of each operand is broadcast and converted into one of three carrier types, so that a
 //! function is one simple loop, whatever the shapes and the types.
 
-mod carrier;
+mod compute_type;
 mod functions;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tenon_plugin::graph::{DataType, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-pub use self::carrier::Carrier;
+pub use self::compute_type::ComputeType;
 pub use self::functions::{cast, compare, float_binary, integer, select};
 use super::{Buffers, Step};
-use crate::machine::{Crew, Machine};
+use crate::machine::{Machine, Workers};
 
 /// The elements that are carried at a time.
 const PIECE: usize = 256;
@@ -46,7 +46,7 @@ impl Operand {
     }
 
     /// Fills `values` with what the output's elements from `first` on read.
-    pub fn load<N: Carrier>(&self, bytes: &[u8], mut first: usize, mut values: &mut [N]) {
+    pub fn load<N: ComputeType>(&self, bytes: &[u8], mut first: usize, mut values: &mut [N]) {
         let (width, stride) = self.axes[0];
         while let Some(run) = values.split_off_mut(..values.len().min(width - first % width))
             && !run.is_empty()
@@ -64,17 +64,17 @@ impl Operand {
     }
 }
 
-struct Plain<N> {
+struct Generic<N> {
     operands: Vec<Operand>,
     function: Function<N>,
     output: DataType,
     /// The elements that one task takes.
     chunk: usize,
-    crew: Crew,
+    workers: Workers,
 }
 
 /// A step that applies `function` to up to three inputs.
-fn step<N: Carrier>(
+fn step<N: ComputeType>(
     machine: &Machine,
     inputs: &[&TensorInfo],
     output: &TensorInfo,
@@ -82,37 +82,43 @@ fn step<N: Carrier>(
 ) -> Box<dyn Step> {
     let count = output.element_count();
     let threads = machine.threads_for(count * inputs.len() / 2);
-    Box::new(Plain {
+    Box::new(Generic {
         operands: inputs.iter().map(|info| Operand::new(info, output)).collect(),
         function,
         output: output.data_type(),
         chunk: count.div_ceil(threads).next_multiple_of(PIECE),
-        crew: machine.crew(threads, 0),
+        workers: machine.workers(threads, 0),
     })
 }
 
-impl<N: Carrier> Step for Plain<N> {
+impl<N: ComputeType> Step for Generic<N> {
     fn scratch_size(&self) -> usize {
         0
     }
 
     fn run(&self, machine: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
         let (size, is_undefined) = (self.output.alignment(), AtomicBool::new(false));
-        self.crew.run_chunks(machine, (output, self.chunk * size), &mut [], |index, output, _| {
-            let mut pieces = [[N::zeroed(); PIECE]; 3];
-            let firsts = (index * self.chunk..).step_by(PIECE);
-            for (first, output) in firsts.zip(output.chunks_mut(PIECE * size)) {
-                let mut values = pieces.each_mut().map(|piece| &mut piece[..output.len() / size]);
-                for (place, operand) in self.operands.iter().enumerate() {
-                    operand.load(inputs(place), first, values[place]);
+        self.workers.run_chunks(
+            machine,
+            (output, self.chunk * size),
+            &mut [],
+            |index, output, _| {
+                let mut pieces = [[N::zeroed(); PIECE]; 3];
+                let firsts = (index * self.chunk..).step_by(PIECE);
+                for (first, output) in firsts.zip(output.chunks_mut(PIECE * size)) {
+                    let mut values =
+                        pieces.each_mut().map(|piece| &mut piece[..output.len() / size]);
+                    for (place, operand) in self.operands.iter().enumerate() {
+                        operand.load(inputs(place), first, values[place]);
+                    }
+                    let [results, second, third] = &mut values;
+                    if !(self.function)(results, [second, third]) {
+                        is_undefined.store(true, Ordering::Relaxed);
+                    }
+                    N::store(self.output, results, output);
                 }
-                let [results, second, third] = &mut values;
-                if !(self.function)(results, [second, third]) {
-                    is_undefined.store(true, Ordering::Relaxed);
-                }
-                N::store(self.output, results, output);
-            }
-        });
+            },
+        );
         match is_undefined.into_inner() {
             true => Err(Error::failed("an integer is divided by zero")),
             false => Ok(()),

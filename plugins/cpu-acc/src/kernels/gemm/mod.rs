@@ -5,21 +5,21 @@
 
 mod by_lane;
 mod halves;
-mod lengthwise;
+mod skinny;
 mod tile;
 
 use tenon_plugin::graph::layers::Bounds;
 
-pub use self::lengthwise::lengthwise_product;
+pub use self::skinny::lengthwise_product;
 use self::tile::{FLOATS, INTEGERS, SHORTCUT, tiles};
 use super::requantize::Requantizer;
-use crate::memory::Target;
-use crate::simd::{MOST_LANES, Shortcut, Simd};
+use crate::memory::SharedSlice;
+use crate::simd::{MAX_LANES, Shortcut, Simd};
 
 /// The most lanes of a panel.
-pub const WIDEST_PANEL: usize = 4 * MOST_LANES;
+pub const MAX_PANEL_LANES: usize = 4 * MAX_LANES;
 
-pub static NO_BIAS: [u32; WIDEST_PANEL] = [0; _];
+pub static NO_BIAS: [u32; MAX_PANEL_LANES] = [0; _];
 
 /// Where one row starts in the input and in the output, in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -41,16 +41,16 @@ pub struct Span {
 #[derive(Clone, Copy)]
 pub enum Epilogue<'a> {
     /// Floats, plus those of `residual`, which is laid out like the output and may be it.
-    Float { bounds: Bounds, residual: Option<Target<'a>> },
+    Float { bounds: Bounds, residual: Option<SharedSlice<'a>> },
     /// Integer sums, requantized and stored as bytes.
     Bytes(Scaling<'a>),
     /// Integer sums, requantized and stored as floats that count steps from the zero point.
-    Steps(Scaling<'a>),
+    CenteredFloats(Scaling<'a>),
     /// Integer sums as floats, times a factor and plus an offset for each lane, and then plus the
     /// `residual`. Each operation rounds, as the layers that this stands for would.
-    Reals { factors: &'a [f32], offsets: &'a [f32], residual: Option<Target<'a>> },
+    Dequantized { factors: &'a [f32], offsets: &'a [f32], residual: Option<SharedSlice<'a>> },
     /// Integer sums as they are.
-    Sums,
+    Int32,
 }
 
 /// How integer sums become quantized values.
@@ -63,7 +63,7 @@ pub struct Scaling<'a> {
 
 /// One panel's product with any number of rows.
 #[derive(Clone, Copy)]
-pub struct Product<'a> {
+pub struct Gemm<'a> {
     pub input: &'a [u8],
     /// Both offsets ascend.
     pub rows: &'a [Row],
@@ -76,17 +76,17 @@ pub struct Product<'a> {
     /// The columns that are stored. The panel has just enough vectors for them.
     pub columns: usize,
     /// A factor for each lane and one for each row, whose product is added to an integer sum. This
-    /// is how [`Dot::Quads`](crate::simd::Dot) takes the weights' zero points into account.
+    /// is how [`Dot::U8I8`](crate::simd::Dot) takes the weights' zero points into account.
     pub correction: Option<(&'a [i32], &'a [i32])>,
     pub epilogue: Epilogue<'a>,
     /// How many bytes after these weights the next job's begin, or zero if they are in the cache.
     pub lookahead: usize,
-    pub output: Target<'a>,
+    pub output: SharedSlice<'a>,
     /// The distance between the vectors of an output row, in bytes.
     pub vector_pitch: usize,
 }
 
-impl Product<'_> {
+impl Gemm<'_> {
     /// Panics unless all that the tiles will touch lies inside the slices.
     fn check(&self, lanes: usize) {
         let Some(last) = self.rows.last() else { return };
@@ -107,14 +107,14 @@ impl Product<'_> {
         assert!(end <= self.output.len() && (vectors == 1 || self.vector_pitch >= lanes * element));
         match self.epilogue {
             Epilogue::Float { residual, .. } => assert!(residual.is_none_or(|r| end <= r.len())),
-            Epilogue::Bytes(scaling) | Epilogue::Steps(scaling) => {
+            Epilogue::Bytes(scaling) | Epilogue::CenteredFloats(scaling) => {
                 assert!(vectors * lanes <= scaling.scales.len());
             }
-            Epilogue::Reals { factors, offsets, residual } => {
+            Epilogue::Dequantized { factors, offsets, residual } => {
                 assert!(vectors * lanes <= factors.len().min(offsets.len()));
                 assert!(residual.is_none_or(|r| end <= r.len()));
             }
-            Epilogue::Sums => {}
+            Epilogue::Int32 => {}
         }
         if let Some((by_lane, by_row)) = self.correction {
             assert!(vectors * lanes <= by_lane.len() && self.rows.len() <= by_row.len());
@@ -124,7 +124,7 @@ impl Product<'_> {
 
 /// # Safety
 /// As for [`Kernels::product`](super::Kernels::product).
-pub unsafe fn product<S: Simd>(simd: S, job: &Product) {
+pub unsafe fn product<S: Simd>(simd: S, job: &Gemm) {
     job.check(S::LANES);
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
@@ -137,7 +137,7 @@ pub unsafe fn product<S: Simd>(simd: S, job: &Product) {
 
 /// # Safety
 /// As for [`Kernels::product`](super::Kernels::product).
-pub unsafe fn shortcut_product<S: Simd>(simd: S, job: &Product) {
+pub unsafe fn shortcut_product<S: Simd>(simd: S, job: &Gemm) {
     job.check(S::LANES);
     let sums_floats = matches!(job.epilogue, Epilogue::Float { .. });
     assert!(simd.has_shortcut() && sums_floats == (S::SHORTCUT == Some(Shortcut::Bfloats)));
@@ -149,7 +149,7 @@ pub unsafe fn shortcut_product<S: Simd>(simd: S, job: &Product) {
 
 /// Picks the tallest tile whose sums, weights and one input fit in the registers. Beyond 8 rows
 /// the general registers run out, and 8 sums already hide the latency of two multipliers.
-unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Product) {
+unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Gemm) {
     let vectors = job.columns.div_ceil(S::LANES);
     // SAFETY: each arm's width is that of the job.
     unsafe {
@@ -161,7 +161,7 @@ unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Product) {
                 3 if const { S::BY_LANE } => strip::<S, FORM, 6, 3>(simd, job),
                 3 if const { !S::BY_LANE } => strip::<S, FORM, 8, 3>(simd, job),
                 // Pairs also take the weights apart, and find their lanes in only 16 registers.
-                4 if const { S::BY_LANE && FORM == INTEGERS && !S::DOT.is_quads() } => {
+                4 if const { S::BY_LANE && FORM == INTEGERS && !S::DOT.is_8_bit() } => {
                     strip::<S, FORM, 4, 4>(simd, job)
                 }
                 4 => strip::<S, FORM, 6, 4>(simd, job),
@@ -179,30 +179,27 @@ unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Product) {
 }
 
 /// Covers the rows with tall tiles, and the rest with tiles of 4, 2 and 1.
-unsafe fn strip<S: Simd, const FORM: u8, const TALL: usize, const WIDE: usize>(
-    simd: S,
-    job: &Product,
-) {
+unsafe fn strip<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
     let count = job.rows.len();
-    let mut done = count - count % TALL;
+    let mut done = count - count % MR;
     // A tile of 2 floats waits for its own sums, so two of 4 are quicker than 6 and 2.
-    if TALL == 6 && done > 0 && (count - done) / 2 == 1 {
-        done -= TALL;
+    if MR == 6 && done > 0 && (count - done) / 2 == 1 {
+        done -= MR;
     }
     // SAFETY: passed on to the caller. Each range is a whole number of its tiles.
     unsafe {
-        tiles::<S, FORM, TALL, WIDE>(simd, job, 0..done);
-        if const { TALL > 4 } {
+        tiles::<S, FORM, MR, NV>(simd, job, 0..done);
+        if const { MR > 4 } {
             let end = count - (count - done) % 4;
-            tiles::<S, FORM, 4, WIDE>(simd, job, done..end);
+            tiles::<S, FORM, 4, NV>(simd, job, done..end);
             done = end;
         }
         if count - done >= 2 {
-            tiles::<S, FORM, 2, WIDE>(simd, job, done..done + 2);
+            tiles::<S, FORM, 2, NV>(simd, job, done..done + 2);
             done += 2;
         }
         if done < count {
-            tiles::<S, FORM, 1, WIDE>(simd, job, done..count);
+            tiles::<S, FORM, 1, NV>(simd, job, done..count);
         }
     }
 }

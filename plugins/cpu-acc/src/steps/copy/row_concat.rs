@@ -14,9 +14,9 @@ use crate::steps::Inputs;
 use crate::steps::rows::{Extent, Rows};
 
 /// With fewer, boxes have long runs and share them out better.
-const LEAST_ROWS: usize = 32;
+const MIN_ROWS: usize = 32;
 
-pub struct Joined {
+pub struct RowConcat {
     extent: Extent,
     /// For each input, where its bytes start in a row and how many they are.
     pieces: Vec<(usize, usize)>,
@@ -24,7 +24,7 @@ pub struct Joined {
     background: Option<u8>,
 }
 
-impl Joined {
+impl RowConcat {
     pub fn concat(
         machine: &Machine,
         inputs: &[&TensorInfo],
@@ -71,11 +71,11 @@ impl Joined {
         let cycles = rows.saturating_mul(8 * pieces.len() + row_size / 4);
         let operations = cycles.saturating_mul(machine.lanes);
         let extent = Extent { rows, row_size, operations, least_rows: 1, scratch_size: 0 };
-        (rows >= LEAST_ROWS).then_some(Self { extent, pieces, background })
+        (rows >= MIN_ROWS).then_some(Self { extent, pieces, background })
     }
 }
 
-impl Rows for Joined {
+impl Rows for RowConcat {
     fn extent(&self) -> Extent {
         self.extent
     }

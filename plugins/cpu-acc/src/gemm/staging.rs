@@ -1,17 +1,17 @@
 //! Brings a band of a convolution's input into the form that the product reads.
 //!
 //! That form is the padded image itself, not its patches. 8-bit values are given the product's sign,
-//! and for [`Dot::Pairs`](crate::simd::Dot) widened, once for all the panels that will read them.
+//! and for [`Dot::I16I16`](crate::simd::Dot) widened, once for all the panels that will read them.
 //! An image that needs none of this is read where it lies.
 
 use std::ops::Range;
 
 use super::pack::Depth;
-use super::{Filter, Words};
+use super::{Conv, Words};
 use crate::codec::Codec;
-use crate::kernels::{Bytes, Epilogue, Kernels, NO_BIAS, Product, Row, Span};
+use crate::kernels::{Epilogue, Gemm, Kernels, NO_BIAS, Quant8, Row, Span};
 use crate::machine::Machine;
-use crate::memory::{Target, carve, elements, elements_mut, room_for};
+use crate::memory::{SharedSlice, elements, elements_mut, split_scratch, total_scratch};
 
 /// A span's last word may reach this far beyond the last pixel, where it meets weights of zero.
 const SLACK: usize = 4;
@@ -30,7 +30,7 @@ pub struct Staged<'a> {
 
 /// Stages bands of one filter's input.
 pub struct Staging {
-    filter: Filter,
+    conv: Conv,
     depth: Depth,
     /// Real zero as it is staged, if the input is of bytes.
     padding: u8,
@@ -49,21 +49,21 @@ struct Summing {
 }
 
 /// Whether [`Staged::sums`] are needed. Pairs are wide enough to have the zero point taken off.
-pub fn needs_sums(filter: &Filter, depth: Depth) -> bool {
-    depth.element_size == 1 && !filter.is_centred()
+pub fn needs_sums(conv: &Conv, depth: Depth) -> bool {
+    depth.element_size == 1 && !conv.is_symmetric()
 }
 
 /// Where the words of a window lie in staged input.
-pub fn spans(filter: &Filter, depth: Depth) -> Vec<Span> {
-    let [vertical, horizontal] = filter.windows;
+pub fn spans(conv: &Conv, depth: Depth) -> Vec<Span> {
+    let [vertical, horizontal] = conv.windows;
     let per_row = depth.spans / vertical.size;
     let span = |index| {
         let (y, x) = (index / per_row * vertical.dilation, index % per_row * horizontal.dilation);
-        let offset = (y * filter.padded_size()[1] + x) * filter.channels * depth.element_size;
+        let offset = (y * conv.padded_size()[1] + x) * conv.channels * depth.element_size;
         Span { offset, words: depth.span_words() }
     };
     let mut spans: Vec<_> = (0..depth.spans).map(&span).collect();
-    if let Words::SmallQuads { halved } = &filter.words {
+    if let Words::SmallQuads { halved } = &conv.words {
         spans.extend(halved.iter().map(|word| Span {
             offset: span(word / depth.span_words()).offset + 4 * (word % depth.span_words()),
             words: 1,
@@ -73,59 +73,59 @@ pub fn spans(filter: &Filter, depth: Depth) -> Vec<Span> {
 }
 
 impl Staging {
-    pub fn new(machine: &Machine, filter: &Filter, band: usize) -> Self {
-        let depth = Depth::of(filter, machine.dot);
-        let padding = filter.staged_zero(machine.dot);
+    pub fn new(machine: &Machine, conv: &Conv, band: usize) -> Self {
+        let depth = Depth::of(conv, machine.dot);
+        let padding = conv.staged_zero(machine.dot);
         // The image has no slack, so spans of bytes must be whole words.
-        let is_native = |bytes: Bytes| {
+        let is_native = |bytes: Quant8| {
             bytes.flip() == machine.dot.offset() && depth.span_length.is_multiple_of(4)
         };
-        let is_direct = !filter.is_padded()
-            && depth.element_size == filter.input.size()
-            && filter.input.bytes().is_none_or(is_native);
+        let is_direct = !conv.is_padded()
+            && depth.element_size == conv.input.size()
+            && conv.input.bytes().is_none_or(is_native);
         let mut staging =
-            Self { filter: filter.clone(), depth, padding, is_direct, band, summing: None };
-        if needs_sums(filter, depth) {
+            Self { conv: conv.clone(), depth, padding, is_direct, band, summing: None };
+        if needs_sums(conv, depth) {
             let mut ones = vec![0; depth.words() * machine.lanes];
             for (word, vector) in ones.chunks_mut(machine.lanes).enumerate() {
                 let first = word % depth.span_words() * 4;
                 let is_real = |place| u8::from(first + place < depth.span_length);
                 vector[0] = u32::from_ne_bytes([0, 1, 2, 3].map(is_real));
             }
-            let rows = staging.rows(band, [4 * filter.output_size[1], 4]);
-            staging.summing = Some(Summing { ones, spans: spans(filter, depth), rows });
+            let rows = staging.rows(band, [4 * conv.output_size[1], 4]);
+            staging.summing = Some(Summing { ones, spans: spans(conv, depth), rows });
         }
         staging
     }
 
     fn pixel_size(&self) -> usize {
-        self.filter.channels * self.depth.element_size
+        self.conv.channels * self.depth.element_size
     }
 
     fn row_size(&self) -> usize {
-        self.filter.padded_size()[1] * self.pixel_size()
+        self.conv.padded_size()[1] * self.pixel_size()
     }
 
     /// The table for `count` rows of output, whose rows and pixels are `pitches` bytes apart.
     pub fn rows(&self, count: usize, pitches: [usize; 2]) -> Vec<Row> {
-        let [vertical, horizontal] = self.filter.windows;
+        let [vertical, horizontal] = self.conv.windows;
         let steps = [vertical.stride * self.row_size(), horizontal.stride * self.pixel_size()];
         let row = |y: usize, x: usize| Row {
             input: y * steps[0] + x * steps[1],
             output: y * pitches[0] + x * pitches[1],
         };
-        let width = self.filter.output_size[1];
+        let width = self.conv.output_size[1];
         (0..count).flat_map(|y| (0..width).map(move |x| row(y, x))).collect()
     }
 
     fn parts(&self) -> [usize; 2] {
-        let data = self.filter.padded_rows(&(0..self.band)).len() * self.row_size() + SLACK;
+        let data = self.conv.padded_rows(&(0..self.band)).len() * self.row_size() + SLACK;
         let sums = self.summing.as_ref().map_or(0, |summing| summing.rows.len());
-        [if self.is_direct { 0 } else { data }, 4 * sums * self.filter.groups]
+        [if self.is_direct { 0 } else { data }, 4 * sums * self.conv.groups]
     }
 
     pub fn scratch_size(&self) -> usize {
-        room_for(self.parts())
+        total_scratch(self.parts())
     }
 
     /// Stages what these output `rows` read of `image`.
@@ -136,8 +136,8 @@ impl Staging {
         rows: &Range<usize>,
         scratch: &'a mut [u8],
     ) -> Staged<'a> {
-        let padded = self.filter.padded_rows(rows);
-        let [copy, sums] = carve(scratch, self.parts());
+        let padded = self.conv.padded_rows(rows);
+        let [copy, sums] = split_scratch(scratch, self.parts());
         let data = if self.is_direct {
             &image[padded.start * self.row_size()..]
         } else {
@@ -145,7 +145,7 @@ impl Staging {
             copy
         };
         let sums_pitch = self.summing.as_ref().map_or(0, |summing| {
-            summing.run(kernels, self, data, rows.len() * self.filter.output_size[1], sums);
+            summing.run(kernels, self, data, rows.len() * self.conv.output_size[1], sums);
             summing.rows.len()
         });
         Staged { data, sums: elements(sums), sums_pitch, zero: 0 }
@@ -153,8 +153,8 @@ impl Staging {
 
     /// `staged` from its output row `rows` on.
     pub fn skip<'a>(&self, staged: Staged<'a>, rows: usize) -> Staged<'a> {
-        let data = &staged.data[rows * self.filter.windows[0].stride * self.row_size()..];
-        let sums = staged.sums.get(rows * self.filter.output_size[1]..).unwrap_or_default();
+        let data = &staged.data[rows * self.conv.windows[0].stride * self.row_size()..];
+        let sums = staged.sums.get(rows * self.conv.output_size[1]..).unwrap_or_default();
         Staged { data, sums, ..staged }
     }
 
@@ -165,9 +165,8 @@ impl Staging {
         padded: Range<usize>,
         data: &mut [u8],
     ) {
-        let Filter { windows: [vertical, horizontal], input_size: [height, width], .. } =
-            self.filter;
-        let (row_size, source_size) = (self.row_size(), self.filter.image_size() / height);
+        let Conv { windows: [vertical, horizontal], input_size: [height, width], .. } = self.conv;
+        let (row_size, source_size) = (self.row_size(), self.conv.image_size() / height);
         let data = &mut data[..padded.len() * row_size];
         let inside = |row: usize| row.clamp(padded.start, padded.end) - padded.start;
         let (top, bottom) = (inside(vertical.pad_before), inside(vertical.pad_before + height));
@@ -191,7 +190,7 @@ impl Staging {
     }
 
     fn convert(&self, kernels: &dyn Kernels, source: &[u8], data: &mut [u8]) {
-        match (self.filter.input, &self.filter.words) {
+        match (self.conv.input, &self.conv.words) {
             (Codec::Float, Words::Usual) => data.copy_from_slice(source),
             (Codec::Float, _) => kernels.stage_bfloats(elements(source), elements_mut(data)),
             (Codec::Bytes(bytes), Words::Usual) => kernels.stage(bytes.flip(), source, data),
@@ -216,9 +215,9 @@ impl Summing {
         pixels: usize,
         sums: &mut [u8],
     ) {
-        let group_size = staging.pixel_size() / staging.filter.groups;
+        let group_size = staging.pixel_size() / staging.conv.groups;
         for (group, sums) in sums.chunks_mut(4 * self.rows.len()).enumerate() {
-            let job = Product {
+            let job = Gemm {
                 input: &data[group * group_size..],
                 rows: &self.rows[..pixels],
                 spans: &self.spans,
@@ -226,9 +225,9 @@ impl Summing {
                 bias: &NO_BIAS,
                 columns: 1,
                 correction: None,
-                epilogue: Epilogue::Sums,
+                epilogue: Epilogue::Int32,
                 lookahead: 0,
-                output: Target::new(sums),
+                output: SharedSlice::new(sums),
                 vector_pitch: 0,
             };
             // SAFETY: the output is borrowed exclusively, and the table ascends.

@@ -3,12 +3,12 @@
 use tenon_plugin::graph::layers::Bounds;
 
 use super::{Panel, panels};
-use crate::kernels::{Epilogue, FloatMode, NO_BIAS, Product, Row, Span};
+use crate::kernels::{Epilogue, FloatMode, Gemm, NO_BIAS, Row, Span};
 use crate::machine::Machine;
-use crate::memory::Target;
+use crate::memory::SharedSlice;
 
 /// The shape of `[rows, depth]` times `[depth, columns]`, all dense.
-pub struct Matrix {
+pub struct DynamicGemm {
     pub depth: usize,
     pub columns: usize,
     /// Whether the second operand is stored as `[columns, depth]`.
@@ -21,7 +21,7 @@ pub struct Matrix {
     pub accumulates: bool,
 }
 
-impl Matrix {
+impl DynamicGemm {
     /// For at most `rows` at a time.
     pub fn new(machine: &Machine, [rows, depth, columns]: [usize; 3], transposed: bool) -> Self {
         let row = |row: usize| Row { input: 4 * row * depth, output: 4 * row * columns };
@@ -70,11 +70,11 @@ impl Matrix {
         machine: &Machine,
         input: &[u8],
         (panel, packed): (&Panel, &[u32]),
-        output: Target,
+        output: SharedSlice,
     ) {
         tenon_plugin::checkpoint_after(input.len() / 4);
         let output = output.skip(4 * panel.first_column);
-        let job = Product {
+        let job = Gemm {
             input,
             rows: &self.rows[..input.len() / (4 * self.depth)],
             spans: &[Span { offset: 0, words: self.depth }],
@@ -107,7 +107,7 @@ impl Matrix {
         for panel in &self.panels {
             let packed = &packed[panel.first_lane * self.depth..];
             // SAFETY: the output is borrowed exclusively.
-            unsafe { self.multiply(machine, input, (panel, packed), Target::new(output)) };
+            unsafe { self.multiply(machine, input, (panel, packed), SharedSlice::new(output)) };
         }
     }
 }

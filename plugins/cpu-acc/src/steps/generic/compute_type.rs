@@ -7,7 +7,7 @@ use crate::memory::{elements, elements_mut};
 
 /// Converts as `as` does: integers wrap, and floats become integers by truncating and saturating.
 /// Elements must be whole bytes.
-pub trait Carrier: Pod + PartialOrd + Send + Sync {
+pub trait ComputeType: Pod + PartialOrd + Send + Sync {
     /// Fills `values` from the first elements of `bytes`.
     fn load(data_type: DataType, bytes: &[u8], values: &mut [Self]);
     /// Fills `bytes` from the first of `values`.
@@ -18,9 +18,9 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], function: impl Fn(A) -> B) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = function(from));
 }
 
-macro_rules! carriers {
+macro_rules! compute_types {
     ($($type:ty),*) => {$(
-        impl Carrier for $type {
+        impl ComputeType for $type {
             fn load(data_type: DataType, bytes: &[u8], to: &mut [Self]) {
                 match data_type {
                     DataType::Float16 => convert(elements(bytes), to, |x: f16| x.to_f32() as Self),
@@ -36,7 +36,7 @@ macro_rules! carriers {
                     DataType::Uint32 => convert(elements(bytes), to, |x: u32| x as Self),
                     DataType::Int64 => convert(elements(bytes), to, |x: i64| x as Self),
                     DataType::Uint64 => convert(elements(bytes), to, |x: u64| x as Self),
-                    other => unreachable!("no carrier holds {other}"),
+                    other => unreachable!("no compute type holds {other}"),
                 }
             }
 
@@ -55,11 +55,11 @@ macro_rules! carriers {
                     DataType::Uint32 => convert(from, elements_mut(to), |x| x as u32),
                     DataType::Int64 => convert(from, elements_mut(to), |x| x as i64),
                     DataType::Uint64 => convert(from, elements_mut(to), |x| x as u64),
-                    other => unreachable!("no carrier holds {other}"),
+                    other => unreachable!("no compute type holds {other}"),
                 }
             }
         }
     )*};
 }
 
-carriers!(f32, f64, i64);
+compute_types!(f32, f64, i64);

@@ -6,25 +6,25 @@ use tenon_plugin::{Error, Result};
 
 use super::constant;
 use crate::codec::Codec;
+use crate::gemm::{Conv, MAX_INT8_DEPTH, Words};
 use crate::machine::Machine;
-use crate::product::{DEEPEST_SUM, Filter, Words};
 use crate::steps::convolution::Convolution;
-use crate::steps::tail::Tail;
+use crate::steps::post_ops::PostOps;
 use crate::steps::{Buffers, Step};
-use crate::store::Store;
+use crate::weight_cache::WeightCache;
 use crate::weights::{View, Weights};
 
 /// A product whose weights are not packed yet.
-pub struct Planned(Filter);
+pub struct UnpackedGemm(Conv);
 
-impl Planned {
+impl UnpackedGemm {
     pub fn new(rows: usize, input: Codec, weights: &Operand) -> Result<Self> {
         let [filters, channels] = [0, 1].map(|axis| weights.info.shape()[axis]);
-        if input != Codec::Float && channels > DEEPEST_SUM {
+        if input != Codec::Float && channels > MAX_INT8_DEPTH {
             return Err(Error::unsupported("its sums could overflow 32 bits"));
         }
         let (info, data) = (weights.info.clone(), constant(weights)?.clone());
-        Ok(Self(Filter {
+        Ok(Self(Conv {
             batch: 1,
             input_size: [rows, 1],
             output_size: [rows, 1],
@@ -47,18 +47,18 @@ impl Planned {
         Ok(())
     }
 
-    pub fn pack(self, machine: &Machine, store: &Store) -> Result<Products> {
-        let filter = self.0;
-        Ok(Products {
-            zero_point: [filter.input.bytes().map_or(0, |bytes| bytes.zero_point as u8)],
-            input_size: filter.image_size(),
-            output_size: filter.output_size[0] * filter.output_pixel_size(),
-            step: Convolution::new(machine, store, filter, Tail::default())?,
+    pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<LstmGemm> {
+        let conv = self.0;
+        Ok(LstmGemm {
+            zero_point: [conv.input.bytes().map_or(0, |bytes| bytes.zero_point as u8)],
+            input_size: conv.image_size(),
+            output_size: conv.output_size[0] * conv.output_pixel_size(),
+            step: Convolution::new(machine, cache, conv, PostOps::default())?,
         })
     }
 }
 
-pub struct Products {
+pub struct LstmGemm {
     step: Convolution,
     zero_point: [u8; 1],
     /// The bytes of all rows.
@@ -66,7 +66,7 @@ pub struct Products {
     pub output_size: usize,
 }
 
-impl Products {
+impl LstmGemm {
     pub fn scratch_size(&self) -> usize {
         self.step.scratch_size()
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::kernels::{WIDEST_PANEL, transpose};
+use crate::kernels::{MAX_PANEL_LANES, transpose};
 use crate::machine::share;
 
 /// Consecutive columns, whose weights are stored as `[word][lane]`.
@@ -36,7 +36,7 @@ impl Panel {
     }
 
     /// The panel's part of `values`, of which there is one for each column, or one for all.
-    pub fn lanes_of(&self, values: &[f32]) -> [f32; WIDEST_PANEL] {
+    pub fn lanes_of(&self, values: &[f32]) -> [f32; MAX_PANEL_LANES] {
         let mut lanes = [values[0]; _];
         if values.len() > 1 {
             lanes[..self.columns].copy_from_slice(&values[self.first_column..][..self.columns]);

@@ -7,27 +7,27 @@ use tenon_plugin::graph::{Constant, DataType, Granularity, Graph, Layer, TensorI
 use tenon_plugin::{Error, Result};
 
 use super::Words;
-use super::pack::quad_offset;
+use super::pack::signed_offset;
 use crate::codec::Codec;
-use crate::kernels::{Bytes, Requantizer};
+use crate::kernels::{Quant8, Requantizer};
 use crate::memory::elements;
 use crate::simd::Dot;
 use crate::weights::{View, Weights};
 
 /// The most 8-bit products whose sum is sure to fit in 32 bits.
-pub const DEEPEST_SUM: usize = i32::MAX as usize / (255 * 255);
+pub const MAX_INT8_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
 /// Whether a sum of `depth` 8-bit products and its bias may not fit in 32 bits.
 fn could_overflow(depth: usize, bias: Option<&Weights>) -> Result<bool> {
-    let Some(bias) = bias else { return Ok(depth > DEEPEST_SUM) };
+    let Some(bias) = bias else { return Ok(depth > MAX_INT8_DEPTH) };
     let bias = bias.data.load()?;
     let largest = elements::<i32>(bias.bytes()?).iter().map(|it| it.unsigned_abs()).max();
-    Ok(depth + largest.unwrap_or(0).div_ceil(255 * 255) as usize > DEEPEST_SUM)
+    Ok(depth + largest.unwrap_or(0).div_ceil(255 * 255) as usize > MAX_INT8_DEPTH)
 }
 
 /// A weighted sum over sliding windows.
 #[derive(Debug, Clone)]
-pub struct Filter {
+pub struct Conv {
     pub batch: usize,
     /// Height and width.
     pub input_size: [usize; 2],
@@ -47,7 +47,7 @@ pub struct Filter {
     pub words: Words,
 }
 
-impl Filter {
+impl Conv {
     /// A layer that multiplies each row of its input by its weights.
     pub fn fully_connected(graph: &Graph, layer: &Layer, bounds: Bounds) -> Result<Self> {
         let &[filters, channels] = graph.info(layer.inputs[1]).shape() else {
@@ -69,13 +69,13 @@ impl Filter {
         let shape = |id: TensorId| std::array::from_fn(|axis| graph.info(id).shape()[axis]);
         let [_, height, width, _] = shape(layer.inputs[1]);
         let shapes = [shape(layer.inputs[0]), shape(layer.outputs[0])];
-        let filter = Self::new(graph, layer, shapes, (windows([height, width]), groups), bounds)?;
+        let conv = Self::new(graph, layer, shapes, (windows([height, width]), groups), bounds)?;
         let area = |[height, width]: [usize; 2]| height.saturating_mul(width);
-        let real = area(filter.input_size) + area(filter.output_size) + height * width;
-        if area(filter.padded_size()) > real.saturating_mul(64).max(1 << 16) {
+        let real = area(conv.input_size) + area(conv.output_size) + height * width;
+        if area(conv.padded_size()) > real.saturating_mul(64).max(1 << 16) {
             return Err(Error::unsupported("its padding is far larger than its images"));
         }
-        Ok(filter)
+        Ok(conv)
     }
 
     fn new(
@@ -140,13 +140,13 @@ impl Filter {
     }
 
     /// The input's format, if its zero point is known only during a run.
-    pub fn late_zero_point(&self) -> Option<Bytes> {
+    pub fn dynamic_zero_point(&self) -> Option<Quant8> {
         self.input.bytes().filter(|_| self.output == Codec::Float)
     }
 
     /// Whether the weights, made signed, have all their zero points at zero.
-    pub fn is_centred(&self) -> bool {
-        (0..self.filters).all(|it| self.weights.quantization(it).1 == quad_offset(&self.weights))
+    pub fn is_symmetric(&self) -> bool {
+        (0..self.filters).all(|it| self.weights.quantization(it).1 == signed_offset(&self.weights))
     }
 
     /// The byte that stands for real zero where this product reads the input, or 0 for floats.
@@ -164,19 +164,19 @@ impl Filter {
     }
 
     /// The same layer on a tall, narrow image if it allows that, since work is shared out by rows.
-    pub fn upright(mut self) -> Self {
+    pub fn into_tall_image(mut self) -> Self {
         if self.is_pointwise() {
             self.input_size = [self.batch * self.input_size[0] * self.input_size[1], 1];
             (self.batch, self.output_size) = (1, self.input_size);
             self.windows = Conv2d::new().windows([1, 1]);
         } else if self.padded_size()[0] == 1 {
-            self.turn();
+            self.swap_axes();
         }
         self
     }
 
     /// Swaps the axes of a layer with one row of input, output and taps, which moves no data.
-    pub fn turn(&mut self) {
+    pub fn swap_axes(&mut self) {
         self.input_size.reverse();
         self.output_size.reverse();
         self.windows.reverse();

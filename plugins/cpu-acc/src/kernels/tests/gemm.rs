@@ -4,10 +4,10 @@ use tenon_plugin::graph::bf16;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
-use crate::kernels::{Epilogue, Kernels, Product, Requantizer, Row, Scaling, Span, to_bfloat};
-use crate::memory::Target;
+use crate::kernels::{Epilogue, Gemm, Kernels, Requantizer, Row, Scaling, Span, to_bfloat};
+use crate::memory::SharedSlice;
 use crate::simd::{Dot, Shortcut};
-use crate::testing::{assert_close, bytes, floats, lengths, levels};
+use crate::testing::{assert_close, bytes, floats, isas, lengths};
 
 /// Below, at and above the words that one load brings where multipliers take a lane.
 const SPANS: [Span; 3] =
@@ -79,7 +79,7 @@ impl Shape {
             input: 4 * ROW_WORDS * row,
             output: size_of::<T>() * (self.columns + 1) * row,
         };
-        let job = Product {
+        let job = Gemm {
             input: cast_slice(input),
             rows: &Vec::from_iter((0..self.rows).map(row)),
             spans: &SPANS,
@@ -89,7 +89,7 @@ impl Shape {
             correction,
             epilogue,
             lookahead: self.lookahead,
-            output: Target::new(&mut output),
+            output: SharedSlice::new(&mut output),
             vector_pitch: size_of::<T>() * kernels.lanes(),
         };
         // SAFETY: the output is borrowed exclusively, and the table ascends.
@@ -107,7 +107,7 @@ impl Shape {
 #[test]
 fn floats_with_a_residual_and_bounds() {
     let rng = &mut Rng::with_seed(1);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         let lengthwise =
             |rows| Shape { rows, columns: 1, lanes: 1, lookahead: 0, kernel: Kernel::Lengthwise };
         for shape in Shape::all(&*kernels).into_iter().chain((1..=17).map(lengthwise)) {
@@ -115,7 +115,7 @@ fn floats_with_a_residual_and_bounds() {
             let sizes = [rows * ROW_WORDS, WORDS.len() * lanes, lanes, shape.cells()];
             let [input, weights, bias, terms] = sizes.map(|size| floats(rng, size));
             let bounds = if rng.bool() { Bounds::NONE } else { Bounds { min: -0.5, max: 0.75 } };
-            let residual = rng.bool().then(|| Target::read_only(cast_slice(&terms)));
+            let residual = rng.bool().then(|| SharedSlice::read_only(cast_slice(&terms)));
             let expected = shape.expect(UNTOUCHED, |r, c| {
                 let product = |(k, word)| input[r * ROW_WORDS + word] * weights[k * lanes + c];
                 let sum: f32 = WORDS.into_iter().enumerate().map(product).sum();
@@ -138,7 +138,7 @@ fn floats_with_a_residual_and_bounds() {
 #[test]
 fn lengthwise_spans_around_a_vector() {
     let rng = &mut Rng::with_seed(6);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for words in lengths(kernels.lanes()) {
             let [mut input, mut weights] = [5, 1].map(|rows| floats(rng, rows * (words + 1)));
             let sum = |row: &[f32]| (0..words).fold(0.5, |sum, k| sum + row[k] * weights[k]);
@@ -146,7 +146,7 @@ fn lengthwise_spans_around_a_vector() {
             input.chunks_mut(words + 1).chain([&mut *weights]).for_each(|it| it[words] = f32::NAN);
             let row = |row| Row { input: 4 * (words + 1) * row, output: 4 * row };
             let mut found = [UNTOUCHED; 5];
-            let job = Product {
+            let job = Gemm {
                 input: cast_slice(&input),
                 rows: &[0, 1, 2, 3, 4].map(row),
                 spans: &[Span { offset: 0, words }],
@@ -156,7 +156,7 @@ fn lengthwise_spans_around_a_vector() {
                 correction: None,
                 epilogue: Epilogue::Float { bounds: Bounds::NONE, residual: None },
                 lookahead: 0,
-                output: Target::new(&mut found),
+                output: SharedSlice::new(&mut found),
                 vector_pitch: 0,
             };
             // SAFETY: the output is borrowed exclusively, and the table ascends.
@@ -168,12 +168,12 @@ fn lengthwise_spans_around_a_vector() {
 
 /// Words of activations and of weights, with their elements. Half of the values are extreme.
 fn integer_words(rng: &mut Rng, dot: Dot, count: usize, are_weights: bool) -> (Vec<u32>, Vec<i32>) {
-    let per_word = if dot == Dot::Pairs { 2 } else { 4 };
+    let per_word = if dot == Dot::I16I16 { 2 } else { 4 };
     let extreme = |byte: u8| [byte, byte, 0, 255][usize::from(byte % 4)];
     let elements = bytes(rng, count * per_word).into_iter().map(|byte| i32::from(extreme(byte)));
     let values: Vec<_> = match (are_weights, dot) {
         (false, _) => elements.map(|value| value - i32::from(dot.offset())).collect(),
-        (true, Dot::Pairs) => elements.map(|value| 2 * value - 255).collect(),
+        (true, Dot::I16I16) => elements.map(|value| 2 * value - 255).collect(),
         (true, _) => elements.map(|value| value - 128).collect(),
     };
     let word = |values: &[i32]| match *values {
@@ -186,7 +186,7 @@ fn integer_words(rng: &mut Rng, dot: Dot, count: usize, are_weights: bool) -> (V
 #[test]
 fn integers_to_sums_reals_steps_and_bytes() {
     let rng = &mut Rng::with_seed(2);
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         for shape in Shape::all(&*kernels) {
             let (Shape { rows, lanes, .. }, dot) = (shape, kernels.dot());
             let (input, a) = integer_words(rng, dot, rows * ROW_WORDS, false);
@@ -203,15 +203,15 @@ fn integers_to_sums_reals_steps_and_bytes() {
             };
             let (operands, context) =
                 ([&input, &weights, cast_slice(&bias)], format!("{name}, {shape:?}"));
-            let correction = (dot.is_quads() && rng.bool()).then_some((&by_lane[..], &by_row[..]));
+            let correction = (dot.is_8_bit() && rng.bool()).then_some((&by_lane[..], &by_row[..]));
             let sum =
                 |r: usize, c: usize| sum(r, c) + correction.map_or(0, |_| by_lane[c] * by_row[r]);
-            let found = shape.run(&*kernels, operands, (correction, Epilogue::Sums), -1);
+            let found = shape.run(&*kernels, operands, (correction, Epilogue::Int32), -1);
             assert_eq!(found, shape.expect(-1, sum), "{context}");
 
             let [factors, offsets, terms] = [lanes, lanes, shape.cells()].map(|n| floats(rng, n));
-            let residual = rng.bool().then(|| Target::read_only(cast_slice(&terms)));
-            let epilogue = Epilogue::Reals { factors: &factors, offsets: &offsets, residual };
+            let residual = rng.bool().then(|| SharedSlice::read_only(cast_slice(&terms)));
+            let epilogue = Epilogue::Dequantized { factors: &factors, offsets: &offsets, residual };
             let real = |r, c: usize| {
                 let term = residual.map_or(0.0, |_| terms[r * (shape.columns + 1) + c]);
                 sum(r, c) as f32 * factors[c] + offsets[c] + term
@@ -229,8 +229,12 @@ fn integers_to_sums_reals_steps_and_bytes() {
             let found =
                 shape.run(&*kernels, operands, (correction, Epilogue::Bytes(scaling)), i8::MAX);
             assert_eq!(found, shape.expect(i8::MAX, |r, c| stored(r, c) as i8), "{context}");
-            let found =
-                shape.run(&*kernels, operands, (correction, Epilogue::Steps(scaling)), UNTOUCHED);
+            let found = shape.run(
+                &*kernels,
+                operands,
+                (correction, Epilogue::CenteredFloats(scaling)),
+                UNTOUCHED,
+            );
             assert_eq!(found, shape.expect(UNTOUCHED, |r, c| stored(r, c) + 6.0), "{context}");
         }
     }
@@ -238,7 +242,7 @@ fn integers_to_sums_reals_steps_and_bytes() {
 
 /// Calls `test` for each shape of each level whose shortcut is this one.
 fn for_shortcut(shortcut: Shortcut, mut test: impl FnMut(&str, &dyn Kernels, Shape)) {
-    for (name, kernels) in levels().iter().filter(|(_, it)| it.shortcut() == Some(shortcut)) {
+    for (name, kernels) in isas().iter().filter(|(_, it)| it.shortcut() == Some(shortcut)) {
         println!("{name}: {shortcut:?} tested");
         for shape in Shape::all(&**kernels) {
             test(name, &**kernels, Shape { kernel: Kernel::Shortcut, ..shape });
@@ -257,14 +261,14 @@ fn terms(shape: Shape, n: usize, r: usize, c: usize) -> impl Iterator<Item = (us
 fn small_quads_are_exact_up_to_their_limit() {
     let rng = &mut Rng::with_seed(3);
     for_shortcut(Shortcut::SmallQuads, |name, kernels, shape| {
-        let (input, a) = integer_words(rng, Dot::Quads, shape.rows * ROW_WORDS, false);
+        let (input, a) = integer_words(rng, Dot::U8I8, shape.rows * ROW_WORDS, false);
         let pair = |_| {
             let first = rng.i8(-127..=127);
             [first, first.signum() * (128 - first.unsigned_abs()).min(127).cast_signed()]
         };
         let b: Vec<i8> = (0..2 * WORDS.len() * shape.lanes).flat_map(pair).collect();
         let operands = [&input, &bytemuck::pod_collect_to_vec(&b), &vec![0; shape.lanes]];
-        let found = shape.run(kernels, operands.map(Vec::as_slice), (None, Epilogue::Sums), -1);
+        let found = shape.run(kernels, operands.map(Vec::as_slice), (None, Epilogue::Int32), -1);
         let sum = |r, c| terms(shape, 4, r, c).map(|(i, j)| a[i] * i32::from(b[j])).sum();
         assert_eq!(found, shape.expect(-1, sum), "{name}, {shape:?}");
     });
@@ -296,7 +300,7 @@ fn bfloats_round_to_the_nearest_and_keep_nan() {
     let ties = [0x3f80_8000, 0x3f81_8000, 0x7f7f_ffff, 0x7f80_0001, u32::MAX, 0xff80_0000];
     let input = Vec::from_iter(ties.into_iter().chain((0..999).map(|_| rng.u32(..))));
     let expected = input.iter().map(|&bits| bf16::from_f32(f32::from_bits(bits)).to_bits());
-    for (name, kernels) in levels() {
+    for (name, kernels) in isas() {
         let mut found = vec![0; input.len()];
         kernels.stage_bfloats(&input, &mut found);
         assert!(found.into_iter().eq(expected.clone()), "{name}");

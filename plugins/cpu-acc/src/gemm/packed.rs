@@ -6,17 +6,17 @@ use std::sync::Arc;
 use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Bounds;
 
-use super::cost::{lengthwise_cycles, weights_size};
-use super::pack::{Depth, pack, quad_offset};
+use super::cost::{skinny_cycles, weights_size};
+use super::pack::{Depth, pack, signed_offset};
 use super::staging::{needs_sums, spans};
-use super::{Filter, Panel, Staged, Words, panels};
+use super::{Conv, Panel, Staged, Words, panels};
 use crate::codec::Codec;
 use crate::kernels::{
-    Cells, Epilogue, FloatMode, NO_BIAS, Product, Requantizer, Row, Scaling, Span,
+    Epilogue, FloatMode, Gemm, NO_BIAS, PlaneType, Requantizer, Row, Scaling, Span,
 };
 use crate::machine::Machine;
-use crate::memory::Target;
-use crate::store::{Packed, Store};
+use crate::memory::SharedSlice;
+use crate::weight_cache::{Packed, WeightCache};
 
 /// The most words of a float sum that are added in one pass over the panels. It keeps a panel and
 /// many rows of input in the second-level cache, at the price of reloading the sums.
@@ -26,17 +26,17 @@ const PASS_WORDS: usize = 576;
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     /// Pixels of the output tensor. Floats may have those of a residual added before the clamp.
-    Pixels { output: Target<'a>, residual: Option<Target<'a>> },
+    Pixels { output: SharedSlice<'a>, residual: Option<SharedSlice<'a>> },
     /// The same, for integer sums that are multiplied by `factors` and then added to `offsets`.
     /// Each of those has one value, or one for each column.
-    Reals {
-        output: Target<'a>,
-        residual: Option<Target<'a>>,
+    Dequantized {
+        output: SharedSlice<'a>,
+        residual: Option<SharedSlice<'a>>,
         factors: &'a [f32],
         offsets: &'a [f32],
     },
     /// One panel's planes, each of `size` bytes.
-    Planes { planes: Target<'a>, size: usize, cells: Cells },
+    Planes { planes: SharedSlice<'a>, size: usize, plane_type: PlaneType },
 }
 
 /// Some of the words of every sum.
@@ -61,7 +61,7 @@ enum Kernel {
     Lengthwise,
 }
 
-pub struct Multiplier {
+pub struct PackedGemm {
     packed: Arc<Packed>,
     panels: Vec<Panel>,
     panels_per_group: usize,
@@ -78,78 +78,78 @@ pub struct Multiplier {
     kernel: Kernel,
 }
 
-impl Multiplier {
+impl PackedGemm {
     /// Packs the weights for the quickest product that writes pixels.
-    pub fn new(machine: &Machine, store: &Store, filter: &Filter) -> Result<Self> {
-        match lengthwise_cycles(machine, filter) {
+    pub fn new(machine: &Machine, cache: &WeightCache, conv: &Conv) -> Result<Self> {
+        match skinny_cycles(machine, conv) {
             Some(_) => {
-                let columns = panels(filter.filters / filter.groups, 1, 1);
-                Self::packing(machine, store, filter, &columns, Kernel::Lengthwise)
+                let columns = panels(conv.filters / conv.groups, 1, 1);
+                Self::packing(machine, cache, conv, &columns, Kernel::Lengthwise)
             }
-            None => Self::with_panels(machine, store, filter, machine.kernels.panel_vectors()),
+            None => Self::with_panels(machine, cache, conv, machine.kernels.panel_vectors()),
         }
     }
 
     /// Packs the weights into panels of about `vectors` vectors, which can also write planes.
     pub fn with_panels(
         machine: &Machine,
-        store: &Store,
-        filter: &Filter,
+        cache: &WeightCache,
+        conv: &Conv,
         vectors: usize,
     ) -> Result<Self> {
-        let group = panels(filter.filters / filter.groups, machine.lanes, vectors);
-        let kernel = if filter.words == Words::Usual { Kernel::Tiles } else { Kernel::Shortcut };
-        Self::packing(machine, store, filter, &group, kernel)
+        let group = panels(conv.filters / conv.groups, machine.lanes, vectors);
+        let kernel = if conv.words == Words::Usual { Kernel::Tiles } else { Kernel::Shortcut };
+        Self::packing(machine, cache, conv, &group, kernel)
     }
 
     /// `group` has the panels of the first group of filters.
     fn packing(
         machine: &Machine,
-        store: &Store,
-        filter: &Filter,
+        cache: &WeightCache,
+        conv: &Conv,
         group: &[Panel],
         kernel: Kernel,
     ) -> Result<Self> {
-        let depth = Depth::of(filter, machine.dot);
+        let depth = Depth::of(conv, machine.dot);
         let group_lanes: usize = group.iter().map(|panel| panel.lanes).sum();
         let in_group = |index: usize| {
             group.iter().map(move |panel| Panel {
-                first_column: panel.first_column + index * (filter.filters / filter.groups),
+                first_column: panel.first_column + index * (conv.filters / conv.groups),
                 first_lane: panel.first_lane + index * group_lanes,
                 ..*panel
             })
         };
-        let panels: Vec<_> = (0..filter.groups).flat_map(in_group).collect();
-        let packed = pack(machine, store, filter, depth, &panels)?;
+        let panels: Vec<_> = (0..conv.groups).flat_map(in_group).collect();
+        let packed = pack(machine, cache, conv, depth, &panels)?;
 
         let correction =
-            |column| quad_offset(&filter.weights) - filter.weights.quantization(column).1;
+            |column| signed_offset(&conv.weights) - conv.weights.quantization(column).1;
         let corrections =
-            if needs_sums(filter, depth) { by_lane(&panels, correction) } else { Vec::new() };
-        let (sums, pass_count) = match (filter.input, filter.requantizer()) {
-            (Codec::Float, _) => (Sums::Floats(filter.bounds), depth.words().div_ceil(PASS_WORDS)),
+            if needs_sums(conv, depth) { by_lane(&panels, correction) } else { Vec::new() };
+        let (sums, pass_count) = match (conv.input, conv.requantizer()) {
+            (Codec::Float, _) => (Sums::Floats(conv.bounds), depth.words().div_ceil(PASS_WORDS)),
             (_, Some(it)) => {
-                (Sums::Quantized(by_lane(&panels, |column| filter.scale(column)), it), 1)
+                (Sums::Quantized(by_lane(&panels, |column| conv.scale(column)), it), 1)
             }
             (_, None) => (Sums::Integers, 1),
         };
-        let biases = filter.biases()?;
+        let biases = conv.biases()?;
         let mut bias = by_lane(&panels, |column| biases[column]);
-        if let (Sums::Quantized(..), Codec::Bytes(bytes)) = (&sums, filter.input) {
+        if let (Sums::Quantized(..), Codec::Bytes(bytes)) = (&sums, conv.input) {
             let weight_sums = &packed.words()[depth.words() * bias.len()..];
-            uncentre(machine, &mut bias, weight_sums, bytes.unsigned_zero());
+            correct_for_zero_point(machine, &mut bias, weight_sums, bytes.unsigned_zero());
         }
         Ok(Self {
             packed,
             panels_per_group: group.len(),
             panels,
-            group_size: filter.channels / filter.groups * depth.element_size,
-            passes: passes(&spans(filter, depth), depth.words().div_ceil(pass_count)),
+            group_size: conv.channels / conv.groups * depth.element_size,
+            passes: passes(&spans(conv, depth), depth.words().div_ceil(pass_count)),
             words: depth.words(),
             bias,
             corrections,
             sums,
-            streams: weights_size(machine, filter) > machine.caches.l2 / 4,
+            streams: weights_size(machine, conv) > machine.caches.l2 / 4,
             kernel,
         })
     }
@@ -187,7 +187,7 @@ impl Multiplier {
                 } else if let Sums::Integers = self.sums {
                     bias = NO_BIAS;
                     let weight_sums = &self.packed.words()[self.words * self.bias.len()..];
-                    uncentre(
+                    correct_for_zero_point(
                         machine,
                         &mut bias,
                         &weight_sums[self.panels[index].first_lane..],
@@ -195,12 +195,12 @@ impl Multiplier {
                     );
                     job.bias = &bias;
                 }
-                if let Destination::Reals { residual, factors, offsets, .. } = destination {
+                if let Destination::Dequantized { residual, factors, offsets, .. } = destination {
                     let panel = &self.panels[index];
                     terms = [panel.lanes_of(factors), panel.lanes_of(offsets)];
                     let residual = residual.map(|residual| residual.skip(4 * panel.first_column));
                     job.epilogue =
-                        Epilogue::Reals { factors: &terms[0], offsets: &terms[1], residual };
+                        Epilogue::Dequantized { factors: &terms[0], offsets: &terms[1], residual };
                 }
                 // SAFETY: passed on to the caller.
                 unsafe {
@@ -221,12 +221,12 @@ impl Multiplier {
         (staged, rows): (Staged<'a>, &'a [Row]),
         (pass, index): (&'a Pass, usize),
         destination: Destination<'a>,
-    ) -> Product<'a> {
+    ) -> Gemm<'a> {
         let (panel, group) = (&self.panels[index], index / self.panels_per_group);
         let element = if matches!(self.sums, Sums::Quantized(..)) { 1 } else { 4 };
         let (output, residual, columns, vector_pitch) = match destination {
             Destination::Pixels { output, residual }
-            | Destination::Reals { output, residual, .. } => {
+            | Destination::Dequantized { output, residual, .. } => {
                 let start = panel.first_column * element;
                 let residual = residual.map(|residual| residual.skip(start));
                 (output.skip(start), residual, panel.columns, machine.lanes * element)
@@ -241,15 +241,17 @@ impl Multiplier {
             Sums::Quantized(ref scales, requantizer) => {
                 let scaling = Scaling { scales: &scales[panel.first_lane..], requantizer };
                 match destination {
-                    Destination::Planes { cells: Cells::Floats, .. } => Epilogue::Steps(scaling),
+                    Destination::Planes { plane_type: PlaneType::Floats, .. } => {
+                        Epilogue::CenteredFloats(scaling)
+                    }
                     _ => Epilogue::Bytes(scaling),
                 }
             }
-            Sums::Integers => Epilogue::Sums,
+            Sums::Integers => Epilogue::Int32,
         };
         let correction =
             || (&self.corrections[panel.first_lane..], &staged.sums[group * staged.sums_pitch..]);
-        Product {
+        Gemm {
             input: &staged.data[group * self.group_size..],
             rows,
             spans: &pass.spans,
@@ -267,7 +269,7 @@ impl Multiplier {
 }
 
 /// Makes up in `bias` for staged values whose unsigned form has real zero at `zero`.
-fn uncentre(machine: &Machine, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
+fn correct_for_zero_point(machine: &Machine, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
     let zero = zero - i32::from(machine.dot.offset());
     for (bias, sum) in bias.iter_mut().zip(weight_sums) {
         *bias = bias.wrapping_sub(sum.wrapping_mul(zero.cast_unsigned()));

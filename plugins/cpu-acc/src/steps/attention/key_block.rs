@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 
-use crate::kernels::WIDEST_PANEL;
+use crate::gemm::DynamicGemm;
+use crate::kernels::MAX_PANEL_LANES;
 use crate::machine::Machine;
-use crate::product::Matrix;
 
 /// Every tile's height divides this.
 const QUERY_MULTIPLE: usize = 24;
 
 /// Some consecutive keys, with their values.
-pub struct Stretch {
+pub struct KeyBlock {
     pub sources: Range<usize>,
-    pub keys: Matrix,
-    pub values: Matrix,
+    pub keys: DynamicGemm,
+    pub values: DynamicGemm,
 }
 
-impl Stretch {
+impl KeyBlock {
     /// The stretches, of which the first is the longest, and how many queries they take at once.
     pub fn cut(
         machine: &Machine,
@@ -24,21 +24,22 @@ impl Stretch {
         [depth, width]: [usize; 2],
     ) -> (Vec<Self>, usize) {
         // A quarter of the cache for a stretch, and as much for its scores.
-        let room = machine.caches.l2 / 4 / size_of::<f32>();
-        let count = sources.div_ceil((room / (depth + width)).max(2 * WIDEST_PANEL));
-        let size = sources.div_ceil(count).next_multiple_of(WIDEST_PANEL).min(sources);
+        let capacity = machine.caches.l2 / 4 / size_of::<f32>();
+        let count = sources.div_ceil((capacity / (depth + width)).max(2 * MAX_PANEL_LANES));
+        let size = sources.div_ceil(count).next_multiple_of(MAX_PANEL_LANES).min(sources);
         // Each block of queries fetches all stretches, so with several there should be few blocks.
         let most = if size < sources { 4 } else { 2 };
-        let block = ((room / size / QUERY_MULTIPLE).clamp(1, most) * QUERY_MULTIPLE).min(length);
-        let stretch = |first: usize| {
+        let block =
+            ((capacity / size / QUERY_MULTIPLE).clamp(1, most) * QUERY_MULTIPLE).min(length);
+        let key_block = |first: usize| {
             let count = size.min(sources - first);
-            let mut keys = Matrix::new(machine, [block, depth, count], true);
-            let mut values = Matrix::new(machine, [block, count, width], false);
+            let mut keys = DynamicGemm::new(machine, [block, depth, count], true);
+            let mut values = DynamicGemm::new(machine, [block, count, width], false);
             (keys.streams, values.streams) = (size < sources, size < sources);
             values.accumulates = first > 0;
             Self { sources: first..first + count, keys, values }
         };
-        ((0..sources).step_by(size).map(stretch).collect(), block)
+        ((0..sources).step_by(size).map(key_block).collect(), block)
     }
 
     /// The words of the packed keys, and then the values.

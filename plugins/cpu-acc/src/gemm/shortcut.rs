@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
-use super::Filter;
-use super::pack::{Depth, quad_offset};
+use super::Conv;
+use super::pack::{Depth, signed_offset};
 use crate::codec::Codec;
 use crate::machine::Machine;
 use crate::simd::Shortcut;
-use crate::store::{Packed, Store};
+use crate::weight_cache::{Packed, WeightCache};
 use crate::weights::{View, Weights, loaded};
 
 /// Two weights whose magnitudes add up to this cannot saturate 16 bits, whatever bytes they meet.
@@ -19,7 +19,7 @@ const SAFE_PAIR: usize = i16::MAX as usize / 255;
 const WORDS_PER_HALVING: usize = 16;
 
 /// Shorter sums spend their time on staging and storing.
-const LEAST_TERMS: usize = 32;
+const MIN_TERMS: usize = 32;
 
 /// What the product finds in a filter's words.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -34,26 +34,26 @@ pub enum Words {
     Bfloats,
 }
 
-impl Filter {
+impl Conv {
     /// Puts the layer on the shortcut if it can take it. Gives what was measured of its weights,
     /// which later plans need not measure again while it is held.
     pub fn try_shortcut(
         &mut self,
         machine: &Machine,
-        store: &Store,
+        cache: &WeightCache,
     ) -> Result<Option<Arc<Packed>>> {
         let (depth, mut magnitudes) = (Depth::of(self, machine.dot), None);
         self.words = match (machine.kernels.shortcut(), self.input) {
-            _ if depth.length() < LEAST_TERMS => Words::Usual,
+            _ if depth.length() < MIN_TERMS => Words::Usual,
             // The spare half of a word would meet a neighbour, which may be infinite.
             (Some(Shortcut::Bfloats), Codec::Float)
                 if machine.fast_math && depth.span_length.is_multiple_of(2) =>
             {
                 Words::Bfloats
             }
-            (Some(Shortcut::SmallQuads), Codec::Bytes(_)) if self.is_centred() => {
+            (Some(Shortcut::SmallQuads), Codec::Bytes(_)) if self.is_symmetric() => {
                 let depth = Depth { element_size: 1, ..depth };
-                let largest = magnitudes.insert(self.magnitudes(machine, store, depth)?);
+                let largest = magnitudes.insert(self.magnitudes(machine, cache, depth)?);
                 let halved = saturating_words(largest.words(), depth);
                 match halved.len() <= depth.words() / WORDS_PER_HALVING {
                     true => Words::SmallQuads { halved },
@@ -65,10 +65,15 @@ impl Filter {
         Ok(magnitudes)
     }
 
-    fn magnitudes(&self, machine: &Machine, store: &Store, depth: Depth) -> Result<Arc<Packed>> {
+    fn magnitudes(
+        &self,
+        machine: &Machine,
+        cache: &WeightCache,
+        depth: Depth,
+    ) -> Result<Arc<Packed>> {
         let measure =
             |weights: &Weights, largest: &mut [u8]| measure(weights, self.filters, largest);
-        store.get(
+        cache.get(
             machine,
             &self.weights,
             ("magnitudes", &[depth.length()]),
@@ -88,7 +93,7 @@ fn saturating_words(largest: &[u8], depth: Depth) -> Vec<usize> {
 
 /// For each place in a filter, the largest magnitude that any filter has there.
 fn measure(weights: &Weights, filters: usize, largest: &mut [u8]) {
-    let flip = quad_offset(weights) as u8;
+    let flip = signed_offset(weights) as u8;
     let magnitude = |byte: &u8| (byte ^ flip).cast_signed().unsigned_abs();
     if weights.view == View::Columns {
         for (most, row) in largest.iter_mut().zip(loaded(&weights.data).chunks(filters)) {

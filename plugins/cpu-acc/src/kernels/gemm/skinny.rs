@@ -3,25 +3,25 @@
 //! A tile would leave all its lanes but one idle. Here the lanes run along each sum instead, and
 //! are added up at its end.
 
-use super::{Epilogue, Product, Row};
+use super::{Epilogue, Gemm, Row};
 use crate::kernels::lanes::{for_vectors, load};
 use crate::simd::{Simd, unroll};
 
 /// The rows that share each load of weights.
-const TALL: usize = 4;
+const MR: usize = 4;
 
 /// The job's panel has one lane.
 ///
 /// # Safety
 /// As for [`Kernels::product`](crate::kernels::Kernels::product).
-pub unsafe fn lengthwise_product<S: Simd>(simd: S, job: &Product) {
+pub unsafe fn lengthwise_product<S: Simd>(simd: S, job: &Gemm) {
     assert_eq!(job.columns, 1);
     job.check(1);
     simd.vectorize(
         #[inline(always)]
         move || {
             // A copy that the stores cannot alias.
-            let (job, (tiles, rest)) = (*job, job.rows.as_chunks::<TALL>());
+            let (job, (tiles, rest)) = (*job, job.rows.as_chunks::<MR>());
             // SAFETY: the bounds are checked, and the rest is passed on to the caller.
             unsafe {
                 for rows in tiles {
@@ -38,7 +38,7 @@ pub unsafe fn lengthwise_product<S: Simd>(simd: S, job: &Product) {
 /// # Safety
 /// The job must have passed its check, and these must be among its rows.
 #[inline(always)]
-unsafe fn sums<S: Simd, const N: usize>(simd: S, job: &Product, rows: &[Row; N]) -> [f32; N] {
+unsafe fn sums<S: Simd, const N: usize>(simd: S, job: &Gemm, rows: &[Row; N]) -> [f32; N] {
     let (mut partial, mut weights) = ([simd.splat(0.0); N], job.weights.as_ptr().cast::<f32>());
     for span in job.spans {
         for_vectors::<S>(
@@ -64,7 +64,7 @@ unsafe fn sums<S: Simd, const N: usize>(simd: S, job: &Product, rows: &[Row; N])
 /// # Safety
 /// As for [`sums`], and no other thread may touch the rows' outputs.
 #[inline(always)]
-unsafe fn store<const N: usize>(job: &Product, rows: &[Row; N], sums: [f32; N]) {
+unsafe fn store<const N: usize>(job: &Gemm, rows: &[Row; N], sums: [f32; N]) {
     let Epilogue::Float { bounds, residual } = job.epilogue else {
         unreachable!("only floats are summed lengthwise")
     };

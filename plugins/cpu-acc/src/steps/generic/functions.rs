@@ -4,7 +4,7 @@ use tenon_plugin::graph::layers::{Binary, BinaryFunction, Bounds, Comparison, Un
 use tenon_plugin::graph::{DataType, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-use super::{Carrier, Function, step};
+use super::{ComputeType, Function, step};
 use crate::machine::Machine;
 use crate::steps::Step;
 
@@ -13,7 +13,7 @@ fn no_kernel(what: impl std::fmt::Debug) -> Error {
 }
 
 /// A function of two values, or of the first, that may have no result.
-fn partial<N: Carrier>(
+fn partial<N: ComputeType>(
     function: impl Fn(N, N) -> Option<N> + Send + Sync + 'static,
 ) -> Function<N> {
     Box::new(move |values, [others, _]| {
@@ -27,7 +27,7 @@ fn partial<N: Carrier>(
     })
 }
 
-fn total<N: Carrier>(function: impl Fn(N, N) -> N + Send + Sync + 'static) -> Function<N> {
+fn total<N: ComputeType>(function: impl Fn(N, N) -> N + Send + Sync + 'static) -> Function<N> {
     partial(move |a, b| Some(function(a, b)))
 }
 
@@ -70,27 +70,32 @@ pub fn compare(
     inputs: &[&TensorInfo],
     output: &TensorInfo,
 ) -> Result<Box<dyn Step>> {
-    let verdicts = Verdicts::of(comparison)?;
+    let predicate = Predicate::of(comparison)?;
     let (data_type, is_quantized) = (inputs[0].data_type(), inputs[0].quantization().is_some());
     Ok(if data_type == DataType::Float64 || is_quantized {
         let [a, b] = [0, 1].map(|side| inputs[side].uniform_quantization().unwrap_or((1.0, 0)));
         let real = |x: f64, (scale, zero): (f32, i32)| (x - f64::from(zero)) * f64::from(scale);
-        let function = move |x, y| f64::from(verdicts.on(real(x, a), real(y, b)));
+        let function = move |x, y| f64::from(predicate.on(real(x, a), real(y, b)));
         step(machine, inputs, output, total(function))
     } else if data_type.is_float() {
-        step(machine, inputs, output, total(move |a: f32, b| f32::from(verdicts.on(a, b))))
+        step(machine, inputs, output, total(move |a: f32, b| f32::from(predicate.on(a, b))))
     } else {
         // Flipping the sign bit orders unsigned values as signed ones.
         let flip = if data_type == DataType::Uint64 { i64::MIN } else { 0 };
-        step(machine, inputs, output, total(move |a, b| i64::from(verdicts.on(a ^ flip, b ^ flip))))
+        step(
+            machine,
+            inputs,
+            output,
+            total(move |a, b| i64::from(predicate.on(a ^ flip, b ^ flip))),
+        )
     })
 }
 
 /// Which orders of two values count, and whether the comparison is the opposite of that.
 #[derive(Clone, Copy)]
-struct Verdicts([bool; 3], bool);
+struct Predicate([bool; 3], bool);
 
-impl Verdicts {
+impl Predicate {
     fn of(comparison: Comparison) -> Result<Self> {
         let orders = match comparison {
             Comparison::Equal | Comparison::NotEqual => [false, true, false],
@@ -103,7 +108,7 @@ impl Verdicts {
         Ok(Self(orders, comparison == Comparison::NotEqual))
     }
 
-    fn on<N: Carrier>(self, a: N, b: N) -> bool {
+    fn on<N: ComputeType>(self, a: N, b: N) -> bool {
         let Self([less, equal, greater], opposite) = self;
         (less & (a < b) | equal & (a == b) | greater & (a > b)) ^ opposite
     }

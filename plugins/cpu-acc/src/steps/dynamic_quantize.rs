@@ -4,27 +4,27 @@ use tenon_plugin::graph::layers::{Bounds, Conv2d};
 use tenon_plugin::graph::{DataType, Granularity, Graph, Layer, Quantization, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-use super::elementwise::plain;
+use super::elementwise::unclamped;
 use super::{Buffers, Step};
 use crate::codec::Codec;
-use crate::kernels::{Bytes, Fold};
-use crate::machine::{Crew, Machine};
-use crate::memory::{LINE, elements, elements_mut};
-use crate::product::{DEEPEST_SUM, Filter, Words};
+use crate::gemm::{Conv, MAX_INT8_DEPTH, Words};
+use crate::kernels::{Quant8, Reduction};
+use crate::machine::{Machine, Workers};
+use crate::memory::{CACHE_LINE, elements, elements_mut};
 use crate::weights::{View, Weights};
 
 pub struct DynamicQuantize {
     /// The elements that one task takes.
     chunk: usize,
     chunks: usize,
-    crew: Crew,
+    workers: Workers,
 }
 
 impl DynamicQuantize {
     pub fn new(machine: &Machine, count: usize) -> Self {
         let threads = machine.threads_for(2 * count / machine.lanes);
-        let chunk = count.div_ceil(threads).next_multiple_of(LINE).min(machine.caches.l1 / 8);
-        Self { chunk, chunks: count.div_ceil(chunk), crew: machine.crew(threads, 0) }
+        let chunk = count.div_ceil(threads).next_multiple_of(CACHE_LINE).min(machine.caches.l1 / 8);
+        Self { chunk, chunks: count.div_ceil(chunk), workers: machine.workers(threads, 0) }
     }
 }
 
@@ -39,19 +39,20 @@ impl Step for DynamicQuantize {
         let (kernels, values) = (&*machine.kernels, elements::<f32>(inputs(0)));
         let chunk =
             |index: usize| &values[index * self.chunk..values.len().min((index + 1) * self.chunk)];
-        self.crew.run_chunks(machine, (scratch, 8), &mut [], |index, extremes, _| {
-            let found = [Fold::Min, Fold::Max].map(|fold| kernels.reduce(fold, chunk(index)));
+        self.workers.run_chunks(machine, (scratch, 8), &mut [], |index, extremes, _| {
+            let found =
+                [Reduction::Min, Reduction::Max].map(|fold| kernels.reduce(fold, chunk(index)));
             elements_mut(extremes).copy_from_slice(&found);
         });
-        let least = kernels.reduce(Fold::Min, elements(scratch)).clamp(f32::NEG_INFINITY, 0.0);
-        let greatest = kernels.reduce(Fold::Max, elements(scratch)).clamp(0.0, f32::INFINITY);
+        let least = kernels.reduce(Reduction::Min, elements(scratch)).clamp(f32::NEG_INFINITY, 0.0);
+        let greatest = kernels.reduce(Reduction::Max, elements(scratch)).clamp(0.0, f32::INFINITY);
         let scale = Some((greatest - least) / 255.0).filter(|&scale| scale != 0.0).unwrap_or(1.0);
         let zero_point = (-least / scale).round_ties_even() as u8;
         (elements_mut(scale_output)[0], zero_output[0]) = (scale, zero_point);
 
-        let bytes = Bytes { signed: false, scale, zero_point: zero_point.into() };
-        let sink = plain(Codec::Bytes(bytes)).ties_to_even(true);
-        self.crew.run_chunks(machine, (output, self.chunk), &mut [], |index, output, _| {
+        let bytes = Quant8 { signed: false, scale, zero_point: zero_point.into() };
+        let sink = unclamped(Codec::Bytes(bytes)).ties_to_even(true);
+        self.workers.run_chunks(machine, (output, self.chunk), &mut [], |index, output, _| {
             sink.encode(kernels, chunk(index), output);
         });
         Ok(())
@@ -59,7 +60,7 @@ impl Step for DynamicQuantize {
 }
 
 /// An `IntegerMatMul` by one constant matrix, as a filter.
-pub fn integer_product(graph: &Graph, layer: &Layer) -> Result<Filter> {
+pub fn integer_matmul_conv(graph: &Graph, layer: &Layer) -> Result<Conv> {
     let [a, b, a_zero, b_zero] = [0, 1, 2, 3].map(|place| graph.operand(layer.inputs[place]));
     let [depth, filters] = [2, 1].map(|back| b.info.shape()[b.info.rank() - back]);
     let (Some(data), Some(zeros)) = (&b.constant, &b_zero.constant) else {
@@ -72,7 +73,7 @@ pub fn integer_product(graph: &Graph, layer: &Layer) -> Result<Filter> {
             "it needs one matrix of weights, and one zero point for the rest",
         ));
     }
-    if depth > DEEPEST_SUM {
+    if depth > MAX_INT8_DEPTH {
         return Err(Error::unsupported("its sums could overflow 32 bits"));
     }
     let info = TensorInfo::new(b.info.data_type(), [filters, depth]);
@@ -82,7 +83,7 @@ pub fn integer_product(graph: &Graph, layer: &Layer) -> Result<Filter> {
         Quantization::new(Granularity::Axis(0), vec![1.0; filters], zero_points.collect());
     weights.info = weights.info.with_quantization(quantization);
     let size = [a.info.element_count() / depth, 1];
-    Ok(Filter {
+    Ok(Conv {
         batch: 1,
         input_size: size,
         output_size: size,
@@ -90,7 +91,7 @@ pub fn integer_product(graph: &Graph, layer: &Layer) -> Result<Filter> {
         filters,
         groups: 1,
         windows: Conv2d::new().windows([1, 1]),
-        input: Codec::Bytes(Bytes {
+        input: Codec::Bytes(Quant8 {
             signed: a.info.data_type() == DataType::Int8,
             scale: 1.0,
             zero_point: 0,

@@ -1,6 +1,6 @@
 //! From an image's pixels to the planes of the depthwise kernel.
 
-use super::convert::Bytes;
+use super::convert::Quant8;
 use super::lanes::{for_vectors, load};
 use crate::simd::Simd;
 
@@ -9,14 +9,14 @@ use crate::simd::Simd;
 pub enum Conversion {
     Floats,
     /// From bytes to floats that count their steps from the zero point.
-    Steps(Bytes),
+    CenteredFloats(Quant8),
     /// From bytes to their exclusive or with this.
     Flip(u8),
 }
 
 /// A few vectors of channels from one row of an image, on their way into planes.
 #[derive(Clone, Copy)]
-pub struct Spread<'a> {
+pub struct PackPlanes<'a> {
     pub input: &'a [u8],
     pub conversion: Conversion,
     /// The distance between pixels, in bytes.
@@ -27,14 +27,14 @@ pub struct Spread<'a> {
     pub plane_size: usize,
 }
 
-pub fn spread<S: Simd>(simd: S, job: &Spread, planes: &mut [u32]) {
-    let Spread { input, conversion, pixel_pitch, pixels, channels, plane_size } = *job;
+pub fn pack_planes<S: Simd>(simd: S, job: &PackPlanes, planes: &mut [u32]) {
+    let PackPlanes { input, conversion, pixel_pitch, pixels, channels, plane_size } = *job;
     if pixels == 0 || channels == 0 {
         return;
     }
     let (element, pixel_words) = match conversion {
         Conversion::Floats => (4, S::LANES),
-        Conversion::Steps(_) => (1, S::LANES),
+        Conversion::CenteredFloats(_) => (1, S::LANES),
         Conversion::Flip(_) => (1, S::LANES / 4),
     };
     assert!((pixels - 1) * pixel_pitch + channels * element <= input.len());
@@ -57,7 +57,7 @@ pub fn spread<S: Simd>(simd: S, job: &Spread, planes: &mut [u32]) {
                                 simd.store(to.add(x * S::LANES), values);
                             }
                         }
-                        Conversion::Steps(bytes) => {
+                        Conversion::CenteredFloats(bytes) => {
                             for x in 0..pixels {
                                 let stored = simd.load_bytes(from.add(x * pixel_pitch), count);
                                 simd.store(to.add(x * S::LANES), bytes.steps(simd, stored));

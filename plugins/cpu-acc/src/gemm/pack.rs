@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tenon_plugin::Result;
 
 use super::shortcut::halve;
-use super::{Filter, Panel, Words};
+use super::{Conv, Panel, Words};
 use crate::codec::Codec;
 use crate::kernels::to_bfloat;
 use crate::machine::Machine;
 use crate::simd::Dot;
-use crate::store::{Packed, Store};
+use crate::weight_cache::{Packed, WeightCache};
 use crate::weights::Weights;
 
 /// How the weights of one filter become words. Each span is padded to whole words with zeros.
@@ -26,19 +26,19 @@ pub struct Depth {
 }
 
 impl Depth {
-    pub fn of(filter: &Filter, dot: Dot) -> Self {
-        let [vertical, horizontal] = filter.windows;
+    pub fn of(conv: &Conv, dot: Dot) -> Self {
+        let [vertical, horizontal] = conv.windows;
         // Neighbouring taps are neighbours in memory, unless other channels or pixels lie between.
-        let joined = filter.groups == 1 && horizontal.dilation == 1;
-        let spans = if joined { vertical.size } else { filter.taps() };
-        let (element_size, repeats) = match (&filter.words, filter.input, dot) {
+        let merged = conv.groups == 1 && horizontal.dilation == 1;
+        let spans = if merged { vertical.size } else { conv.taps() };
+        let (element_size, repeats) = match (&conv.words, conv.input, dot) {
             (Words::SmallQuads { halved }, ..) => (1, halved.len()),
             (Words::Bfloats, ..) => (2, 0),
             (_, Codec::Float, _) => (4, 0),
-            (.., Dot::Pairs) => (2, 0),
-            (.., Dot::Quads | Dot::SignedQuads) => (1, 0),
+            (.., Dot::I16I16) => (2, 0),
+            (.., Dot::U8I8 | Dot::I8I8) => (1, 0),
         };
-        let span_length = filter.taps() / spans * (filter.channels / filter.groups);
+        let span_length = conv.taps() / spans * (conv.channels / conv.groups);
         Self { spans, span_length, element_size, repeats }
     }
 
@@ -59,22 +59,22 @@ impl Depth {
 /// distances from the zero point.
 pub fn pack(
     machine: &Machine,
-    store: &Store,
-    filter: &Filter,
+    cache: &WeightCache,
+    conv: &Conv,
     depth: Depth,
     panels: &[Panel],
 ) -> Result<Arc<Packed>> {
     let (words, lanes) = (depth.words(), panels.iter().map(|panel| panel.lanes).sum::<usize>());
     let mut layout = vec![depth.spans, depth.span_length, depth.element_size, depth.repeats];
     layout.extend(panels.iter().flat_map(|panel| [panel.columns, panel.lanes]));
-    let form = if filter.words == Words::Bfloats { "bfloat panels" } else { "panels" };
-    store.get(machine, &filter.weights, (form, &layout), (words + 1) * lanes, |weights, packed| {
+    let form = if conv.words == Words::Bfloats { "bfloat panels" } else { "panels" };
+    cache.get(machine, &conv.weights, (form, &layout), (words + 1) * lanes, |weights, packed| {
         let (packed, sums) = packed.split_at_mut(words * lanes);
         let mut rows = Vec::new();
         for panel in panels {
             let packed = &mut packed[panel.first_lane * words..][..panel.lanes * words];
             let stored = weights.filters(panel.first_column..panel.first_column + panel.columns);
-            if filter.words == Words::Bfloats {
+            if conv.words == Words::Bfloats {
                 let bfloats = bfloats(weights, panel.first_column, depth, &stored);
                 panel.pack_rows(&bytemuck::pod_collect_to_vec(&bfloats), words, packed);
                 continue;
@@ -94,7 +94,7 @@ pub fn pack(
             {
                 let sum = convert(weights, depth, panel.first_column + index, stored, row);
                 sums[panel.first_lane + index] = sum.cast_unsigned();
-                if let Words::SmallQuads { halved } = &filter.words {
+                if let Words::SmallQuads { halved } = &conv.words {
                     halve(row, halved);
                 }
             }
@@ -117,8 +117,8 @@ fn bfloats(weights: &Weights, first: usize, depth: Depth, stored: &[u8]) -> Vec<
     floats.into_iter().map(to_bfloat).collect()
 }
 
-/// What is taken from a stored weight to make it signed, as [`Dot::Quads`] needs it.
-pub fn quad_offset(weights: &Weights) -> i32 {
+/// What is taken from a stored weight to make it signed, as [`Dot::U8I8`] needs it.
+pub fn signed_offset(weights: &Weights) -> i32 {
     if weights.is_signed() { 0 } else { 128 }
 }
 
