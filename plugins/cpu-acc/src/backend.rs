@@ -13,7 +13,6 @@ use crate::isa::{self, Isa};
 use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action};
-use crate::simd::Shortcut;
 use crate::steps::{Buffers, Step};
 use crate::weight_cache::WeightCache;
 
@@ -55,10 +54,10 @@ impl Backend for CpuAcc {
 
     fn capabilities(&self) -> Capabilities {
         let Caches { l1, l2 } = self.machine.caches;
-        let bfloats = match self.machine.kernels.shortcut() {
-            Some(Shortcut::Bfloats) if self.machine.fast_math => "in use",
-            Some(Shortcut::Bfloats) => "available",
-            _ => "unavailable",
+        let bfloats = match self.machine.gemm.has_bfloat16() {
+            true if self.machine.fast_math => "in use",
+            true => "available",
+            false => "unavailable",
         };
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;

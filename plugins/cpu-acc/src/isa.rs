@@ -1,15 +1,7 @@
-//! The instruction-set levels, and the choice among them.
+//! The instruction sets, and the choice among them.
 
 use crate::kernels::Kernels;
-#[cfg(target_arch = "aarch64")]
-use crate::simd::Neon;
-use crate::simd::{Arrays, Portable};
-#[cfg(target_arch = "x86_64")]
-use crate::simd::{Avx2, Avx512};
-
-/// The values of the `isa` option. They are the same on every target, so settings carry over.
-pub const CHOICES: &[&str] =
-    &["auto", "portable", "avx2", "avx-vnni", "avx512-bw", "avx512", "neon", "neon-dot"];
+use crate::simd;
 
 pub struct Isa {
     pub name: &'static str,
@@ -17,31 +9,34 @@ pub struct Isa {
     pub detect: fn() -> Option<Box<dyn Kernels>>,
 }
 
-/// This target's levels, lowest first.
-pub const ISAS: &[Isa] = &[
-    Isa { name: "portable", detect: || Some(portable()) },
-    #[cfg(target_arch = "x86_64")]
-    Isa { name: "avx2", detect: || Some(Box::new(Avx2::<false>::detect()?)) },
-    #[cfg(target_arch = "x86_64")]
-    Isa { name: "avx-vnni", detect: || Some(Box::new(Avx2::<true>::detect()?)) },
-    #[cfg(target_arch = "x86_64")]
-    Isa { name: "avx512-bw", detect: || Some(Box::new(Avx512::<false>::detect()?)) },
-    #[cfg(target_arch = "x86_64")]
-    Isa { name: "avx512", detect: || Some(Box::new(Avx512::<true>::detect()?)) },
-    #[cfg(target_arch = "aarch64")]
-    Isa { name: "neon", detect: || Some(Box::new(Neon::<false>::detect()?)) },
-    #[cfg(target_arch = "aarch64")]
-    Isa { name: "neon-dot", detect: || Some(Box::new(Neon::<true>::detect()?)) },
-];
+/// Makes both lists below from rows of a name, an architecture and a token, if it is detected.
+macro_rules! isas {
+    ($($name:literal $(on $arch:literal)? => $token:expr,)*) => {
+        /// The values of the `isa` option. They are the same on every target, so settings carry over.
+        pub const CHOICES: &[&str] = &["auto", $($name),*];
 
-fn portable() -> Box<dyn Kernels> {
-    Box::<Portable>::new(Arrays)
+        /// This target's instruction sets, lowest first.
+        pub const ISAS: &[Isa] = &[$(
+            $(#[cfg(target_arch = $arch)])?
+            Isa { name: $name, detect: || Some(Box::new($token?)) },
+        )*];
+    };
 }
 
-/// The highest level that the processor has, going no higher than the one named `cap`. Another
-/// architecture's level caps nothing.
+isas! {
+    "portable" => Some(simd::PORTABLE),
+    "avx2" on "x86_64" => simd::Avx2::<false>::detect(),
+    "avx-vnni" on "x86_64" => simd::Avx2::<true>::detect(),
+    "avx512-bw" on "x86_64" => simd::Avx512::<false>::detect(),
+    "avx512" on "x86_64" => simd::Avx512::<true>::detect(),
+    "neon" on "aarch64" => simd::Neon::<false>::detect(),
+    "neon-dot" on "aarch64" => simd::Neon::<true>::detect(),
+}
+
+/// The highest instruction set that the processor has, going no higher than the one named `cap`.
+/// A name of another architecture caps nothing.
 pub fn best_up_to(cap: &str) -> (&'static Isa, Box<dyn Kernels>) {
     let allowed = ISAS.iter().position(|isa| isa.name == cap).map_or(ISAS.len(), |i| i + 1);
     let best = ISAS[..allowed].iter().rev().find_map(|isa| Some((isa, (isa.detect)()?)));
-    best.unwrap_or_else(|| (&ISAS[0], portable()))
+    best.unwrap_or_else(|| (&ISAS[0], Box::new(simd::PORTABLE)))
 }

@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use tenon_plugin::{Host, Result};
 
 pub use crate::caches::Caches;
-use crate::kernels::{FloatMode, Kernels};
+use crate::kernels::{FloatMode, Kernels, Microkernels};
 use crate::memory::{CACHE_LINE, SharedSlice};
 use crate::simd::Dot;
 
@@ -38,6 +38,7 @@ impl Services for Host {
 
 pub struct Machine {
     pub kernels: Box<dyn Kernels>,
+    pub gemm: Microkernels,
     pub lanes: usize,
     pub dot: Dot,
     pub caches: Caches,
@@ -53,6 +54,7 @@ impl Machine {
     pub fn new(kernels: Box<dyn Kernels>, caches: Caches, services: Box<dyn Services>) -> Self {
         let (lanes, dot, threads) = (kernels.lanes(), kernels.dot(), services.thread_count());
         Self {
+            gemm: kernels.microkernels(),
             kernels,
             lanes,
             dot,

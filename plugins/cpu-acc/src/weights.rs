@@ -48,8 +48,18 @@ impl Weights {
         }
     }
 
-    pub fn is_signed(&self) -> bool {
+    fn is_signed(&self) -> bool {
         self.info.data_type() == DataType::Int8
+    }
+
+    /// XOR with this makes an 8-bit weight unsigned.
+    pub fn flip(&self) -> u8 {
+        if self.is_signed() { 0x80 } else { 0 }
+    }
+
+    /// What is subtracted from an 8-bit weight to make it signed.
+    pub fn signed_offset(&self) -> i32 {
+        if self.is_signed() { 0 } else { 128 }
     }
 
     /// The scale and zero point of an output channel.

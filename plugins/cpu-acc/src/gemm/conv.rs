@@ -1,17 +1,16 @@
 //! A convolution or fully connected layer, checked and in one form.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tenon_plugin::graph::layers::{Bounds, Conv2d, Window};
 use tenon_plugin::graph::{Constant, DataType, Granularity, Graph, Layer, TensorId};
 use tenon_plugin::{Error, Result};
 
-use super::Words;
-use super::pack::signed_offset;
 use crate::codec::Codec;
-use crate::kernels::{Quant8, Requantizer};
+use crate::kernels::{Depth, Microkernel, Quant8, Requantizer};
+use crate::machine::Machine;
 use crate::memory::elements;
-use crate::simd::Dot;
 use crate::weights::{View, Weights};
 
 /// The most 8-bit products whose sum is sure to fit in 32 bits.
@@ -25,8 +24,27 @@ fn could_overflow(depth: usize, bias: Option<&Weights>) -> Result<bool> {
     Ok(depth + largest.unwrap_or(0).div_ceil(255 * 255) as usize > MAX_INT8_DEPTH)
 }
 
-/// A weighted sum over sliding windows.
-#[derive(Debug, Clone)]
+/// What a layer writes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Output {
+    Real(Codec),
+    /// The raw sums of an 8-bit layer. The step's second input is then the zero point of its first.
+    Int32,
+}
+
+impl Output {
+    /// The bytes of an element.
+    pub fn size(self) -> usize {
+        if self.quantized().is_some() { 1 } else { 4 }
+    }
+
+    fn quantized(self) -> Option<Quant8> {
+        if let Self::Real(codec) = self { codec.bytes() } else { None }
+    }
+}
+
+/// A convolution. A fully connected layer is a 1 by 1 convolution of an image with one column.
+#[derive(Clone)]
 pub struct Conv {
     pub batch: usize,
     /// Height and width.
@@ -37,14 +55,15 @@ pub struct Conv {
     pub groups: usize,
     pub windows: [Window; 2],
     pub input: Codec,
-    /// `Float` after an input of bytes stands for sums that stay 32-bit integers. The step's second
-    /// input is then the zero point of its first.
-    pub output: Codec,
+    pub output: Output,
     pub weights: Weights,
     /// `f32` or `i32` words.
     pub bias: Option<Constant>,
     pub bounds: Bounds,
-    pub words: Words,
+    /// The micro-kernel that [`specialize`](super::specialize) chose, if any.
+    pub specialized: Option<Arc<dyn Microkernel>>,
+    /// The input words that this micro-kernel reads a second time.
+    pub repeated: Vec<usize>,
 }
 
 impl Conv {
@@ -121,12 +140,52 @@ impl Conv {
             groups,
             windows,
             input,
-            output: Codec::of(graph.info(layer.outputs[0]))?,
+            output: Output::Real(Codec::of(graph.info(layer.outputs[0]))?),
             weights,
             bias: bias.map(|bias| bias.data),
             bounds,
-            words: Words::Usual,
+            specialized: None,
+            repeated: Vec::new(),
         })
+    }
+
+    /// `rows` times the transpose of a matrix of weights, without bias or requantization.
+    pub fn bare_gemm(rows: usize, input: Codec, weights: Weights) -> Result<Self> {
+        let [filters, channels] = [0, 1].map(|axis| weights.info.shape()[axis]);
+        if input != Codec::Float && channels > MAX_INT8_DEPTH {
+            return Err(Error::unsupported("its sums could overflow 32 bits"));
+        }
+        Ok(Self {
+            batch: 1,
+            input_size: [rows, 1],
+            output_size: [rows, 1],
+            channels,
+            filters,
+            groups: 1,
+            windows: Conv2d::new().windows([1, 1]),
+            input,
+            output: if input == Codec::Float { Output::Real(input) } else { Output::Int32 },
+            weights,
+            bias: None,
+            bounds: Bounds::NONE,
+            specialized: None,
+            repeated: Vec::new(),
+        })
+    }
+
+    pub fn microkernel<'a>(&'a self, machine: &'a Machine) -> &'a Arc<dyn Microkernel> {
+        let general =
+            if self.input == Codec::Float { &machine.gemm.float32 } else { &machine.gemm.int8 };
+        self.specialized.as_ref().unwrap_or(general)
+    }
+
+    pub fn depth(&self, machine: &Machine) -> Depth {
+        // A row of taps is contiguous in the input, unless other groups or pixels lie between them.
+        let is_contiguous = self.groups == 1 && self.windows[1].dilation == 1;
+        let spans = if is_contiguous { self.windows[0].size } else { self.taps() };
+        let span_length = self.taps() / spans * (self.channels / self.groups);
+        let element_size = self.microkernel(machine).spec().input.alignment();
+        Depth { spans, span_length, element_size, repeats: self.repeated.len() }
     }
 
     pub fn padded_size(&self) -> [usize; 2] {
@@ -141,17 +200,17 @@ impl Conv {
 
     /// The input's format, if its zero point is known only during a run.
     pub fn dynamic_zero_point(&self) -> Option<Quant8> {
-        self.input.bytes().filter(|_| self.output == Codec::Float)
+        self.input.bytes().filter(|_| self.output == Output::Int32)
     }
 
     /// Whether the weights, made signed, have all their zero points at zero.
     pub fn is_symmetric(&self) -> bool {
-        (0..self.filters).all(|it| self.weights.quantization(it).1 == signed_offset(&self.weights))
+        (0..self.filters).all(|it| self.weights.quantization(it).1 == self.weights.signed_offset())
     }
 
     /// The byte that stands for real zero where this product reads the input, or 0 for floats.
-    pub fn staged_zero(&self, dot: Dot) -> u8 {
-        self.input.bytes().map_or(0, |bytes| bytes.unsigned_zero() as u8 ^ dot.offset())
+    pub fn staged_zero(&self, offset: u8) -> u8 {
+        self.input.bytes().map_or(0, |bytes| bytes.unsigned_zero() as u8 ^ offset)
     }
 
     pub fn taps(&self) -> usize {
@@ -216,14 +275,15 @@ impl Conv {
 
     /// What takes a filter's integer sum to steps of the output.
     pub fn scale(&self, filter: usize) -> f32 {
-        let scale = |codec: Codec| codec.bytes().map_or(1.0, |bytes| f64::from(bytes.scale));
+        let scale = |format: Option<Quant8>| format.map_or(1.0, |it| f64::from(it.scale));
+        let (input, output) = (scale(self.input.bytes()), scale(self.output.quantized()));
         let weight = f64::from(self.weights.quantization(filter).0);
-        ((scale(self.input) * weight / scale(self.output)) as f32).clamp(f32::MIN, f32::MAX)
+        ((input * weight / output) as f32).clamp(f32::MIN, f32::MAX)
     }
 
     /// `None` for floats.
     pub fn requantizer(&self) -> Option<Requantizer> {
-        let bytes = self.output.bytes()?;
+        let bytes = self.output.quantized()?;
         Some(Requantizer::new(bytes.zero_point, bytes.clamped_range(self.bounds)))
     }
 }

@@ -1,7 +1,6 @@
 //! Rough costs of a filter's product, by which steps are cut up and kernels chosen.
 
-use super::pack::Depth;
-use super::{Conv, Words};
+use super::Conv;
 use crate::codec::Codec;
 use crate::machine::Machine;
 
@@ -13,25 +12,25 @@ pub fn cycles_per_pixel(machine: &Machine, conv: &Conv) -> usize {
 /// At two vector products a cycle.
 fn tile_cycles(machine: &Machine, conv: &Conv) -> usize {
     let vectors = (conv.filters / conv.groups).div_ceil(machine.lanes) * conv.groups;
-    vectors * (Depth::of(conv, machine.dot).words() + 4) / 2
+    vectors * (conv.depth(machine).words() + 4) / 2
 }
 
 /// What a pixel takes in the lengthwise product, if that clearly beats the tiles. It is bound by
 /// its loads, which often straddle lines, and by adding up the lanes.
 pub fn skinny_cycles(machine: &Machine, conv: &Conv) -> Option<usize> {
-    let depth = Depth::of(conv, machine.dot);
+    let depth = conv.depth(machine);
     let cycles = conv.filters * (depth.spans * depth.span_words().div_ceil(machine.lanes) + 5);
-    let is_float = conv.input == Codec::Float && conv.words == Words::Usual;
+    let is_float = conv.input == Codec::Float && conv.specialized.is_none();
     (is_float && 4 * cycles < 3 * tile_cycles(machine, conv)).then_some(cycles)
 }
 
 /// The bytes of the packed weights.
 pub fn weights_size(machine: &Machine, conv: &Conv) -> usize {
-    4 * Depth::of(conv, machine.dot).words() * conv.filters
+    4 * conv.depth(machine).words() * conv.filters
 }
 
 /// The staged bytes that each output pixel adds to a band.
 pub fn input_per_pixel(machine: &Machine, conv: &Conv) -> usize {
     let pixels: usize = conv.windows.iter().map(|w| w.stride.min(w.size)).product();
-    pixels * conv.channels * Depth::of(conv, machine.dot).element_size
+    pixels * conv.channels * conv.depth(machine).element_size
 }

@@ -25,7 +25,7 @@ impl DynamicGemm {
     /// For at most `rows` at a time.
     pub fn new(machine: &Machine, [rows, depth, columns]: [usize; 3], transposed: bool) -> Self {
         let row = |row: usize| Row { input: 4 * row * depth, output: 4 * row * columns };
-        let panels = panels(columns, machine.lanes, machine.kernels.panel_vectors());
+        let panels = panels(columns, machine.lanes, machine.gemm.float32.spec().vectors);
         Self {
             depth,
             columns,
@@ -92,7 +92,7 @@ impl DynamicGemm {
         };
         let _mode = FloatMode::flushing();
         // SAFETY: the table ascends, and the rest is passed on to the caller.
-        unsafe { machine.kernels.product(&job) };
+        unsafe { machine.gemm.float32.run(&job) };
     }
 
     /// Packs every panel, into [`words`](Self::words).

@@ -6,12 +6,11 @@ mod dynamic;
 mod pack;
 mod packed;
 mod panel;
-mod shortcut;
 mod staging;
 
-pub use conv::{Conv, MAX_INT8_DEPTH};
+pub use conv::{Conv, MAX_INT8_DEPTH, Output};
 pub use dynamic::DynamicGemm;
+pub use pack::specialize;
 pub use packed::{Destination, PackedGemm};
 pub use panel::{Panel, panels};
-pub use shortcut::Words;
 pub use staging::{Staged, Staging};

@@ -7,12 +7,13 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::cost::{skinny_cycles, weights_size};
-use super::pack::{Depth, pack, signed_offset};
+use super::pack::pack;
 use super::staging::{needs_sums, spans};
-use super::{Conv, Panel, Staged, Words, panels};
+use super::{Conv, Panel, Staged, panels};
 use crate::codec::Codec;
 use crate::kernels::{
-    Epilogue, FloatMode, Gemm, NO_BIAS, PlaneType, Requantizer, Row, Scaling, Span,
+    Epilogue, FloatMode, Gemm, Microkernel, NO_BIAS, PlaneType, Requantizer, Row, Scaling, Span,
+    Spec, TILE_MULTIPLE,
 };
 use crate::machine::Machine;
 use crate::memory::SharedSlice;
@@ -43,6 +44,9 @@ pub enum Destination<'a> {
 struct Pass {
     spans: Vec<Span>,
     words: Range<usize>,
+    /// Where the pass starts in the packed words of a column.
+    first_weight: usize,
+    is_last: bool,
 }
 
 /// What the sums are, and what becomes of them.
@@ -53,14 +57,6 @@ enum Sums {
     Integers,
 }
 
-/// Which of the level's products is taken.
-#[derive(Clone, Copy)]
-enum Kernel {
-    Tiles,
-    Shortcut,
-    Lengthwise,
-}
-
 pub struct PackedGemm {
     packed: Arc<Packed>,
     panels: Vec<Panel>,
@@ -68,6 +64,7 @@ pub struct PackedGemm {
     /// The bytes between the groups of a staged pixel.
     group_size: usize,
     passes: Vec<Pass>,
+    /// The packed words of one column.
     words: usize,
     bias: Vec<u32>,
     /// For each lane, what the sum of a window is multiplied by. Empty if none is needed.
@@ -75,42 +72,31 @@ pub struct PackedGemm {
     sums: Sums,
     /// Whether the weights are too many to stay in the second-level cache.
     streams: bool,
-    kernel: Kernel,
+    microkernel: Arc<dyn Microkernel>,
+    spec: Spec,
 }
 
 impl PackedGemm {
     /// Packs the weights for the quickest product that writes pixels.
     pub fn new(machine: &Machine, cache: &WeightCache, conv: &Conv) -> Result<Self> {
-        match skinny_cycles(machine, conv) {
-            Some(_) => {
-                let columns = panels(conv.filters / conv.groups, 1, 1);
-                Self::packing(machine, cache, conv, &columns, Kernel::Lengthwise)
-            }
-            None => Self::with_panels(machine, cache, conv, machine.kernels.panel_vectors()),
-        }
+        let is_skinny = skinny_cycles(machine, conv).is_some();
+        let microkernel = if is_skinny { &machine.gemm.skinny } else { conv.microkernel(machine) };
+        Self::with_panels(machine, cache, conv, (microkernel, microkernel.spec().vectors))
     }
 
-    /// Packs the weights into panels of about `vectors` vectors, which can also write planes.
+    /// Packs the weights for a micro-kernel, in panels of about this many vectors.
     pub fn with_panels(
         machine: &Machine,
         cache: &WeightCache,
         conv: &Conv,
-        vectors: usize,
+        (microkernel, vectors): (&Arc<dyn Microkernel>, usize),
     ) -> Result<Self> {
-        let group = panels(conv.filters / conv.groups, machine.lanes, vectors);
-        let kernel = if conv.words == Words::Usual { Kernel::Tiles } else { Kernel::Shortcut };
-        Self::packing(machine, cache, conv, &group, kernel)
-    }
-
-    /// `group` has the panels of the first group of filters.
-    fn packing(
-        machine: &Machine,
-        cache: &WeightCache,
-        conv: &Conv,
-        group: &[Panel],
-        kernel: Kernel,
-    ) -> Result<Self> {
-        let depth = Depth::of(conv, machine.dot);
+        let (depth, spec) = (conv.depth(machine), microkernel.spec());
+        debug_assert!(TILE_MULTIPLE.is_multiple_of(spec.rows));
+        let (group, words) = (
+            panels(conv.filters / conv.groups, spec.lanes, vectors),
+            spec.weight_words(depth.words()),
+        );
         let group_lanes: usize = group.iter().map(|panel| panel.lanes).sum();
         let in_group = |index: usize| {
             group.iter().map(move |panel| Panel {
@@ -120,10 +106,10 @@ impl PackedGemm {
             })
         };
         let panels: Vec<_> = (0..conv.groups).flat_map(in_group).collect();
-        let packed = pack(machine, cache, conv, depth, &panels)?;
+        let packed = pack(machine, cache, (conv, &**microkernel), &panels)?;
 
         let correction =
-            |column| signed_offset(&conv.weights) - conv.weights.quantization(column).1;
+            |column| conv.weights.signed_offset() - conv.weights.quantization(column).1;
         let corrections =
             if needs_sums(conv, depth) { by_lane(&panels, correction) } else { Vec::new() };
         let (sums, pass_count) = match (conv.input, conv.requantizer()) {
@@ -136,21 +122,22 @@ impl PackedGemm {
         let biases = conv.biases()?;
         let mut bias = by_lane(&panels, |column| biases[column]);
         if let (Sums::Quantized(..), Codec::Bytes(bytes)) = (&sums, conv.input) {
-            let weight_sums = &packed.words()[depth.words() * bias.len()..];
-            correct_for_zero_point(machine, &mut bias, weight_sums, bytes.unsigned_zero());
+            let weight_sums = &packed.words()[words * bias.len()..];
+            correct_for_zero_point(spec, &mut bias, weight_sums, bytes.unsigned_zero());
         }
         Ok(Self {
             packed,
             panels_per_group: group.len(),
             panels,
             group_size: conv.channels / conv.groups * depth.element_size,
-            passes: passes(&spans(conv, depth), depth.words().div_ceil(pass_count)),
-            words: depth.words(),
+            passes: passes(spec, &spans(conv, depth), depth.words().div_ceil(pass_count)),
+            words,
             bias,
             corrections,
             sums,
             streams: weights_size(machine, conv) > machine.caches.l2 / 4,
-            kernel,
+            microkernel: microkernel.clone(),
+            spec,
         })
     }
 
@@ -170,7 +157,6 @@ impl PackedGemm {
     /// The table must come from [`Staging::rows`](super::Staging::rows).
     pub unsafe fn multiply(
         &self,
-        machine: &Machine,
         staged: Staged,
         rows: &[Row],
         panels: Range<usize>,
@@ -181,18 +167,14 @@ impl PackedGemm {
             for index in panels.clone() {
                 tenon_plugin::checkpoint_after(rows.len() * pass.words.len());
                 let (mut bias, terms);
-                let mut job = self.job(machine, (staged, rows), (pass, index), destination);
+                let mut job = self.job((staged, rows), (pass, index), destination);
                 if pass.words.start > 0 {
                     job.bias = &NO_BIAS;
                 } else if let Sums::Integers = self.sums {
                     bias = NO_BIAS;
                     let weight_sums = &self.packed.words()[self.words * self.bias.len()..];
-                    correct_for_zero_point(
-                        machine,
-                        &mut bias,
-                        &weight_sums[self.panels[index].first_lane..],
-                        staged.zero,
-                    );
+                    let weight_sums = &weight_sums[self.panels[index].first_lane..];
+                    correct_for_zero_point(self.spec, &mut bias, weight_sums, staged.zero);
                     job.bias = &bias;
                 }
                 if let Destination::Dequantized { residual, factors, offsets, .. } = destination {
@@ -203,13 +185,7 @@ impl PackedGemm {
                         Epilogue::Dequantized { factors: &terms[0], offsets: &terms[1], residual };
                 }
                 // SAFETY: passed on to the caller.
-                unsafe {
-                    match self.kernel {
-                        Kernel::Tiles => machine.kernels.product(&job),
-                        Kernel::Shortcut => machine.kernels.shortcut_product(&job),
-                        Kernel::Lengthwise => machine.kernels.lengthwise_product(&job),
-                    }
-                }
+                unsafe { self.microkernel.run(&job) };
             }
         }
     }
@@ -217,7 +193,6 @@ impl PackedGemm {
     #[inline(always)]
     fn job<'a>(
         &'a self,
-        machine: &Machine,
         (staged, rows): (Staged<'a>, &'a [Row]),
         (pass, index): (&'a Pass, usize),
         destination: Destination<'a>,
@@ -229,13 +204,13 @@ impl PackedGemm {
             | Destination::Dequantized { output, residual, .. } => {
                 let start = panel.first_column * element;
                 let residual = residual.map(|residual| residual.skip(start));
-                (output.skip(start), residual, panel.columns, machine.lanes * element)
+                (output.skip(start), residual, panel.columns, self.spec.lanes * element)
             }
             Destination::Planes { planes, size, .. } => (planes, None, panel.lanes, size),
         };
         let epilogue = match self.sums {
             Sums::Floats(bounds) => Epilogue::Float {
-                bounds: if pass.words.end == self.words { bounds } else { Bounds::NONE },
+                bounds: if pass.is_last { bounds } else { Bounds::NONE },
                 residual: if pass.words.start == 0 { residual } else { Some(output) },
             },
             Sums::Quantized(ref scales, requantizer) => {
@@ -256,7 +231,7 @@ impl PackedGemm {
             rows,
             spans: &pass.spans,
             weights: &self.packed.words()
-                [panel.first_lane * self.words + pass.words.start * panel.lanes..],
+                [panel.first_lane * self.words + pass.first_weight * panel.lanes..],
             bias: &self.bias[panel.first_lane..],
             columns,
             correction: (!self.corrections.is_empty()).then(correction),
@@ -269,8 +244,8 @@ impl PackedGemm {
 }
 
 /// Makes up in `bias` for staged values whose unsigned form has real zero at `zero`.
-fn correct_for_zero_point(machine: &Machine, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
-    let zero = zero - i32::from(machine.dot.offset());
+fn correct_for_zero_point(spec: Spec, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
+    let zero = zero - i32::from(spec.input_offset());
     for (bias, sum) in bias.iter_mut().zip(weight_sums) {
         *bias = bias.wrapping_sub(sum.wrapping_mul(zero.cast_unsigned()));
     }
@@ -287,13 +262,16 @@ fn by_lane<T: Clone + Default>(panels: &[Panel], value: impl Fn(usize) -> T) -> 
 }
 
 /// Cuts spans into passes of at most `limit` words.
-fn passes(spans: &[Span], limit: usize) -> Vec<Pass> {
-    let mut passes = Vec::new();
-    let mut pass = Pass { spans: Vec::new(), words: 0..0 };
+fn passes(spec: Spec, spans: &[Span], limit: usize) -> Vec<Pass> {
+    let starting_at = |word: usize| {
+        let first_weight = spec.weight_words(word);
+        Pass { spans: Vec::new(), words: word..word, first_weight, is_last: false }
+    };
+    let (mut passes, mut pass) = (Vec::new(), starting_at(0));
     for &(mut span) in spans {
         while span.words > 0 {
             if pass.words.len() == limit {
-                let next = Pass { spans: Vec::new(), words: pass.words.end..pass.words.end };
+                let next = starting_at(pass.words.end);
                 passes.push(std::mem::replace(&mut pass, next));
             }
             let words = span.words.min(limit - pass.words.len());
@@ -302,6 +280,6 @@ fn passes(spans: &[Span], limit: usize) -> Vec<Pass> {
             span = Span { offset: span.offset + 4 * words, words: span.words - words };
         }
     }
-    passes.push(pass);
+    passes.push(Pass { is_last: true, ..pass });
     passes
 }

@@ -6,10 +6,8 @@
 
 use std::ops::Range;
 
-use super::pack::Depth;
-use super::{Conv, Words};
-use crate::codec::Codec;
-use crate::kernels::{Epilogue, Gemm, Kernels, NO_BIAS, Quant8, Row, Span};
+use super::Conv;
+use crate::kernels::{Depth, Epilogue, Gemm, NO_BIAS, Quant8, Row, Span};
 use crate::machine::Machine;
 use crate::memory::{SharedSlice, elements, elements_mut, split_scratch, total_scratch};
 
@@ -63,23 +61,21 @@ pub fn spans(conv: &Conv, depth: Depth) -> Vec<Span> {
         Span { offset, words: depth.span_words() }
     };
     let mut spans: Vec<_> = (0..depth.spans).map(&span).collect();
-    if let Words::SmallQuads { halved } = &conv.words {
-        spans.extend(halved.iter().map(|word| Span {
-            offset: span(word / depth.span_words()).offset + 4 * (word % depth.span_words()),
-            words: 1,
-        }));
-    }
+    spans.extend(conv.repeated.iter().map(|word| Span {
+        offset: span(word / depth.span_words()).offset + 4 * (word % depth.span_words()),
+        words: 1,
+    }));
     spans
 }
 
 impl Staging {
     pub fn new(machine: &Machine, conv: &Conv, band: usize) -> Self {
-        let depth = Depth::of(conv, machine.dot);
-        let padding = conv.staged_zero(machine.dot);
+        let depth = conv.depth(machine);
+        let offset = conv.microkernel(machine).spec().input_offset();
+        let padding = conv.staged_zero(offset);
         // The image has no slack, so spans of bytes must be whole words.
-        let is_native = |bytes: Quant8| {
-            bytes.flip() == machine.dot.offset() && depth.span_length.is_multiple_of(4)
-        };
+        let is_native =
+            |bytes: Quant8| bytes.flip() == offset && depth.span_length.is_multiple_of(4);
         let is_direct = !conv.is_padded()
             && depth.element_size == conv.input.size()
             && conv.input.bytes().is_none_or(is_native);
@@ -131,7 +127,7 @@ impl Staging {
     /// Stages what these output `rows` read of `image`.
     pub fn stage<'a>(
         &self,
-        kernels: &dyn Kernels,
+        machine: &Machine,
         image: &'a [u8],
         rows: &Range<usize>,
         scratch: &'a mut [u8],
@@ -141,11 +137,11 @@ impl Staging {
         let data = if self.is_direct {
             &image[padded.start * self.row_size()..]
         } else {
-            self.copy_rows(kernels, image, padded, copy);
+            self.copy_rows(machine, image, padded, copy);
             copy
         };
         let sums_pitch = self.summing.as_ref().map_or(0, |summing| {
-            summing.run(kernels, self, data, rows.len() * self.conv.output_size[1], sums);
+            summing.run(machine, self, data, rows.len() * self.conv.output_size[1], sums);
             summing.rows.len()
         });
         Staged { data, sums: elements(sums), sums_pitch, zero: 0 }
@@ -158,13 +154,7 @@ impl Staging {
         Staged { data, sums, ..staged }
     }
 
-    fn copy_rows(
-        &self,
-        kernels: &dyn Kernels,
-        image: &[u8],
-        padded: Range<usize>,
-        data: &mut [u8],
-    ) {
+    fn copy_rows(&self, machine: &Machine, image: &[u8], padded: Range<usize>, data: &mut [u8]) {
         let Conv { windows: [vertical, horizontal], input_size: [height, width], .. } = self.conv;
         let (row_size, source_size) = (self.row_size(), self.conv.image_size() / height);
         let data = &mut data[..padded.len() * row_size];
@@ -179,22 +169,16 @@ impl Staging {
         let first = padded.start + top - vertical.pad_before;
         let source = &image[first * source_size..][..(bottom - top) * source_size];
         let (left, middle) = (horizontal.pad_before * self.pixel_size(), width * self.pixel_size());
+        let flip = self.conv.input.bytes().map_or(0, Quant8::flip);
+        let convert =
+            |from: &[u8], to: &mut [u8]| self.conv.microkernel(machine).stage(flip, from, to);
         if middle == row_size {
-            return self.convert(kernels, source, data);
+            return convert(source, data);
         }
         for (row, source) in data.chunks_mut(row_size).zip(source.chunks(source_size)) {
             self.pad(&mut row[..left]);
-            self.convert(kernels, source, &mut row[left..left + middle]);
+            convert(source, &mut row[left..left + middle]);
             self.pad(&mut row[left + middle..]);
-        }
-    }
-
-    fn convert(&self, kernels: &dyn Kernels, source: &[u8], data: &mut [u8]) {
-        match (self.conv.input, &self.conv.words) {
-            (Codec::Float, Words::Usual) => data.copy_from_slice(source),
-            (Codec::Float, _) => kernels.stage_bfloats(elements(source), elements_mut(data)),
-            (Codec::Bytes(bytes), Words::Usual) => kernels.stage(bytes.flip(), source, data),
-            (Codec::Bytes(bytes), _) => kernels.flip_bytes(bytes.flip(), source, data),
         }
     }
 
@@ -209,7 +193,7 @@ impl Staging {
 impl Summing {
     fn run(
         &self,
-        kernels: &dyn Kernels,
+        machine: &Machine,
         staging: &Staging,
         data: &[u8],
         pixels: usize,
@@ -231,7 +215,7 @@ impl Summing {
                 vector_pitch: 0,
             };
             // SAFETY: the output is borrowed exclusively, and the table ascends.
-            unsafe { kernels.product(&job) };
+            unsafe { machine.gemm.int8.run(&job) };
         }
     }
 }

@@ -107,36 +107,48 @@ pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
     );
 }
 
-/// Writes activations as the elements that [`Simd::dot`] takes. `flip` would make them unsigned.
-pub fn stage<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
-    if S::DOT.is_8_bit() {
-        return flip_bytes(simd, flip ^ S::DOT.offset(), input, output);
-    }
-    let output: &mut [u16] = bytemuck::cast_slice_mut(output);
+/// What the elements of a quantized `int16` tensor stand for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Quant16 {
+    pub scale: f32,
+    pub zero_point: i32,
+}
+
+pub fn dequantize16<S: Simd>(simd: S, format: Quant16, input: &[i16], output: &mut [f32]) {
+    let (input, zero) = (&input[..output.len()], format.zero_point as f32);
     simd.vectorize(
         #[inline(always)]
         move || {
-            for (to, from) in output.iter_mut().zip(input) {
-                *to = u16::from(from ^ flip);
+            for (real, &stored) in output.iter_mut().zip(input) {
+                *real = (f32::from(stored) - zero) * format.scale;
             }
         },
     );
 }
 
-/// The bfloat16 that is nearest to a float, from and to their bits. Ties go to the even one.
-#[inline(always)]
-pub fn to_bfloat(bits: u32) -> u16 {
-    const QUIET: u32 = 1 << 22;
-    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-    ((if f32::from_bits(bits).is_nan() { bits | QUIET } else { rounded }) >> 16) as u16
-}
-
-pub fn stage_bfloats<S: Simd>(simd: S, input: &[u32], output: &mut [u16]) {
+/// Ties go to the even step or away from zero. NaN becomes real zero.
+pub fn quantize16<S: Simd>(
+    simd: S,
+    format: Quant16,
+    to_even: bool,
+    input: &[f32],
+    output: &mut [i16],
+) {
+    let (input, zero) = (&input[..output.len()], format.zero_point as f32);
+    let [min, max] = [i16::MIN, i16::MAX].map(|limit| f32::from(limit) - zero);
+    let tie = if to_even { f32::NAN } else { 0.5 };
     simd.vectorize(
         #[inline(always)]
         move || {
-            for (to, &from) in output.iter_mut().zip(input) {
-                *to = to_bfloat(from);
+            for (stored, &real) in output.iter_mut().zip(input) {
+                let steps = real / format.scale;
+                let steps = if steps.is_nan() { 0.0 } else { steps };
+                let steps = if steps < min { min } else { steps };
+                let steps = if steps > max { max } else { steps };
+                let even = steps + MAGIC_BIAS - MAGIC_BIAS;
+                let rounded =
+                    if (steps - even).abs() == tie { steps + tie.copysign(steps) } else { even };
+                *stored = (rounded + (MAGIC_BIAS + zero)).to_bits() as i16;
             }
         },
     );

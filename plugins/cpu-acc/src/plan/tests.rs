@@ -15,7 +15,6 @@ use tenon_plugin::graph::{
 use super::{Action, plan};
 use crate::machine::{Caches, Machine};
 use crate::memory::elements;
-use crate::simd::Shortcut;
 use crate::steps::Buffers;
 use crate::testing::{Aligned, Threads, assert_close, bytes, floats, isas};
 use crate::weight_cache::WeightCache;
@@ -227,7 +226,7 @@ fn fast_math_rounds_only_where_it_is_asked_for() {
     let y = maker.weighted(Conv2d::new(), x, &[20, 1, 1, 64], 64);
     let graph = maker.builder.finish(&[y]).unwrap();
     for (name, kernels) in isas() {
-        let has_bfloats = kernels.shortcut() == Some(Shortcut::Bfloats);
+        let has_bfloats = kernels.microkernels().has_bfloat16();
         let mut machine = Machine::new(kernels, Caches::detect(), Box::new(Threads(1)));
         let exact = run(&machine, &graph, &maker.inputs).0;
         machine.fast_math = true;

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
+use super::{Dot, Simd, TRANSPOSE_4X4};
 
 /// Proof of AVX2 and FMA, and of AVX-VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -50,27 +50,6 @@ fn dot_i16(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     sums
 }
 
-/// As one unit, like [`dot_i16`]. The ones come from memory, since a tile has no register left.
-#[target_feature(enable = "avx2")]
-#[inline]
-fn dot_small_quads(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
-    static ONES: __m256i = unsafe { transmute([1i16; 16]) };
-    unsafe {
-        asm!(
-            "vpmaddubsw {products}, {inputs}, {weights}",
-            "vpmaddwd {products}, {products}, ymmword ptr [{ones}]",
-            "vpaddd {sums}, {sums}, {products}",
-            sums = inout(ymm_reg) sums,
-            inputs = in(ymm_reg) inputs,
-            weights = in(ymm_reg) weights,
-            ones = in(reg) &raw const ONES,
-            products = out(ymm_reg) _,
-            options(pure, readonly, nostack, preserves_flags),
-        );
-    }
-    sums
-}
-
 /// Moves words, and then the bytes within each 16. In assembly, so that the compiler cannot merge
 /// the two shuffles into a longer sequence.
 #[target_feature(enable = "avx2")]
@@ -106,7 +85,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const REGISTERS: usize = 16;
     const DOT: Dot = if VNNI { Dot::U8I8 } else { Dot::I16I16 };
     const PREFETCHES: bool = true;
-    const SHORTCUT: Option<Shortcut> = if VNNI { None } else { Some(Shortcut::SmallQuads) };
 
     type Vector = __m256;
     type Floats = Avx2<false>;
@@ -325,11 +303,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let order = _mm256_broadcastsi128_si256(_mm_loadu_si128(TRANSPOSE_4X4.as_ptr().cast()));
             shuffle(pixels, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7), order)
         }
-    }
-
-    #[inline(always)]
-    unsafe fn shortcut(self, sums: __m256, [inputs, weights]: [__m256; 2]) -> __m256 {
-        unsafe { dot_small_quads(sums, inputs, weights) }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
+use super::{Dot, Simd, TRANSPOSE_4X4};
 
 /// Proof of AVX-512 F, BW, DQ and VL, and of VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -50,43 +50,6 @@ fn dot_i16(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
             inputs = in(zmm_reg) inputs,
             weights = in(zmm_reg) weights,
             products = out(zmm_reg) _products,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
-}
-
-/// As one unit, like [`dot_i16`].
-#[target_feature(enable = "avx512bw")]
-#[inline]
-fn dot_small_quads(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
-    let _products: __m512;
-    unsafe {
-        asm!(
-            "vpmaddubsw {products}, {inputs}, {weights}",
-            "vpmaddwd {products}, {products}, {ones}",
-            "vpaddd {sums}, {sums}, {products}",
-            sums = inout(zmm_reg) sums,
-            inputs = in(zmm_reg) inputs,
-            weights = in(zmm_reg) weights,
-            ones = in(zmm_reg) _mm512_set1_epi16(1),
-            products = out(zmm_reg) _products,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
-}
-
-/// In assembly, since the intrinsic would need tiles that are compiled for AVX-512 BF16.
-#[target_feature(enable = "avx512f")]
-#[inline]
-unsafe fn dot_bfloats(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
-    unsafe {
-        asm!(
-            "vdpbf16ps {sums}, {inputs}, {weights}",
-            sums = inout(zmm_reg) sums,
-            inputs = in(zmm_reg) inputs,
-            weights = in(zmm_reg) weights,
             options(pure, nomem, nostack, preserves_flags),
         );
     }
@@ -135,8 +98,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const DOT: Dot = if VNNI { Dot::U8I8 } else { Dot::I16I16 };
     const MASKS: bool = true;
     const PREFETCHES: bool = true;
-    const SHORTCUT: Option<Shortcut> =
-        Some(if VNNI { Shortcut::Bfloats } else { Shortcut::SmallQuads });
 
     type Vector = __m512;
     type Floats = Avx512<false>;
@@ -311,21 +272,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe {
             let order = _mm_loadu_si128(TRANSPOSE_4X4.as_ptr().cast());
             shuffle(pixels, _mm512_cvtepu8_epi32(order), _mm512_broadcast_i32x4(order))
-        }
-    }
-
-    fn has_shortcut(self) -> bool {
-        !VNNI || is_x86_feature_detected!("avx512bf16")
-    }
-
-    #[inline(always)]
-    unsafe fn shortcut(self, sums: __m512, [inputs, weights]: [__m512; 2]) -> __m512 {
-        unsafe {
-            if VNNI {
-                dot_bfloats(sums, inputs, weights)
-            } else {
-                dot_small_quads(sums, inputs, weights)
-            }
         }
     }
 }

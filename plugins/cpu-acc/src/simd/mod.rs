@@ -15,7 +15,9 @@ mod portable;
 
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
-pub use portable::{Arrays, Portable};
+#[cfg(test)]
+pub use portable::Arrays;
+pub use portable::PORTABLE;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -49,16 +51,6 @@ impl Dot {
     }
 }
 
-/// A second product, which is quicker than a level's usual ones but suits only some layers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shortcut {
-    /// As [`Dot::U8I8`], but the sum of each two neighbouring products must fit in 16 bits.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-    SmallQuads,
-    /// Two bfloat16 on both sides, summed as floats.
-    Bfloats,
-}
-
 /// An instruction set. Methods that use intrinsics must be `#[inline(always)]`, and so must all
 /// code between them and [`vectorize`](Self::vectorize), or the instructions become calls.
 ///
@@ -77,8 +69,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const BY_LANE: bool = false;
     /// Whether [`prefetch`](Self::prefetch) does anything.
     const PREFETCHES: bool = false;
-    /// What [`shortcut`](Self::shortcut) computes.
-    const SHORTCUT: Option<Shortcut> = None;
 
     /// A register, read as floats or as integers according to the operation.
     type Vector: Copy;
@@ -133,19 +123,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn to_int(self, a: Self::Vector) -> Self::Vector;
     /// Adds each lane's products, as [`DOT`](Self::DOT) says, to `sums`. Nothing saturates.
     fn dot(self, sums: Self::Vector, inputs: Self::Vector, weights: Self::Vector) -> Self::Vector;
-
-    /// Whether the processor has the shortcut, which may need more than the level does.
-    fn has_shortcut(self) -> bool {
-        Self::SHORTCUT.is_some()
-    }
-
-    /// As [`dot`](Self::dot), for the products that [`SHORTCUT`](Self::SHORTCUT) names.
-    ///
-    /// # Safety
-    /// [`has_shortcut`](Self::has_shortcut) must hold.
-    unsafe fn shortcut(self, _sums: Self::Vector, _: [Self::Vector; 2]) -> Self::Vector {
-        unreachable!("this instruction set has no shortcut")
-    }
 
     /// Hints that a line will be read in a while.
     #[inline(always)]

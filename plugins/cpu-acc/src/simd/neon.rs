@@ -8,8 +8,8 @@ use std::arch::aarch64::*;
 use std::arch::is_aarch64_feature_detected;
 use std::mem::transmute;
 
-use super::neon_dot::{bfloats, dot_i8, dot_i8_by_lane, dot_i16, dot_i16_by_lane};
-use super::{Dot, Shortcut, Simd, TRANSPOSE_4X4};
+use super::neon_dot::{dot_i8, dot_i8_by_lane, dot_i16, dot_i16_by_lane};
+use super::{Dot, Simd, TRANSPOSE_4X4};
 
 /// Proof of NEON, and of `sdot` if `DOT` is set.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const REGISTERS: usize = 32;
     const DOT: Dot = if DOT { Dot::I8I8 } else { Dot::I16I16 };
     const BY_LANE: bool = true;
-    const SHORTCUT: Option<Shortcut> = if DOT { Some(Shortcut::Bfloats) } else { None };
 
     type Vector = float32x4_t;
     type Floats = Neon<false>;
@@ -251,15 +250,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let order = vld1q_u8(TRANSPOSE_4X4.as_ptr());
             vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(pixels), order))
         }
-    }
-
-    fn has_shortcut(self) -> bool {
-        DOT && is_aarch64_feature_detected!("bf16")
-    }
-
-    #[inline(always)]
-    unsafe fn shortcut(self, sums: float32x4_t, [x, weights]: [float32x4_t; 2]) -> float32x4_t {
-        unsafe { bfloats(sums, x, weights) }
     }
 
     #[inline(always)]

@@ -93,24 +93,3 @@ fn dot_i8_of_lane<const LANE: usize>(
     }
     sums
 }
-
-/// Pairs of bfloat16. The extension is named here, so that no tile is compiled for it.
-#[inline(always)]
-pub unsafe fn bfloats(
-    mut sums: float32x4_t,
-    inputs: float32x4_t,
-    weights: float32x4_t,
-) -> float32x4_t {
-    // SAFETY: passed on to the caller. The instruction touches only these registers.
-    unsafe {
-        asm!(
-            ".arch_extension bf16",
-            "bfdot {sums:v}.4s, {weights:v}.8h, {inputs:v}.8h",
-            sums = inout(vreg) sums,
-            inputs = in(vreg) inputs,
-            weights = in(vreg) weights,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
-}

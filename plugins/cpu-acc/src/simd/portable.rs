@@ -1,9 +1,9 @@
 //! Vectors as plain arrays, for any processor.
 
-use super::{Dot, Shortcut, Simd};
+use super::{Dot, Simd};
 
 /// The level that needs no detection. Compilers map its arrays to the target's baseline vectors.
-pub type Portable = Arrays<4, 16, false>;
+pub const PORTABLE: Arrays<4, 16, false> = Arrays;
 
 /// Any instruction set's lanes, registers and 8-bit product, in scalar code. Tests also use it to
 /// run the tiles of processors that they do not have.
@@ -49,7 +49,6 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
     const REGISTERS: usize = REGISTERS;
     const DOT: Dot = if BYTES { Dot::U8I8 } else { Dot::I16I16 };
     const MASKS: bool = N >= 16;
-    const SHORTCUT: Option<Shortcut> = if N >= 16 { Some(Shortcut::Bfloats) } else { None };
 
     type Vector = [f32; N];
     type Floats = Self;
@@ -223,16 +222,6 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
             let (input, weight) = (int(inputs[i]), int(weights[i]));
             let product = if BYTES { dot_u8i8(input, weight) } else { dot_i16(input, weight) };
             int(sums[i]).wrapping_add(product)
-        })
-    }
-
-    #[inline]
-    unsafe fn shortcut(self, sums: [f32; N], [inputs, weights]: [[f32; N]; 2]) -> [f32; N] {
-        let halves =
-            |word: f32| [word.to_bits() << 16, word.to_bits() & !0xffff].map(f32::from_bits);
-        lanes(|i| {
-            let ([a, b], [first, second]) = (halves(inputs[i]), halves(weights[i]));
-            sums[i] + a * first + b * second
         })
     }
 }

@@ -7,14 +7,11 @@ use tenon_plugin::Result;
 
 use super::post_ops::{PostOps, Rescaling};
 use super::{Buffers, Inputs, Step};
-use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staging, cost};
-use crate::kernels::{Quant8, Row};
+use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staging, cost, specialize};
+use crate::kernels::{Quant8, Row, TILE_MULTIPLE};
 use crate::machine::{Machine, Workers, share};
 use crate::memory::{SharedSlice, elements};
 use crate::weight_cache::{Packed, WeightCache};
-
-/// Every tile's height divides this.
-const TILE_MULTIPLE: usize = 24;
 
 /// A thread's part of a step is not cut into tasks shorter than this.
 const MIN_SHARE_CYCLES: usize = 100_000;
@@ -76,7 +73,7 @@ impl Bands {
         band: Band,
         scratch: &mut [u8],
     ) {
-        let mut staged = self.staging.stage(&*machine.kernels, band.image, &band.rows, scratch);
+        let mut staged = self.staging.stage(machine, band.image, &band.rows, scratch);
         if let Some(bytes) = self.dynamic_zero_point {
             staged.zero = (inputs(1)[0] ^ bytes.flip()).into();
         }
@@ -98,7 +95,7 @@ impl Bands {
             (&self.rows[..pixels], Panel::columns_of(&self.gemm.panels()[band.panels.clone()]));
         // SAFETY: passed on to the caller.
         unsafe {
-            self.gemm.multiply(machine, staged, rows, band.panels, destination);
+            self.gemm.multiply(staged, rows, band.panels, destination);
             let pixels = band.first_pixel..band.first_pixel + pixels;
             self.post_ops.apply_to_block(machine, inputs, output, pixels, columns);
         }
@@ -136,7 +133,7 @@ impl Convolution {
         post_ops: PostOps,
     ) -> Result<Self> {
         let mut conv = conv.into_tall_image();
-        let _magnitudes = conv.try_shortcut(machine, cache)?;
+        let _magnitudes = specialize(machine, cache, &mut conv)?;
         let gemm = PackedGemm::new(machine, cache, &conv)?;
         let [height, width] = conv.output_size;
         let pixels = conv.batch * height * width;

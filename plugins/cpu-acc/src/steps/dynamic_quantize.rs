@@ -1,13 +1,12 @@
 //! Quantization by a tensor's own range, and the integer product that follows it.
 
-use tenon_plugin::graph::layers::{Bounds, Conv2d};
 use tenon_plugin::graph::{DataType, Granularity, Graph, Layer, Quantization, TensorInfo};
 use tenon_plugin::{Error, Result};
 
 use super::elementwise::unclamped;
 use super::{Buffers, Step};
 use crate::codec::Codec;
-use crate::gemm::{Conv, MAX_INT8_DEPTH, Words};
+use crate::gemm::Conv;
 use crate::kernels::{Quant8, Reduction};
 use crate::machine::{Machine, Workers};
 use crate::memory::{CACHE_LINE, elements, elements_mut};
@@ -73,33 +72,12 @@ pub fn integer_matmul_conv(graph: &Graph, layer: &Layer) -> Result<Conv> {
             "it needs one matrix of weights, and one zero point for the rest",
         ));
     }
-    if depth > MAX_INT8_DEPTH {
-        return Err(Error::unsupported("its sums could overflow 32 bits"));
-    }
     let info = TensorInfo::new(b.info.data_type(), [filters, depth]);
     let mut weights = Weights { info, data: data.clone(), view: View::Columns };
     let zero_points = zeros.bytes()?.iter().cycle().take(filters).map(|&byte| weights.value(byte));
     let quantization =
         Quantization::new(Granularity::Axis(0), vec![1.0; filters], zero_points.collect());
     weights.info = weights.info.with_quantization(quantization);
-    let size = [a.info.element_count() / depth, 1];
-    Ok(Conv {
-        batch: 1,
-        input_size: size,
-        output_size: size,
-        channels: depth,
-        filters,
-        groups: 1,
-        windows: Conv2d::new().windows([1, 1]),
-        input: Codec::Bytes(Quant8 {
-            signed: a.info.data_type() == DataType::Int8,
-            scale: 1.0,
-            zero_point: 0,
-        }),
-        output: Codec::Float,
-        weights,
-        bias: None,
-        bounds: Bounds::NONE,
-        words: Words::Usual,
-    })
+    let input = Quant8 { signed: a.info.data_type() == DataType::Int8, scale: 1.0, zero_point: 0 };
+    Conv::bare_gemm(a.info.element_count() / depth, Codec::Bytes(input), weights)
 }

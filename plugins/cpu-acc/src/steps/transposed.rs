@@ -131,13 +131,13 @@ impl Step for Transposed {
             let block = unsafe { output.slice(pixels.start * pixel_size..pixels.end * pixel_size) };
             for phase in self.phases.iter().filter(|phase| top < phase.size[0]) {
                 let rows = top..phase.size[0].min(top + self.band_height);
-                let staged = phase.staging.stage(&*machine.kernels, image, &rows, scratch);
+                let staged = phase.staging.stage(machine, image, &rows, scratch);
                 let output = SharedSlice::new(&mut block[phase.start * pixel_size..]);
                 let (table, panels) =
                     (&phase.rows[..rows.len() * phase.size[1]], 0..phase.gemm.panels().len());
                 let destination = Destination::Pixels { output, residual: None };
                 // SAFETY: the output is borrowed exclusively.
-                unsafe { phase.gemm.multiply(machine, staged, table, panels, destination) };
+                unsafe { phase.gemm.multiply(staged, table, panels, destination) };
             }
             self.post_ops.apply(machine, inputs, pixels.start * self.layer.filters, block);
         });

@@ -1,205 +1,142 @@
-//! The matrix product behind every convolution: rows of activations times one panel of weights.
-//!
-//! Both sides are read as 32-bit words, which hold one float, two 16-bit or four 8-bit integers.
-//! A row is found through a table and may come in several runs, so patches are never gathered.
+//! The GEMM micro-kernels, and the table from which each instruction set gets its own.
 
-mod by_lane;
-mod halves;
+mod bfloat16;
+mod float32;
+mod int8;
+mod job;
+#[cfg(target_arch = "x86_64")]
+mod maddubs;
+mod pack;
 mod skinny;
 mod tile;
 
-use tenon_plugin::graph::layers::Bounds;
+use std::any::Any;
+use std::sync::Arc;
 
-pub use self::skinny::lengthwise_product;
-use self::tile::{FLOATS, INTEGERS, SHORTCUT, tiles};
-use super::requantize::Requantizer;
-use crate::memory::SharedSlice;
-use crate::simd::{MAX_LANES, Shortcut, Simd};
+use tenon_plugin::Result;
+use tenon_plugin::graph::DataType;
 
-/// The most lanes of a panel.
-pub const MAX_PANEL_LANES: usize = 4 * MAX_LANES;
+pub use self::job::{Epilogue, Gemm, MAX_PANEL_LANES, NO_BIAS, Row, Scaling, Span};
+pub use self::pack::{Depth, PanelSource};
+use crate::simd::Simd;
 
-pub static NO_BIAS: [u32; MAX_PANEL_LANES] = [0; _];
+/// The height of every tile divides this.
+pub const TILE_MULTIPLE: usize = 24;
 
-/// Where one row starts in the input and in the output, in bytes.
+/// The micro-kernels of one instruction set on this processor.
+pub struct Microkernels {
+    pub float32: Arc<dyn Microkernel>,
+    /// For float32 with only a few columns.
+    pub skinny: Arc<dyn Microkernel>,
+    /// For any 8-bit layer.
+    pub int8: Arc<dyn Microkernel>,
+    /// Faster, but each suits only some layers. The first that accepts a layer runs it.
+    pub specialized: Vec<Arc<dyn Microkernel>>,
+}
+
+impl Microkernels {
+    pub fn of<S: Simd>(isa: S) -> Self {
+        // The table. A row applies to the instruction set that its constructor takes.
+        let specialized: Vec<Option<Arc<dyn Microkernel>>> = vec![
+            #[cfg(target_arch = "x86_64")]
+            row(&isa, |avx2: crate::simd::Avx2<false>| Some(maddubs::Maddubs(avx2))),
+            #[cfg(target_arch = "x86_64")]
+            row(&isa, |avx512: crate::simd::Avx512<false>| Some(maddubs::Maddubs(avx512))),
+            #[cfg(target_arch = "x86_64")]
+            row(&isa, bfloat16::avx512::detect),
+            #[cfg(target_arch = "aarch64")]
+            row(&isa, bfloat16::neon::detect),
+            #[cfg(test)]
+            row(&isa, bfloat16::scalar_model::detect),
+        ];
+        Self {
+            float32: Arc::new(float32::Float32(isa.floats())),
+            skinny: Arc::new(skinny::Skinny(isa.floats())),
+            int8: Arc::new(int8::Int8(isa)),
+            specialized: specialized.into_iter().flatten().collect(),
+        }
+    }
+
+    pub fn has_bfloat16(&self) -> bool {
+        self.specialized.iter().any(|kernel| kernel.spec().input == DataType::BFloat16)
+    }
+}
+
+/// The row's micro-kernel, if `isa` is an `S` and `new` finds the extensions that it needs.
+fn row<S: Simd, M: Microkernel + 'static>(
+    isa: &dyn Any,
+    new: fn(S) -> Option<M>,
+) -> Option<Arc<dyn Microkernel>> {
+    Some(Arc::new(new(*isa.downcast_ref::<S>()?)?))
+}
+
+/// A GEMM's inner loop, with the packing of both its operands. A value exists only if the
+/// processor can run it. Each call does a whole band or panel, so dynamic dispatch costs little.
+pub trait Microkernel: Send + Sync {
+    fn spec(&self) -> Spec;
+
+    /// `Some` if a specialized micro-kernel takes this layer. The list names the input words that
+    /// it reads a second time, after all others, and is usually empty.
+    fn accepts(&self, _: &mut Problem) -> Result<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
+    /// Converts activations to [`Spec::input`]. XOR with `flip` makes 8-bit activations unsigned.
+    fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]);
+
+    /// Writes one panel of weights into zeroed memory, in the order in which `run` reads them.
+    fn pack(&self, source: &mut PanelSource, packed: &mut [u32]);
+
+    /// # Safety
+    /// The output must be writable, and no other thread may touch the job's columns of its rows,
+    /// or write those of the residual. The offsets of the rows must ascend.
+    unsafe fn run(&self, job: &Gemm);
+}
+
+/// A micro-kernel's types and tile.
 #[derive(Debug, Clone, Copy)]
-pub struct Row {
-    pub input: usize,
-    pub output: usize,
+pub struct Spec {
+    /// Tells its packing from all others in the weight cache.
+    pub name: &'static str,
+    /// The type of staged activations. Floats are summed in `f32`, and integers in `i32`.
+    pub input: DataType,
+    /// The type of packed weights.
+    pub weights: DataType,
+    /// The rows of the tallest tile (MR).
+    pub rows: usize,
+    /// A panel's width is a multiple of this.
+    pub lanes: usize,
+    /// The fastest panel has this many times `lanes` columns (NR).
+    pub vectors: usize,
 }
 
-/// Consecutive words of a row.
-#[derive(Debug, Clone, Copy)]
-pub struct Span {
-    /// The distance from the row's start, in bytes.
-    pub offset: usize,
-    /// At least one.
-    pub words: usize,
-}
+impl Spec {
+    /// For a micro-kernel that uses the shared tiles.
+    fn tiled<S: Simd>(name: &'static str, input: DataType, weights: DataType) -> Self {
+        let vectors = if S::REGISTERS >= 32 { 4 } else { 2 };
+        Self { name, input, weights, rows: tile::MAX_ROWS, lanes: S::LANES, vectors }
+    }
 
-/// What the sums start from, and what becomes of them.
-#[derive(Clone, Copy)]
-pub enum Epilogue<'a> {
-    /// Floats, plus those of `residual`, which is laid out like the output and may be it.
-    Float { bounds: Bounds, residual: Option<SharedSlice<'a>> },
-    /// Integer sums, requantized and stored as bytes.
-    Bytes(Scaling<'a>),
-    /// Integer sums, requantized and stored as floats that count steps from the zero point.
-    CenteredFloats(Scaling<'a>),
-    /// Integer sums as floats, times a factor and plus an offset for each lane, and then plus the
-    /// `residual`. Each operation rounds, as the layers that this stands for would.
-    Dequantized { factors: &'a [f32], offsets: &'a [f32], residual: Option<SharedSlice<'a>> },
-    /// Integer sums as they are.
-    Int32,
-}
+    /// What staging subtracts from an unsigned 8-bit activation.
+    pub fn input_offset(self) -> u8 {
+        if self.input == DataType::Int8 { 0x80 } else { 0 }
+    }
 
-/// How integer sums become quantized values.
-#[derive(Clone, Copy)]
-pub struct Scaling<'a> {
-    /// For each lane of the panel.
-    pub scales: &'a [f32],
-    pub requantizer: Requantizer,
-}
-
-/// One panel's product with any number of rows.
-#[derive(Clone, Copy)]
-pub struct Gemm<'a> {
-    pub input: &'a [u8],
-    /// Both offsets ascend.
-    pub rows: &'a [Row],
-    /// At least one.
-    pub spans: &'a [Span],
-    /// `[word][vector][lane]`, for the words of all spans in turn.
-    pub weights: &'a [u32],
-    /// A word for each lane of the panel.
-    pub bias: &'a [u32],
-    /// The columns that are stored. The panel has just enough vectors for them.
-    pub columns: usize,
-    /// A factor for each lane and one for each row, whose product is added to an integer sum. This
-    /// is how [`Dot::U8I8`](crate::simd::Dot) takes the weights' zero points into account.
-    pub correction: Option<(&'a [i32], &'a [i32])>,
-    pub epilogue: Epilogue<'a>,
-    /// How many bytes after these weights the next job's begin, or zero if they are in the cache.
-    pub lookahead: usize,
-    pub output: SharedSlice<'a>,
-    /// The distance between the vectors of an output row, in bytes.
-    pub vector_pitch: usize,
-}
-
-impl Gemm<'_> {
-    /// Panics unless all that the tiles will touch lies inside the slices.
-    fn check(&self, lanes: usize) {
-        let Some(last) = self.rows.last() else { return };
-        debug_assert!(self.rows.is_sorted_by(|a, b| a.input <= b.input && a.output <= b.output));
-        let vectors = self.columns.div_ceil(lanes);
-        let (mut words, mut reach) = (0, 0);
-        for span in self.spans {
-            assert!(span.words > 0);
-            (words, reach) = (words + span.words, reach.max(span.offset + 4 * span.words));
-        }
-        assert!(words > 0 && last.input + reach <= self.input.len());
-        assert!(
-            words * vectors * lanes <= self.weights.len() && vectors * lanes <= self.bias.len()
-        );
-        let element = if matches!(self.epilogue, Epilogue::Bytes(_)) { 1 } else { 4 };
-        let tail = self.columns - (vectors - 1) * lanes;
-        let end = last.output + (vectors - 1) * self.vector_pitch + tail * element;
-        assert!(end <= self.output.len() && (vectors == 1 || self.vector_pitch >= lanes * element));
-        match self.epilogue {
-            Epilogue::Float { residual, .. } => assert!(residual.is_none_or(|r| end <= r.len())),
-            Epilogue::Bytes(scaling) | Epilogue::CenteredFloats(scaling) => {
-                assert!(vectors * lanes <= scaling.scales.len());
-            }
-            Epilogue::Dequantized { factors, offsets, residual } => {
-                assert!(vectors * lanes <= factors.len().min(offsets.len()));
-                assert!(residual.is_none_or(|r| end <= r.len()));
-            }
-            Epilogue::Int32 => {}
-        }
-        if let Some((by_lane, by_row)) = self.correction {
-            assert!(vectors * lanes <= by_lane.len() && self.rows.len() <= by_row.len());
-        }
+    /// The words of one column's packed weights that multiply this many words of input.
+    pub fn weight_words(self, input_words: usize) -> usize {
+        (input_words * self.weights.bits()).div_ceil(self.input.bits())
     }
 }
 
-/// # Safety
-/// As for [`Kernels::product`](super::Kernels::product).
-pub unsafe fn product<S: Simd>(simd: S, job: &Gemm) {
-    job.check(S::LANES);
-    // SAFETY: the bounds are checked, and the rest is passed on to the caller.
-    unsafe {
-        match job.epilogue {
-            Epilogue::Float { .. } => panel::<S::Floats, FLOATS>(simd.floats(), job),
-            _ => panel::<S, INTEGERS>(simd, job),
-        }
-    }
-}
-
-/// # Safety
-/// As for [`Kernels::product`](super::Kernels::product).
-pub unsafe fn shortcut_product<S: Simd>(simd: S, job: &Gemm) {
-    job.check(S::LANES);
-    let sums_floats = matches!(job.epilogue, Epilogue::Float { .. });
-    assert!(simd.has_shortcut() && sums_floats == (S::SHORTCUT == Some(Shortcut::Bfloats)));
-    if const { S::SHORTCUT.is_some() } {
-        // SAFETY: the bounds and the processor are checked, and the rest is passed on to the caller.
-        unsafe { panel::<S, SHORTCUT>(simd, job) }
-    }
-}
-
-/// Picks the tallest tile whose sums, weights and one input fit in the registers. Beyond 8 rows
-/// the general registers run out, and 8 sums already hide the latency of two multipliers.
-unsafe fn panel<S: Simd, const FORM: u8>(simd: S, job: &Gemm) {
-    let vectors = job.columns.div_ceil(S::LANES);
-    // SAFETY: each arm's width is that of the job.
-    unsafe {
-        if const { S::REGISTERS >= 32 } {
-            match vectors {
-                1 => strip::<S, FORM, 8, 1>(simd, job),
-                2 => strip::<S, FORM, 8, 2>(simd, job),
-                // Multiplying by lane takes a register for each row.
-                3 if const { S::BY_LANE } => strip::<S, FORM, 6, 3>(simd, job),
-                3 if const { !S::BY_LANE } => strip::<S, FORM, 8, 3>(simd, job),
-                // Pairs also take the weights apart, and find their lanes in only 16 registers.
-                4 if const { S::BY_LANE && FORM == INTEGERS && !S::DOT.is_8_bit() } => {
-                    strip::<S, FORM, 4, 4>(simd, job)
-                }
-                4 => strip::<S, FORM, 6, 4>(simd, job),
-                _ => unreachable!("a panel is too wide"),
-            }
-        } else {
-            match vectors {
-                1 => strip::<S, FORM, 8, 1>(simd, job),
-                2 => strip::<S, FORM, 6, 2>(simd, job),
-                3 => strip::<S, FORM, 3, 3>(simd, job),
-                _ => unreachable!("a panel is too wide"),
-            }
-        }
-    }
-}
-
-/// Covers the rows with tall tiles, and the rest with tiles of 4, 2 and 1.
-unsafe fn strip<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
-    let count = job.rows.len();
-    let mut done = count - count % MR;
-    // A tile of 2 floats waits for its own sums, so two of 4 are quicker than 6 and 2.
-    if MR == 6 && done > 0 && (count - done) / 2 == 1 {
-        done -= MR;
-    }
-    // SAFETY: passed on to the caller. Each range is a whole number of its tiles.
-    unsafe {
-        tiles::<S, FORM, MR, NV>(simd, job, 0..done);
-        if const { MR > 4 } {
-            let end = count - (count - done) % 4;
-            tiles::<S, FORM, 4, NV>(simd, job, done..end);
-            done = end;
-        }
-        if count - done >= 2 {
-            tiles::<S, FORM, 2, NV>(simd, job, done..done + 2);
-            done += 2;
-        }
-        if done < count {
-            tiles::<S, FORM, 1, NV>(simd, job, done..count);
-        }
-    }
+/// What a specialized micro-kernel is told of a layer.
+pub struct Problem<'a> {
+    /// As the general micro-kernel for the layer's type would read it.
+    pub depth: Depth,
+    /// Whether the activations are float32, rather than 8-bit.
+    pub is_float: bool,
+    pub fast_math: bool,
+    /// Whether the layer is 8-bit, and all zero points of its weights, made signed, are zero.
+    pub is_symmetric: bool,
+    /// Gives the largest magnitude that 8-bit weights have at each position in a filter.
+    pub max_magnitudes: &'a mut dyn FnMut() -> Result<Vec<u8>>,
 }

@@ -1,38 +1,55 @@
-//! The product with a single column of floats, as for a mask or a score.
+//! The micro-kernel for a skinny float32 GEMM, such as a layer that outputs a mask or a score.
 //!
-//! A tile would leave all its lanes but one idle. Here the lanes run along each sum instead, and
-//! are added up at its end.
+//! A tile would leave most of its lanes idle. Here a panel is a single column. The lanes run along
+//! each sum, and are added up at its end.
 
-use super::{Epilogue, Gemm, Row};
+use tenon_plugin::graph::DataType;
+
+use super::float32::Float32;
+use super::{Epilogue, Gemm, Microkernel, PanelSource, Row, Spec};
 use crate::kernels::lanes::{for_vectors, load};
 use crate::simd::{Simd, unroll};
 
 /// The rows that share each load of weights.
 const MR: usize = 4;
 
-/// The job's panel has one lane.
-///
-/// # Safety
-/// As for [`Kernels::product`](crate::kernels::Kernels::product).
-pub unsafe fn lengthwise_product<S: Simd>(simd: S, job: &Gemm) {
-    assert_eq!(job.columns, 1);
-    job.check(1);
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            // A copy that the stores cannot alias.
-            let (job, (tiles, rest)) = (*job, job.rows.as_chunks::<MR>());
-            // SAFETY: the bounds are checked, and the rest is passed on to the caller.
-            unsafe {
-                for rows in tiles {
-                    store(&job, rows, sums(simd, &job, rows));
+pub struct Skinny<S>(pub S);
+
+impl<S: Simd> Microkernel for Skinny<S> {
+    fn spec(&self) -> Spec {
+        let (input, weights) = (DataType::Float32, DataType::Float32);
+        Spec { name: "f32-skinny", input, weights, rows: MR, lanes: 1, vectors: 1 }
+    }
+
+    fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]) {
+        Float32(self.0).stage(flip, input, output);
+    }
+
+    fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
+        Float32(self.0).pack(source, packed);
+    }
+
+    unsafe fn run(&self, job: &Gemm) {
+        let simd = self.0;
+        assert_eq!(job.columns, 1);
+        job.check(1);
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                // A copy that the stores cannot alias.
+                let (job, (tiles, rest)) = (*job, job.rows.as_chunks::<MR>());
+                // SAFETY: the bounds are checked, and the rest is passed on to the caller.
+                unsafe {
+                    for rows in tiles {
+                        store(&job, rows, sums(simd, &job, rows));
+                    }
+                    for row in rest {
+                        store(&job, &[*row], sums(simd, &job, &[*row]));
+                    }
                 }
-                for row in rest {
-                    store(&job, &[*row], sums(simd, &job, &[*row]));
-                }
-            }
-        },
-    );
+            },
+        );
+    }
 }
 
 /// # Safety
@@ -66,7 +83,7 @@ unsafe fn sums<S: Simd, const N: usize>(simd: S, job: &Gemm, rows: &[Row; N]) ->
 #[inline(always)]
 unsafe fn store<const N: usize>(job: &Gemm, rows: &[Row; N], sums: [f32; N]) {
     let Epilogue::Float { bounds, residual } = job.epilogue else {
-        unreachable!("only floats are summed lengthwise")
+        unreachable!("this micro-kernel sums floats")
     };
     for (row, mut sum) in rows.iter().zip(sums) {
         // SAFETY: the check covers each row's place in the output and in the residual.

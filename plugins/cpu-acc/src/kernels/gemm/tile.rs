@@ -1,30 +1,116 @@
-//! One tile of the product: its sums stay in registers from the bias to the store.
+//! The register tiles that most GEMM micro-kernels share. A tile is `MR` rows by `NV` vectors, and
+//! its sums stay in registers from the bias to the store.
 
 use std::ops::Range;
 
 use tenon_plugin::graph::layers::Bounds;
 
-use super::by_lane::add_vectors;
-use super::halves::{self, add_halves};
-use super::{Epilogue, Gemm, Row};
+use super::job::{Epilogue, Gemm, Row};
 use crate::kernels::lanes::{store_column, store_lanes};
 use crate::memory::{CACHE_LINE, SharedSlice};
-use crate::simd::{Shortcut, Simd, unroll};
+use crate::simd::{Simd, unroll};
 
-// The products that a tile can be made of.
-pub const FLOATS: u8 = 0;
-pub const INTEGERS: u8 = 1;
-pub const SHORTCUT: u8 = 2;
+/// The rows of the tallest tile.
+pub const MAX_ROWS: usize = 8;
 
-/// The words that a tile multiplies while a line comes from the second-level cache.
+/// How far ahead weights are prefetched: the words that a tile multiplies during one L2 access.
 const WORDS_AHEAD: usize = 4;
+
+/// A GEMV splits only spans of at least this many words.
+const MIN_SPLIT_WORDS: usize = 8;
+
+/// The instruction that a tile is built from. Its methods must be `#[inline(always)]`.
+pub trait MultiplyAdd<S: Simd> {
+    /// Whether the sums are `f32`, rather than `i32`.
+    const FLOAT_SUMS: bool;
+    /// Whether tiles use [`by_lane`](Self::by_lane), on an instruction set with [`Simd::BY_LANE`].
+    const BY_LANE: bool = false;
+
+    /// Multiplies each lane's word of `inputs` by its word of `weights`, and adds that to `sums`.
+    ///
+    /// # Safety
+    /// The processor must have the instruction.
+    unsafe fn apply(simd: S, sums: S::Vector, inputs: S::Vector, weights: S::Vector) -> S::Vector;
+
+    /// The same, with one lane of the inputs for all lanes of the weights.
+    ///
+    /// # Safety
+    /// As for [`apply`](Self::apply).
+    #[inline(always)]
+    unsafe fn by_lane(simd: S, sums: S::Vector, x: (S::Vector, usize), w: S::Vector) -> S::Vector {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::apply(simd, sums, simd.splat_lane(x.0, x.1), w) }
+    }
+}
+
+/// Picks the tallest tile whose sums, weights and one input fit in the registers. Beyond 8 rows
+/// the general registers run out, and 8 sums already hide the latency of two multipliers.
+///
+/// # Safety
+/// As for [`Microkernel::run`](super::Microkernel::run), and the processor must have `M`.
+pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
+    job.check(S::LANES);
+    assert_eq!(matches!(job.epilogue, Epilogue::Float { .. }), M::FLOAT_SUMS);
+    let vectors = job.columns.div_ceil(S::LANES);
+    // SAFETY: the bounds are checked, and each arm's width is that of the job.
+    unsafe {
+        if const { S::REGISTERS >= 32 } {
+            match vectors {
+                1 => strip::<S, M, 8, 1>(simd, job),
+                2 => strip::<S, M, 8, 2>(simd, job),
+                // Multiplying by lane takes a register for each row.
+                3 if const { S::BY_LANE } => strip::<S, M, 6, 3>(simd, job),
+                3 if const { !S::BY_LANE } => strip::<S, M, 8, 3>(simd, job),
+                // Pairs also take the weights apart, and find their lanes in only 16 registers.
+                4 if const { S::BY_LANE && !M::FLOAT_SUMS && !S::DOT.is_8_bit() } => {
+                    strip::<S, M, 4, 4>(simd, job)
+                }
+                4 => strip::<S, M, 6, 4>(simd, job),
+                _ => unreachable!("a panel is too wide"),
+            }
+        } else {
+            match vectors {
+                1 => strip::<S, M, 8, 1>(simd, job),
+                2 => strip::<S, M, 6, 2>(simd, job),
+                3 => strip::<S, M, 3, 3>(simd, job),
+                _ => unreachable!("a panel is too wide"),
+            }
+        }
+    }
+}
+
+/// Covers the rows with tall tiles, and the rest with tiles of 4, 2 and 1.
+unsafe fn strip<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
+    let count = job.rows.len();
+    let mut done = count - count % MR;
+    // A tile of 2 floats waits for its own sums, so two of 4 are quicker than 6 and 2.
+    if MR == 6 && done > 0 && (count - done) / 2 == 1 {
+        done -= MR;
+    }
+    // SAFETY: passed on to the caller. Each range is a whole number of its tiles.
+    unsafe {
+        tiles::<S, M, MR, NV>(simd, job, 0..done);
+        if const { MR > 4 } {
+            let end = count - (count - done) % 4;
+            tiles::<S, M, 4, NV>(simd, job, done..end);
+            done = end;
+        }
+        if count - done >= 2 {
+            tiles::<S, M, 2, NV>(simd, job, done..done + 2);
+            done += 2;
+        }
+        if done < count {
+            tiles::<S, M, 1, NV>(simd, job, done..count);
+        }
+    }
+}
 
 /// Computes some of the job's rows.
 ///
 /// # Safety
 /// The job must have passed its check and have `NV` vectors. `rows` must be among its rows, and
-/// a multiple of `MR`. A shortcut must be one that the processor has.
-pub unsafe fn tiles<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(
+/// a multiple of `MR`. The processor must have `M`.
+unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
     simd: S,
     job: &Gemm,
     rows: Range<usize>,
@@ -49,7 +135,7 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(
                     let rows = &*job.rows.as_ptr().add(first).cast();
                     let tile = Tile::<S, MR, NV> { simd, job, first, rows };
                     let sums = if const { S::PREFETCHES && MR > 2 } && streams {
-                        tile.accumulate::<FORM>(
+                        tile.accumulate::<M>(
                             #[inline(always)]
                             |weights| {
                                 simd.prefetch(ahead);
@@ -61,9 +147,9 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(
                             },
                         )
                     } else {
-                        tile.accumulate::<FORM>(|_| ())
+                        tile.accumulate::<M>(|_| ())
                     };
-                    if const { sums_floats::<S>(FORM) } {
+                    if const { M::FLOAT_SUMS } {
                         tile.store_floats(sums);
                     } else {
                         tile.store_integers(sums);
@@ -73,29 +159,6 @@ pub unsafe fn tiles<S: Simd, const FORM: u8, const MR: usize, const NV: usize>(
             }
         },
     );
-}
-
-/// # Safety
-/// A shortcut must be one that the processor has.
-#[inline(always)]
-pub unsafe fn multiply_add<S: Simd, const FORM: u8>(
-    simd: S,
-    sums: S::Vector,
-    inputs: S::Vector,
-    weights: S::Vector,
-) -> S::Vector {
-    if const { FORM == FLOATS } {
-        simd.mul_add(inputs, weights, sums)
-    } else if const { FORM == INTEGERS } {
-        simd.dot(sums, inputs, weights)
-    } else {
-        // SAFETY: passed on to the caller.
-        unsafe { simd.shortcut(sums, [inputs, weights]) }
-    }
-}
-
-pub const fn sums_floats<S: Simd>(form: u8) -> bool {
-    form == FLOATS || (form == SHORTCUT && matches!(S::SHORTCUT, Some(Shortcut::Bfloats)))
 }
 
 /// `MR` rows, from the job's row `first`, by `NV` vectors. The methods require what [`tiles`]
@@ -127,7 +190,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
 
     /// The sums. `prefetch` is called with each word's weights.
     #[inline(always)]
-    unsafe fn accumulate<const FORM: u8>(
+    unsafe fn accumulate<M: MultiplyAdd<S>>(
         self,
         mut prefetch: impl FnMut(*const u32),
     ) -> [[S::Vector; NV]; MR] {
@@ -141,15 +204,16 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                 let mut rows = [job.input.as_ptr().add((*spans.start).offset).cast::<f32>(); MR];
                 unroll!(r < MR, { rows[r] = rows[r].byte_add(self.rows[r].input) });
                 let (mut word, words) = (0, (*spans.start).words);
-                // Floats round differently this way, so the end of a band does not take it. The
-                // last word or two are left to the loops below.
-                if const { MR <= 2 } && job.rows.len() == MR && words >= halves::MIN_WORDS {
+                // A GEMV sums in another order. So it serves only whole jobs of a row or two: on the
+                // last rows of a larger job, float results would depend on how rows are shared out.
+                // The loops below add the last word or two.
+                if const { MR <= 2 } && job.rows.len() == MR && words >= MIN_SPLIT_WORDS {
                     let half = (words - 1) / 2;
-                    add_halves::<S, FORM, MR, NV>(simd, &mut sums, (&rows, half), panel);
+                    self.gemv::<M>(&mut sums, (&rows, half), panel);
                     (word, panel) = (2 * half, panel.add(2 * half * NV * S::LANES));
                 }
-                while const { S::BY_LANE && FORM != SHORTCUT } && words - word >= S::LANES {
-                    add_vectors::<S, FORM, MR, NV>(simd, &mut sums, (&rows, word), panel);
+                while const { S::BY_LANE && M::BY_LANE } && words - word >= S::LANES {
+                    self.add_by_lane::<M>(&mut sums, (&rows, word), panel);
                     (word, panel) = (word + S::LANES, panel.add(S::LANES * NV * S::LANES));
                 }
                 while !S::BY_LANE || word < words {
@@ -158,8 +222,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                     unroll!(r < MR, {
                         let input = simd.splat(rows[r].add(word).read_unaligned());
                         unroll!(v < NV, {
-                            sums[r][v] =
-                                multiply_add::<S, FORM>(simd, sums[r][v], input, weights[v]);
+                            sums[r][v] = M::apply(simd, sums[r][v], input, weights[v]);
                         });
                     });
                     (word, panel) = (word + 1, panel.add(NV * S::LANES));
@@ -173,6 +236,91 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                 }
             }
         }
+    }
+
+    /// Adds the first `2 * half` words of a span to a row or two, as when a language model decodes.
+    ///
+    /// So few sums cannot hide the latency of a multiply-add, and the weights come from memory.
+    /// Summing both halves of the span at once (split-K) doubles the sums and the memory streams.
+    #[inline(always)]
+    unsafe fn gemv<M: MultiplyAdd<S>>(
+        self,
+        sums: &mut [[S::Vector; NV]; MR],
+        (rows, half): (&[*const f32; MR], usize),
+        panel: *const u32,
+    ) {
+        let (simd, mut later) = (self.simd, [[self.simd.splat(0.0); NV]; MR]);
+        for word in 0..half {
+            // SAFETY: the caller's span has these words, and its panel has `NV` vectors for each.
+            unsafe {
+                self.add_word::<M>(sums, (rows, word), panel);
+                self.add_word::<M>(&mut later, (rows, half + word), panel);
+            }
+        }
+        unroll!(r < MR, {
+            unroll!(v < NV, {
+                sums[r][v] = match const { M::FLOAT_SUMS } {
+                    true => simd.add(sums[r][v], later[r][v]),
+                    false => simd.add_int(sums[r][v], later[r][v]),
+                };
+            });
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn add_word<M: MultiplyAdd<S>>(
+        self,
+        sums: &mut [[S::Vector; NV]; MR],
+        (rows, word): (&[*const f32; MR], usize),
+        panel: *const u32,
+    ) {
+        unroll!(r < MR, {
+            unroll!(v < NV, {
+                // SAFETY: passed on to the caller.
+                sums[r][v] = unsafe {
+                    let weights = self.simd.load(panel.add((word * NV + v) * S::LANES).cast());
+                    let input = self.simd.splat(rows[r].add(word).read_unaligned());
+                    M::apply(self.simd, sums[r][v], input, weights)
+                };
+            });
+        });
+    }
+
+    /// Adds `LANES` words from `word` on. Each row's words are loaded as one vector, and the
+    /// multiply-adds pick them by lane, as NEON's can.
+    #[inline(always)]
+    unsafe fn add_by_lane<M: MultiplyAdd<S>>(
+        self,
+        sums: &mut [[S::Vector; NV]; MR],
+        (rows, word): (&[*const f32; MR], usize),
+        panel: *const u32,
+    ) {
+        let (simd, mut inputs) = (self.simd, [self.simd.splat(0.0); MR]);
+        // SAFETY: the caller's span has these words, and its panel has `NV` vectors for each.
+        unsafe {
+            unroll!(r < MR, { inputs[r] = simd.load(rows[r].add(word)) });
+            unroll!(lane < S::LANES, {
+                // One vector of weights at a time, since sums and inputs leave only two registers.
+                unroll!(v < NV, {
+                    let weights = simd.load(panel.add((lane * NV + v) * S::LANES).cast());
+                    self.add_column::<M>(sums, v, (&inputs, lane), weights);
+                });
+            });
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_column<M: MultiplyAdd<S>>(
+        self,
+        sums: &mut [[S::Vector; NV]; MR],
+        v: usize,
+        (inputs, lane): (&[S::Vector; MR], usize),
+        weights: S::Vector,
+    ) {
+        unroll!(r < MR, {
+            // SAFETY: passed on to the caller.
+            sums[r][v] = unsafe { M::by_lane(self.simd, sums[r][v], (inputs[r], lane), weights) };
+        });
     }
 
     #[inline(always)]

@@ -5,7 +5,6 @@ use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
 use crate::kernels::{Binary, Conversion, Function, Operator, PackPlanes, Quant8, Quantizer, Side};
-use crate::simd::Dot;
 use crate::testing::{assert_close, bytes, floats, isas, lengths};
 
 /// By its series, which has no cancellation in this form.
@@ -166,25 +165,6 @@ fn bytes_to_floats_and_back() {
                 let expected = values.iter().map(|x| stored(x).clamp(range[0], range[1]) as u8);
                 assert_eq!(found, Vec::from_iter(expected.chain([9])), "{name}, {values:?}");
             }
-        }
-    }
-}
-
-#[test]
-fn staging_makes_bytes_unsigned() {
-    let stored = bytes(&mut Rng::with_seed(6), 300);
-    for (name, kernels) in isas() {
-        for len in [1, 31, 32, 33, 64, 65, 300] {
-            let mut found = vec![0u16; len];
-            let size = if kernels.dot() == Dot::I16I16 { 2 } else { 1 };
-            let output = &mut bytemuck::cast_slice_mut(&mut found)[..size * len];
-            kernels.stage(0x80, &stored[..len], output);
-            if size == 1 {
-                found = output.iter().map(|&byte| (byte ^ kernels.dot().offset()).into()).collect();
-            }
-            let expected =
-                stored[..len].iter().map(|&byte| (i16::from(byte.cast_signed()) + 128) as u16);
-            assert_eq!(found, Vec::from_iter(expected), "{name}");
         }
     }
 }

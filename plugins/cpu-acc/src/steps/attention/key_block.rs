@@ -3,11 +3,8 @@
 use std::ops::Range;
 
 use crate::gemm::DynamicGemm;
-use crate::kernels::MAX_PANEL_LANES;
+use crate::kernels::{MAX_PANEL_LANES, TILE_MULTIPLE};
 use crate::machine::Machine;
-
-/// Every tile's height divides this.
-const QUERY_MULTIPLE: usize = 24;
 
 /// Some consecutive keys, with their values.
 pub struct KeyBlock {
@@ -29,8 +26,7 @@ impl KeyBlock {
         let size = sources.div_ceil(count).next_multiple_of(MAX_PANEL_LANES).min(sources);
         // Each block of queries fetches all stretches, so with several there should be few blocks.
         let most = if size < sources { 4 } else { 2 };
-        let block =
-            ((capacity / size / QUERY_MULTIPLE).clamp(1, most) * QUERY_MULTIPLE).min(length);
+        let block = ((capacity / size / TILE_MULTIPLE).clamp(1, most) * TILE_MULTIPLE).min(length);
         let key_block = |first: usize| {
             let count = size.min(sources - first);
             let mut keys = DynamicGemm::new(machine, [block, depth, count], true);

@@ -36,7 +36,7 @@ impl Blocking {
         depthwise: &Conv,
         project: Option<&Conv>,
     ) -> Self {
-        let widest = if expand.is_some() { machine.kernels.panel_vectors() } else { 4 };
+        let widest = expand.map_or(4, |conv| conv.microkernel(machine).spec().vectors);
         let least_rows = depthwise.windows[0].span().min(depthwise.input_size[0]);
         let least_ring =
             4 * row_size(machine, depthwise, plane_type(machine, depthwise)) * least_rows;

@@ -19,7 +19,7 @@ use self::weights::DepthwiseWeights;
 use super::convolution::{Band, Bands};
 use super::post_ops::PostOps;
 use super::{Buffers, Inputs, Step};
-use crate::gemm::{Conv, PackedGemm, Panel};
+use crate::gemm::{Conv, Output, PackedGemm, Panel};
 use crate::kernels::{Depthwise, FloatMode, Function};
 use crate::machine::{Machine, Workers, share};
 use crate::memory::{SharedSlice, elements_mut, split_scratch, total_scratch};
@@ -58,8 +58,8 @@ impl Chain {
         let Layers { expand, depthwise: (mut conv, post_ops), mut project } = layers;
         // Only the projection sees the depthwise layer's bytes, so they can be as it would stage them.
         if let Some((project, _)) = project.as_mut().filter(|_| post_ops.layers.is_empty()) {
-            conv.output = conv.output.with_flip(machine.dot.offset());
-            project.input = conv.output;
+            project.input = project.input.with_flip(machine.dot.offset());
+            conv.output = Output::Real(project.input);
         }
         let panels = crate::gemm::panels(conv.filters, machine.lanes, blocking.vectors);
         let ring = Ring::new(machine, &conv, &panels, blocking.band_height);

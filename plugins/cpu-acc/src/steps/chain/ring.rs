@@ -76,7 +76,8 @@ impl Ring {
             _ => rows * row_size,
         };
         let left = horizontal.pad_before * pixel;
-        let zero = if plane_type == PlaneType::Bytes { conv.staged_zero(machine.dot) } else { 0 };
+        let zero =
+            if plane_type == PlaneType::Bytes { conv.staged_zero(machine.dot.offset()) } else { 0 };
         Self {
             plane_type,
             padding: zero,

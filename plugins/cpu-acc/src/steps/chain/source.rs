@@ -6,7 +6,7 @@ use tenon_plugin::Result;
 
 use super::Blocking;
 use super::ring::Ring;
-use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staged, Staging};
+use crate::gemm::{Conv, Destination, Output, PackedGemm, Panel, Staged, Staging};
 use crate::kernels::{Conversion, FloatMode, Function, PackPlanes, PlaneType, Row};
 use crate::machine::Machine;
 use crate::memory::SharedSlice;
@@ -55,14 +55,15 @@ impl Source {
             return Ok(Self::Input(Box::new(depthwise.clone())));
         };
         if ring.plane_type == PlaneType::Bytes {
-            conv.output = conv.output.with_flip(machine.dot.offset());
+            conv.output = Output::Real(depthwise.input.with_flip(machine.dot.offset()));
         }
         let [height, width] = conv.output_size;
         let band = depthwise.padded_rows(&(0..blocking.band_height)).len().min(height);
         let staging = Staging::new(machine, &conv, band);
         let pitches = [ring.row_size, ring.plane_type.pixel_words(machine.lanes)];
         let rows = staging.rows(ring.rows, pitches.map(|words| 4 * words));
-        let gemm = PackedGemm::with_panels(machine, cache, &conv, blocking.vectors)?;
+        let tile = (conv.microkernel(machine), blocking.vectors);
+        let gemm = PackedGemm::with_panels(machine, cache, &conv, tile)?;
         Ok(Self::Expand(Box::new(Expand { gemm, staging, rows, width, functions })))
     }
 
@@ -86,7 +87,7 @@ impl Source {
             _ if rows.is_empty() => Feed::Nothing,
             Self::Input(conv) => Feed::Input { conv, image, scratch },
             Self::Expand(expand) => {
-                let staged = expand.staging.stage(&*machine.kernels, image, &rows, scratch);
+                let staged = expand.staging.stage(machine, image, &rows, scratch);
                 Feed::Expand { expand, staged, first_row: rows.start }
             }
         }
@@ -123,9 +124,7 @@ impl Feed<'_> {
                     plane_type: ring.plane_type,
                 };
                 // SAFETY: the planes are borrowed exclusively.
-                unsafe {
-                    expand.gemm.multiply(machine, staged, table, index..index + 1, destination)
-                };
+                unsafe { expand.gemm.multiply(staged, table, index..index + 1, destination) };
                 // A lone function reads and feeds kernels that flush, so its own mode cannot show.
                 let _mode = (expand.functions.len() > 1).then(FloatMode::standard);
                 for &function in &expand.functions {

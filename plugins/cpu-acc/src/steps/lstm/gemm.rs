@@ -1,12 +1,12 @@
 //! An LSTM's matrix products, each a fully connected step: floats, or exact integer sums.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::Operand;
-use tenon_plugin::graph::layers::{Bounds, Conv2d};
-use tenon_plugin::{Error, Result};
+use tenon_plugin::graph::layers::Bounds;
 
 use super::constant;
 use crate::codec::Codec;
-use crate::gemm::{Conv, MAX_INT8_DEPTH, Words};
+use crate::gemm::Conv;
 use crate::machine::Machine;
 use crate::steps::convolution::Convolution;
 use crate::steps::post_ops::PostOps;
@@ -19,26 +19,8 @@ pub struct UnpackedGemm(Conv);
 
 impl UnpackedGemm {
     pub fn new(rows: usize, input: Codec, weights: &Operand) -> Result<Self> {
-        let [filters, channels] = [0, 1].map(|axis| weights.info.shape()[axis]);
-        if input != Codec::Float && channels > MAX_INT8_DEPTH {
-            return Err(Error::unsupported("its sums could overflow 32 bits"));
-        }
         let (info, data) = (weights.info.clone(), constant(weights)?.clone());
-        Ok(Self(Conv {
-            batch: 1,
-            input_size: [rows, 1],
-            output_size: [rows, 1],
-            channels,
-            filters,
-            groups: 1,
-            windows: Conv2d::new().windows([1, 1]),
-            input,
-            output: Codec::Float,
-            weights: Weights { info, data, view: View::Rows },
-            words: Words::Usual,
-            bias: None,
-            bounds: Bounds::NONE,
-        }))
+        Conv::bare_gemm(rows, input, Weights { info, data, view: View::Rows }).map(Self)
     }
 
     /// Has a float product add a bias, and clamp.

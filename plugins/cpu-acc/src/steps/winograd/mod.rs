@@ -194,7 +194,7 @@ impl Winograd {
                 vector_pitch: 4 * machine.lanes,
             };
             // SAFETY: the output is borrowed exclusively, and the table ascends.
-            unsafe { machine.kernels.product(&job) };
+            unsafe { machine.gemm.float32.run(&job) };
         }
     }
 

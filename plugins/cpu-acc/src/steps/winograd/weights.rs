@@ -29,7 +29,7 @@ impl Transformed {
         conv: &Conv,
         side: usize,
     ) -> Result<Option<Self>> {
-        let panels = panels(conv.filters, machine.lanes, machine.kernels.panel_vectors());
+        let panels = panels(conv.filters, machine.lanes, machine.gemm.float32.spec().vectors);
         let packed = pack(machine, cache, conv, side, &panels)?;
         let suits = packed.words::<f32>().last() == Some(&1.0);
         Ok(suits.then_some(Self { side, panels, packed }))

@@ -1,0 +1,45 @@
+//! The float32 micro-kernel.
+
+use tenon_plugin::graph::DataType;
+
+use super::tile::{self, MultiplyAdd};
+use super::{Gemm, Microkernel, PanelSource, Spec};
+use crate::simd::Simd;
+
+pub struct Float32<S>(pub S);
+
+impl<S: Simd> Microkernel for Float32<S> {
+    fn spec(&self) -> Spec {
+        Spec::tiled::<S>("f32", DataType::Float32, DataType::Float32)
+    }
+
+    fn stage(&self, _: u8, input: &[u8], output: &mut [u8]) {
+        output.copy_from_slice(input);
+    }
+
+    fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
+        if source.weights.info.quantization().is_some() {
+            source.convert(|scale, centered, _| scale * f32::from(centered));
+            return source.interleave(source.rows, packed);
+        }
+        match bytemuck::try_cast_slice(source.stored) {
+            Ok(floats) => source.interleave(floats, packed),
+            Err(_) => source.interleave(&bytemuck::pod_collect_to_vec(source.stored), packed),
+        }
+    }
+
+    unsafe fn run(&self, job: &Gemm) {
+        // SAFETY: the token proves the instruction, and the rest is passed on to the caller.
+        unsafe { tile::run::<S, Self>(self.0, job) }
+    }
+}
+
+impl<S: Simd> MultiplyAdd<S> for Float32<S> {
+    const FLOAT_SUMS: bool = true;
+    const BY_LANE: bool = true;
+
+    #[inline(always)]
+    unsafe fn apply(simd: S, sums: S::Vector, inputs: S::Vector, weights: S::Vector) -> S::Vector {
+        simd.mul_add(inputs, weights, sums)
+    }
+}

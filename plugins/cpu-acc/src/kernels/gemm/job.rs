@@ -1,0 +1,117 @@
+//! The arguments of a GEMM micro-kernel: rows of activations, and one panel of weights.
+//!
+//! Both operands are read as 32-bit words, each of which holds one float, or two 16-bit or four
+//! 8-bit values. The GEMM is indirect: a table gives each row's start, and a row may consist of
+//! several spans. So a convolution needs no im2col copy.
+
+use tenon_plugin::graph::layers::Bounds;
+
+use crate::kernels::requantize::Requantizer;
+use crate::memory::SharedSlice;
+use crate::simd::MAX_LANES;
+
+/// The most lanes of a panel.
+pub const MAX_PANEL_LANES: usize = 4 * MAX_LANES;
+
+pub static NO_BIAS: [u32; MAX_PANEL_LANES] = [0; _];
+
+/// Where one row starts in the input and in the output, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Row {
+    pub input: usize,
+    pub output: usize,
+}
+
+/// Consecutive words of a row.
+#[derive(Debug, Clone, Copy)]
+pub struct Span {
+    /// The distance from the row's start, in bytes.
+    pub offset: usize,
+    /// At least one.
+    pub words: usize,
+}
+
+/// What the sums start from, and what becomes of them.
+#[derive(Clone, Copy)]
+pub enum Epilogue<'a> {
+    /// Floats, plus those of `residual`, which is laid out like the output and may be it.
+    Float { bounds: Bounds, residual: Option<SharedSlice<'a>> },
+    /// Integer sums, requantized and stored as bytes.
+    Bytes(Scaling<'a>),
+    /// Integer sums, requantized and stored as floats that count steps from the zero point.
+    CenteredFloats(Scaling<'a>),
+    /// Integer sums as floats, times a factor and plus an offset for each lane, and then plus the
+    /// `residual`. Each operation rounds, as the layers that this stands for would.
+    Dequantized { factors: &'a [f32], offsets: &'a [f32], residual: Option<SharedSlice<'a>> },
+    /// Integer sums as they are.
+    Int32,
+}
+
+/// How integer sums become quantized values.
+#[derive(Clone, Copy)]
+pub struct Scaling<'a> {
+    /// For each lane of the panel.
+    pub scales: &'a [f32],
+    pub requantizer: Requantizer,
+}
+
+/// One panel's product with any number of rows.
+#[derive(Clone, Copy)]
+pub struct Gemm<'a> {
+    pub input: &'a [u8],
+    /// Both offsets ascend.
+    pub rows: &'a [Row],
+    /// At least one.
+    pub spans: &'a [Span],
+    /// `[word][vector][lane]`, for the words of all spans in turn.
+    pub weights: &'a [u32],
+    /// A word for each lane of the panel.
+    pub bias: &'a [u32],
+    /// The columns that are stored. The panel has just enough vectors for them.
+    pub columns: usize,
+    /// A factor for each lane and one for each row, whose product is added to an integer sum. This
+    /// is how [`Dot::U8I8`](crate::simd::Dot) takes the weights' zero points into account.
+    pub correction: Option<(&'a [i32], &'a [i32])>,
+    pub epilogue: Epilogue<'a>,
+    /// How many bytes after these weights the next job's begin, or zero if they are in the cache.
+    pub lookahead: usize,
+    pub output: SharedSlice<'a>,
+    /// The distance between the vectors of an output row, in bytes.
+    pub vector_pitch: usize,
+}
+
+impl Gemm<'_> {
+    /// Panics unless all that the tiles will touch lies inside the slices.
+    pub(super) fn check(&self, lanes: usize) {
+        let Some(last) = self.rows.last() else { return };
+        debug_assert!(self.rows.is_sorted_by(|a, b| a.input <= b.input && a.output <= b.output));
+        let vectors = self.columns.div_ceil(lanes);
+        let (mut words, mut reach) = (0, 0);
+        for span in self.spans {
+            assert!(span.words > 0);
+            (words, reach) = (words + span.words, reach.max(span.offset + 4 * span.words));
+        }
+        assert!(words > 0 && last.input + reach <= self.input.len());
+        assert!(
+            words * vectors * lanes <= self.weights.len() && vectors * lanes <= self.bias.len()
+        );
+        let element = if matches!(self.epilogue, Epilogue::Bytes(_)) { 1 } else { 4 };
+        let tail = self.columns - (vectors - 1) * lanes;
+        let end = last.output + (vectors - 1) * self.vector_pitch + tail * element;
+        assert!(end <= self.output.len() && (vectors == 1 || self.vector_pitch >= lanes * element));
+        match self.epilogue {
+            Epilogue::Float { residual, .. } => assert!(residual.is_none_or(|r| end <= r.len())),
+            Epilogue::Bytes(scaling) | Epilogue::CenteredFloats(scaling) => {
+                assert!(vectors * lanes <= scaling.scales.len());
+            }
+            Epilogue::Dequantized { factors, offsets, residual } => {
+                assert!(vectors * lanes <= factors.len().min(offsets.len()));
+                assert!(residual.is_none_or(|r| end <= r.len()));
+            }
+            Epilogue::Int32 => {}
+        }
+        if let Some((by_lane, by_row)) = self.correction {
+            assert!(vectors * lanes <= by_lane.len() && self.rows.len() <= by_row.len());
+        }
+    }
+}
