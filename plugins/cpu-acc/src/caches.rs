@@ -8,7 +8,7 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// Sizes that the processor does not state, or that make no sense, are taken to be modest.
+    /// A size that the processor does not state gets a modest default. An odd size is clamped.
     pub fn detect() -> Self {
         Self {
             l1: cache_size(1).map_or(32 << 10, |size| size.clamp(16 << 10, 128 << 10)),
@@ -26,8 +26,8 @@ fn cache_size(level: u8) -> Option<usize> {
     Some(lines * cache.coherency_line_size())
 }
 
-/// Only the kernel may read an Arm processor's cache registers. Where cores differ, the first is
-/// usually a small one, and what fits there fits in all.
+/// Only the operating system may read an Arm processor's cache registers. Where cores differ, the
+/// first is usually a small core, so what fits its caches fits all.
 #[cfg(not(target_arch = "x86_64"))]
 fn cache_size(level: u8) -> Option<usize> {
     listed_size(level, |index, file| {

@@ -1,4 +1,4 @@
-//! The element types that CpuAcc computes on, and their way to and from floats.
+//! The element types that CpuAcc computes on, and their conversion to and from floats.
 
 use tenon_plugin::graph::layers::Bounds;
 use tenon_plugin::graph::{DataType, TensorInfo};
@@ -18,7 +18,7 @@ impl Codec {
     pub fn of(info: &TensorInfo) -> Result<Self> {
         match (info.data_type(), info.uniform_quantization()) {
             (DataType::Float32, _) => Ok(Self::Float),
-            // A step must be a normal float, and the values of 255 steps must be finite.
+            // The scale must be a normal float, and 255 times the scale must be finite.
             (DataType::Int8 | DataType::Uint8, Some((scale, _)))
                 if !(1e-36..1e30).contains(&scale) =>
             {
@@ -45,14 +45,14 @@ impl Codec {
         }
     }
 
-    /// The same real values, in bytes of the signedness whose [`flip`](Bytes::flip) is this.
+    /// The same real values as `int8` if `flip` is 0x80, or as `uint8` if it is 0.
     pub fn with_flip(self, flip: u8) -> Self {
         let Self::Bytes(bytes) = self else { return self };
         let zero_point = bytes.unsigned_zero() - i32::from(flip);
         Self::Bytes(Quant8 { signed: flip != 0, zero_point, ..bytes })
     }
 
-    /// The bytes of room that [`decode`](Self::decode) or [`Sink::write`] needs for `count` values.
+    /// The buffer that [`decode`](Self::decode) or [`Sink::write`] needs for `count` values.
     pub fn scratch_size(self, count: usize) -> usize {
         if self == Self::Float { 0 } else { 4 * count }
     }
@@ -80,11 +80,11 @@ impl Quant8 {
     }
 }
 
-/// How results are stored.
+/// How a step's float results are clamped and stored.
 #[derive(Debug, Clone, Copy)]
 pub struct Sink {
     pub codec: Codec,
-    /// What is left for the kernel that computes the floats to clamp to.
+    /// What the float kernel must clamp to. Unbounded for 8 bits, where the quantizer clamps.
     pub bounds: Bounds,
     quantizer: Option<Quantizer>,
 }
@@ -97,7 +97,7 @@ impl Sink {
         Self { codec, bounds: if quantizer.is_some() { Bounds::NONE } else { bounds }, quantizer }
     }
 
-    /// Sends ties to the even step, rather than away from zero.
+    /// Rounds ties to even, rather than away from zero.
     pub fn ties_to_even(self, to_even: bool) -> Self {
         Self {
             quantizer: self.quantizer.map(|quantizer| Quantizer { to_even, ..quantizer }),
@@ -113,7 +113,7 @@ impl Sink {
         }
     }
 
-    /// Has `compute` make the real values of `output`, in place if it holds floats.
+    /// Has `compute` write floats: straight into `output`, or into `buffer` to be quantized.
     pub fn write(
         &self,
         kernels: &dyn Kernels,

@@ -9,7 +9,7 @@ use crate::kernels::{FloatMode, Kernels, Microkernels};
 use crate::memory::{CACHE_LINE, SharedSlice};
 use crate::simd::Dot;
 
-/// The least work that is worth another thread: the hand-over, and moving the data between cores.
+/// The least work that repays waking another thread and moving data between cores.
 const CYCLES_PER_THREAD: usize = 6_000;
 
 /// Zeroed bytes that start on a cache line.
@@ -45,7 +45,7 @@ pub struct Machine {
     pub services: Box<dyn Services>,
     /// Whether Winograd's algorithm may be used.
     pub winograd: bool,
-    /// Whether float products may be of bfloat16.
+    /// Whether float GEMMs may round their operands to bfloat16.
     pub fast_math: bool,
     threads: usize,
 }
@@ -66,7 +66,7 @@ impl Machine {
         }
     }
 
-    /// How many threads work of about this many cycles should be cut up for.
+    /// How many threads to use for work of about this many cycles.
     pub fn threads_for(&self, cycles: usize) -> usize {
         (cycles / CYCLES_PER_THREAD).clamp(1, self.threads)
     }
@@ -132,7 +132,7 @@ impl Workers {
     }
 }
 
-/// Part `index` of `total` things that are shared as evenly as can be among `parts`.
+/// The range of part `index`, when `total` items are split evenly into `parts`.
 pub fn share(total: usize, parts: usize, index: usize) -> std::ops::Range<usize> {
     total * index / parts..total * (index + 1) / parts
 }

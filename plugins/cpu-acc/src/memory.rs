@@ -1,4 +1,4 @@
-//! The layout of working memory, and outputs that threads share.
+//! The layout of scratch memory, and outputs that threads share.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -8,12 +8,12 @@ use bytemuck::Pod;
 /// The size of a cache line, and of the widest vector.
 pub const CACHE_LINE: usize = 64;
 
-/// The working memory that holds parts of these sizes in bytes.
+/// The size of the scratch memory that holds parts of these sizes in bytes.
 pub fn total_scratch<const N: usize>(sizes: [usize; N]) -> usize {
     sizes.iter().map(|size| size.next_multiple_of(CACHE_LINE)).sum()
 }
 
-/// Cuts working memory of [`total_scratch`] these sizes into its parts, each on its own cache lines.
+/// Splits memory of [`total_scratch`] bytes into those parts, each on its own cache lines.
 pub fn split_scratch<const N: usize>(mut scratch: &mut [u8], sizes: [usize; N]) -> [&mut [u8]; N] {
     sizes.map(|size| {
         let (part, rest) =
@@ -23,7 +23,7 @@ pub fn split_scratch<const N: usize>(mut scratch: &mut [u8], sizes: [usize; N]) 
     })
 }
 
-/// The elements of a tensor's bytes, which are aligned unless there are none.
+/// Casts a tensor's bytes to elements. Only an empty tensor may be misaligned.
 pub fn elements<T: Pod>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
 }
@@ -34,7 +34,7 @@ pub fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
 }
 
 /// Borrowed bytes that several threads write at once. A thread's share may be a block of columns,
-/// which no slice can describe, so keeping the shares apart is the duty of whoever writes.
+/// which no slice can describe, so the writers must keep their shares apart themselves.
 #[derive(Clone, Copy)]
 pub struct SharedSlice<'a> {
     start: *mut u8,
@@ -52,7 +52,7 @@ impl<'a> SharedSlice<'a> {
         Self { len: size_of_val(values), start: values.as_mut_ptr().cast(), borrow: PhantomData }
     }
 
-    /// For a place that a kernel only reads, but that could also be its output.
+    /// For an operand that a kernel only reads, but that in other jobs is the kernel's output.
     pub fn read_only(bytes: &'a [u8]) -> Self {
         Self { start: bytes.as_ptr().cast_mut(), len: bytes.len(), borrow: PhantomData }
     }
@@ -66,7 +66,7 @@ impl<'a> SharedSlice<'a> {
         self.start
     }
 
-    /// All but the first `count` bytes.
+    /// Drops the first `count` bytes.
     pub fn skip(self, count: usize) -> Self {
         assert!(count <= self.len);
         Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }

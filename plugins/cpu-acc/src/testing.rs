@@ -11,7 +11,7 @@ use crate::machine::{Allocation, Services};
 use crate::memory::CACHE_LINE;
 use crate::simd::Arrays;
 
-/// Every level that this processor has, and scalar models of the tiles of those that it may lack.
+/// Every instruction set that this processor has, and scalar models of two that it may lack.
 pub fn isas() -> Vec<(&'static str, Box<dyn Kernels>)> {
     let mut isas: Vec<(_, Box<dyn Kernels>)> = vec![
         ("model of avx-vnni", Box::new(Arrays::<8, 16, true>)),
@@ -83,7 +83,7 @@ impl DerefMut for Aligned {
     }
 }
 
-/// Claims this many threads, and runs their tasks backwards on one.
+/// Claims this many threads, but runs their tasks backwards on the calling thread.
 pub struct Threads(pub usize);
 
 impl Services for Threads {

@@ -22,7 +22,7 @@ impl Packed {
 
 /// All that a packing depends on, besides the constant's bytes.
 #[derive(PartialEq)]
-struct Form {
+struct Key {
     data_type: DataType,
     quantization: Option<Quantization>,
     view: View,
@@ -31,7 +31,7 @@ struct Form {
 }
 
 /// By the id of the constant.
-type Packings = HashMap<u64, Vec<(Form, Weak<Packed>)>>;
+type Packings = HashMap<u64, Vec<(Key, Weak<Packed>)>>;
 
 /// Packs each constant once for each form in which it is needed.
 ///
@@ -41,8 +41,8 @@ type Packings = HashMap<u64, Vec<(Form, Weak<Packed>)>>;
 pub struct WeightCache(Mutex<Packings>);
 
 impl WeightCache {
-    /// The `words` that `pack` makes of zeros and of the weights, which are loaded only for it.
-    /// `name` and `layout` must tell apart every way in which it may read and arrange them.
+    /// The packed weights. On a miss it loads the weights, and `pack` fills `words` zeroed words.
+    /// `name` and `layout` must distinguish all the ways in which `pack` may arrange the weights.
     pub fn get<T: Pod>(
         &self,
         machine: &Machine,
@@ -51,7 +51,7 @@ impl WeightCache {
         words: usize,
         pack: impl FnOnce(&Weights, &mut [T]),
     ) -> Result<Arc<Packed>> {
-        let form = Form {
+        let form = Key {
             data_type: weights.info.data_type(),
             quantization: weights.info.quantization().cloned(),
             view: weights.view.clone(),
@@ -61,7 +61,7 @@ impl WeightCache {
         let mut packings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if packings.len() == packings.capacity() {
             packings.retain(|_, forms| forms.iter().any(|(_, packed)| packed.strong_count() > 0));
-            // The next sweep then comes only after as many new constants as this one left.
+            // Doubling the capacity amortizes the cost of these sweeps.
             let left = packings.len();
             packings.reserve(left);
         }
@@ -70,7 +70,7 @@ impl WeightCache {
         if let Some(packed) = forms.iter().find(|it| it.0 == form).and_then(|it| it.1.upgrade()) {
             return Ok(packed);
         }
-        // First, so that the host can refuse it before the weights are expanded.
+        // Allocate first, so that the host can refuse the memory before the weights are expanded.
         let mut memory = machine.services.allocate(words.saturating_mul(size_of::<T>()))?;
         let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
         pack(&loaded, elements_mut(&mut memory));

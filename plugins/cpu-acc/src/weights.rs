@@ -16,11 +16,11 @@ pub struct Weights {
 /// Where the elements of each filter lie in a constant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum View {
-    /// Together and in order.
+    /// Each filter is contiguous.
     Rows,
-    /// In a column of a matrix of bytes.
+    /// Each filter is a column of a matrix of bytes.
     Columns,
-    /// They are these taps of `[filters, height, width, depth]`.
+    /// Each filter is these taps of `[filters, height, width, depth]`.
     Taps(Vec<usize>),
 }
 

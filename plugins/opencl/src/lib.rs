@@ -1,7 +1,7 @@
 //! `GpuCl`: float32 layers on an OpenCL 1.2 device, whose library is opened at run time.
 //!
 //! `lower` turns a layer into launches of the `kernels`, `plan` gives their tensors places, and
-//! `subgraph` queues them. Only `cl` calls OpenCL.
+//! `network` queues them. Only `cl` calls OpenCL.
 
 mod cl;
 mod kernels;
@@ -10,7 +10,6 @@ mod memory;
 mod network;
 mod plan;
 mod programs;
-mod subgraph;
 mod tickets;
 mod weights;
 

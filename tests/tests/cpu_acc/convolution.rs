@@ -110,7 +110,7 @@ fn pointwise_and_one_dimensional_convolutions() {
     });
 }
 
-/// So few filters that each sum runs along the lanes, and is sometimes cut into passes.
+/// Few enough filters for the skinny micro-kernel, whose sums are sometimes cut into passes.
 #[test]
 fn convolutions_to_a_mask() {
     for_cases(24, FLOAT, |case| {

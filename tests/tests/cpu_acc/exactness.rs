@@ -1,4 +1,4 @@
-//! Results that a shortcut would change: subnormals, sums of whole numbers, constant rows, and NaN
+//! Results that an optimisation would change: subnormals, sums of whole numbers, constant rows, and NaN
 //! that must stay where it is.
 
 use tenon::graph::layers::BinaryFunction::{Add, Div, Mul, Pow, Sub};
@@ -30,7 +30,7 @@ fn last_input(case: &mut Case) -> &mut [f32] {
     case.inputs.last_mut().unwrap().as_mut_slice().unwrap()
 }
 
-/// Relative to the expected value, but for the last bit of a subnormal.
+/// Relative to the expected value, except for the last bit of a subnormal.
 fn is_close(found: f32, expected: f32) -> bool {
     let is_near = (found - expected).abs() <= 1e-5 * expected.abs() + f32::from_bits(1);
     found == expected || (expected.is_finite() && is_near) || (found.is_nan() && expected.is_nan())
@@ -113,7 +113,7 @@ fn nan_and_infinity_reach_only_the_windows_that_hold_them() {
             let at = case.size(0..=side * side * 32 - 1);
             last_input(case)[at] = special;
         }
-        // Infinity times a weight of zero is NaN, but not times one that is all but zero.
+        // Infinity times a weight of zero is NaN, but not times a tiny weight.
         let weight = |_| (case.rng.f32() - 0.5) * case.pick(&[0.0, 1e-12, 0.1, 0.1, 0.1]);
         let weights = tensor(&[filters, 3, 3, 32], weight);
         let operands = [x, case.builder.constant(weights).unwrap(), filled(case, &[filters], 0.3)];
@@ -128,13 +128,13 @@ fn nan_and_infinity_reach_only_the_windows_that_hold_them() {
     });
 }
 
-const LEVELS: [f32; 5] = [1234.567, -0.1, 7.7e9, 3e25, -2e38];
+const CONSTANTS: [f32; 5] = [1234.567, -0.1, 7.7e9, 3e25, -2e38];
 
 #[test]
 fn a_constant_row_normalises_to_zero() {
     for columns in [3, 100, 768, 5000] {
         let mut case = new_case();
-        let x = case.given(tensor(&[5, columns], |at| LEVELS[at / columns]));
+        let x = case.given(tensor(&[5, columns], |at| CONSTANTS[at / columns]));
         let scale = filled(&mut case, &[columns], 1.0);
         let y = case.add(LayerNorm::new().epsilon(1e-12), &[x, scale], 0.0);
         assert_exact(case, y, &vec![0f32; 5 * columns]);
@@ -160,7 +160,7 @@ fn equal_values_have_their_own_mean() {
         [mean(&[3]).into(), mean(&[1, 2]).into(), mean(&[1, 2, 3]).into(), pool.into()];
     for op in means {
         let mut case = new_case();
-        let x = case.given(tensor(&[5, 13, 11, 43], |at| LEVELS[at / (13 * 11 * 43)]));
+        let x = case.given(tensor(&[5, 13, 11, 43], |at| CONSTANTS[at / (13 * 11 * 43)]));
         let mean = case.add(op, &[x], 0.0);
         let y = case.add(Sub, &[x, mean], 0.0);
         assert_exact(case, y, &[0f32; 5 * 13 * 11 * 43]);

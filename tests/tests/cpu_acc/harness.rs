@@ -11,13 +11,7 @@ use crate::case::Case;
 /// Float results may be this far off, relative to one or to themselves, whichever is more.
 const TOLERANCE: f32 = 1e-4;
 
-const LEVELS: &[&str] = if cfg!(target_arch = "aarch64") {
-    &["portable", "neon", "neon-dot"]
-} else {
-    &["portable", "avx2", "avx-vnni", "avx512-bw", "avx512"]
-};
-
-/// CpuAcc at one level and thread count.
+/// CpuAcc with one instruction set and thread count.
 pub struct Subject {
     name: String,
     runtime: Runtime,
@@ -34,24 +28,25 @@ fn load(runtime: &Runtime, graph: &Graph, backend: &str) -> Network {
     runtime.load_with(graph.clone(), &LoadOptions::new().backends([backend])).unwrap()
 }
 
+/// Each value of the `isa` option that this processor has, with one thread and with two.
 pub fn runtimes() -> &'static [Subject] {
     static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
+        let builder = tenon_tests::builder_with_cpu_acc;
+        let cpu_acc = |runtime: &Runtime| runtime.backends().find(|it| it.id == "CpuAcc").cloned();
+        let options = cpu_acc(&builder().threads(1).build().unwrap()).unwrap().options;
+        let option = options.iter().find(|option| option.name == "isa").unwrap();
         let mut subjects = Vec::new();
-        for &level in LEVELS {
+        for isa in option.choices.iter().filter(|&choice| *choice != option.default) {
             for threads in [1, 2] {
-                let runtime = tenon_tests::builder_with_cpu_acc()
-                    .threads(threads)
-                    .option("CpuAcc.isa", level)
-                    .build()
-                    .unwrap();
-                let backend = runtime.backends().find(|backend| backend.id == "CpuAcc").unwrap();
-                if !backend.capabilities.properties.contains(&("isa".into(), level.into())) {
-                    // Past the test harness, which would hide it.
-                    let notice = format!("skipping CpuAcc's {level}: not on this processor\n");
+                let runtime = builder().threads(threads).option("CpuAcc.isa", isa).build().unwrap();
+                let properties = cpu_acc(&runtime).unwrap().capabilities.properties;
+                if !properties.contains(&("isa".into(), isa.clone())) {
+                    // Not `eprintln!`, whose output the test harness would hide.
+                    let notice = format!("skipping CpuAcc's {isa}: not on this processor\n");
                     std::io::stderr().write_all(notice.as_bytes()).unwrap();
                     break;
                 }
-                subjects.push(Subject { name: format!("{level} on {threads} threads"), runtime });
+                subjects.push(Subject { name: format!("{isa} on {threads} threads"), runtime });
             }
         }
         assert!(!subjects.is_empty());
@@ -74,7 +69,7 @@ fn seeded(count: u64, types: &[DataType]) -> impl Iterator<Item = (Case, String)
         .map(|(seed, &data_type)| (Case::new(seed, data_type), format!("seed {seed}")))
 }
 
-/// Holds `count` graphs against CpuRef, taking the types in turn: floats to a tolerance, and each
+/// Compares `count` graphs with CpuRef, taking the types in turn: floats to a tolerance, and each
 /// quantized layer to one step.
 pub fn for_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) -> TensorId) {
     for (mut case, seed) in seeded(count, types) {
@@ -127,7 +122,7 @@ pub fn for_exact_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) 
     }
 }
 
-/// Holds a case against values that were worked out from the layers' definitions.
+/// Compares a case with values that were worked out from the layers' definitions.
 #[track_caller]
 pub fn assert_exact<T: Element>(case: Case, output: TensorId, expected: &[T]) {
     let graph = case.builder.finish(&[output]).unwrap();
@@ -137,7 +132,7 @@ pub fn assert_exact<T: Element>(case: Case, output: TensorId, expected: &[T]) {
     }
 }
 
-/// Holds each float result of a case against CpuRef's by `agree(found, expected)`.
+/// Compares each float result of a case with CpuRef's by `agree(found, expected)`.
 #[track_caller]
 pub fn assert_agrees(case: Case, output: TensorId, agree: impl Fn(f32, f32) -> bool) {
     let graph = case.builder.finish(&[output]).unwrap();

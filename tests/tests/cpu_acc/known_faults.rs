@@ -101,7 +101,7 @@ fn resizing_samples_where_it_is_told() {
     }
 }
 
-/// A quantizer gives one to a channel whose weights are all but zero.
+/// A quantizer gives a saturated bias to a channel whose weights are nearly zero.
 #[test]
 fn a_saturated_bias_does_not_wrap() {
     let layers: [(Op, &[usize]); 2] =

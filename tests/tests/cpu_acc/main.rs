@@ -1,5 +1,5 @@
-//! CpuAcc, loaded as a library, against CpuRef: at every level that this processor has, with one
-//! thread and with two.
+//! CpuAcc, loaded as a library, against CpuRef: with every instruction set that this processor has,
+//! on one thread and on two.
 
 #[cfg(unix)]
 mod buffers;

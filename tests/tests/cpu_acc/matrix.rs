@@ -9,7 +9,7 @@ use crate::elementwise::narrowed;
 use crate::harness::{for_cases, for_exact_cases};
 
 #[test]
-fn products_of_two_inputs() {
+fn matmuls_of_two_inputs() {
     for_cases(64, REALS, |case| {
         let (rows, depth, columns) =
             (case.pick(&[1, 2, 7, 13, 110]), case.channels(), case.channels());
@@ -46,7 +46,7 @@ fn attention_with_groups_and_masks() {
 }
 
 /// More keys than any second-level cache takes at once. The mask hides a query's first keys, which
-/// may be whole stretches or all of them.
+/// may be whole key blocks or all of them.
 #[test]
 fn attention_to_long_sequences() {
     for_cases(6, FLOAT, |case| {
@@ -98,7 +98,7 @@ fn floats_times_weights_of_four_bits_or_in_blocks() {
 }
 
 #[test]
-fn integer_products_are_exact() {
+fn integer_matmuls_are_exact() {
     for_exact_cases(24, &TYPES[1..], |case| {
         case.extreme = case.rng.bool();
         let (rows, depth, columns) = (case.size(1..=30), case.size(1..=200), case.channels());
@@ -115,7 +115,7 @@ fn integer_products_are_exact() {
 }
 
 #[test]
-fn integer_products_of_two_inputs_are_exact() {
+fn integer_matmuls_of_two_inputs_are_exact() {
     for_exact_cases(24, &TYPES[1..], |case| {
         case.extreme = case.rng.bool();
         let (rows, columns) = (case.size(1..=14), case.channels());
@@ -140,9 +140,9 @@ fn dynamic_quantization_is_exact() {
     });
 }
 
-/// The product takes in some of these layers, in some orders and shapes.
+/// The GEMM's epilogue fuses some of these layers, in some orders and shapes.
 #[test]
-fn arithmetic_after_an_integer_product_is_exact() {
+fn arithmetic_after_an_integer_matmul_is_exact() {
     use BinaryFunction::{Add, Mul, Sub};
     for_exact_cases(60, FLOAT, |case| {
         let (rows, depth, columns) = (case.pick(&[1, 7, 100]), case.channels(), case.channels());

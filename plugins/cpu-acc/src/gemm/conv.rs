@@ -208,7 +208,7 @@ impl Conv {
         (0..self.filters).all(|it| self.weights.quantization(it).1 == self.weights.signed_offset())
     }
 
-    /// The byte that stands for real zero where this product reads the input, or 0 for floats.
+    /// The staged byte for real zero, where staging subtracts `offset`. 0 for floats.
     pub fn staged_zero(&self, offset: u8) -> u8 {
         self.input.bytes().map_or(0, |bytes| bytes.unsigned_zero() as u8 ^ offset)
     }
@@ -217,12 +217,12 @@ impl Conv {
         self.windows[0].size * self.windows[1].size
     }
 
-    /// Whether each output pixel is a product with the input pixel in its place.
+    /// Whether this is a 1 by 1 convolution without stride or padding.
     pub fn is_pointwise(&self) -> bool {
         self.taps() == 1 && !self.is_padded() && self.input_size == self.output_size
     }
 
-    /// The same layer on a tall, narrow image if it allows that, since work is shared out by rows.
+    /// Reshapes the image to a single column where that is free, since threads share out rows.
     pub fn into_tall_image(mut self) -> Self {
         if self.is_pointwise() {
             self.input_size = [self.batch * self.input_size[0] * self.input_size[1], 1];
@@ -234,7 +234,7 @@ impl Conv {
         self
     }
 
-    /// Swaps the axes of a layer with one row of input, output and taps, which moves no data.
+    /// Swaps height and width. With one row of input, output and taps, that moves no data.
     pub fn swap_axes(&mut self) {
         self.input_size.reverse();
         self.output_size.reverse();
@@ -273,7 +273,7 @@ impl Conv {
         })
     }
 
-    /// What takes a filter's integer sum to steps of the output.
+    /// The factor that requantizes a filter's integer sum.
     pub fn scale(&self, filter: usize) -> f32 {
         let scale = |format: Option<Quant8>| format.map_or(1.0, |it| f64::from(it.scale));
         let (input, output) = (scale(self.input.bytes()), scale(self.output.quantized()));

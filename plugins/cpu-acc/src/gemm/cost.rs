@@ -1,22 +1,22 @@
-//! Rough costs of a filter's product, by which steps are cut up and kernels chosen.
+//! Rough costs of a convolution, from which tasks are sized and kernels chosen.
 
 use super::Conv;
 use crate::codec::Codec;
 use crate::machine::Machine;
 
-/// What one output pixel takes.
+/// The cycles for one output pixel.
 pub fn cycles_per_pixel(machine: &Machine, conv: &Conv) -> usize {
     skinny_cycles(machine, conv).unwrap_or_else(|| tile_cycles(machine, conv))
 }
 
-/// At two vector products a cycle.
+/// Assumes two vector multiply-adds a cycle.
 fn tile_cycles(machine: &Machine, conv: &Conv) -> usize {
     let vectors = (conv.filters / conv.groups).div_ceil(machine.lanes) * conv.groups;
     vectors * (conv.depth(machine).words() + 4) / 2
 }
 
-/// What a pixel takes in the lengthwise product, if that clearly beats the tiles. It is bound by
-/// its loads, which often straddle lines, and by adding up the lanes.
+/// The cycles for a pixel in the skinny micro-kernel, if that clearly beats the tiles. That kernel
+/// is bound by its loads, which often straddle cache lines, and by adding up the lanes.
 pub fn skinny_cycles(machine: &Machine, conv: &Conv) -> Option<usize> {
     let depth = conv.depth(machine);
     let cycles = conv.filters * (depth.spans * depth.span_words().div_ceil(machine.lanes) + 5);

@@ -1,4 +1,4 @@
-//! Products with a float matrix that is known only during a run, and so is packed then.
+//! A float GEMM whose second operand is known only during a run, and so is packed then.
 
 use tenon_plugin::graph::layers::Bounds;
 
@@ -15,9 +15,9 @@ pub struct DynamicGemm {
     transposed: bool,
     pub panels: Vec<Panel>,
     rows: Vec<Row>,
-    /// Whether all panels are packed ahead, and are too many to stay in the second-level cache.
+    /// Whether to prefetch the next panel: all panels are packed ahead, and overflow the L2 cache.
     pub streams: bool,
-    /// Whether the product is added to what the output holds.
+    /// Whether the result is added to what the output holds.
     pub accumulates: bool,
 }
 
@@ -91,7 +91,7 @@ impl DynamicGemm {
             vector_pitch: 4 * machine.lanes,
         };
         let _mode = FloatMode::flushing();
-        // SAFETY: the table ascends, and the rest is passed on to the caller.
+        // SAFETY: the rows ascend, and the rest is passed on to the caller.
         unsafe { machine.gemm.float32.run(&job) };
     }
 

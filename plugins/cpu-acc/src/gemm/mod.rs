@@ -1,4 +1,4 @@
-//! Convolutions as matrix products: their description, their packed weights and their staged input.
+//! Convolutions as GEMMs: their description, their packed weights and their staged input.
 
 mod conv;
 pub mod cost;

@@ -1,4 +1,4 @@
-//! Multiplies staged input by a filter's packed weights.
+//! A GEMM of staged input by constant, packed weights.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,28 +19,28 @@ use crate::machine::Machine;
 use crate::memory::SharedSlice;
 use crate::weight_cache::{Packed, WeightCache};
 
-/// The most words of a float sum that are added in one pass over the panels. It keeps a panel and
-/// many rows of input in the second-level cache, at the price of reloading the sums.
+/// The most words of a float sum that one pass over the panels adds (KC). Blocking K keeps a panel
+/// and many rows of input in the L2 cache, at the price of reloading the sums.
 const PASS_WORDS: usize = 576;
 
-/// Where a product goes.
+/// Where a GEMM writes.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
-    /// Pixels of the output tensor. Floats may have those of a residual added before the clamp.
+    /// Pixels of the output tensor. A float residual is added before the clamp.
     Pixels { output: SharedSlice<'a>, residual: Option<SharedSlice<'a>> },
     /// The same, for integer sums that are multiplied by `factors` and then added to `offsets`.
-    /// Each of those has one value, or one for each column.
+    /// Each of the two slices has a single value, or a value for each column.
     Dequantized {
         output: SharedSlice<'a>,
         residual: Option<SharedSlice<'a>>,
         factors: &'a [f32],
         offsets: &'a [f32],
     },
-    /// One panel's planes, each of `size` bytes.
+    /// The depthwise kernel's planes for one panel, each of `size` bytes.
     Planes { planes: SharedSlice<'a>, size: usize, plane_type: PlaneType },
 }
 
-/// Some of the words of every sum.
+/// One block of the inner dimension.
 struct Pass {
     spans: Vec<Span>,
     words: Range<usize>,
@@ -49,7 +49,7 @@ struct Pass {
     is_last: bool,
 }
 
-/// What the sums are, and what becomes of them.
+/// The type of the sums, with what their epilogue needs.
 enum Sums {
     Floats(Bounds),
     /// With a scale for each lane.
@@ -67,17 +67,17 @@ pub struct PackedGemm {
     /// The packed words of one column.
     words: usize,
     bias: Vec<u32>,
-    /// For each lane, what the sum of a window is multiplied by. Empty if none is needed.
+    /// For each lane, the factor of a window's sum that corrects for the weights' zero point.
     corrections: Vec<i32>,
     sums: Sums,
-    /// Whether the weights are too many to stay in the second-level cache.
+    /// Whether to prefetch the next panel, because the weights overflow the L2 cache.
     streams: bool,
     microkernel: Arc<dyn Microkernel>,
     spec: Spec,
 }
 
 impl PackedGemm {
-    /// Packs the weights for the quickest product that writes pixels.
+    /// Packs the weights for the fastest micro-kernel that can write pixels.
     pub fn new(machine: &Machine, cache: &WeightCache, conv: &Conv) -> Result<Self> {
         let is_skinny = skinny_cycles(machine, conv).is_some();
         let microkernel = if is_skinny { &machine.gemm.skinny } else { conv.microkernel(machine) };
@@ -154,7 +154,7 @@ impl PackedGemm {
     ///
     /// # Safety
     /// The destination must be writable, and no other thread may touch those columns of those rows.
-    /// The table must come from [`Staging::rows`](super::Staging::rows).
+    /// `rows` must come from [`Staging::rows`](super::Staging::rows).
     pub unsafe fn multiply(
         &self,
         staged: Staged,
@@ -243,7 +243,8 @@ impl PackedGemm {
     }
 }
 
-/// Makes up in `bias` for staged values whose unsigned form has real zero at `zero`.
+/// Folds the input's zero point into the bias: `sum((x - z) * w)` is `sum(x * w) - z * sum(w)`.
+/// `zero` is the zero point of the input in unsigned form.
 fn correct_for_zero_point(spec: Spec, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
     let zero = zero - i32::from(spec.input_offset());
     for (bias, sum) in bias.iter_mut().zip(weight_sums) {
@@ -251,7 +252,7 @@ fn correct_for_zero_point(spec: Spec, bias: &mut [u32], weight_sums: &[u32], zer
     }
 }
 
-/// A value for each column, and zeros in the lanes that have none.
+/// `value` of each column, laid out by lane. Lanes without a column get zero.
 fn by_lane<T: Clone + Default>(panels: &[Panel], value: impl Fn(usize) -> T) -> Vec<T> {
     let mut values = Vec::new();
     for panel in panels {

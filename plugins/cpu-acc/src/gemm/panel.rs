@@ -1,4 +1,4 @@
-//! The columns of a product, cut into the panels that tiles are as wide as.
+//! Cuts a GEMM's columns into panels, each as wide as one tile.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub struct Panel {
     pub lanes: usize,
 }
 
-/// Panels of about `preferred` vectors. A lone vector makes a slow tile, so the rest are evened out.
+/// Panels of about `preferred` vectors, evened out because a tile of one vector is slow.
 pub fn panels(columns: usize, lanes: usize, preferred: usize) -> Vec<Panel> {
     let vectors = columns.div_ceil(lanes);
     let count = if preferred == 2 { (vectors / 2).max(1) } else { vectors.div_ceil(preferred) };
@@ -29,13 +29,13 @@ pub fn panels(columns: usize, lanes: usize, preferred: usize) -> Vec<Panel> {
 }
 
 impl Panel {
-    /// The columns of some consecutive panels, of which there is at least one.
+    /// The columns of one or more consecutive panels.
     pub fn columns_of(panels: &[Self]) -> Range<usize> {
         let last = &panels[panels.len() - 1];
         panels[0].first_column..last.first_column + last.columns
     }
 
-    /// The panel's part of `values`, of which there is one for each column, or one for all.
+    /// The panel's part of `values`, which has a value for each column or a single value for all.
     pub fn lanes_of(&self, values: &[f32]) -> [f32; MAX_PANEL_LANES] {
         let mut lanes = [values[0]; _];
         if values.len() > 1 {
@@ -44,7 +44,7 @@ impl Panel {
         lanes
     }
 
-    /// Fills the panel's `packed` words from its own columns, which are rows `pitch` apart.
+    /// Packs the panel from a transposed matrix, in which each column is a row of `pitch` words.
     pub fn pack_rows(&self, rows: &[u32], pitch: usize, packed: &mut [u32]) {
         let words = packed.len() / self.lanes;
         transpose((rows, pitch), (packed, self.lanes), [self.columns, words]);

@@ -1,8 +1,8 @@
-//! Brings a band of a convolution's input into the form that the product reads.
+//! Staging: converts a band of a convolution's input to the form that its micro-kernel reads.
 //!
-//! That form is the padded image itself, not its patches. 8-bit values are given the product's sign,
-//! and for [`Dot::I16I16`](crate::simd::Dot) widened, once for all the panels that will read them.
-//! An image that needs none of this is read where it lies.
+//! That form is the padded image, without im2col. Values get the micro-kernel's type once, for all
+//! the panels that will read them. An image that needs neither padding nor conversion is not
+//! copied.
 
 use std::ops::Range;
 
@@ -22,31 +22,31 @@ pub struct Staged<'a> {
     pub sums: &'a [i32],
     /// The distance between groups in `sums`.
     pub sums_pitch: usize,
-    /// Real zero in unsigned form, for a filter that is told its zero point with each run.
+    /// The input's zero point in unsigned form, if it is only known during a run.
     pub zero: i32,
 }
 
-/// Stages bands of one filter's input.
+/// Stages bands of one convolution's input.
 pub struct Staging {
     conv: Conv,
     depth: Depth,
-    /// Real zero as it is staged, if the input is of bytes.
+    /// The staged byte for real zero, if the input is 8-bit.
     padding: u8,
-    /// Whether the image is read where it lies.
+    /// Whether the image is read in place.
     is_direct: bool,
     /// The most output rows of a band.
     band: usize,
     summing: Option<Summing>,
 }
 
-/// The sums of windows are a product too: with one column of ones.
+/// Sums each window, as a GEMM by one column of ones.
 struct Summing {
     ones: Vec<u32>,
     spans: Vec<Span>,
     rows: Vec<Row>,
 }
 
-/// Whether [`Staged::sums`] are needed. Pairs are wide enough to have the zero point taken off.
+/// Whether [`Staged::sums`] are needed. Weights that are widened to 16 bits need no correction.
 pub fn needs_sums(conv: &Conv, depth: Depth) -> bool {
     depth.element_size == 1 && !conv.is_symmetric()
 }
@@ -73,7 +73,7 @@ impl Staging {
         let depth = conv.depth(machine);
         let offset = conv.microkernel(machine).spec().input_offset();
         let padding = conv.staged_zero(offset);
-        // The image has no slack, so spans of bytes must be whole words.
+        // The image has no [`SLACK`] after it, so reading in place needs spans of whole words.
         let is_native =
             |bytes: Quant8| bytes.flip() == offset && depth.span_length.is_multiple_of(4);
         let is_direct = !conv.is_padded()
@@ -102,7 +102,7 @@ impl Staging {
         self.conv.padded_size()[1] * self.pixel_size()
     }
 
-    /// The table for `count` rows of output, whose rows and pixels are `pitches` bytes apart.
+    /// The offsets of each pixel in `count` output rows. `pitches` are the output's, in bytes.
     pub fn rows(&self, count: usize, pitches: [usize; 2]) -> Vec<Row> {
         let [vertical, horizontal] = self.conv.windows;
         let steps = [vertical.stride * self.row_size(), horizontal.stride * self.pixel_size()];
@@ -214,7 +214,7 @@ impl Summing {
                 output: SharedSlice::new(sums),
                 vector_pitch: 0,
             };
-            // SAFETY: the output is borrowed exclusively, and the table ascends.
+            // SAFETY: the output is borrowed exclusively, and the rows ascend.
             unsafe { machine.gemm.int8.run(&job) };
         }
     }

@@ -97,7 +97,7 @@ fn rows<S: Simd>(
     }
 }
 
-/// The start of a side's row, and a mask for indices into it.
+/// The start of an operand's row, and a mask for indices into it, which is zero for a scalar.
 #[inline(always)]
 fn locate<S: Simd>(
     simd: S,

@@ -1,11 +1,11 @@
-//! Between 8-bit values and the forms that kernels compute in.
+//! Quantization and dequantization of 8-bit and 16-bit values.
 
 use super::lanes::{for_vectors, load};
 use super::math::with_sign;
 use super::requantize::MAGIC_BIAS;
 use crate::simd::Simd;
 
-/// What the bytes of a quantized tensor stand for.
+/// The quantization of an 8-bit tensor.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quant8 {
     pub signed: bool,
@@ -19,31 +19,31 @@ impl Quant8 {
         if self.signed { [-128, 127] } else { [0, 255] }
     }
 
-    /// Exclusive or with this moves the range to start at zero.
+    /// XOR with this makes a stored value unsigned.
     pub fn flip(self) -> u8 {
         if self.signed { 0x80 } else { 0 }
     }
 
-    /// The zero point after that move.
+    /// The zero point of the values in that unsigned form.
     pub fn unsigned_zero(self) -> i32 {
         self.zero_point + i32::from(self.flip())
     }
 
-    /// How many steps zero-extended bytes are from the zero point, as floats.
+    /// Subtracts the zero point from zero-extended bytes, and gives floats.
     #[inline(always)]
-    pub(super) fn steps<S: Simd>(self, simd: S, bytes: S::Vector) -> S::Vector {
+    pub(super) fn centered<S: Simd>(self, simd: S, bytes: S::Vector) -> S::Vector {
         let offset = simd.xor(bytes, simd.splat(MAGIC_BIAS + f32::from(self.flip())));
         simd.sub(offset, simd.splat(MAGIC_BIAS + self.unsigned_zero() as f32))
     }
 }
 
-/// How floats become bytes.
+/// How floats are quantized to 8 bits.
 #[derive(Debug, Clone, Copy)]
 pub struct Quantizer {
     pub bytes: Quant8,
     /// The least and greatest stored value.
     pub range: [i32; 2],
-    /// Whether ties go to the even step, rather than away from zero.
+    /// Whether ties round to even, rather than away from zero.
     pub to_even: bool,
 }
 
@@ -57,7 +57,7 @@ pub fn dequantize<S: Simd>(simd: S, bytes: Quant8, input: &[u8], output: &mut [f
                 #[inline(always)]
                 // SAFETY: both slices have `len` elements.
                 move |at, count| unsafe {
-                    let steps = bytes.steps(simd, simd.load_bytes(from.add(at), count));
+                    let steps = bytes.centered(simd, simd.load_bytes(from.add(at), count));
                     simd.store_first(to.add(at), simd.mul(steps, simd.splat(bytes.scale)), count);
                 },
             );
@@ -95,7 +95,7 @@ pub fn quantize<S: Simd>(simd: S, quantizer: Quantizer, input: &[f32], output: &
     );
 }
 
-/// Writes each byte's exclusive or with `flip`.
+/// Writes each byte XOR `flip`.
 pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
     simd.vectorize(
         #[inline(always)]
@@ -107,7 +107,7 @@ pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
     );
 }
 
-/// What the elements of a quantized `int16` tensor stand for.
+/// The quantization of an `int16` tensor.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quant16 {
     pub scale: f32,
@@ -126,7 +126,7 @@ pub fn dequantize16<S: Simd>(simd: S, format: Quant16, input: &[i16], output: &m
     );
 }
 
-/// Ties go to the even step or away from zero. NaN becomes real zero.
+/// Ties round to even or away from zero. NaN becomes real zero.
 pub fn quantize16<S: Simd>(
     simd: S,
     format: Quant16,

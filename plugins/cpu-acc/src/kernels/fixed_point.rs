@@ -66,7 +66,7 @@ fn exp_negative(x: i32, whole_bits: usize) -> Lane {
     if quarters >> DECAYS.len() == 0 { result } else { ZERO }
 }
 
-/// With two bits before the point: three of Newton's steps from the guess `(48 - 32 * half) / 17`.
+/// `2 / (1 + x)` with two bits before the point, by three Newton steps.
 #[inline(always)]
 fn two_over_one_plus(x: Lane) -> Lane {
     let half = (x + Wrapping(32768)) >> 1;
@@ -93,7 +93,7 @@ pub struct Rescale {
 impl Rescale {
     /// For a factor that is not negative.
     pub fn new(factor: f32) -> Self {
-        // Any greater one saturates the same sums.
+        // A greater factor would saturate the same sums.
         let bits = factor.min((1 << 29) as f32).to_bits().cast_signed();
         match (bits >> 23) - 126 {
             ..-31 => Self { fraction: 0, exponent: 0 },
@@ -125,7 +125,7 @@ fn saturate(value: i32) -> i32 {
 pub struct GateSums<'a> {
     pub products: [&'a [i32]; 2],
     pub factors: [&'a [Rescale]; 2],
-    /// Joins the first product.
+    /// Is added to the product with the input.
     pub bias: &'a [i32],
 }
 
@@ -149,7 +149,7 @@ pub fn gate_sums<S: Simd>(simd: S, job: &GateSums, sums: &mut [i32]) {
     );
 }
 
-/// Open gates, each with 15 bits after the point.
+/// The gates after their activations, each with 15 bits after the point.
 pub struct CellUpdate<'a> {
     pub input_gate: &'a [i32],
     pub forget: &'a [i32],

@@ -1,14 +1,14 @@
 //! The processor's floating-point mode.
 //!
-//! Subnormal numbers slow a multiplier many times over, so GEMM and convolution kernels run with
-//! them flushed to zero. All else keeps them, since `log(p + 1e-38)` must not become `log(0)`.
+//! Subnormal numbers make multiplication many times slower, so GEMM and convolution kernels flush
+//! them to zero. All other code keeps them, since `log(p + 1e-38)` must not become `log(0)`.
 //!
 //! Rust assumes the standard mode, and may compute constants or move arithmetic as if it held. So
 //! only sums of products belong under [`FloatMode::flushing`]: either mode's result will do there.
 
 /// Holds this thread in a mode until it is dropped.
 pub struct FloatMode {
-    /// The earlier mode, if it was another.
+    /// The mode to restore, if it differs.
     saved: Option<control::Word>,
 }
 

@@ -1,7 +1,7 @@
 //! Long chains of arithmetic on several vectors at once.
 //!
-//! Each step of a polynomial waits for the one before it, and a processor does not look far enough
-//! ahead to fill that time from the next vectors. Here their steps alternate in the code itself.
+//! Each term of a polynomial waits for the previous term, and a processor does not look far enough
+//! ahead to fill that time with later vectors. So the code itself interleaves several vectors.
 
 use crate::simd::{Simd, unroll};
 
@@ -11,7 +11,7 @@ const WAYS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Interleaved<S>(pub S);
 
-/// Declares the operations that take and give vectors, for both kinds of vector.
+/// Declares [`Arithmetic`], and implements it for single and for interleaved vectors.
 macro_rules! arithmetic {
     ($($name:ident($($operand:ident),+),)+) => {
         /// The part of [`Simd`] that functions of floats are written in.
@@ -85,8 +85,8 @@ arithmetic! {
     to_exponent(a),
 }
 
-/// Writes `function` of `input`, or of the output itself if there is none, as far as whole groups
-/// of vectors go. Gives what is left of both.
+/// Applies `function` to whole groups of vectors, in place if there is no `input`. Returns the
+/// remainders of the input and the output.
 #[inline(always)]
 pub fn map_groups<'a, S: Simd>(
     simd: S,

@@ -18,7 +18,7 @@ pub fn for_vectors<S: Simd>(len: usize, mut step: impl FnMut(usize, usize)) {
 /// Loads `count` floats, with no mask where that is all of the lanes.
 ///
 /// # Safety
-/// They must be valid.
+/// `from` must point to `count` floats.
 #[inline(always)]
 pub unsafe fn load<S: Simd>(simd: S, from: *const f32, count: usize) -> S::Vector {
     // SAFETY: passed on to the caller.
@@ -83,7 +83,7 @@ pub fn fold<S: Simd>(
 /// Stores the first `count` lanes, whole or as their low bytes.
 ///
 /// # Safety
-/// There must be room for them.
+/// `to` must have room for `count` elements.
 #[inline(always)]
 pub unsafe fn store_lanes<S: Simd, const BYTES: bool>(
     simd: S,
@@ -101,11 +101,11 @@ pub unsafe fn store_lanes<S: Simd, const BYTES: bool>(
     }
 }
 
-/// Stores `count` lanes of each of the first `height` vectors. Where partial stores are long code,
-/// they are left to a loop that all tiles share.
+/// Stores `count` lanes of each of the first `height` vectors. Without masks a partial store is a
+/// lot of code, so it is left to a loop that all tiles share.
 ///
 /// # Safety
-/// There must be room for them at each of those addresses.
+/// Each of the first `height` addresses must have room for `count` elements.
 #[inline(always)]
 pub unsafe fn store_column<S: Simd, const BYTES: bool, const N: usize>(
     simd: S,
@@ -124,7 +124,7 @@ pub unsafe fn store_column<S: Simd, const BYTES: bool, const N: usize>(
                 store_lanes::<S, BYTES>(simd, column[i].0, column[i].1, count);
             });
         } else {
-            // A copy, so that the other path's vectors need not be in memory.
+            // Spilling a copy lets the vectors stay in registers on the other branch.
             let mut spilled = [column[0]; N];
             unroll!(i < N, { spilled[i] = column[i] });
             store_partly::<S, BYTES>(simd, &spilled[..height.min(N)], count);

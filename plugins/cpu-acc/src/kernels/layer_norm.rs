@@ -7,7 +7,7 @@ use crate::simd::Simd;
 /// Brings each row to mean 0 and variance 1, then scales and shifts its columns.
 #[derive(Clone, Copy)]
 pub struct LayerNorm<'a> {
-    /// One for each column, of which there is at least one.
+    /// A scale for each column. Never empty.
     pub scale: &'a [f32],
     pub bias: Option<&'a [f32]>,
     pub epsilon: f32,
@@ -50,8 +50,8 @@ pub fn layer_norm<S: Simd>(simd: S, job: &LayerNorm, input: &[f32], output: &mut
     );
 }
 
-/// The rounded mean, what that lacks of the true mean, and one over the deviation. `None` if the
-/// squares leave the range of floats.
+/// The rounded mean, its rounding error, and the reciprocal of the standard deviation. `None` if
+/// the squares leave the range of floats.
 ///
 /// This is the corrected two-pass algorithm. In a constant row, the rounded mean's error would be
 /// all that is left of each value, and would be scaled up to 1.
@@ -59,7 +59,7 @@ pub fn layer_norm<S: Simd>(simd: S, job: &LayerNorm, input: &[f32], output: &mut
 fn moments<S: Simd>(simd: S, job: LayerNorm, row: &[f32]) -> Option<[f32; 3]> {
     let len = row.len() as f32;
     let mean = if job.rms { 0.0 } else { simd.sum(across(simd, Reduction::Sum, row)) / len };
-    // Each has two interleaved chains, which hide the latency.
+    // Each sum has two interleaved chains, which hide the latency of addition.
     let [mut sums, mut squares] = [[simd.splat(0.0); 2]; 2];
     for_vectors::<S>(
         row.len(),

@@ -6,9 +6,9 @@ use crate::simd::Simd;
 /// One output pixel of a row, between two input pixels.
 #[derive(Debug, Clone, Copy)]
 pub struct Lerp {
-    /// Where the two start.
+    /// Where the two input pixels start.
     pub sources: [usize; 2],
-    /// The share of the second.
+    /// The weight of the second input pixel.
     pub weight: f32,
 }
 

@@ -54,14 +54,14 @@ pub fn exp_with_subnormals<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     simd.mul(simd.mul(series, simd.to_exponent(simd.add(biased, lift))), back)
 }
 
-/// `exp(max(x, least))` is `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Gives the
-/// second factor, and the number that `to_exponent` makes the first of.
+/// `exp(max(x, least))` is `2^n * exp(r)`, where `r` is within half of `ln 2` of zero. Returns the
+/// factor for `r`, and a number that `to_exponent` turns into the factor for `n`.
 #[inline(always)]
 fn split_exp<S: Arithmetic>(simd: S, x: S::Vector, least: f32) -> (S::Vector, S::Vector) {
     // The first part of `ln 2` is short enough for its multiples to be exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    // The power is `2^(n - 1)` and the series doubled, since `2^128` is no float. At -87.3
-    // that power's bits are all zero.
+    // `2^128` is not a float, so the power is `2^(n - 1)` and the series is doubled. At -87.3 the
+    // bits of that power are all zero.
     const EXPONENT_BIAS: f32 = 126.0;
     const SERIES: [f32; 7] = [1.0 / 360.0, 1.0 / 60.0, 1.0 / 12.0, 1.0 / 3.0, 1.0, 2.0, 2.0];
     let x = simd.min(simd.splat(89.0), simd.max(simd.splat(least), x));
@@ -149,7 +149,7 @@ pub fn gelu<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
         -1.151_121_9,
         -1.0,
     ];
-    // From here on the tail is zero, and further out the polynomial turns.
+    // From 14 on the tail rounds to zero, and further out the polynomial rises again.
     let size = simd.min(simd.splat(14.0), abs(simd, x));
     let tail = exp2_negative(simd, polynomial(simd, size, EXPONENT));
     simd.mul(x, simd.if_less(x, simd.splat(0.0), [tail, simd.sub(simd.splat(1.0), tail)]))

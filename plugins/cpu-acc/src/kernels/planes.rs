@@ -1,20 +1,20 @@
-//! From an image's pixels to the planes of the depthwise kernel.
+//! Packs an image's pixels into the planes of the depthwise kernel.
 
 use super::convert::Quant8;
 use super::lanes::{for_vectors, load};
 use crate::simd::Simd;
 
-/// What a channel's value is in the image, and becomes in a plane.
+/// How a value of the image is converted for a plane.
 #[derive(Debug, Clone, Copy)]
 pub enum Conversion {
     Floats,
-    /// From bytes to floats that count their steps from the zero point.
+    /// From bytes to floats, with the zero point subtracted.
     CenteredFloats(Quant8),
-    /// From bytes to their exclusive or with this.
+    /// From bytes to bytes, by XOR with this.
     Flip(u8),
 }
 
-/// A few vectors of channels from one row of an image, on their way into planes.
+/// Copies a few vectors of channels from one row of an image into planes.
 #[derive(Clone, Copy)]
 pub struct PackPlanes<'a> {
     pub input: &'a [u8],
@@ -60,7 +60,7 @@ pub fn pack_planes<S: Simd>(simd: S, job: &PackPlanes, planes: &mut [u32]) {
                         Conversion::CenteredFloats(bytes) => {
                             for x in 0..pixels {
                                 let stored = simd.load_bytes(from.add(x * pixel_pitch), count);
-                                simd.store(to.add(x * S::LANES), bytes.steps(simd, stored));
+                                simd.store(to.add(x * S::LANES), bytes.centered(simd, stored));
                             }
                         }
                         Conversion::Flip(flip) => {

@@ -6,7 +6,7 @@ use super::lanes::{fold, for_vectors, keep_first, load};
 use super::math::{negate, strict_max, strict_min};
 use crate::simd::Simd;
 
-/// How values are combined. NaN wins.
+/// How values are combined. NaN propagates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reduction {
     Sum,
@@ -37,15 +37,15 @@ impl Reduction {
 /// Evenly spaced windows of one size. All distances count floats.
 #[derive(Clone, Copy)]
 pub struct Pool<'a> {
-    pub fold: Reduction,
+    pub reduction: Reduction,
     pub input: &'a [f32],
     /// A window's rows and columns.
     pub taps: [usize; 2],
-    /// The distances between them.
+    /// The distances between a window's rows, and between its columns.
     pub pitches: [usize; 2],
     /// The distance between windows.
     pub step: usize,
-    /// The results of a window, which is not zero.
+    /// The results of each window. At least one.
     pub channels: usize,
     /// What a sum is divided by.
     pub divisor: f32,
@@ -55,7 +55,7 @@ pub struct Pool<'a> {
 pub fn pool<S: Simd>(simd: S, job: &Pool, output: &mut [f32]) {
     simd.vectorize(
         #[inline(always)]
-        move || match job.fold {
+        move || match job.reduction {
             Reduction::Sum => windows(simd, Reduction::Sum, *job, output),
             Reduction::Max => windows(simd, Reduction::Max, *job, output),
             Reduction::Min => windows(simd, Reduction::Min, *job, output),
@@ -64,7 +64,7 @@ pub fn pool<S: Simd>(simd: S, job: &Pool, output: &mut [f32]) {
 }
 
 #[inline(always)]
-fn windows<S: Simd>(simd: S, fold: Reduction, job: Pool, output: &mut [f32]) {
+fn windows<S: Simd>(simd: S, reduction: Reduction, job: Pool, output: &mut [f32]) {
     let Pool { input, taps: [rows, columns], pitches, channels, .. } = job;
     let reach = match rows * columns {
         0 => None,
@@ -78,17 +78,17 @@ fn windows<S: Simd>(simd: S, fold: Reduction, job: Pool, output: &mut [f32]) {
             #[inline(always)]
             // SAFETY: `window` holds the channels of every tap, and `output` as many results.
             |at, count| unsafe {
-                let mut result = simd.splat(fold.identity());
+                let mut result = simd.splat(reduction.identity());
                 for y in 0..rows {
-                    // A sum for each row loses less to rounding, and the rows overlap in time.
-                    let mut row = simd.splat(fold.identity());
+                    // A separate sum for each row rounds less, and lets the rows run in parallel.
+                    let mut row = simd.splat(reduction.identity());
                     for x in 0..columns {
                         let tap = window.as_ptr().add(y * pitches[0] + x * pitches[1] + at);
-                        row = fold.apply(simd, row, load(simd, tap, count));
+                        row = reduction.apply(simd, row, load(simd, tap, count));
                     }
-                    result = fold.apply(simd, result, row);
+                    result = reduction.apply(simd, result, row);
                 }
-                if fold == Reduction::Sum {
+                if reduction == Reduction::Sum {
                     result = simd.div(result, simd.splat(job.divisor));
                 }
                 simd.store_first(output.as_mut_ptr().add(at), simd.clamp(result, min, max), count);

@@ -1,8 +1,8 @@
-//! From sums to 8-bit values, in three or four instructions.
+//! Requantization of sums to 8 bits, in three or four instructions.
 
 use crate::simd::Simd;
 
-/// Floats near this are one apart, so adding it rounds to an integer, which is then in the low bits.
+/// Adding this to a small float rounds it to an integer, which is then in the float's low bits.
 pub const MAGIC_BIAS: f32 = 12_582_912.0;
 
 /// An output's zero point and range, each plus [`MAGIC_BIAS`].
@@ -23,13 +23,13 @@ impl Requantizer {
     #[inline(always)]
     pub fn round<S: Simd>(self, simd: S, sums: S::Vector, scales: S::Vector) -> S::Vector {
         let rounded = simd.mul_add(sums, scales, simd.splat(self.zero));
-        // Against positive limits floats order as their bits do, and more ports compare integers.
+        // Positive floats order as their bits do, and more execution ports compare integers.
         simd.clamp_int(rounded, simd.splat(self.min), simd.splat(self.max))
     }
 
-    /// How many steps a result of [`round`](Self::round) is from the zero point, as a float.
+    /// A result of [`round`](Self::round) minus the zero point, as a float.
     #[inline(always)]
-    pub fn steps<S: Simd>(self, simd: S, rounded: S::Vector) -> S::Vector {
+    pub fn centered<S: Simd>(self, simd: S, rounded: S::Vector) -> S::Vector {
         simd.sub(rounded, simd.splat(self.zero))
     }
 }

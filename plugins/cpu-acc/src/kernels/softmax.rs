@@ -1,4 +1,4 @@
-//! Softmax along rows, whole or a stretch at a time.
+//! Softmax along rows: whole, or online, a block of columns at a time.
 
 use std::f32::consts::LOG2_E;
 
@@ -17,7 +17,7 @@ pub struct Softmax {
     pub columns: usize,
     /// Positive.
     pub beta: f32,
-    /// Whether the logarithm is given.
+    /// Whether this is log-softmax.
     pub log: bool,
 }
 
@@ -38,7 +38,7 @@ pub fn softmax<S: Simd>(simd: S, job: Softmax, input: Option<&[f32]>, output: &m
 fn softmax_row<S: Simd>(simd: S, job: Softmax, input: Option<&[f32]>, output: &mut [f32]) {
     let peak = peak(simd, input.unwrap_or(output));
     let shift = [peak, (job.beta * LOG2_E).min(f32::MAX)];
-    // The logarithm needs only the total, so the values stay.
+    // Log-softmax needs only the total of the powers, so it keeps the values.
     let total = powers(simd, (shift, job.log), input, output);
     let terms = if job.log { [peak, job.beta, -total.ln()] } else { [0.0, total.recip(), 0.0] };
     let (origin, factor, offset) =
@@ -52,28 +52,28 @@ fn softmax_row<S: Simd>(simd: S, job: Softmax, input: Option<&[f32]>, output: &m
     );
 }
 
-/// What a row's scores have come to so far.
+/// A row's running maximum and total.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct OnlineSoftmax {
-    /// Of `exp(score - peak)`.
+    /// The sum of `exp(score - peak)`.
     pub total: f32,
     pub peak: f32,
 }
 
 impl OnlineSoftmax {
-    /// A finite peak gives minus infinity a weight of zero, even before any other score has come.
+    /// The peak starts finite, or a first score of minus infinity would give NaN rather than 0.
     pub const EMPTY: Self = Self { total: 0.0, peak: f32::MIN };
 
-    /// Ends the tallies, and gives one over each row's total.
+    /// Inverts each total, and returns them as the operand that normalises the rows.
     pub fn finish(states: &mut [Self]) -> Side<'_> {
         states.iter_mut().for_each(|state| state.total = state.total.recip());
         Side::Scalars(bytemuck::cast_slice(states), size_of::<Self>() / size_of::<f32>())
     }
 }
 
-/// Replaces each row's next scores with their weights, which still lack the division by the total.
-/// Where the peak rises, the row of `sums` that earlier weights made shrinks with them.
+/// Replaces each row's next scores with `exp(score - peak)`, not yet divided by the total. If a
+/// row's peak rises, its total and its row of `sums`, made with the old peak, are scaled down.
 pub fn online_softmax<S: Simd>(
     simd: S,
     scores: &mut [f32],
@@ -106,7 +106,7 @@ pub fn online_softmax<S: Simd>(
     );
 }
 
-/// A NaN that this misses still reaches the total.
+/// The maximum. It may miss a NaN, which still makes the total NaN.
 #[inline(always)]
 fn peak<S: Simd>(simd: S, values: &[f32]) -> f32 {
     let [a, b] = fold(
@@ -119,7 +119,7 @@ fn peak<S: Simd>(simd: S, values: &[f32]) -> f32 {
     simd.reduce_max(simd.max(a, b))
 }
 
-/// Writes each value's power [`exp2_shifted`], or the value itself if it `stays`. Gives their total.
+/// Sums [`exp2_shifted`] of the values. Writes those powers, or if `stays` the values themselves.
 #[inline(always)]
 fn powers<S: Simd>(
     simd: S,

@@ -1,8 +1,8 @@
 //! Compensated sums of floats.
 //!
-//! Equal values sum without error, so their mean is that value, and a normalisation that subtracts
-//! it leaves zero. Blocks are summed pairwise, which only doubles equal values. What the running
-//! total then loses of each block is kept in a second float.
+//! Equal values sum without error, so a normalisation that subtracts their mean leaves zero. Blocks
+//! are summed pairwise, which is exact for equal values. The rounding error of adding each block to
+//! the running total is kept in a second float.
 
 use super::lanes::{for_vectors, load};
 use crate::simd::{MAX_LANES, Simd, unroll};
@@ -10,7 +10,7 @@ use crate::simd::{MAX_LANES, Simd, unroll};
 /// The terms of a block.
 const BLOCK: usize = 8;
 
-/// Divides the sum of `rows`, which are as long as `output`, by `divisor`. `errors` is as long too.
+/// Sums `rows` and divides by `divisor`. Each row, and `errors`, is as long as `output`.
 pub fn sum_rows<S: Simd>(
     simd: S,
     rows: &[f32],
@@ -107,7 +107,7 @@ unsafe fn pairwise<S: Simd>(simd: S, from: *const f32, pitch: usize, count: usiz
     simd.add(simd.add(simd.add(a, b), simd.add(c, d)), simd.add(simd.add(e, f), simd.add(g, h)))
 }
 
-/// Adds a term to a sum, and what that rounds away to the sum's error, by Knuth's TwoSum.
+/// Adds a term to a sum, and the rounding error to the sum's error, by Knuth's TwoSum.
 #[inline(always)]
 fn add<S: Simd>(simd: S, [sum, error]: [S::Vector; 2], term: S::Vector) -> [S::Vector; 2] {
     let next = simd.add(sum, term);

@@ -7,8 +7,8 @@ const BLOCK: usize = 16;
 
 /// Sets `output[c * output_pitch + r]` to `input[r * input_pitch + c]`.
 ///
-/// It moves 4 by 4 squares, with the shuffles that every target has, and
-/// takes a line from each row at a time, so that no line is fetched twice.
+/// It moves 4 by 4 squares, with shuffles that every target has. It finishes a cache line of each
+/// row before going on, so that no line is fetched twice.
 pub fn transpose(
     (input, input_pitch): (&[u32], usize),
     (output, output_pitch): (&mut [u32], usize),
@@ -40,7 +40,7 @@ pub fn transpose(
     for c in square_columns..columns {
         (0..square_rows).for_each(|r| copy(r, c));
     }
-    // In blocks, since the three colours of a picture all come this way.
+    // The leftover rows also go in blocks, since an RGB image has only these three rows.
     for block in (0..columns).step_by(16 * BLOCK) {
         for r in square_rows..rows {
             (block..columns.min(block + 16 * BLOCK)).for_each(|c| copy(r, c));

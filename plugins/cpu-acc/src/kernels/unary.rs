@@ -34,7 +34,7 @@ pub enum Function {
     GeluTanh,
     /// The value of the bits as an `i32`.
     FromInteger,
-    /// One that is too rare to have a vector form.
+    /// A function that is too rare to have a vector form.
     Scalar(fn(f32) -> f32),
 }
 
@@ -56,7 +56,7 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
             )
         };
     }
-    // For functions that are long chains. They name the token, which is of either kind.
+    // For long dependency chains. The expression is compiled for interleaved and single vectors.
     macro_rules! interleaved {
         (|$simd:ident, $x:ident| $result:expr) => {
             simd.vectorize(

@@ -10,7 +10,7 @@ use super::math::{abs, negate};
 use crate::memory::SharedSlice;
 use crate::simd::{Simd, unroll};
 
-/// One tile of input, on its way to the products.
+/// The input transform of one tile. A "point" is one of its `side * side` transformed values.
 #[derive(Clone, Copy)]
 pub struct InputTile<'a> {
     /// 4 or 6.
@@ -24,7 +24,7 @@ pub struct InputTile<'a> {
     pub point_pitch: usize,
 }
 
-/// One tile of products, on its way to the output.
+/// The output transform of one tile.
 #[derive(Clone, Copy)]
 pub struct OutputTile<'a> {
     /// 4 or 6.
@@ -35,7 +35,7 @@ pub struct OutputTile<'a> {
     pub channels: usize,
     /// The rows and columns that lie inside the output.
     pub size: [usize; 2],
-    /// The bytes between them.
+    /// The distances in bytes between output rows, and between output pixels.
     pub pitches: [usize; 2],
     pub output: SharedSlice<'a>,
     /// Laid out like the output, and added before the clamp.
@@ -50,11 +50,11 @@ pub struct PanelWeights<'a> {
     pub points: &'a [f32],
     /// `[channel][lane]`: the [`sign_bits`] of each kernel's taps.
     pub signs: &'a [u32],
-    /// One for each lane, of which there are whole vectors.
+    /// A bias for each lane, in whole vectors.
     pub bias: &'a [f32],
 }
 
-/// Two bits for a kernel's tap, of which one is set if it is positive, and the other if negative.
+/// Two bits for each tap: the lower is set if the weight is positive, and the upper if negative.
 #[inline(always)]
 pub fn sign_bits(tap: usize, weight: f32) -> u32 {
     u32::from(weight > 0.0) << (2 * tap) | u32::from(weight < 0.0) << (2 * tap + 1)
@@ -177,7 +177,7 @@ impl OutputTile<'_> {
     }
 }
 
-/// Gives whether the sums were finite. If not, NaN or infinity may have spread to windows that do
+/// Returns whether the sums were finite. If not, NaN or infinity may have spread to windows that do
 /// not hold it, and [`direct_tile`] must replace the results.
 ///
 /// # Safety
@@ -220,7 +220,7 @@ unsafe fn output_tile<S: Simd, const N: usize>(simd: S, job: OutputTile) -> bool
                     unroll!(y < N - 2, {
                         if y < job.size[0] {
                             let row = from_points::<S, N>(simd, halfway[y]);
-                            // Between them, the ends of a row depend on all of its points.
+                            // Every point of a row reaches its first or its last result.
                             let ends = simd.add(row[0], row[N - 3]);
                             zero_if_finite = simd.mul_add(ends, simd.splat(0.0), zero_if_finite);
                             store_row::<S, N>(simd, &job, y * job.pitches[0] + 4 * at, row, count);
@@ -233,7 +233,7 @@ unsafe fn output_tile<S: Simd, const N: usize>(simd: S, job: OutputTile) -> bool
     )
 }
 
-/// Computes a tile as plain sums over its windows. It ignores the points of both jobs.
+/// Computes a tile by direct convolution. It ignores the points of both jobs.
 ///
 /// # Safety
 /// As for [`Kernels::winograd_direct`](super::Kernels::winograd_direct).
@@ -313,8 +313,8 @@ unsafe fn taps_of<S: Simd>(
     taps
 }
 
-/// A recovered tap with its true sign. Rounding may have changed that of a zero or tiny weight,
-/// and it decides whether the product with infinity is NaN, or which infinity.
+/// A recovered tap with its true sign. Rounding may have changed the sign of a zero or tiny weight,
+/// and that sign decides whether a product with infinity is NaN, or which infinity.
 #[inline(always)]
 fn with_sign_bits<S: Simd>(simd: S, weight: S::Vector, tap: usize, signs: S::Vector) -> S::Vector {
     let (zero, size) =

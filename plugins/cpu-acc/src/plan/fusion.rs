@@ -14,13 +14,13 @@ use crate::machine::Machine;
 use crate::steps::elementwise::Elementwise;
 use crate::steps::post_ops::{PostOps, Rescaling};
 
-/// The layers of a graph that no group has yet.
+/// A graph's nodes. A node is free until a group takes it.
 pub struct Nodes<'a> {
     graph: &'a Graph,
     free: Vec<Option<Node>>,
     /// By layer: the tensors that its node reads during a run.
     inputs: Vec<Vec<TensorId>>,
-    /// By tensor: the layer that reads it, if one does, once, and it is no output of the graph.
+    /// By tensor: its only reader, unless it is read several times or is an output of the graph.
     readers: Vec<Option<usize>>,
     /// By tensor: whether it can be a residual in a kernel that flushes subnormals.
     flushed: Vec<bool>,
@@ -66,14 +66,14 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    /// Makes one function of `x * sigmoid(x)`, so that `x` has one reader and can join a tail.
+    /// Fuses `x * sigmoid(x)` into Swish, so that `x` has one reader and Swish can be a post-op.
     fn join_swishes(&mut self) {
         for index in 0..self.free.len() {
             if let Some(Node::Elementwise(Elementwise::Floats(Function::Sigmoid))) =
                 self.free[index]
-                && let Some((reader, Node::Elementwise(Elementwise::Binary(product)))) =
+                && let Some((reader, Node::Elementwise(Elementwise::Binary(mul)))) =
                     self.after(index)
-                && (product.operator, product.sink.bounds) == (Operator::Mul, Bounds::NONE)
+                && (mul.operator, mul.sink.bounds) == (Operator::Mul, Bounds::NONE)
                 && self.inputs[reader].contains(&self.inputs[index][0])
             {
                 self.free[reader] = Some(Node::Elementwise(Elementwise::Floats(Function::Swish)));
@@ -87,14 +87,14 @@ impl<'a> Nodes<'a> {
         self.graph.layers()[layer].outputs[0]
     }
 
-    /// The free layer that alone reads what `layer` writes.
+    /// The only reader of `layer`'s output, if that reader is free.
     fn after(&self, layer: usize) -> Option<(usize, &Node)> {
         let reader = self.readers[self.output(layer).index()]?;
         Some((reader, self.free[reader].as_ref()?))
     }
 
-    /// The float functions and then the depthwise layer that follow a convolution, with the indices
-    /// of them all, if it can write that layer's planes.
+    /// If a convolution can start a chain: the indices of the layers up to and including the
+    /// depthwise layer, the float functions among them, and the depthwise layer.
     fn path_to_depthwise(
         &self,
         layer: usize,
@@ -117,7 +117,7 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    /// Starts a group at `layer`, unless another has taken it.
+    /// Starts a group at `layer`, unless an earlier group has taken that layer.
     pub fn start(&mut self, layer: usize) -> Option<(Node, Fusion<'a, '_>)> {
         let (node, inputs) = (self.free[layer].take()?, self.inputs[layer].clone());
         Some((node, Fusion { nodes: self, layers: vec![layer], inputs }))
@@ -140,8 +140,8 @@ impl<'a> Fusion<'a, '_> {
         self.nodes.graph.info(self.nodes.output(self.last()))
     }
 
-    /// Takes in the layer that reads the group's output. Gives its node, and for each of its
-    /// operands its place among the group's inputs, or `None` for that output.
+    /// Fuses the layer that reads the group's output. Returns its node, and each operand's index
+    /// among the group's inputs. `None` stands for the group's output so far.
     pub fn absorb_next(&mut self) -> Option<(Node, [Option<usize>; 2])> {
         let (current, next) = (self.nodes.output(self.last()), self.nodes.after(self.last())?.0);
         let mut places = [None; 2];
@@ -155,14 +155,14 @@ impl<'a> Fusion<'a, '_> {
         Some((self.nodes.free[next].take()?, places))
     }
 
-    /// The next layer, if it can replace each of the group's results with its own.
+    /// The next layer, if it is elementwise and can work in place.
     fn next_in_place(&self) -> Option<(usize, &Elementwise)> {
         let (next, Node::Elementwise(layer)) = self.nodes.after(self.last())? else { return None };
         let shape = self.nodes.graph.info(self.nodes.output(next)).shape();
         (layer.works_in_place() && shape == self.output_info().shape()).then_some((next, layer))
     }
 
-    /// Takes in all the elementwise layers that follow.
+    /// Fuses all the elementwise layers that follow.
     pub fn post_ops(&mut self) -> PostOps {
         let info = self.output_info();
         let channels = info.shape().last().copied().unwrap_or(1);
@@ -176,8 +176,8 @@ impl<'a> Fusion<'a, '_> {
         post_ops
     }
 
-    /// Takes in the next layer if it is just `operator`, with an operand whose shape `suits`. Gives
-    /// that operand's place.
+    /// Fuses the next layer if it is `operator` without a clamp, and the shape of its other operand
+    /// `suits`. Returns that operand's index among the group's inputs.
     fn absorb_operation(
         &mut self,
         operator: Operator,
@@ -193,7 +193,7 @@ impl<'a> Fusion<'a, '_> {
         self.absorb_next().and_then(|(_, [a, b])| a.or(b))
     }
 
-    /// Like [`post_ops`](Self::tail), but integer sums become real values in the product's registers.
+    /// Like [`post_ops`](Self::post_ops), but the GEMM's epilogue dequantizes the integer sums.
     fn rescaling_post_ops(&mut self) -> PostOps {
         let Some((_, Elementwise::Floats(Function::FromInteger))) = self.next_in_place() else {
             return self.post_ops();
@@ -207,7 +207,7 @@ impl<'a> Fusion<'a, '_> {
         PostOps { rescaling: Some(Rescaling { factors, offsets }), residual, ..self.post_ops() }
     }
 
-    /// Like [`post_ops`](Self::tail), but a float product adds a residual and clamps in its registers.
+    /// Like [`post_ops`](Self::post_ops), but a float GEMM's epilogue adds a residual and clamps.
     pub fn gemm_post_ops(&mut self, conv: &mut Conv) -> PostOps {
         if conv.dynamic_zero_point().is_some() {
             return self.rescaling_post_ops();
@@ -238,7 +238,7 @@ impl<'a> Fusion<'a, '_> {
         PostOps { residual, ..self.post_ops() }
     }
 
-    /// Takes in the depthwise layer that follows the group's convolution, and the functions between.
+    /// Fuses the depthwise layer that follows the group's convolution, and the functions between.
     pub fn depthwise_after(&mut self, conv: &Conv) -> Option<(Vec<Function>, Conv)> {
         let (path, functions, depthwise) = self.nodes.path_to_depthwise(self.last(), conv)?;
         for _ in path {

@@ -1,14 +1,13 @@
 //! Turns a subgraph into steps.
 //!
-//! Each layer that is still free starts a group, which grows along tensors that have no other
-//! reader. A group runs where its last layer stood, when all that it reads exists.
+//! Each layer that is not yet fused starts a group, which grows along tensors that have no other
+//! reader. A group runs at the position of its last layer, where all its inputs exist.
 
 mod fusion;
 mod node;
 mod subnormals;
 #[cfg(test)]
 mod tests;
-mod widening;
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::{Graph, TensorId};
@@ -37,9 +36,9 @@ pub enum Action {
 
 /// One or more layers that run as one.
 pub struct Group {
-    /// The index of the first.
+    /// The index of the first layer.
     pub layer: usize,
-    /// Their kinds, for profiles.
+    /// The kinds of the layers, for profiles.
     pub name: String,
     pub inputs: Vec<TensorId>,
     pub outputs: Vec<TensorId>,

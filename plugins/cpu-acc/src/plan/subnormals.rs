@@ -3,9 +3,9 @@
 use tenon_plugin::graph::layers::{BinaryFunction, Bounds, UnaryFunction};
 use tenon_plugin::graph::{Graph, Op, TensorId};
 
-/// By tensor: whether it is made of the results of kernels that flush, by layers that keep their
-/// order of magnitude. Such a tensor has no subnormals to lose as a residual. Any other may have
-/// some that matter, such as an epsilon.
+/// By tensor: whether it comes from kernels that flush subnormals, through layers that keep the
+/// order of magnitude. Such a tensor has no subnormals to lose as a residual. Any other tensor may
+/// have subnormals that matter, such as an epsilon.
 pub fn flushed_tensors(graph: &Graph) -> Vec<bool> {
     use BinaryFunction::{Add, Prelu, Sub};
     use UnaryFunction::{HardSwish, LeakyRelu};
@@ -34,7 +34,7 @@ pub fn flushed_tensors(graph: &Graph) -> Vec<bool> {
     flushed
 }
 
-/// Whether a kernel that flushes can clamp to these.
+/// Whether a kernel that flushes subnormals can clamp to these bounds.
 pub fn survive_flushing(bounds: Bounds) -> bool {
     !bounds.min.is_subnormal() && !bounds.max.is_subnormal()
 }

@@ -1,5 +1,5 @@
-//! Whole plans on every level, cut up for other caches and thread counts, against the portable
-//! level's plainest plan. That one is held against CpuRef by the end-to-end tests.
+//! Whole plans on every instruction set, with various caches and thread counts, against the
+//! simplest portable plan. The end-to-end tests compare that plan with CpuRef.
 
 use std::collections::HashMap;
 
@@ -59,8 +59,8 @@ fn run(machine: &Machine, graph: &Graph, inputs: &[Tensor]) -> (Aligned, Vec<Str
     (values.remove(&graph.outputs()[0]).unwrap(), names)
 }
 
-/// Makes graphs whose scales are powers of two and whose zero points are even, so that every level
-/// rounds alike.
+/// Makes graphs whose scales are powers of two and whose zero points are even, so that every
+/// instruction set rounds alike.
 struct Maker {
     rng: Rng,
     builder: GraphBuilder,
@@ -129,7 +129,7 @@ impl Maker {
         self.add(op, &[x, weights])
     }
 
-    /// Holds every level against the baseline, and gives the names of all steps that they ran.
+    /// Compares every instruction set with the baseline, and returns the names of all steps run.
     fn check(self, output: TensorId, context: &str) -> Vec<String> {
         let graph = self.builder.finish(&[output]).unwrap();
         let portable = crate::isa::best_up_to("portable").1;
@@ -195,7 +195,7 @@ fn large_gemms() {
     }
 }
 
-/// Weights that suit a product with 16-bit pairs, but for a few that would saturate it.
+/// Weights that suit `vpmaddubsw`, except for a few that would saturate it.
 #[test]
 fn small_weights_with_outliers() {
     for seed in 0..24 {
@@ -316,7 +316,7 @@ fn matmuls_and_attention() {
         let y = maker.add(MatMul::new().transpose_a(true), &[a, b]);
         maker.check(y, &format!("seed {seed}"));
 
-        // Enough keys for several stretches.
+        // Enough keys for several key blocks.
         let (mut maker, columns) = (Maker::new(seed, DataType::Float32), 4 * columns);
         let shapes =
             [[1, 2, rows, depth], [1, 1, columns, depth], [1, 1, columns, 35], [1, 2, 1, columns]];

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Simd, TRANSPOSE_4X4};
+use super::{Dot, Simd, TRANSPOSE_4X4, intrinsics};
 
 /// Proof of AVX2 and FMA, and of AVX-VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -31,8 +31,8 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
-/// Two instructions as one unit. Left to itself, the compiler starts several products at once,
-/// and a tile that fills the registers then spills.
+/// One `asm!` block. Given intrinsics, the compiler starts several multiplications at once, and a
+/// tile that fills the registers then spills.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn dot_i16(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
@@ -50,8 +50,8 @@ fn dot_i16(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     sums
 }
 
-/// Moves words, and then the bytes within each 16. In assembly, so that the compiler cannot merge
-/// the two shuffles into a longer sequence.
+/// Permutes words, and then the bytes within each 128 bits. In assembly, so that the compiler
+/// cannot merge the two shuffles into a longer sequence.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn shuffle(vector: __m256, words: __m256i, bytes: __m256i) -> __m256 {
@@ -178,44 +178,23 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         unsafe { _mm256_set1_ps(value) }
     }
 
-    #[inline(always)]
-    fn add(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_add_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn sub(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_sub_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_mul_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_div_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn sqrt(self, a: __m256) -> __m256 {
-        unsafe { _mm256_sqrt_ps(a) }
-    }
-
-    #[inline(always)]
-    fn mul_add(self, a: __m256, b: __m256, c: __m256) -> __m256 {
-        unsafe { _mm256_fmadd_ps(a, b, c) }
-    }
-
-    #[inline(always)]
-    fn max(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_max_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn min(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_min_ps(a, b) }
+    intrinsics! {
+        add(a, b) = _mm256_add_ps(a, b);
+        sub(a, b) = _mm256_sub_ps(a, b);
+        mul(a, b) = _mm256_mul_ps(a, b);
+        div(a, b) = _mm256_div_ps(a, b);
+        sqrt(a) = _mm256_sqrt_ps(a);
+        mul_add(a, b, c) = _mm256_fmadd_ps(a, b, c);
+        max(a, b) = _mm256_max_ps(a, b);
+        min(a, b) = _mm256_min_ps(a, b);
+        and(a, b) = _mm256_and_ps(a, b);
+        xor(a, b) = _mm256_xor_ps(a, b);
+        add_int(a, b) = lanes(_mm256_add_epi32(ints(a), ints(b)));
+        mul_int(a, b) = lanes(_mm256_mullo_epi32(ints(a), ints(b)));
+        clamp_int(a, min, max) = lanes(_mm256_min_epi32(_mm256_max_epi32(ints(a), ints(min)), ints(max)));
+        to_exponent(a) = lanes(_mm256_slli_epi32::<23>(ints(a)));
+        to_float(a) = _mm256_cvtepi32_ps(ints(a));
+        to_int(a) = lanes(_mm256_cvttps_epi32(a));
     }
 
     #[inline(always)]
@@ -244,46 +223,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         }
-    }
-
-    #[inline(always)]
-    fn and(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_and_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn xor(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { _mm256_xor_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn add_int(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { lanes(_mm256_add_epi32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn mul_int(self, a: __m256, b: __m256) -> __m256 {
-        unsafe { lanes(_mm256_mullo_epi32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn clamp_int(self, a: __m256, min: __m256, max: __m256) -> __m256 {
-        unsafe { lanes(_mm256_min_epi32(_mm256_max_epi32(ints(a), ints(min)), ints(max))) }
-    }
-
-    #[inline(always)]
-    fn to_exponent(self, a: __m256) -> __m256 {
-        unsafe { lanes(_mm256_slli_epi32::<23>(ints(a))) }
-    }
-
-    #[inline(always)]
-    fn to_float(self, a: __m256) -> __m256 {
-        unsafe { _mm256_cvtepi32_ps(ints(a)) }
-    }
-
-    #[inline(always)]
-    fn to_int(self, a: __m256) -> __m256 {
-        unsafe { lanes(_mm256_cvttps_epi32(a)) }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Dot, Simd, TRANSPOSE_4X4};
+use super::{Dot, Simd, TRANSPOSE_4X4, intrinsics};
 
 /// Proof of AVX-512 F, BW, DQ and VL, and of VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
@@ -35,8 +35,8 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
-/// Two instructions as one unit. Left to itself, the compiler starts several products at once,
-/// and a tile that fills the registers then spills.
+/// One `asm!` block. Given intrinsics, the compiler starts several multiplications at once, and a
+/// tile that fills the registers then spills.
 #[target_feature(enable = "avx512bw")]
 #[inline]
 fn dot_i16(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
@@ -56,8 +56,8 @@ fn dot_i16(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
     sums
 }
 
-/// Moves words, and then the bytes within each 16. Given the intrinsics, the compiler merges the two
-/// shuffles and makes seven instructions of them.
+/// Permutes words, and then the bytes within each 128 bits. Given intrinsics, the compiler merges
+/// the two shuffles and makes seven instructions of them.
 #[target_feature(enable = "avx512bw")]
 #[inline]
 fn shuffle(vector: __m512, words: __m512i, bytes: __m512i) -> __m512 {
@@ -156,44 +156,23 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe { _mm512_set1_ps(value) }
     }
 
-    #[inline(always)]
-    fn add(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_add_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn sub(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_sub_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_mul_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_div_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn sqrt(self, a: __m512) -> __m512 {
-        unsafe { _mm512_sqrt_ps(a) }
-    }
-
-    #[inline(always)]
-    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
-        unsafe { _mm512_fmadd_ps(a, b, c) }
-    }
-
-    #[inline(always)]
-    fn max(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_max_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn min(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_min_ps(a, b) }
+    intrinsics! {
+        add(a, b) = _mm512_add_ps(a, b);
+        sub(a, b) = _mm512_sub_ps(a, b);
+        mul(a, b) = _mm512_mul_ps(a, b);
+        div(a, b) = _mm512_div_ps(a, b);
+        sqrt(a) = _mm512_sqrt_ps(a);
+        mul_add(a, b, c) = _mm512_fmadd_ps(a, b, c);
+        max(a, b) = _mm512_max_ps(a, b);
+        min(a, b) = _mm512_min_ps(a, b);
+        and(a, b) = _mm512_and_ps(a, b);
+        xor(a, b) = _mm512_xor_ps(a, b);
+        add_int(a, b) = lanes(_mm512_add_epi32(ints(a), ints(b)));
+        mul_int(a, b) = lanes(_mm512_mullo_epi32(ints(a), ints(b)));
+        clamp_int(a, min, max) = lanes(_mm512_min_epi32(_mm512_max_epi32(ints(a), ints(min)), ints(max)));
+        to_exponent(a) = lanes(_mm512_slli_epi32::<23>(ints(a)));
+        to_float(a) = _mm512_cvtepi32_ps(ints(a));
+        to_int(a) = lanes(_mm512_cvttps_epi32(a));
     }
 
     #[inline(always)]
@@ -214,46 +193,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn reduce_max(self, a: __m512) -> f32 {
         unsafe { _mm512_reduce_max_ps(a) }
-    }
-
-    #[inline(always)]
-    fn and(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_and_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn xor(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { _mm512_xor_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn add_int(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { lanes(_mm512_add_epi32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn mul_int(self, a: __m512, b: __m512) -> __m512 {
-        unsafe { lanes(_mm512_mullo_epi32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn clamp_int(self, a: __m512, min: __m512, max: __m512) -> __m512 {
-        unsafe { lanes(_mm512_min_epi32(_mm512_max_epi32(ints(a), ints(min)), ints(max))) }
-    }
-
-    #[inline(always)]
-    fn to_exponent(self, a: __m512) -> __m512 {
-        unsafe { lanes(_mm512_slli_epi32::<23>(ints(a))) }
-    }
-
-    #[inline(always)]
-    fn to_float(self, a: __m512) -> __m512 {
-        unsafe { _mm512_cvtepi32_ps(ints(a)) }
-    }
-
-    #[inline(always)]
-    fn to_int(self, a: __m512) -> __m512 {
-        unsafe { lanes(_mm512_cvttps_epi32(a)) }
     }
 
     #[inline(always)]

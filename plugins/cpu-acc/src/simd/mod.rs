@@ -24,11 +24,11 @@ pub use {avx2::Avx2, avx512::Avx512};
 /// No instruction set has more lanes.
 pub const MAX_LANES: usize = 16;
 
-/// Where each byte of a transposed square of four by four comes from.
+/// The shuffle that transposes a 4 by 4 matrix.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const TRANSPOSE_4X4: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
 
-/// What [`Simd::dot`] finds in a 32-bit lane.
+/// The operands of [`Simd::dot`] in each 32-bit lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Dot {
     /// Two `i16` on both sides.
@@ -45,7 +45,7 @@ impl Dot {
         !matches!(self, Self::I16I16)
     }
 
-    /// What is taken from an unsigned activation when it is staged.
+    /// What staging subtracts from an unsigned activation.
     pub const fn offset(self) -> u8 {
         if matches!(self, Self::I8I8) { 0x80 } else { 0 }
     }
@@ -61,18 +61,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// The number of registers, which sizes the tiles.
     const REGISTERS: usize;
-    /// The form of the 8-bit product.
+    /// The operands of the integer dot product.
     const DOT: Dot;
     /// Whether storing some lanes costs no more than storing all.
     const MASKS: bool = false;
-    /// Whether a multiplier can take one lane of a register as cheaply as all of them.
+    /// Whether a multiply-add can broadcast one lane of a register at no cost, as on NEON.
     const BY_LANE: bool = false;
     /// Whether [`prefetch`](Self::prefetch) does anything.
     const PREFETCHES: bool = false;
 
     /// A register, read as floats or as integers according to the operation.
     type Vector: Copy;
-    /// The lowest level with the same float instructions, so that those kernels exist only once.
+    /// The lowest instruction set with the same float instructions, whose float kernels are shared.
     type Floats: Simd;
 
     fn floats(self) -> Self::Floats;
@@ -124,11 +124,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Adds each lane's products, as [`DOT`](Self::DOT) says, to `sums`. Nothing saturates.
     fn dot(self, sums: Self::Vector, inputs: Self::Vector, weights: Self::Vector) -> Self::Vector;
 
-    /// Hints that a line will be read in a while.
+    /// Prefetches a cache line into L2.
     #[inline(always)]
     fn prefetch(self, _line: *const u8) {}
 
-    /// Hints that a vector will be read very soon. That pays only where it fills a whole line.
+    /// Prefetches a vector into L1. That pays only where a vector fills a cache line.
     #[inline(always)]
     fn prefetch_vector(self, _vector: *const u32) {}
 
@@ -137,7 +137,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(f32::from_bits(value.cast_unsigned()))
     }
 
-    /// One lane in all. With [`BY_LANE`](Self::BY_LANE) it becomes part of a multiplication.
+    /// Broadcasts one lane. With [`BY_LANE`](Self::BY_LANE) this merges into the multiplication.
     #[inline(always)]
     fn splat_lane(self, a: Self::Vector, lane: usize) -> Self::Vector {
         let mut lanes = [0.0; MAX_LANES];
@@ -157,7 +157,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.dot(sums, self.splat_lane(inputs, lane), weights)
     }
 
-    /// From the bytes of four pixels of `LANES` channels, each channel's four as a word.
+    /// Transposes bytes from `[4 pixels][LANES channels]` to a word of 4 pixels for each channel.
     #[inline(always)]
     fn by_channel(self, pixels: Self::Vector) -> Self::Vector {
         let mut bytes = [0u8; 4 * MAX_LANES];
@@ -175,6 +175,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.min(max, self.max(min, a))
     }
 }
+
+/// Implements methods of [`Simd`] from vectors to a vector, each as one expression of intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($($name:ident($($operand:ident),+) = $result:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($operand: Self::Vector),+) -> Self::Vector {
+            // SAFETY: the token proves that the processor has the instructions.
+            unsafe { $result }
+        }
+    )+};
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use intrinsics;
 
 /// Repeats a block for each index below a constant of at most 8. Arrays that are only indexed
 /// this way are sure to stay in registers, whatever the optimizer's limits on unrolling.

@@ -9,7 +9,7 @@ use std::arch::is_aarch64_feature_detected;
 use std::mem::transmute;
 
 use super::neon_dot::{dot_i8, dot_i8_by_lane, dot_i16, dot_i16_by_lane};
-use super::{Dot, Simd, TRANSPOSE_4X4};
+use super::{Dot, Simd, TRANSPOSE_4X4, intrinsics};
 
 /// Proof of NEON, and of `sdot` if `DOT` is set.
 #[derive(Debug, Clone, Copy)]
@@ -22,7 +22,7 @@ impl<const DOT: bool> Neon<DOT> {
     }
 }
 
-/// The target has NEON anyway. Without a call, all of a kernel's tiles would be one function.
+/// The target always has NEON. The call only keeps a kernel's tiles in separate functions.
 #[inline(never)]
 fn with_neon<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
@@ -135,45 +135,24 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         }
     }
 
-    #[inline(always)]
-    fn add(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vaddq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn sub(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vsubq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vmulq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vdivq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn sqrt(self, a: float32x4_t) -> float32x4_t {
-        unsafe { vsqrtq_f32(a) }
-    }
-
-    #[inline(always)]
-    fn mul_add(self, a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
-        unsafe { vfmaq_f32(c, b, a) }
-    }
-
-    /// Not `fmax`, which would also keep a NaN in `a`.
-    #[inline(always)]
-    fn max(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vbslq_f32(vcgtq_f32(a, b), a, b) }
-    }
-
-    #[inline(always)]
-    fn min(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { vbslq_f32(vcltq_f32(a, b), a, b) }
+    intrinsics! {
+        add(a, b) = vaddq_f32(a, b);
+        sub(a, b) = vsubq_f32(a, b);
+        mul(a, b) = vmulq_f32(a, b);
+        div(a, b) = vdivq_f32(a, b);
+        sqrt(a) = vsqrtq_f32(a);
+        mul_add(a, b, c) = vfmaq_f32(c, b, a);
+        // Not `fmax`, which would also keep a NaN in `a`.
+        max(a, b) = vbslq_f32(vcgtq_f32(a, b), a, b);
+        min(a, b) = vbslq_f32(vcltq_f32(a, b), a, b);
+        and(a, b) = lanes(vandq_s32(ints(a), ints(b)));
+        xor(a, b) = lanes(veorq_s32(ints(a), ints(b)));
+        add_int(a, b) = lanes(vaddq_s32(ints(a), ints(b)));
+        mul_int(a, b) = lanes(vmulq_s32(ints(a), ints(b)));
+        clamp_int(a, min, max) = lanes(vminq_s32(vmaxq_s32(ints(a), ints(min)), ints(max)));
+        to_exponent(a) = lanes(vshlq_n_s32::<23>(ints(a)));
+        to_float(a) = vcvtq_f32_s32(ints(a));
+        to_int(a) = lanes(vcvtq_s32_f32(a));
     }
 
     #[inline(always)]
@@ -194,46 +173,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     #[inline(always)]
     fn reduce_max(self, a: float32x4_t) -> f32 {
         unsafe { vmaxvq_f32(a) }
-    }
-
-    #[inline(always)]
-    fn and(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vandq_s32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn xor(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { lanes(veorq_s32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn add_int(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vaddq_s32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn mul_int(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vmulq_s32(ints(a), ints(b))) }
-    }
-
-    #[inline(always)]
-    fn clamp_int(self, a: float32x4_t, min: float32x4_t, max: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vminq_s32(vmaxq_s32(ints(a), ints(min)), ints(max))) }
-    }
-
-    #[inline(always)]
-    fn to_exponent(self, a: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vshlq_n_s32::<23>(ints(a))) }
-    }
-
-    #[inline(always)]
-    fn to_float(self, a: float32x4_t) -> float32x4_t {
-        unsafe { vcvtq_f32_s32(ints(a)) }
-    }
-
-    #[inline(always)]
-    fn to_int(self, a: float32x4_t) -> float32x4_t {
-        unsafe { lanes(vcvtq_s32_f32(a)) }
     }
 
     #[inline(always)]

@@ -1,11 +1,11 @@
-//! NEON's narrow products. Each requires its instructions, and a `lane` below 4.
+//! NEON's integer dot products. Each requires its instructions, and a `lane` below 4.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-/// The first and the second halves of the lanes. A tile's rows share these for its weights.
+/// The low and the high 16 bits of each lane. For weights, a tile's rows share the result.
 #[inline(always)]
-unsafe fn halves(pairs: int32x4_t) -> [int16x4_t; 2] {
+unsafe fn unzip(pairs: int32x4_t) -> [int16x4_t; 2] {
     // SAFETY: passed on to the caller.
     unsafe { [vmovn_s32(pairs), vshrn_n_s32::<16>(pairs)] }
 }
@@ -14,7 +14,7 @@ unsafe fn halves(pairs: int32x4_t) -> [int16x4_t; 2] {
 pub unsafe fn dot_i16(sums: int32x4_t, inputs: int32x4_t, weights: int32x4_t) -> int32x4_t {
     // SAFETY: passed on to the caller.
     unsafe {
-        let ([a, b], [first, second]) = (halves(inputs), halves(weights));
+        let ([a, b], [first, second]) = (unzip(inputs), unzip(weights));
         vmlal_s16(vmlal_s16(sums, first, a), second, b)
     }
 }
@@ -28,7 +28,7 @@ pub unsafe fn dot_i16_by_lane(
 ) -> int32x4_t {
     // SAFETY: passed on to the caller.
     unsafe {
-        let (x, [first, second]) = (vreinterpretq_s16_s32(inputs), halves(weights));
+        let (x, [first, second]) = (vreinterpretq_s16_s32(inputs), unzip(weights));
         match lane {
             0 => vmlal_laneq_s16::<1>(vmlal_laneq_s16::<0>(sums, first, x), second, x),
             1 => vmlal_laneq_s16::<3>(vmlal_laneq_s16::<2>(sums, first, x), second, x),

@@ -2,15 +2,15 @@
 
 use super::{Dot, Simd};
 
-/// The level that needs no detection. Compilers map its arrays to the target's baseline vectors.
+/// The token that needs no detection. Compilers map its arrays to the target's baseline vectors.
 pub const PORTABLE: Arrays<4, 16, false> = Arrays;
 
-/// Any instruction set's lanes, registers and 8-bit product, in scalar code. Tests also use it to
-/// run the tiles of processors that they do not have.
+/// Scalar code with any number of lanes and registers, and an 8-bit or 16-bit dot product. Tests
+/// also use it as a model, to run the tiles of processors that they do not have.
 #[derive(Debug, Clone, Copy)]
 pub struct Arrays<const LANES: usize, const REGISTERS: usize, const BYTES: bool>;
 
-/// Wider arrays are only models, which should compile quickly rather than run so.
+/// Arrays of over 4 lanes are only test models, for which compile time matters more than speed.
 #[inline]
 fn lanes<const N: usize>(lane: impl Fn(usize) -> f32) -> [f32; N] {
     #[inline(never)]

@@ -3,10 +3,8 @@
 use tenon_plugin::Result;
 use tenon_plugin::graph::{Graph, Layer, layers};
 
-use super::Inputs;
-use super::rows::{Extent, Rows};
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::Codec;
-use crate::kernels::Kernels;
 use crate::memory::{elements, elements_mut};
 
 /// Along the middle axis of `[outer, length, inner]`.
@@ -84,14 +82,7 @@ impl Rows for ArgReduce {
         }
     }
 
-    fn write(
-        &self,
-        _: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { inputs, first, .. }: Chunk, output: &mut [u8]) {
         match self.input.bytes().map(|bytes| bytes.flip()) {
             None => self.search(elements(inputs(0)), first, output, float_key),
             Some(flip) => self.search(inputs(0), first, output, |byte| (byte ^ flip).into()),

@@ -1,18 +1,19 @@
-//! A function of two tensors whose axes of size 1 repeat.
+//! A binary function of two tensors, with broadcasting.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::layers::{self, BinaryFunction};
 use tenon_plugin::graph::{Graph, Layer};
-use tenon_plugin::{Error, Result};
 
+use super::no_kernel;
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Binary, Kernels, Operator, Side};
 use crate::memory::{elements, elements_mut};
 use crate::simd::MAX_LANES;
 
-/// The most 8-bit elements that are floats at one time.
+/// The most 8-bit elements that are dequantized at a time.
 pub const PIECE: usize = 512;
 
-/// Neighbouring axes along which each operand either moves or stays.
+/// Neighbouring axes, merged because each operand is broadcast along all of them or none.
 #[derive(Debug, Clone, Copy)]
 struct Axis {
     size: usize,
@@ -142,8 +143,8 @@ impl Broadcast {
     }
 }
 
-/// Rows of a few channels would each be a partial vector. Where an operand is the same for all of
-/// them, such as a colour's mean, it is repeated so that many count as one.
+/// A row of a few channels would fill only part of a vector. If one operand is the same for all
+/// rows, such as the mean of each colour, it is repeated so that many rows become one long row.
 fn compute(kernels: &dyn Kernels, mut job: Binary, mut output: &mut [f32]) {
     const SHORT: usize = 16;
     let (columns, long) = (job.columns, MAX_LANES * job.columns);
@@ -181,6 +182,6 @@ fn operator_of(function: BinaryFunction) -> Result<Operator> {
         BinaryFunction::Max => Operator::Max,
         BinaryFunction::SquaredDifference => Operator::SquaredDifference,
         BinaryFunction::Prelu => Operator::Prelu,
-        other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+        other => return Err(no_kernel(other)),
     })
 }

@@ -1,4 +1,4 @@
-//! A convolution or fully connected layer, in bands of rows and shares of its columns.
+//! A convolution or fully connected layer, cut into bands of rows and ranges of panels.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::weight_cache::{Packed, WeightCache};
 /// A thread's part of a step is not cut into tasks shorter than this.
 const MIN_SHARE_CYCLES: usize = 100_000;
 
-/// Nor into fewer panels than this, each of which reads the task's input again.
+/// A task gets at least this many panels, since each task reads its band's input again.
 const MIN_SHARE_PANELS: usize = 4;
 
 /// With this many pixels, a thread takes longer to multiply by weights than to fetch them.
 const MIN_PIXELS_PER_THREAD: usize = 48;
 
-/// Computes bands of a convolution's output, and finishes them while they are in the cache.
+/// Computes bands of a convolution's output, and applies the post-ops while a band is in the cache.
 pub struct Bands {
     gemm: PackedGemm,
     staging: Staging,
@@ -87,7 +87,7 @@ impl Bands {
                 output,
                 residual,
                 factors: factors.map_or(&[1.0], |place| elements(inputs(place))),
-                // The zero that changes no sum, not even a zero's sign.
+                // Adding negative zero changes nothing, not even the sign of a zero.
                 offsets: offsets.map_or(&[-0.0], |place| elements(inputs(place))),
             },
         };
@@ -109,7 +109,7 @@ pub struct Band<'a> {
     pub panels: Range<usize>,
     /// The whole output tensor.
     pub output: SharedSlice<'a>,
-    /// The band's place in it.
+    /// The index of the band's first pixel in the output.
     pub first_pixel: usize,
 }
 
@@ -141,8 +141,8 @@ impl Convolution {
         let cycles = pixels.max(4) * cost::cycles_per_pixel(machine, &conv);
         let threads = machine.threads_for(cycles);
 
-        // Threads that keep to their own rows pass nothing to each other between layers. They
-        // share the weights instead only where fetching all of those would be most of the work.
+        // Threads that keep to their own rows pass nothing to each other between layers. They split
+        // the columns instead only where fetching all the weights would be most of the work.
         let input_size = pixels * cost::input_per_pixel(machine, &conv);
         let panels = gemm.panels().len();
         let is_even = panels >= 4 * threads || panels.is_multiple_of(threads);
@@ -161,8 +161,8 @@ impl Convolution {
             band_height = band_height.next_multiple_of(multiple).min(height);
         }
         let bands = Bands::new(machine, &conv, gemm, band_height, post_ops);
-        // Cores are seldom equally quick. Where a task stages nothing, smaller ones cost nothing
-        // and let the quicker core take more.
+        // Cores are seldom equally fast. If nothing is staged, smaller tasks cost nothing extra and
+        // let the faster core take more of them.
         let most_shares = if threads > 1 && bands.scratch_size() == 0 { 4 } else { 1 };
         let shares = (cycles / threads / MIN_SHARE_CYCLES).clamp(1, most_shares);
         let splits = if by_columns {
@@ -184,7 +184,7 @@ pub fn cached_height(machine: &Machine, conv: &Conv, pass_size: usize) -> usize 
     let pixels = if cost::weights_size(machine, conv) <= l2 / 2 {
         (l1 / 2 / input).min(l2 / 8 / conv.output_pixel_size())
     } else {
-        // Each band fetches the weights from afar, so there should be few.
+        // Each band fetches the weights from beyond the L2 cache, so there should be few bands.
         l2 / 2 / input
     };
     let vertical = &conv.windows[0];

@@ -1,4 +1,4 @@
-//! Quantization by a tensor's own range, and the integer product that follows it.
+//! Quantization by a tensor's own range, and the integer GEMM that follows it.
 
 use tenon_plugin::graph::{DataType, Granularity, Graph, Layer, Quantization, TensorInfo};
 use tenon_plugin::{Error, Result};
@@ -39,8 +39,8 @@ impl Step for DynamicQuantize {
         let chunk =
             |index: usize| &values[index * self.chunk..values.len().min((index + 1) * self.chunk)];
         self.workers.run_chunks(machine, (scratch, 8), &mut [], |index, extremes, _| {
-            let found =
-                [Reduction::Min, Reduction::Max].map(|fold| kernels.reduce(fold, chunk(index)));
+            let found = [Reduction::Min, Reduction::Max]
+                .map(|reduction| kernels.reduce(reduction, chunk(index)));
             elements_mut(extremes).copy_from_slice(&found);
         });
         let least = kernels.reduce(Reduction::Min, elements(scratch)).clamp(f32::NEG_INFINITY, 0.0);
@@ -58,7 +58,7 @@ impl Step for DynamicQuantize {
     }
 }
 
-/// An `IntegerMatMul` by one constant matrix, as a filter.
+/// An `IntegerMatMul` by one constant matrix, as a fully connected layer.
 pub fn integer_matmul_conv(graph: &Graph, layer: &Layer) -> Result<Conv> {
     let [a, b, a_zero, b_zero] = [0, 1, 2, 3].map(|place| graph.operand(layer.inputs[place]));
     let [depth, filters] = [2, 1].map(|back| b.info.shape()[b.info.rank() - back]);

@@ -1,11 +1,11 @@
-//! Layers that work element by element, alone or in another step's tail.
+//! Layers that work element by element, alone or as another step's post-ops.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::layers::{Bounds, Unary, UnaryFunction};
-use tenon_plugin::{Error, Result};
 
-use super::Inputs;
 use super::broadcast::{Broadcast, PIECE};
-use super::rows::{Extent, Rows};
+use super::no_kernel;
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Function, Kernels};
 use crate::memory::{elements, elements_mut};
@@ -14,7 +14,7 @@ pub enum Elementwise {
     Floats(Function),
     /// The result for each byte.
     Table(Box<[u8; 256]>),
-    /// A table that is an exclusive or, as between `int8` and `uint8` of one scale.
+    /// A table that amounts to an XOR, as between `int8` and `uint8` of one scale.
     Flip(u8),
     Quantize(Sink),
     Dequantize(Codec),
@@ -24,7 +24,7 @@ pub enum Elementwise {
 }
 
 impl Elementwise {
-    /// `function` of the real values, or the values themselves.
+    /// Applies `function` to the real values. Without a function, it only converts and clamps.
     pub fn unary(
         kernels: &dyn Kernels,
         function: Option<Function>,
@@ -107,14 +107,7 @@ impl Rows for ElementwiseRows {
         Extent { rows, row_size, operations: rows * cost, least_rows: PIECE, scratch_size: 0 }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, .. }: Chunk, output: &mut [u8]) {
         let second = matches!(self.layer, Elementwise::Binary(_)).then(|| inputs(1));
         self.layer.apply(kernels, [Some(inputs(0)), second], first, output);
     }
@@ -155,11 +148,11 @@ pub fn function_of(layer: &Unary) -> Result<Function> {
         UnaryFunction::Sinh => Function::Scalar(f32::sinh),
         UnaryFunction::Cosh => Function::Scalar(f32::cosh),
         UnaryFunction::Softplus => Function::Scalar(|x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
-        other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+        other => return Err(no_kernel(other)),
     })
 }
 
-/// A sink that clamps to nothing but its type's range.
+/// A sink that clamps only to its type's range.
 pub fn unclamped(codec: Codec) -> Sink {
     Sink::new(codec, Bounds::NONE)
 }

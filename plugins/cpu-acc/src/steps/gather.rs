@@ -1,9 +1,9 @@
 //! Picks slices of a tensor by index.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::{DataType, Graph, Layer, layers};
-use tenon_plugin::{Error, Result};
 
-use super::{Buffers, Step};
+use super::{Buffers, Step, resolve_index};
 use crate::machine::Machine;
 use crate::memory::elements;
 
@@ -41,13 +41,7 @@ impl Gather {
         for (block, (data, output)) in blocks.enumerate() {
             let indices = &indices[block / self.outer * self.count..];
             for (output, &index) in output.chunks_mut(self.slice).zip(indices) {
-                let (index, size): (i64, _) = (index.into(), self.size as i64);
-                if !(-size..size).contains(&index) {
-                    return Err(Error::failed(format!(
-                        "the index {index} is outside an axis of size {size}"
-                    )));
-                }
-                let place = if index < 0 { index + size } else { index } as usize;
+                let place = resolve_index(index.into(), self.size)?;
                 output.copy_from_slice(&data[place * self.slice..][..self.slice]);
             }
         }
@@ -56,10 +50,6 @@ impl Gather {
 }
 
 impl Step for Gather {
-    fn scratch_size(&self) -> usize {
-        0
-    }
-
     fn run(&self, _: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
         if self.wide_indices {
             self.pick::<i64>(inputs(0), elements(inputs(1)), output)

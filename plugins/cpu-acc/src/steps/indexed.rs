@@ -1,16 +1,16 @@
 //! Gathers and scatters by an index for each element, or by coordinates for each slice.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::{DataType, TensorInfo};
-use tenon_plugin::{Error, Result};
 
-use super::{Buffers, Step};
+use super::{Buffers, Step, resolve_index};
 use crate::machine::Machine;
 use crate::memory::elements;
 
-/// A size, and the bytes of the data between neighbours.
+/// An axis's size, and its stride through the data in bytes.
 type Axis = (usize, usize);
 
-/// Copies between picked cells of the first input, and a dense tensor of the picks.
+/// A gather or a scatter. A "pick" is the element or slice of the data that one index names.
 pub struct Indexed {
     /// The axes of the picks, innermost first, and at least one.
     picks: Vec<Axis>,
@@ -19,7 +19,7 @@ pub struct Indexed {
     /// The bytes of a pick.
     cell: usize,
     wide_indices: bool,
-    /// Whether the picks are a third input, which replaces cells in a copy of the first.
+    /// Whether a third input holds updates, which replace the picks in a copy of the data.
     scatters: bool,
 }
 
@@ -55,7 +55,7 @@ impl Indexed {
         Self { picks, chosen, cell, wide_indices, scatters: inputs.len() == 3 }
     }
 
-    /// Where the indices of one pick lead, from the pick's own place in the data.
+    /// The offset in bytes that the indices of one pick add to its position in the data.
     fn offset(&self, indices: &[u8], pick: usize) -> Result<usize> {
         let mut offset = 0;
         for (at, &(size, stride)) in (pick * self.chosen.len()..).zip(&self.chosen) {
@@ -63,23 +63,13 @@ impl Indexed {
                 true => elements::<i64>(indices)[at],
                 false => elements::<i32>(indices)[at].into(),
             };
-            let place = if index < 0 { index + size as i64 } else { index };
-            if !(0..size as i64).contains(&place) {
-                return Err(Error::failed(format!(
-                    "the index {index} is outside an axis of size {size}"
-                )));
-            }
-            offset += place as usize * stride;
+            offset += resolve_index(index, size)? * stride;
         }
         Ok(offset)
     }
 }
 
 impl Step for Indexed {
-    fn scratch_size(&self) -> usize {
-        0
-    }
-
     fn run(&self, _: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
         let (indices, source) = (inputs(1), inputs(if self.scatters { 2 } else { 0 }));
         if self.scatters {

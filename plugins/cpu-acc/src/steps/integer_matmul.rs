@@ -1,7 +1,7 @@
 //! The exact product of two 8-bit tensors that are both known only during a run.
 //!
 //! Floats hold a sum of 256 such products exactly. So the depth is cut into blocks, which become
-//! one more leading axis of a float product, and their sums are added as integers.
+//! one more batch axis of a float `MatMul`, and the blocks' sums are added as integers.
 
 use tenon_plugin::graph::{DataType, GraphBuilder, TensorInfo, layers};
 use tenon_plugin::{Error, Result};
@@ -23,10 +23,10 @@ pub struct IntegerMatMul {
     /// Rows, depth and columns.
     sizes: [usize; 3],
     blocks: usize,
-    /// The depth of one. The last is filled up with zeros.
+    /// The depth of a block. The last block is padded with zeros.
     block: usize,
     /// The bytes of both operands and the sums as floats, of a row's zero points, and of the
-    /// product's own working memory.
+    /// scratch memory of the `MatMul`.
     parts: [usize; 5],
 }
 
@@ -62,7 +62,7 @@ impl IntegerMatMul {
         })
     }
 
-    /// Writes how far an operand's elements from `first` on are from their zero points.
+    /// Writes an operand's elements from `first` on, minus their zero points.
     fn subtract_zero_points(
         &self,
         inputs: Inputs,

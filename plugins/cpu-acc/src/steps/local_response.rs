@@ -4,10 +4,8 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::TensorInfo;
 use tenon_plugin::graph::layers::LocalResponseNorm;
 
-use super::Inputs;
-use super::rows::{Extent, Rows};
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::Codec;
-use crate::kernels::Kernels;
 use crate::memory::{elements, elements_mut};
 
 pub struct LocalResponse {
@@ -51,14 +49,7 @@ impl Rows for LocalResponse {
         }
     }
 
-    fn write(
-        &self,
-        _: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { inputs, first, .. }: Chunk, output: &mut [u8]) {
         let add_squares = |sums: &mut [f32], values: &[f32]| {
             sums.iter_mut().zip(values).for_each(|(sum, x)| *sum += x * x);
         };

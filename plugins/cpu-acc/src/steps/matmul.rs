@@ -1,4 +1,4 @@
-//! Products of two float tensors.
+//! `MatMul` of two float tensors, neither of which need be constant.
 
 use tenon_plugin::graph::{DataType, Graph, Layer, layers};
 use tenon_plugin::{Error, Result};
@@ -60,7 +60,7 @@ impl Shapes {
 pub struct MatMul {
     shapes: Shapes,
     gemm: DynamicGemm,
-    /// For each matrix of the output.
+    /// The bands of each output matrix.
     bands: usize,
     /// How many tasks share a band's panels.
     splits: usize,

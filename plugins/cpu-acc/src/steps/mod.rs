@@ -27,18 +27,18 @@ pub mod transposed;
 pub mod widened;
 pub mod winograd;
 
-use tenon_plugin::Result;
+use tenon_plugin::{Error, Result};
 
 use crate::machine::Machine;
 
-/// Gives the bytes of a step's input, by its place.
+/// Gives the bytes of a step's input, by its index.
 pub type Inputs<'a> = &'a (dyn Fn(usize) -> &'a [u8] + Sync);
 
 /// The memory of one run of a step.
 pub struct Buffers<'a> {
     pub inputs: Inputs<'a>,
     pub output: &'a mut [u8],
-    /// Empty, but for the few layers with several outputs.
+    /// Empty, except for the few layers with several outputs.
     pub more_outputs: [&'a mut [u8]; 3],
     /// Starts on a cache line.
     pub scratch: &'a mut [u8],
@@ -46,7 +46,25 @@ pub struct Buffers<'a> {
 
 /// Work at fixed shapes.
 pub trait Step: Send + Sync {
-    fn scratch_size(&self) -> usize;
-    /// `machine` is the one that the step was made for.
+    fn scratch_size(&self) -> usize {
+        0
+    }
+
+    /// `machine` must be the machine that the step was planned for.
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()>;
+}
+
+/// The refusal of a function or mode.
+fn no_kernel(what: impl std::fmt::Debug) -> Error {
+    Error::unsupported(format!("it has no kernel for {what:?}"))
+}
+
+/// The position that an index names on an axis. A negative index counts from the end.
+#[inline]
+fn resolve_index(index: i64, size: usize) -> Result<usize> {
+    let position = if index < 0 { index + size as i64 } else { index };
+    if !(0..size as i64).contains(&position) {
+        return Err(Error::failed(format!("the index {index} is outside an axis of size {size}")));
+    }
+    Ok(position as usize)
 }

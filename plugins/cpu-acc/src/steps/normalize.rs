@@ -3,11 +3,10 @@
 use tenon_plugin::graph::{Graph, Layer, layers};
 use tenon_plugin::{Error, Result};
 
-use super::Inputs;
 use super::elementwise::unclamped;
-use super::rows::{Extent, Rows};
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{self, Kernels, transpose};
+use crate::kernels::{self, transpose};
 use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 
 /// Along the middle axis of `[outer, columns, inner]`.
@@ -60,14 +59,7 @@ impl Rows for Softmax {
         }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, scratch }: Chunk, output: &mut [u8]) {
         let size = self.slab() * self.input.size();
         let input = &inputs(0)[first * size..];
         if self.input == Codec::Float && self.inner == 1 {
@@ -119,14 +111,7 @@ impl Rows for LayerNorm {
         Extent { rows, row_size, operations: 6 * self.count, least_rows: 1, scratch_size: 0 }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, .. }: Chunk, output: &mut [u8]) {
         let job = kernels::LayerNorm {
             scale: elements(inputs(1)),
             bias: self.has_bias.then(|| elements(inputs(2))),

@@ -6,29 +6,28 @@ use tenon_plugin::graph::layers::{Pool2d, PoolFunction, Window};
 use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Error, Result};
 
-use super::Inputs;
-use super::rows::{Extent, Rows};
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{self, Kernels, Quant8, Reduction};
+use crate::kernels::{self, Quant8, Reduction};
 use crate::memory::{split_scratch, total_scratch};
 
 /// Consecutive windows along an axis that have the same taps inside the image.
 #[derive(Debug, Clone)]
 struct WindowRun {
     windows: Range<usize>,
-    /// The first window's first real element.
+    /// The index of the first window's first tap that is not padding.
     first: usize,
     taps: usize,
-    /// The cells that a mean counts.
+    /// The number of elements that an average divides by.
     cells: usize,
 }
 
 pub struct Pool {
-    fold: Reduction,
+    reduction: Reduction,
     windows: [Window; 2],
     input_shape: [usize; 4],
     output_size: [usize; 2],
-    /// One for each output row.
+    /// A run of one window for each output row.
     rows: Vec<WindowRun>,
     columns: Vec<WindowRun>,
     input: Codec,
@@ -37,7 +36,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(graph: &Graph, layer: &Layer, op: &Pool2d) -> Result<Self> {
-        let fold = match op.function {
+        let reduction = match op.function {
             PoolFunction::Max => Reduction::Max,
             PoolFunction::Average => Reduction::Sum,
             other => {
@@ -73,7 +72,7 @@ impl Pool {
             input = Codec::Bytes(whole);
             sink = Sink::new(input, tenon_plugin::graph::layers::Bounds { min, max });
         }
-        Ok(Self { fold, windows, input_shape, output_size, rows, columns, input, sink })
+        Ok(Self { reduction, windows, input_shape, output_size, rows, columns, input, sink })
     }
 
     fn parts(&self) -> [usize; 2] {
@@ -122,14 +121,7 @@ impl Rows for Pool {
         }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, scratch }: Chunk, output: &mut [u8]) {
         let ([_, height, width, channels], [vertical, horizontal]) =
             (self.input_shape, self.windows);
         let (row_size, [input_buffer, output_buffer]) =
@@ -142,7 +134,7 @@ impl Rows for Pool {
             self.sink.write(kernels, output, output_buffer, |output| {
                 for columns in &self.columns {
                     let job = kernels::Pool {
-                        fold: self.fold,
+                        reduction: self.reduction,
                         input: &input[columns.first * channels..],
                         taps: [rows.taps, columns.taps],
                         pitches: [

@@ -1,4 +1,4 @@
-//! The elementwise layers that follow a step, applied in place while its output is in the cache.
+//! Post-ops: elementwise layers that are applied to a step's output while it is in the cache.
 
 use std::ops::Range;
 
@@ -7,12 +7,12 @@ use super::elementwise::Elementwise;
 use crate::machine::Machine;
 use crate::memory::{CACHE_LINE, SharedSlice};
 
-/// What is done to a step's results. Nothing here changes the size of an element.
+/// A step's post-ops. They work in place, so none changes the size of an element.
 #[derive(Default)]
 pub struct PostOps {
-    /// How an integer product makes floats of its sums, in its registers.
+    /// How an integer GEMM's epilogue dequantizes its sums.
     pub rescaling: Option<Rescaling>,
-    /// The input that a product then adds to its floats, in its registers too.
+    /// The index of the input that a GEMM's epilogue adds to its floats.
     pub residual: Option<usize>,
     /// Each layer, with the step's inputs that it reads. `None` is the result so far.
     pub layers: Vec<(Elementwise, [Option<usize>; 2])>,
@@ -21,8 +21,8 @@ pub struct PostOps {
     pub element_size: usize,
 }
 
-/// The inputs that sums are multiplied by, and then added to. Each has one value for each channel,
-/// or one for all.
+/// The indices of the inputs that sums are multiplied by, and then added to. Each input has a value
+/// for each channel, or a single value for all.
 #[derive(Clone, Copy)]
 pub struct Rescaling {
     pub factors: Option<usize>,
@@ -30,9 +30,9 @@ pub struct Rescaling {
 }
 
 impl PostOps {
-    /// Finishes `data`, which starts at element `first` of the output.
+    /// Applies the layers to `data`, which starts at element `first` of the output.
     pub fn apply(&self, machine: &Machine, inputs: Inputs, first: usize, data: &mut [u8]) {
-        // Every layer in turn takes a piece that stays in the first cache.
+        // Several layers take turns on a piece that stays in the L1 cache.
         let size = if self.layers.len() > 1 { machine.caches.l1 / 4 } else { data.len() };
         let size = size.max(1).next_multiple_of(CACHE_LINE);
         for (index, piece) in data.chunks_mut(size).enumerate() {
@@ -43,7 +43,7 @@ impl PostOps {
         }
     }
 
-    /// Finishes some `columns` of some `pixels`, the first of which `block` starts at.
+    /// Applies the layers to some `columns` of some `pixels`. `block` starts at the first pixel.
     ///
     /// # Safety
     /// The block must be writable, and no other thread may touch those columns of those pixels.

@@ -4,20 +4,20 @@ use tenon_plugin::graph::layers::{self, Bounds, ReduceFunction};
 use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Error, Result};
 
-use super::Inputs;
 use super::elementwise::unclamped;
-use super::rows::{Extent, Rows};
+use super::no_kernel;
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::{Codec, Sink};
 use crate::kernels::{Kernels, Pool, Quant8, Reduction};
 use crate::memory::{elements, elements_mut, split_scratch, total_scratch};
 
-/// Extremes and 8-bit sums take blocks of this many values, and then the blocks: a long sum in one
-/// float would lose the small terms, and a long walk down each channel would outrun the cache.
+/// Extremes and 8-bit sums reduce blocks of this many values, and then the blocks' results. One
+/// long float sum would lose small terms, and a long walk down each channel would miss the cache.
 const BLOCK: usize = 64;
 
 /// Reduces the middle axis of `[outer, length, inner]`.
 pub struct Reduce {
-    fold: Reduction,
+    reduction: Reduction,
     shape: [usize; 3],
     divisor: f64,
     input: Codec,
@@ -26,11 +26,11 @@ pub struct Reduce {
 
 impl Reduce {
     pub fn new(graph: &Graph, layer: &Layer, op: &layers::Reduce) -> Result<Self> {
-        let fold = match op.function {
+        let reduction = match op.function {
             ReduceFunction::Sum | ReduceFunction::Mean => Reduction::Sum,
             ReduceFunction::Max => Reduction::Max,
             ReduceFunction::Min => Reduction::Min,
-            other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+            other => return Err(no_kernel(other)),
         };
         let info = graph.info(layer.inputs[0]);
         let mut shape = [1; 3];
@@ -46,7 +46,7 @@ impl Reduce {
         }
         let mut divisor = if op.function == ReduceFunction::Mean { shape[1] as f64 } else { 1.0 };
         let mut input = Codec::of(info)?;
-        if let (Codec::Bytes(bytes), Reduction::Sum) = (input, fold) {
+        if let (Codec::Bytes(bytes), Reduction::Sum) = (input, reduction) {
             // Whole numbers sum exactly.
             input = Codec::Bytes(Quant8 { scale: 1.0, ..bytes });
             divisor /= f64::from(bytes.scale);
@@ -55,7 +55,7 @@ impl Reduce {
             return Err(Error::unsupported("its scale is too small for so long a sum"));
         }
         Ok(Self {
-            fold,
+            reduction,
             shape,
             divisor,
             input,
@@ -71,7 +71,7 @@ impl Reduce {
 
     /// Whether it sums floats, and so keeps an error for each sum.
     fn is_compensated(&self) -> bool {
-        (self.input, self.fold) == (Codec::Float, Reduction::Sum)
+        (self.input, self.reduction) == (Codec::Float, Reduction::Sum)
     }
 
     fn parts(&self) -> [usize; 3] {
@@ -88,14 +88,23 @@ impl Reduce {
 
     /// Combines the rows of `input`, which are as long as `output`.
     fn combine(&self, kernels: &dyn Kernels, input: &[f32], divisor: f32, output: &mut [f32]) {
-        let (fold, channels) = (self.fold, output.len());
+        let (reduction, channels) = (self.reduction, output.len());
         if channels == 1 {
-            output[0] = kernels.reduce(fold, input) / divisor;
+            output[0] = kernels.reduce(reduction, input) / divisor;
             return;
         }
         let (taps, pitches) = ([1, input.len() / channels], [0, channels]);
         kernels.pool(
-            &Pool { fold, input, taps, pitches, step: 0, channels, divisor, bounds: Bounds::NONE },
+            &Pool {
+                reduction,
+                input,
+                taps,
+                pitches,
+                step: 0,
+                channels,
+                divisor,
+                bounds: Bounds::NONE,
+            },
             output,
         );
     }
@@ -113,14 +122,7 @@ impl Rows for Reduce {
         }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, scratch }: Chunk, output: &mut [u8]) {
         let (length, row_size) = (self.shape[1], self.shape[2] * self.input.size());
         let [input_buffer, partials, output_buffer] = split_scratch(scratch, self.parts());
         let slabs = inputs(0)[first * length * row_size..].chunks(length * row_size);

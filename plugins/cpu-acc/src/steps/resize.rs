@@ -1,14 +1,14 @@
 //! Nearest and bilinear resizing.
 
+use tenon_plugin::Result;
 use tenon_plugin::graph::layers::{self, Interpolation, Sampling};
 use tenon_plugin::graph::{Graph, Layer};
-use tenon_plugin::{Error, Result};
 
-use super::Inputs;
 use super::elementwise::unclamped;
-use super::rows::{Extent, Rows};
+use super::no_kernel;
+use super::rows::{Chunk, Extent, Rows};
 use crate::codec::{Codec, Sink};
-use crate::kernels::{Kernels, Lerp, Quant8};
+use crate::kernels::{Lerp, Quant8};
 use crate::memory::{elements_mut, split_scratch, total_scratch};
 
 pub struct Resize {
@@ -53,7 +53,8 @@ impl Resize {
         if self.copies { [0; 4] } else { parts }
     }
 
-    /// Output row `index`'s two rows, counted through the whole input, and the second's share.
+    /// The two input rows of output row `index`, numbered through the batch, and the second's
+    /// weight.
     fn sources(&self, index: usize) -> ([usize; 2], f32) {
         let Lerp { sources, weight } = self.rows[index % self.rows.len()];
         (sources.map(|row| index / self.rows.len() * self.input_shape[1] + row), weight)
@@ -89,7 +90,7 @@ fn lerps(op: &layers::Resize, inputs: usize, outputs: usize, pitch: usize) -> Re
     // Sample `i` lies at `(slope * i + offset) / divisor`.
     let (slope, offset, divisor) = match (op.sampling, op.interpolation) {
         (_, other) if !is_nearest && other != Interpolation::Bilinear => {
-            return Err(Error::unsupported(format!("it has no kernel for {other:?}")));
+            return Err(no_kernel(other));
         }
         (Sampling::Asymmetric, _) => (n, 0, m),
         (Sampling::HalfPixel, _) => (2 * n, if is_nearest { n } else { n - m }, 2 * m),
@@ -97,7 +98,7 @@ fn lerps(op: &layers::Resize, inputs: usize, outputs: usize, pitch: usize) -> Re
         (Sampling::AlignCorners, _) => {
             (2 * (n - 1), if is_nearest { m - 1 } else { 0 }, 2 * (m - 1))
         }
-        (other, _) => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+        (other, _) => return Err(no_kernel(other)),
     };
     let lerp = |index: i128| {
         let position = (slope * index + offset).clamp(0, (n - 1) * divisor);
@@ -116,20 +117,13 @@ impl Rows for Resize {
             rows,
             row_size: self.row_length() * self.codec.size(),
             operations: 4 * rows * self.row_length(),
-            // Each chunk starts by widening two rows.
+            // Each chunk starts by resizing two input rows, which few output rows would not repay.
             least_rows: 8.max(4 * self.rows.len() / self.input_shape[1]),
             scratch_size: total_scratch(self.parts()),
         }
     }
 
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    ) {
+    fn write(&self, Chunk { kernels, inputs, first, scratch }: Chunk, output: &mut [u8]) {
         if self.copies {
             return self.copy_pixels(inputs(0), first, output);
         }

@@ -14,28 +14,30 @@ pub struct Extent {
     pub rows: usize,
     /// The bytes of a row.
     pub row_size: usize,
-    /// About how many vector operations the whole takes, times the lanes of a vector.
+    /// About how many operations on single elements the whole layer takes.
     pub operations: usize,
     /// Fewer rows than this are wasteful to write at once.
     pub least_rows: usize,
     pub scratch_size: usize,
 }
 
+/// What one call of [`Rows::write`] works with.
+pub struct Chunk<'a, 'b> {
+    pub kernels: &'b dyn Kernels,
+    pub inputs: Inputs<'a>,
+    /// The index of the first row.
+    pub first: usize,
+    pub scratch: &'b mut [u8],
+}
+
 pub trait Rows: Send + Sync {
     fn extent(&self) -> Extent;
 
-    /// Fills `output` with the rows from `first` on.
-    fn write(
-        &self,
-        kernels: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        scratch: &mut [u8],
-    );
+    /// Fills `output` with consecutive rows.
+    fn write(&self, chunk: Chunk, output: &mut [u8]);
 }
 
-/// Shares the rows out in chunks, and finishes each.
+/// Shares the rows among threads in chunks, and applies the post-ops to each chunk.
 pub struct Chunked {
     rows: Box<dyn Rows>,
     post_ops: PostOps,
@@ -70,7 +72,8 @@ impl Step for Chunked {
         let Buffers { inputs, output, scratch, .. } = buffers;
         let size = self.chunk_rows * self.row_size;
         self.workers.run_chunks(machine, (output, size), scratch, |index, chunk, scratch| {
-            self.rows.write(&*machine.kernels, inputs, index * self.chunk_rows, chunk, scratch);
+            let (kernels, first) = (&*machine.kernels, index * self.chunk_rows);
+            self.rows.write(Chunk { kernels, inputs, first, scratch }, chunk);
             self.post_ops.apply(machine, inputs, index * size / self.post_ops.element_size, chunk);
         });
         Ok(())

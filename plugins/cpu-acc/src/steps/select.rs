@@ -2,9 +2,7 @@
 
 use tenon_plugin::graph::{Graph, Layer};
 
-use super::Inputs;
-use super::rows::{Extent, Rows};
-use crate::kernels::Kernels;
+use super::rows::{Chunk, Extent, Rows};
 use crate::memory::{elements, elements_mut};
 
 /// For elements of 32 bits, a row of the last axis at a time.
@@ -48,14 +46,7 @@ impl Rows for Select {
         }
     }
 
-    fn write(
-        &self,
-        _: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { inputs, first, .. }: Chunk, output: &mut [u8]) {
         let (columns, steps) = self.axes[0];
         for (row, output) in (first..).zip(elements_mut::<u32>(output).chunks_mut(columns)) {
             let starts = self.starts(row);

@@ -1,7 +1,7 @@
 //! Transposed convolution, as one plain convolution for each phase of the stride.
 //!
-//! The outputs that are alike modulo the stride see the same few taps, in reverse, and consecutive
-//! inputs. So no product is spent on inserted zeros, and nothing is scattered.
+//! A phase is the outputs whose positions are equal modulo the stride. They use the same few taps,
+//! reversed, on consecutive inputs. So no inserted zeros are multiplied, and nothing is scattered.
 
 use tenon_plugin::graph::layers::{TransposeConv2d, Window};
 use tenon_plugin::graph::{Graph, Layer};
@@ -17,7 +17,7 @@ use crate::memory::SharedSlice;
 use crate::weight_cache::WeightCache;
 use crate::weights::View;
 
-/// Checks a layer. The filter's windows are the layer's own, and slide over the output.
+/// Checks a layer. The result has the layer's own windows, which slide over the output.
 pub fn describe(graph: &Graph, layer: &Layer, op: &TransposeConv2d) -> Result<Conv> {
     let mut conv = Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)?;
     for window in &conv.windows {
@@ -63,7 +63,7 @@ struct Phase {
     staging: Staging,
     rows: Vec<Row>,
     size: [usize; 2],
-    /// Its first pixel in an image of the output.
+    /// The phase's first pixel in an image of the output.
     start: usize,
 }
 

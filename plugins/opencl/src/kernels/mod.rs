@@ -35,7 +35,7 @@ pub const ALL: [&Source; 13] = [
     UNARY,
 ];
 
-/// The pixels or rows in one work-item's tile of a product.
+/// The pixels or rows in one work-item's tile of a GEMM.
 pub const ROWS: usize = 4;
 /// The most work-items in a group: a whole number of every GPU's warps or wavefronts.
 pub const GROUP: usize = 64;

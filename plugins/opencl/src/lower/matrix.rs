@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix multiplication (GEMM).
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::layers::{Bounds, Conv2d, FullyConnected, MatMul};
@@ -9,7 +9,7 @@ use super::{Items, Launch, Operand, Site, movement};
 use crate::kernels::{MULTIPLY, ROWS};
 
 /// `[.., rows, depth]` times `[.., depth, columns]`.
-struct Product<'a> {
+struct Gemm<'a> {
     /// The leading axes of the left side, the right side and the result.
     batches: [&'a [usize]; 3],
     rows: usize,
@@ -25,9 +25,9 @@ pub fn fully_connected(op: &FullyConnected, site: Site<'_>) -> Result<Vec<Launch
     let (rows, bounds) = (site.output_shape().iter().product::<usize>() / columns, op.activation);
     if !site.is_constant(1) {
         let transposed = [false, true];
-        return multiply(
+        return lower_gemm(
             site,
-            &Product { batches: [&[]; 3], rows, depth, columns, transposed, bounds },
+            &Gemm { batches: [&[]; 3], rows, depth, columns, transposed, bounds },
         );
     }
     // Constant weights can be packed, as for a convolution of one tap.
@@ -39,7 +39,7 @@ pub fn fully_connected(op: &FullyConnected, site: Site<'_>) -> Result<Vec<Launch
 pub fn mat_mul(op: &MatMul, site: Site<'_>) -> Result<Vec<Launch>> {
     let shapes @ [a, _, y] = [site.input_shape(0), site.input_shape(1), site.output_shape()];
     let leading = y.len() - 2;
-    let product = Product {
+    let gemm = Gemm {
         batches: shapes.map(|shape| &shape[..leading]),
         rows: y[leading],
         depth: a[leading + usize::from(!op.transpose_a)],
@@ -47,11 +47,11 @@ pub fn mat_mul(op: &MatMul, site: Site<'_>) -> Result<Vec<Launch>> {
         transposed: [op.transpose_a, op.transpose_b],
         bounds: Bounds::NONE,
     };
-    multiply(site, &product)
+    lower_gemm(site, &gemm)
 }
 
-fn multiply(site: Site<'_>, product: &Product<'_>) -> Result<Vec<Launch>> {
-    let &Product { batches, rows, depth, columns, transposed, bounds } = product;
+fn lower_gemm(site: Site<'_>, gemm: &Gemm<'_>) -> Result<Vec<Launch>> {
+    let &Gemm { batches, rows, depth, columns, transposed, bounds } = gemm;
     let (mut launches, mut right) = (Vec::new(), site.input(1));
     if transposed[1] {
         // The kernel loads its right side a vector of columns at a time.

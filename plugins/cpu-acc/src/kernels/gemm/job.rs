@@ -31,17 +31,17 @@ pub struct Span {
     pub words: usize,
 }
 
-/// What the sums start from, and what becomes of them.
+/// What is done to a tile's sums, in registers, before they are stored.
 #[derive(Clone, Copy)]
 pub enum Epilogue<'a> {
-    /// Floats, plus those of `residual`, which is laid out like the output and may be it.
+    /// Float sums, plus `residual`, which has the output's layout and may be the output itself.
     Float { bounds: Bounds, residual: Option<SharedSlice<'a>> },
     /// Integer sums, requantized and stored as bytes.
     Bytes(Scaling<'a>),
-    /// Integer sums, requantized and stored as floats that count steps from the zero point.
+    /// Integer sums, requantized and stored as floats with the zero point subtracted.
     CenteredFloats(Scaling<'a>),
-    /// Integer sums as floats, times a factor and plus an offset for each lane, and then plus the
-    /// `residual`. Each operation rounds, as the layers that this stands for would.
+    /// Integer sums, converted to floats, times each lane's factor, plus its offset, plus
+    /// `residual`. Each operation rounds, as the unfused layers would.
     Dequantized { factors: &'a [f32], offsets: &'a [f32], residual: Option<SharedSlice<'a>> },
     /// Integer sums as they are.
     Int32,
@@ -55,7 +55,7 @@ pub struct Scaling<'a> {
     pub requantizer: Requantizer,
 }
 
-/// One panel's product with any number of rows.
+/// A GEMM of any number of rows by one panel.
 #[derive(Clone, Copy)]
 pub struct Gemm<'a> {
     pub input: &'a [u8],
@@ -69,11 +69,11 @@ pub struct Gemm<'a> {
     pub bias: &'a [u32],
     /// The columns that are stored. The panel has just enough vectors for them.
     pub columns: usize,
-    /// A factor for each lane and one for each row, whose product is added to an integer sum. This
-    /// is how [`Dot::U8I8`](crate::simd::Dot) takes the weights' zero points into account.
+    /// A factor for each lane and a factor for each row, whose product is added to an integer sum.
+    /// That corrects for zero points which 8-bit weights could not have subtracted when packed.
     pub correction: Option<(&'a [i32], &'a [i32])>,
     pub epilogue: Epilogue<'a>,
-    /// How many bytes after these weights the next job's begin, or zero if they are in the cache.
+    /// The distance in bytes to the next job's weights, to prefetch them. Zero for no prefetch.
     pub lookahead: usize,
     pub output: SharedSlice<'a>,
     /// The distance between the vectors of an output row, in bytes.
@@ -96,8 +96,8 @@ impl Gemm<'_> {
             words * vectors * lanes <= self.weights.len() && vectors * lanes <= self.bias.len()
         );
         let element = if matches!(self.epilogue, Epilogue::Bytes(_)) { 1 } else { 4 };
-        let tail = self.columns - (vectors - 1) * lanes;
-        let end = last.output + (vectors - 1) * self.vector_pitch + tail * element;
+        let rest = self.columns - (vectors - 1) * lanes;
+        let end = last.output + (vectors - 1) * self.vector_pitch + rest * element;
         assert!(end <= self.output.len() && (vectors == 1 || self.vector_pitch >= lanes * element));
         match self.epilogue {
             Epilogue::Float { residual, .. } => assert!(residual.is_none_or(|r| end <= r.len())),

@@ -91,7 +91,7 @@ unsafe fn store<const N: usize>(job: &Gemm, rows: &[Row; N], sums: [f32; N]) {
             if let Some(residual) = residual {
                 sum += residual.as_ptr().add(row.output).cast::<f32>().read_unaligned();
             }
-            // As the vectors clamp: NaN stays.
+            // Keeps NaN, as `Simd::clamp` does.
             let sum = if bounds.min > sum { bounds.min } else { sum };
             let sum = if bounds.max < sum { bounds.max } else { sum };
             job.output.as_ptr().add(row.output).cast::<f32>().write_unaligned(sum);

@@ -61,7 +61,8 @@ pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
                 // Multiplying by lane takes a register for each row.
                 3 if const { S::BY_LANE } => strip::<S, M, 6, 3>(simd, job),
                 3 if const { !S::BY_LANE } => strip::<S, M, 8, 3>(simd, job),
-                // Pairs also take the weights apart, and find their lanes in only 16 registers.
+                // NEON's 16-bit multiply needs registers to unzip the weights, and can pick a lane
+                // only from the first 16 registers.
                 4 if const { S::BY_LANE && !M::FLOAT_SUMS && !S::DOT.is_8_bit() } => {
                     strip::<S, M, 4, 4>(simd, job)
                 }
@@ -83,7 +84,7 @@ pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
 unsafe fn strip<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
     let count = job.rows.len();
     let mut done = count - count % MR;
-    // A tile of 2 floats waits for its own sums, so two of 4 are quicker than 6 and 2.
+    // A float tile of 2 rows is bound by latency, so 4 + 4 rows are faster than 6 + 2.
     if MR == 6 && done > 0 && (count - done) / 2 == 1 {
         done -= MR;
     }
@@ -122,7 +123,7 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
         #[inline(always)]
         move || {
             let mut first = rows.start;
-            // The next job's weights come in evenly during this one, so that no tile waits for them.
+            // Prefetches of the next job's weights are spread evenly over this job.
             let streams = const { S::PREFETCHES && MR > 2 } && job.lookahead > 0 && first == 0;
             let mut ahead = job.weights.as_ptr().cast::<u8>().wrapping_add(job.lookahead);
             let advance = match streams {
@@ -174,7 +175,7 @@ struct Tile<'a, S, const MR: usize, const NV: usize> {
 impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
     /// The columns of the last vector.
     #[inline(always)]
-    fn tail(self) -> usize {
+    fn last_columns(self) -> usize {
         self.job.columns - (NV - 1) * S::LANES
     }
 
@@ -188,7 +189,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
         vectors
     }
 
-    /// The sums. `prefetch` is called with each word's weights.
+    /// Computes the sums. Calls `prefetch` with the address of each word's weights.
     #[inline(always)]
     unsafe fn accumulate<M: MultiplyAdd<S>>(
         self,
@@ -335,7 +336,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                             residual.as_ptr().add(self.rows[r].output + v * job.vector_pitch);
                         match v + 1 < NV {
                             true => simd.load(from.cast()),
-                            false => simd.load_first(from.cast(), self.tail()),
+                            false => simd.load_first(from.cast(), self.last_columns()),
                         }
                     };
                     sums[r][v] = simd.add(sums[r][v], term);
@@ -388,7 +389,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                     return self.store::<true>(sums);
                 }
                 unroll!(r < MR, {
-                    unroll!(v < NV, { sums[r][v] = requantizer.steps(simd, sums[r][v]) });
+                    unroll!(v < NV, { sums[r][v] = requantizer.centered(simd, sums[r][v]) });
                 });
             } else if let Epilogue::Dequantized { factors, offsets, residual } = job.epilogue {
                 unroll!(v < NV, {
@@ -418,7 +419,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                 });
                 column[r] = (row.add((NV - 1) * pitch), results[r][NV - 1]);
             });
-            store_column::<S, BYTES, MR>(simd, column, MR, self.tail());
+            store_column::<S, BYTES, MR>(simd, column, MR, self.last_columns());
         }
     }
 }

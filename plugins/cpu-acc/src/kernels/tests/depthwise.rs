@@ -174,7 +174,7 @@ fn check_bytes(
     assert_eq!(found, expected, "{name}, {size} by {stride}, {columns} by {channels}");
 }
 
-/// `avx-vnni` shares this with `avx2`, so it is tested on processors that cannot run that level.
+/// `avx-vnni` shares this shuffle with `avx2`, so processors without VNNI can test it.
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn avx2_gathers_each_channel_of_four_pixels() {

@@ -130,7 +130,7 @@ const FORMATS: [Quant8; 2] = [
     Quant8 { signed: false, scale: 3.0, zero_point: 200 },
 ];
 
-fn steps(format: Quant8, byte: u8) -> f32 {
+fn centered(format: Quant8, byte: u8) -> f32 {
     (if format.signed { byte.cast_signed().into() } else { i32::from(byte) } - format.zero_point)
         as f32
 }
@@ -144,7 +144,7 @@ fn bytes_to_floats_and_back() {
         {
             let (stored, mut found) = (bytes(rng, len), vec![UNTOUCHED; len + 1]);
             kernels.dequantize(format, &stored, &mut found);
-            let expected = stored.iter().map(|&byte| steps(format, byte) * format.scale);
+            let expected = stored.iter().map(|&byte| centered(format, byte) * format.scale);
             assert_eq!(found, Vec::from_iter(expected.chain([UNTOUCHED])), "{name}");
 
             let mut values: Vec<_> =
@@ -191,7 +191,7 @@ fn pixels_are_packed_into_planes() {
                     let expected = (x < pixels).then(|| match conversion {
                         Conversion::Floats => reals[index].to_ne_bytes().to_vec(),
                         Conversion::CenteredFloats(it) => {
-                            steps(it, stored[index]).to_ne_bytes().to_vec()
+                            centered(it, stored[index]).to_ne_bytes().to_vec()
                         }
                         Conversion::Flip(flip) => vec![stored[index] ^ flip],
                     });

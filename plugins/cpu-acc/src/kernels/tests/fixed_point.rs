@@ -3,7 +3,7 @@ use fastrand::Rng;
 use crate::kernels::{CellUpdate, GateSums, HiddenState, Quant16, Rescale};
 use crate::testing::isas;
 
-/// The compiler chooses these loops' steps: up to four vectors of 32 values.
+/// The compiler may unroll these loops to as many as four vectors of 32 values.
 fn lengths() -> impl Iterator<Item = usize> {
     (1..=33).chain([63, 64, 65, 127, 128, 129])
 }

@@ -230,7 +230,7 @@ fn skinny_spans_around_a_vector() {
                 output: SharedSlice::new(&mut found),
                 vector_pitch: 0,
             };
-            // SAFETY: the output is borrowed exclusively, and the table ascends.
+            // SAFETY: the output is borrowed exclusively, and the rows ascend.
             unsafe { kernels.microkernels().skinny.run(&job) };
             assert_close(&found, &expected, 1e-5, &format!("{name}, {words} words"));
         }

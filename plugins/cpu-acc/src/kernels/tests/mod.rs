@@ -1,4 +1,4 @@
-//! Each kernel on each level against a naive loop, below, at and above the size of its tiles.
+//! Each kernel on each instruction set against a naive loop, below, at and above its tile size.
 
 mod depthwise;
 mod elementwise;
@@ -7,5 +7,5 @@ mod gemm;
 mod rows;
 mod winograd;
 
-/// Fills outputs, so that a store outside a job's cells is seen.
+/// Fills outputs, so that a store outside a job's part is seen.
 const UNTOUCHED: f32 = -777.0;

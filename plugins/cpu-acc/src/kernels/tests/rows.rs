@@ -4,8 +4,8 @@ use tenon_plugin::graph::layers::Bounds;
 use crate::kernels::{LayerNorm, Lerp, OnlineSoftmax, Pool, Reduction, Softmax, transpose};
 use crate::testing::{assert_close, floats, isas, lengths};
 
-fn combine(fold: Reduction, values: impl Iterator<Item = f32>) -> f32 {
-    let pair = |a: f32, b: f32| match fold {
+fn combine(reduction: Reduction, values: impl Iterator<Item = f32>) -> f32 {
+    let pair = |a: f32, b: f32| match reduction {
         _ if a.is_nan() || b.is_nan() => f32::NAN,
         Reduction::Sum => a + b,
         Reduction::Max => a.max(b),
@@ -18,17 +18,17 @@ fn combine(fold: Reduction, values: impl Iterator<Item = f32>) -> f32 {
 fn pools_and_reductions() {
     let rng = &mut Rng::with_seed(8);
     for (name, kernels) in isas() {
-        for (channels, fold) in lengths(kernels.lanes())
+        for (channels, reduction) in lengths(kernels.lanes())
             .into_iter()
             .flat_map(|n| [Reduction::Sum, Reduction::Max, Reduction::Min].map(|f| (n, f)))
         {
             let (mut input, context) =
-                (floats(rng, 10 * channels), format!("{name}, {fold:?}, {channels}"));
+                (floats(rng, 10 * channels), format!("{name}, {reduction:?}, {channels}"));
             for poisoned in [false, true] {
                 input[channels / 2] = if poisoned { f32::NAN } else { 0.5 };
-                let expected = combine(fold, input[..channels].iter().copied());
+                let expected = combine(reduction, input[..channels].iter().copied());
                 assert_close(
-                    &[kernels.reduce(fold, &input[..channels])],
+                    &[kernels.reduce(reduction, &input[..channels])],
                     &[expected],
                     1e-5,
                     &context,
@@ -38,12 +38,12 @@ fn pools_and_reductions() {
                 let (pitches, step, mut found) =
                     ([5 * channels, channels], 2 * channels, vec![0.0; 2 * channels]);
                 let (divisor, bounds) = (
-                    if fold == Reduction::Sum { 6.0 } else { 1.0 },
+                    if reduction == Reduction::Sum { 6.0 } else { 1.0 },
                     Bounds { min: -0.8, max: 0.9 },
                 );
                 kernels.pool(
                     &Pool {
-                        fold,
+                        reduction,
                         input: &input,
                         taps: [2, 3],
                         pitches,
@@ -57,7 +57,7 @@ fn pools_and_reductions() {
                 let result = |cell: usize| {
                     let taps = [0, 1, 2, 5, 6, 7]
                         .map(|tap| input[(cell / channels * 2 + tap) * channels + cell % channels]);
-                    (combine(fold, taps.into_iter()) / divisor).clamp(bounds.min, bounds.max)
+                    (combine(reduction, taps.into_iter()) / divisor).clamp(bounds.min, bounds.max)
                 };
                 assert_close(
                     &found,
@@ -70,7 +70,7 @@ fn pools_and_reductions() {
     }
 }
 
-/// The first stretch is hidden, and the third raises the peak.
+/// The first block is masked, and the third raises the peak.
 #[test]
 fn online_softmax_takes_a_block_at_a_time() {
     let rng = &mut Rng::with_seed(12);

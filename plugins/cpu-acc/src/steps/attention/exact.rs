@@ -4,7 +4,7 @@ use tenon_plugin::graph::layers::Attention;
 
 /// A query, with the keys and values that the causal mask leaves to it.
 pub struct Query<'a> {
-    /// Times the layer's scale.
+    /// The query times the layer's scale.
     pub scaled: &'a [f32],
     pub keys: &'a [f32],
     pub values: &'a [f32],
@@ -33,7 +33,7 @@ impl Query<'_> {
         let mut total = 0.0;
         output.fill(0.0);
         for ((score, is_hidden), value) in scores.zip(self.values.chunks_exact(output.len())) {
-            // Numbers as low as a hiding mask are so far apart that only the peak has any weight.
+            // Floats as low as a hiding mask are so far apart that only the peak has any weight.
             if !is_hidden || score == peak {
                 let weight = (score - peak).exp();
                 total += weight;
@@ -44,7 +44,7 @@ impl Query<'_> {
     }
 }
 
-/// In several sums, of which the compiler makes vectors.
+/// Keeps eight partial sums, so that the compiler can vectorize it.
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
     for (a, b) in a.iter().zip(b) {

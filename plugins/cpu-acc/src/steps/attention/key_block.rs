@@ -1,4 +1,4 @@
-//! The keys and values of a head, cut into stretches that stay in the second-level cache.
+//! The keys and values of a head, cut into blocks that stay in the L2 cache.
 
 use std::ops::Range;
 
@@ -14,17 +14,17 @@ pub struct KeyBlock {
 }
 
 impl KeyBlock {
-    /// The stretches, of which the first is the longest, and how many queries they take at once.
+    /// The key blocks, of which the first is the longest, and how many queries are taken at once.
     pub fn cut(
         machine: &Machine,
         [length, sources]: [usize; 2],
         [depth, width]: [usize; 2],
     ) -> (Vec<Self>, usize) {
-        // A quarter of the cache for a stretch, and as much for its scores.
+        // A quarter of the cache for a key block, and as much for its scores.
         let capacity = machine.caches.l2 / 4 / size_of::<f32>();
         let count = sources.div_ceil((capacity / (depth + width)).max(2 * MAX_PANEL_LANES));
         let size = sources.div_ceil(count).next_multiple_of(MAX_PANEL_LANES).min(sources);
-        // Each block of queries fetches all stretches, so with several there should be few blocks.
+        // Each block of queries fetches every key block. If there are several, take more queries.
         let most = if size < sources { 4 } else { 2 };
         let block = ((capacity / size / TILE_MULTIPLE).clamp(1, most) * TILE_MULTIPLE).min(length);
         let key_block = |first: usize| {
@@ -43,7 +43,7 @@ impl KeyBlock {
         self.keys.words() + self.values.words()
     }
 
-    /// Packs the stretch's part of all `keys` and `values`.
+    /// Packs this block's part of a head's `keys` and `values`.
     pub fn pack(&self, [keys, values]: [&[u32]; 2], packed: &mut [u32]) {
         let (first, (for_keys, for_values)) =
             (self.sources.start, packed.split_at_mut(self.keys.words()));

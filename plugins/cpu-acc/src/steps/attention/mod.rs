@@ -1,8 +1,8 @@
-//! Attention, a block of queries and a stretch of keys at a time: their scores never leave the
-//! cache, and no matrix of all scores exists.
+//! Attention in the manner of FlashAttention, a block of queries by a block of keys at a time. The
+//! scores never leave the cache, and no matrix of all scores exists.
 //!
-//! Each query keeps its greatest score so far, the total of its weights and their sum of values.
-//! A greater score scales the last two down, and the sum is divided by the total at the end.
+//! The softmax is online: each query keeps its greatest score so far, the total of its weights and
+//! the weighted sum of values. The sum is divided by the total at the end.
 //!
 //! Masks are added, and hidden values get a weight of zero, so a hidden NaN or infinity makes a row
 //! NaN. Such a row is computed again without its hidden keys.
@@ -32,14 +32,14 @@ pub struct Attention {
     /// The mask's strides along the batch, the heads, the queries and the keys.
     mask: Option<[usize; 4]>,
     sources: usize,
-    /// Of a key, and of a value.
+    /// The length of a key, and the length of a value.
     lengths: [usize; 2],
     key_blocks: Vec<KeyBlock>,
     /// The queries whose scores exist at once.
     block: usize,
     /// How many tasks share a head's queries.
     splits: usize,
-    /// The bytes of the packed stretches, and of a block's scaled queries, scores and tallies.
+    /// The bytes of the packed key blocks, and of a query block's queries, scores and states.
     parts: [usize; 4],
     workers: Workers,
 }
@@ -87,7 +87,7 @@ impl Attention {
         })
     }
 
-    /// Computes some `rows` of one head, which is counted through the whole batch.
+    /// Computes some `rows` of one head. Heads are numbered through the whole batch.
     fn attend(
         &self,
         machine: &Machine,
@@ -117,7 +117,7 @@ impl Attention {
             let packings = elements_mut(packed).chunks_mut(self.key_blocks[0].words());
             for (key_block, packed) in self.key_blocks.iter().zip(packings) {
                 let (KeyBlock { sources, keys, values }, seen) =
-                    (key_block, self.seen(first + count - 1));
+                    (key_block, self.visible_keys(first + count - 1));
                 if sources.start >= seen {
                     break;
                 }
@@ -127,7 +127,7 @@ impl Attention {
                 }
                 let scores = &mut scores[..4 * count * sources.len()];
                 keys.multiply_all(machine, scaled, packed, scores);
-                self.hide(kernels, inputs, ([head, first], sources), elements_mut(scores));
+                self.apply_masks(kernels, inputs, ([head, first], sources), elements_mut(scores));
                 let sums = if values.accumulates { elements_mut(output) } else { &mut [] };
                 kernels.online_softmax(elements_mut(scores), states, sums);
                 values.multiply_all(machine, scores, &packed[keys.words()..], output);
@@ -143,7 +143,7 @@ impl Attention {
         }
     }
 
-    /// For a head's queries from `first` on.
+    /// Recomputes the rows of `output` that are NaN. Its first row is query `first` of `head`.
     #[cold]
     fn redo_nan_rows(
         &self,
@@ -156,7 +156,7 @@ impl Attention {
         let rows = (first..).zip(scaled.chunks(depth).zip(output.chunks_mut(width)));
         for (query, (scaled, output)) in rows {
             if output.iter().any(|x| x.is_nan()) {
-                let keys = bytemuck::cast_slice(&keys[..self.seen(query) * depth]);
+                let keys = bytemuck::cast_slice(&keys[..self.visible_keys(query) * depth]);
                 let mask = self.mask_from(inputs, [head, query]);
                 let mask = mask.map_or((&[0.0][..], 0), |(mask, [_, by_key])| (mask, by_key));
                 Query { scaled, keys, values: bytemuck::cast_slice(values), mask }.attend(output);
@@ -176,12 +176,12 @@ impl Attention {
     }
 
     /// How many keys the causal mask leaves to a query.
-    fn seen(&self, query: usize) -> usize {
+    fn visible_keys(&self, query: usize) -> usize {
         if self.op.causal { self.sources + query + 1 - self.queries[2] } else { self.sources }
     }
 
-    /// Applies both masks to the scores of some `sources`, for a head's queries from `first` on.
-    fn hide(
+    /// Applies both masks to the scores of a range of keys, for a head's queries from `first` on.
+    fn apply_masks(
         &self,
         kernels: &dyn Kernels,
         inputs: Inputs,
@@ -200,7 +200,7 @@ impl Attention {
         }
         if self.op.causal {
             for (query, row) in (first..).zip(scores.chunks_mut(columns)) {
-                let seen = self.seen(query).clamp(sources.start, sources.end);
+                let seen = self.visible_keys(query).clamp(sources.start, sources.end);
                 row[seen - sources.start..].fill(f32::NEG_INFINITY);
             }
         }

@@ -1,30 +1,30 @@
 //! Chooses how a chain is cut into tasks, by a rough count of cycles.
 //!
-//! Short bands stay in the second-level cache, but each repeats the input rows that it shares with
+//! Short bands stay in the L2 cache, but each repeats the input rows that it shares with
 //! its neighbour. Splitting by channels repeats nothing, but leaves the projection to a later step.
 
 use super::ring::{budget, plane_type, row_size};
 use crate::gemm::{Conv, cost, panels};
 use crate::machine::Machine;
 
-/// The bytes that a cycle brings from beyond the second-level cache, or from another core.
+/// The bytes per cycle that come from beyond the L2 cache, or from another core.
 const FAR_BYTES: usize = 16;
-/// The cycles to begin a panel of a band.
+/// The fixed cost of one panel in one band.
 const PANEL_CYCLES: usize = 200;
-/// The cycles that threads lose when they meet between two steps.
+/// The cycles that threads lose at the barrier between two steps.
 const BARRIER_CYCLES: usize = 2_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Blocking {
     /// The vectors of a panel.
     pub vectors: usize,
-    /// For each image.
+    /// The bands of each image.
     pub bands: usize,
     /// The rows of the tallest band.
     pub band_height: usize,
     /// How many tasks share a band's panels.
     pub splits: usize,
-    /// Whether the chain takes in the projection.
+    /// Whether the pointwise convolution after the depthwise layer is fused too.
     pub projects: bool,
     pub threads: usize,
 }
@@ -48,7 +48,7 @@ impl Blocking {
         let whole =
             Self { vectors, bands: 1, band_height: height, splits: 1, projects: false, threads: 1 };
         let threads = machine.threads_for(costs.cycles(&whole));
-        // Every count up to 64, and then ever sparser ones.
+        // Tries every number of bands up to 64, and then ever sparser numbers.
         let counts = std::iter::successors(Some(1), |count| Some(count + 1 + count / 64));
         let candidates = counts.take_while(|&bands| bands <= height).flat_map(|bands| {
             let banded = Self { bands, band_height: height.div_ceil(bands), threads, ..whole };
@@ -68,11 +68,12 @@ struct Costs<'a> {
 }
 
 impl Costs<'_> {
-    /// Until the last thread has finished, the projection included.
+    /// The cycles until the last thread has finished, including the projection, fused or not.
     fn cycles(&self, blocking: &Blocking) -> usize {
         let Self { machine, depthwise, .. } = *self;
         let tasks = depthwise.batch * blocking.bands * blocking.splits;
-        // One thread takes bands of both heights, but with more the tallest is waited for.
+        // With several tasks per thread, band heights average out. Otherwise the tallest band
+        // decides.
         let task = self.task(blocking) * tasks.div_ceil(blocking.threads);
         let mut cycles = match tasks > blocking.threads {
             true => task / (blocking.bands * blocking.band_height) * depthwise.output_size[0],
@@ -91,7 +92,7 @@ impl Costs<'_> {
         cycles
     }
 
-    /// One task of the tallest band.
+    /// The cycles for one task of the tallest band.
     fn task(&self, blocking: &Blocking) -> usize {
         let Self { machine, depthwise, expand, .. } = *self;
         let project = self.project.filter(|_| blocking.projects);
@@ -115,7 +116,7 @@ impl Costs<'_> {
         let weights = expand.into_iter().chain(project).map(|f| cost::weights_size(machine, f));
         let weights = weights.sum::<usize>() + 4 * depthwise.filters * depthwise.taps();
 
-        // As a band outgrows the cache, more and more of each pass over it comes from afar.
+        // As a band outgrows the L2 cache, a growing part of each pass over it misses.
         let capacity = machine.caches.l2 / 2;
         let excess =
             (input + middle + weights.min(capacity / 2)).saturating_sub(capacity).min(capacity);

@@ -1,4 +1,4 @@
-//! A depthwise convolution, with the convolution before it and the pointwise one after it.
+//! A chain: a depthwise convolution, fused with the convolutions before and after it.
 //!
 //! A task takes a band of output rows through all three. For one panel of channels at a time, the
 //! first convolution writes rows straight into a ring of planes, just ahead of the depthwise kernel
@@ -27,7 +27,7 @@ use crate::weight_cache::WeightCache;
 
 /// The layers of a chain.
 pub struct Layers {
-    /// An ungrouped convolution, and what is applied to its floats.
+    /// An ungrouped convolution, and the functions that are applied to its float results.
     pub expand: Option<(Conv, Vec<Function>)>,
     pub depthwise: (Conv, PostOps),
     /// A pointwise convolution.
@@ -56,7 +56,7 @@ impl Chain {
         blocking: Blocking,
     ) -> Result<Self> {
         let Layers { expand, depthwise: (mut conv, post_ops), mut project } = layers;
-        // Only the projection sees the depthwise layer's bytes, so they can be as it would stage them.
+        // Only the projection reads these bytes, so write them with the sign that it needs.
         if let Some((project, _)) = project.as_mut().filter(|_| post_ops.layers.is_empty()) {
             project.input = project.input.with_flip(machine.dot.offset());
             conv.output = Output::Real(project.input);

@@ -1,4 +1,4 @@
-//! The planes of one panel, as a ring of the rows that are in use.
+//! The planes of one panel, as a ring buffer of the rows that are in use.
 
 use std::ops::Range;
 
@@ -7,16 +7,16 @@ use crate::gemm::{Conv, Panel};
 use crate::kernels::PlaneType;
 use crate::machine::Machine;
 
-/// A filling of fewer pixels spends too much on the short tiles at its end.
+/// Filling fewer pixels at once spends too much time in the GEMM's short last tiles.
 const MIN_PIXELS: usize = 96;
 
-/// It is quicker to clear this many words than to step over them.
+/// With rows of up to this many words, clearing everything is faster than clearing only padding.
 const SHORT_ROW: usize = 96;
 
 /// Input row `y` lives in slot `y % rows`. One more row, of real zeros, stands for all vertical padding.
 pub struct Ring {
     pub plane_type: PlaneType,
-    /// The byte that real zeros are made of.
+    /// The byte that padding is filled with.
     padding: u8,
     pub rows: usize,
     /// The output rows that one filling of the ring is enough for.
@@ -31,7 +31,7 @@ pub struct Ring {
     pub sources: Vec<usize>,
 }
 
-/// The form of a depthwise layer's planes. A product of quads has no room for weights' zero points.
+/// The type of a depthwise layer's planes. Byte planes cannot correct for weights' zero points.
 pub fn plane_type(machine: &Machine, conv: &Conv) -> PlaneType {
     let takes_bytes = machine.dot.is_8_bit() && conv.input != Codec::Float && conv.is_symmetric();
     if takes_bytes && PlaneType::suit_bytes(&conv.windows[1]) {
@@ -49,7 +49,7 @@ pub fn row_size(machine: &Machine, conv: &Conv, plane_type: PlaneType) -> usize 
     (pixels * plane_type.pixel_words(machine.lanes)).next_multiple_of(machine.lanes)
 }
 
-/// The part of the first-level cache that a ring should keep to.
+/// The bytes of the L1 cache that a ring should keep within.
 pub fn budget(machine: &Machine) -> usize {
     machine.caches.l1 * 5 / 8
 }
@@ -65,7 +65,7 @@ impl Ring {
         let cached = affordable.saturating_sub(vertical.span()) / vertical.stride + 1;
         let least = match vertical.dilation {
             1 => MIN_PIXELS.div_ceil(width * vertical.stride),
-            // Neighbouring rows share no input, so a short step would read each row from afar.
+            // Neighbouring output rows share no input, so with a short step every row would miss.
             _ => 2 * vertical.span(),
         };
         let steps = if affordable >= height { 1 } else { band_height.div_ceil(cached.max(least)) };
@@ -110,7 +110,7 @@ impl Ring {
         })
     }
 
-    /// Writes real zero to all that filling leaves alone.
+    /// Writes real zero to the padding, which filling never touches.
     pub fn clear_padding(&self, planes: &mut [u32]) {
         let clear = |words: &mut [u32]| bytemuck::cast_slice_mut(words).fill(self.padding);
         if self.interior.len() <= SHORT_ROW {

@@ -27,7 +27,7 @@ pub struct Expand {
     functions: Vec<Function>,
 }
 
-/// A source, at one band of one image.
+/// A source that is ready to fill the ring for one band of one image.
 pub enum Feed<'a> {
     Input {
         conv: &'a Conv,
@@ -95,7 +95,7 @@ impl Source {
 }
 
 impl Feed<'_> {
-    /// Writes a panel's channels of `rows`, between which the ring does not wrap.
+    /// Writes a panel's channels of `rows`, which must not wrap around the ring.
     pub fn fill(
         &mut self,
         machine: &Machine,
@@ -125,7 +125,7 @@ impl Feed<'_> {
                 };
                 // SAFETY: the planes are borrowed exclusively.
                 unsafe { expand.gemm.multiply(staged, table, index..index + 1, destination) };
-                // A lone function reads and feeds kernels that flush, so its own mode cannot show.
+                // A single function lies between two kernels that flush, so it may flush too.
                 let _mode = (expand.functions.len() > 1).then(FloatMode::standard);
                 for &function in &expand.functions {
                     for plane in

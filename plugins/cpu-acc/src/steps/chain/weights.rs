@@ -1,4 +1,4 @@
-//! The weights of a depthwise layer, in the form that its planes call for.
+//! The weights of a depthwise layer, packed for its type of planes.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::weights::{Weights, loaded};
 
 pub struct DepthwiseWeights {
     packed: Arc<Packed>,
-    /// The bias and the weights of one channel.
+    /// The words of one channel's bias and weights.
     per_channel: usize,
     bounds: Bounds,
     quantized: Option<(Vec<f32>, Requantizer)>,
@@ -30,7 +30,8 @@ impl DepthwiseWeights {
     ) -> Result<Self> {
         let (lanes, per_channel) = (machine.lanes, plane_type.filter_words(&conv.windows));
         let padded = conv.filters.next_multiple_of(lanes);
-        // Floats count steps from the zero point. For bytes, the bias makes up for it.
+        // Float planes have the input's zero point subtracted. With bytes it is folded into the
+        // bias.
         let zero = conv.input.with_flip(machine.dot.offset()).bytes().map_or(0, |it| it.zero_point);
         let (name, mut layout) = match plane_type {
             PlaneType::Floats => ("taps", vec![conv.filters]),
@@ -81,7 +82,7 @@ fn fill<'a>(slots: impl Iterator<Item = &'a mut u32>, words: impl Iterator<Item 
     slots.zip(words).for_each(|(slot, word)| *slot = word);
 }
 
-/// A channel's bias for inputs whose zero point is `zero`, then its centred weights as [`ByteTaps`].
+/// A channel's bias, corrected for the input's zero point, and then its weights as [`ByteTaps`].
 fn byte_words(
     conv: &Conv,
     weights: &Weights,
@@ -106,7 +107,7 @@ fn byte_words(
     std::iter::once(bias.wrapping_sub(total.wrapping_mul(zero).cast_unsigned())).chain(words)
 }
 
-/// A channel's bias, then its weights. Integers count steps from their zero point.
+/// A channel's bias, and then its weights. 8-bit weights have their zero point subtracted.
 fn floats(conv: &Conv, weights: &Weights, channel: usize, bias: u32) -> impl Iterator<Item = f32> {
     let is_float = conv.input == Codec::Float;
     let (data, zero_point) = (loaded(&weights.data), weights.quantization(channel).1);

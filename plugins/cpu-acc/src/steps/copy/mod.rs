@@ -1,19 +1,19 @@
 //! The layers that only move elements, of any type.
 
-mod pad;
 mod row_concat;
 mod strided;
 
-use tenon_plugin::Result;
-use tenon_plugin::graph::layers::Slice;
+use tenon_plugin::graph::layers::{Pad, PadMode, Slice};
 use tenon_plugin::graph::{Graph, Layer, TensorInfo};
+use tenon_plugin::{Error, Result};
 
 pub use self::row_concat::RowConcat;
 use self::strided::{Axis, Strided};
 use super::{Buffers, Step};
 use crate::machine::Machine;
+use crate::steps::no_kernel;
 
-/// What the cells that no box covers hold.
+/// What fills the elements of the output that no box covers.
 enum Background {
     Covered,
     Byte(u8),
@@ -22,10 +22,10 @@ enum Background {
     Input,
 }
 
-/// Boxes of its inputs, copied into one output.
+/// Copies boxes, which are strided blocks of its inputs, into one output.
 pub struct Copies {
     background: Background,
-    /// With the place of the input.
+    /// Each box, with the index of its input.
     boxes: Vec<(usize, Strided)>,
 }
 
@@ -122,13 +122,29 @@ impl Copies {
         }
         Self { background: Background::Covered, boxes }
     }
+
+    pub fn pad(
+        machine: &Machine,
+        inputs: &[&TensorInfo],
+        output: &TensorInfo,
+        op: &Pad,
+    ) -> Result<Self> {
+        let input = inputs[0];
+        if op.mode != PadMode::Constant {
+            let boxes = boxes(machine, input, output, op)?;
+            return Ok(Self { background: Background::Covered, boxes });
+        }
+        let size = input.data_type().alignment();
+        let background = match (inputs.len(), zero_byte(input)) {
+            (2, _) => Background::Input,
+            (_, Some(byte)) => Background::Byte(byte),
+            _ => Background::Element(i64::from(zero_point(input)).to_le_bytes()[..size].to_vec()),
+        };
+        Ok(Self { background, boxes: vec![(0, Self::placed(machine, input, output, &op.before))] })
+    }
 }
 
 impl Step for Copies {
-    fn scratch_size(&self) -> usize {
-        0
-    }
-
     fn run(&self, machine: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
         match &self.background {
             Background::Covered => {}
@@ -151,5 +167,87 @@ fn repeat(element: &[u8], output: &mut [u8]) {
         let count = filled.min(output.len() - filled);
         output.copy_within(..count, filled);
         filled += count;
+    }
+}
+
+/// Padding that repeats a small input many times over is not worth a copy for each repeat.
+const MAX_BOXES: usize = 1024;
+
+/// Consecutive elements of an output axis that read the input at a constant `step`.
+#[derive(Clone, Copy)]
+struct Run {
+    to: usize,
+    from: usize,
+    size: usize,
+    step: isize,
+}
+
+fn zero_point(info: &TensorInfo) -> i32 {
+    info.uniform_quantization().map_or(0, |(_, zero_point)| zero_point)
+}
+
+/// The byte that makes real zero when it is repeated, if there is such a byte.
+fn zero_byte(info: &TensorInfo) -> Option<u8> {
+    (zero_point(info) == 0 || info.data_type().alignment() == 1).then(|| zero_point(info) as u8)
+}
+
+/// One box for each choice of a run along every axis.
+fn boxes(
+    machine: &Machine,
+    input: &TensorInfo,
+    output: &TensorInfo,
+    op: &Pad,
+) -> Result<Vec<(usize, Strided)>> {
+    let (from, to) = (strides(input), strides(output));
+    let mut boxes = vec![([0; 2], Vec::new())];
+    for axis in 0..input.rank() {
+        let (size, total) = (input.shape()[axis], output.shape()[axis]);
+        let (mut longer, mut done) = (Vec::new(), 0);
+        while done < total {
+            let run = Run::at(op.mode, done, op.before[axis], size)?;
+            let size = run.size.min(total - done);
+            let next = Axis { size, from: run.step * from[axis] as isize, to: to[axis] };
+            longer.extend(boxes.iter().map(|([source, target], axes)| {
+                let starts = [source + run.from * from[axis], target + run.to * to[axis]];
+                (starts, [&axes[..], &[next]].concat())
+            }));
+            if longer.len() > MAX_BOXES {
+                return Err(Error::unsupported("its padding repeats the input too many times"));
+            }
+            done += size;
+        }
+        boxes = longer;
+    }
+    let element = input.data_type().alignment();
+    let copy = |(starts, axes): ([usize; 2], Vec<Axis>)| {
+        (0, Strided::new(machine, starts, &axes, element))
+    };
+    Ok(boxes.into_iter().map(copy).collect())
+}
+
+impl Run {
+    /// The longest run from element `to` on, where `before` elements precede an input of `size`.
+    fn at(mode: PadMode, to: usize, before: usize, size: usize) -> Result<Self> {
+        let phase = |period: usize| (to + period - before % period) % period;
+        let forwards = |from: usize| Self { to, from, size: size - from, step: 1 };
+        let still = |from: usize, size: usize| Self { to, from, size, step: 0 };
+        Ok(match mode {
+            _ if size == 1 => still(0, usize::MAX),
+            PadMode::Edge if to < before => still(0, before - to),
+            PadMode::Edge if to >= before + size => still(size - 1, usize::MAX),
+            PadMode::Edge | PadMode::Wrap => forwards(phase(size)),
+            PadMode::Reflect | PadMode::Symmetric => {
+                // `Symmetric` repeats the elements at the edges, and `Reflect` does not.
+                let ends = usize::from(mode == PadMode::Symmetric);
+                let period = 2 * (size - 1 + ends);
+                match phase(period) {
+                    phase if phase < size => forwards(phase),
+                    phase => {
+                        Self { to, from: period - ends - phase, size: period - phase, step: -1 }
+                    }
+                }
+            }
+            other => return Err(no_kernel(other)),
+        })
     }
 }

@@ -1,26 +1,25 @@
 //! Concatenation and padding along an inner axis, such as the channels.
 //!
-//! A box would write a little of every row, and leave the rest to another pass. Here a few rows are
+//! Copying each input in turn would pass over every output row several times. Here a few rows are
 //! finished at a time, by the thread that has them in its cache.
 
 use tenon_plugin::graph::TensorInfo;
 use tenon_plugin::graph::layers::{Pad, PadMode};
 
-use super::pad::zero_byte;
 use super::strided::{Axis, copy_line};
-use crate::kernels::Kernels;
+use super::zero_byte;
 use crate::machine::Machine;
-use crate::steps::Inputs;
-use crate::steps::rows::{Extent, Rows};
+use crate::steps::rows::{Chunk, Extent, Rows};
 
-/// With fewer, boxes have long runs and share them out better.
+/// With fewer rows each input has long runs, which [`Copies`](super::Copies) spreads better over
+/// threads.
 const MIN_ROWS: usize = 32;
 
 pub struct RowConcat {
     extent: Extent,
     /// For each input, where its bytes start in a row and how many they are.
     pieces: Vec<(usize, usize)>,
-    /// What the other bytes are, if there are any.
+    /// The byte that pads the rest of a row, if any.
     background: Option<u8>,
 }
 
@@ -67,7 +66,7 @@ impl RowConcat {
             (start, end - start)
         };
         let pieces: Vec<_> = inputs.iter().map(piece).collect();
-        // A lone thread would fetch the rows from the others' caches, so bytes count for much.
+        // Bytes are weighted heavily, since a single thread would fetch them from other cores.
         let cycles = rows.saturating_mul(8 * pieces.len() + row_size / 4);
         let operations = cycles.saturating_mul(machine.lanes);
         let extent = Extent { rows, row_size, operations, least_rows: 1, scratch_size: 0 };
@@ -80,14 +79,7 @@ impl Rows for RowConcat {
         self.extent
     }
 
-    fn write(
-        &self,
-        _: &dyn Kernels,
-        inputs: Inputs,
-        first: usize,
-        output: &mut [u8],
-        _: &mut [u8],
-    ) {
+    fn write(&self, Chunk { inputs, first, .. }: Chunk, output: &mut [u8]) {
         if let Some(byte) = self.background {
             output.fill(byte);
         }

@@ -17,9 +17,9 @@ pub struct Strided {
     starts: [usize; 2],
     /// Outermost in the output first, and at least one.
     axes: Vec<Axis>,
-    /// The bytes that lie together on both sides.
+    /// The bytes that are contiguous in both the input and the output.
     unit: usize,
-    /// The axis along which the input is dense, if the units are single words.
+    /// If the copy is a transposition of 32-bit words: the axis along which the input is dense.
     dense: Option<usize>,
     /// How much of the first axis one task copies.
     chunk: usize,
@@ -66,7 +66,7 @@ impl Strided {
         });
     }
 
-    /// Copies the axes from `depth` on, with `height` standing for the size of the first of all.
+    /// Copies the axes from `depth` on. `height` replaces the size of the outermost axis.
     fn walk(&self, depth: usize, height: usize, (input, from): (&[u8], usize), output: &mut [u8]) {
         let axis_at = |depth: usize| Axis {
             size: if depth == 0 { height } else { self.axes[depth].size },

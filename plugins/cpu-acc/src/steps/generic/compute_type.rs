@@ -1,4 +1,4 @@
-//! The types in which elements of any other are held while they are computed on.
+//! The three types in which the generic step computes, and conversions between them and all others.
 
 use bytemuck::Pod;
 use tenon_plugin::graph::{DataType, bf16, f16};

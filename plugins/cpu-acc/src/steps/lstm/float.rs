@@ -7,6 +7,7 @@ use tenon_plugin::{Error, Result};
 use super::{Gates, State, constant};
 use crate::kernels::{Function, Kernels, LayerNorm};
 use crate::memory::{elements, elements_mut};
+use crate::steps::no_kernel;
 
 pub struct FloatGates {
     cells: usize,
@@ -27,7 +28,7 @@ impl FloatGates {
             CellActivation::Relu => Function::Clamp(Bounds::RELU),
             CellActivation::Relu6 => Function::Clamp(Bounds::RELU6),
             CellActivation::Identity => Function::Clamp(Bounds::NONE),
-            other => return Err(Error::unsupported(format!("it has no kernel for {other:?}"))),
+            other => return Err(no_kernel(other)),
         };
         let floats = |operand| Ok::<_, Error>(elements(constant(operand)?.bytes()?).to_vec());
         let norm = |scales| Ok::<_, Error>([floats(scales)?, floats(roles.bias)?]);
@@ -41,8 +42,8 @@ impl FloatGates {
         })
     }
 
-    /// Computes the gate with this place among those that have weights.
-    fn open(
+    /// Computes one gate. `gate` is its index among the gates that have weights.
+    fn compute_gate(
         &self,
         kernels: &dyn Kernels,
         (gate, products): (usize, [&[u8]; 2]),
@@ -90,10 +91,10 @@ impl Gates for FloatGates {
             [(); 4].map(|()| rows.next().unwrap_or_default());
         let (cell, gated) = (elements_mut::<f32>(state.cell), elements_mut::<f32>(state.gated));
         let last = self.count - 1;
-        self.open(kernels, (last - 2, products), cell, [forget, spare]);
-        self.open(kernels, (last - 1, products), cell, [candidate, spare]);
+        self.compute_gate(kernels, (last - 2, products), cell, [forget, spare]);
+        self.compute_gate(kernels, (last - 1, products), cell, [candidate, spare]);
         if self.count == 4 {
-            self.open(kernels, (0, products), cell, [input_gate, spare]);
+            self.compute_gate(kernels, (0, products), cell, [input_gate, spare]);
         } else {
             input_gate
                 .iter_mut()
@@ -105,7 +106,7 @@ impl Gates for FloatGates {
         {
             *cell = (forget * *cell + input_gate * candidate).clamp(-self.clip, self.clip);
         }
-        self.open(kernels, (last, products), cell, [gated, spare]);
+        self.compute_gate(kernels, (last, products), cell, [gated, spare]);
         kernels.unary(self.activation, Some(cell), spare);
         gated.iter_mut().zip(&*spare).for_each(|(gate, cell)| *gate *= cell);
     }

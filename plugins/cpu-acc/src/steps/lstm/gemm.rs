@@ -1,4 +1,4 @@
-//! An LSTM's matrix products, each a fully connected step: floats, or exact integer sums.
+//! An LSTM's GEMMs, each a fully connected step that gives floats or exact integer sums.
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::Operand;
@@ -14,7 +14,7 @@ use crate::steps::{Buffers, Step};
 use crate::weight_cache::WeightCache;
 use crate::weights::{View, Weights};
 
-/// A product whose weights are not packed yet.
+/// A GEMM whose weights are not packed yet.
 pub struct UnpackedGemm(Conv);
 
 impl UnpackedGemm {
@@ -23,7 +23,7 @@ impl UnpackedGemm {
         Conv::bare_gemm(rows, input, Weights { info, data, view: View::Rows }).map(Self)
     }
 
-    /// Has a float product add a bias, and clamp.
+    /// Adds a bias and a clamp to a float GEMM.
     pub fn finish_floats(&mut self, bias: &Operand, bounds: Bounds) -> Result<()> {
         (self.0.bias, self.0.bounds) = (Some(constant(bias)?.clone()), bounds);
         Ok(())

@@ -1,4 +1,4 @@
-//! The gates of an integer LSTM. A recurrence amplifies every rounding, so they are all CpuRef's.
+//! The gates of an integer LSTM. A recurrence amplifies errors, so every rounding matches CpuRef's.
 
 use tenon_plugin::graph::layers::{CellActivation, Lstm, LstmInputs};
 use tenon_plugin::graph::{DataType, Operand, Quantization};
@@ -9,15 +9,15 @@ use crate::codec::Codec;
 use crate::kernels::{CellUpdate, GateSums, HiddenState, Kernels, Quant8, Rescale};
 use crate::memory::{CACHE_LINE, elements, elements_mut, split_scratch, total_scratch};
 
-/// The bits before the point of what a gate's activation reads, and its step.
+/// The fixed-point format of a gate's activation input: the bits before the point, and the scale.
 const SUM_BITS: u32 = 3;
 const SUM_SCALE: f32 = 1.0 / 4096.0;
-/// An open gate.
+/// 1.0, for a gate that is fully open.
 const ONE: i32 = 1 << 15;
 
 pub struct IntegerGates {
     cells: usize,
-    /// Those that have weights, in order.
+    /// The gates that have weights, in order.
     gates: Vec<Gate>,
     cell_bits: u32,
     cell_range: [i32; 2],
@@ -27,20 +27,20 @@ pub struct IntegerGates {
     projection: Option<Projection>,
 }
 
-/// A value for each cell in each.
+/// Each vector has a value for each cell.
 struct Gate {
     factors: [Vec<Rescale>; 2],
     bias: Vec<i32>,
-    /// The step of its sums.
+    /// The scale of the gate's sums.
     scale: f64,
-    /// What a step of the cell adds.
+    /// The peephole weights, times the cell's scale.
     peephole: Option<Vec<f64>>,
     /// Scales and biases.
     norm: Option<[Vec<f64>; 2]>,
 }
 
 struct Projection {
-    /// For each row, the real value of a step of its sum, and its bias.
+    /// For each row, the scale of its sum, and its real bias.
     rows: Vec<[f64; 2]>,
     clip: f64,
     hidden: Quant8,
@@ -96,14 +96,14 @@ impl IntegerGates {
         })
     }
 
-    /// Four gates and the activated cell, each padded so that its activation is whole vectors, and
-    /// one gate in real values.
+    /// The scratch for four gates and the activated cell, each padded to whole vectors, and for one
+    /// gate in real values.
     fn parts(&self) -> [usize; 6] {
         let gate = (4 * self.cells).next_multiple_of(CACHE_LINE);
         [gate, gate, gate, gate, gate, 8 * self.cells]
     }
 
-    fn open(
+    fn compute_gate(
         &self,
         kernels: &dyn Kernels,
         (index, products): (usize, [&[u8]; 2]),
@@ -217,17 +217,17 @@ impl Gates for IntegerGates {
         let [input_gate, forget, candidate, output, activated] = gates.map(elements_mut::<i32>);
         let (cell, reals) = (elements_mut::<i16>(state.cell), elements_mut(reals));
         let last = self.gates.len() - 1;
-        self.open(kernels, (last - 2, products), cell, (forget, reals));
-        self.open(kernels, (last - 1, products), cell, (candidate, reals));
+        self.compute_gate(kernels, (last - 2, products), cell, (forget, reals));
+        self.compute_gate(kernels, (last - 1, products), cell, (candidate, reals));
         if last == 3 {
-            self.open(kernels, (0, products), cell, (input_gate, reals));
+            self.compute_gate(kernels, (0, products), cell, (input_gate, reals));
         } else {
             let pairs = input_gate.iter_mut().zip(&forget[..self.cells]);
             pairs.for_each(|(input_gate, forget)| *input_gate = ONE - forget);
         }
         let (whole_bits, range) = (self.cell_bits, self.cell_range);
         kernels.update_cell(&CellUpdate { input_gate, forget, candidate, whole_bits, range }, cell);
-        self.open(kernels, (last, products), cell, (output, reals));
+        self.compute_gate(kernels, (last, products), cell, (output, reals));
         activated.iter_mut().zip(&*cell).for_each(|(wide, &cell)| *wide = cell.into());
         kernels.tanh16(whole_bits, activated);
         let job = HiddenState {

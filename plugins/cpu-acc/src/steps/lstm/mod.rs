@@ -1,7 +1,7 @@
-//! Long short-term memory: products by packed weights, and the gates between them.
+//! Long short-term memory: GEMMs by packed weights, and the gates between them.
 //!
-//! The products with the sequence do not depend on the state, so they are taken for many steps at
-//! once. Only those with the hidden state, and the projection, go step by step.
+//! The GEMM of the sequence does not depend on the state, so it covers many time steps at once.
+//! Only the GEMM of the hidden state, and the projection, go step by step.
 
 mod float;
 mod gemm;
@@ -24,10 +24,10 @@ use crate::weight_cache::WeightCache;
 /// The rows of the sequence that are multiplied at once, unless one step has more.
 const BLOCK_ROWS: usize = 96;
 
-/// What one sample's products do to its state, in floats or in integers.
+/// Updates one sample's state from the results of both GEMMs, in floats or in integers.
 trait Gates: Send + Sync {
     fn scratch_size(&self) -> usize;
-    /// Advances `cell`, and writes what the output gate lets through of it.
+    /// Updates the cell, and writes the activated cell times the output gate.
     fn advance(&self, kernels: &dyn Kernels, products: [&[u8]; 2], state: State, buffer: &mut [u8]);
     /// Stores the projection's sums as a hidden state.
     fn project(&self, sums: &[u8], hidden: &mut [u8]);
@@ -54,7 +54,7 @@ pub struct Unpacked {
 #[derive(Clone, Copy)]
 struct Shape {
     steps: usize,
-    /// The steps whose products with the sequence are taken at once.
+    /// The time steps that one GEMM of the sequence covers.
     block: usize,
     batch: usize,
     reverse: bool,
@@ -125,12 +125,12 @@ struct Lstm {
     input: LstmGemm,
     recurrent: LstmGemm,
     projection: Option<LstmGemm>,
-    /// The bytes of both products, of what the projection reads and writes, and of working memory.
+    /// The bytes of both GEMMs' results, of the projection's input and output, and of scratch.
     parts: [usize; 5],
 }
 
 impl Lstm {
-    /// One step for the whole batch, given its products with the sequence.
+    /// One time step for the whole batch, given its rows of the sequence's GEMM.
     fn advance(
         &self,
         machine: &Machine,
@@ -179,7 +179,7 @@ impl Step for Lstm {
         for step in 0..steps {
             let time = if reverse { steps - 1 - step } else { step };
             if !ready.contains(&time) {
-                // The last block overlaps the one before it, so that all have one shape.
+                // The last block overlaps the previous block, so that all blocks have one shape.
                 let first = (time - time % block).min(steps - block);
                 let sequence = &inputs(0)[first * (self.input.input_size / block)..];
                 self.input.run(machine, &sequence[..self.input.input_size], from_input, buffer)?;

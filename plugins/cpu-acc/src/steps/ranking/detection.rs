@@ -53,7 +53,7 @@ impl Detection {
         Ok(Self { op: op.clone(), codecs, anchors, fields, columns: inputs[1].shape()[2] })
     }
 
-    /// Candidate boxes, the classes of one of them, and the kept boxes and their groups.
+    /// The scratch for candidate boxes, one box's classes, and the kept boxes and their groups.
     fn parts(&self) -> [usize; 4] {
         let DetectionPostProcess { classes, max_detections, per_class, .. } = self.op;
         let candidates = if per_class { classes * self.anchors } else { self.anchors };
@@ -71,8 +71,8 @@ impl Detection {
         real(self.codecs[1], scores, class) as f32
     }
 
-    /// Lists what reaches the threshold, as `group * anchors + anchor`. Boxes suppress only those of
-    /// their own group, which is their class or the same for all.
+    /// Lists the scores that reach the threshold, as `group * anchors + anchor`. A box suppresses
+    /// only boxes of its own group. The group is the class if `per_class` is set, and otherwise 0.
     fn list_candidates<'a>(
         &self,
         inputs: Inputs,
@@ -113,7 +113,7 @@ impl Detection {
         Rectangle([top, left, bottom, right])
     }
 
-    /// Whether a box stays, given the better ones of its group that did.
+    /// Whether to keep a box, given the better boxes of its group that were kept.
     fn keeps(&self, next: Rectangle, kept_boxes: impl Iterator<Item = Rectangle>) -> bool {
         let mut count = 0;
         for kept_box in kept_boxes {

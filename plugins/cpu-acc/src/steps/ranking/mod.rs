@@ -1,4 +1,4 @@
-//! Layers that take the best few of many scores, and order no more than they take.
+//! Layers that take the best few of many scores, and sort no more scores than they need.
 
 mod detection;
 mod suppression;
@@ -10,7 +10,7 @@ pub use self::detection::Detection;
 pub use self::suppression::Suppression;
 pub use self::top_k::TopK;
 
-/// A score and an index as one integer. The better score is the lesser, and then the earlier.
+/// A score and an index as one integer, which sorts by best score and then by lowest index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 struct Candidate(u64);
@@ -33,7 +33,7 @@ impl Candidate {
     }
 }
 
-/// The candidates' indices, best first. It orders `expected` of them, then four times as many.
+/// The candidates' indices, best first. It sorts `expected` of them, and more only on demand.
 fn best_first(candidates: &mut [Candidate], expected: usize) -> impl Iterator<Item = usize> {
     let mut ordered = 0;
     (0..candidates.len()).map(move |place| {
@@ -62,7 +62,7 @@ impl Rectangle {
         (bottom - top).max(0.0) * (right - left).max(0.0)
     }
 
-    /// The area that both cover, over the area that either does.
+    /// Intersection over union.
     fn iou(self, other: Self) -> f32 {
         let (a, b) = (self.0, other.0);
         let shared = Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area();

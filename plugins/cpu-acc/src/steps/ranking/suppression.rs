@@ -1,4 +1,4 @@
-//! Non-maximum suppression. A box is held only against those that are already kept.
+//! Non-maximum suppression. A box is compared only with the boxes that are already kept.
 
 use tenon_plugin::graph::layers::NonMaxSuppression;
 use tenon_plugin::graph::{DataType, TensorInfo};

@@ -1,18 +1,115 @@
-//! A float32 step between conversions, for the types and layers that have no kernel of their own.
+//! The float32 fallback: a float32 step between conversions, for types that a layer has no kernel
+//! for.
 
 mod storage;
-mod twin;
 mod weights;
 
-use tenon_plugin::Result;
+use tenon_plugin::graph::layers::{BinaryFunction, Clamp, Rounding};
+use tenon_plugin::graph::{DataType, Graph, GraphBuilder, Layer, Op, TensorInfo};
+use tenon_plugin::{Error, Result};
 
 use self::storage::Storage;
-pub use self::twin::Float32Fallback;
+use self::weights::float_parameters;
 use super::{Buffers, Step};
 use crate::machine::{Machine, Workers};
 use crate::memory::{CACHE_LINE, elements, elements_mut};
 
-/// A tensor, and where its floats lie in the working memory.
+/// A layer in float32, as a graph of that one layer, which is planned like any other graph.
+pub struct Float32Fallback {
+    pub graph: Graph,
+    /// The type of each input that a run reads. The weights come after those, and are converted
+    /// once.
+    inputs: Vec<Option<Storage>>,
+    output: Option<Storage>,
+    to_even: bool,
+}
+
+/// Whether a layer's result is a continuous function of the real values of its inputs.
+fn computes_on_reals(op: &Op) -> bool {
+    use BinaryFunction::{FloorDiv, FloorMod, Rem};
+    match op {
+        Op::Binary(op) => !matches!(op.function, FloorDiv | FloorMod | Rem),
+        Op::Unary(_) | Op::Clamp(_) | Op::Quantize(_) | Op::Dequantize(_) => true,
+        Op::Pool2d(_) | Op::Resize(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Softmax(_) => true,
+        Op::MatMul(_) | Op::Attention(_) | Op::LayerNorm(_) | Op::LocalResponseNorm(_) => true,
+        _ => has_weights(op),
+    }
+}
+
+fn has_weights(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::TransposeConv2d(_) | Op::FullyConnected(_)
+    )
+}
+
+impl Float32Fallback {
+    /// `None` if the layer is of another kind, or has nothing to widen.
+    pub fn of(graph: &Graph, layer: &Layer) -> Result<Option<Self>> {
+        let is_narrow = |&id| {
+            let (info, kind) = (graph.info(id), graph.info(id).data_type());
+            info.quantization().is_some() || (kind.is_float() && kind.bits() == 16)
+        };
+        if !computes_on_reals(&layer.op)
+            || !layer.inputs.iter().chain(&layer.outputs).any(is_narrow)
+        {
+            return Ok(None);
+        }
+        let widen = |info: &TensorInfo| {
+            let storage = Storage::of(info)?;
+            let wide = storage.map(|_| TensorInfo::new(DataType::Float32, info.shape()));
+            Ok::<_, Error>((storage, wide.unwrap_or_else(|| info.clone())))
+        };
+        let (mut builder, mut ids, mut inputs) = (GraphBuilder::new(), Vec::new(), Vec::new());
+        let weighted = has_weights(&layer.op);
+        for &id in &layer.inputs[..if weighted { 1 } else { layer.inputs.len() }] {
+            let (storage, info) = widen(graph.info(id))?;
+            ids.push(builder.input("input", info)?);
+            inputs.push(storage);
+        }
+        if weighted {
+            for (info, data) in float_parameters(graph, layer)? {
+                ids.push(builder.shared_constant("weights", info, data)?);
+            }
+        }
+        let (op, to_even) = match &layer.op {
+            Op::Quantize(op) => (Clamp::new().into(), op.rounding == Rounding::ToEven),
+            Op::Dequantize(_) => (Clamp::new().into(), false),
+            op => (op.clone(), false),
+        };
+        let (output, info) = widen(graph.info(layer.outputs[0]))?;
+        let results = builder.add_declared(op, &ids, vec![info]).map_err(|_| {
+            Error::unsupported("its types have no kernel, and do not fit in float32")
+        })?;
+        Ok(Some(Self { graph: builder.finish(&results)?, inputs, output, to_even }))
+    }
+
+    /// How many of the layer's inputs are read during a run.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// Whether the results are rounded to integers.
+    pub fn is_quantized(&self) -> bool {
+        matches!(self.output, Some(Storage::Bytes(_) | Storage::Int16(_)))
+    }
+
+    /// Wraps the float32 `step` in conversions from and to the layer's own types.
+    pub fn wrap(&self, machine: &Machine, step: Box<dyn Step>) -> Box<dyn Step> {
+        let mut used = 0;
+        let convert = |storage: &Option<Storage>, id, used: &mut usize| {
+            let count = self.graph.info(id).element_count();
+            storage.map(|storage| Converted::new(machine, storage, count, used))
+        };
+        let inputs = self.inputs.iter().zip(self.graph.inputs());
+        let inputs = inputs.map(|(storage, &id)| convert(storage, id, &mut used)).collect();
+        let inputs_end = used;
+        let output = convert(&self.output, self.graph.outputs()[0], &mut used);
+        Box::new(Widened { step, inputs, output, to_even: self.to_even, ends: [inputs_end, used] })
+    }
+}
+
+/// A tensor, and where its floats lie in the scratch memory.
 struct Converted {
     storage: Storage,
     floats: std::ops::Range<usize>,
@@ -53,11 +150,11 @@ impl Converted {
 
 struct Widened {
     step: Box<dyn Step>,
-    /// By place. `None` is passed on as it is.
+    /// By index. An input with `None` needs no conversion.
     inputs: Vec<Option<Converted>>,
     output: Option<Converted>,
     to_even: bool,
-    /// The bytes of the inputs' floats, and of those and the output's.
+    /// Where the inputs' floats end in the scratch memory, and where the output's end.
     ends: [usize; 2],
 }
 

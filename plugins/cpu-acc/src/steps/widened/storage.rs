@@ -8,27 +8,27 @@ use tenon_plugin::{Error, Result};
 use crate::kernels::{Kernels, Quant8, Quant16, Quantizer};
 use crate::memory::{elements, elements_mut};
 
-/// With these, the product of any two values is a normal float.
+/// With scales in this range, the product of any two values is a normal float.
 pub const SCALES: std::ops::Range<f32> = 1e-15..1e10;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Storage {
     Bytes(Quant8),
-    Shorts(Quant16),
-    Half,
-    BFloat,
+    Int16(Quant16),
+    Float16,
+    BFloat16,
 }
 
 impl Storage {
-    /// `None` for a tensor that is not quantized and is no 16-bit float.
+    /// `None` for a tensor that is neither quantized nor a 16-bit float.
     pub fn of(info: &TensorInfo) -> Result<Option<Self>> {
         let usable = info.uniform_quantization().filter(|(scale, _)| SCALES.contains(scale));
         Ok(Some(match (info.data_type(), usable) {
-            (DataType::Float16, _) => Self::Half,
-            (DataType::BFloat16, _) => Self::BFloat,
+            (DataType::Float16, _) => Self::Float16,
+            (DataType::BFloat16, _) => Self::BFloat16,
             _ if info.quantization().is_none() => return Ok(None),
             (DataType::Int16, Some((scale, zero_point))) => {
-                Self::Shorts(Quant16 { scale, zero_point })
+                Self::Int16(Quant16 { scale, zero_point })
             }
             (kind @ (DataType::Int8 | DataType::Uint8), Some((scale, zero_point))) => {
                 Self::Bytes(Quant8 { signed: kind == DataType::Int8, scale, zero_point })
@@ -49,9 +49,9 @@ impl Storage {
     pub fn decode(self, kernels: &dyn Kernels, stored: &[u8], floats: &mut [f32]) {
         match self {
             Self::Bytes(bytes) => kernels.dequantize(bytes, stored, floats),
-            Self::Shorts(format) => kernels.dequantize16(format, elements(stored), floats),
-            Self::Half => elements::<f16>(stored).convert_to_f32_slice(floats),
-            Self::BFloat => elements::<bf16>(stored).convert_to_f32_slice(floats),
+            Self::Int16(format) => kernels.dequantize16(format, elements(stored), floats),
+            Self::Float16 => elements::<f16>(stored).convert_to_f32_slice(floats),
+            Self::BFloat16 => elements::<bf16>(stored).convert_to_f32_slice(floats),
         }
     }
 
@@ -65,11 +65,11 @@ impl Storage {
                     stored,
                 );
             }
-            Self::Shorts(format) => {
+            Self::Int16(format) => {
                 kernels.quantize16(format, to_even, floats, elements_mut(stored))
             }
-            Self::Half => elements_mut::<f16>(stored).convert_from_f32_slice(floats),
-            Self::BFloat => elements_mut::<bf16>(stored).convert_from_f32_slice(floats),
+            Self::Float16 => elements_mut::<f16>(stored).convert_from_f32_slice(floats),
+            Self::BFloat16 => elements_mut::<bf16>(stored).convert_from_f32_slice(floats),
         }
     }
 }

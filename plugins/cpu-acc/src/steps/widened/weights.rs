@@ -1,4 +1,4 @@
-//! A twin's weights and bias. They are floats only while they are being packed.
+//! The float32 fallback's weights and bias. These floats exist only while they are being packed.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -57,7 +57,7 @@ fn effective_scales(graph: &Graph, layer: &Layer, scales: &[f32]) -> Vec<f32> {
     if has_wide_sums { scales.iter().map(shortened).collect() } else { scales.to_vec() }
 }
 
-/// Its identity follows from all that its values do, so every plan finds them already packed.
+/// A deferred constant. Its id hashes all that its values depend on, so later plans hit the cache.
 fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
     let mut identity = DefaultHasher::new();
     (data.id(), info.data_type() as u32, info.shape()).hash(&mut identity);

@@ -1,10 +1,10 @@
 //! A float 3 by 3 convolution by Winograd's minimal filtering.
 //!
-//! A task transforms a block of input tiles once. Then, a panel of filters at a time, it
-//! multiplies at every point and transforms the products back while they are in the cache.
+//! A task transforms a block of input tiles once. Then, a panel of filters at a time, it runs a
+//! GEMM for every point and transforms the results back while they are in the cache.
 //!
 //! The transforms mix all of a tile's pixels, so a tile that comes out NaN or infinite is
-//! computed again as plain sums.
+//! computed again by direct convolution.
 
 mod choice;
 mod weights;
@@ -29,7 +29,7 @@ use crate::memory::{
 };
 use crate::weight_cache::Packed;
 
-/// The tiles of a block are a multiple of this, if there are many: the height of most tiles.
+/// A large block has a multiple of this many tiles, which is the MR of most GEMM tiles.
 const BLOCK_MULTIPLE: usize = 6;
 
 pub struct Winograd {
@@ -40,15 +40,15 @@ pub struct Winograd {
     packed: Arc<Packed>,
     bias: Vec<u32>,
     panels: Vec<Panel>,
-    /// One for each tile of a block.
+    /// A GEMM row for each tile of a block.
     rows: Vec<Row>,
-    /// The floats between tiles, before and after the products.
+    /// The floats between tiles, before and after the GEMMs.
     tile_pitches: [usize; 2],
     /// The floats between points.
     point_pitches: [usize; 2],
     /// How many tasks share a block's panels.
     splits: usize,
-    /// Whether the weights are too many to stay in the second-level cache.
+    /// Whether the weights are too many to stay in the L2 cache.
     streams: bool,
     post_ops: PostOps,
     workers: Workers,
@@ -67,7 +67,7 @@ impl Winograd {
         let tiles = conv.batch * grid[0] * grid[1];
         let threads = machine.threads_for(choice::cycles(machine, &conv, side));
 
-        // Each block fetches all the weights, so the more there are, the larger it must be.
+        // Each block fetches all the weights, so more weights call for larger blocks.
         let weights_size = 4 * points * conv.channels * conv.filters;
         let least = match weights_size / l2 {
             0 | 1 => 2 * BLOCK_MULTIPLE,
@@ -124,7 +124,7 @@ impl Winograd {
         std::iter::successors(Some(first), next).take(tiles.len())
     }
 
-    /// The input of one tile. One that meets the padding is copied into `patch`.
+    /// The input of one tile. A tile that overlaps the padding is copied into `patch`.
     fn tile<'a>(
         &self,
         input: &'a [f32],
@@ -193,7 +193,7 @@ impl Winograd {
                 output: SharedSlice::new(&mut products[point * self.point_pitches[1]..]),
                 vector_pitch: 4 * machine.lanes,
             };
-            // SAFETY: the output is borrowed exclusively, and the table ascends.
+            // SAFETY: the output is borrowed exclusively, and the rows ascend.
             unsafe { machine.gemm.float32.run(&job) };
         }
     }

@@ -11,9 +11,9 @@ use crate::memory::elements;
 use crate::weight_cache::{Packed, WeightCache};
 use crate::weights::loaded;
 
-/// A layer's weights, ready for the products at each point.
+/// A layer's weights, packed for the GEMM at each point.
 pub struct Transformed {
-    /// Of the input tiles.
+    /// The side of the input tiles.
     pub side: usize,
     pub panels: Vec<Panel>,
     /// The points as `[panel][point][channel][lane]`, the signs of the taps as

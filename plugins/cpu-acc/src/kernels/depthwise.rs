@@ -1,18 +1,176 @@
-//! One output row of one vector of channels, a few windows at a time.
+//! Depthwise convolution over planes.
+//!
+//! A plane holds one vector's worth of channels for each pixel of some padded rows. So the kernel
+//! meets no border, and neighbouring windows share their loads.
 
-use tenon_plugin::graph::layers::Window;
+use tenon_plugin::graph::layers::{Bounds, Window};
 
-use super::{Depthwise, DepthwiseEpilogue};
-use crate::kernels::lanes::store_column;
+use super::lanes::store_column;
+use super::requantize::Requantizer;
+use crate::memory::SharedSlice;
 use crate::simd::{Simd, unroll};
 
-/// Stands for a stride that is only known at run time.
-pub const ANY: usize = 0;
+/// What a plane holds for each channel of a pixel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlaneType {
+    /// A word of weights is one tap. 8-bit layers can use floats too, since their sums are small
+    /// enough for floats to hold exactly.
+    Floats,
+    /// Staged bytes for an 8-bit dot product. A word of weights is four neighbouring taps.
+    Bytes,
+}
+
+impl PlaneType {
+    /// Whether byte planes support this window, and are faster for it than float planes.
+    pub fn suit_bytes(horizontal: &Window) -> bool {
+        horizontal.dilation == 1 && horizontal.stride <= 2 && (3..=7).contains(&horizontal.size)
+    }
+
+    pub fn pixel_words(self, lanes: usize) -> usize {
+        if self == Self::Floats { lanes } else { lanes / 4 }
+    }
+
+    /// How many pixels of a plane's row the kernel reads for this many output columns.
+    pub fn row_pixels(self, horizontal: &Window, columns: usize) -> usize {
+        // A tile has 8 windows, except the last of a row, which has 4, 6 or 8.
+        let last = columns.next_multiple_of(if columns % 8 > 4 { 2 } else { 4 }) - 1;
+        match self {
+            Self::Floats => last * horizontal.stride + horizontal.span(),
+            Self::Bytes => last * horizontal.stride / 2 * 2 + 4 * ByteTaps::of(horizontal).words,
+        }
+    }
+
+    /// The words of one channel's bias and weights.
+    pub fn filter_words(self, [vertical, horizontal]: &[Window; 2]) -> usize {
+        let ByteTaps { phases, words } = ByteTaps::of(horizontal);
+        1 + vertical.size * if self == Self::Floats { horizontal.size } else { phases * words }
+    }
+}
+
+/// The layout of a row of taps for [`PlaneType::Bytes`].
+///
+/// Loads start only at even pixels, so that two windows can share a load. A window that starts at
+/// an odd pixel uses a second set of weights, shifted by a leading zero.
+#[derive(Debug, Clone, Copy)]
+pub struct ByteTaps {
+    /// The sets of weights: two if some windows start on odd pixels.
+    pub phases: usize,
+    /// The words of a set, which ends with zeros.
+    pub words: usize,
+}
+
+impl ByteTaps {
+    pub fn of(horizontal: &Window) -> Self {
+        let phases = 1 + horizontal.stride % 2;
+        Self { phases, words: (horizontal.size + phases - 1).div_ceil(4) }
+    }
+}
+
+/// How the sums are clamped or requantized.
+#[derive(Clone, Copy)]
+pub enum DepthwiseEpilogue<'a> {
+    Floats(Bounds),
+    /// With a scale for each lane.
+    Bytes(&'a [f32], Requantizer),
+}
+
+/// Some output rows of a few vectors of channels.
+#[derive(Clone, Copy)]
+pub struct Depthwise<'a> {
+    pub plane_type: PlaneType,
+    pub planes: &'a [u32],
+    /// The words in a plane.
+    pub plane_size: usize,
+    /// Where in a plane each padded row starts, from the first window's top.
+    pub sources: &'a [usize],
+    pub windows: &'a [Window; 2],
+    /// The output's rows and columns.
+    pub size: [usize; 2],
+    pub channels: usize,
+    /// `[vector][word][lane]`, with the bias first and then each row of taps.
+    pub weights: &'a [u32],
+    pub epilogue: DepthwiseEpilogue<'a>,
+    pub output: SharedSlice<'a>,
+    /// The distance between output pixels, in bytes.
+    pub pixel_pitch: usize,
+}
+
+impl Depthwise<'_> {
+    /// Panics unless all that the tiles will touch lies inside the slices.
+    fn check(&self, lanes: usize) {
+        let ([vertical, horizontal], [rows, columns]) = (self.windows, self.size);
+        assert!(rows > 0 && columns > 0);
+        let vectors = self.channels.div_ceil(lanes);
+        let row =
+            self.plane_type.row_pixels(horizontal, columns) * self.plane_type.pixel_words(lanes);
+        let sources = &self.sources[..(rows - 1) * vertical.stride + vertical.span()];
+        assert!(sources.iter().all(|start| start + row <= self.plane_size));
+        assert!(vectors * self.plane_size <= self.planes.len());
+        assert!(vectors * self.plane_type.filter_words(self.windows) * lanes <= self.weights.len());
+        let element = match self.epilogue {
+            DepthwiseEpilogue::Floats(_) => 4,
+            DepthwiseEpilogue::Bytes(scales, _) => {
+                assert!(vectors * lanes <= scales.len());
+                1
+            }
+        };
+        let end = (rows * columns - 1) * self.pixel_pitch + self.channels * element;
+        assert!(end <= self.output.len());
+    }
+}
 
 /// # Safety
-/// The job must have passed its check, and `BYTES` tell its cells. For floats, `WORDS` is 1 or the
-/// width of an undilated window. For bytes it is [`ByteTaps::words`](super::Quads::words).
-pub unsafe fn rows<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE: usize>(
+/// As for [`Kernels::depthwise`](crate::kernels::Kernels::depthwise).
+pub unsafe fn depthwise<S: Simd>(simd: S, job: &Depthwise) {
+    job.check(S::LANES);
+    // SAFETY: the bounds are checked, and the rest is passed on to the caller.
+    unsafe {
+        match job.plane_type {
+            PlaneType::Floats => on_floats(simd.floats(), job),
+            PlaneType::Bytes if const { S::DOT.is_8_bit() } => on_bytes(simd, job),
+            PlaneType::Bytes => unreachable!("this instruction set has no 8-bit dot product"),
+        }
+    }
+}
+
+unsafe fn on_floats<S: Simd>(simd: S, job: &Depthwise) {
+    let Window { size, stride, dilation, .. } = job.windows[1];
+    // SAFETY: each arm's constants are those of the window.
+    unsafe {
+        match (size, stride, dilation) {
+            (3, 1, 1) => rows::<S, false, 3, 1>(simd, job),
+            (3, 2, 1) => rows::<S, false, 3, 2>(simd, job),
+            (5, 1, 1) => rows::<S, false, 5, 1>(simd, job),
+            (5, 2, 1) => rows::<S, false, 5, 2>(simd, job),
+            (_, 1, _) => rows::<S, false, 1, 1>(simd, job),
+            _ => rows::<S, false, 1, ANY>(simd, job),
+        }
+    }
+}
+
+unsafe fn on_bytes<S: Simd>(simd: S, job: &Depthwise) {
+    let horizontal = &job.windows[1];
+    assert!(
+        PlaneType::suit_bytes(horizontal) && matches!(job.epilogue, DepthwiseEpilogue::Bytes(..))
+    );
+    // SAFETY: each arm's constants match the window, which the assertion has checked.
+    unsafe {
+        match (ByteTaps::of(horizontal).words, horizontal.stride) {
+            (1, 1) => rows::<S, true, 1, 1>(simd, job),
+            (1, _) => rows::<S, true, 1, 2>(simd, job),
+            (_, 1) => rows::<S, true, 2, 1>(simd, job),
+            _ => rows::<S, true, 2, 2>(simd, job),
+        }
+    }
+}
+
+/// Stands for a stride that is only known at run time.
+const ANY: usize = 0;
+
+/// # Safety
+/// The job must have passed its check, and `BYTES` must match its planes. For floats, `WORDS` is 1
+/// or the width of an undilated window. For bytes it is [`ByteTaps::words`].
+unsafe fn rows<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE: usize>(
     simd: S,
     job: &Depthwise,
 ) {
@@ -57,7 +215,7 @@ pub unsafe fn rows<S: Simd, const BYTES: bool, const WORDS: usize, const STRIDE:
     );
 }
 
-/// The methods require what [`rows`] does.
+/// One output row of one vector of channels. The methods require what [`rows`] does.
 #[derive(Clone, Copy)]
 struct Line<'a, S, const BYTES: bool, const WORDS: usize, const STRIDE: usize> {
     simd: S,

@@ -1,0 +1,107 @@
+//! Layers that SIMD kernels compute, in float32 or in 8 bits.
+
+use tenon_plugin::Result;
+use tenon_plugin::graph::layers::{
+    self, Bounds, Pool2d, PoolFunction, ReduceFunction, Rounding, UnaryFunction,
+};
+use tenon_plugin::graph::{DataType, Graph, Layer, Op, TensorInfo};
+
+use super::{Node, input_infos, no_kernel};
+use crate::codec::{Codec, Sink};
+use crate::gemm::Conv;
+use crate::kernels::Function;
+use crate::machine::Machine;
+use crate::steps::arg_reduce::ArgReduce;
+use crate::steps::attention::Attention;
+use crate::steps::broadcast::Broadcast;
+use crate::steps::dynamic_quantize::{DynamicQuantize, integer_matmul_conv};
+use crate::steps::elementwise::{Elementwise, function_of};
+use crate::steps::integer_matmul::IntegerMatMul;
+use crate::steps::local_response::LocalResponse;
+use crate::steps::matmul::Shapes;
+use crate::steps::normalize::{LayerNorm, Softmax};
+use crate::steps::pool::Pool;
+use crate::steps::reduce::Reduce;
+use crate::steps::resize::Resize;
+use crate::steps::rows::Rows;
+use crate::steps::select::Select;
+use crate::steps::{Step, lstm, transposed};
+use crate::weight_cache::WeightCache;
+
+pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
+    let (input, output) = (graph.info(layer.inputs[0]), graph.info(layer.outputs[0]));
+    let unary = |function, bounds, to_even| {
+        let sink = Sink::new(Codec::of(output)?, bounds).ties_to_even(to_even);
+        let layer = Elementwise::unary(&*machine.kernels, function, Codec::of(input)?, sink);
+        Ok(Node::Elementwise(layer))
+    };
+    let rows = |rows: Box<dyn Rows>| Ok(Node::Rows(rows));
+    let unfused = |step: Box<dyn Step>| Ok(Node::Unfused(step));
+    match &layer.op {
+        Op::Conv2d(op) => {
+            Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)
+                .map(Node::Convolution)
+        }
+        Op::DepthwiseConv2d(op) => {
+            Conv::spatial(graph, layer, |size| op.windows(size), input.shape()[3], op.activation)
+                .map(Node::Depthwise)
+        }
+        Op::FullyConnected(op) => {
+            Conv::fully_connected(graph, layer, op.activation).map(Node::Convolution)
+        }
+        Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
+        Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
+        Op::Attention(op) => unfused(Box::new(Attention::new(machine, graph, layer, op)?)),
+        Op::IntegerMatMul(_) => match integer_matmul_conv(graph, layer) {
+            Ok(conv) => Ok(Node::Convolution(conv)),
+            Err(_) => unfused(Box::new(IntegerMatMul::new(machine, &input_infos(graph, layer))?)),
+        },
+        Op::DynamicQuantize(_) => {
+            unfused(Box::new(DynamicQuantize::new(machine, input.element_count())))
+        }
+        // This cast can work in place, and so can be a post-op.
+        Op::Cast(_)
+            if (input.data_type(), output.data_type()) == (DataType::Int32, DataType::Float32) =>
+        {
+            Ok(Node::Elementwise(Elementwise::Floats(Function::FromInteger)))
+        }
+        Op::Unary(op) if op.function == UnaryFunction::IsNan => {
+            Codec::of(input).map(|_| Node::Elementwise(Elementwise::IsNan))
+        }
+        Op::Select(_) => rows(Box::new(Select::new(graph, layer))),
+        Op::Unary(op) => unary(Some(function_of(op)?), Bounds::NONE, false),
+        Op::Clamp(op) => unary(None, op.bounds, false),
+        Op::Quantize(op) => unary(None, Bounds::NONE, op.rounding == Rounding::ToEven),
+        Op::Dequantize(_) => unary(None, Bounds::NONE, false),
+        Op::Binary(op) => {
+            Ok(Node::Elementwise(Elementwise::Binary(Box::new(Broadcast::new(graph, layer, op)?))))
+        }
+        Op::Pool2d(op) if is_float_mean(op, input) => {
+            let mean = layers::Reduce::new().function(ReduceFunction::Mean).axes(vec![1, 2]);
+            rows(Box::new(Reduce::new(graph, layer, &mean)?))
+        }
+        Op::Pool2d(op) => rows(Box::new(Pool::new(graph, layer, op)?)),
+        Op::ArgReduce(op) => rows(Box::new(ArgReduce::new(graph, layer, op)?)),
+        Op::Reduce(op) => rows(Box::new(Reduce::new(graph, layer, op)?)),
+        Op::Resize(_) if input == output => Ok(Node::View),
+        Op::Resize(op) => rows(Box::new(Resize::new(graph, layer, op)?)),
+        Op::Softmax(op) => rows(Box::new(Softmax::new(graph, layer, op)?)),
+        Op::LayerNorm(op) => rows(Box::new(LayerNorm::new(graph, layer, op)?)),
+        Op::LocalResponseNorm(op) => rows(Box::new(LocalResponse::new(input, op)?)),
+        Op::Lstm(op) => {
+            let layer = lstm::Unpacked::new(graph, layer, op)?;
+            let pack =
+                Box::new(|machine: &Machine, cache: &WeightCache| layer.pack(machine, cache));
+            Ok(Node::Packing { inputs: lstm::Unpacked::INPUTS, pack })
+        }
+        _ => Err(no_kernel(layer)),
+    }
+}
+
+/// Whether a pool is just the mean of each whole image of floats.
+fn is_float_mean(pool: &Pool2d, input: &TensorInfo) -> bool {
+    (pool.function, pool.activation) == (PoolFunction::Average, Bounds::NONE)
+        && input.data_type() == DataType::Float32
+        && pool.window == input.shape()[1..3]
+        && [pool.pads_before, pool.pads_after, pool.dilations] == [[0; 2], [0; 2], [1; 2]]
+}
