@@ -17,7 +17,7 @@ for core in cortex-a53:neon cortex-a76:neon-dot max:neon-dot; do
   level=${core#*:}
   shown=$("${kernel_tests[@]}" -- --show-output) || fail "$shown"
   expect "$shown" "^$level: tested$"
-  [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: Bfloats tested$'
+  [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: bf16 tested$'
 
   expect "$(tenon backends --json --helper "$emulated")" "\"isa\": \"$level\""
   shown=$(tenon run "${model[@]}" --labels tests/examples/labels.txt --top 1 --placement)
