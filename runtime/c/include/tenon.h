@@ -230,6 +230,12 @@ tenon_status tenon_set_log(uint32_t level, tenon_log_callback callback, void *co
 //
 //   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
 //   strict=true       fails, rather than fall back from the first backend
+//   pin=PATTERN=ID    runs these layers on this backend; PATTERN is a name with * and ?, or kind:KIND
+//   forbid=PATTERN=ID keeps these layers off this backend; both may be repeated
+//   min-subgraph=N    moves subgraphs of fewer layers on to the next backend
+//   disable-pass=NAME switches a simplification off, or `all`; may be repeated
+//   plan-cache-size=N how many plans are kept for other shapes than those of the load
+//   compile-in-runs=false  a run at other shapes than those of the load fails
 //   signature=NAME    which of a TFLite model's signatures is run
 //   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
 //   seed=N            makes the sequence of runs of the model's random operators repeatable
@@ -282,10 +288,12 @@ tenon_status tenon_network_fallback(const tenon_network *network,
 // when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
 //
 //   backend-path=FOLDER        searched before the usual folders; may be repeated
+//   backend-file=FILE          one plugin, before those in any folder; may be repeated
 //   default-paths=false        searches only the folders that are given
 //   allow-world-writable=true  loads plugins from places that anyone may write to
 //   threads=N                  for one run, the caller's included
 //   cache=FOLDER               keeps what backends compile
+//   cache-limit=BYTES          the most that the cache may hold, such as 4G
 //   isolate=true|ID,ID         runs all plugins, or these, in child processes
 //   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
 //   recovery=fall-back|fail|restart:N   what happens when a backend is lost
