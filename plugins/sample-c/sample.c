@@ -401,7 +401,7 @@ static void destroy(void *backend) { free(backend); }
 static const TenonPlugin PLUGIN = {
     .magic = TENON_MAGIC,
     .size = sizeof(TenonPlugin),
-    // A number and not TENON_NEWEST_LEVEL: a rebuild must not claim layers that nobody has read up.
+    // A number and not TENON_NEWEST_LEVEL, so that a rebuild does not claim a newer level.
     .level = 1,
     .core = {.id = "SampleC",
              .version = "1.0.0",

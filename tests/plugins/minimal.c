@@ -2,13 +2,12 @@
 //
 //   ID, MAGIC, SIZE, LEVEL, RUN  replace that member of the table
 //   NO_TABLE                     the entry gives null
+//   ONLY_HOST                    the entry gives null to a host of any other level
 //   MISSING_SYMBOL               it needs a function that no library has
 //   UNAVAILABLE                  it finds no device
 //   CLAIMS                       it has these capabilities, and none of their entries
 //   AT_PAGE_END                  the table ends after the core block, at a page that cannot be read
-//   LONGER                       the table has the block of the next level, and more after it
-//
-// A profile shows what it has met that is newer than level 1.
+//   LONGER                       the table goes on with entries that no host knows
 
 #define _DEFAULT_SOURCE
 
@@ -38,22 +37,12 @@
 #define SIZE sizeof(TenonPlugin)
 #endif
 
-enum { NEXT_LAYER = 1000, NEXT_BINARY_ATTRIBUTE = 3 };
-
-static bool met_layer, met_attribute, was_warmed_up;
-
 static TenonStatus supports(void *backend, const TenonGraph *graph, const TenonMessage *message) {
 #ifdef MISSING_SYMBOL
   extern void vendor_driver_open(void);
   vendor_driver_open();
 #endif
   const TenonLayer *layer = &graph->layers[0];
-  met_layer |= layer->kind == NEXT_LAYER;
-  if (layer->kind == TENON_LAYER_BINARY && attribute(layer, NEXT_BINARY_ATTRIBUTE)) {
-    met_attribute = true;
-    // At level 1 it knows of no such thing, and would give a wrong answer.
-    if (LEVEL > 1) return fail(message, TENON_UNSUPPORTED, "it does not negate");
-  }
   return operation_of(graph, layer) ? TENON_OK : fail(message, TENON_UNSUPPORTED, "no such layer");
 }
 
@@ -69,20 +58,10 @@ static void transfer(const TenonBuffer *buffer, float *dense, bool to_buffer) {
   memcpy(to_buffer ? data : dense, to_buffer ? dense : data, buffer->size);
 }
 
-static void report(const TenonRun *run, bool happened, const char *what) {
-  if (happened && run->record) run->record(run->context, what, TENON_NO_LAYER, 0, 0);
-}
-
 TenonStatus run_workload(void *workload, const TenonRun *run, const TenonMessage *message) {
   execute(workload, run, transfer);
-  report(run, true, "minimal: ran");
-  report(run, met_layer, "minimal: met the new layer");
-  report(run, met_attribute, "minimal: met the new attribute");
-  report(run, was_warmed_up, "minimal: was warmed up");
   return TENON_OK;
 }
-
-static void warm_up(void *workload) { was_warmed_up = true; }
 
 #ifdef UNAVAILABLE
 static TenonStatus create(const TenonSetup *setup, void **backend, const TenonMessage *message) {
@@ -98,7 +77,6 @@ static void describe(void *backend, TenonCapabilities *capabilities) {
 
 static const struct {
   TenonPlugin known;
-  void (*warm_up)(void *workload);
   void (*later[64])(void);
 } TABLE = {
     .known = {.magic = MAGIC,
@@ -114,13 +92,14 @@ static const struct {
                        .supports = supports,
                        .create_workload = create_workload,
                        .run = RUN}},
-    .warm_up = warm_up,
     .later = {abort, abort, abort, abort},
 };
 
 const TenonPlugin *tenon_plugin_entry(uint32_t host_level) {
 #if defined(NO_TABLE)
   return host_level > 1000 ? &TABLE.known : NULL;
+#elif defined(ONLY_HOST)
+  return host_level == ONLY_HOST ? &TABLE.known : NULL;
 #elif defined(AT_PAGE_END)
   size_t page = sysconf(_SC_PAGESIZE);
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -56,7 +56,7 @@ pub struct TenonCompile {
     ) -> u64,
 }
 
-/// A new workload. It arrives zeroed but for `size`.
+/// A new workload. The struct arrives zeroed except for `size`.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonWorkload {
@@ -66,8 +66,9 @@ pub struct TenonWorkload {
     pub object: *mut Void,
     /// The host memory that each run needs for itself.
     pub scratch_size: u64,
-    /// What the workload holds on the device, which counts against the memory budget. What it
-    /// shares with an earlier workload, such as weights, is left out.
+    /// The bytes of device memory that this workload has newly allocated, which count against
+    /// `memory_budget`. Leave out memory that an earlier workload has reported, such as shared
+    /// weights.
     pub device_size: u64,
 }
 
@@ -122,8 +123,8 @@ pub struct TenonByteSink {
 #[repr(C)]
 #[derive(StableAbi, Clone, Copy)]
 pub struct TenonCompilerBlock {
-    /// The shape rule of the one custom layer in `graph`, whose outputs are as the model declares
-    /// them. `TENON_UNSUPPORTED` leaves them so.
+    /// The shape rule of the one custom layer in `graph`. The layer's outputs arrive as the model
+    /// declares them, and stay that way if the entry returns `TENON_UNSUPPORTED`.
     pub infer_custom: Option<
         unsafe extern "C" fn(
             backend: *mut Void,
@@ -132,8 +133,10 @@ pub struct TenonCompilerBlock {
             message: *const TenonMessage,
         ) -> TenonStatus,
     >,
-    /// Lets the backend fuse or hand back parts of a subgraph that was placed on it. The host
-    /// validates the reply; an invalid one, like a failure, hands back everything.
+    /// Lets the backend fuse layers of a subgraph that was placed on it, or hand layers back to the
+    /// host. If the entry fails or its reply is invalid, the whole subgraph goes to the next
+    /// backend. A backend that never does either should leave this null, which makes planning
+    /// faster.
     pub optimize_subgraph: Option<
         unsafe extern "C" fn(
             backend: *mut Void,

@@ -19,7 +19,7 @@ pub const TENON_TENSOR_SCALES: u32 = 1;
 pub const TENON_TENSOR_ZERO_POINTS: u32 = 2;
 /// The axis along which the scales vary. Default: one scale for the whole tensor.
 pub const TENON_TENSOR_QUANTIZED_AXIS: u32 = 3;
-/// With this, each run of so many elements along the quantized axis has a scale of its own.
+/// Block quantization: this many consecutive elements along the quantized axis share a scale.
 pub const TENON_TENSOR_BLOCK_SIZE: u32 = 4;
 
 /// A keyed list of values. An attribute that is at its default is left out.
@@ -36,7 +36,7 @@ pub struct TenonAttribute {
     pub values: *const Void,
 }
 
-/// The data of a constant tensor, usually inside the mapped model file.
+/// The data of a constant tensor.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonConstant {
@@ -103,7 +103,7 @@ pub struct TenonLayer {
     pub attribute_count: u32,
 }
 
-/// Layers in an order in which they can run. One from the host has been validated, and holds
+/// Layers in an order in which they can run. A graph from the host has been validated, and holds
 /// nothing newer than the plugin's level. A list of length zero may be null.
 #[repr(C)]
 #[derive(StableAbi)]

@@ -24,7 +24,7 @@ pub const TENON_OPTION_TEXT: u32 = 4;
 /// unless its compiler is part of the device's driver.
 pub const TENON_SETUP_COMPILE_ONLY: u32 = 1;
 
-/// Workloads take and give tensor handles from the memory block, not host memory.
+/// Workloads take and give the backend's tensor handles, not host memory. See `TenonHandleBlock`.
 pub const TENON_CAPABILITY_TENSOR_HANDLES: u32 = 1;
 /// `compile` is called before `create_workload`, and its bytes are cached.
 pub const TENON_CAPABILITY_COMPILES: u32 = 2;
@@ -34,11 +34,12 @@ pub const TENON_CAPABILITY_QUEUES: u32 = 4;
 pub const TENON_CAPABILITY_ALL_OR_NOTHING: u32 = 8;
 /// `create_sub_tensor` works.
 pub const TENON_CAPABILITY_SUB_TENSORS: u32 = 16;
-/// `submit` honours `fences`, so the host does not wait between two workloads of this backend.
-/// Its tickets are unique within a network. One in-order queue honours them without looking.
+/// `submit` honours `fences`, so the host does not wait between two workloads of this backend. The
+/// backend's tickets must be unique within a network. A backend that runs all submissions in order
+/// on one queue honours fences without reading them.
 pub const TENON_CAPABILITY_FENCES: u32 = 32;
-/// It loads a constant whose `data` is null when it needs it. Weights that it copies into a form
-/// of its own then take no memory in the host.
+/// The backend calls a constant's `load` whenever it needs a constant whose `data` is null. Weights
+/// that the backend packs into its own form then take no memory in the host.
 pub const TENON_CAPABILITY_LOADS_CONSTANTS: u32 = 256;
 
 /// A setting that a backend offers. The host checks values against it.
@@ -93,8 +94,9 @@ pub struct TenonProperty {
     pub value: *const c_char,
 }
 
-/// What an instance can do and what it needs. It arrives zeroed but for `size`, and zero always
-/// means "none" or "no limit". What it points at must last until the instance is destroyed.
+/// What an instance can do and what it needs. The struct arrives zeroed except for `size`, and zero
+/// always means "none" or "no limit". Whatever it points at must last until the instance is
+/// destroyed.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonCapabilities {
@@ -106,7 +108,8 @@ pub struct TenonCapabilities {
     pub concurrent_runs: u32,
     /// The alignment that host buffers need beyond their elements': a power of two, up to 4096.
     pub alignment: u32,
-    /// How many bytes may be read past the end of a host buffer.
+    /// How many bytes the backend may read past the end of a run's host buffers. Constants are not
+    /// padded, and must not be read past their end.
     pub over_read: u32,
     /// The `TENON_SOURCE_*` bits that `import_memory` takes.
     pub import_sources: u32,
@@ -118,7 +121,8 @@ pub struct TenonCapabilities {
     pub memory_budget: u64,
     /// Names the hardware and driver. Cached bytes are only offered under the same fingerprint.
     pub fingerprint: *const c_char,
-    /// Facts for users.
+    /// Facts for users. The host reads the property `fork_safe`: unless its value is `true`, a
+    /// forked child does not use an instance of its parent's that has a queue or tensor handles.
     pub properties: *const TenonProperty,
 }
 
@@ -134,7 +138,8 @@ pub struct TenonInstanceBlock {
     pub options: *const TenonOption,
     /// The length of `options`.
     pub option_count: u32,
-    /// Makes an instance, or says why it is `TENON_UNAVAILABLE`. Without it `backend` is null.
+    /// Makes an instance, or says why the backend is `TENON_UNAVAILABLE`. If this entry is null,
+    /// the other entries get null as `backend`.
     pub create: Option<
         unsafe extern "C" fn(
             setup: *const TenonSetup,

@@ -11,7 +11,8 @@
 //! - an entry that fails gives a reason to its `TenonMessage` and leaves nothing to destroy.
 //!
 //! A released struct never changes. The table grows by a block at its end. A struct that begins
-//! with its `size` grows by being the first member of a longer one, which `size` then covers.
+//! with its `size` grows by becoming the first member of a longer struct, and `size` then covers
+//! the longer struct.
 
 mod compile;
 mod graph;

@@ -48,10 +48,11 @@ pub struct TenonHandleBlock {
             message: *const TenonMessage,
         ) -> TenonStatus,
     >,
-    /// Makes a tensor over somebody else's memory. After `TENON_UNSUPPORTED` the host copies.
-    /// The owner reads and writes that memory between runs with no call of `read`, `write` or `map`,
-    /// so each run makes its imported inputs visible to the device, and its outputs to the owner.
-    /// Tensors that are never in use at once may be imported over the same bytes.
+    /// Makes a tensor over memory that the backend does not own. After `TENON_UNSUPPORTED` the host
+    /// copies instead. Between runs the owner reads and writes that memory directly, with no call
+    /// of `read`, `write` or `map`. So in each run the backend must flush or invalidate whatever
+    /// caches lie between: the device must see the current inputs, and the owner must see the
+    /// outputs. Tensors that are never in use at the same time may be imported over the same bytes.
     pub import_memory: Option<
         unsafe extern "C" fn(
             network: *mut Void,

@@ -30,8 +30,9 @@ pub struct TenonNetworkBlock {
             message: *const TenonMessage,
         ) -> TenonStatus,
     >,
-    /// Makes the object that all of a network's workloads and handles come from, at every shape:
-    /// the place for packed weights. Without it `network` is the instance.
+    /// Makes the backend's state for one network. All of the network's workloads and handles, at
+    /// every input shape, are made from this object, so it is the place for packed weights. If this
+    /// entry is null, the entries that take a `network` get the instance from `create` instead.
     pub create_network: Option<
         unsafe extern "C" fn(
             backend: *mut Void,

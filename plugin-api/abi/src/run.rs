@@ -58,8 +58,10 @@ pub struct TenonRun {
             duration_ns: u64,
         ),
     >,
-    /// For `submit` with `TENON_CAPABILITY_FENCES`: the tickets of this network that must finish
-    /// before this run begins, since they write its inputs. The host waits for them later.
+    /// For `submit` with `TENON_CAPABILITY_FENCES`: the tickets that must finish before this run
+    /// begins. Fences occur when a workload reads a tensor that an earlier workload of the same
+    /// backend and network writes, and the host has not yet waited for that ticket. The host still
+    /// calls `wait` for each of these tickets later.
     pub fences: *const u64,
     /// The length of `fences`.
     pub fence_count: u32,

@@ -15,8 +15,9 @@ pub const TENON_LOG_INFO: u32 = 3;
 /// Detail for the backend's author.
 pub const TENON_LOG_DEBUG: u32 = 4;
 
-/// The host's threads, log and memory. It belongs to one backend instance, and stays valid until
-/// that is destroyed and every `retain` is released.
+/// The host's threads, log and memory. The table belongs to one backend instance, and stays valid
+/// until that instance is destroyed and every `retain` is released. A library with a thread pool of
+/// its own may keep that pool, and should size it by `thread_count`.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonServices {

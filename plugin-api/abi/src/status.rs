@@ -17,7 +17,8 @@ pub const TENON_FAILED: TenonStatus = 1;
 pub const TENON_UNSUPPORTED: TenonStatus = 2;
 /// The hardware or its driver is absent.
 pub const TENON_UNAVAILABLE: TenonStatus = 3;
-/// The device is taken; the same call may succeed later.
+/// The device is in use, and the same call may succeed later. The host does not retry: a busy run
+/// fails, and the application decides whether to run again.
 pub const TENON_BUSY: TenonStatus = 4;
 /// Host or device memory ran out.
 pub const TENON_OUT_OF_MEMORY: TenonStatus = 5;

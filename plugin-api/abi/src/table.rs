@@ -10,18 +10,16 @@ use crate::{
     TenonMessage, TenonNetworkBlock, TenonQueueBlock, TenonRun, TenonStatus, TenonWorkload, Void,
 };
 
-/// The newest level that this version of the contract describes.
-#[cfg(not(feature = "next-level"))]
-pub const TENON_NEWEST_LEVEL: u32 = 1;
-/// cbindgen:ignore
-#[cfg(feature = "next-level")]
+/// The newest level that this header describes. Level 1 is frozen. Level 2 is open: it may gain
+/// layers, attributes and entries in any release, so a plugin that you ship should state level 1.
 pub const TENON_NEWEST_LEVEL: u32 = 2;
 
 /// The first field of every table: the letters `TNON`.
 pub const TENON_MAGIC: u32 = 0x4e4f_4e54;
 
-/// The type of `tenon_plugin_entry`. It is given the host's level, and returns a table that stays
-/// valid and unchanged until the process ends, or null if it cannot serve that level.
+/// The type of `tenon_plugin_entry`. The function returns a table that stays valid and unchanged
+/// until the process ends, or null if the plugin cannot work at `host_level`. After null, the host
+/// asks again with each lower level.
 pub type TenonPluginEntry = unsafe extern "C" fn(host_level: u32) -> *const TenonPlugin;
 
 /// What every plugin has. `id`, `supports`, `create_workload` and `run` are the only members of
@@ -33,8 +31,9 @@ pub struct TenonCoreBlock {
     pub id: *const c_char,
     /// The backend's version. Changing it makes cached bytes stale.
     pub version: *const c_char,
-    /// Whether the backend can run the one layer in `graph`; if not, `TENON_UNSUPPORTED` and why.
-    /// Within a network, the host may take an acceptance to hold for an identical layer.
+    /// Whether the backend can run the one layer in `graph`. If it cannot, it returns
+    /// `TENON_UNSUPPORTED` with the reason. It may read the layer's constants during the call.
+    /// Within a network, the host may assume that an identical layer is accepted too.
     pub supports: Option<
         unsafe extern "C" fn(
             backend: *mut Void,
@@ -83,8 +82,9 @@ pub struct TenonPlugin {
     pub magic: u32,
     /// The size of this struct in the plugin.
     pub size: u32,
-    /// The level that the plugin was written for. The host offers it no newer layer, attribute,
-    /// value or data type. Write a number, and raise it only after reading what a level adds.
+    /// The level that the plugin was written for. The host offers the plugin nothing newer: no
+    /// layer, attribute, choice, data type, input or combination of types that a later level added.
+    /// Write a number, not `TENON_NEWEST_LEVEL`, and raise it only after reading what a level adds.
     pub level: u32,
     /// Null in a plugin that is not written in Rust.
     pub layouts: *const TenonLayouts,
@@ -100,18 +100,6 @@ pub struct TenonPlugin {
     pub queue: TenonQueueBlock,
     /// Since level 1.
     pub handles: TenonHandleBlock,
-    /// cbindgen:ignore
-    #[cfg(feature = "next-level")]
-    pub next: TenonNextBlock,
-}
-
-/// cbindgen:ignore
-#[cfg(feature = "next-level")]
-#[repr(C)]
-#[derive(StableAbi, Clone, Copy)]
-pub struct TenonNextBlock {
-    /// Called once for each new workload.
-    pub warm_up: Option<unsafe extern "C" fn(workload: *mut Void)>,
 }
 
 /// cbindgen:ignore
@@ -150,6 +138,4 @@ pub const BLOCKS: &[BlockLayout] = &[
     block!(compiler: TenonCompilerBlock, level 1),
     block!(queue: TenonQueueBlock, level 1),
     block!(handles: TenonHandleBlock, level 1),
-    #[cfg(feature = "next-level")]
-    block!(next: TenonNextBlock, level 2),
 ];

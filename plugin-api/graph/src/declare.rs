@@ -65,23 +65,21 @@ macro_rules! layer {
         $(#[doc = $doc:literal])*
         $name:ident = $kind:literal @ $level:literal {$(
             $(#[doc = $field_doc:literal])*
-            $(#[cfg($cfg:meta)])?
             $key:literal @ $field_level:literal => $field:ident: $type:ty = $default:expr,
         )*}
     ) => {
         $(#[doc = $doc])*
         #[derive(Debug, Clone, PartialEq)]
         #[non_exhaustive]
-        pub struct $name { $($(#[doc = $field_doc])* $(#[cfg($cfg)])? pub $field: $type,)* }
+        pub struct $name { $($(#[doc = $field_doc])* pub $field: $type,)* }
 
         impl $name {
             /// The layer with every attribute at its default.
             pub fn new() -> Self {
-                Self { $($(#[cfg($cfg)])? $field: $default,)* }
+                Self { $($field: $default,)* }
             }
             $(
                 #[doc = concat!("Sets `", stringify!($field), "`.")]
-                $(#[cfg($cfg)])?
                 #[must_use]
                 pub fn $field(mut self, value: $type) -> Self {
                     self.$field = value;
@@ -102,7 +100,7 @@ macro_rules! layer {
                 kind: $kind,
                 level: $level,
                 doc: &[$($doc),*],
-                attributes: &[$($(#[cfg($cfg)])? $crate::schema::AttributeSchema {
+                attributes: &[$($crate::schema::AttributeSchema {
                     name: stringify!($field),
                     key: $key,
                     level: $field_level,
@@ -113,7 +111,7 @@ macro_rules! layer {
             };
 
             fn visit(&self, _visit: &mut dyn FnMut($crate::schema::Attribute, $crate::schema::Level)) {
-                $($(#[cfg($cfg)])? {
+                $({
                     let default: $type = $default;
                     if self.$field != default {
                         let value = $crate::schema::Field::encode(&self.$field);
@@ -124,14 +122,14 @@ macro_rules! layer {
             }
 
             fn nan_attribute(&self) -> Option<&'static str> {
-                $($(#[cfg($cfg)])? if $crate::schema::Field::has_nan(&self.$field) {
+                $(if $crate::schema::Field::has_nan(&self.$field) {
                     return Some(stringify!($field));
                 })*
                 None
             }
 
             fn set(&mut self, _attribute: &$crate::schema::Attribute) -> Option<()> {
-                $($(#[cfg($cfg)])? if _attribute.key == $key {
+                $(if _attribute.key == $key {
                     self.$field = $crate::schema::Field::decode(&_attribute.value)?;
                     return Some(());
                 })*
@@ -152,7 +150,14 @@ pub(crate) trait Declared: Default {
     /// Passes each attribute that is not at its default, with the level that it needs.
     fn visit(&self, visit: &mut dyn FnMut(Attribute, Level));
 
-    /// The name of an attribute that is NaN, which none may be.
+    /// The lowest level that knows the kind, and every attribute and choice that is in use.
+    fn declared_level(&self) -> Level {
+        let mut highest = Self::SCHEMA.level;
+        self.visit(&mut |_, level| highest = highest.max(level));
+        highest
+    }
+
+    /// The name of an attribute that is NaN. A valid layer has no such attribute.
     fn nan_attribute(&self) -> Option<&'static str>;
 
     /// Fails if the key is unknown or the value has the wrong form.

@@ -3,6 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+use crate::schema::Level;
 use crate::{Constant, Op, Result, TensorInfo, TensorView};
 
 /// Names a tensor within one graph or builder.
@@ -137,11 +140,29 @@ impl Graph {
         }
     }
 
-    /// The ABI level that a backend needs to understand `layer`.
+    /// The ABI level that a backend needs to understand `layer`: the highest level among its kind,
+    /// its attributes, its tensors, and the rule that accepts this combination of tensors.
     #[doc(hidden)]
-    pub fn level_of(&self, layer: &Layer) -> crate::schema::Level {
-        let tensors = layer.inputs.iter().chain(&layer.outputs);
-        tensors.map(|&id| self.info(id).data_type().level()).fold(layer.op.level(), Ord::max)
+    pub fn level_of(&self, layer: &Layer) -> Level {
+        layer.op.level(&self.infos(&layer.inputs), &self.infos(&layer.outputs))
+    }
+
+    /// The ABI level that a backend needs to understand every layer and tensor.
+    #[doc(hidden)]
+    pub fn level(&self) -> Level {
+        let tensors = self.operands.iter().map(|operand| operand.info.level());
+        tensors.chain(self.layers.iter().map(|layer| self.level_of(layer))).fold(1, Ord::max)
+    }
+
+    /// An estimate of the work in `layer`: one operation for each element that it reads or writes,
+    /// and one for each further multiplication or comparison. `CpuRef`'s time is proportional to it.
+    #[doc(hidden)]
+    pub fn work_of(&self, layer: &Layer) -> u64 {
+        layer.op.work(&self.infos(&layer.inputs), &self.infos(&layer.outputs))
+    }
+
+    fn infos(&self, ids: &[TensorId]) -> SmallVec<[&TensorInfo; 8]> {
+        ids.iter().map(|&id| self.info(id)).collect()
     }
 
     /// The graph of some of the layers, given by ascending index, with the given outputs.

@@ -106,7 +106,7 @@ impl Limits {
         self.values[limit as usize]
     }
 
-    /// The same limits but for one.
+    /// The same limits, with one of them changed.
     #[must_use]
     pub fn with(mut self, limit: Limit, most: u64) -> Self {
         self.values[limit as usize] = most;

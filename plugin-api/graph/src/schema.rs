@@ -6,7 +6,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-/// An ABI level. Every kind, attribute, value and data type records the one that introduced it.
+/// An ABI level. Every kind, attribute, choice and data type records the level that introduced it.
 pub type Level = u32;
 
 /// An attribute's value. A single number is a list of one.

@@ -89,7 +89,7 @@ pub enum Access {
 /// A tensor in a backend's memory, used by one run at a time. Implement either [`map`](Self::map),
 /// or [`read`](Self::read) and [`write`](Self::write).
 pub trait TensorHandle: Any + Send + Sync {
-    /// Maps the whole tensor, densely, lets `visit` at it, and unmaps it.
+    /// Maps the whole tensor, densely, calls `visit` with the bytes, and unmaps the tensor.
     fn map(&self, _access: Access, _visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
         Err(Error::unsupported("its tensors cannot be mapped"))
     }

@@ -45,8 +45,9 @@ pub trait Workload: Send + Sync {
         0
     }
 
-    /// What the workload holds on the device, which counts against the memory budget. What it
-    /// shares with an earlier workload, such as weights, is left out.
+    /// The bytes of device memory that this workload has newly allocated, which count against the
+    /// memory budget. Leave out memory that an earlier workload has reported, such as shared
+    /// weights.
     fn device_size(&self) -> u64 {
         0
     }
@@ -62,8 +63,4 @@ pub trait Workload: Send + Sync {
     fn wait(&self, _ticket: u64, _control: Control<'_>) -> Result<()> {
         Ok(())
     }
-
-    /// Called once, by a host of the imaginary level 2.
-    #[cfg(feature = "next-level")]
-    fn warm_up(&self) {}
 }

@@ -28,7 +28,7 @@ use crate::kernel::Signature;
 pub struct CpuRef;
 
 impl Backend for CpuRef {
-    const INFO: BackendInfo = BackendInfo::new("CpuRef", env!("CARGO_PKG_VERSION"), 1)
+    const INFO: BackendInfo = BackendInfo::new("CpuRef", env!("CARGO_PKG_VERSION"), 2)
         .priority(i32::MIN)
         .never_optimizes();
 
@@ -40,7 +40,8 @@ impl Backend for CpuRef {
         Ok(Box::new(Self))
     }
 
-    /// So the inputs of a folded constant are in memory only for as long as its workload.
+    /// With `loads_constants`, the inputs of a folded constant stay in memory only for as long as
+    /// the workload that folds it.
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;

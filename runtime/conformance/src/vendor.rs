@@ -8,7 +8,7 @@ use tenon::graph::Quantization;
 use tenon::graph::layers::Custom;
 use tenon::{DataType, Tensor, TensorInfo};
 
-use crate::generate::Worked;
+use crate::generate::KnownAnswer;
 use crate::recipe::{Elements, Recipe};
 use crate::{Error, Result, Tolerance, numbers};
 
@@ -55,14 +55,14 @@ struct StoredTolerance {
 }
 
 /// The cases of all the files, in order.
-pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Worked>> {
+pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<KnownAnswer>> {
     let read = |path: &PathBuf| {
         read_file(path).map_err(|reason| Error::Cases { path: path.clone(), reason })
     };
     Ok(paths.iter().map(read).collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn read_file(path: &Path) -> Result<Vec<Worked>, String> {
+fn read_file(path: &Path) -> Result<Vec<KnownAnswer>, String> {
     let content = std::fs::read(path).map_err(|error| error.to_string())?;
     let text = str::from_utf8(&content).or(Err("it is not UTF-8 text; save it as UTF-8"))?;
     let file: File = serde_json::from_str(text.trim_start_matches('\u{feff}'))
@@ -78,7 +78,7 @@ fn read_file(path: &Path) -> Result<Vec<Worked>, String> {
 }
 
 impl StoredCase {
-    fn into_worked(self, name: &str) -> Result<Worked, String> {
+    fn into_worked(self, name: &str) -> Result<KnownAnswer, String> {
         let options = match self.options {
             Value::Null => Vec::new(),
             Value::String(text) => text.into_bytes(),
@@ -93,7 +93,7 @@ impl StoredCase {
             relative,
             ..Tolerance::default()
         };
-        let worked = Worked {
+        let worked = KnownAnswer {
             name: name.into(),
             op: Custom::new().operator(self.operator).options(options).into(),
             operands: self.inputs.iter().map(operand).collect::<Result<_, String>>()?,

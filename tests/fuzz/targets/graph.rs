@@ -2,12 +2,12 @@
 
 #![no_main]
 
-#[path = "../../tests/cpu_ref/hostile/dice.rs"]
-mod dice;
+#[path = "../../tests/cpu_ref/hostile/builder.rs"]
+mod builder;
+#[path = "../../tests/cpu_ref/hostile/fuzz_input.rs"]
+mod fuzz_input;
 #[path = "../../tests/cpu_ref/hostile/layers.rs"]
 mod layers;
-#[path = "../../tests/cpu_ref/hostile/sketch.rs"]
-mod sketch;
 #[path = "../../tests/cpu_ref/hostile/trial.rs"]
 mod trial;
 
@@ -18,4 +18,4 @@ use tenon::Runtime;
 static RUNTIMES: LazyLock<[Runtime; 4]> =
     LazyLock::new(|| trial::runtimes(|| Runtime::builder().default_paths(false)));
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(trial::try_out(&*RUNTIMES, bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(trial::build_and_run(&*RUNTIMES, bytes)));

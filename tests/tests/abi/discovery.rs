@@ -83,7 +83,7 @@ fn a_table_that_is_wrong() {
         ("magic", "MAGIC=0x464c457f", "wrong ABI: its table does not begin with TENON_MAGIC"),
         ("short", "SIZE=40", "wrong ABI: its table has 40 bytes"),
         ("level", "LEVEL=0", "wrong ABI: its level is 0"),
-        ("table", "NO_TABLE", "it does not work with a host of ABI level 1"),
+        ("table", "NO_TABLE", "it does not work with a host of ABI level 2"),
         ("entry", "RUN=NULL", "its table lacks run"),
         ("dotted", "ID=\"My.Npu\"", "its id \"My.Npu\" is not made of"),
         ("nameless", "ID=NULL", "its id \"\" is not made of"),

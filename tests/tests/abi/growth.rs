@@ -1,6 +1,4 @@
-//! Tables that are shorter, longer or laid out otherwise than the host's.
-//!
-//! Old plugins meet a newer host in `tests/next-level`.
+//! Plugins of other levels, and tables that are shorter, longer or laid out otherwise than the host's.
 
 use std::ffi::{CStr, c_char};
 
@@ -9,7 +7,7 @@ use tenon::graph::Op;
 use tenon::plugin::__private::abi::{BLOCKS, LAYOUT_SERIES, TENON_NEWEST_LEVEL};
 use tenon_tests::PluginFolder;
 
-use crate::support::{MINIMAL, arithmetic, assert_works, backend, inputs, on, reason, runtime};
+use crate::support::{MINIMAL, assert_works, backend, reason, runtime};
 
 fn minimal(definitions: &[&str]) -> Runtime {
     runtime(PluginFolder::default().add_c("minimal", MINIMAL, definitions))
@@ -31,9 +29,14 @@ fn altered(copy: &CStr, series: u32) -> (PluginFolder, Runtime) {
 }
 
 #[test]
-fn the_imaginary_next_level_is_not_in_this_host() {
-    assert_eq!(TENON_NEWEST_LEVEL, 1);
-    assert!(Op::SCHEMAS.iter().all(|layer| layer.level == 1));
+fn cpu_ref_is_of_the_newest_level_and_no_layer_is_newer() {
+    assert_eq!(backend(&minimal(&[]), "CpuRef").level, TENON_NEWEST_LEVEL);
+    for layer in Op::SCHEMAS {
+        let attributes = layer.attributes.iter();
+        let choices = attributes.clone().filter_map(|it| it.choices).flat_map(|it| it.values);
+        let levels = attributes.map(|it| it.level).chain(choices.map(|it| it.level));
+        assert!(levels.fold(layer.level, Ord::max) <= TENON_NEWEST_LEVEL, "{}", layer.name);
+    }
 }
 
 #[test]
@@ -51,16 +54,21 @@ fn a_block_counts_only_if_the_size_covers_all_of_it() {
 }
 
 #[test]
-fn a_plugin_of_a_later_level_works_at_the_hosts() {
-    let runtime = minimal(&["LONGER", "LEVEL=7"]);
-    assert_eq!(backend(&runtime, "Minimal").level, 1);
-    assert_works(&runtime, "Minimal");
-
-    let network = runtime.load_with(arithmetic(), &on(&["Minimal"])).unwrap();
-    let inputs = inputs(&arithmetic());
-    let (_, events) = network.profile(&[inputs[0].view(), inputs[1].view()]).unwrap();
-    let said = events.iter().filter_map(|event| event.name.strip_prefix("minimal: "));
-    assert_eq!(Vec::from_iter(said), ["ran"], "the later block is left alone");
+fn host_and_plugin_work_at_the_lower_of_their_levels() {
+    // A longer table does not raise the level, and its extra entries abort if they are called.
+    let cases: [(&[&str], u32); 6] = [
+        (&[], 1),
+        (&["ONLY_HOST=1"], 1),
+        (&["LONGER"], 1),
+        (&["LEVEL=2"], 2),
+        (&["AT_PAGE_END", "LEVEL=2"], 2),
+        (&["LONGER", "LEVEL=7"], TENON_NEWEST_LEVEL),
+    ];
+    for (definitions, level) in cases {
+        let runtime = minimal(definitions);
+        assert_eq!(backend(&runtime, "Minimal").level, level, "{definitions:?}");
+        assert_works(&runtime, "Minimal");
+    }
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn operand_pairs() -> Vec<[TensorInfo; 2]> {
 #[test]
 fn every_valid_layer_runs() {
     let (pairs, mut tried) = (operand_pairs(), BTreeSet::new());
-    for schema in Op::SCHEMAS.iter().filter(|schema| schema.level == 1) {
+    for schema in Op::SCHEMAS {
         let op = Op::decode(schema.kind, &[]).unwrap();
         for [first, other] in &pairs {
             let most = [first, other, other, other, other];

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention.
 
 use super::rule::{
-    Inferred, Rule, broadcast, dimensions, ensure, float, same_elements, with_optional,
+    Inferred, Rule, Work, broadcast, dimensions, ensure, float, same_elements, with_optional,
 };
 use super::widen::in_float32;
 use super::{BinaryFunction, Compare, Comparison, MatMul, Select, Softmax, UnaryFunction};
@@ -14,9 +14,10 @@ layer! {
     /// mask broadcasts to `[B, H, L, S]`. A query whose every key is masked by minus infinity gives
     /// NaN, as `Softmax` does.
     ///
-    /// `causal`, or a mask of -1e30 or less, hides a key. The mask then replaces the score, so NaN or
-    /// infinity in a hidden key has no effect, nor in its value if its weight is zero. A backend that
-    /// keeps this rule declares the property `hidden_keys` as `ignored`. Others may just add the mask.
+    /// `causal`, or a mask of -1e30 or less, hides a key. The mask then replaces the score, so NaN
+    /// or infinity in a hidden key has no effect. Neither has NaN or infinity in a value whose
+    /// weight is zero. A backend that keeps this rule declares the property `hidden_keys` as
+    /// `ignored`. Other backends may just add the mask to the score.
     Attention = 40 @ 1 {
         /// What the products of queries and keys are multiplied by, usually `1 / sqrt(D)`.
         1 @ 1 => scale: f32 = 1.0,
@@ -40,11 +41,19 @@ impl Attention {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs, Masking::Add)?]))
+        in_float32(b, inputs, |b, inputs| {
+            Ok(vec![decompose_attention(self, b, inputs, Masking::Add)?])
+        })
     }
 }
 
 impl Rule for Attention {
+    const WORK: Work<Self> = Work::Combines(|_, inputs, _| {
+        let (queries, values) = (inputs[0].shape(), inputs[2].shape());
+        [queries[..3].iter().product(), values[2].saturating_mul(queries[3] + values[3])]
+    });
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([queries, keys, values], mask) = with_optional(inputs)?;
         float(queries)?;
@@ -73,7 +82,9 @@ impl Rule for Attention {
         b: &mut GraphBuilder,
         inputs: &[TensorId],
     ) -> Result<Option<Vec<TensorId>>> {
-        in_float32(b, inputs, |b, inputs| Ok(vec![spell_out(self, b, inputs, Masking::Replace)?]))
+        in_float32(b, inputs, |b, inputs| {
+            Ok(vec![decompose_attention(self, b, inputs, Masking::Replace)?])
+        })
     }
 }
 
@@ -84,7 +95,7 @@ enum Masking {
     Replace,
 }
 
-fn spell_out(
+fn decompose_attention(
     layer: &Attention,
     b: &mut GraphBuilder,
     inputs: &[TensorId],

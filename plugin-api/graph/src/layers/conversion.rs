@@ -1,6 +1,6 @@
 //! Changes of element type. The output tensor says what is converted to.
 
-use super::rule::{Inferred, Rule, ensure, exactly, real};
+use super::rule::{Inferred, Rule, Work, ensure, exactly, real};
 use super::{BinaryFunction, Compare, Reduce, ReduceFunction, Select, UnaryFunction};
 use crate::declare::{choice, layer};
 use crate::{DataType, GraphBuilder, Result, Tensor, TensorId, TensorInfo};
@@ -43,6 +43,9 @@ layer! {
 }
 
 impl Rule for Cast {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         Ok(vec![input.clone()])
@@ -54,6 +57,9 @@ impl Rule for Cast {
 }
 
 impl Rule for Quantize {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         real(input)?;
@@ -66,6 +72,9 @@ impl Rule for Quantize {
 }
 
 impl Rule for Dequantize {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         ensure!(input.quantization().is_some(), "{input} is not quantized");
@@ -78,6 +87,9 @@ impl Rule for Dequantize {
 }
 
 impl Rule for DynamicQuantize {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         ensure!(input.data_type() == DataType::Float32, "it needs float32, not {input}");

@@ -1,10 +1,15 @@
 //! Convolutions.
 //!
-//! Each reads an input, weights and an optional bias of one value per output channel. Padding is
-//! real zero. Quantized weights have 8 bits and one scale, or one per output channel. A quantized
-//! layer's bias is `Int32` or `Int64`, in units of the input's scale times the weights'.
+//! Each convolution reads an input, weights and an optional bias of one value per output channel.
+//! Padding holds real zero, which in a quantized tensor is the zero point. Quantized weights have 8
+//! bits, and either one scale or a scale for each output channel. A quantized layer's bias is
+//! `Int32` or `Int64`, in units of the input's scale times that channel's weight scale. The sum is
+//! then multiplied by that unit over the output's scale. `CpuRef` takes a multiplier below 2^-32 as
+//! zero.
 
-use super::rule::{Inferred, Rule, dimensions, ensure, rescaled, weighted_sum, with_optional};
+use super::rule::{
+    Inferred, Rule, Work, dimensions, ensure, per_filter, rescaled, weighted_sum, with_optional,
+};
 use super::{Bounds, Window};
 use crate::declare::layer;
 use crate::{Shape, TensorInfo};
@@ -110,6 +115,9 @@ impl Conv3d {
 }
 
 impl Rule for Conv2d {
+    const WORK: Work<Self> = Work::Combines(per_filter);
+    const HAS_WEIGHTS: bool = true;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [.., channels] = dimensions::<4>("input", input)?;
@@ -126,6 +134,10 @@ impl Rule for Conv2d {
 }
 
 impl Rule for DepthwiseConv2d {
+    const WORK: Work<Self> =
+        Work::Combines(|_, inputs, results| [results, inputs[1].shape()[1..3].iter().product()]);
+    const HAS_WEIGHTS: bool = true;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [.., channels] = dimensions::<4>("input", input)?;
@@ -143,6 +155,9 @@ impl Rule for DepthwiseConv2d {
 }
 
 impl Rule for TransposeConv2d {
+    const WORK: Work<Self> = Work::Combines(per_filter);
+    const HAS_WEIGHTS: bool = true;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [batch, _, _, channels] = dimensions("input", input)?;
@@ -160,6 +175,9 @@ impl Rule for TransposeConv2d {
 }
 
 impl Rule for Conv3d {
+    const WORK: Work<Self> = Work::Combines(per_filter);
+    const HAS_WEIGHTS: bool = true;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [.., channels] = dimensions::<5>("input", input)?;

@@ -1,6 +1,6 @@
 //! Operators that only a plugin knows.
 
-use super::rule::{Inferred, Rule};
+use super::rule::{Inferred, Rule, Work};
 use crate::TensorInfo;
 use crate::declare::layer;
 
@@ -15,6 +15,9 @@ layer! {
 }
 
 impl Rule for Custom {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, _: &[&TensorInfo]) -> Inferred {
         Err(format!("only a backend knows the outputs of `{}`; declare them", self.operator))
     }

@@ -1,6 +1,6 @@
 //! The last step of object detectors.
 
-use super::rule::{Inferred, Rule, dimensions, ensure, exactly, real};
+use super::rule::{Inferred, Rule, Work, dimensions, ensure, exactly, real};
 use crate::declare::layer;
 use crate::{DataType, TensorInfo};
 
@@ -47,6 +47,12 @@ layer! {
 }
 
 impl Rule for DetectionPostProcess {
+    const WORK: Work<Self> = Work::Combines(|_, inputs, coordinates| {
+        let scores = inputs[1].element_count();
+        [scores, scores.min(coordinates / 4)]
+    });
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [encodings, scores, anchors] = exactly(inputs)?;
         inputs.iter().try_for_each(|input| real(input))?;
@@ -79,6 +85,10 @@ impl Rule for DetectionPostProcess {
 }
 
 impl Rule for NonMaxSuppression {
+    const WORK: Work<Self> =
+        Work::Combines(|layer, inputs, _| [inputs[1].element_count(), layer.max_per_class]);
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [boxes, scores] = exactly(inputs)?;
         real(boxes).and(real(scores))?;

@@ -2,7 +2,7 @@
 
 use super::Bounds;
 use super::rule::{
-    Inferred, Rule, alike, broadcast, ensure, exactly, float, numeric, plain, real, rescaled,
+    Inferred, Rule, Work, alike, broadcast, ensure, exactly, float, numeric, plain, real, rescaled,
     same_elements,
 };
 use crate::declare::{choice, layer};
@@ -153,9 +153,6 @@ layer! {
         1 @ 1 => function: BinaryFunction = BinaryFunction::Add,
         /// The least and greatest result.
         2 @ 1 => activation: Bounds = Bounds::NONE,
-        /// Whether the result is negated after the activation. For floats only.
-        #[cfg(feature = "next-level")]
-        3 @ 2 => negate: bool = false,
     }
 }
 
@@ -209,6 +206,9 @@ fn bits(tensor: &TensorInfo) -> Result<(), String> {
 }
 
 impl Rule for Unary {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         use UnaryFunction::{Abs, IsNan, Neg, Not, Sign, Square};
         let [input] = exactly(inputs)?;
@@ -229,6 +229,9 @@ impl Rule for Unary {
 }
 
 impl Rule for Clamp {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         numeric(input)?;
@@ -242,6 +245,9 @@ impl Rule for Clamp {
 }
 
 impl Rule for Binary {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         use BinaryFunction::{And, Atan2, Or, ShiftLeft, ShiftRight, Xor};
         let [a, b] = exactly(inputs)?;
@@ -259,18 +265,12 @@ impl Rule for Binary {
     fn allows(&self, inferred: &TensorInfo, declared: &TensorInfo) -> bool {
         rescaled(inferred, declared)
     }
-
-    #[cfg(feature = "next-level")]
-    fn decompose(
-        &self,
-        builder: &mut crate::GraphBuilder,
-        inputs: &[crate::TensorId],
-    ) -> crate::Result<Option<Vec<crate::TensorId>>> {
-        super::next_level::split_negation(self, builder, inputs)
-    }
 }
 
 impl Rule for Compare {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [a, b] = exactly(inputs)?;
         alike(a, b)?;
@@ -280,6 +280,9 @@ impl Rule for Compare {
 }
 
 impl Rule for Select {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [condition, a, b] = exactly(inputs)?;
         ensure!(condition.data_type() == DataType::Bool, "the condition {condition} must be bool");

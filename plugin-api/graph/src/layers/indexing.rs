@@ -1,10 +1,10 @@
 //! Layers whose indices are data.
 //!
-//! Indices are `Int32` or `Int64`. A negative one counts from the end, and one that is out of
-//! range fails the run.
+//! Indices are `Int32` or `Int64`. A negative index counts from the end, and an index that is out
+//! of range fails the run.
 
 use super::rule::{
-    Checked, Inferred, Rule, axis_size, ensure, exactly, numeric, plain, same_elements,
+    Checked, Inferred, Rule, Work, axis_size, ensure, exactly, numeric, plain, same_elements,
 };
 use crate::declare::{choice, layer};
 use crate::{DataType, Shape, TensorInfo};
@@ -20,8 +20,8 @@ layer! {
 }
 
 layer! {
-    /// For each index, the element of the first input at the index's own position, but for one
-    /// axis, along which the index says where.
+    /// For each index, the element of the first input that has the same coordinates as the index,
+    /// except along `axis`, where the index's value is the coordinate.
     GatherElements = 33 @ 1 {
         /// The axis.
         1 @ 1 => axis: usize = 0,
@@ -37,9 +37,9 @@ layer! {
 }
 
 choice! {
-    /// How an update meets the value that is there. Updates apply in order.
+    /// How an update is combined with the existing value. Updates apply in order.
     ScatterFunction {
-        /// It replaces it.
+        /// The update replaces the value.
         Replace = 1 @ 1,
         /// The sum.
         Add = 2 @ 1,
@@ -98,6 +98,9 @@ fn data_and_indices<'a>(inputs: &[&'a TensorInfo], batch: usize) -> Checked<[&'a
 }
 
 impl Rule for Gather {
+    const WORK: Work<Self> = Work::Gathers;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [data, indices] = data_and_indices(inputs, self.batch_axes)?;
         axis_size(data, self.axis)?;
@@ -108,6 +111,9 @@ impl Rule for Gather {
 }
 
 impl Rule for GatherElements {
+    const WORK: Work<Self> = Work::Gathers;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [data, indices] = data_and_indices(inputs, 0)?;
         axis_size(data, self.axis)?;
@@ -119,6 +125,9 @@ impl Rule for GatherElements {
 }
 
 impl Rule for GatherNd {
+    const WORK: Work<Self> = Work::Gathers;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [data, indices] = data_and_indices(inputs, self.batch_axes)?;
         let shape = indices.shape().split_last().and_then(|(&depth, outer)| {
@@ -130,7 +139,7 @@ impl Rule for GatherNd {
     }
 }
 
-fn scatter(gather: &dyn Rule, function: ScatterFunction, inputs: &[&TensorInfo]) -> Inferred {
+fn scatter(gather: &impl Rule, function: ScatterFunction, inputs: &[&TensorInfo]) -> Inferred {
     let [data, indices, updates] = exactly(inputs)?;
     same_elements(data, updates)?;
     if function != ScatterFunction::Replace {
@@ -142,18 +151,27 @@ fn scatter(gather: &dyn Rule, function: ScatterFunction, inputs: &[&TensorInfo])
 }
 
 impl Rule for ScatterElements {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         scatter(&GatherElements::new().axis(self.axis), self.function, inputs)
     }
 }
 
 impl Rule for ScatterNd {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         scatter(&GatherNd::new(), self.function, inputs)
     }
 }
 
 impl Rule for NonZero {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;

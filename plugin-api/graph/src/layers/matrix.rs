@@ -1,8 +1,8 @@
 //! Matrix products.
 
 use super::rule::{
-    Inferred, Rule, broadcast, check_bias, dimensions, ensure, exactly, numeric, rescaled, resized,
-    weighted_sum, with_optional,
+    Inferred, Rule, Work, broadcast, check_bias, dimensions, ensure, exactly, numeric, per_filter,
+    rescaled, resized, size_from_end, weighted_sum, with_optional,
 };
 use super::{BinaryFunction, Bounds, Cast};
 use crate::declare::layer;
@@ -37,6 +37,9 @@ layer! {
 }
 
 impl Rule for FullyConnected {
+    const WORK: Work<Self> = Work::Combines(per_filter);
+    const HAS_WEIGHTS: bool = true;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [units, depth] = dimensions("weights", weights)?;
@@ -59,6 +62,11 @@ impl Rule for FullyConnected {
 }
 
 impl Rule for MatMul {
+    const WORK: Work<Self> = Work::Combines(|layer, inputs, results| {
+        [results, size_from_end(inputs[0], if layer.transpose_a { 2 } else { 1 })]
+    });
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [a, b] = exactly(inputs)?;
         numeric(a)?;
@@ -82,6 +90,10 @@ impl Rule for MatMul {
 }
 
 impl Rule for IntegerMatMul {
+    const WORK: Work<Self> =
+        Work::Combines(|_, inputs, results| [results, size_from_end(inputs[0], 1)]);
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [a, b, a_zero, b_zero] = exactly(inputs)?;
         let wide = [a, b].map(|operand| TensorInfo::new(DataType::Int32, operand.shape()));

@@ -9,8 +9,28 @@
 //! - an optional input comes last and is left out.
 //!
 //! No attribute is NaN. A tensor has at most 64 axes, and the product of its sizes other than zero
-//! is at most 2^48. A window's size, stride, dilation and pads are at most 2^30. A slice's starts
-//! and steps, and counts such as `max_per_class`, are at most 1 or the size that they refer to.
+//! is at most 2^48. A window's size, stride, dilation and pads are at most 2^30.
+//!
+//! The host clamps attributes whose exact value makes no difference. A slice's start is at most the
+//! size of its axis, and so is the magnitude of its step, unless the step is 1. `max_per_class` is
+//! at most the number of boxes.
+//!
+//! In a quantized layer, each limit of `activation` or `bounds` is divided by the output's scale in
+//! float32, rounded with ties away from zero, and added to the zero point. The stored result is
+//! clamped to those limits and to the range of its type.
+//!
+//! If a backend refuses one of these layers, the host offers it the layer's decomposition:
+//!
+//! - `BatchNorm` and `LayerNorm` become `Binary`, `Unary`, `Reduce` and `Reshape` layers;
+//! - `Attention` becomes `MatMul`, `Softmax`, `Binary` and `Reshape` layers, and also `Compare`,
+//!   `Select` and `Unary` layers if the backend declares `hidden_keys`;
+//! - a float `Lstm` of up to 256 steps is unrolled into `FullyConnected`, `LayerNorm`, elementwise
+//!   and data-moving layers;
+//! - `DynamicQuantize` becomes `Reduce`, `Cast`, `Reshape` and elementwise layers;
+//! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`.
+//!
+//! A layer on 16-bit floats decomposes into float32 layers between `Cast` layers. A layer on
+//! `Float64` does not decompose.
 
 mod attention;
 mod bounds;
@@ -22,8 +42,6 @@ mod elementwise;
 mod indexing;
 mod matrix;
 mod movement;
-#[cfg(feature = "next-level")]
-mod next_level;
 mod normalization;
 mod op;
 mod pooling;
@@ -47,8 +65,6 @@ pub use elementwise::*;
 pub use indexing::*;
 pub use matrix::*;
 pub use movement::*;
-#[cfg(feature = "next-level")]
-pub use next_level::*;
 pub use normalization::*;
 pub use op::Op;
 pub use pooling::*;

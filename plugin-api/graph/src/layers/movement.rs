@@ -1,8 +1,8 @@
 //! Layers that move data without looking at it.
 
 use super::rule::{
-    Checked, Inferred, Rule, axis_size, broadcast, ensure, exactly, plain, resized, same_elements,
-    with_optional,
+    Checked, Inferred, Rule, Work, axis_size, broadcast, ensure, exactly, plain, resized,
+    same_elements, with_optional,
 };
 use crate::declare::{choice, layer};
 use crate::{Granularity, Quantization, Shape, TensorInfo};
@@ -96,6 +96,9 @@ fn one_per_axis(input: &TensorInfo, lengths: &[usize]) -> Checked<()> {
 }
 
 impl Rule for Reshape {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;
@@ -107,6 +110,9 @@ impl Rule for Reshape {
 }
 
 impl Rule for Transpose {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         let place = |axis| self.axes.iter().position(|&source| source == axis);
@@ -131,6 +137,9 @@ impl Rule for Transpose {
 }
 
 impl Rule for Concat {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let first = inputs.first().ok_or("it needs at least one input")?;
         let mut total = 0usize;
@@ -148,6 +157,9 @@ impl Rule for Concat {
 }
 
 impl Rule for Split {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;
@@ -160,6 +172,9 @@ impl Rule for Split {
 }
 
 impl Rule for Slice {
+    const WORK: Work<Self> = Work::Gathers;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;
@@ -184,6 +199,9 @@ impl Rule for Slice {
 }
 
 impl Rule for Pad {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input], value) = with_optional(inputs)?;
         same_elements(input, value.unwrap_or(input))?;
@@ -201,6 +219,9 @@ impl Rule for Pad {
 }
 
 impl Rule for Broadcast {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;

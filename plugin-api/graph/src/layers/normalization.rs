@@ -1,7 +1,8 @@
 //! Normalisations.
 
 use super::rule::{
-    Inferred, Rule, axis_size, ensure, exactly, float, real, rescaled, with_optional,
+    Inferred, Rule, Work, axis_size, ensure, exactly, float, real, rescaled, size_from_end,
+    with_optional,
 };
 use super::widen::in_float32;
 use super::{BinaryFunction, Reduce, ReduceFunction, UnaryFunction};
@@ -58,6 +59,9 @@ layer! {
 }
 
 impl Rule for Softmax {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         real(input)?;
@@ -73,6 +77,9 @@ impl Rule for Softmax {
 }
 
 impl Rule for BatchNorm {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input, parameters @ ..] = exactly::<5>(inputs)?;
         per_channel(input, &parameters)
@@ -96,6 +103,9 @@ impl Rule for BatchNorm {
 }
 
 impl Rule for LayerNorm {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, _], _) = with_optional(inputs)?;
         per_channel(input, &inputs[1..])
@@ -130,13 +140,18 @@ impl Rule for LayerNorm {
 }
 
 impl Rule for LocalResponseNorm {
+    const WORK: Work<Self> = Work::Combines(|norm, inputs, results| {
+        [results, size_from_end(inputs[0], 1).min(norm.before + norm.after)]
+    });
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         per_channel(input, &[])
     }
 
     fn resolve(&mut self, inputs: &[&TensorInfo]) {
-        let channels = inputs[0].shape()[inputs[0].rank() - 1];
+        let channels = size_from_end(inputs[0], 1);
         (self.before, self.after) = (self.before.min(channels), self.after.min(channels));
     }
 }

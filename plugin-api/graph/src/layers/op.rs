@@ -1,21 +1,21 @@
-//! The list of all layers, and what each can be asked.
+//! The list of all kinds of layers. [`Op`] forwards each question to the rule of its kind.
 
-use super::rule::{Rule, ensure};
+use super::rule::{self, Inferred, Rule, ensure};
 use super::*;
 use crate::declare::Declared;
 use crate::schema::{Attribute, LayerSchema, Level};
 use crate::{Error, GraphBuilder, Result, TensorId, TensorInfo};
 
 macro_rules! vocabulary {
-    ($($(#[cfg($cfg:meta)])? $name:ident,)*) => {
+    ($($name:ident,)*) => {
         /// What a layer computes: its kind, with that kind's attributes.
         #[derive(Debug, Clone, PartialEq)]
         #[non_exhaustive]
         pub enum Op {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[cfg($cfg)])? $name($name),)*
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
         }
 
-        $($(#[cfg($cfg)])? impl From<$name> for Op {
+        $(impl From<$name> for Op {
             fn from(descriptor: $name) -> Self {
                 Self::$name(descriptor)
             }
@@ -24,38 +24,69 @@ macro_rules! vocabulary {
         impl Op {
             /// Describes every kind.
             #[doc(hidden)]
-            pub const SCHEMAS: &[&LayerSchema] = &[$($(#[cfg($cfg)])? $name::SCHEMA),*];
+            pub const SCHEMAS: &[&LayerSchema] = &[$($name::SCHEMA),*];
 
             /// Describes this layer's kind.
             #[doc(hidden)]
             pub fn schema(&self) -> &'static LayerSchema {
-                match self { $($(#[cfg($cfg)])? Self::$name(_) => $name::SCHEMA,)* }
+                match self { $(Self::$name(_) => $name::SCHEMA,)* }
             }
 
             /// Reads the numeric form. An unknown kind or attribute is an error, never ignored.
             #[doc(hidden)]
             pub fn decode(kind: u32, attributes: &[Attribute]) -> Result<Self> {
-                $($(#[cfg($cfg)])? if kind == $name::SCHEMA.kind {
+                $(if kind == $name::SCHEMA.kind {
                     return decode(attributes).map(Self::$name);
                 })*
                 Err(Error::Encoding(format!("layer kind {kind} is unknown")))
             }
 
-            fn visit(&self, visit: &mut dyn FnMut(Attribute, Level)) {
-                match self { $($(#[cfg($cfg)])? Self::$name(layer) => layer.visit(visit),)* }
+            /// Whether the inputs are data, then weights, then an optional bias, as in a
+            /// convolution. Backends pack such weights ahead, so the runtime folds them into
+            /// constants where it can. An [`Lstm`]'s inputs are in another order, and it gives `false`.
+            pub fn has_weights(&self) -> bool {
+                match self { $(Self::$name(_) => $name::HAS_WEIGHTS,)* }
             }
 
-            fn nan_attribute(&self) -> Option<&'static str> {
-                match self { $($(#[cfg($cfg)])? Self::$name(layer) => layer.nan_attribute(),)* }
+            pub(crate) fn work(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+                match self { $(Self::$name(layer) => rule::work(layer, inputs, outputs),)* }
+            }
+
+            pub(crate) fn level(&self, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> Level {
+                match self { $(Self::$name(layer) => rule::level(layer, inputs, outputs),)* }
             }
 
             /// See [`Rule::resolve`].
             pub(crate) fn resolve(&mut self, inputs: &[&TensorInfo]) {
-                match self { $($(#[cfg($cfg)])? Self::$name(layer) => layer.resolve(inputs),)* }
+                match self { $(Self::$name(layer) => layer.resolve(inputs),)* }
             }
 
-            fn rule(&self) -> &dyn Rule {
-                match self { $($(#[cfg($cfg)])? Self::$name(layer) => layer,)* }
+            /// Adds simpler or older layers that compute the same as this layer, and returns their
+            /// outputs. Gives `None`, and adds nothing, if there are no such layers for these tensors.
+            #[doc(hidden)]
+            pub fn decompose(
+                &self,
+                builder: &mut GraphBuilder,
+                inputs: &[TensorId],
+            ) -> Result<Option<Vec<TensorId>>> {
+                builder.infer(self, inputs)?;
+                match self { $(Self::$name(layer) => layer.decompose(builder, inputs),)* }
+            }
+
+            fn visit(&self, visit: &mut dyn FnMut(Attribute, Level)) {
+                match self { $(Self::$name(layer) => layer.visit(visit),)* }
+            }
+
+            fn nan_attribute(&self) -> Option<&'static str> {
+                match self { $(Self::$name(layer) => layer.nan_attribute(),)* }
+            }
+
+            fn infer_by_rule(&self, inputs: &[&TensorInfo]) -> Inferred {
+                match self { $(Self::$name(layer) => layer.infer(inputs),)* }
+            }
+
+            fn allows(&self, inferred: &TensorInfo, declared: &TensorInfo) -> bool {
+                match self { $(Self::$name(layer) => layer.allows(inferred, declared),)* }
             }
         }
     };
@@ -107,8 +138,6 @@ vocabulary! {
     NonMaxSuppression,
     NonZero,
     LocalResponseNorm,
-    #[cfg(feature = "next-level")]
-    MultiplyAdd,
 }
 
 impl Op {
@@ -125,30 +154,10 @@ impl Op {
         attributes
     }
 
-    /// The lowest ABI level that knows this kind and every attribute and value in use.
-    #[doc(hidden)]
-    pub fn level(&self) -> Level {
-        let mut highest = self.schema().level;
-        self.visit(&mut |_, level| highest = highest.max(level));
-        highest
-    }
-
-    /// Adds simpler or older layers that compute the same as this one, and returns their outputs.
-    /// Gives `None`, and adds nothing, if there are none for these tensors.
-    #[doc(hidden)]
-    pub fn decompose(
-        &self,
-        builder: &mut GraphBuilder,
-        inputs: &[TensorId],
-    ) -> Result<Option<Vec<TensorId>>> {
-        builder.infer(self, inputs)?;
-        self.rule().decompose(builder, inputs)
-    }
-
     /// The outputs that the shape rule gives for these valid tensors, or why they do not fit.
     #[doc(hidden)]
     pub fn infer(&self, inputs: &[&TensorInfo]) -> Result<Vec<TensorInfo>, String> {
-        let outputs = self.rule().infer(inputs)?;
+        let outputs = self.infer_by_rule(inputs)?;
         self.nan_attribute().map_or(Ok(outputs), |name| Err(format!("its `{name}` is NaN")))
     }
 
@@ -164,7 +173,7 @@ impl Op {
         ensure!(expected == found, "it has {expected} outputs, not {found}");
         for (inferred, declared) in inferred.iter().zip(outputs) {
             ensure!(
-                inferred.shape() == declared.shape() && self.rule().allows(inferred, declared),
+                inferred.shape() == declared.shape() && self.allows(inferred, declared),
                 "its output cannot be {declared}; its inputs give {inferred}"
             );
         }

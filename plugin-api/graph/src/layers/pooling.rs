@@ -1,13 +1,14 @@
-//! Pooling. A quantized pool keeps its input's quantization.
+//! Pooling. A quantized pool keeps its input's quantization. Padding that a mean counts holds real
+//! zero.
 
 use super::convolution::slide;
-use super::rule::{Inferred, Rule, dimensions, exactly, numeric, real};
+use super::rule::{Inferred, Rule, Work, dimensions, exactly, numeric, real};
 use super::{Bounds, Window};
 use crate::TensorInfo;
 use crate::declare::{choice, layer};
 
 choice! {
-    /// What a pool makes of a window.
+    /// The function that a pool applies to each window.
     PoolFunction {
         /// The greatest element. Padding never wins.
         Max = 1 @ 1,
@@ -21,7 +22,7 @@ choice! {
 layer! {
     /// Pools each channel of an input `[N, H, W, C]`.
     Pool2d = 5 @ 1 {
-        /// What is made of a window.
+        /// The function that is applied to each window.
         1 @ 1 => function: PoolFunction = PoolFunction::Max,
         /// The window's height and width.
         2 @ 1 => window: [usize; 2] = [1; 2],
@@ -45,7 +46,7 @@ layer! {
 layer! {
     /// Pools each channel of an input `[N, D, H, W, C]`.
     Pool3d = 6 @ 1 {
-        /// What is made of a window.
+        /// The function that is applied to each window.
         1 @ 1 => function: PoolFunction = PoolFunction::Max,
         /// The window's depth, height and width.
         2 @ 1 => window: [usize; 3] = [1; 3],
@@ -99,6 +100,10 @@ impl PoolFunction {
 }
 
 impl Rule for Pool2d {
+    const WORK: Work<Self> =
+        Work::Combines(|pool, inputs, results| [results, most_taps(&pool.window, inputs[0])]);
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         let [.., channels] = dimensions::<4>("input", input)?;
@@ -109,6 +114,10 @@ impl Rule for Pool2d {
 }
 
 impl Rule for Pool3d {
+    const WORK: Work<Self> =
+        Work::Combines(|pool, inputs, results| [results, most_taps(&pool.window, inputs[0])]);
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         let [.., channels] = dimensions::<5>("input", input)?;
@@ -116,4 +125,9 @@ impl Rule for Pool3d {
         self.activation.check()?;
         slide(input, &self.windows(), self.ceil_mode, channels)
     }
+}
+
+/// The most elements of `input` that one window can hold.
+fn most_taps(window: &[usize], input: &TensorInfo) -> usize {
+    window.iter().zip(&input.shape()[1..]).map(|(taps, size)| taps.min(size)).product()
 }

@@ -1,6 +1,6 @@
 //! Recurrent layers. Their state is explicit: it comes in as inputs and leaves as outputs.
 
-use super::rule::{Checked, Inferred, Rule, dimensions, ensure, real};
+use super::rule::{Checked, Inferred, Rule, Work, dimensions, ensure, real};
 use crate::declare::{choice, layer};
 use crate::{DataType, Granularity, GraphBuilder, Result, TensorId, TensorInfo};
 
@@ -127,6 +127,12 @@ impl Lstm {
 }
 
 impl Rule for Lstm {
+    const WORK: Work<Self> = Work::Combines(|_, inputs, _| {
+        let parameters = inputs[3..].iter().map(|input| input.element_count());
+        [inputs[0].shape()[..2].iter().product(), parameters.sum()]
+    });
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let count = inputs.len();
         let roles =

@@ -1,6 +1,8 @@
 //! Layers that combine the elements along axes. A reduced axis stays, with size 1.
 
-use super::rule::{Inferred, Rule, axis_size, ensure, exactly, numeric, plain, rescaled, resized};
+use super::rule::{
+    Inferred, Rule, Work, axis_size, ensure, exactly, numeric, plain, rescaled, resized,
+};
 use crate::declare::{choice, layer};
 use crate::{DataType, Shape, TensorInfo};
 
@@ -68,6 +70,9 @@ layer! {
 }
 
 impl Rule for Reduce {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         match self.function {
@@ -89,6 +94,9 @@ impl Rule for Reduce {
 }
 
 impl Rule for ArgReduce {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         plain(input)?;
@@ -105,6 +113,9 @@ impl Rule for ArgReduce {
 }
 
 impl Rule for CumSum {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         numeric(input)?;
@@ -118,6 +129,9 @@ impl Rule for CumSum {
 }
 
 impl Rule for TopK {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         numeric(input)?;

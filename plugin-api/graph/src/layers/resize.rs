@@ -1,6 +1,6 @@
 //! Resizing of pictures.
 
-use super::rule::{Inferred, Rule, dimensions, ensure, exactly, numeric};
+use super::rule::{Inferred, Rule, Work, dimensions, ensure, exactly, numeric};
 use crate::TensorInfo;
 use crate::declare::{choice, layer};
 
@@ -39,6 +39,9 @@ layer! {
 }
 
 impl Rule for Resize {
+    const WORK: Work<Self> = Work::Linear;
+    const HAS_WEIGHTS: bool = false;
+
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let [input] = exactly(inputs)?;
         let [batch, height, width, channels] = dimensions("input", input)?;

@@ -1,12 +1,20 @@
-//! What a layer's shape rule is, and the checks that many rules share.
+//! What each kind of layer must say about itself, and the checks that many shape rules share.
 
+use crate::declare::Declared;
+use crate::schema::Level;
 use crate::{DataType, Granularity, GraphBuilder, Result, Shape, TensorId, TensorInfo};
 
 /// The error is a reason, which the builder prefixes with the layer's name.
 pub(crate) type Checked<T> = std::result::Result<T, String>;
 pub(crate) type Inferred = Checked<Vec<TensorInfo>>;
 
-pub(crate) trait Rule {
+pub(crate) trait Rule: Declared {
+    /// How the layer's work grows with its tensors. The limits on a model's work rest on this.
+    const WORK: Work<Self>;
+
+    /// See [`Op::has_weights`](super::Op::has_weights).
+    const HAS_WEIGHTS: bool;
+
     /// Validates the inputs and attributes, and describes the outputs.
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred;
 
@@ -15,14 +23,63 @@ pub(crate) trait Rule {
         declared.has_elements_of(inferred)
     }
 
-    /// Brings attributes that may be arbitrarily large without changing the result into the range
-    /// of the inputs' sizes, so that no backend overflows on them. The inputs have passed `infer`.
+    /// The lowest ABI level whose shape rule accepts these tensors, which have passed today's rule.
+    ///
+    /// Override it when `infer` or `allows` begins to accept more: a new combination of types, a
+    /// new shape or another input. The levels of the kind, of its attributes and of each tensor
+    /// are counted elsewhere. `tests/tests/level_1.rs` fails if a relaxed rule is left at level 1.
+    fn level(&self, _inputs: &[&TensorInfo], _outputs: &[&TensorInfo]) -> Level {
+        1
+    }
+
+    /// Clamps attributes that give the same result however large they are, such as a slice's
+    /// step, to the inputs' sizes. No backend then overflows on them. The inputs have passed `infer`.
     fn resolve(&mut self, _inputs: &[&TensorInfo]) {}
 
     /// See [`Op::decompose`](super::Op::decompose). The inputs have passed [`Rule::infer`].
     fn decompose(&self, _: &mut GraphBuilder, _: &[TensorId]) -> Result<Option<Vec<TensorId>>> {
         Ok(None)
     }
+}
+
+/// How the work of a layer of the kind `L` follows from its tensors.
+pub(crate) enum Work<L> {
+    /// One operation for each element that the layer reads or writes.
+    Linear,
+    /// As `Linear`, except that the first input is not counted: the layer reads only the elements
+    /// that it copies to its output.
+    Gathers,
+    /// As `Linear`, and the layer also computes `[results, terms]`: that many results from that
+    /// many multiplications or comparisons each. The function gets the layer, its inputs and the
+    /// number of elements in its first output.
+    Combines(fn(&L, &[&TensorInfo], usize) -> [usize; 2]),
+}
+
+/// The work of a layer in which each result is a dot product with one filter of the weights.
+pub(crate) fn per_filter<L>(_: &L, inputs: &[&TensorInfo], results: usize) -> [usize; 2] {
+    [results, inputs[1].shape()[1..].iter().product()]
+}
+
+/// The size of an axis that `tensor` is known to have. The last axis is 1 from the end.
+pub(crate) fn size_from_end(tensor: &TensorInfo, from_end: usize) -> usize {
+    tensor.shape()[tensor.rank() - from_end]
+}
+
+/// See [`Graph::work_of`](crate::Graph::work_of).
+pub(crate) fn work<L: Rule>(layer: &L, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> u64 {
+    let (read, [results, terms]) = match L::WORK {
+        Work::Linear => (inputs, [0, 0]),
+        Work::Gathers => (&inputs[1..], [0, 0]),
+        Work::Combines(count) => (inputs, count(layer, inputs, outputs[0].element_count())),
+    };
+    let elements = read.iter().chain(outputs).map(|tensor| tensor.element_count() as u64);
+    elements.fold((results as u64).saturating_mul(terms as u64), u64::saturating_add)
+}
+
+/// See [`Graph::level_of`](crate::Graph::level_of).
+pub(crate) fn level(layer: &impl Rule, inputs: &[&TensorInfo], outputs: &[&TensorInfo]) -> Level {
+    let tensors = inputs.iter().chain(outputs).map(|tensor| tensor.level());
+    tensors.fold(layer.declared_level().max(layer.level(inputs, outputs)), Ord::max)
 }
 
 macro_rules! ensure {

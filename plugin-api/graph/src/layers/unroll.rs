@@ -1,4 +1,4 @@
-//! Spells a float LSTM out in simpler layers, step by step.
+//! Unrolls a float LSTM into simpler layers.
 
 use super::BinaryFunction::{Add, Mul, Sub};
 use super::widen::in_float32;

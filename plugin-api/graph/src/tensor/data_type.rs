@@ -97,7 +97,7 @@ pub trait Element: Sealed + bytemuck::Pod + PartialOrd + fmt::Debug + Send + Syn
     const DATA_TYPE: DataType;
 }
 
-/// Public, but out of reach, so that [`Element`] can grow.
+/// Sealed, so that [`Element`] can gain items without breaking other crates.
 pub trait Sealed {}
 
 macro_rules! elements {

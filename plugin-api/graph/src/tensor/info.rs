@@ -5,6 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::{DataType, Granularity, Quantization};
+use crate::schema::Level;
 use crate::{Error, Result};
 
 /// A tensor's size along each axis, outermost first. Usual ranks need no allocation.
@@ -86,6 +87,19 @@ impl TensorInfo {
     #[doc(hidden)]
     pub fn has_elements_of(&self, other: &Self) -> bool {
         self.data_type == other.data_type && self.quantization == other.quantization
+    }
+
+    /// The ABI level that a backend needs to understand the data type and the quantization.
+    #[doc(hidden)]
+    pub fn level(&self) -> Level {
+        // A new field or granularity does not compile until it has been given a level here.
+        let Self { data_type, shape: _, quantization } = self;
+        let quantization = match quantization.as_ref().map(Quantization::granularity) {
+            None | Some(Granularity::Tensor | Granularity::Axis(_) | Granularity::Block { .. }) => {
+                1
+            }
+        };
+        data_type.level().max(quantization)
     }
 
     /// Checks that the rank and size are addressable and that the quantization fits the shape and type.

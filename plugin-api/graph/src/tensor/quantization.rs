@@ -14,12 +14,12 @@ pub enum Granularity {
     Tensor,
     /// Those at one index along this axis.
     Axis(usize),
-    /// Runs of `size` along `axis`. The scales form a tensor of the same shape but for that axis,
-    /// which is divided by `size`, rounding up.
+    /// Blocks of `size` consecutive elements along `axis`. The scales form a tensor of the same
+    /// shape, except that the size of that axis is divided by `size`, rounding up.
     Block {
-        /// The axis that the runs lie along.
+        /// The axis that the blocks lie along.
         axis: usize,
-        /// The length of a run.
+        /// The length of a block.
         size: usize,
     },
 }

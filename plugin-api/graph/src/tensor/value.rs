@@ -14,8 +14,9 @@ const ALIGNMENT: usize = 64;
 /// [`TensorView::to_tensor`] is the copy that can fail.
 pub struct Tensor {
     info: TensorInfo,
-    /// Aligned by hand. An aligned block is cleared even if its pages are fresh, and once freed it
-    /// is too small for the C library to give to the next request of the same size.
+    /// Over-allocated, and aligned by an offset. Asking the allocator for aligned, zeroed memory is
+    /// slower: it clears even fresh pages, and glibc cannot reuse the freed block for the next
+    /// aligned request of the same size.
     storage: Vec<u8>,
     data: Range<usize>,
 }

@@ -10,7 +10,8 @@ use super::network::factory;
 use crate::wire::{self, decode_info, decode_sources};
 use crate::{Error, ExternalMemory, Result, Source, TensorHandle, TensorHandleFactory};
 
-/// Mapping is left out: [`TensorHandle`] maps by itself, where that is how it reads and writes.
+/// `map` and `unmap` stay null. A [`TensorHandle`] that implements only `map` gets its `read` and
+/// `write` from the trait.
 pub(super) const BLOCK: TenonHandleBlock = TenonHandleBlock {
     create_handle: Some(create),
     import_memory: Some(import),

@@ -7,6 +7,7 @@ use tenon_abi::{
 use tenon_graph::{Graph, Layer, TensorId};
 
 use super::guard::{self, guard, into_raw};
+use super::reply_level;
 use crate::optimization::Substitution;
 use crate::options::OptionValue;
 use crate::wire::{
@@ -103,7 +104,8 @@ pub(super) unsafe extern "C" fn create_network<B: Backend>(
     }
 }
 
-/// A later host may allow what this library's shape rules do not, which is a refusal.
+/// The graph is validated again with this library's shape rules. If they reject it, the layer is
+/// refused as unsupported: a newer host may know more of an open level than this library does.
 unsafe fn ask_about_layer<T>(
     graph: *const TenonGraph,
     question: impl FnOnce(&Graph, &Layer) -> Result<T>,
@@ -138,7 +140,8 @@ pub(super) unsafe extern "C" fn infer_custom<B: Backend>(
             let backend = &instance::<B>(raw).backend;
             for info in ask_about_layer(graph, |graph, layer| backend.custom_outputs(graph, layer))?
             {
-                ((*sink).push)((*sink).context, &EncodedTensor::new("", &info).raw());
+                let tensor = EncodedTensor::new("", &info, reply_level::<B>())?;
+                ((*sink).push)((*sink).context, &tensor.raw());
             }
             Ok(())
         })
@@ -179,7 +182,7 @@ pub(super) unsafe extern "C" fn optimize_subgraph<B: Backend>(
                     reply.context,
                     narrow(layers).as_ptr(),
                     layers.len() as u32,
-                    &EncodedGraph::deferring(replacement).raw(),
+                    &EncodedGraph::deferring(replacement, reply_level::<B>())?.raw(),
                     translate(inputs).as_ptr(),
                     translate(outputs).as_ptr(),
                 );

@@ -10,6 +10,7 @@ mod network;
 mod workload;
 
 use std::ffi::CString;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tenon_abi::{self as abi, TenonLayouts, TenonOption, TenonPlugin, Void};
 
@@ -23,13 +24,23 @@ macro_rules! export_backend {
         /// The one symbol that Tenon looks for.
         #[unsafe(no_mangle)]
         pub extern "C" fn tenon_plugin_entry(
-            _host_level: u32,
+            host_level: u32,
         ) -> *const $crate::__private::abi::TenonPlugin {
             static TABLE: ::std::sync::OnceLock<$crate::__private::Table> =
                 ::std::sync::OnceLock::new();
+            $crate::__private::Table::note_host_level(host_level);
             TABLE.get_or_init($crate::__private::Table::for_library::<$backend>).as_ptr()
         }
     };
+}
+
+/// The lowest ABI level among the hosts that have loaded this library.
+static HOST_LEVEL: AtomicU32 = AtomicU32::new(abi::TENON_NEWEST_LEVEL);
+
+/// The level of the graphs and tensors that `B` sends to the host. The host must be able to read
+/// them, and will offer them back to `B`.
+fn reply_level<B: Backend>() -> u32 {
+    HOST_LEVEL.load(Ordering::Relaxed).min(B::INFO.level)
 }
 
 /// A backend's table, with everything that it points at.
@@ -108,8 +119,6 @@ impl Table {
                 wait: Some(workload::wait),
             },
             handles: handles::BLOCK,
-            #[cfg(feature = "next-level")]
-            next: abi::TenonNextBlock { warm_up: Some(workload::warm_up) },
         };
         Self { raw, _layouts: (layouts, blocks), _options: options, _texts: texts }
     }
@@ -118,6 +127,11 @@ impl Table {
     pub fn for_library<B: Backend>() -> Self {
         guard::silence_panics();
         Self::new::<B>()
+    }
+
+    /// Records the level that a host passed to `tenon_plugin_entry`.
+    pub fn note_host_level(level: u32) {
+        HOST_LEVEL.fetch_min(level, Ordering::Relaxed);
     }
 
     /// Valid for as long as `self` stays where it is.

@@ -62,9 +62,3 @@ pub(super) unsafe extern "C" fn wait(
     // SAFETY: the contract.
     unsafe { guard(message, || workload(raw).wait(ticket, Control::new(&*run))) }
 }
-
-#[cfg(feature = "next-level")]
-pub(super) unsafe extern "C" fn warm_up(raw: *mut Void) {
-    // SAFETY: the contract.
-    guard::contain(|| unsafe { workload(raw) }.warm_up());
-}

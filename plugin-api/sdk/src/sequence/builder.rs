@@ -12,7 +12,8 @@ use crate::{Error, MemoryBlock, Request, Result, Run, Workload};
 pub struct SequenceBuilder<'a> {
     request: &'a Request<'a>,
     steps: Vec<(Step, Vec<TensorId>)>,
-    /// By tensor: the tensor whose bytes it is, once it has a value.
+    /// For each tensor that has a value: the tensor that owns its bytes. That is the tensor itself,
+    /// unless it is an alias.
     roots: Vec<Option<TensorId>>,
     /// By root: the steps that use it.
     lifetimes: Vec<Option<RangeInclusive<usize>>>,

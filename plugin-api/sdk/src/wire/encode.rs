@@ -1,13 +1,31 @@
 //! Graphs and tensors in the ABI's form. No constant's data is copied.
+//!
+//! Each encoder is given the ABI level of its receiver, and refuses whatever is newer. A C plugin
+//! trusts what it is given, and would misread it.
 
 use std::ffi::CString;
 
 use tenon_abi::{self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonLayer, TenonTensor};
-use tenon_graph::schema::{Attribute, Value};
+use tenon_graph::schema::{Attribute, Level, Value};
 use tenon_graph::{Granularity, Graph, Layer, TensorId, TensorInfo};
 
 use super::c_string;
 use super::constant::encode_constant;
+use crate::{Error, Result};
+
+/// Fails unless a receiver of this ABI level understands all of `graph`.
+pub fn check_level(graph: &Graph, receiver: Level) -> Result<()> {
+    require("layer", graph.level(), receiver)
+}
+
+fn require(subject: &str, needed: Level, receiver: Level) -> Result<()> {
+    if needed <= receiver {
+        return Ok(());
+    }
+    Err(Error::unsupported(format!(
+        "the {subject} needs ABI level {needed}, and the receiver has level {receiver}"
+    )))
+}
 
 // Everything that a raw struct points at is in a `Vec` or `CString`, whose data does not move.
 
@@ -43,8 +61,12 @@ pub struct EncodedTensor {
 }
 
 impl EncodedTensor {
-    /// Encodes a description.
-    pub fn new(name: &str, info: &TensorInfo) -> Self {
+    /// Encodes a description for a receiver of this ABI level.
+    pub fn new(name: &str, info: &TensorInfo, receiver: Level) -> Result<Self> {
+        require("tensor", info.level(), receiver).map(|()| Self::unchecked(name, info))
+    }
+
+    fn unchecked(name: &str, info: &TensorInfo) -> Self {
         Self {
             name: c_string(name),
             data_type: info.data_type() as u32,
@@ -70,7 +92,8 @@ impl EncodedTensor {
                 one(abi::TENON_TENSOR_QUANTIZED_AXIS, axis),
                 one(abi::TENON_TENSOR_BLOCK_SIZE, size),
             ]),
-            _ => {}
+            Granularity::Tensor => {}
+            other => unreachable!("{other:?} has no encoding"),
         }
         attributes
     }
@@ -122,7 +145,7 @@ impl EncodedLayer {
     }
 }
 
-/// Owns what a `TenonGraph` points at, but for the constants, which it borrows. A tensor's index
+/// Owns what a `TenonGraph` points at, except the constants, which it borrows. A tensor's index
 /// is that of its [`TensorId`].
 pub struct EncodedGraph<'a> {
     tensors: Vec<TenonTensor>,
@@ -133,18 +156,23 @@ pub struct EncodedGraph<'a> {
 }
 
 impl<'a> EncodedGraph<'a> {
-    /// Encodes a graph with the data of all its constants.
-    pub fn new(graph: &'a Graph) -> tenon_graph::Result<Self> {
+    /// Encodes a graph, with the data of all its constants, for a receiver of this ABI level.
+    pub fn new(graph: &'a Graph, receiver: Level) -> Result<Self> {
+        check_level(graph, receiver)?;
         let mut constants = graph.operands().iter().filter_map(|o| o.constant.as_ref());
         constants.try_for_each(|constant| constant.bytes().map(drop))?;
-        Ok(Self::deferring(graph))
+        Ok(Self::unchecked(graph))
     }
 
-    /// Encodes a graph for a receiver that loads deferred constants.
-    pub fn deferring(graph: &'a Graph) -> Self {
+    /// Like [`new`](Self::new), for a receiver that loads deferred constants itself.
+    pub fn deferring(graph: &'a Graph, receiver: Level) -> Result<Self> {
+        check_level(graph, receiver).map(|()| Self::unchecked(graph))
+    }
+
+    fn unchecked(graph: &'a Graph) -> Self {
         let operands = graph.operands().iter();
         let tensors: Vec<_> =
-            operands.clone().map(|o| EncodedTensor::new(&o.name, &o.info)).collect();
+            operands.clone().map(|o| EncodedTensor::unchecked(&o.name, &o.info)).collect();
         let constants: Vec<_> =
             operands.map(|o| o.constant.as_ref().map(encode_constant)).collect();
         let layers: Vec<_> = graph.layers().iter().map(EncodedLayer::new).collect();
@@ -178,4 +206,30 @@ impl<'a> EncodedGraph<'a> {
 
 fn indices(ids: &[TensorId]) -> Vec<u32> {
     ids.iter().map(|id| id.index() as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_graph::layers::UnaryFunction;
+    use tenon_graph::{DataType, GraphBuilder};
+
+    use super::*;
+
+    #[test]
+    fn nothing_is_encoded_for_a_receiver_of_a_lower_level() {
+        let (mut builder, info) = (GraphBuilder::new(), TensorInfo::new(DataType::Float32, [2]));
+        let x = builder.input("x", info.clone()).unwrap();
+        let y = builder.add(UnaryFunction::Neg, &[x]).unwrap();
+        let graph = builder.finish(&[y]).unwrap();
+        let refusals = |level| {
+            let errors = [
+                EncodedGraph::new(&graph, level).err(),
+                EncodedGraph::deferring(&graph, level).err(),
+                EncodedTensor::new("x", &info, level).err(),
+            ];
+            errors.map(|error| error.map(|error| error.kind()))
+        };
+        assert_eq!(refusals(0), [Some(crate::ErrorKind::Unsupported); 3]);
+        assert_eq!(refusals(1), [None; 3]);
+    }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(crate) use capabilities::EncodedCapabilities;
 pub use capabilities::{decode_capabilities, decode_sources, encode_sources};
 pub use decode::{DecodedGraph, decode_graph, decode_info, tensor_info};
-pub use encode::{EncodedGraph, EncodedTensor};
+pub use encode::{EncodedGraph, EncodedTensor, check_level};
 use tenon_abi::{TENON_OK, TenonStatus};
 
 use crate::ErrorKind;

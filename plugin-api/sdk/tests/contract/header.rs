@@ -55,8 +55,7 @@ pub fn declarations() -> String {
     let mut text = Vec::new();
     builder.generate().expect("cbindgen reads tenon-abi").write(&mut text);
     let text = String::from_utf8(text).expect("text").replace("struct Tenon", "Tenon");
-    // cbindgen cannot be told to ignore a field.
-    text.replace("typedef Tenon", "typedef struct Tenon").replace("  TenonNextBlock next;\n", "")
+    text.replace("typedef Tenon", "typedef struct Tenon")
 }
 
 /// A Rust module's own documentation, as a C comment.
@@ -73,6 +72,11 @@ fn generate() -> String {
         ENTRY.into(),
         vocabulary::data_types(),
         module_doc("../graph/src/layers/mod.rs"),
+        module_doc("../graph/src/layers/convolution.rs"),
+        module_doc("../graph/src/layers/pooling.rs"),
+        module_doc("../graph/src/layers/elementwise.rs"),
+        module_doc("../graph/src/layers/reduction.rs"),
+        module_doc("../graph/src/layers/indexing.rs"),
         vocabulary::layers(),
         "#endif\n".into(),
     ];

@@ -1,8 +1,5 @@
 //! The contract as C sees it, and as it was released.
 
-// The imaginary next level is no part of either.
-#![cfg(not(feature = "next-level"))]
-
 mod header;
 #[cfg(target_pointer_width = "64")]
 mod released;

@@ -3,7 +3,7 @@
 
 use tenon_plugin::graph::layers::{Bounds, Conv2d, Conv3d, DepthwiseConv2d, TransposeConv2d};
 
-use super::rescale::Finish;
+use super::rescale::OutputStage;
 use super::windows::Windows;
 use crate::format::Unit;
 use crate::kernel::{Kernel, Signature};
@@ -59,7 +59,7 @@ fn convolve(
     add_tap: impl Fn(&mut [f64], &[f64], &[f64], usize) + Send + Sync + 'static,
 ) -> Kernel {
     let [channels, filters] = channel_counts(layer);
-    let finish = Finish::fixed_point(layer, activation);
+    let finish = OutputStage::fixed_point(layer, activation);
     Widen::new(layer, Unit::Steps).kernel(move |values| {
         let (input, weights) = (values.inputs[0], values.inputs[1]);
         // Without channels there is nothing to add, though there may be any number of taps.

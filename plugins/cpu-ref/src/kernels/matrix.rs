@@ -3,7 +3,7 @@
 use tenon_plugin::graph::TensorInfo;
 use tenon_plugin::graph::layers::{FullyConnected, MatMul};
 
-use super::rescale::Finish;
+use super::rescale::OutputStage;
 use crate::format::{Format, Unit, scale};
 use crate::kernel::{Kernel, Signature};
 use crate::number::{Number, add_scaled, dot};
@@ -18,7 +18,7 @@ pub(super) fn fully_connected(op: &FullyConnected, layer: Signature) -> Kernel {
     let formats: Vec<_> = layer.inputs.iter().map(|info| Format::new(info, unit)).collect();
     let output = Format::new(layer.outputs[0], unit);
     let (units, depth) = (layer.inputs[1].shape()[0], layer.inputs[1].shape()[1]);
-    let finish = Finish::exact(layer, op.activation);
+    let finish = OutputStage::exact(layer, op.activation);
     let sizes = [formats[0].element_count(), WEIGHT_ROWS * depth, units, output.element_count()];
     let room = sizes.iter().sum();
     let kernel = Kernel::new(move |run| {

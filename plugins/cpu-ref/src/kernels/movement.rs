@@ -100,7 +100,8 @@ fn copy_strided<T: Pod>(walk: &Walk<2>, start: usize, source: &[u8], target: &mu
             target[to..][..length].copy_from_slice(&source[from..][..length]);
         });
     }
-    // Neighbouring rows of a transpose read the same cache lines, if only rows are short enough.
+    // Neighbouring output rows of a transpose read the same cache lines. Cutting rows into strips
+    // of this length keeps those lines in the cache from one row to the next.
     const STRIP: usize = 64;
     for first in (0..length).step_by(STRIP) {
         walk.rows(walk.row.advance([start, 0], first), &mut |[from, to]| {

@@ -16,7 +16,7 @@ pub(super) fn requantizer(input: &TensorInfo, output: &TensorInfo) -> Option<Mul
 
 /// The last step of a layer with weights: the bias, each channel's scale and the activation. The
 /// sums and the results are in [`Unit::Steps`](crate::format::Unit::Steps).
-pub(super) struct Finish {
+pub(super) struct OutputStage {
     channels: usize,
     scaling: Scaling,
     limits: [f64; 2],
@@ -29,7 +29,7 @@ enum Scaling {
     FixedWide(Vec<Multiplier>),
 }
 
-impl Finish {
+impl OutputStage {
     /// Multiplies in double precision, as LiteRT's fully connected reference kernel does.
     pub fn exact(layer: Signature, activation: Bounds) -> Self {
         let (input, weights, output) = (layer.inputs[0], layer.inputs[1], layer.outputs[0]);

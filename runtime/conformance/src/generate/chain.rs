@@ -1,7 +1,7 @@
 //! Several layers in one subgraph, which a backend may fuse.
 
+use super::builder::{CaseBuilder, Outputs, unusable};
 use super::families::Generator;
-use super::sketch::{Made, Sketch, unusable};
 use super::{elementwise, matrix, movement, reduction, spatial};
 use crate::recipe::Elements;
 
@@ -35,23 +35,24 @@ pub(super) fn first_links() -> Vec<String> {
     LINKS.iter().map(|(name, ..)| format!("from {name}")).collect()
 }
 
-pub(super) fn chain(s: &mut Sketch) -> Made {
+pub(super) fn chain(s: &mut CaseBuilder) -> Outputs {
     (s.is_chain, s.scales) = (true, super::quantization::Scales::Moderate);
-    let first = s.draw.int(super::VARIANT, 0..=LINKS.len() - 1);
-    let length = s.draw.number("layers", 2..=6, |rng| rng.usize(2..=4).max(rng.usize(0..=6)));
+    let first = s.sampler.int(super::VARIANT, 0..=LINKS.len() - 1);
+    let length = s.sampler.number("layers", 2..=6, |rng| rng.usize(2..=4).max(rng.usize(0..=6)));
     let weighted = LINKS.iter().enumerate().flat_map(|(index, link)| vec![index; link.2]);
     let weighted = Vec::from_iter(weighted);
     let mut outputs = Vec::new();
     for place in 1..=length {
-        s.draw.scope = format!("{place}.");
-        // Zero repeats the first kind: whoever takes that is likely to take it twice.
+        s.sampler.scope = format!("{place}.");
+        // Choice 0 repeats the first kind, since a backend that accepts it once is likely to accept
+        // it again.
         let draw = |rng: &mut fastrand::Rng| 1 + weighted[rng.usize(..weighted.len())];
-        let kind = if place == 1 { 0 } else { s.draw.number("kind", 0..=LINKS.len(), draw) };
+        let kind = if place == 1 { 0 } else { s.sampler.number("kind", 0..=LINKS.len(), draw) };
         let made = LINKS[kind.checked_sub(1).unwrap_or(first)].1(s)?;
         let (&link, others) = made.split_first().ok_or_else(|| unusable("no output"))?;
         outputs.extend(others);
         // A tensor that is also read outside must not be fused away.
-        if place == length || s.draw.one_in(6, "exposed") {
+        if place == length || s.sampler.one_in(6, "exposed") {
             outputs.push(link);
         }
         s.elements = Elements::of(s.builder.info(link));

@@ -108,7 +108,8 @@ impl Fill {
         let format = FloatFormat::computed(info.data_type(), float16);
         let mut floats = Vec::from_iter((0..count).map(|index| self.real(share(index), rng)));
         if !self.specials.is_empty() && count > 0 {
-            // A few leave most of a reduction's results telling; many reach every lane.
+            // With few special values, most results of a reduction stay finite and can be compared.
+            // With many, every SIMD lane meets a special value.
             for _ in 0..if rng.bool() { 2 } else { count.div_ceil(4) } {
                 floats[rng.usize(..count)] = match self.specials[rng.usize(..self.specials.len())] {
                     value if value.abs() == SUBNORMAL => format.least_normal.copysign(value) / 4.0,

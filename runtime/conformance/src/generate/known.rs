@@ -7,7 +7,7 @@ use tenon::graph::layers::{
 use tenon::graph::{Granularity, Op, Quantization};
 use tenon::{DataType, Tensor, TensorInfo};
 
-use super::Worked;
+use super::KnownAnswer;
 use crate::numbers::from_stored;
 
 fn floats(shape: &[usize], values: &[f64]) -> Tensor {
@@ -26,16 +26,21 @@ fn constant(tensor: Tensor) -> (Tensor, bool) {
     (tensor, true)
 }
 
-fn worked(name: &str, op: impl Into<Op>, operands: &[(Tensor, bool)], answer: Tensor) -> Worked {
+fn worked(
+    name: &str,
+    op: impl Into<Op>,
+    operands: &[(Tensor, bool)],
+    answer: Tensor,
+) -> KnownAnswer {
     let (name, op, operands) = (name.into(), op.into(), operands.into());
-    Worked { name, op, operands, answers: vec![answer], tolerance: None }
+    KnownAnswer { name, op, operands, answers: vec![answer], tolerance: None }
 }
 
-pub(super) fn all() -> Vec<Worked> {
+pub(super) fn all() -> Vec<KnownAnswer> {
     [operand_order(), convolutions(), sampling(), edges()].concat()
 }
 
-fn operand_order() -> Vec<Worked> {
+fn operand_order() -> Vec<KnownAnswer> {
     use BinaryFunction::{Div, Sub};
     let row = |values: [f64; 2]| floats(&[1, 2], &values);
     let (x, two) = (input(row([3.0, 5.0])), constant(floats(&[1, 1], &[2.0])));
@@ -64,7 +69,7 @@ fn operand_order() -> Vec<Worked> {
     ]
 }
 
-fn convolutions() -> Vec<Worked> {
+fn convolutions() -> Vec<KnownAnswer> {
     let unit = || Quantization::per_tensor(1.0, 0);
     let per_channel = Quantization::new(Granularity::Axis(3), vec![1.0, 2.0, 3.0, 4.0], vec![0; 4]);
     let single = |value| floats(&[1; 4], &[value]);
@@ -93,7 +98,7 @@ fn convolutions() -> Vec<Worked> {
     ]
 }
 
-fn sampling() -> Vec<Worked> {
+fn sampling() -> Vec<KnownAnswer> {
     let row = |values: &[f64]| floats(&[1, 1, values.len(), 1], values);
     let resize = |name, sampling, answer: [f64; 4]| {
         let op = Resize::new().size([1, 4]).interpolation(Interpolation::Bilinear);
@@ -113,7 +118,7 @@ fn sampling() -> Vec<Worked> {
     ]
 }
 
-fn edges() -> Vec<Worked> {
+fn edges() -> Vec<KnownAnswer> {
     let list = |values: &[f64]| floats(&[values.len()], values);
     let (empty, seven) = (input(list(&[])), input(list(&[7.0])));
     vec![

@@ -4,16 +4,27 @@ use tenon::graph::layers::{Attention, FullyConnected, IntegerMatMul, MatMul};
 use tenon::graph::{Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
+use super::builder::{CaseBuilder, Outputs, unusable};
+use super::families::Family;
 use super::fill::{Fill, Values, specials};
-use super::sketch::{Made, Sketch, unusable};
+use crate::tolerance::Class;
 
-pub(super) const WEIGHT_FORMS: &[&str] = &["weights like the input", "quantized weights"];
+pub(super) fn families() -> Vec<Family> {
+    vec![
+        Family::new("FullyConnected", fully_connected, 100, |_, _| Class::Sum).named(WEIGHT_FORMS),
+        Family::new("MatMul", mat_mul, 100, |_, _| Class::Sum),
+        Family::new("IntegerMatMul", integer_mat_mul, 320, |_, _| Class::Sum),
+        Family::new("Attention", attention, 80, |_, _| Class::Composite),
+    ]
+}
 
-pub(super) fn fully_connected(s: &mut Sketch) -> Made {
+const WEIGHT_FORMS: &[&str] = &["weights like the input", "quantized weights"];
+
+pub(super) fn fully_connected(s: &mut CaseBuilder) -> Outputs {
     let (is_hybrid, fill) = (s.variant(&[false, true]), s.summands(specials::NAN));
-    let input = s.any_subject(1, fill)?;
+    let input = s.any_first_input(1, fill)?;
     let shape = s.shape(input);
-    let (units, depth) = (s.draw.width("units"), shape[shape.len() - 1]);
+    let (units, depth) = (s.sampler.width("units"), shape[shape.len() - 1]);
     s.afford(&[shape.iter().product(), units])?;
     let operands = match is_hybrid {
         true => hybrid_weights(s, input, [units, depth])?,
@@ -24,23 +35,28 @@ pub(super) fn fully_connected(s: &mut Sketch) -> Made {
 }
 
 /// Quantized weights for an input of floats.
-fn hybrid_weights(s: &mut Sketch, input: TensorId, shape: [usize; 2]) -> Result<Vec<TensorId>> {
+fn hybrid_weights(
+    s: &mut CaseBuilder,
+    input: TensorId,
+    shape: [usize; 2],
+) -> Result<Vec<TensorId>> {
     use DataType::{Int4, Int8, Uint4, Uint8};
     if !s.elements.data_type.is_float() {
         return Err(unusable("only floats meet weights of another type"));
     }
-    let (data_type, zero_point) =
-        s.draw.pick("weights_type", &[(Int8, 0), (Uint8, 131), (Int4, 0), (Uint4, 8), (Int8, -5)]);
+    let (data_type, zero_point) = s
+        .sampler
+        .pick("weights_type", &[(Int8, 0), (Uint8, 131), (Int4, 0), (Uint4, 8), (Int8, -5)]);
     let scale = 3.0 / (shape[1].max(1) as f32).sqrt() / (1 << data_type.bits()) as f32;
     let info = TensorInfo::new(data_type, shape)
         .with_quantization(Quantization::per_tensor(scale, zero_point));
-    let info = match s.draw.pick("block", &[0, 1, 1, 16, 32, 5]) {
+    let info = match s.sampler.pick("block", &[0, 1, 1, 16, 32, 5]) {
         0 => info,
         1 => s.in_groups(info, 0, None),
         size => s.in_groups(info, 1, Some(size)),
     };
     let mut operands = vec![input, s.parameter("weights", info, Values::Any)?];
-    if s.draw.flag("bias") {
+    if s.sampler.flag("bias") {
         operands.push(s.parameter(
             "bias",
             s.like(input, &shape[..1]),
@@ -50,13 +66,14 @@ fn hybrid_weights(s: &mut Sketch, input: TensorId, shape: [usize; 2]) -> Result<
     Ok(operands)
 }
 
-pub(super) fn mat_mul(s: &mut Sketch) -> Made {
+pub(super) fn mat_mul(s: &mut CaseBuilder) -> Outputs {
     let fill = s.summands(specials::NAN);
-    let a = s.any_subject(2, fill)?;
-    let (transpose_a, transpose_b) = (s.draw.one_in(3, "transpose_a"), s.draw.flag("transpose_b"));
+    let a = s.any_first_input(2, fill)?;
+    let (transpose_a, transpose_b) =
+        (s.sampler.one_in(3, "transpose_a"), s.sampler.flag("transpose_b"));
     let shape = s.shape(a);
     let depth = shape[shape.len() - 1 - usize::from(transpose_a)];
-    let (mut other, columns) = (batch_axes(s, &shape), s.draw.width("columns"));
+    let (mut other, columns) = (batch_axes(s, &shape), s.sampler.width("columns"));
     s.afford(&[shape.iter().product(), columns, 3])?;
     other.extend(if transpose_b { [columns, depth] } else { [depth, columns] });
     let reach = 1.5 / (depth.max(1) as f64).sqrt();
@@ -72,28 +89,29 @@ pub(super) fn mat_mul(s: &mut Sketch) -> Made {
 }
 
 /// Leading axes that broadcast with those of a stack of matrices, either way.
-fn batch_axes(s: &mut Sketch, shape: &[usize]) -> Vec<usize> {
-    let mut axes = s.draw.narrowed("shared", &shape[..shape.len() - 2]);
+fn batch_axes(s: &mut CaseBuilder, shape: &[usize]) -> Vec<usize> {
+    let mut axes = s.sampler.narrowed("shared", &shape[..shape.len() - 2]);
     if let Some(axis) = shape[..axes.len()].iter().position(|&size| size == 1) {
-        axes[axis] = s.draw.seldom(3, "repeats", &[1, 2, 3]);
+        axes[axis] = s.sampler.seldom(3, "repeats", &[1, 2, 3]);
     }
     axes
 }
 
-pub(super) fn integer_mat_mul(s: &mut Sketch) -> Made {
-    let values = if s.draw.one_in(6, "ends") { Values::Ends } else { Values::Any };
-    let a = s.any_subject(2, values.clone())?;
+fn integer_mat_mul(s: &mut CaseBuilder) -> Outputs {
+    let values = if s.sampler.one_in(6, "ends") { Values::Ends } else { Values::Any };
+    let a = s.any_first_input(2, values.clone())?;
     let shape = s.shape(a);
-    let (mut other, columns, rank) = (batch_axes(s, &shape), s.draw.width("columns"), shape.len());
+    let (mut other, columns, rank) =
+        (batch_axes(s, &shape), s.sampler.width("columns"), shape.len());
     s.afford(&[shape.iter().product(), columns, 3])?;
     other.extend([shape[rank - 1], columns]);
-    let b_type = s.draw.pick("b_type", &[DataType::Int8, DataType::Uint8]);
+    let b_type = s.sampler.pick("b_type", &[DataType::Int8, DataType::Uint8]);
     let b = s.parameter("b", TensorInfo::new(b_type, &other), values)?;
     let (mut a_zero, mut b_zero) = (vec![1; rank], vec![1; rank]);
-    if s.draw.one_in(4, "zero_per_row") {
+    if s.sampler.one_in(4, "zero_per_row") {
         a_zero[..rank - 1].copy_from_slice(&shape[..rank - 1]);
     }
-    if s.draw.flag("zero_per_column") {
+    if s.sampler.flag("zero_per_column") {
         b_zero[rank - 1] = columns;
     }
     let a_zero = s.either("a_zero", s.like(a, &a_zero), Values::Any)?;
@@ -101,29 +119,30 @@ pub(super) fn integer_mat_mul(s: &mut Sketch) -> Made {
     s.add(IntegerMatMul::new(), &[a, b, a_zero, b_zero])
 }
 
-pub(super) fn attention(s: &mut Sketch) -> Made {
-    let (batch, groups) = (s.draw.int("batch", 1..=2), s.draw.int("groups", 1..=3));
-    let (heads, causal) = (groups * s.draw.int("heads", 1..=3), s.draw.flag("causal"));
-    let length = s.draw.size("queries") * s.draw.seldom(8, "long", &[1, 5]);
-    let sources = s.draw.size("keys") + if causal { length - 1 } else { 0 };
-    let depth = s.draw.width("depth");
-    let width = if s.draw.flag("other_width") { s.draw.width("width") } else { depth };
+fn attention(s: &mut CaseBuilder) -> Outputs {
+    let (batch, groups) = (s.sampler.int("batch", 1..=2), s.sampler.int("groups", 1..=3));
+    let (heads, causal) = (groups * s.sampler.int("heads", 1..=3), s.sampler.flag("causal"));
+    let length = s.sampler.size("queries") * s.sampler.seldom(8, "long", &[1, 5]);
+    let sources = s.sampler.size("keys") + if causal { length - 1 } else { 0 };
+    let depth = s.sampler.width("depth");
+    let width = if s.sampler.flag("other_width") { s.sampler.width("width") } else { depth };
     s.afford(&[batch, heads, length, sources, depth + width])?;
-    let queries = s.subject(&[batch, heads, length, depth], Values::Within(-2.0, 2.0))?;
+    let queries = s.first_input(&[batch, heads, length, depth], Values::Within(-2.0, 2.0))?;
     let keys = s.like(queries, &[batch, groups, sources, depth]);
     // Level 1 lets a backend add its masks, so only one that promises more is given NaN.
-    let has_nan = s.arithmetic.ignores_hidden_keys && !s.is_chain && s.draw.flag("nan");
+    let has_nan = s.arithmetic.ignores_hidden_keys && !s.is_chain && s.sampler.flag("nan");
     let fill = |values| Fill { values, specials: if has_nan { &[f64::NAN] } else { &[] } };
     let mut operands =
         vec![queries, s.operand("keys", keys, fill(Values::Within(-2.0, 2.0)), false)?];
     let values = s.like(queries, &[batch, groups, sources, width]);
     operands.push(s.operand("values", values, fill(Values::Any), false)?);
-    if s.draw.flag("mask") {
-        let shape = s.draw.narrowed("mask_axes", &[batch, heads, length, sources]);
-        let specials: &[f64] = if s.draw.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };
+    if s.sampler.flag("mask") {
+        let shape = s.sampler.narrowed("mask_axes", &[batch, heads, length, sources]);
+        let specials: &[f64] =
+            if s.sampler.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };
         let fill = Fill { values: Values::Any, specials };
         operands.push(s.either("mask", s.like(queries, &shape), fill)?);
     }
-    let scale = s.draw.pick("scale", &[1.0, 1.0, 0.5, 2.0]) / (depth as f32).sqrt();
+    let scale = s.sampler.pick("scale", &[1.0, 1.0, 0.5, 2.0]) / (depth as f32).sqrt();
     s.add(Attention::new().scale(scale).causal(causal), &operands)
 }

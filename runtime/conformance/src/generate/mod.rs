@@ -1,8 +1,8 @@
 //! Makes cases from their recipes. Nothing here knows of a backend.
 
+mod builder;
 mod chain;
 mod detection;
-mod draw;
 mod elementwise;
 mod families;
 mod fill;
@@ -13,16 +13,16 @@ mod movement;
 mod quantization;
 mod recurrent;
 mod reduction;
-mod sketch;
+mod sampler;
 mod spatial;
 #[cfg(test)]
 mod tests;
 
-use draw::Draw;
+use builder::CaseBuilder;
 use families::Family;
 use fastrand::Rng;
 use fill::{Fill, Values};
-use sketch::Sketch;
+use sampler::Sampler;
 use tenon::graph::{Graph, Op};
 use tenon::{DataType, Tensor};
 
@@ -50,7 +50,7 @@ pub(crate) struct Case {
 
 /// One layer with its inputs and its answers.
 #[derive(Clone)]
-pub(crate) struct Worked {
+pub(crate) struct KnownAnswer {
     pub name: String,
     pub op: Op,
     /// Each with whether it is a constant.
@@ -69,20 +69,19 @@ pub(crate) struct Cell {
 
 /// All the cases that there are.
 pub(crate) struct Catalogue {
-    families: Vec<Family>,
-    worked: [(&'static str, Vec<Worked>); 2],
+    worked: [(&'static str, Vec<KnownAnswer>); 2],
     /// What the backend declares, which decides the values that it is given.
     pub arithmetic: Arithmetic,
 }
 
 impl Catalogue {
-    pub fn new(vendors: Vec<Worked>) -> Self {
+    pub fn new(vendors: Vec<KnownAnswer>) -> Self {
         let worked = [(KNOWN, known::all()), (CUSTOM, vendors)];
-        Self { families: families::all(), worked, arithmetic: Arithmetic::default() }
+        Self { worked, arithmetic: Arithmetic::default() }
     }
 
     pub fn family_names(&self) -> impl Iterator<Item = &'static str> {
-        self.families.iter().map(|family| family.name).chain([KNOWN, CUSTOM])
+        families::ALL.iter().map(|family| family.name).chain([KNOWN, CUSTOM])
     }
 
     /// The cells of the wanted families, in every data type that their layers' rules admit.
@@ -96,7 +95,7 @@ impl Catalogue {
             }
         };
         let mut cells = Vec::new();
-        for family in self.families.iter().filter(|family| is_wanted(family.name)) {
+        for family in families::ALL.iter().filter(|family| is_wanted(family.name)) {
             for elements in Elements::all().filter(|&elements| family.is_tried_in(elements)) {
                 let cases =
                     if elements.is_common() { family.cases } else { (family.cases / 8).max(2) };
@@ -121,31 +120,31 @@ impl Catalogue {
 
     /// The case that `recipe` names, or why there is none.
     pub fn case(&self, recipe: &Recipe) -> Result<Case, String> {
-        self.build(recipe, Draw::given(&recipe.choices))
+        self.build(recipe, Sampler::given(&recipe.choices))
     }
 
     /// A case of the cell of `recipe`, in which each other choice is drawn with this probability.
     pub fn random_case(&self, recipe: &Recipe, seed: u64, variety: f64) -> Result<Case, String> {
         let variant = vec![(VARIANT.into(), recipe.choice(VARIANT).unwrap_or(0))];
-        self.build(recipe, Draw::random(&variant, seed, variety))
+        self.build(recipe, Sampler::random(&variant, seed, variety))
     }
 
-    fn build(&self, recipe: &Recipe, draw: Draw) -> Result<Case, String> {
+    fn build(&self, recipe: &Recipe, sampler: Sampler) -> Result<Case, String> {
         if let Some((_, all)) = self.worked.iter().find(|(name, _)| *name == recipe.family) {
             let worked = all.get(recipe.choice(VARIANT).unwrap_or(0));
             return worked.ok_or("there is no such case")?.case(recipe);
         }
-        let family = self.families.iter().find(|family| family.name == recipe.family);
+        let family = families::ALL.iter().find(|family| family.name == recipe.family);
         let generate = family.ok_or("there is no such family of cases")?.generate;
-        let mut sketch = Sketch::new(draw, recipe.elements, self.arithmetic);
-        let outputs = generate(&mut sketch).map_err(|error| error.to_string())?;
+        let mut s = CaseBuilder::new(sampler, recipe.elements, self.arithmetic);
+        let outputs = generate(&mut s).map_err(|error| error.to_string())?;
         Ok(Case {
-            recipe: Recipe { choices: sketch.draw.into_choices(), ..recipe.clone() },
-            graph: sketch.builder.finish(&outputs).map_err(|error| error.to_string())?,
+            recipe: Recipe { choices: s.sampler.into_choices(), ..recipe.clone() },
+            graph: s.builder.finish(&outputs).map_err(|error| error.to_string())?,
             answers: None,
             tolerance: None,
-            fills: sketch.fills,
-            seed: sketch.data.u64(..),
+            fills: s.fills,
+            seed: s.data.u64(..),
             float16: self.arithmetic.float16,
         })
     }
@@ -158,14 +157,14 @@ impl Family {
     }
 }
 
-impl Worked {
+impl KnownAnswer {
     pub fn case(&self, recipe: &Recipe) -> Result<Case, String> {
-        let mut sketch =
-            Sketch::new(Draw::given(&Vec::new()), recipe.elements, Arithmetic::default());
+        let mut s =
+            CaseBuilder::new(Sampler::given(&Vec::new()), recipe.elements, Arithmetic::default());
         let mut build = || {
             let mut inputs = Vec::new();
             for (index, (tensor, is_constant)) in self.operands.iter().enumerate() {
-                let (name, builder) = (format!("operand{index}"), &mut sketch.builder);
+                let (name, builder) = (format!("operand{index}"), &mut s.builder);
                 inputs.push(match is_constant {
                     true => builder.shared_constant(
                         name,
@@ -174,18 +173,18 @@ impl Worked {
                     )?,
                     false => builder.input(name, tensor.info().clone())?,
                 });
-                sketch.fills.extend((!is_constant).then(|| Values::Given(tensor.clone()).into()));
+                s.fills.extend((!is_constant).then(|| Values::Given(tensor.clone()).into()));
             }
             let infos = self.answers.iter().map(|answer| answer.info().clone()).collect();
-            let outputs = sketch.builder.add_declared(self.op.clone(), &inputs, infos)?;
-            sketch.builder.clone().finish(&outputs)
+            let outputs = s.builder.add_declared(self.op.clone(), &inputs, infos)?;
+            s.builder.clone().finish(&outputs)
         };
         Ok(Case {
             recipe: recipe.clone(),
             graph: build().map_err(|error| error.to_string())?,
             answers: Some(self.answers.clone()),
             tolerance: self.tolerance,
-            fills: sketch.fills,
+            fills: s.fills,
             seed: 0,
             float16: false,
         })

@@ -5,8 +5,8 @@
 use tenon::graph::{Granularity, Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
+use super::builder::CaseBuilder;
 use super::fill::{Fill, Values, specials};
-use super::sketch::Sketch;
 use crate::recipe::Elements;
 
 /// Which scales a layer is tried with.
@@ -24,8 +24,8 @@ fn limits(data_type: DataType) -> [i64; 3] {
     [least, (least + most + 1) / 2, most].map(|limit| limit as i64)
 }
 
-impl Sketch {
-    /// A tensor of the sketch's elements, with a scale and zero point of its own.
+impl CaseBuilder {
+    /// A tensor of the case's elements, with a scale and zero point of its own.
     pub fn tensor(&mut self, role: &str, shape: &[usize]) -> TensorInfo {
         self.tensor_of(self.elements, role, shape)
     }
@@ -37,21 +37,21 @@ impl Sketch {
         }
         let name = format!("{role}_scale");
         let mut factor = match self.scales {
-            Scales::Dyadic => self.draw.pick(&name, &[1.0, 0.5, 2.0]),
-            _ => self.draw.pick(&name, &[1.0, 0.73, 1.37, 0.5, 2.1, 0.9, 1.11, 3.0]),
+            Scales::Dyadic => self.sampler.pick(&name, &[1.0, 0.5, 2.0]),
+            _ => self.sampler.pick(&name, &[1.0, 0.73, 1.37, 0.5, 2.1, 0.9, 1.11, 3.0]),
         };
         let [least, middle, most] = limits(elements.data_type);
         let near = |share: i64| middle + (most - middle) * share / 128;
         let name = format!("{role}_zero");
         let zero_point = match elements.data_type.bits() {
             32.. => 0,
-            16 => self.draw.seldom(4, &name, &[middle, near(3), near(-41), least, most]),
-            _ if self.is_chain => self.draw.pick(&name, &[middle, near(3), near(-41), least]),
-            _ => self.draw.pick(&name, &[middle, near(3), near(-41), near(77), least, most]),
+            16 => self.sampler.seldom(4, &name, &[middle, near(3), near(-41), least, most]),
+            _ if self.is_chain => self.sampler.pick(&name, &[middle, near(3), near(-41), least]),
+            _ => self.sampler.pick(&name, &[middle, near(3), near(-41), near(77), least, most]),
         };
         if self.scales == Scales::Extreme {
-            factor *= self.draw.seldom(8, "magnitude", &[1.0, 3e-4, 1e-9, 700.0, 1e9]);
-            factor *= self.draw.seldom(10, &format!("{role}_ratio"), &[1.0, 0.07, 13.0, 40.0]);
+            factor *= self.sampler.seldom(8, "magnitude", &[1.0, 3e-4, 1e-9, 700.0, 1e9]);
+            factor *= self.sampler.seldom(10, &format!("{role}_ratio"), &[1.0, 0.07, 13.0, 40.0]);
         }
         let scale = factor * 8.0 / (most - least + 1) as f32;
         info.with_quantization(Quantization::per_tensor(scale, zero_point as i32))
@@ -75,7 +75,7 @@ impl Sketch {
         let scales =
             (0..count).map(|_| scale * factors[self.data.usize(..factors.len())]).collect();
         let [least, _, most] = limits(info.data_type());
-        let spread = if self.draw.one_in(4, "zero_per_group") { 3 } else { 0 };
+        let spread = if self.sampler.one_in(4, "zero_per_group") { 3 } else { 0 };
         let zero = |_| (i64::from(zero_point) + self.data.i64(-spread..=spread)).clamp(least, most);
         let zero_points = (0..count).map(zero).map(|zero| zero as i32).collect();
         info.with_quantization(Quantization::new(granularity, scales, zero_points))
@@ -87,7 +87,7 @@ impl Sketch {
     }
 
     fn has_ends(&mut self) -> bool {
-        self.elements.quantized && !self.is_chain && self.draw.one_in(8, "ends")
+        self.elements.quantized && !self.is_chain && self.sampler.one_in(8, "ends")
     }
 
     /// The weights of sums of `terms` terms with their results along `axis`, and perhaps a bias.
@@ -107,7 +107,7 @@ impl Sketch {
         };
         let weights = self.parameter("weights", info, fill)?;
         let mut operands = vec![input, weights];
-        if self.draw.number("bias", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1 {
+        if self.sampler.number("bias", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1 {
             operands.push(self.bias(input, weights, shape[axis], reach)?);
         }
         Ok(operands)
@@ -120,13 +120,13 @@ impl Sketch {
         reach: f64,
     ) -> (TensorInfo, Fill) {
         let is_unsigned =
-            (self.elements.data_type == DataType::Uint8) != self.draw.one_in(6, "mixed_signs");
+            (self.elements.data_type == DataType::Uint8) != self.sampler.one_in(6, "mixed_signs");
         let data_type = if is_unsigned { DataType::Uint8 } else { DataType::Int8 };
         let [least, middle, most] = limits(data_type);
-        let offset = self.draw.seldom(3, "weights_zero", &[0, 5, -23, -128, 127]);
+        let offset = self.sampler.seldom(3, "weights_zero", &[0, 5, -23, -128, 127]);
         let quantization = Quantization::per_tensor(reach as f32 / 127.0, (middle + offset) as i32);
         let mut info = TensorInfo::new(data_type, shape).with_quantization(quantization);
-        if self.draw.flag("per_channel") {
+        if self.sampler.flag("per_channel") {
             info = self.in_groups(info, axis, None);
         }
         // Symmetric weights usually leave out the least value.
@@ -146,14 +146,14 @@ impl Sketch {
         else {
             return self.parameter("bias", x.with_shape([count]), Values::Within(-1.0, 1.0));
         };
-        let is_wide = (x.data_type().bits() > 8) != self.draw.one_in(6, "other_bias_type");
+        let is_wide = (x.data_type().bits() > 8) != self.sampler.one_in(6, "other_bias_type");
         let granularity = theirs.uniform().map_or(Granularity::Axis(0), |_| Granularity::Tensor);
         let scales = Vec::from_iter(theirs.scales().iter().map(|weight| weight * scale));
         let zero_points = vec![0; scales.len()];
         let quantization = Quantization::new(granularity, scales, zero_points);
         let info =
             TensorInfo::new(if is_wide { DataType::Int64 } else { DataType::Int32 }, [count])
-                .with_quantization((!self.draw.one_in(6, "plain_bias")).then_some(quantization));
+                .with_quantization((!self.sampler.one_in(6, "plain_bias")).then_some(quantization));
         let one = (f64::from(x.data_type().bits() as u32 - 3).exp2() * 127.0 / reach) as i128;
         self.parameter("bias", info, Values::Stored(-one, one))
     }

@@ -4,13 +4,24 @@ use tenon::graph::layers::{CellActivation, Lstm};
 use tenon::graph::{Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
+use super::builder::{CaseBuilder, Outputs};
+use super::families::Family;
 use super::fill::Values;
-use super::sketch::{Made, Sketch};
+use crate::tolerance::Class;
+
+pub(super) fn families() -> Vec<Family> {
+    vec![Family::new("Lstm", lstm, 80, |_, _| Class::Recurrent)]
+}
 
 const SEQUENCE_SCALE: f64 = 1.0 / 64.0;
 
 /// Floats, or integers of this type, for real values up to `reach`.
-fn tensor(s: &Sketch, shape: &[usize], integers: DataType, reach: f64) -> (TensorInfo, Values) {
+fn tensor(
+    s: &CaseBuilder,
+    shape: &[usize],
+    integers: DataType,
+    reach: f64,
+) -> (TensorInfo, Values) {
     let values = Values::Within(-reach, reach);
     if !s.elements.quantized {
         return (TensorInfo::new(s.elements.data_type, shape), values);
@@ -22,16 +33,16 @@ fn tensor(s: &Sketch, shape: &[usize], integers: DataType, reach: f64) -> (Tenso
 }
 
 /// A matrix, and the scale of its integer form.
-fn matrix(s: &mut Sketch, name: &str, shape: [usize; 2]) -> Result<(TensorId, f64)> {
+fn matrix(s: &mut CaseBuilder, name: &str, shape: [usize; 2]) -> Result<(TensorId, f64)> {
     let reach = 1.0 / (shape[1] as f64).sqrt();
     let (mut info, mut values) = tensor(s, &shape, DataType::Int8, reach);
-    if s.elements.quantized && s.draw.one_in(3, "per_row") {
+    if s.elements.quantized && s.sampler.one_in(3, "per_row") {
         (info, values) = (s.in_groups(info, 0, None), Values::Stored(-127, 127));
     }
     Ok((s.parameter(name, info, values)?, reach / 128.0))
 }
 
-fn bias(s: &mut Sketch, name: &str, count: usize, unit: f64) -> Result<TensorId> {
+fn bias(s: &mut CaseBuilder, name: &str, count: usize, unit: f64) -> Result<TensorId> {
     let (data_type, reach) = match s.elements.quantized {
         true => (DataType::Int32, 0.5 / unit),
         false => (s.elements.data_type, 0.5),
@@ -39,36 +50,36 @@ fn bias(s: &mut Sketch, name: &str, count: usize, unit: f64) -> Result<TensorId>
     s.parameter(name, TensorInfo::new(data_type, [count]), Values::Within(-reach, reach))
 }
 
-fn attributes(s: &mut Sketch) -> Lstm {
+fn attributes(s: &mut CaseBuilder) -> Lstm {
     let mut op = Lstm::new()
-        .coupled_gates(s.draw.one_in(3, "coupled_gates"))
-        .peephole(s.draw.one_in(3, "peephole"))
-        .layer_norm(s.draw.one_in(3, "layer_norm"))
-        .projection(s.draw.one_in(3, "projection"))
-        .cell_clip(s.draw.seldom(3, "cell_clip", &[f32::INFINITY, 0.5]))
-        .reverse(s.draw.one_in(3, "reverse"))
-        .activation(s.draw.seldom(2, "activation", CellActivation::ALL));
+        .coupled_gates(s.sampler.one_in(3, "coupled_gates"))
+        .peephole(s.sampler.one_in(3, "peephole"))
+        .layer_norm(s.sampler.one_in(3, "layer_norm"))
+        .projection(s.sampler.one_in(3, "projection"))
+        .cell_clip(s.sampler.seldom(3, "cell_clip", &[f32::INFINITY, 0.5]))
+        .reverse(s.sampler.one_in(3, "reverse"))
+        .activation(s.sampler.seldom(2, "activation", CellActivation::ALL));
     if op.projection {
-        op.projection_clip = s.draw.pick("projection_clip", &[f32::INFINITY, 0.25]);
+        op.projection_clip = s.sampler.pick("projection_clip", &[f32::INFINITY, 0.25]);
     }
     if s.elements.quantized && op.layer_norm {
         let uneven = [4096.0, 3000.0, 2048.0, 5000.0].map(f32::recip);
-        op.gate_scales = s.draw.pick("gate_scales", &[op.gate_scales, uneven]);
+        op.gate_scales = s.sampler.pick("gate_scales", &[op.gate_scales, uneven]);
     }
     if s.elements.quantized && op.projection {
-        op.hidden_scale = s.draw.pick("hidden_scale", &[op.hidden_scale, 0.011]);
-        op.hidden_zero_point = s.draw.pick("hidden_zero_point", &[0, -7]);
+        op.hidden_scale = s.sampler.pick("hidden_scale", &[op.hidden_scale, 0.011]);
+        op.hidden_zero_point = s.sampler.pick("hidden_zero_point", &[0, -7]);
     }
     op
 }
 
-pub(super) fn lstm(s: &mut Sketch) -> Made {
+fn lstm(s: &mut CaseBuilder) -> Outputs {
     let op = attributes(s);
-    let (steps, batch) = (s.draw.int("steps", 1..=4), s.draw.int("batch", 1..=3));
+    let (steps, batch) = (s.sampler.int("steps", 1..=4), s.sampler.int("batch", 1..=3));
     // The variance of very few sums can be so small that normalising it magnifies rounding.
-    let cells = s.draw.size("cells") + if op.layer_norm { 7 } else { 0 };
-    let (depth, rows) = (s.draw.size("depth"), op.gate_count() * cells);
-    let width = if op.projection { s.draw.size("width") } else { cells };
+    let cells = s.sampler.size("cells") + if op.layer_norm { 7 } else { 0 };
+    let (depth, rows) = (s.sampler.size("depth"), op.gate_count() * cells);
+    let width = if op.projection { s.sampler.size("width") } else { cells };
 
     let mut operands = Vec::new();
     let own = s.elements.data_type;

@@ -1,7 +1,7 @@
 //! The order of a check's cases.
 //!
-//! It goes round the cells, giving each one more case, so that a check that runs out of time has
-//! still been everywhere.
+//! Cases are dealt round-robin over the cells, so a check that runs out of time has still tried
+//! every cell.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -33,7 +33,7 @@ pub(super) struct Campaign<'a> {
 }
 
 /// A cell that is still getting cases.
-struct Open {
+struct OpenCell {
     cell: Cell,
     group: usize,
     /// The latest case that the backend accepted.
@@ -88,7 +88,7 @@ impl<'a> Campaign<'a> {
             self.planned += cell.cases;
             let Recipe { family, elements, .. } = &cell.plainest;
             let group = self.add_group(family, elements.to_string(), cell.variant.clone());
-            open.push(Open { cell, group, accepted: None });
+            open.push(OpenCell { cell, group, accepted: None });
         }
         let mut round = 0;
         while !open.is_empty() {
@@ -116,8 +116,8 @@ impl<'a> Campaign<'a> {
     }
 
     /// Gives a cell its next case. Says whether it should get more.
-    fn advance(&mut self, open: &mut Open, round: usize) -> bool {
-        let Open { cell: Cell { plainest, cases, .. }, group, accepted } = open;
+    fn advance(&mut self, open: &mut OpenCell, round: usize) -> bool {
+        let OpenCell { cell: Cell { plainest, cases, .. }, group, accepted } = open;
         self.show(&plainest.family);
         self.done += 1;
         // Not by the cell's place, so that a selection has the cases that the whole suite has.
@@ -149,7 +149,7 @@ impl<'a> Campaign<'a> {
     }
 
     /// Tries each scenario on a few cases that have passed, of layers that are far apart.
-    fn lifecycle(&mut self, open: &[Open]) {
+    fn lifecycle(&mut self, open: &[OpenCell]) {
         let passed = open.iter().filter(|open| self.groups[open.group].passed > 0);
         let mut recipes = Vec::from_iter(passed.filter_map(|open| open.accepted.as_ref()));
         if recipes.iter().any(|recipe| recipe.elements.is_common()) {

@@ -3,8 +3,8 @@
 use crate::generate::VARIANT;
 use crate::recipe::Recipe;
 
-/// The least recipe for which `fails` was seen to hold. That gives the recipe as it was really
-/// made, if it fails; and `None`, at once, if there is no time to try.
+/// The smallest recipe found that still fails. `fails` runs a recipe, and returns it in normalized
+/// form if it fails. It returns `None` if the recipe passes, or if there is no time left.
 pub(super) fn shrink(mut best: Recipe, mut fails: impl FnMut(&Recipe) -> Option<Recipe>) -> Recipe {
     let weight = |recipe: &Recipe| recipe.choices.iter().map(|(_, value)| 1 + value).sum::<usize>();
     let mut adopt = |best: &mut Recipe, candidate: Recipe| {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tenon::{Network, Tensor};
 
-use super::Tried;
-use super::judge::Question;
-use super::subject::Subject;
+use super::CaseResult;
+use super::oracle::Oracle;
+use super::subject::BackendUnderTest;
 use crate::Fault;
 use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
@@ -19,37 +19,37 @@ const RUNS: usize = 24;
 const ENOUGH: Duration = Duration::from_millis(20);
 const LEAST_RUNS: usize = 3;
 
-pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
-    let questions = Vec::from_iter((0..THREADS).map(|set| Question::new(subject, case, set)));
-    if questions.iter().any(Question::must_fail) {
+pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
+    let oracles = Vec::from_iter((0..THREADS).map(|set| Oracle::new(subject, case, set)));
+    if oracles.iter().any(Oracle::must_fail) {
         return Err(Outcome::Skipped("its runs must fail".into()));
     }
     enter_slow("compiling");
     let network = subject.load(&case.graph)?;
     enter("running");
     let mut answers = Vec::new();
-    for question in &questions {
-        let answer = question.put_to(&network);
-        question.judge(&answer)?;
+    for oracle in &oracles {
+        let answer = oracle.put_to(&network);
+        oracle.judge(&answer)?;
         answers.push(answer.unwrap_or_default());
     }
 
     enter("running and loading on several threads at once");
-    let start = Barrier::new(questions.len() + 1);
+    let start = Barrier::new(oracles.len() + 1);
     let outcome = thread::scope(|scope| {
         let (network, start) = (&network, &start);
-        let runners = Vec::from_iter(questions.iter().zip(&answers).map(|(question, alone)| {
+        let runners = Vec::from_iter(oracles.iter().zip(&answers).map(|(oracle, alone)| {
             scope.spawn(move || {
                 start.wait();
                 let began = Instant::now();
                 let mut runs =
                     (0..RUNS).take_while(|&run| run < LEAST_RUNS || began.elapsed() < ENOUGH);
-                runs.try_for_each(|_| ask_again(question, network, alone))
+                runs.try_for_each(|_| ask_again(oracle, network, alone))
             })
         }));
         start.wait();
         let other = subject.load(&case.graph);
-        let loaded = other.and_then(|other| ask_again(&questions[0], &other, &answers[0]));
+        let loaded = other.and_then(|other| ask_again(&oracles[0], &other, &answers[0]));
         runners.into_iter().filter_map(|runner| runner.join().ok()).fold(loaded, Result::and)
     });
     outcome.map_err(|outcome| match outcome {
@@ -61,11 +61,7 @@ pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
 }
 
 /// Judging takes longer than running, and would keep the runs apart.
-fn ask_again(question: &Question<'_>, network: &Network, alone: &[Tensor]) -> Tried {
-    let answer = question.put_to(network);
-    if answer.as_ref().is_ok_and(|answer| answer == alone) {
-        Ok(())
-    } else {
-        question.judge(&answer)
-    }
+fn ask_again(oracle: &Oracle<'_>, network: &Network, alone: &[Tensor]) -> CaseResult {
+    let answer = oracle.put_to(network);
+    if answer.as_ref().is_ok_and(|answer| answer == alone) { Ok(()) } else { oracle.judge(&answer) }
 }

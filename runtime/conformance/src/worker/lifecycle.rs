@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use tenon::{Cancellation, Input, Network, Output, RunOptions, Runtime, Tensor};
 
-use super::judge::Question;
-use super::subject::{Subject, not_loaded};
-use super::{Tried, fail, process};
+use super::oracle::Oracle;
+use super::subject::{BackendUnderTest, not_loaded};
+use super::{CaseResult, fail, process};
 use crate::Fault;
 use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
@@ -17,16 +17,16 @@ use crate::recipe::Scenario;
 const WARM_UPS: usize = 2;
 const RELOADS: usize = 8;
 
-struct Life<'a> {
-    subject: &'a Subject<'a>,
+struct Lifecycle<'a> {
+    subject: &'a BackendUnderTest<'a>,
     case: &'a Case,
-    questions: [Question<'a>; 2],
+    oracles: [Oracle<'a>; 2],
 }
 
-pub(super) fn run(scenario: Scenario, subject: &Subject<'_>, case: &Case) -> Tried {
+pub(super) fn run(scenario: Scenario, subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
     let life =
-        Life { subject, case, questions: [0, 1].map(|set| Question::new(subject, case, set)) };
-    if life.questions.iter().any(Question::must_fail) {
+        Lifecycle { subject, case, oracles: [0, 1].map(|set| Oracle::new(subject, case, set)) };
+    if life.oracles.iter().any(Oracle::must_fail) {
         return Err(Outcome::Skipped("its runs must fail".into()));
     }
     match scenario {
@@ -47,25 +47,25 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 /// The case has passed on its own, so whatever goes wrong now is the scenario's doing.
-fn blame<T>(doing: &str, tried: Tried<T>) -> Tried<T> {
+fn blame<T>(doing: &str, tried: CaseResult<T>) -> CaseResult<T> {
     tried.map_err(|outcome| match outcome {
         Outcome::Failed(_, seen) => Outcome::Failed(Fault::Lifecycle, format!("{doing}: {seen}")),
         other => other,
     })
 }
 
-impl Life<'_> {
-    fn load(&self, runtime: &Runtime, doing: &str) -> Tried<Network> {
+impl Lifecycle<'_> {
+    fn load(&self, runtime: &Runtime, doing: &str) -> CaseResult<Network> {
         enter_slow(doing);
         blame(doing, self.subject.load_in(runtime, &self.case.graph))
     }
 
-    fn ask(&self, network: &Network, doing: &str) -> Tried {
+    fn ask(&self, network: &Network, doing: &str) -> CaseResult {
         enter(doing);
-        blame(doing, self.questions.iter().try_for_each(|question| question.ask(network)))
+        blame(doing, self.oracles.iter().try_for_each(|oracle| oracle.ask(network)))
     }
 
-    fn order(&self) -> Tried {
+    fn order(&self) -> CaseResult {
         let runtime = &self.subject.runtime;
         drop(self.load(runtime, "loading and unloading without a run")?);
         let first = elsewhere(|| self.load(runtime, "loading on another thread"))?;
@@ -80,12 +80,12 @@ impl Life<'_> {
         elsewhere(|| drop(first));
         self.ask(&second, "running after an older network was unloaded")?;
         enter("running with a profile");
-        let inputs = Vec::from_iter(self.questions[0].inputs.iter().map(Tensor::view));
+        let inputs = Vec::from_iter(self.oracles[0].inputs.iter().map(Tensor::view));
         let profiled = second.profile(&inputs).map(|(outputs, _)| outputs);
-        blame("running with a profile", self.questions[0].judge(&profiled))
+        blame("running with a profile", self.oracles[0].judge(&profiled))
     }
 
-    fn reload(&self) -> Tried {
+    fn reload(&self) -> CaseResult {
         let mut held = Vec::new();
         for _ in 0..WARM_UPS + RELOADS {
             let network = self.load(&self.subject.runtime, "loading again")?;
@@ -110,7 +110,7 @@ impl Life<'_> {
         Ok(())
     }
 
-    fn instances(&self) -> Tried {
+    fn instances(&self) -> CaseResult {
         let own = self.load(&self.subject.runtime, "loading")?;
         for _ in 0..3 {
             let before = self.subject.watch.live_bytes();
@@ -131,7 +131,7 @@ impl Life<'_> {
         Ok(())
     }
 
-    fn cancel(&self) -> Tried {
+    fn cancel(&self) -> CaseResult {
         let (graph, runtime, cancellation) =
             (&self.case.graph, &self.subject.runtime, Cancellation::new());
         enter_slow("loading, which is cancelled");
@@ -144,14 +144,13 @@ impl Life<'_> {
 
         let network = self.load(runtime, "loading after a load that failed")?;
         self.ask(&network, "running after a load that failed")?;
-        let (question, start) = (&self.questions[0], Instant::now());
-        let mut results = question.put_to(&network).unwrap_or_default();
+        let (oracle, start) = (&self.oracles[0], Instant::now());
+        let mut results = oracle.put_to(&network).unwrap_or_default();
         let usual = start.elapsed();
         // Deadlines fall before, within and after the run. It may finish, but only if it is right.
         for eighths in 0..12 {
             enter("running past a deadline");
-            let mut inputs =
-                Vec::from_iter(question.inputs.iter().map(|x| Input::Tensor(x.view())));
+            let mut inputs = Vec::from_iter(oracle.inputs.iter().map(|x| Input::Tensor(x.view())));
             results.iter_mut().for_each(|result| result.bytes_mut().fill(0));
             let mut outputs =
                 Vec::from_iter(results.iter_mut().map(|y| Output::Tensor(y.view_mut())));
@@ -160,7 +159,7 @@ impl Life<'_> {
                 Err(tenon::Error::Cancelled) => {}
                 ended => blame(
                     "running past a deadline",
-                    question.judge(&ended.map(|()| results.clone())),
+                    oracle.judge(&ended.map(|()| results.clone())),
                 )?,
             }
             self.ask(&network, "running after a cancelled run")?;
@@ -168,7 +167,7 @@ impl Life<'_> {
         Ok(())
     }
 
-    fn compiled(&self) -> Tried {
+    fn compiled(&self) -> CaseResult {
         const DOING: &str = "compiling ahead of time, and loading that in another instance";
         if !self.subject.capabilities.compiles {
             return Err(Outcome::Skipped("it does not compile to bytes".into()));
@@ -188,7 +187,7 @@ impl Life<'_> {
         )
     }
 
-    fn threads(&self) -> Tried {
+    fn threads(&self) -> CaseResult {
         let with = |threads: usize, doing: &str| {
             enter_slow(doing);
             let runtime = self.subject.another(|builder| builder.threads(threads))?;
@@ -202,7 +201,7 @@ impl Life<'_> {
         })
     }
 
-    fn fork(&self) -> Tried {
+    fn fork(&self) -> CaseResult {
         let capabilities = &self.subject.capabilities;
         if capabilities.tensor_handles || capabilities.queues || self.subject.single_threaded {
             return Err(Outcome::Skipped("a device's driver need not survive a fork".into()));
@@ -214,8 +213,8 @@ impl Life<'_> {
         enter("running and unloading in a forked child");
         // It may refuse there, with an error. It may not hang, crash or be wrong.
         let child = process::in_fork(|| {
-            let answer = self.questions[0].put_to(&network);
-            let is_right = answer.is_err() || self.questions[0].judge(&answer).is_ok();
+            let answer = self.oracles[0].put_to(&network);
+            let is_right = answer.is_err() || self.oracles[0].judge(&answer).is_ok();
             drop((network, runtime));
             is_right
         });

@@ -1,20 +1,20 @@
 //! The child process, which loads the plugin and runs the cases.
 
+mod canary;
 mod concurrency;
 mod guarded;
-mod judge;
 mod lifecycle;
+mod oracle;
 mod pages;
 mod process;
 mod reference;
 mod search;
 mod subject;
 mod trial;
-mod watch;
 
 use std::sync::mpsc;
 
-use subject::Subject;
+use subject::BackendUnderTest;
 use tenon::RuntimeBuilder;
 
 use crate::generate::Catalogue;
@@ -23,9 +23,9 @@ use crate::recipe::{Recipe, Scenario};
 use crate::{Fault, vendor};
 
 /// Why a case did not pass.
-type Tried<T = ()> = Result<T, Outcome>;
+type CaseResult<T = ()> = Result<T, Outcome>;
 
-fn fail<T>(fault: Fault, message: impl Into<String>) -> Tried<T> {
+fn fail<T>(fault: Fault, message: impl Into<String>) -> CaseResult<T> {
     Err(Outcome::Failed(fault, message.into()))
 }
 
@@ -44,8 +44,8 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
         process::end_at_once();
     });
     let Ok(Request::Start { plugin, cases }) = requests.recv() else { return };
-    let started =
-        vendor::read(&cases).and_then(|cases| Ok((cases, Subject::start(builder, &plugin)?)));
+    let started = vendor::read(&cases)
+        .and_then(|cases| Ok((cases, BackendUnderTest::start(builder, &plugin)?)));
     let (mut catalogue, subject) = match started {
         Ok((cases, subject)) => (Catalogue::new(cases), subject),
         Err(error) => return Reply::Unusable(error.to_string()).send(),
@@ -71,7 +71,7 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
     Reply::Ended(Outcome::Passed).send();
 }
 
-fn run(subject: &Subject<'_>, catalogue: &Catalogue, recipe: &Recipe) -> Tried {
+fn run(subject: &BackendUnderTest<'_>, catalogue: &Catalogue, recipe: &Recipe) -> CaseResult {
     let case = catalogue.case(recipe).map_err(Outcome::Skipped)?;
     enter("being asked what it supports");
     subject.accepts(&case.graph).map_err(Outcome::Skipped)?;

@@ -20,8 +20,8 @@ pub(super) fn given(graph: &Graph, inputs: &[Tensor]) -> Values {
     values
 }
 
-/// Computes the rest of `values`, layer by layer. What `pass_on` makes of each result, which it is
-/// given with its layer and its place there, is what later layers read.
+/// Computes the missing `values`, layer by layer. `pass_on` gets each result with its layer and its
+/// output index, and returns the tensor that later layers read.
 pub(super) fn complete(
     runtime: &Runtime,
     graph: &Graph,

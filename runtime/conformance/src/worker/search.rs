@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use super::Tried;
-use super::subject::Subject;
+use super::CaseResult;
+use super::subject::BackendUnderTest;
 use crate::generate::{Case, Catalogue};
 use crate::protocol::{Outcome, Reply};
 use crate::recipe::Recipe;
@@ -29,12 +29,12 @@ const DEMANDS: [(&str, usize); 9] = [
 
 /// A case in the cell of `near`, as varied as the backend lets it be.
 pub(super) fn find(
-    subject: &Subject<'_>,
+    subject: &BackendUnderTest<'_>,
     catalogue: &Catalogue,
     near: &Recipe,
     is_accepted: bool,
     seed: u64,
-) -> Tried<Recipe> {
+) -> CaseResult<Recipe> {
     let mut rng = Rng::with_seed(seed);
     let ask = |case: Case| {
         if subject.unless_dead(Ok(())).is_ok() {

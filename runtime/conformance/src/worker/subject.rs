@@ -7,17 +7,17 @@ use tenon::graph::{Graph, Op};
 use tenon::plugin::Capabilities;
 use tenon::{LoadOptions, Network, Origin, Pass, Recovery, Runtime, RuntimeBuilder};
 
-use super::watch::{Spaced, Watch};
-use super::{Tried, fail};
+use super::canary::{CanaryAllocator, GappedPacking};
+use super::{CaseResult, fail};
 use crate::protocol::{Outcome, enter_slow};
 use crate::{Arithmetic, Backend, Error, Fault, Result};
 
-pub(super) struct Subject<'a> {
+pub(super) struct BackendUnderTest<'a> {
     pub runtime: Runtime,
     pub summary: Backend,
     pub capabilities: Capabilities,
     pub single_threaded: bool,
-    pub watch: Arc<Watch>,
+    pub watch: Arc<CanaryAllocator>,
     is_isolated: bool,
     builder: &'a (dyn Fn() -> RuntimeBuilder + Sync),
     plugin: PathBuf,
@@ -29,14 +29,14 @@ fn with_plugin(builder: RuntimeBuilder, plugin: &Path) -> RuntimeBuilder {
     builder.recovery(Recovery::Fail)
 }
 
-impl<'a> Subject<'a> {
+impl<'a> BackendUnderTest<'a> {
     pub fn start(builder: &'a (dyn Fn() -> RuntimeBuilder + Sync), plugin: &Path) -> Result<Self> {
         let build = |builder| {
             enter_slow("being loaded and started");
             with_plugin(builder, plugin).build().map_err(|error| Error::Plugin(error.to_string()))
         };
         // An allocator is given by id, and only a first runtime can tell the id.
-        let (id, watch) = (description(&build(builder())?)?.id, Arc::<Watch>::default());
+        let (id, watch) = (description(&build(builder())?)?.id, Arc::<CanaryAllocator>::default());
         let runtime = build(builder().allocator(id, watch.clone()))?;
         let described = description(&runtime)?;
         let summary = Backend {
@@ -60,7 +60,10 @@ impl<'a> Subject<'a> {
     }
 
     /// Starts another instance of the backend, in a runtime of its own.
-    pub fn another(&self, adjust: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Tried<Runtime> {
+    pub fn another(
+        &self,
+        adjust: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder,
+    ) -> CaseResult<Runtime> {
         let builder = (self.builder)().allocator(&self.summary.id, self.watch.clone());
         let runtime = adjust(with_plugin(builder, &self.plugin)).build();
         let failed =
@@ -75,7 +78,7 @@ impl<'a> Subject<'a> {
     }
 
     /// An isolated backend's crash shows here only as an error or a refusal.
-    pub fn unless_dead<T>(&self, tried: Tried<T>) -> Tried<T> {
+    pub fn unless_dead<T>(&self, tried: CaseResult<T>) -> CaseResult<T> {
         if !self.is_isolated || self.runtime.process_id(&self.summary.id).is_some() {
             return tried;
         }
@@ -108,18 +111,18 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn load(&self, graph: &Graph) -> Tried<Network> {
+    pub fn load(&self, graph: &Graph) -> CaseResult<Network> {
         self.load_in(&self.runtime, graph)
     }
 
-    pub fn load_in(&self, runtime: &Runtime, graph: &Graph) -> Tried<Network> {
+    pub fn load_in(&self, runtime: &Runtime, graph: &Graph) -> CaseResult<Network> {
         runtime.load_with(graph.clone(), &self.options(graph)).or_else(not_loaded)
     }
 
-    /// Loads with gaps between the blocks of working memory, which [`Watch`] looks after.
-    pub fn load_watched(&self, graph: &Graph) -> Tried<Network> {
+    /// Loads with gaps between the blocks of working memory, which [`CanaryAllocator`] looks after.
+    pub fn load_watched(&self, graph: &Graph) -> CaseResult<Network> {
         enter_slow("compiling");
-        let options = self.options(graph).memory_strategy(Spaced(self.watch.clone()));
+        let options = self.options(graph).memory_strategy(GappedPacking(self.watch.clone()));
         self.runtime.load_with(graph.clone(), &options).or_else(not_loaded)
     }
 }
@@ -131,7 +134,7 @@ fn description(runtime: &Runtime) -> Result<tenon::BackendDescription> {
 }
 
 /// Handing layers back is a backend's right. Any other change of mind is a broken claim.
-pub(super) fn not_loaded<T>(error: tenon::Error) -> Tried<T> {
+pub(super) fn not_loaded<T>(error: tenon::Error) -> CaseResult<T> {
     let reason = match &error {
         tenon::Error::Unplaced { layers, .. } => {
             layers.iter().flat_map(|layer| &layer.refusals).next().map(|first| first.reason.clone())

@@ -6,9 +6,9 @@ use tenon::graph::{Constant, Graph, GraphBuilder, TensorId};
 use tenon::{Network, Tensor, TensorView, TensorViewMut};
 
 use super::guarded::{Fit, Guarded};
-use super::judge::Question;
-use super::subject::Subject;
-use super::{Tried, fail, process};
+use super::oracle::Oracle;
+use super::subject::BackendUnderTest;
+use super::{CaseResult, fail, process};
 use crate::generate::Case;
 use crate::protocol::{Outcome, Reply, Stage, enter, enter_slow};
 use crate::{Fault, numbers};
@@ -20,29 +20,29 @@ const RUNS: [(Fit, &str); 3] = [
 ];
 
 /// A tensor that the backend may only read, and where the backend has it.
-struct Lent<'a> {
+struct ReadOnlyTensor<'a> {
     name: &'a str,
     bytes: &'a [u8],
     memory: Arc<Guarded>,
 }
 
-pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
-    let questions = [0, 1].map(|set| Question::new(subject, case, set));
+pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
+    let oracles = [0, 1].map(|set| Oracle::new(subject, case, set));
     let (graph, constants) =
         with_guarded_constants(&case.graph).map_err(|error| Outcome::Skipped(error.to_string()))?;
     let network = match subject.load_watched(&graph) {
         // A constant index that is out of range may be noticed early.
-        Err(Outcome::Failed(..)) if questions[0].must_fail() => return Ok(()),
+        Err(Outcome::Failed(..)) if oracles[0].must_fail() => return Ok(()),
         loaded => loaded?,
     };
     check_untouched(&constants)?;
-    for ((fit, doing), question) in RUNS.into_iter().zip(questions.iter().cycle()) {
+    for ((fit, doing), oracle) in RUNS.into_iter().zip(oracles.iter().cycle()) {
         let is_first = fit == Fit::Middle;
         Reply::Entering(Stage { doing: doing.into(), is_slow: false, is_fenced: !is_first }).send();
-        let answer = run_guarded(subject, &network, &graph, &question.inputs, fit)?;
+        let answer = run_guarded(subject, &network, &graph, &oracle.inputs, fit)?;
         check_untouched(&constants)?;
-        if let Err(outcome) = question.judge(&answer) {
-            return Err(explain(subject, &case.graph, question, is_first, outcome));
+        if let Err(outcome) = oracle.judge(&answer) {
+            return Err(explain(subject, &case.graph, oracle, is_first, outcome));
         }
     }
     enter("unloading");
@@ -55,9 +55,9 @@ pub(super) fn run(subject: &Subject<'_>, case: &Case) -> Tried {
 
 /// Tells a wrong result that comes of an earlier run, or of fusion, from one that is just wrong.
 fn explain(
-    subject: &Subject<'_>,
+    subject: &BackendUnderTest<'_>,
     graph: &Graph,
-    question: &Question<'_>,
+    oracle: &Oracle<'_>,
     is_first: bool,
     outcome: Outcome,
 ) -> Outcome {
@@ -65,23 +65,23 @@ fn explain(
         return outcome;
     };
     enter_slow("running the case again");
-    if !is_first && subject.load(graph).and_then(|fresh| question.ask(&fresh)).is_ok() {
+    if !is_first && subject.load(graph).and_then(|fresh| oracle.ask(&fresh)).is_ok() {
         let cause = "a first run gets this right, so it relies on what an earlier one left behind";
         return Outcome::Failed(Fault::StaleState, format!("{seen}; {cause}"));
     }
-    if graph.layers().len() > 1 && question.is_right_layer_by_layer(subject) {
+    if graph.layers().len() > 1 && oracle.is_right_layer_by_layer(subject) {
         return Outcome::Failed(Fault::Fusion, format!("{seen}; each layer alone is right"));
     }
     outcome
 }
 
 fn run_guarded(
-    subject: &Subject<'_>,
+    subject: &BackendUnderTest<'_>,
     network: &Network,
     graph: &Graph,
     inputs: &[Tensor],
     fit: Fit,
-) -> Tried<tenon::Result<Vec<Tensor>>> {
+) -> CaseResult<tenon::Result<Vec<Tensor>>> {
     let capabilities = &subject.capabilities;
     // With less alignment than the backend asks for, the runtime would hand it copies.
     let wanted = (capabilities.alignment as usize).max(1);
@@ -93,7 +93,7 @@ fn run_guarded(
         if fit == Fit::Start {
             memory.seal();
         }
-        lent.push(Lent { name: name(id), bytes: input.bytes(), memory: memory.into() });
+        lent.push(ReadOnlyTensor { name: name(id), bytes: input.bytes(), memory: memory.into() });
     }
     let room = |&id: &TensorId| Guarded::new(graph.info(id).byte_size(), alignment(id), fit);
     let mut outputs = Vec::from_iter(graph.outputs().iter().map(room));
@@ -129,7 +129,7 @@ fn run_guarded(
 fn run_into(
     network: &Network,
     graph: &Graph,
-    inputs: &[Lent<'_>],
+    inputs: &[ReadOnlyTensor<'_>],
     outputs: &mut [Guarded],
 ) -> tenon::Result<()> {
     let (mut sources, mut destinations) = (Vec::new(), Vec::new());
@@ -142,13 +142,13 @@ fn run_into(
     network.run_into(&sources, &mut destinations)
 }
 
-fn check_guards(name: &str, memory: &Guarded) -> Tried {
+fn check_guards(name: &str, memory: &Guarded) -> CaseResult {
     let failure = |place| fail(Fault::OutOfBounds, format!("it wrote up to {place} `{name}`"));
     memory.trespass().map_or(Ok(()), failure)
 }
 
-fn check_untouched(tensors: &[Lent<'_>]) -> Tried {
-    tensors.iter().try_for_each(|Lent { name, bytes, memory }| {
+fn check_untouched(tensors: &[ReadOnlyTensor<'_>]) -> CaseResult {
+    tensors.iter().try_for_each(|ReadOnlyTensor { name, bytes, memory }| {
         if (**memory).as_ref() != *bytes {
             return fail(
                 Fault::ChangedInput,
@@ -160,7 +160,7 @@ fn check_untouched(tensors: &[Lent<'_>]) -> Tried {
 }
 
 /// A copy of the graph in which each constant ends at an unreadable page.
-fn with_guarded_constants(graph: &Graph) -> tenon::graph::Result<(Graph, Vec<Lent<'_>>)> {
+fn with_guarded_constants(graph: &Graph) -> tenon::graph::Result<(Graph, Vec<ReadOnlyTensor<'_>>)> {
     let (mut builder, mut lent) = (GraphBuilder::new(), Vec::new());
     let mut copies = vec![None; graph.operands().len()];
     for &id in graph.inputs() {
@@ -173,7 +173,7 @@ fn with_guarded_constants(graph: &Graph) -> tenon::graph::Result<(Graph, Vec<Len
         let memory = Arc::new(Guarded::holding(bytes, info.data_type().alignment(), Fit::End));
         let data = Constant::with_id(constant.id(), memory.clone());
         *copy = Some(builder.shared_constant(operand.name.clone(), info, data)?);
-        lent.push(Lent { name: &operand.name, bytes, memory });
+        lent.push(ReadOnlyTensor { name: &operand.name, bytes, memory });
     }
     let find = |copies: &[Option<TensorId>], ids: &[TensorId]| {
         Vec::from_iter(ids.iter().filter_map(|id| copies[id.index()]))

@@ -58,7 +58,8 @@ impl Handle {
         reservation: Option<Reservation>,
         entry: impl Fn(&TenonTensor, &mut *mut Void, *const TenonMessage) -> TenonStatus,
     ) -> Outcome<Self> {
-        let (tensor, mut object) = (EncodedTensor::new("", info), Object(std::ptr::null_mut()));
+        let tensor = EncodedTensor::new("", info, network.backend.description.level)?;
+        let mut object = Object(std::ptr::null_mut());
         network.backend.caller.try_call(|message| entry(&tensor.raw(), &mut object.0, message))?;
         Ok(Self {
             network: network.clone(),

@@ -121,25 +121,18 @@ impl Backend {
 
     /// Keeps from the backend whatever is newer than it, which it might misread or ignore.
     pub fn check_level(&self, graph: &Graph) -> Outcome {
-        let needed = graph.layers().iter().map(|layer| graph.level_of(layer)).max().unwrap_or(1);
-        match self.description.level {
-            level if level >= needed => Ok(()),
-            level => Err(Error::unsupported(format!(
-                "the layer needs ABI level {needed}, and it has {level}"
-            ))),
-        }
+        wire::check_level(graph, self.description.level)
     }
 
     pub(super) fn encode<'a>(&self, graph: &'a Graph) -> Outcome<EncodedGraph<'a>> {
         if self.capabilities.loads_constants {
-            return Ok(EncodedGraph::deferring(graph));
+            return EncodedGraph::deferring(graph, self.description.level);
         }
-        Ok(EncodedGraph::new(graph)?)
+        EncodedGraph::new(graph, self.description.level)
     }
 
     /// Whether the backend runs the one layer in `graph`.
     pub fn supports(&self, graph: &Graph) -> Outcome {
-        self.check_level(graph)?;
         let (supports, encoded) = (required(self.table().core.supports)?, self.encode(graph)?);
         // SAFETY: the graph outlives the call.
         self.caller.ask(|message| unsafe { supports(self.object.0, &encoded.raw(), message) })
@@ -154,7 +147,6 @@ impl Backend {
             unsafe { lock(&*context.cast::<Pushed>()).push(wire::decode_info(&*tensor)) };
         }
 
-        self.check_level(graph)?;
         let (infer, encoded) = (required(self.table().compiler.infer_custom)?, self.encode(graph)?);
         let pushed = Pushed::default();
         let sink = TenonTensorSink { context: std::ptr::from_ref(&pushed).cast_mut().cast(), push };

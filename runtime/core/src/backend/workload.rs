@@ -74,11 +74,6 @@ impl Workload {
             let sizes = edges.map(|&id| graph.info(id).byte_size() as u64);
             workload.backend().budget.reserve(sizes.fold(0, u64::saturating_add))?;
         }
-        #[cfg(feature = "next-level")]
-        if let Some(warm_up) = workload.backend().table().next.warm_up {
-            // SAFETY: the workload is alive.
-            workload.backend().caller.call(|| unsafe { warm_up(raw.object) });
-        }
         Ok(workload)
     }
 

@@ -2,7 +2,6 @@
 //! *charged* before the work is done or the memory is allocated.
 
 mod bookkeeping;
-mod work;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -13,8 +12,6 @@ use blake3::Hash;
 use tenon_graph::{Constant, Graph, Layer, Limit, Limits, TensorId};
 use tenon_import::Model;
 use tenon_plugin::ErrorKind;
-
-pub(crate) use work::operations;
 
 use crate::backend::{Backend, Outcome};
 use crate::cancel::Stop;
@@ -98,7 +95,7 @@ impl<'a> Budget<'a> {
             return Ok(());
         };
         for layer in graph.layers() {
-            let work = add(&mut spent.folding_work, work::operations(graph, layer));
+            let work = add(&mut spent.folding_work, graph.work_of(layer));
             let offender = format_args!("computing the constants up to {}", Named(layer));
             self.limits.check(Limit::FoldingWork, work, offender)?;
         }
@@ -127,7 +124,7 @@ impl<'a> Budget<'a> {
     pub fn charge_run(&mut self, graph: &Graph) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
         for layer in graph.layers() {
-            let work = add(&mut spent.run_work, work::operations(graph, layer));
+            let work = add(&mut spent.run_work, graph.work_of(layer));
             let offender = format_args!("a run up to {}", Named(layer));
             self.limits.check(Limit::RunWork, work, offender)?;
         }

@@ -33,7 +33,9 @@ pub(crate) fn open(path: &Path) -> Result<PluginTable, String> {
     unsafe {
         let entry = library.get::<TenonPluginEntry>(ENTRY);
         let entry = entry.map_err(|_| format!("it is no plugin: it does not export {ENTRY}"))?;
-        PluginTable::read(entry(TENON_NEWEST_LEVEL))
+        // An old plugin may answer only to the level that it knows.
+        let mut tables = (1..=TENON_NEWEST_LEVEL).rev().map(|level| entry(level));
+        PluginTable::read(tables.find(|table| !table.is_null()).unwrap_or(std::ptr::null()))
     }
 }
 

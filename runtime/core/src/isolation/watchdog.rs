@@ -10,8 +10,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenon_graph::Graph;
 
-use crate::budget::operations;
-
 /// Heartbeats count as progress for one timeout per layer, plus this many timeouts.
 const SPARE_TIMEOUTS: u32 = 10;
 /// Heartbeats also count for as long as the job would take at this rate, that of an emulator.
@@ -30,7 +28,7 @@ impl JobSize {
     pub fn of(graph: &Graph) -> Self {
         Self {
             layers: graph.layers().len().try_into().unwrap_or(u32::MAX),
-            operations: graph.layers().iter().map(|layer| operations(graph, layer) as f64).sum(),
+            operations: graph.layers().iter().map(|layer| graph.work_of(layer) as f64).sum(),
         }
     }
 

@@ -1,7 +1,5 @@
 //! Replaces layers on constants with their results.
 
-use tenon_graph::Op;
-
 use super::draft::{Draft, NodeId, ValueId, Values};
 
 /// A result of up to this many elements is folded even if its inputs are smaller.
@@ -24,7 +22,7 @@ pub(super) fn fold(draft: &mut Draft, node: NodeId) -> Option<Values> {
 /// Backends pack weights ahead, so those are folded however much they grow.
 fn fold_weights(draft: &mut Draft, node: NodeId) -> Option<Values> {
     let is_pending = |draft: &Draft, value| draft.is_foldable(value) && !draft.is_constant(value);
-    if !has_weights(&draft[node].op)
+    if !draft[node].op.has_weights()
         || !draft[node].inputs[1..].iter().any(|&v| is_pending(draft, v))
     {
         return None;
@@ -40,18 +38,6 @@ fn fold_weights(draft: &mut Draft, node: NodeId) -> Option<Values> {
         &inputs,
         draft.output(node),
     )?]))
-}
-
-/// Whether the inputs are data, weights and an optional bias.
-pub(super) fn has_weights(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Conv2d(_)
-            | Op::DepthwiseConv2d(_)
-            | Op::TransposeConv2d(_)
-            | Op::Conv3d(_)
-            | Op::FullyConnected(_)
-    )
 }
 
 fn constant(draft: &mut Draft, value: ValueId) -> Option<ValueId> {

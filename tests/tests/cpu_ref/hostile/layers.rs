@@ -4,7 +4,7 @@ use tenon::graph::layers::{DetectionPostProcess, Lstm, Slice};
 use tenon::graph::{Granularity, Op, TensorId};
 use tenon::{DataType, TensorInfo};
 
-use super::sketch::Sketch;
+use super::builder::FuzzBuilder;
 
 type Inputs = Option<Vec<TensorId>>;
 
@@ -21,7 +21,7 @@ pub fn rank_of(kind: &str) -> Option<usize> {
 }
 
 /// Sets the attributes that depend on `x`, and gives all the layer's inputs.
-pub fn fit(s: &mut Sketch, op: &mut Op, x: TensorId) -> Inputs {
+pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
     let shape = &s.builder.info(x).shape().to_vec();
     let last = shape.last().copied();
     match op {
@@ -30,13 +30,13 @@ pub fn fit(s: &mut Sketch, op: &mut Op, x: TensorId) -> Inputs {
         Op::TransposeConv2d(conv) => convolution(s, x, shape, &mut conv.groups),
         Op::DepthwiseConv2d(_) => {
             let ([height, width], times) =
-                ([(); 2].map(|()| taps(s)), s.dice.pick(&[1, 1, 1, 2, 3, 0]));
+                ([(); 2].map(|()| taps(s)), s.fuzz.pick(&[1, 1, 1, 2, 3, 0]));
             weighted(s, x, &[1, height, width, last? * times], 3)
         }
         Op::FullyConnected(_) => {
-            let weights = [s.dice.size(), last?];
-            if s.builder.info(x).data_type().is_float() && s.dice.one_in(3) {
-                let by = s.dice.granularity(2);
+            let weights = [s.fuzz.size(), last?];
+            if s.builder.info(x).data_type().is_float() && s.fuzz.one_in(3) {
+                let by = s.fuzz.granularity(2);
                 let weights = s.stored(&weights, by);
                 return Some(vec![x, s.operand(weights)?]);
             }
@@ -48,13 +48,13 @@ pub fn fit(s: &mut Sketch, op: &mut Op, x: TensorId) -> Inputs {
         }
         Op::IntegerMatMul(_) => integer_product(s, shape),
         Op::Binary(_) | Op::Compare(_) => {
-            let other = s.dice.narrowed(shape);
+            let other = s.fuzz.narrowed(shape);
             let mut pair = vec![x, s.like(x, &other)?];
-            pair.rotate_left(s.dice.below(2));
+            pair.rotate_left(s.fuzz.below(2));
             Some(pair)
         }
         Op::Select(_) => {
-            let [condition, other] = [(); 2].map(|()| s.dice.narrowed(shape));
+            let [condition, other] = [(); 2].map(|()| s.fuzz.narrowed(shape));
             Some(vec![
                 s.operand(TensorInfo::new(DataType::Bool, condition))?,
                 x,
@@ -63,33 +63,33 @@ pub fn fit(s: &mut Sketch, op: &mut Op, x: TensorId) -> Inputs {
         }
         Op::BatchNorm(_) => with_vectors(s, x, last?, 4),
         Op::LayerNorm(_) => {
-            let count = 1 + s.dice.below(2);
+            let count = 1 + s.fuzz.below(2);
             with_vectors(s, x, last?, count)
         }
         Op::Concat(concat) => {
             let mut parts = vec![x];
-            for _ in 0..s.dice.amount(4).min(40) {
+            for _ in 0..s.fuzz.amount(4).min(40) {
                 let mut part = shape.clone();
-                *part.get_mut(concat.axis)? = s.dice.amount(4);
-                parts.push(if s.dice.one_in(4) { x } else { s.like(x, &part)? });
+                *part.get_mut(concat.axis)? = s.fuzz.amount(4);
+                parts.push(if s.fuzz.one_in(4) { x } else { s.like(x, &part)? });
             }
             Some(parts)
         }
         Op::Pad(pad) => {
-            let is_spatial = s.dice.one_in(2);
+            let is_spatial = s.fuzz.one_in(2);
             let is_padded = |axis| !is_spatial || (1..shape.len() - 1).contains(&axis);
-            let cells = |s: &mut Sketch| {
+            let cells = |s: &mut FuzzBuilder| {
                 (0..shape.len())
-                    .map(|axis| if is_padded(axis) { s.dice.amount(3) } else { 0 })
+                    .map(|axis| if is_padded(axis) { s.fuzz.amount(3) } else { 0 })
                     .collect()
             };
             (pad.before, pad.after) = (cells(s), cells(s));
-            Some(if s.dice.one_in(3) { vec![x, s.like(x, &[])?] } else { vec![x] })
+            Some(if s.fuzz.one_in(3) { vec![x, s.like(x, &[])?] } else { vec![x] })
         }
         Op::Gather(gather) => {
             gather.batch_axes = gather.batch_axes.min(gather.axis);
-            let rank = s.dice.below(3);
-            let picks = [&shape[..gather.batch_axes], &s.dice.shape(rank)].concat();
+            let rank = s.fuzz.below(3);
+            let picks = [&shape[..gather.batch_axes], &s.fuzz.shape(rank)].concat();
             Some(vec![x, indices(s, &picks)?])
         }
         Op::GatherElements(gather) => Some(vec![x, element_indices(s, shape, gather.axis)?.0]),
@@ -114,28 +114,28 @@ pub fn fit(s: &mut Sketch, op: &mut Op, x: TensorId) -> Inputs {
 }
 
 /// For the layers with one input.
-fn fit_alone(s: &mut Sketch, op: &mut Op, shape: &[usize]) -> Option<()> {
-    let dice = &mut s.dice;
+fn fit_alone(s: &mut FuzzBuilder, op: &mut Op, shape: &[usize]) -> Option<()> {
+    let fuzz = &mut s.fuzz;
     match op {
-        Op::Reduce(reduce) => reduce.axes = (0..shape.len()).filter(|_| dice.one_in(2)).collect(),
+        Op::Reduce(reduce) => reduce.axes = (0..shape.len()).filter(|_| fuzz.one_in(2)).collect(),
         Op::TopK(top) => top.k = top.k.min(*shape.get(top.axis)?),
         Op::Reshape(reshape) => {
-            let (mut rest, rank) = (shape.iter().product::<usize>(), dice.any_rank());
+            let (mut rest, rank) = (shape.iter().product::<usize>(), fuzz.any_rank());
             for _ in 1..rank {
-                let size = Some(dice.size()).filter(|&it| it > 0 && rest.is_multiple_of(it));
+                let size = Some(fuzz.size()).filter(|&it| it > 0 && rest.is_multiple_of(it));
                 reshape.shape.push(size.unwrap_or(1));
                 rest /= size.unwrap_or(1);
             }
-            reshape.shape.insert(dice.below(rank), rest);
+            reshape.shape.insert(fuzz.below(rank), rest);
         }
         Op::Transpose(transpose) => {
             (0..shape.len())
-                .for_each(|axis| transpose.axes.insert(axis - dice.below(axis + 1), axis));
+                .for_each(|axis| transpose.axes.insert(axis - fuzz.below(axis + 1), axis));
         }
         Op::Split(split) => {
             let mut rest = *shape.get(split.axis)?;
-            for _ in 0..dice.amount(4).min(40) {
-                split.sizes.push(dice.size().min(rest));
+            for _ in 0..fuzz.amount(4).min(40) {
+                split.sizes.push(fuzz.size().min(rest));
                 rest -= split.sizes.last()?;
             }
             split.sizes.push(rest);
@@ -143,20 +143,20 @@ fn fit_alone(s: &mut Sketch, op: &mut Op, shape: &[usize]) -> Option<()> {
         Op::Slice(slice) => shape.iter().for_each(|&size| cut(s, slice, size)),
         Op::Broadcast(wider) => {
             wider.shape =
-                shape.iter().map(|&size| if size == 1 { dice.size() } else { size }).collect();
+                shape.iter().map(|&size| if size == 1 { fuzz.size() } else { size }).collect();
         }
         _ => {}
     }
     Some(())
 }
 
-fn cut(s: &mut Sketch, slice: &mut Slice, size: usize) {
-    let (start, step, wanted) = match s.dice.below(2) {
+fn cut(s: &mut FuzzBuilder, slice: &mut Slice, size: usize) {
+    let (start, step, wanted) = match s.fuzz.below(2) {
         0 => (0, 1, size),
         _ => (
-            s.dice.amount(size),
-            s.dice.pick(&[1, 1, -1, 2, -3, 0, isize::MIN, isize::MAX]),
-            s.dice.size(),
+            s.fuzz.amount(size),
+            s.fuzz.pick(&[1, 1, -1, 2, -3, 0, isize::MIN, isize::MAX]),
+            s.fuzz.size(),
         ),
     };
     let room = match step {
@@ -170,59 +170,59 @@ fn cut(s: &mut Sketch, slice: &mut Slice, size: usize) {
     slice.sizes.push(wanted.min(room));
 }
 
-fn taps(s: &mut Sketch) -> usize {
-    if s.dice.one_in(4) { s.dice.size() } else { s.dice.pick(&[1, 3, 1, 2]) }
+fn taps(s: &mut FuzzBuilder) -> usize {
+    if s.fuzz.one_in(4) { s.fuzz.size() } else { s.fuzz.pick(&[1, 3, 1, 2]) }
 }
 
-fn convolution(s: &mut Sketch, x: TensorId, shape: &[usize], groups: &mut usize) -> Inputs {
+fn convolution(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], groups: &mut usize) -> Inputs {
     let channels = *shape.last()?;
     if !channels.is_multiple_of(*groups) {
         *groups = channels;
     }
-    let mut weights = vec![s.dice.size().checked_mul(*groups)?];
-    let square = s.dice.one_in(2).then(|| taps(s));
+    let mut weights = vec![s.fuzz.size().checked_mul(*groups)?];
+    let square = s.fuzz.one_in(2).then(|| taps(s));
     weights.extend((2..shape.len()).map(|_| square.unwrap_or_else(|| taps(s))));
     weights.push(channels / *groups);
     weighted(s, x, &weights, 0)
 }
 
 /// `x`, weights whose filters lie along `axis`, and perhaps a bias.
-fn weighted(s: &mut Sketch, x: TensorId, shape: &[usize], axis: usize) -> Inputs {
+fn weighted(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], axis: usize) -> Inputs {
     let info = s.builder.info(x).clone();
     let (weights, bias_type) = match info.quantization() {
         None => (info.with_shape(shape), info.data_type()),
         Some(_) => {
-            let by = s.dice.pick(&[Granularity::Tensor, Granularity::Axis(axis)]);
-            let data_type = s.dice.pick(&[DataType::Int8, DataType::Uint8]);
-            let bias_type = if s.dice.one_in(8) { DataType::Int64 } else { DataType::Int32 };
-            (s.dice.quantized(data_type, shape, by), bias_type)
+            let by = s.fuzz.pick(&[Granularity::Tensor, Granularity::Axis(axis)]);
+            let data_type = s.fuzz.pick(&[DataType::Int8, DataType::Uint8]);
+            let bias_type = if s.fuzz.one_in(8) { DataType::Int64 } else { DataType::Int32 };
+            (s.fuzz.quantized(data_type, shape, by), bias_type)
         }
     };
     let mut inputs = vec![x, s.operand(weights)?];
-    if s.dice.one_in(2) {
+    if s.fuzz.one_in(2) {
         inputs.push(s.operand(TensorInfo::new(bias_type, [shape[axis]]))?);
     }
     Some(inputs)
 }
 
-fn with_vectors(s: &mut Sketch, x: TensorId, length: usize, count: usize) -> Inputs {
+fn with_vectors(s: &mut FuzzBuilder, x: TensorId, length: usize, count: usize) -> Inputs {
     [Some(x)].into_iter().chain((0..count).map(|_| s.like(x, &[length]))).collect()
 }
 
 /// The shape of what `shape` can be multiplied by.
-fn multiplier(s: &mut Sketch, shape: &[usize], transposed: [bool; 2]) -> Option<Vec<usize>> {
+fn multiplier(s: &mut FuzzBuilder, shape: &[usize], transposed: [bool; 2]) -> Option<Vec<usize>> {
     let (batch, matrix) = shape.split_last_chunk::<2>()?;
-    let mut other = [matrix[usize::from(!transposed[0])], s.dice.size()];
+    let mut other = [matrix[usize::from(!transposed[0])], s.fuzz.size()];
     other.rotate_left(transposed[1].into());
-    Some([&s.dice.narrowed(batch), &other[..]].concat())
+    Some([&s.fuzz.narrowed(batch), &other[..]].concat())
 }
 
-fn integer_product(s: &mut Sketch, shape: &[usize]) -> Inputs {
+fn integer_product(s: &mut FuzzBuilder, shape: &[usize]) -> Inputs {
     let shapes = [shape.to_vec(), multiplier(s, shape, [false; 2])?];
     let mut inputs = Vec::new();
     for (place, shape) in shapes.into_iter().enumerate() {
-        let data_type = s.dice.pick(&[DataType::Uint8, DataType::Int8]);
-        let mut zeros = s.dice.narrowed(&shape);
+        let data_type = s.fuzz.pick(&[DataType::Uint8, DataType::Int8]);
+        let mut zeros = s.fuzz.narrowed(&shape);
         zeros[shape.len() - 1 - place] = 1;
         let operand = TensorInfo::new(data_type, shape);
         inputs
@@ -232,45 +232,53 @@ fn integer_product(s: &mut Sketch, shape: &[usize]) -> Inputs {
     Some(inputs)
 }
 
-fn indices(s: &mut Sketch, shape: &[usize]) -> Option<TensorId> {
-    let data_type = s.dice.pick(&[DataType::Int64, DataType::Int32]);
+fn indices(s: &mut FuzzBuilder, shape: &[usize]) -> Option<TensorId> {
+    let data_type = s.fuzz.pick(&[DataType::Int64, DataType::Int32]);
     s.operand(TensorInfo::new(data_type, shape))
 }
 
 /// The indices, and the shape of what they pick.
-fn element_indices(s: &mut Sketch, shape: &[usize], axis: usize) -> Option<(TensorId, Vec<usize>)> {
-    let mut picks = s.dice.narrowed(shape);
-    *picks.get_mut(axis)? = s.dice.size();
+fn element_indices(
+    s: &mut FuzzBuilder,
+    shape: &[usize],
+    axis: usize,
+) -> Option<(TensorId, Vec<usize>)> {
+    let mut picks = s.fuzz.narrowed(shape);
+    *picks.get_mut(axis)? = s.fuzz.size();
     Some((indices(s, &picks)?, picks))
 }
 
-fn coordinates(s: &mut Sketch, shape: &[usize], batch: usize) -> Option<(TensorId, Vec<usize>)> {
-    let (rank, depth) = (s.dice.below(3), s.dice.below(shape.len() - batch + 1));
-    let outer = [&shape[..batch], &s.dice.shape(rank)].concat();
+fn coordinates(
+    s: &mut FuzzBuilder,
+    shape: &[usize],
+    batch: usize,
+) -> Option<(TensorId, Vec<usize>)> {
+    let (rank, depth) = (s.fuzz.below(3), s.fuzz.below(shape.len() - batch + 1));
+    let outer = [&shape[..batch], &s.fuzz.shape(rank)].concat();
     let indices = indices(s, &[&outer, &[depth][..]].concat())?;
     Some((indices, [&outer, &shape[batch + depth..]].concat()))
 }
 
-fn attention(s: &mut Sketch, x: TensorId, shape: &[usize]) -> Inputs {
+fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize]) -> Inputs {
     let &[batch, heads, length, depth] = shape else { return None };
-    let groups = s.dice.pick(&[heads, 1]);
-    let (sources, width) = (s.dice.size().saturating_add(s.dice.pick(&[length, 0])), s.dice.size());
+    let groups = s.fuzz.pick(&[heads, 1]);
+    let (sources, width) = (s.fuzz.size().saturating_add(s.fuzz.pick(&[length, 0])), s.fuzz.size());
     let mut inputs = vec![
         x,
         s.like(x, &[batch, groups, sources, depth])?,
         s.like(x, &[batch, groups, sources, width])?,
     ];
-    if s.dice.one_in(2) {
-        let mask = s.dice.narrowed(&[batch, heads, length, sources]);
+    if s.fuzz.one_in(2) {
+        let mask = s.fuzz.narrowed(&[batch, heads, length, sources]);
         inputs.push(s.like(x, &mask)?);
     }
     Some(inputs)
 }
 
-fn lstm(s: &mut Sketch, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inputs {
+fn lstm(s: &mut FuzzBuilder, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inputs {
     use DataType::{Int8, Int16, Int32};
-    let (&[_, batch, depth], cells) = (shape, s.dice.size()) else { return None };
-    let width = if layer.projection { s.dice.size() } else { cells };
+    let (&[_, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
+    let width = if layer.projection { s.fuzz.size() } else { cells };
     let rows = cells.checked_mul(layer.gate_count())?;
     let mut operands = vec![
         (Int8, vec![batch, width]),
@@ -287,27 +295,27 @@ fn lstm(s: &mut Sketch, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inputs {
     let (info, mut inputs) = (s.builder.info(x).clone(), vec![x]);
     for (place, (data_type, shape)) in operands.into_iter().enumerate() {
         let by =
-            if place > 1 && s.dice.one_in(3) { Granularity::Axis(0) } else { Granularity::Tensor };
+            if place > 1 && s.fuzz.one_in(3) { Granularity::Axis(0) } else { Granularity::Tensor };
         let operand = match data_type {
             _ if info.quantization().is_none() => info.with_shape(shape),
             Int32 => TensorInfo::new(Int32, shape),
-            _ => s.dice.quantized(data_type, &shape, by),
+            _ => s.fuzz.quantized(data_type, &shape, by),
         };
-        let is_constant = !s.dice.one_in(32);
+        let is_constant = !s.fuzz.one_in(32);
         inputs.push(s.source(operand, is_constant)?);
     }
     Some(inputs)
 }
 
 fn detection(
-    s: &mut Sketch,
+    s: &mut FuzzBuilder,
     layer: &mut DetectionPostProcess,
     x: TensorId,
     shape: &[usize],
 ) -> Inputs {
     let &[_, anchors, columns] = shape else { return None };
-    layer.classes = columns.saturating_sub(s.dice.below(2));
-    let fields = 4 + s.dice.below(3);
+    layer.classes = columns.saturating_sub(s.fuzz.below(2));
+    let fields = 4 + s.fuzz.below(3);
     Some(vec![
         s.like(x, &[1, anchors, fields])?,
         s.like(x, &[1, anchors, columns])?,

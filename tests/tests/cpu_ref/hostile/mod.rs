@@ -1,9 +1,9 @@
 //! Layers with arbitrary, extreme attributes, shapes, types and data: whatever the validator lets
 //! through must run. The fuzz target `graph` shares these files.
 
-mod dice;
+mod builder;
+mod fuzz_input;
 mod layers;
-mod sketch;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -19,12 +19,12 @@ fn whatever_is_valid_runs_on_both_cpu_backends() {
         let mut bytes = [0; 512];
         fastrand::Rng::with_seed(seed).fill(&mut bytes);
         tenon_tests::keep_seed(&bytes);
-        if let Some(graph) = trial::try_out(&runtimes, &bytes) {
+        if let Some(graph) = trial::build_and_run(&runtimes, &bytes) {
             kinds.extend(graph.layers().iter().map(|layer| layer.op.name()));
             ran += 1;
         }
     }
     assert!(ran > CASES * 2 / 3, "only {ran} cases ran");
-    let missed = Op::SCHEMAS.iter().filter(|it| it.level == 1 && !kinds.contains(it.name));
+    let missed = Op::SCHEMAS.iter().filter(|it| !kinds.contains(it.name));
     assert_eq!(Vec::from_iter(missed.map(|it| it.name)), ["Custom"], "see `layers::fit`");
 }

@@ -4,8 +4,8 @@ use tenon::graph::{Graph, Op, TensorId};
 use tenon::{Error, Limit, Limits, LoadOptions, Model, Pass, Runtime, RuntimeBuilder};
 use tenon::{TensorView, TensorViewMut};
 
-use super::dice::Dice;
-use super::sketch;
+use super::builder;
+use super::fuzz_input::FuzzInput;
 
 /// Within this, a run takes milliseconds. So one that takes long does work that is not counted.
 const MOST_WORK: u64 = 1 << 21;
@@ -17,11 +17,11 @@ pub fn runtimes(builder: impl Fn() -> RuntimeBuilder) -> [Runtime; 4] {
 }
 
 /// Gives the graph that `bytes` stand for, if it has run to its end.
-pub fn try_out(runtimes: &[Runtime], bytes: &[u8]) -> Option<Graph> {
-    let mut dice = Dice(bytes);
-    let runtime = &runtimes[dice.below(runtimes.len())];
-    let graph = sketch::graph(&mut dice)?;
-    let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| dice.data(graph.info(id))));
+pub fn build_and_run(runtimes: &[Runtime], bytes: &[u8]) -> Option<Graph> {
+    let mut fuzz = FuzzInput(bytes);
+    let runtime = &runtimes[fuzz.below(runtimes.len())];
+    let graph = builder::graph(&mut fuzz)?;
+    let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| fuzz.data(graph.info(id))));
     if std::env::var_os("TENON_SHOW_GRAPH").is_some() {
         eprintln!("{}", describe(&graph));
     }

@@ -42,7 +42,7 @@ fn defaults_are_left_out() {
         let defaults: Vec<_> = schema.attributes.iter().map(spell_out).collect();
         let op = Op::decode(schema.kind, &defaults).unwrap();
         assert_eq!(op, Op::decode(schema.kind, &[]).unwrap());
-        assert_eq!((op.name(), op.attributes(), op.level()), (schema.name, vec![], schema.level));
+        assert_eq!((op.name(), op.attributes()), (schema.name, vec![]));
     }
 }
 

@@ -2,11 +2,8 @@
 
 use std::path::Path;
 
-use crate::schema::{AttributeSchema, ChoiceSchema, LayerSchema, Level, Value};
+use crate::schema::{AttributeSchema, ChoiceSchema, LayerSchema, Value};
 use crate::{DataType, Op};
-
-/// What lies above this level is imaginary.
-const RELEASED: Level = 1;
 
 const HEAD: &str = "\
 # Layers
@@ -39,7 +36,7 @@ fn the_manual_is_current() {
 }
 
 fn page() -> String {
-    let layers = || Op::SCHEMAS.iter().filter(|layer| layer.level <= RELEASED);
+    let layers = || Op::SCHEMAS.iter();
     let link = |layer: &&LayerSchema| format!("[{}](#{})", layer.name, layer.name.to_lowercase());
     let mut page =
         format!("{HEAD}{}\n\n## Conventions\n", Vec::from_iter(layers().map(link)).join(", "));
@@ -66,7 +63,7 @@ fn layer_section(layer: &LayerSchema) -> String {
     if !attributes.is_empty() {
         section += "\n| Key | Attribute | Level | Default | Meaning |\n|---|---|---|---|---|\n";
     }
-    for attribute in attributes.iter().filter(|attribute| attribute.level <= RELEASED) {
+    for attribute in *attributes {
         let AttributeSchema { key, name, level, doc, .. } = attribute;
         section +=
             &format!("| {key} | `{name}` | {level} | {} | {} |\n", default(attribute), cell(doc));
@@ -77,7 +74,7 @@ fn layer_section(layer: &LayerSchema) -> String {
 fn choice_section(choice: &ChoiceSchema) -> String {
     let mut section =
         format!("\n### {}\n\n| Code | Value | Level | Meaning |\n|---|---|---|---|\n", choice.name);
-    for value in choice.values.iter().filter(|value| value.level <= RELEASED) {
+    for value in choice.values {
         section += &format!(
             "| {} | `{}` | {} | {} |\n",
             value.code,

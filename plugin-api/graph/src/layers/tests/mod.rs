@@ -1,3 +1,4 @@
 mod encoding;
+mod levels;
 mod manual;
 mod rules;

@@ -5,7 +5,6 @@ use tenon_graph::layers::{Binary, BinaryFunction, Bounds, Clamp};
 
 use super::Producer;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
-use crate::simplify::folding::has_weights;
 
 pub fn fuse_clamp(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let Op::Clamp(clamp) = &draft[node].op else { return None };
@@ -53,7 +52,7 @@ pub fn activation(op: &Op) -> Option<Bounds> {
 /// `op` with its activation replaced by `bounds`.
 pub fn with_activation(op: &Op, bounds: Bounds) -> Option<Op> {
     // A GEMM kernel may flush subnormals to zero, but a bound such as 1e-38 is meant to exclude 0.
-    if has_weights(op) && (bounds.min.is_subnormal() || bounds.max.is_subnormal()) {
+    if op.has_weights() && (bounds.min.is_subnormal() || bounds.max.is_subnormal()) {
         return None;
     }
     Some(match op.clone() {

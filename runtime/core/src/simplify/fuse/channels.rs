@@ -10,7 +10,7 @@ use super::Producer;
 use super::activation::{activation, with_activation};
 use super::limits::{is_whole, scales_exactly, stay_in_range, weights_are_exact};
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
-use crate::simplify::folding::{SMALL, has_weights};
+use crate::simplify::folding::SMALL;
 use BinaryFunction::{Add, Div, Mul, Sub};
 
 /// The largest shift of a convolution's input that is moved into the bias. A larger shift probably
@@ -30,7 +30,7 @@ struct Linear {
 impl Linear {
     fn of(draft: &Draft, node: NodeId) -> Option<Self> {
         let (op, inputs) = (&draft[node].op, &draft[node].inputs);
-        let fits = (has_weights(op) || matches!(op, Op::LayerNorm(_)))
+        let fits = (op.has_weights() || matches!(op, Op::LayerNorm(_)))
             && draft.fits_f32(inputs[0])
             && inputs[1..].iter().all(|&input| draft.is_foldable(input));
         fits.then(|| Self {
@@ -148,7 +148,7 @@ impl Arithmetic {
 
     /// Whether fusing this arithmetic into `linear` keeps exact results exact. See `weights_are_exact`.
     fn can_join(&self, draft: &mut Draft, linear: &Linear) -> Option<bool> {
-        if !has_weights(&linear.op) {
+        if !linear.op.has_weights() {
             return Some(true);
         }
         let operand = draft.widen(self.operand)?;

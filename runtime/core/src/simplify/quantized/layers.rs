@@ -8,7 +8,6 @@ use tenon_graph::{Op, TensorInfo};
 use super::stored::{MAX_SEARCH_STEPS, moved_inputs, stored};
 use super::weights::integer_operands;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
-use crate::simplify::folding::has_weights;
 use crate::simplify::fuse::activation::{activation, compose, with_activation, with_clamp};
 
 pub fn fuse_quantize(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -76,7 +75,7 @@ impl Target {
     /// For layers that can requantize their result, such as a convolution.
     fn compute(&mut self, draft: &mut Draft, node: NodeId, bounds: Bounds) -> Option<ValueId> {
         let inputs = match &draft[node].op {
-            op if has_weights(op) => integer_operands(draft, node, &self.elements)?,
+            op if op.has_weights() => integer_operands(draft, node, &self.elements)?,
             op if has_integer_form(op) => {
                 let operands = draft[node].inputs.clone().into_iter();
                 operands.map(|input| stored_activation(draft, input)).collect::<Option<Values>>()?

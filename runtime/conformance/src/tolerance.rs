@@ -1,15 +1,32 @@
 //! How far a layer's result may be from the reference's. `docs/checking.md` has the tables.
 
-mod class;
-
 use std::fmt;
 
-pub(crate) use class::Class;
 use tenon::graph::{Graph, Layer, Op};
 use tenon::{TensorInfo, TensorView};
 
 use crate::Arithmetic;
 use crate::numbers::{self, FloatFormat, distance};
+
+/// How much a correct implementation of a layer can differ from the reference. Each family of
+/// cases gives the class of its layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// Each result is a copy of an input's element.
+    Moved,
+    /// Nothing needs rounding, unless the output has another scale.
+    Exact,
+    /// An operation or two for each result.
+    Rounded,
+    /// A function that is approximated by a series or a table.
+    Function,
+    /// Many terms, in any order.
+    Sum,
+    /// Sums and functions in turn.
+    Composite,
+    /// Errors are fed back, step after step.
+    Recurrent,
+}
 
 /// How far the elements of one tensor may be from the reference's.
 ///

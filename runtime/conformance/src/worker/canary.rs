@@ -17,7 +17,7 @@ const BLOCK_ALIGNMENT: usize = 64;
 
 /// An allocator that puts canaries around all that it gives.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct CanaryAllocator {
     /// By address.
     live: Mutex<BTreeMap<usize, Layout>>,
     /// The last layout that was made, which after a load is that of a run's working memory.
@@ -26,13 +26,13 @@ pub(super) struct Watch {
 }
 
 /// Packs blocks as usual, but with a gap before each.
-pub(super) struct Spaced(pub Arc<Watch>);
+pub(super) struct GappedPacking(pub Arc<CanaryAllocator>);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl MemoryStrategy for Spaced {
+impl MemoryStrategy for GappedPacking {
     fn offsets(&self, blocks: &[MemoryBlock]) -> Vec<usize> {
         let widen = |block: &MemoryBlock| MemoryBlock::new(block.size + GAP, block.steps.clone());
         let mut offsets = GreedyPacking.offsets(&Vec::from_iter(blocks.iter().map(widen)));
@@ -51,7 +51,7 @@ fn with_margins(layout: Layout) -> Option<(Layout, usize)> {
 }
 
 // SAFETY: each allocation lies within one of the system's, at an offset that keeps its alignment.
-unsafe impl GlobalAlloc for Watch {
+unsafe impl GlobalAlloc for CanaryAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let Some((wider, margin)) = with_margins(layout) else { return std::ptr::null_mut() };
         // SAFETY: the size is not zero, and all that is written lies within it.
@@ -81,7 +81,7 @@ unsafe impl GlobalAlloc for Watch {
     }
 }
 
-impl Watch {
+impl CanaryAllocator {
     pub fn live_bytes(&self) -> usize {
         lock(&self.live).values().map(Layout::size).sum()
     }

@@ -6,21 +6,21 @@ use tenon::{Network, Runtime, Tensor};
 
 use super::guarded::CANARY;
 use super::reference::{self, Values, pick};
-use super::subject::Subject;
-use super::{Tried, fail};
+use super::subject::BackendUnderTest;
+use super::{CaseResult, fail};
 use crate::generate::Case;
 use crate::numbers::{self, FloatFormat};
 use crate::tolerance::{self, Class};
 use crate::{Arithmetic, Fault, Tolerance};
 
-/// How far from the unrounded result a step may be and still count as the nearest. Fixed-point
-/// multipliers round twice, which gives three quarters.
+/// How far a stored integer may be from the unrounded result and still count as correctly rounded.
+/// A fixed-point multiplier rounds twice, so it can be off by three quarters.
 const NEAREST: f64 = 0.76;
 /// How often the reference is run with disturbed values, to see how far errors carry.
 const DISTURBANCES: u64 = 6;
 
-/// One set of inputs, and what the reference makes of it.
-pub(super) struct Question<'a> {
+/// One set of inputs, with the reference's results for them.
+pub(super) struct Oracle<'a> {
     pub inputs: Vec<Tensor>,
     graph: &'a Graph,
     /// Those of every tensor, or the error that the run must end in.
@@ -32,8 +32,8 @@ pub(super) struct Question<'a> {
     arithmetic: Arithmetic,
 }
 
-impl<'a> Question<'a> {
-    pub fn new(subject: &'a Subject<'_>, case: &'a Case, set: u64) -> Self {
+impl<'a> Oracle<'a> {
+    pub fn new(subject: &'a BackendUnderTest<'_>, case: &'a Case, set: u64) -> Self {
         let Some(answers) = &case.answers else {
             return Self::of(subject, &case.graph, case.inputs(set));
         };
@@ -49,7 +49,7 @@ impl<'a> Question<'a> {
         Self { inputs, graph, values, is_derived: false, tolerance, runtime, arithmetic }
     }
 
-    fn of(subject: &'a Subject<'_>, graph: &'a Graph, inputs: Vec<Tensor>) -> Self {
+    fn of(subject: &'a BackendUnderTest<'_>, graph: &'a Graph, inputs: Vec<Tensor>) -> Self {
         let (runtime, arithmetic) = (&subject.runtime, subject.summary.arithmetic);
         let values =
             reference::complete(runtime, graph, reference::given(graph, &inputs), |_, _, y| y);
@@ -65,11 +65,11 @@ impl<'a> Question<'a> {
         network.run(&Vec::from_iter(self.inputs.iter().map(Tensor::view)))
     }
 
-    pub fn ask(&self, network: &Network) -> Tried {
+    pub fn ask(&self, network: &Network) -> CaseResult {
         self.judge(&self.put_to(network))
     }
 
-    pub fn judge(&self, answer: &tenon::Result<Vec<Tensor>>) -> Tried {
+    pub fn judge(&self, answer: &tenon::Result<Vec<Tensor>>) -> CaseResult {
         match (&self.values, answer) {
             (Err(_), Err(_)) => Ok(()),
             (Err(error), Ok(_)) => {
@@ -84,16 +84,16 @@ impl<'a> Question<'a> {
     }
 
     /// Whether the backend gets each layer right when it has that layer alone.
-    pub fn is_right_layer_by_layer(&self, subject: &Subject<'_>) -> bool {
+    pub fn is_right_layer_by_layer(&self, subject: &BackendUnderTest<'_>) -> bool {
         let Ok(values) = &self.values else { return false };
         self.graph.layers().iter().enumerate().all(|(index, layer)| {
             let (alone, sources) = self.graph.extract(&[index], &layer.outputs);
-            let question = Question::of(subject, &alone, pick(values, &sources));
-            subject.load(&alone).and_then(|network| question.ask(&network)).is_ok()
+            let oracle = Oracle::of(subject, &alone, pick(values, &sources));
+            subject.load(&alone).and_then(|network| oracle.ask(&network)).is_ok()
         })
     }
 
-    fn judge_output(&self, values: &Values, id: TensorId, found: &Tensor) -> Tried {
+    fn judge_output(&self, values: &Values, id: TensorId, found: &Tensor) -> CaseResult {
         let writes = |layer: &'a Layer| Some((layer, layer.outputs.iter().position(|&y| y == id)?));
         let (Some(expected), Some((layer, place))) =
             (&values[id.index()], self.graph.layers().iter().find_map(writes))
@@ -166,8 +166,8 @@ impl<'a> Question<'a> {
             && matches!(Class::of(self.graph, layer), Class::Exact | Class::Rounded | Class::Sum)
     }
 
-    /// The layer's own tolerance. A small tensor's results say little of the size of their terms,
-    /// so that is taken from what went in.
+    /// The tolerance of this layer alone. Terms may cancel in the results of a small tensor, so the
+    /// magnitude of the terms is estimated from the inputs.
     fn tolerance(
         &self,
         values: &Values,
@@ -213,8 +213,9 @@ impl<'a> Question<'a> {
         Some(numbers::stored(&values[output.index()].as_ref()?.view()))
     }
 
-    /// How far an output moves when each layer before its own errs as far as it may, or when the
-    /// operands of a lone composite layer are off in their last bits; and as much again.
+    /// The allowance for errors that propagate: twice the distance that an output moves when each
+    /// earlier layer errs by its whole tolerance. For a single composite layer, the last bits of
+    /// its operands are perturbed instead.
     fn drift(&self, values: &Values, output: TensorId, expected: &[f64]) -> f64 {
         let (layers, is_float) =
             (self.graph.layers(), self.graph.info(output).data_type().is_float());

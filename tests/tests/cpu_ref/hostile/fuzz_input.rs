@@ -31,9 +31,9 @@ const EXTREME_REALS: [f32; 10] = [
     f32::NAN,
 ];
 
-pub struct Dice<'a>(pub &'a [u8]);
+pub struct FuzzInput<'a>(pub &'a [u8]);
 
-impl Dice<'_> {
+impl FuzzInput<'_> {
     pub fn byte(&mut self) -> u8 {
         self.0.split_off_first().copied().unwrap_or(0)
     }
@@ -160,23 +160,23 @@ impl Dice<'_> {
     /// A few numbers over and over, or raw bits. `Int32` and `Int64` mostly serve as indices.
     pub fn data(&mut self, info: &TensorInfo) -> Vec<u8> {
         let (style, length) = (self.below(8), 1 + self.below(7));
-        let element = |dice: &mut Self| -> Vec<u8> {
-            let index = |dice: &mut Self| match style {
+        let element = |fuzz: &mut Self| -> Vec<u8> {
+            let index = |fuzz: &mut Self| match style {
                 6 => {
-                    dice.pick(&[i64::MIN, i64::MAX, i32::MIN.into(), i32::MAX.into(), -1, 1 << 32])
+                    fuzz.pick(&[i64::MIN, i64::MAX, i32::MIN.into(), i32::MAX.into(), -1, 1 << 32])
                 }
-                5 => dice.below(9) as i64 - 4,
-                _ => dice.pick(&[0, -1]),
+                5 => fuzz.below(9) as i64 - 4,
+                _ => fuzz.pick(&[0, -1]),
             };
             match info.data_type() {
-                _ if style == 7 => vec![dice.byte()],
-                DataType::Float32 => dice.real().to_ne_bytes().into(),
-                DataType::Float64 => f64::from(dice.real()).to_ne_bytes().into(),
-                DataType::Float16 => f16::from_f32(dice.real()).to_ne_bytes().into(),
-                DataType::BFloat16 => bf16::from_f32(dice.real()).to_ne_bytes().into(),
-                DataType::Int64 => index(dice).to_ne_bytes().into(),
-                DataType::Int32 => (index(dice) as i32).to_ne_bytes().into(),
-                _ => vec![dice.byte()],
+                _ if style == 7 => vec![fuzz.byte()],
+                DataType::Float32 => fuzz.real().to_ne_bytes().into(),
+                DataType::Float64 => f64::from(fuzz.real()).to_ne_bytes().into(),
+                DataType::Float16 => f16::from_f32(fuzz.real()).to_ne_bytes().into(),
+                DataType::BFloat16 => bf16::from_f32(fuzz.real()).to_ne_bytes().into(),
+                DataType::Int64 => index(fuzz).to_ne_bytes().into(),
+                DataType::Int32 => (index(fuzz) as i32).to_ne_bytes().into(),
+                _ => vec![fuzz.byte()],
             }
         };
         let pattern: Vec<u8> = (0..length).flat_map(|_| element(self)).collect();

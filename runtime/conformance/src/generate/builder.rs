@@ -5,9 +5,9 @@ use tenon::TensorInfo;
 use tenon::graph::layers::Bounds;
 use tenon::graph::{Error, GraphBuilder, Op, Result, TensorId};
 
-use super::draw::Draw;
 use super::fill::{Fill, Values};
 use super::quantization::Scales;
+use super::sampler::Sampler;
 use crate::Arithmetic;
 use crate::recipe::Elements;
 
@@ -26,10 +26,10 @@ const ACTIVATIONS: [Bounds; 7] = [
 ];
 
 /// The outputs of a layer, or why these choices make none.
-pub(crate) type Made = Result<Vec<TensorId>>;
+pub(crate) type Outputs = Result<Vec<TensorId>>;
 
-pub(crate) struct Sketch {
-    pub draw: Draw,
+pub(crate) struct CaseBuilder {
+    pub sampler: Sampler,
     pub builder: GraphBuilder,
     /// What the next layer works on.
     pub elements: Elements,
@@ -49,11 +49,11 @@ pub(crate) fn unusable(reason: &str) -> Error {
     Error::Graph(reason.into())
 }
 
-impl Sketch {
-    pub fn new(mut draw: Draw, elements: Elements, arithmetic: Arithmetic) -> Self {
+impl CaseBuilder {
+    pub fn new(mut sampler: Sampler, elements: Elements, arithmetic: Arithmetic) -> Self {
         Self {
-            data: Rng::with_seed(draw.int("data", 0..=9999) as u64),
-            draw,
+            data: Rng::with_seed(sampler.int("data", 0..=9999) as u64),
+            sampler,
             builder: GraphBuilder::new(),
             elements,
             scales: Scales::Extreme,
@@ -75,22 +75,22 @@ impl Sketch {
 
     /// The variant of the layer that the case's cell stands for.
     pub fn variant<T: Copy>(&mut self, options: &[T]) -> T {
-        self.draw.pick(super::VARIANT, options)
+        self.sampler.pick(super::VARIANT, options)
     }
 
     pub fn activation(&mut self) -> Bounds {
-        self.draw.pick("activation", &ACTIVATIONS)
+        self.sampler.pick("activation", &ACTIVATIONS)
     }
 
     /// These values, now and then with special floats among them.
     pub fn spiced(&mut self, values: Values, specials: &'static [f64]) -> Fill {
         let is_float = self.elements.data_type.is_float();
-        let is_special = is_float && !self.is_chain && self.draw.one_in(4, "special");
+        let is_special = is_float && !self.is_chain && self.sampler.one_in(4, "special");
         Fill { values, specials: if is_special { specials } else { &[] } }
     }
 
     /// A layer's first input: in a chain the last link, whatever its shape, and else a new one.
-    pub fn subject(&mut self, shape: &[usize], fill: impl Into<Fill>) -> Result<TensorId> {
+    pub fn first_input(&mut self, shape: &[usize], fill: impl Into<Fill>) -> Result<TensorId> {
         if let Some(&last) = self.links.last() {
             return Ok(last);
         }
@@ -100,14 +100,14 @@ impl Sketch {
         Ok(id)
     }
 
-    /// Like [`subject`](Self::subject), of any shape with at least this rank.
-    pub fn any_subject(&mut self, rank: usize, fill: impl Into<Fill>) -> Result<TensorId> {
+    /// Like [`first_input`](Self::first_input), of any shape with at least this rank.
+    pub fn any_first_input(&mut self, rank: usize, fill: impl Into<Fill>) -> Result<TensorId> {
         let shape = match self.links.last() {
             Some(_) => Vec::new(),
             None if self.is_chain => self.image_shape(&[1, 1]),
-            None => self.draw.shape(rank),
+            None => self.sampler.shape(rank),
         };
-        let id = self.subject(&shape, fill)?;
+        let id = self.first_input(&shape, fill)?;
         if self.shape(id).len() < rank { Err(unusable("too few axes")) } else { Ok(id) }
     }
 
@@ -117,11 +117,11 @@ impl Sketch {
             return self.shape(last);
         }
         let batches: &[usize] = if self.is_chain { &[1, 2] } else { &[1, 2, 2, 3, 0] };
-        let mut shape = vec![self.draw.seldom(4, "batch", batches)];
+        let mut shape = vec![self.sampler.seldom(4, "batch", batches)];
         for (least, name) in least.iter().zip(&["frames", "height", "width"][3 - least.len()..]) {
-            shape.push(least - 1 + self.draw.size(name));
+            shape.push(least - 1 + self.sampler.size(name));
         }
-        shape.push(self.draw.width("channels"));
+        shape.push(self.sampler.width("channels"));
         shape
     }
 
@@ -157,7 +157,7 @@ impl Sketch {
         info: TensorInfo,
         fill: impl Into<Fill>,
     ) -> Result<TensorId> {
-        let is_constant = self.draw.flag(&format!("constant_{name}"));
+        let is_constant = self.sampler.flag(&format!("constant_{name}"));
         self.operand(name, info, fill, is_constant)
     }
 
@@ -168,19 +168,19 @@ impl Sketch {
         info: TensorInfo,
         fill: impl Into<Fill>,
     ) -> Result<TensorId> {
-        let is_constant = !self.draw.one_in(10, &format!("variable_{name}"));
+        let is_constant = !self.sampler.one_in(10, &format!("variable_{name}"));
         self.operand(name, info, fill, is_constant)
     }
 
     /// Adds a layer whose outputs are as its shape rule gives them.
-    pub fn add(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Made {
+    pub fn add(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Outputs {
         let op = op.into();
         let outputs = self.builder.infer(&op, inputs)?;
         self.add_declared(op, inputs, outputs)
     }
 
     /// Adds a layer whose one output may have a quantization of its own.
-    pub fn add_rescaled(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Made {
+    pub fn add_rescaled(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Outputs {
         let op = op.into();
         let mut outputs = self.builder.infer(&op, inputs)?;
         if outputs[0].quantization().is_some() && self.rescales() {
@@ -190,7 +190,7 @@ impl Sketch {
     }
 
     fn rescales(&mut self) -> bool {
-        self.draw.number("rescaled", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1
+        self.sampler.number("rescaled", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1
     }
 
     pub fn add_declared(
@@ -198,7 +198,7 @@ impl Sketch {
         op: impl Into<Op>,
         inputs: &[TensorId],
         outputs: Vec<TensorInfo>,
-    ) -> Made {
+    ) -> Outputs {
         if outputs.iter().any(|info| info.element_count() > MOST_ELEMENTS) {
             return Err(unusable("too many elements"));
         }

@@ -1,7 +1,8 @@
 //! The choices that a case is made of.
 //!
-//! Each has a name, and its least value is its plainest. So a case is replayed by giving its
-//! choices, shrunk by lowering them, and fitted to a picky backend by changing one at a time.
+//! Each choice has a name, and its least value gives the simplest case. A case is replayed by
+//! giving its choices, shrunk by lowering them, and adapted to a restrictive backend by changing
+//! one choice at a time.
 
 use std::ops::RangeInclusive;
 
@@ -14,7 +15,7 @@ const EDGES: [usize; 14] = [7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 48]
 const WIDE_EDGES: [usize; 9] = [47, 49, 63, 64, 65, 96, 127, 129, 257];
 const LARGEST: usize = 1 << 16;
 
-pub(crate) struct Draw {
+pub(crate) struct Sampler {
     given: Choices,
     /// Where choices that are not given come from, and how likely each is to be drawn at all.
     random: Option<(Rng, f64)>,
@@ -24,7 +25,7 @@ pub(crate) struct Draw {
     pub scope: String,
 }
 
-impl Draw {
+impl Sampler {
     pub fn given(choices: &Choices) -> Self {
         Self { given: choices.clone(), random: None, made: Vec::new(), scope: String::new() }
     }
@@ -78,7 +79,7 @@ impl Draw {
         options[self.int(name, 0..=options.len() - 1)]
     }
 
-    /// The first option, but for once in `odds` times.
+    /// The first option, except once in `odds` times.
     pub fn seldom<T: Copy>(&mut self, odds: usize, name: &str, options: &[T]) -> T {
         let sample = |rng: &mut Rng| match rng.usize(..odds) {
             0 => rng.usize(1..options.len()),

@@ -7,49 +7,48 @@ use tenon::graph::schema::{Attribute, AttributeSchema, LayerSchema, Value};
 use tenon::graph::{Constant, Granularity, Graph, GraphBuilder, Op, TensorId};
 use tenon::{DataType, TensorInfo};
 
-use super::dice::Dice;
+use super::fuzz_input::FuzzInput;
 use super::layers;
 
 /// Only tensors that get data are kept small. Empty ones may have any axes.
 pub const MOST_ELEMENTS: usize = 1 << 16;
 
-pub struct Sketch<'a> {
-    pub dice: Dice<'a>,
+pub struct FuzzBuilder<'a> {
+    pub fuzz: FuzzInput<'a>,
     pub builder: GraphBuilder,
     /// What the layers so far have given.
     results: Vec<TensorId>,
 }
 
 /// A graph, unless the validator has refused every layer.
-pub fn graph(dice: &mut Dice<'_>) -> Option<Graph> {
-    let mut sketch =
-        Sketch { dice: Dice(dice.0), builder: GraphBuilder::new(), results: Vec::new() };
-    for _ in 0..sketch.dice.pick(&[1, 1, 2, 2, 3, 4, 6, 9]) {
-        let before = sketch.builder.clone();
-        match sketch.layer() {
-            Some(outputs) => sketch.results.extend(outputs),
-            None => sketch.builder = before,
+pub fn graph(fuzz: &mut FuzzInput<'_>) -> Option<Graph> {
+    let mut s =
+        FuzzBuilder { fuzz: FuzzInput(fuzz.0), builder: GraphBuilder::new(), results: Vec::new() };
+    for _ in 0..s.fuzz.pick(&[1, 1, 2, 2, 3, 4, 6, 9]) {
+        let before = s.builder.clone();
+        match s.layer() {
+            Some(outputs) => s.results.extend(outputs),
+            None => s.builder = before,
         }
     }
-    let mut outputs = vec![*sketch.results.last()?];
-    let (uses, is_tidy) = (sketch.builder.graph().use_counts(), !sketch.dice.one_in(4));
-    let is_output =
-        |id: &&TensorId| if is_tidy { uses[id.index()] == 0 } else { sketch.dice.one_in(2) };
-    outputs.extend(sketch.results.iter().rev().skip(is_tidy.into()).filter(is_output));
-    dice.0 = &dice.0[dice.0.len() - sketch.dice.0.len()..];
-    sketch.builder.finish(&outputs).ok()
+    let mut outputs = vec![*s.results.last()?];
+    let (uses, is_tidy) = (s.builder.graph().use_counts(), !s.fuzz.one_in(4));
+    let is_output = |id: &&TensorId| if is_tidy { uses[id.index()] == 0 } else { s.fuzz.one_in(2) };
+    outputs.extend(s.results.iter().rev().skip(is_tidy.into()).filter(is_output));
+    fuzz.0 = &fuzz.0[fuzz.0.len() - s.fuzz.0.len()..];
+    s.builder.finish(&outputs).ok()
 }
 
-impl Sketch<'_> {
+impl FuzzBuilder<'_> {
     fn layer(&mut self) -> Option<Vec<TensorId>> {
-        let schema = self.dice.pick(Op::SCHEMAS);
-        let x = self.subject(layers::rank_of(schema.name))?;
+        let schema = self.fuzz.pick(Op::SCHEMAS);
+        let x = self.first_input(layers::rank_of(schema.name))?;
         let mut op = self.attributes(schema, self.builder.info(x).rank());
         let mut inputs = layers::fit(self, &mut op, x)?;
-        if self.dice.one_in(16) {
+        if self.fuzz.one_in(16) {
             self.damage(&mut op, &mut inputs)?;
         }
-        if self.dice.one_in(4)
+        if self.fuzz.one_in(4)
             && let Some(outputs) = op.decompose(&mut self.builder, &inputs).ok()?
         {
             // A long LSTM would take up all the time.
@@ -68,7 +67,7 @@ impl Sketch<'_> {
             return None;
         }
         let mut outputs = self.builder.add_declared(op, &inputs, outputs).ok()?;
-        if self.builder.info(outputs[0]).data_type() == DataType::Float32 && self.dice.one_in(8) {
+        if self.builder.info(outputs[0]).data_type() == DataType::Float32 && self.fuzz.one_in(8) {
             let stored =
                 self.stored(self.builder.info(outputs[0]).clone().shape(), Granularity::Tensor);
             outputs =
@@ -78,24 +77,24 @@ impl Sketch<'_> {
     }
 
     /// A layer's first input: mostly the last result, if it has the rank.
-    fn subject(&mut self, rank: Option<usize>) -> Option<TensorId> {
+    fn first_input(&mut self, rank: Option<usize>) -> Option<TensorId> {
         let suits = |id: &&TensorId| rank.is_none_or(|rank| self.builder.info(**id).rank() == rank);
-        let skipped = self.dice.pick(&[0, 0, 0, 0, 0, 1, 2, 99]);
+        let skipped = self.fuzz.pick(&[0, 0, 0, 0, 0, 1, 2, 99]);
         if let Some(&earlier) = self.results.iter().rev().filter(suits).nth(skipped) {
             return Some(earlier);
         }
-        let rank = rank.unwrap_or_else(|| self.dice.any_rank());
-        let shape = self.dice.shape(rank);
-        let info = self.dice.info(&shape);
-        let is_constant = self.dice.one_in(8);
+        let rank = rank.unwrap_or_else(|| self.fuzz.any_rank());
+        let shape = self.fuzz.shape(rank);
+        let info = self.fuzz.info(&shape);
+        let is_constant = self.fuzz.one_in(8);
         self.source(info, is_constant)
     }
 
     /// An earlier result, an input or, mostly, a constant.
     pub fn operand(&mut self, info: TensorInfo) -> Option<TensorId> {
         let earlier = self.results.iter().find(|&&id| *self.builder.info(id) == info).copied();
-        let is_constant = !self.dice.one_in(4);
-        earlier.filter(|_| self.dice.one_in(2)).or_else(|| self.source(info, is_constant))
+        let is_constant = !self.fuzz.one_in(4);
+        earlier.filter(|_| self.fuzz.one_in(2)).or_else(|| self.source(info, is_constant))
     }
 
     /// An operand with the elements of `x`.
@@ -107,9 +106,9 @@ impl Sketch<'_> {
         if info.element_count() > MOST_ELEMENTS {
             return None;
         }
-        if info.data_type() == DataType::Float32 && self.dice.one_in(8) {
+        if info.data_type() == DataType::Float32 && self.fuzz.one_in(8) {
             let by =
-                if is_constant { self.dice.granularity(info.rank()) } else { Granularity::Tensor };
+                if is_constant { self.fuzz.granularity(info.rank()) } else { Granularity::Tensor };
             let stored = self.stored(info.shape(), by);
             let stored = self.source(stored, is_constant)?;
             return self.builder.add(Dequantize::new(), &[stored]).ok();
@@ -117,8 +116,8 @@ impl Sketch<'_> {
         if !is_constant {
             return self.builder.input("input", info).ok();
         }
-        let data = Arc::new(self.dice.data(&info));
-        let constant = match self.dice.one_in(4) {
+        let data = Arc::new(self.fuzz.data(&info));
+        let constant = match self.fuzz.one_in(4) {
             true => Constant::deferred(None, info.clone(), move || Ok(data.clone())),
             false => Constant::new(data, 0..info.byte_size())?,
         };
@@ -128,8 +127,8 @@ impl Sketch<'_> {
     pub fn stored(&mut self, shape: &[usize], by: Granularity) -> TensorInfo {
         use DataType::{Int4, Int8, Int16, Int32, Uint4, Uint8};
         let data_type =
-            self.dice.pick(&[Int8, Int8, Int8, Uint8, Uint8, Int16, Int4, Uint4, Int32]);
-        self.dice.quantized(data_type, shape, by)
+            self.fuzz.pick(&[Int8, Int8, Int8, Uint8, Uint8, Int16, Int4, Uint4, Int32]);
+        self.fuzz.quantized(data_type, shape, by)
     }
 
     /// What an output might be declared as, instead of what the rule infers.
@@ -137,20 +136,20 @@ impl Sketch<'_> {
         let shape = inferred.shape();
         match op {
             Op::Quantize(_) => {
-                let by = if self.dice.one_in(4) {
-                    self.dice.granularity(shape.len())
+                let by = if self.fuzz.one_in(4) {
+                    self.fuzz.granularity(shape.len())
                 } else {
                     Granularity::Tensor
                 };
                 self.stored(shape, by)
             }
-            Op::Cast(_) | Op::Dequantize(_) | Op::ArgReduce(_) => self.dice.info(shape),
-            _ if self.dice.one_in(4) => self.dice.info(shape),
-            _ => self.dice.quantized(inferred.data_type(), shape, Granularity::Tensor),
+            Op::Cast(_) | Op::Dequantize(_) | Op::ArgReduce(_) => self.fuzz.info(shape),
+            _ if self.fuzz.one_in(4) => self.fuzz.info(shape),
+            _ => self.fuzz.quantized(inferred.data_type(), shape, Granularity::Tensor),
         }
     }
 
-    /// A layer whose attributes take no account of its operands, but for the rank of the first.
+    /// A layer with random attributes. Of its operands, only the rank of the first is considered.
     fn attributes(&mut self, schema: &LayerSchema, rank: usize) -> Op {
         let mut attributes = Vec::new();
         for attribute in schema.attributes {
@@ -163,24 +162,24 @@ impl Sketch<'_> {
     }
 
     fn value(&mut self, attribute: &AttributeSchema, rank: usize) -> Value {
-        let (dice, mut value) = (&mut self.dice, (attribute.default)());
-        let is_kept = dice.below(2) == 0;
+        let (fuzz, mut value) = (&mut self.fuzz, (attribute.default)());
+        let is_kept = fuzz.below(2) == 0;
         match (&mut value, attribute.name, attribute.choices) {
             (Value::Ints(code), _, Some(choices)) => {
-                code[0] = choices.values[dice.below(choices.values.len())].code.into();
+                code[0] = choices.values[fuzz.below(choices.values.len())].code.into();
             }
-            (Value::Ints(axis), "axis", _) => axis[0] = (rank.max(1) - 1 - dice.below(rank)) as i64,
+            (Value::Ints(axis), "axis", _) => axis[0] = (rank.max(1) - 1 - fuzz.below(rank)) as i64,
             (Value::Ints(sizes), "size" | "output_size" | "window", _) => {
-                sizes.iter_mut().for_each(|size| *size = dice.size() as i64);
+                sizes.iter_mut().for_each(|size| *size = fuzz.size() as i64);
             }
             _ if is_kept => {}
             (Value::Ints(ints), ..) => {
-                let more = |int: &mut i64| *int = int.saturating_add(dice.amount(3) as i64);
+                let more = |int: &mut i64| *int = int.saturating_add(fuzz.amount(3) as i64);
                 ints.iter_mut().for_each(more);
             }
             (Value::Floats(floats), name, _) => {
                 let is_positive = name.ends_with("clip") || name.starts_with(['g', 'h']);
-                floats.fill_with(|| if is_positive { dice.real().abs() } else { dice.real() });
+                floats.fill_with(|| if is_positive { fuzz.real().abs() } else { fuzz.real() });
                 floats.sort_by(f32::total_cmp);
             }
             (Value::Bytes(_), ..) => {}
@@ -190,24 +189,24 @@ impl Sketch<'_> {
 
     /// Changes one number or one operand of a layer that was made to fit.
     fn damage(&mut self, op: &mut Op, inputs: &mut Vec<TensorId>) -> Option<()> {
-        let (mut attributes, place) = (op.attributes(), self.dice.below(inputs.len()));
+        let (mut attributes, place) = (op.attributes(), self.fuzz.below(inputs.len()));
         let (info, chosen) =
-            (self.builder.info(inputs[place]).clone(), self.dice.below(attributes.len()));
-        match (self.dice.below(5), attributes.get_mut(chosen)) {
+            (self.builder.info(inputs[place]).clone(), self.fuzz.below(attributes.len()));
+        match (self.fuzz.below(5), attributes.get_mut(chosen)) {
             (0 | 1, Some(Attribute { value: Value::Ints(ints), .. })) if !ints.is_empty() => {
-                let at = self.dice.below(ints.len());
-                let options = [ints[at].wrapping_add(1), 0, -1, i64::MIN, self.dice.huge() as i64];
-                ints[at] = self.dice.pick(&options);
+                let at = self.fuzz.below(ints.len());
+                let options = [ints[at].wrapping_add(1), 0, -1, i64::MIN, self.fuzz.huge() as i64];
+                ints[at] = self.fuzz.pick(&options);
                 *op = Op::decode(op.schema().kind, &attributes).ok()?;
             }
             (2, _) => {
-                let other = self.dice.info(info.shape());
+                let other = self.fuzz.info(info.shape());
                 inputs[place] = self.operand(other)?;
             }
             (3, _) => drop(inputs.remove(place)),
             _ => {
-                let (mut shape, axis) = (info.shape().to_vec(), self.dice.below(info.rank()));
-                *shape.get_mut(axis)? = self.dice.size();
+                let (mut shape, axis) = (info.shape().to_vec(), self.fuzz.below(info.rank()));
+                *shape.get_mut(axis)? = self.fuzz.size();
                 inputs[place] = self.operand(info.with_shape(shape))?;
             }
         }
