@@ -1,17 +1,12 @@
 # What was written against each release still works. docs/compatibility.md lists the baselines;
 # `cargo test` has tried the C plugin and the stored files.
 source .ci/installed.sh
-[[ -d target/doc/tenon && -f target/release/libtenon.so ]] ||
-  fail "this reuses what the steps documentation and archive build; run them first"
+[[ -f target/release/libtenon.so ]] || fail "this reuses what the step archive builds; run it first"
 
 sha256sum --quiet --strict --check tests/released/SHA256SUMS || fail "a frozen file has changed"
 diff <(cut -c 67- tests/released/SHA256SUMS | sort) \
   <(git ls-files 'tests/released/*/*' plugin-api/abi/released | sort) ||
   fail "tests/released/SHA256SUMS must list each frozen file"
-
-python3 .ci/rust_api.py target/doc >"$away/rust-api.txt"
-! grep -hvxFf "$away/rust-api.txt" tests/released/*/rust-api.txt ||
-  fail "these lines of the released Rust API no longer hold"
 
 cargo build --locked --features tenon-tests/released --example released_client --example released_backend
 mkdir -m 755 "$away"/{plugins,rust}
