@@ -35,7 +35,13 @@ impl Comparison {
     }
 
     /// Compares the two verdicts on `op`, whose encoded form is `raw`, with these tensors.
-    fn compare(&mut self, op: &Op, raw: TenonLayer, inputs: &[TensorInfo], outputs: &[TensorInfo]) {
+    fn compare(
+        &mut self,
+        op: &Op,
+        raw: &TenonLayer,
+        inputs: &[TensorInfo],
+        outputs: &[TensorInfo],
+    ) {
         let today = one_layer(op, inputs, outputs);
         let level = today.as_ref().map(|graph| graph.level_of(&graph.layers()[0]));
         let accepted = match (&today, level) {
@@ -54,7 +60,7 @@ impl Comparison {
     /// Sends a layer that the encoder would not send to level 1.
     fn is_accepted_unchecked(
         &self,
-        layer: TenonLayer,
+        layer: &TenonLayer,
         inputs: &[TensorInfo],
         outputs: &[TensorInfo],
     ) -> bool {
@@ -66,7 +72,7 @@ impl Comparison {
         let (inputs, outputs) = (indices.as_ptr(), indices[inputs.len()..].as_ptr());
         self.is_accepted(&TenonGraph {
             tensors: tensors.as_ptr(),
-            layers: &TenonLayer { inputs, outputs, input_count, output_count, ..layer },
+            layers: &TenonLayer { inputs, outputs, input_count, output_count, ..*layer },
             inputs,
             outputs,
             tensor_count: input_count + output_count,
@@ -77,7 +83,7 @@ impl Comparison {
     }
 
     /// Tries what a relaxed rule would admit: other element types, and one input more or fewer.
-    fn mutate(&mut self, op: &Op, raw: TenonLayer, inputs: &[TensorInfo], outputs: &[TensorInfo]) {
+    fn mutate(&mut self, op: &Op, raw: &TenonLayer, inputs: &[TensorInfo], outputs: &[TensorInfo]) {
         let mut attempt = |inputs: &[TensorInfo], outputs: &[TensorInfo]| {
             self.compare(op, raw, inputs, outputs);
             if inputs.iter().all(|input| input.validate().is_ok())
@@ -168,7 +174,7 @@ fn level_1_is_what_the_released_validator_accepts() {
         let encoded = EncodedGraph::deferring(&graph, TENON_NEWEST_LEVEL).unwrap();
         // SAFETY: `encoded` owns this list.
         let raw_layers = unsafe { wire::slice(encoded.raw().layers, encoded.raw().layer_count) };
-        for (layer, &raw) in graph.layers().iter().zip(raw_layers) {
+        for (layer, raw) in graph.layers().iter().zip(raw_layers) {
             let infos =
                 |ids: &[TensorId]| Vec::from_iter(ids.iter().map(|&id| graph.info(id).clone()));
             let (inputs, outputs) = (infos(&layer.inputs), infos(&layer.outputs));

@@ -106,14 +106,17 @@ fn vocabulary(facts: &mut Facts) {
     }
 }
 
-/// What cbindgen says on one line: the constants, and the types of a status and of the entry.
+/// The declarations that cbindgen writes on one line: the constants, and the types of a status and
+/// of the entry. A newer constant says so at the end of its comment.
 fn constants(facts: &mut Facts) {
     let declarations = header::declarations();
     let is_fact = |line: &&str| {
         (line.starts_with("#define") && !line.contains("TENON_NEWEST_LEVEL"))
             || (line.starts_with("typedef") && line.ends_with(';'))
     };
-    facts.extend(declarations.lines().filter(is_fact).map(String::from));
+    let pairs = [""].into_iter().chain(declarations.lines()).zip(declarations.lines());
+    let level_1 = pairs.filter(|(comment, _)| !comment.ends_with("Since level 2."));
+    facts.extend(level_1.map(|(_, line)| line).filter(is_fact).map(String::from));
 }
 
 fn lines<'a>(facts: impl Iterator<Item = &'a String>) -> String {
