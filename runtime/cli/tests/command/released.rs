@@ -45,7 +45,8 @@ fn every_released_flag_is_still_there() {
     {
         let help = folder.succeed(&format!("{command} --help"));
         for line in help.lines().map(str::trim).filter(|line| line.starts_with('-')) {
-            let usage = line.split("  ").next().unwrap();
+            // A flag whose value is optional, as in `--isolate[=<A,B>]`, still works without one.
+            let usage = line.split("  ").next().unwrap().split("[=").next().unwrap();
             let (names, value) = usage.split_once(" <").map_or((usage, ""), |it| (it.0, " VALUE"));
             let names = names.trim_end_matches('.').split(", ");
             flags.extend(names.map(|name| format!("{command} {name}{value}")));

@@ -63,7 +63,7 @@ fn releasing_memory_ends_the_threads_that_a_busy_moment_started_in_a_helper() {
     let serving = || {
         let threads = std::fs::read_dir(format!("/proc/{helper}/task")).unwrap().flatten();
         let names = threads.flat_map(|thread| std::fs::read(thread.path().join("comm")));
-        names.filter(|name| name == b"tenon-line\n").count()
+        names.filter(|name| name == b"tenon-server\n").count()
     };
     // Each call that overlaps another gets a thread, whether or not it carries tensors.
     await_that(|| {

@@ -124,7 +124,7 @@ fn take_orders(orders: &File) -> io::Result<()> {
                     Connection::new(os::receive_file(orders)?, Cancellation::new(), outbox.clone());
                 lock(&connections).insert(number, Handle::of(&connection));
                 let (server, connections) = (server.clone(), connections.clone());
-                let thread = std::thread::Builder::new().name("tenon-connection".into());
+                let thread = std::thread::Builder::new().name("tenon-server".into());
                 thread.stack_size(STACK_SIZE).spawn(move || {
                     // Abort on a panic: if only this thread ended, the host would see a hang.
                     if catch_unwind(AssertUnwindSafe(|| serve(&server, connection))).is_err() {
