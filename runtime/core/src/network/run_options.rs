@@ -1,5 +1,6 @@
 //! How one run is to go.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,6 +16,10 @@ pub struct RunOptions {
     stop: Stop,
     executor: Option<Arc<dyn Executor>>,
 }
+
+// The options never change, and a panic in the executor does not leave the loop that it serves.
+impl UnwindSafe for RunOptions {}
+impl RefUnwindSafe for RunOptions {}
 
 impl RunOptions {
     /// The defaults.

@@ -32,13 +32,13 @@ pub enum Pass {
     LayerNorm,
     /// Recognises attention where it is spelt out.
     Attention,
-    /// Lets [`Attention`](Self::Attention) fuse a `Select` that masks keys. The pass is off unless
-    /// every backend declares that masked keys cannot affect its results.
-    SelectMasks,
     /// Moves `Slice` and `Gather` before row-wise layers, so that unused rows are not computed.
     Selections,
     /// Computes, before any run, the layers that depend on no input.
     ConstantFolding,
+    /// Lets [`Attention`](Self::Attention) fuse a `Select` that masks keys. The pass is off unless
+    /// every backend declares that masked keys cannot affect its results.
+    SelectMasks,
 }
 
 impl Pass {
