@@ -32,15 +32,10 @@ fn computes_on_reals(op: &Op) -> bool {
         Op::Unary(_) | Op::Clamp(_) | Op::Quantize(_) | Op::Dequantize(_) => true,
         Op::Pool2d(_) | Op::Resize(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Softmax(_) => true,
         Op::MatMul(_) | Op::Attention(_) | Op::LayerNorm(_) | Op::LocalResponseNorm(_) => true,
-        _ => has_weights(op),
+        // CpuAcc has no float32 kernel to fall back on for this one.
+        Op::Conv3d(_) => false,
+        _ => op.has_weights(),
     }
-}
-
-fn has_weights(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::TransposeConv2d(_) | Op::FullyConnected(_)
-    )
 }
 
 impl Float32Fallback {
@@ -61,7 +56,7 @@ impl Float32Fallback {
             Ok::<_, Error>((storage, wide.unwrap_or_else(|| info.clone())))
         };
         let (mut builder, mut ids, mut inputs) = (GraphBuilder::new(), Vec::new(), Vec::new());
-        let weighted = has_weights(&layer.op);
+        let weighted = layer.op.has_weights();
         for &id in &layer.inputs[..if weighted { 1 } else { layer.inputs.len() }] {
             let (storage, info) = widen(graph.info(id))?;
             ids.push(builder.input("input", info)?);
