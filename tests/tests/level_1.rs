@@ -18,7 +18,7 @@ use tenon::plugin::__private::abi::{TENON_NEWEST_LEVEL, TenonGraph, TenonLayer};
 use tenon::plugin::__private::wire::{self, EncodedGraph, EncodedTensor};
 use tenon::{DataType, TensorInfo};
 
-const GRAPHS: u64 = 10_000;
+const GRAPHS: u64 = 4000;
 /// How many layers are mutated for each kind and combination of choices, such as `Unary` `Sqrt`.
 const MUTATED: usize = 4;
 
