@@ -10,6 +10,7 @@
 // - Text is UTF-8 and ends with a zero byte. On Unix a path may be any bytes.
 // - No argument is kept after the call, except for the context of `tenon_set_log`.
 // - Settings are a list of "name=value" texts that ends with NULL, or NULL for none.
+//   The manual lists them in settings.md.
 //
 // A program built with this header works with every later libtenon. Later versions only add
 // functions, settings, statuses, data types, and fields at the end of the structs that the library
@@ -226,24 +227,10 @@ const char *tenon_version(void);
 tenon_status tenon_set_log(uint32_t level, tenon_log_callback callback, void *context);
 
 // Loads a TFLite or ONNX file, and compiles it if its input shapes are known. Weights are read
-// when a plan needs them. If the file has been overwritten by then, that call fails. The settings are:
+// when a plan needs them. If the file has been overwritten by then, that call fails.
 //
-//   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
-//   strict=true       fails, rather than fall back from the first backend
-//   pin=PATTERN=ID    runs these layers on this backend; PATTERN is a name with * and ?, or kind:KIND
-//   forbid=PATTERN=ID keeps these layers off this backend; both may be repeated
-//   min-subgraph=N    moves subgraphs of fewer layers on to the next backend
-//   disable-pass=NAME switches a simplification off, or `all`; may be repeated
-//   plan-cache-size=N how many plans are kept for other shapes than those of the load
-//   compile-in-runs=false  a run at other shapes than those of the load fails
-//   signature=NAME    which of a TFLite model's signatures is run
-//   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
-//   seed=N            makes the sequence of runs of the model's random operators repeatable
-//   copy=true         keeps a copy of the files in memory, so that overwriting them is no error
-//   mmap=true         maps the files, which must not be overwritten while the network or a session lives
-//   limit=NAME=VALUE  what the model may ask for, such as limit=total_bytes=2G; may be repeated
-//   compiled=FILE     what `tenon compile` wrote for this model
-//   tuned=FILE        what `tenon tune` wrote for this model
+// It takes the settings for a network and for a model's file, such as "backends=Npu,CpuRef". With
+// "mmap=true", the files must not be overwritten while the network or a session of it lives.
 tenon_status tenon_network_load(const tenon_runtime *runtime,
                                 const char *path,
                                 const char *const *settings,
@@ -285,20 +272,9 @@ tenon_status tenon_network_fallback(const tenon_network *network,
                                     const tenon_fallback **fallback);
 
 // Finds and starts the backends. One that cannot be used is no error, but a warning
-// when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
+// when a network goes without it; see also `tenon_runtime_skipped`.
 //
-//   backend-path=FOLDER        searched before the usual folders; may be repeated
-//   backend-file=FILE          one plugin, before those in any folder; may be repeated
-//   default-paths=false        searches only the folders that are given
-//   allow-world-writable=true  loads plugins from places that anyone may write to
-//   threads=N                  for one run, the caller's included
-//   cache=FOLDER               keeps what backends compile
-//   cache-limit=BYTES          the most that the cache may hold, such as 4G
-//   isolate=true|ID,ID         runs all plugins, or these, in child processes
-//   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
-//   recovery=fall-back|fail|restart:N   what happens when a backend is lost
-//   helper=PROGRAM             the `tenon` command, if it is not in ../bin from this library
-//   ID.OPTION=VALUE            a backend's own option
+// It takes the settings for a runtime, such as "threads=2" or "CpuAcc.isa=avx2".
 tenon_status tenon_runtime_create(const char *const *settings, tenon_runtime **runtime);
 
 // Frees the handle, which may be NULL. The backends stop when its last network has gone too.

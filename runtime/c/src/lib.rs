@@ -10,6 +10,7 @@
 //! - Text is UTF-8 and ends with a zero byte. On Unix a path may be any bytes.
 //! - No argument is kept after the call, except for the context of `tenon_set_log`.
 //! - Settings are a list of "name=value" texts that ends with NULL, or NULL for none.
+//!   The manual lists them in settings.md.
 //!
 //! A program built with this header works with every later libtenon. Later versions only add
 //! functions, settings, statuses, data types, and fields at the end of the structs that the library

@@ -70,24 +70,10 @@ impl Network {
 }
 
 /// Loads a TFLite or ONNX file, and compiles it if its input shapes are known. Weights are read
-/// when a plan needs them. If the file has been overwritten by then, that call fails. The settings are:
+/// when a plan needs them. If the file has been overwritten by then, that call fails.
 ///
-///   backends=ID,ID    the backends to use, best first; CpuRef is not added to the list
-///   strict=true       fails, rather than fall back from the first backend
-///   pin=PATTERN=ID    runs these layers on this backend; PATTERN is a name with * and ?, or kind:KIND
-///   forbid=PATTERN=ID keeps these layers off this backend; both may be repeated
-///   min-subgraph=N    moves subgraphs of fewer layers on to the next backend
-///   disable-pass=NAME switches a simplification off, or `all`; may be repeated
-///   plan-cache-size=N how many plans are kept for other shapes than those of the load
-///   compile-in-runs=false  a run at other shapes than those of the load fails
-///   signature=NAME    which of a TFLite model's signatures is run
-///   feed=NAME         makes an ONNX input that has an initializer a last input; may be repeated
-///   seed=N            makes the sequence of runs of the model's random operators repeatable
-///   copy=true         keeps a copy of the files in memory, so that overwriting them is no error
-///   mmap=true         maps the files, which must not be overwritten while the network or a session lives
-///   limit=NAME=VALUE  what the model may ask for, such as limit=total_bytes=2G; may be repeated
-///   compiled=FILE     what `tenon compile` wrote for this model
-///   tuned=FILE        what `tenon tune` wrote for this model
+/// It takes the settings for a network and for a model's file, such as "backends=Npu,CpuRef". With
+/// "mmap=true", the files must not be overwritten while the network or a session of it lives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_network_load(
     runtime: *const Runtime,

@@ -70,20 +70,9 @@ impl Report {
 }
 
 /// Finds and starts the backends. One that cannot be used is no error, but a warning
-/// when a network goes without it; see also `tenon_runtime_skipped`. The settings are:
+/// when a network goes without it; see also `tenon_runtime_skipped`.
 ///
-///   backend-path=FOLDER        searched before the usual folders; may be repeated
-///   backend-file=FILE          one plugin, before those in any folder; may be repeated
-///   default-paths=false        searches only the folders that are given
-///   allow-world-writable=true  loads plugins from places that anyone may write to
-///   threads=N                  for one run, the caller's included
-///   cache=FOLDER               keeps what backends compile
-///   cache-limit=BYTES          the most that the cache may hold, such as 4G
-///   isolate=true|ID,ID         runs all plugins, or these, in child processes
-///   isolate-timeout=SECONDS    without progress, after which an isolated backend is hung
-///   recovery=fall-back|fail|restart:N   what happens when a backend is lost
-///   helper=PROGRAM             the `tenon` command, if it is not in ../bin from this library
-///   ID.OPTION=VALUE            a backend's own option
+/// It takes the settings for a runtime, such as "threads=2" or "CpuAcc.isa=avx2".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_runtime_create(
     settings: *const *const c_char,

@@ -253,10 +253,7 @@ fn a_wrong_setting_is_named() {
 #[test]
 fn the_manual_lists_every_setting() {
     let page = std::fs::read_to_string(tenon_tests::workspace().join("docs/settings.md")).unwrap();
-    let header = tenon_tests::workspace().join("runtime/c/include/tenon.h");
-    let header = std::fs::read_to_string(header).unwrap();
     for name in Settings::new().names() {
         assert_mentions(&page, &[&format!("| `{name}` |")]);
-        assert_mentions(&header, &[&format!("//   {name}=")]);
     }
 }
