@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod helper;
+mod log;
 mod plugins;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -9,6 +10,7 @@ use std::path::Path;
 
 #[cfg(target_os = "linux")]
 pub use helper::{isolated, with_helper};
+pub use log::warnings;
 pub use plugins::{PluginFolder, mock_folder, workspace};
 use tenon::{Origin, Runtime, RuntimeBuilder};
 

@@ -9,7 +9,6 @@ mod discovery;
 mod growth;
 #[cfg(target_os = "linux")]
 mod isolation;
-mod log;
 mod missing;
 mod opencl;
 mod placement_file;

@@ -3,8 +3,8 @@
 use tenon::{LoadOptions, Runtime};
 use tenon_tests::PluginFolder;
 
-use crate::log::warnings;
 use crate::support::{MINIMAL, arithmetic, assert_right, assert_says, on, runtime};
+use tenon_tests::warnings;
 
 /// A folder for each way to be unusable, with what must be said of it.
 fn unusable() -> Vec<(PluginFolder, &'static str)> {

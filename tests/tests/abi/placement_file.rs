@@ -7,8 +7,8 @@ use tenon::graph::layers::{Clamp, FullyConnected, UnaryFunction};
 use tenon::graph::{Graph, GraphBuilder};
 use tenon::{LoadOptions, Pass, Runtime, Selector};
 
-use crate::log::warnings;
 use crate::support::{assert_says, float, on, values};
+use tenon_tests::warnings;
 
 /// The passes make one layer of `dense` and `clamp`.
 fn model() -> Graph {

@@ -3,9 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use tenon::EventKind;
-use tracing::field::Field;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::graphs::{CHAIN_OUTPUT, answer, backends, chain, input};
 use crate::rig::{Rig, on};
@@ -48,35 +45,8 @@ fn looking_at_tensors_moves_no_layer() {
     assert_eq!(backends(&network), ["MockA"; 4]);
 }
 
-struct Warnings(Arc<Mutex<String>>);
-
-impl Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let mut text = self.0.lock().unwrap();
-        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
-            *text += &format!("{field}={value:?};")
-        });
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
 #[test]
 fn a_plugins_log_reaches_the_hosts_subscriber() {
-    let text = Arc::new(Mutex::new(String::new()));
-    // Global, since other tests' threads would otherwise cache the call site as unwanted.
-    tracing::subscriber::set_global_default(Warnings(text.clone())).unwrap();
-    Rig::new("").runtime();
-    assert!(text.lock().unwrap().contains("message=the mock has started;backend=\"MockB\";"));
+    let (_, warnings) = tenon_tests::warnings(|| Rig::new("").runtime());
+    assert!(warnings.contains(&"message=the mock has started;backend=\"MockB\";".into()));
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Unruly, await_that, is_running, with_timeout};
-use crate::log::warnings;
 use crate::support::{arithmetic, assert_right, assert_says, on, placement};
+use tenon_tests::warnings;
 
 /// Each point, with what the host says that the plugin was doing there.
 const POINTS: [(&str, &str); 22] = [

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tenon::{Error, Recovery, Runtime, interruptible};
 
 use super::{Unruly, await_that, is_running};
-use crate::log::warnings;
 use crate::support::{arithmetic, assert_right, on, placement, run};
+use tenon_tests::warnings;
 
 /// The timeout would outlast the test.
 fn patient(plugin: &Unruly, recovery: Recovery) -> tenon::Result<Runtime> {

@@ -4,8 +4,8 @@ use tenon::plugin::ErrorKind;
 use tenon::{Error, Network, Recovery, Runtime, Selector};
 
 use super::{Unruly, await_that, is_running};
-use crate::log::warnings;
 use crate::support::{arithmetic, assert_right, assert_says, expected, on, placement, run};
+use tenon_tests::warnings;
 
 fn load(runtime: &Runtime) -> tenon::Result<Network> {
     runtime.load_with(arithmetic(), &on(&["Unruly", "CpuRef"]))
