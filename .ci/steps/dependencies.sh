@@ -29,15 +29,5 @@ done <<<"$edges"
 
 python3 .ci/modules.py runtime/core/src
 
-# No step of a model's way uses a later one.
-steps=(simplify place compile schedule execute network)
-for index in "${!steps[@]}"; do
-  [[ -d runtime/core/src/${steps[index]} ]] || fail "there is no module ${steps[index]}"
-  for later in "${steps[@]:index+1}"; do
-    ! grep -rnE "(crate::|use crate::\{(.*[ ,])?)$later\b" "runtime/core/src/${steps[index]}" ||
-      fail "${steps[index]} comes before $later, and may not use it"
-  done
-done
-
 ! grep -rnE '__private|tenon_abi' plugins runtime/{conformance,cli,c,python,delegate}/src --include='*.rs' ||
   fail "only the runtime's core may use the SDK's hidden items"

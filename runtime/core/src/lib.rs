@@ -111,7 +111,6 @@ mod contain;
 mod discovery;
 mod error;
 mod execute;
-mod fallback;
 mod fingerprint;
 mod fold;
 mod heartbeat;
@@ -140,7 +139,6 @@ pub use cancel::Cancellation;
 pub use discovery::{Discovery, Skipped};
 pub use error::{Error, RefusedNode, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
-pub use fallback::Fallback;
 pub use interrupt::{check as check_interrupted, interruptible};
 pub use isolation::helper_main;
 #[cfg(all(unix, fuzzing))]
@@ -149,7 +147,7 @@ pub use load_options::LoadOptions;
 pub use memory::{Allocator, GreedyPacking, MemoryStrategy, NoReuse};
 pub use network::{Input, Network, Output, PendingRun, PlannedStage, RunOptions, Session, Support};
 pub use place::Selector;
-pub use plan::{Edge, EdgeStrategy, LayerPlacement, MemoryUse, Plan, Refusal, Subgraph};
+pub use plan::{Edge, EdgeStrategy, Fallback, LayerPlacement, MemoryUse, Plan, Refusal, Subgraph};
 pub use profile::{EventKind, ProfileEvent};
 pub use registry::Recovery;
 pub use runtime::{Priority, Runtime, RuntimeBuilder};
@@ -164,6 +162,9 @@ pub use tenon_import::{Dimension, ImportOptions, Model, Normalization, Port, Por
 pub use tenon_import::{Error as ModelError, Unsupported as UnsupportedNode};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
 pub use tune::Trial;
+
+/// The id of the reference backend.
+const REFERENCE: &str = "CpuRef";
 
 // Hosts rely on this, and a private field could take it away unnoticed.
 const _: () = {

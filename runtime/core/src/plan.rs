@@ -1,8 +1,11 @@
 //! What the runtime decided for a graph, for people to look at.
 
+use std::fmt;
 use std::sync::Arc;
 
 use tenon_graph::{Graph, TensorId};
+
+use crate::REFERENCE;
 
 /// Where each layer of a simplified graph runs, and how its tensors travel. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -112,4 +115,48 @@ pub struct MemoryUse {
     pub planned: usize,
     /// The most bytes of tensors and scratch that are needed at once.
     pub least: usize,
+}
+
+/// A layer that runs on `CpuRef`, which is right but slow.
+///
+/// It is shown as ``Softmax `scores` (Npu: it has no exponential)``.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// The layer's name.
+    pub name: String,
+    /// Its kind, such as `Conv2d`.
+    pub kind: String,
+    /// The backends that were asked before; none if `CpuRef` was the first choice.
+    pub refusals: Vec<Refusal>,
+}
+
+impl Plan {
+    /// The layers that run on `CpuRef`, in the graph's order. One that only renames memory, such
+    /// as a `Reshape` between two backends, does not run and is left out.
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        let layers = self.graph().layers().iter().zip(self.layers());
+        layers
+            .filter(|(_, at)| at.backend == REFERENCE && !self.subgraphs()[at.subgraph].is_view)
+            .map(|(layer, at)| Fallback {
+                name: layer.name.to_string(),
+                kind: layer.op.name().into(),
+                refusals: at.refusals.clone(),
+            })
+            .collect()
+    }
+}
+
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} `{}`", self.kind, self.name)?;
+        let reasons = Vec::from_iter(self.refusals.iter().map(Refusal::to_string));
+        if reasons.is_empty() { Ok(()) } else { write!(f, " ({})", reasons.join("; ")) }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.backend, self.reason)
+    }
 }

@@ -39,9 +39,6 @@ pub(crate) use workload::{BackendEvent, Buffers, RunControl, Workload};
 
 use tenon_abi::Void;
 
-/// The id of the reference backend.
-pub(crate) const REFERENCE: &str = "CpuRef";
-
 /// Why a backend did not start.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StartFailure {

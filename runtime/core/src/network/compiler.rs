@@ -10,7 +10,6 @@ use tenon_plugin::ErrorKind;
 
 use super::Notifier;
 use super::members::Members;
-use crate::backend::REFERENCE;
 use crate::backend::{
     Backend, BackendNetwork, CompileControl, Outcome, ProgressCallback, Workload,
 };
@@ -24,7 +23,7 @@ use crate::fold::{ConstantFolder, Folding};
 use crate::place::{self, Member, Part, Placement, Rules, Steering, SupportCache};
 use crate::simplify::{passes_to_skip, simplify};
 use crate::sync::lock;
-use crate::{LoadOptions, Result, Runtime};
+use crate::{LoadOptions, REFERENCE, Result, Runtime};
 
 pub(super) struct Compiler {
     pub options: LoadOptions,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tenon_plugin::ErrorKind;
 
 use super::Notifier;
-use crate::backend::{Backend, BackendNetwork, REFERENCE};
+use crate::backend::{Backend, BackendNetwork};
 use crate::place::Member;
-use crate::{Error, LoadOptions, Recovery, Result, Runtime, interrupt};
+use crate::{Error, LoadOptions, REFERENCE, Recovery, Result, Runtime, interrupt};
 
 pub(super) struct Members {
     /// In the order of preference, then those that are only there for some layers.

@@ -9,7 +9,6 @@ mod members;
 mod noise;
 mod notifier;
 mod ports;
-mod recover;
 mod run_options;
 mod session;
 mod spawn;
@@ -45,7 +44,7 @@ use crate::{BufferLayout, ProfileEvent, Result, SharedBuffer, SharedMemory};
 /// Any number of threads may run it at once; each gets working memory of its own. It keeps nothing
 /// from one run to the next: a model with recurrent state needs a [`Session`].
 #[derive(Clone)]
-pub struct Network(Arc<recover::Shared>);
+pub struct Network(Arc<load::Shared>);
 
 impl Network {
     /// The inputs, in the model's order.

@@ -9,9 +9,8 @@ use tenon_graph::{Graph, Layer, Op};
 use wildmatch::WildMatch;
 
 use super::{Member, Placement, Policy};
-use crate::backend::REFERENCE;
 use crate::suggest::hint;
-use crate::{Error, Result};
+use crate::{Error, REFERENCE, Result};
 
 /// Selects layers of the simplified graph.
 #[derive(Debug, Clone, PartialEq, Eq)]

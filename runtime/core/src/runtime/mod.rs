@@ -14,12 +14,12 @@ use run_queue::RunQueue;
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 
-use crate::backend::{Backend, REFERENCE};
+use crate::backend::Backend;
 use crate::compile::Cache;
 use crate::registry::Registration;
 use crate::suggest::hint;
 use crate::sync::lock;
-use crate::{BackendDescription, Discovery, Error, Recovery, Result, Skipped};
+use crate::{BackendDescription, Discovery, Error, REFERENCE, Recovery, Result, Skipped};
 
 /// Backends, threads and settings that networks share. Cheap to clone.
 ///

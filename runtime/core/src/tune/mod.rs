@@ -18,10 +18,9 @@ use search::{Search, Tried};
 use tenon_graph::TensorView;
 use tenon_import::Model;
 
-use crate::backend::REFERENCE;
 use crate::place::LayerKey;
 use crate::placement_file::PlacementFile;
-use crate::{Error, LoadOptions, Result, Runtime};
+use crate::{Error, LoadOptions, REFERENCE, Result, Runtime};
 
 /// A placement that [`Runtime::tune`] timed.
 #[derive(Debug, Clone, PartialEq, Eq)]

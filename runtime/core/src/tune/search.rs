@@ -8,9 +8,8 @@ use tenon_plugin::ErrorKind;
 
 use super::measure::{Bench, Candidate};
 use super::propose::{self, Costs};
-use crate::backend::REFERENCE;
 use crate::place::{LayerKey, Preferences};
-use crate::{Error, Plan, Result};
+use crate::{Error, Plan, REFERENCE, Result};
 
 /// Bounds on the search for a better mixture.
 const MAX_MERGERS: usize = 16;

@@ -1,5 +1,7 @@
-//! Axes and sizes as files write them: signed, and counted from either end.
+//! Axes and sizes as files write them, signed and counted from either end, and the layers that add
+//! or drop axes.
 
+use tenon_graph::layers::{Reduce, ReduceFunction};
 use tenon_graph::{DataType, Shape, TensorId};
 
 use crate::Result;
@@ -78,5 +80,20 @@ impl Tracer<'_> {
             shape.insert(axis, 1);
         }
         Ok(self.reshape(x, shape)?)
+    }
+
+    /// Combines the elements along `axes`, which ascend. No axes leave `x` as it is.
+    pub fn reduce(
+        &mut self,
+        function: ReduceFunction,
+        x: TensorId,
+        axes: &[usize],
+        keep_axes: bool,
+    ) -> Result<TensorId> {
+        if axes.is_empty() {
+            return Ok(x);
+        }
+        let reduced = self.add(Reduce::new().function(function).axes(axes.to_vec()), &[x])?;
+        if keep_axes { Ok(reduced) } else { self.squeeze(reduced, axes) }
     }
 }

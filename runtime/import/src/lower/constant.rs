@@ -1,10 +1,13 @@
-//! Small constants that a lowering makes up, and changes of element type.
+//! Makes and reads the small constants that describe layers, such as shapes and axes.
+//! See [`Tracer::value`] for the cost of reading.
 
 use tenon_graph::layers::Cast;
 use tenon_graph::{DataType, Shape, Tensor, TensorId, TensorInfo};
 
-use super::{from_f64s, from_i64s};
+use super::{from_f64s, from_i64s, to_f32s, to_f64s, to_i64s, to_size};
 use crate::Result;
+use crate::budget::Effort;
+use crate::error::ensure;
 use crate::tracer::Tracer;
 
 impl Tracer<'_> {
@@ -61,5 +64,42 @@ impl Tracer<'_> {
             return Ok(x);
         }
         Ok(self.add_as(Cast::new(), &[x], data_type, None)?)
+    }
+
+    /// A list of numbers that describe a layer.
+    pub fn read_i64s(&mut self, id: TensorId) -> Result<Vec<i64>> {
+        self.budget.spend(Effort::Plan, self.info(id).element_count())?;
+        to_i64s(&self.value(id)?)
+    }
+
+    pub fn read_f64s(&mut self, id: TensorId) -> Result<Vec<f64>> {
+        to_f64s(&self.value(id)?)
+    }
+
+    pub fn read_f32s(&mut self, id: TensorId) -> Result<Vec<f32>> {
+        to_f32s(&self.value(id)?)
+    }
+
+    /// Whole numbers, none of them negative.
+    pub fn read_sizes(&mut self, id: TensorId) -> Result<Shape> {
+        self.read_i64s(id)?.into_iter().map(to_size).collect()
+    }
+
+    /// The one element of `id`, whatever its rank.
+    pub fn read_i64(&mut self, id: TensorId) -> Result<i64> {
+        self.check_single(id)?;
+        Ok(self.read_i64s(id)?[0])
+    }
+
+    /// The one element of `id`, whatever its rank.
+    pub fn read_f64(&mut self, id: TensorId) -> Result<f64> {
+        self.check_single(id)?;
+        Ok(self.read_f64s(id)?[0])
+    }
+
+    fn check_single(&self, id: TensorId) -> Result<()> {
+        let info = self.info(id);
+        ensure!(info.element_count() == 1, "it needs one value, not {info}");
+        Ok(())
     }
 }

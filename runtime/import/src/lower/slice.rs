@@ -17,7 +17,7 @@ pub(crate) struct Stride {
 
 impl Stride {
     /// `count` consecutive indices from `start` on.
-    pub fn run(start: usize, count: usize) -> Self {
+    pub fn contiguous(start: usize, count: usize) -> Self {
         Self { start, step: 1, count }
     }
 
@@ -37,8 +37,8 @@ impl Stride {
         let (start, end) = (start.map_or(first, place), end.map_or(last, place));
         let distance = ((end - start) * step.signum()).max(0).unsigned_abs();
         Ok(match distance.div_ceil(step.unsigned_abs()) as usize {
-            0 => Self::run(0, 0),
-            1 => Self::run(start as usize, 1),
+            0 => Self::contiguous(0, 0),
+            1 => Self::contiguous(start as usize, 1),
             count => Self { start: start as usize, step: step as isize, count },
         })
     }
@@ -47,7 +47,7 @@ impl Stride {
 impl Tracer<'_> {
     /// The strides that take all of `x`, to be narrowed.
     pub fn whole(&self, x: TensorId) -> Vec<Stride> {
-        self.info(x).shape().iter().map(|&size| Stride::run(0, size)).collect()
+        self.info(x).shape().iter().map(|&size| Stride::contiguous(0, size)).collect()
     }
 
     /// Takes one stride from each axis.

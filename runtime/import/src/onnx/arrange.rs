@@ -72,7 +72,7 @@ impl Call<'_, '_> {
         start: usize,
         count: usize,
     ) -> Result<TensorId> {
-        self.slice_axis(x, axis, Stride::run(start, count))
+        self.slice_axis(x, axis, Stride::contiguous(start, count))
     }
 
     /// What lies at `index` along `axis`, without that axis.

@@ -8,9 +8,7 @@
 
 mod build;
 mod convert;
-mod evaluate;
 mod query;
-mod sources;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Index;

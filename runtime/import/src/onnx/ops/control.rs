@@ -143,7 +143,7 @@ impl Scan {
             let order = if direction.is_reversed {
                 Stride::reversed(length)
             } else {
-                Stride::run(0, length)
+                Stride::contiguous(0, length)
             };
             sequences.push((c.slice_axis(x, axis, order)?, axis, length));
         }

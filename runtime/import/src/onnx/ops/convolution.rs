@@ -80,9 +80,9 @@ fn convolve(
             (layer.groups(groups).into(), &[0, 2, 3, 1])
         }
     };
-    let operands = [c.picture(x)?, c.permute(weights, order)?];
+    let operands = [c.nhwc(x)?, c.permute(weights, order)?];
     let y = c.add(layer, &Vec::from_iter(operands.into_iter().chain(bias)))?;
-    c.unpicture(y, slides.len())
+    c.nchw(y, slides.len())
 }
 
 fn conv(node: &mut Node) -> Result<Lowering> {
@@ -158,9 +158,9 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
             .pads_before(per_axis(&slides, |s| s.before))
             .output_size(per_axis(&slides, |s| s.size))
             .groups(groups);
-        let inputs = Vec::from_iter([c.picture(x)?, weights].into_iter().chain(bias));
+        let inputs = Vec::from_iter([c.nhwc(x)?, weights].into_iter().chain(bias));
         let y = c.add(layer, &inputs)?;
-        c.unpicture(y, slides.len())
+        c.nchw(y, slides.len())
     })
 }
 

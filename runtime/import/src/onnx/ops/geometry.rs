@@ -179,13 +179,13 @@ impl Call<'_, '_> {
     }
 
     /// `x` channels-last, with a height of 1 if it has only one spatial axis.
-    pub(super) fn picture(&mut self, x: TensorId) -> Result<TensorId> {
+    pub(super) fn nhwc(&mut self, x: TensorId) -> Result<TensorId> {
         let x = self.channels_last(x)?;
         if self.rank(x) == 3 { self.unsqueeze(x, &[1]) } else { Ok(x) }
     }
 
-    /// Undoes [`picture`](Self::picture) for a result with this many spatial axes.
-    pub(super) fn unpicture(&mut self, y: TensorId, axes: usize) -> Result<TensorId> {
+    /// Undoes [`nhwc`](Self::nhwc) for a result with this many spatial axes.
+    pub(super) fn nchw(&mut self, y: TensorId, axes: usize) -> Result<TensorId> {
         let y = if axes == 1 { self.squeeze(y, &[1])? } else { y };
         self.channels_first(y)
     }

@@ -148,13 +148,13 @@ fn crop_and_pad(
         let [front, back] = pair.map(|count| count.min(0).unsigned_abs() as usize);
         let size = stride.count;
         if front.saturating_add(back) <= size {
-            *stride = Stride::run(front, size - front - back);
+            *stride = Stride::contiguous(front, size - front - back);
             continue;
         }
         // Cropping goes on into the padding of the other side, and only padding is left.
         let left = (size as i64).saturating_add(pair[0]).saturating_add(pair[1]);
         ensure!(mode == PadMode::Constant && left >= 0, "{pair:?} crops more than {size} elements");
-        (*stride, *pair) = (Stride::run(0, 0), [0, left]);
+        (*stride, *pair) = (Stride::contiguous(0, 0), [0, left]);
     }
     let mut inputs = vec![c.slice(x, &strides)?];
     if cells.iter().flatten().all(|&count| count <= 0) {

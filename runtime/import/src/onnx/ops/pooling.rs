@@ -82,10 +82,10 @@ impl Pool {
                 .ceil_mode(ceil_mode)
                 .into()
         };
-        let x = c.picture(x)?;
+        let x = c.nhwc(x)?;
         let y = c.add(layer, &[x])?;
-        let y = c.unpicture(y, slides.len())?;
-        c.slice(y, &Vec::from_iter(shape.iter().map(|&count| Stride::run(0, count))))
+        let y = c.nchw(y, slides.len())?;
+        c.slice(y, &Vec::from_iter(shape.iter().map(|&count| Stride::contiguous(0, count))))
     }
 }
 

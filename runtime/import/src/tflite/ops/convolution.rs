@@ -196,7 +196,7 @@ fn conv_3d_transpose(site: &Site) -> Prepared {
             after[axis + 1] = needed
                 .saturating_add(cut[axis])
                 .saturating_sub(reach.saturating_add(window[axis + 1].count));
-            window[axis + 1] = Stride::run(cut[axis], needed);
+            window[axis + 1] = Stride::contiguous(cut[axis], needed);
             mirror[axis + 1] = Stride::reversed(kernel[axis]);
         }
         let x = t.add(Pad::new().before(before).after(after), &[x])?;

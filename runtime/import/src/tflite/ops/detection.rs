@@ -57,7 +57,7 @@ fn suppress(t: &mut Tracer, operands: &Operands) -> Result<[TensorId; 3]> {
     let found = t.add_many(layer, &inputs)?;
     let (rows, count) = (most.min(candidates), t.reshape(found[1], [])?);
 
-    let indices = t.slice_axis(found[0], 1, Stride::run(2, 1))?;
+    let indices = t.slice_axis(found[0], 1, Stride::contiguous(2, 1))?;
     let indices = t.reshape(indices, [rows])?;
     let kept = t.add(Gather::new(), &[scores, indices])?;
     let (places, zero) = (counting(t, DataType::Int64, &[rows], 0)?, t.scalar_like(kept, 0.0)?);

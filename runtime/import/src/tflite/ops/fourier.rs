@@ -101,7 +101,7 @@ fn fit(t: &mut Tracer, x: TensorId, sizes: [usize; 2]) -> Result<TensorId> {
     let (mut strides, mut pads) = (t.whole(x), vec![[0, 0]; t.rank(x)]);
     ensure!(strides.len() >= 2, "{} is no matrix", t.info(x));
     for (axis, size) in (strides.len() - 2..).zip(sizes) {
-        strides[axis] = Stride::run(0, strides[axis].count.min(size));
+        strides[axis] = Stride::contiguous(0, strides[axis].count.min(size));
         pads[axis] = [0, size - strides[axis].count];
     }
     let x = t.slice(x, &strides)?;

@@ -141,7 +141,7 @@ fn first_rows(t: &mut Tracer, rows: TensorId, count: TensorId) -> Result<TensorI
     t.hold(rows);
     let count = to_size(t.read_i64(count)?)?;
     t.release(rows);
-    t.slice_axis(rows, 0, Stride::run(0, count))
+    t.slice_axis(rows, 0, Stride::contiguous(0, count))
 }
 
 fn unique(t: &mut Tracer, operands: &Operands) -> Result<Vec<TensorId>> {

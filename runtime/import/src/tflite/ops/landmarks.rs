@@ -48,8 +48,8 @@ fn map(t: &mut Tracer, matrix: TensorId, points: TensorId) -> Result<TensorId> {
 
 fn transform(t: &mut Tracer, matrix: TensorId, points: TensorId) -> Result<TensorId> {
     let matrix = t.reshape(matrix, [4, 4])?;
-    let linear = t.slice(matrix, &[Stride::run(0, 2); 2])?;
-    let shift = t.slice(matrix, &[Stride::run(0, 2), Stride::run(3, 1)])?;
+    let linear = t.slice(matrix, &[Stride::contiguous(0, 2); 2])?;
+    let shift = t.slice(matrix, &[Stride::contiguous(0, 2), Stride::contiguous(3, 1)])?;
     let (turned, shift) = (map(t, linear, points)?, t.reshape(shift, [2])?);
     t.binary(BinaryFunction::Add, turned, shift)
 }
@@ -74,7 +74,7 @@ fn frame(site: &Site) -> Prepared {
     one(move |t, operands| {
         let landmarks = operands.input(0)?;
         let landmarks = t.squeeze(landmarks, &[0])?;
-        let landmarks = t.slice_axis(landmarks, 1, Stride::run(0, 2))?;
+        let landmarks = t.slice_axis(landmarks, 1, Stride::contiguous(0, 2))?;
         let mut pick = |indices: &[i64]| -> Result<TensorId> {
             let indices = t.indices(indices)?;
             Ok(t.add(Gather::new(), &[landmarks, indices])?)
@@ -113,8 +113,10 @@ fn frame(site: &Site) -> Prepared {
 
 /// The `[2, 2]` matrix that turns the angle `target` into the direction of `line` `[1, 2]`.
 fn rotation(t: &mut Tracer, line: TensorId, target: f64) -> Result<TensorId> {
-    let (x, y) =
-        (t.slice_axis(line, 1, Stride::run(0, 1))?, t.slice_axis(line, 1, Stride::run(1, 1))?);
+    let (x, y) = (
+        t.slice_axis(line, 1, Stride::contiguous(0, 1))?,
+        t.slice_axis(line, 1, Stride::contiguous(1, 1))?,
+    );
     let angle = t.binary(BinaryFunction::Atan2, y, x)?;
     let angle = t.binary_scalar(BinaryFunction::Sub, angle, target)?;
     let (cosine, sine) =
@@ -130,10 +132,10 @@ fn transform_landmarks(site: &Site) -> Prepared {
         let [landmarks, matrix] = operands.inputs()?;
         let landmarks = t.squeeze(landmarks, &[0])?;
         let [_, coordinates] = t.dimensions(landmarks)?;
-        let points = t.slice_axis(landmarks, 1, Stride::run(0, 2))?;
+        let points = t.slice_axis(landmarks, 1, Stride::contiguous(0, 2))?;
         let mut parts = vec![transform(t, matrix, points)?];
         if coordinates > 2 {
-            parts.push(t.slice_axis(landmarks, 1, Stride::run(2, coordinates - 2))?);
+            parts.push(t.slice_axis(landmarks, 1, Stride::contiguous(2, coordinates - 2))?);
         }
         let moved = t.concat(&parts, 1)?;
         t.raise_rank(moved, 3)
@@ -185,9 +187,9 @@ fn sample(t: &mut Tracer, picture: TensorId, points: TensorId) -> Result<TensorI
     // [left or right, upper or lower, N, C], blended along one axis and then the other.
     let mut values = t.add(Gather::new(), &[picture, offsets])?;
     for axis in 0..2 {
-        let near = t.slice_axis(values, axis, Stride::run(0, 1))?;
-        let far = t.slice_axis(values, axis, Stride::run(1, 1))?;
-        let fraction = t.slice_axis(fractions, 1, Stride::run(axis, 1))?;
+        let near = t.slice_axis(values, axis, Stride::contiguous(0, 1))?;
+        let far = t.slice_axis(values, axis, Stride::contiguous(1, 1))?;
+        let fraction = t.slice_axis(fractions, 1, Stride::contiguous(axis, 1))?;
         let step = t.binary(BinaryFunction::Sub, far, near)?;
         let step = t.binary(BinaryFunction::Mul, step, fraction)?;
         values = t.binary(BinaryFunction::Add, near, step)?;

@@ -93,7 +93,7 @@ fn max_pool_with_places(site: &Site) -> Prepared {
         )?;
         let x = t.slice(
             x,
-            &[batch, height * side, width * side, channels].map(|size| Stride::run(0, size)),
+            &[batch, height * side, width * side, channels].map(|size| Stride::contiguous(0, size)),
         )?;
         let windows = t.space_to_depth(x, side)?;
         let windows = t.reshape(windows, [batch, height, width, side * side, channels])?;

@@ -51,7 +51,7 @@ pub(super) fn crop(t: &mut Tracer, x: TensorId, margins: &[[usize; 2]]) -> Resul
         let Some(count) = stride.count.checked_sub(before.saturating_add(after)) else {
             bail!("it cannot cut {margins:?} off {}", t.info(x));
         };
-        *stride = Stride::run(before, count);
+        *stride = Stride::contiguous(before, count);
     }
     t.slice(x, &strides)
 }

@@ -68,7 +68,7 @@ fn unroll(
     let state = operands.input(first + 3)?;
     let (mut hidden, mut history) = (t.raise_rank(state, 3)?, Vec::new());
     for step in t.unroll(steps)? {
-        let input = t.slice_axis(driven, 0, Stride::run(step, 1))?;
+        let input = t.slice_axis(driven, 0, Stride::contiguous(step, 1))?;
         let echo = t.add(FullyConnected::new(), &[hidden, feedback])?;
         let sum = t.binary(BinaryFunction::Add, input, echo)?;
         hidden = activation.apply(t, sum)?;
@@ -136,7 +136,7 @@ fn svdf(site: &Site) -> Prepared {
         )?;
         let newest = t.reshape(newest, [batch, filters, 1])?;
         let history = t.reshape(state, [batch, filters, memory])?;
-        let history = t.slice_axis(history, 2, Stride::run(1, memory - 1))?;
+        let history = t.slice_axis(history, 2, Stride::contiguous(1, memory - 1))?;
         let history = t.concat(&[history, newest], 2)?;
 
         let (units, terms) = (filters / rank, rank * memory);

@@ -70,7 +70,7 @@ fn dynamic_update_slice(t: &mut Tracer, operands: &Operands) -> Result<TensorId>
 
     let room: Vec<_> = (0..depth).map(|axis| (shape[axis] - part[axis]) as i64).collect();
     let room = t.integers(data_type, &[depth], &room)?;
-    let start = t.slice_axis(start, 0, Stride::run(0, depth))?;
+    let start = t.slice_axis(start, 0, Stride::contiguous(0, depth))?;
     let start = t.binary_scalar(BinaryFunction::Max, start, 0.0)?;
     let start = t.binary(BinaryFunction::Min, start, room)?;
     let mut offsets = Vec::new();
@@ -88,7 +88,7 @@ fn sorted_segment_sum(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     let count = match t.dimensions(segments)? {
         [0] => 0,
         [size] => {
-            let last = t.slice_axis(segments, 0, Stride::run(size - 1, 1))?;
+            let last = t.slice_axis(segments, 0, Stride::contiguous(size - 1, 1))?;
             to_size(t.read_i64(last)?)? + 1
         }
     };
@@ -132,5 +132,5 @@ fn combine_segments(
     let segments = t.select(is_dropped, spare, segments)?;
     let segments = t.unsqueeze(segments, &[leading])?;
     let totals = scatter(t, function, [totals, segments, data])?;
-    t.slice_axis(totals, 0, Stride::run(0, count))
+    t.slice_axis(totals, 0, Stride::contiguous(0, count))
 }

@@ -27,7 +27,7 @@ fn slice(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     }
     let mut strides = Vec::new();
     for ((start, size), available) in t.read_sizes(begin)?.into_iter().zip(sizes).zip(shape) {
-        strides.push(Stride::run(
+        strides.push(Stride::contiguous(
             start,
             if size == -1 { available.saturating_sub(start) } else { to_size(size)? },
         ));
@@ -46,7 +46,7 @@ fn moving_window(
         let (size, available) = (to_size(size)?, t.shape(x)[axis]);
         ensure!(size <= available, "it cannot take {size} of {available} elements");
         if size < available {
-            let start = t.slice_axis(begin, 0, Stride::run(axis, 1))?;
+            let start = t.slice_axis(begin, 0, Stride::contiguous(axis, 1))?;
             let offsets = counting(t, t.data_type(start), &[size], 0)?;
             let indices = t.binary(BinaryFunction::Add, offsets, start)?;
             x = t.add(Gather::new().axis(axis), &[x, indices])?;
@@ -99,7 +99,7 @@ impl Masks {
         steps: &[i64],
     ) -> Result<(Vec<Stride>, Shape)> {
         let has = |mask: i64, entry: usize| mask >> entry & 1 == 1;
-        let mut strides: Vec<_> = input.iter().map(|&size| Stride::run(0, size)).collect();
+        let mut strides: Vec<_> = input.iter().map(|&size| Stride::contiguous(0, size)).collect();
         let (mut shape, mut axis) = (Shape::new(), 0);
         for entry in 0..begin.len() {
             if has(self.ellipsis, entry) {
@@ -122,7 +122,7 @@ impl Masks {
                 let Ok(index) = resolve_axis(index, size) else {
                     bail!("{size} elements have no index {index}")
                 };
-                strides[axis] = Stride::run(index, 1);
+                strides[axis] = Stride::contiguous(index, 1);
             } else {
                 let stop = Some(end[entry]).filter(|_| !has(self.open_end, entry));
                 strides[axis] = match stop {
@@ -145,7 +145,7 @@ fn span(size: usize, start: Option<i64>, length: i64, step: i64) -> Result<Strid
     let (count, available) = (distance.div_ceil(step.unsigned_abs()), rest.count);
     // LiteRT would leave the end of its output unwritten.
     ensure!(count <= available as u64, "it takes {count} elements where the axis has {available}");
-    Ok(if count == 0 { Stride::run(0, 0) } else { Stride { count: count as usize, ..rest } })
+    Ok(if count == 0 { Stride::contiguous(0, 0) } else { Stride { count: count as usize, ..rest } })
 }
 
 fn reverse(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {

@@ -79,9 +79,9 @@ fn resize(node: &mut Node) -> Result<Lowering> {
         let positions = positions.collect::<Result<Vec<_>>>()?;
         if let Some(layer) = resizing.as_layer(&stretches, &positions, c.data_type(x)) {
             let x = if resizing.mode == Mode::Nearest { x } else { c.input(0)? };
-            let x = c.picture(x)?;
+            let x = c.nhwc(x)?;
             let y = c.add(layer, &[x])?;
-            return c.unpicture(y, stretches.len() - 2);
+            return c.nchw(y, stretches.len() - 2);
         }
         let x = c.input(0)?;
         resizing.gather(c, x, &stretches, &positions)
