@@ -23,7 +23,7 @@ pub struct CpuAcc {
 }
 
 impl Backend for CpuAcc {
-    const INFO: BackendInfo = BackendInfo::new("CpuAcc", env!("CARGO_PKG_VERSION"), 1)
+    const INFO: BackendInfo = BackendInfo::new("CpuAcc", env!("CARGO_PKG_VERSION"), 2)
         .priority(100)
         .options(&[
             OptionInfo::choice("isa", isa::CHOICES, "The highest instruction set that it may use"),
