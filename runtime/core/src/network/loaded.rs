@@ -3,7 +3,7 @@
 use tenon_graph::{Shape, TensorInfo};
 use tenon_import::{Dimension, Model, Port};
 
-use super::{Compiler, Notifier, Traces, ports, stages};
+use super::{Compiler, Notifier, PlanCache, ports, stages};
 use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::execute::RunContext;
@@ -12,7 +12,7 @@ use crate::{Error, LoadOptions, Plan, Result, Runtime};
 
 /// The fields are dropped in this order, which is the reverse of how they depend on each other.
 pub(super) struct Loaded {
-    pub traces: Traces,
+    pub traces: PlanCache,
     pub compiler: Compiler,
     pub notifier: Notifier,
     pub model: Model,
@@ -24,7 +24,7 @@ impl Loaded {
     pub fn begin(runtime: &Runtime, model: &Model, options: &LoadOptions) -> Result<Self> {
         let mut notifier = Notifier::new(runtime.new_network_id());
         let compiler = Compiler::new(runtime, model, options, &mut notifier)?;
-        let traces = Traces::new(options.plan_cache_size);
+        let traces = PlanCache::new(options.plan_cache_size);
         Ok(Self { traces, compiler, notifier, model: model.clone(), packed: Meter::default() })
     }
 

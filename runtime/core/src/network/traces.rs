@@ -1,18 +1,17 @@
-//! A network's cache of traces, which evicts the least recently used.
+//! What a network records of one way through its model.
 //!
 //! A *stage* is the layers that must run before a shape or branch that depends on data is known. A
 //! *trace* records one specialization: its stages' plans, and the data that it depended on. For an
 //! `If` on a computed condition, that is: run a stage, expect `true`, run the last stage. Tensors
 //! that pass between stages are *values*, known by their numbers.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 
 use tenon_graph::{Shape, Tensor};
 use tenon_import::Noise;
 
 use crate::execute::Executable;
-use crate::sync::lock;
 
 /// One path through a model, valid for these input shapes and for the values that its events
 /// expect. Most models have no events.
@@ -70,53 +69,8 @@ impl Trace {
         self.kept.store(true, Ordering::Relaxed);
     }
 
-    fn is_way_of(&self, other: &Self) -> bool {
+    pub fn is_way_of(&self, other: &Self) -> bool {
         self.shapes == other.shapes
             && self.expectations(usize::MAX).eq(other.expectations(usize::MAX))
-    }
-}
-
-pub(super) struct Traces {
-    /// The most recently used first.
-    list: Mutex<Vec<Arc<Trace>>>,
-    capacity: usize,
-}
-
-impl Traces {
-    pub fn new(capacity: usize) -> Self {
-        Self { list: Mutex::default(), capacity }
-    }
-
-    pub fn find(&self, suits: impl Fn(&Trace) -> bool) -> Option<Arc<Trace>> {
-        let mut list = lock(&self.list);
-        let position = list.iter().position(|trace| suits(trace))?;
-        list[..=position].rotate_right(1);
-        Some(list[0].clone())
-    }
-
-    /// Adds `trace` and returns it, or returns an equal trace that a concurrent run has just added.
-    pub fn insert(&self, trace: Trace) -> Arc<Trace> {
-        let (mut list, mut seen) = (lock(&self.list), 0);
-        if let Some(twin) = list.iter().find(|other| other.is_way_of(&trace)).cloned() {
-            twin.kept.fetch_or(trace.kept.load(Ordering::Relaxed), Ordering::Relaxed);
-            drop(list);
-            return twin;
-        }
-        let trace = Arc::new(trace);
-        list.insert(0, trace.clone());
-        let is_surplus = |trace: &mut Arc<Trace>| {
-            let is_evictable = !trace.kept.load(Ordering::Relaxed);
-            seen += usize::from(is_evictable);
-            is_evictable && seen > self.capacity
-        };
-        let evicted: Vec<_> = list.extract_if(.., is_surplus).collect();
-        // Destroying workloads can be slow, and other runs are waiting for the list.
-        drop(list);
-        drop(evicted);
-        trace
-    }
-
-    pub fn all(&self) -> Vec<Arc<Trace>> {
-        lock(&self.list).clone()
     }
 }
