@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::layers::{Reshape, Transpose};
 use crate::{
     Constant, DataType, Error, Graph, Layer, Limit, Limits, Op, Operand, Quantization, Result,
@@ -42,6 +44,13 @@ impl GraphBuilder {
     pub fn with_limits(limits: Limits) -> Self {
         let (graph, layer_sources) = Default::default();
         Self { graph, layer_name: None, layer_sources, limits, bytes: 0, counted_layers: 0 }
+    }
+
+    /// Makes room for this many more tensors and layers.
+    #[doc(hidden)]
+    pub fn reserve(&mut self, tensors: usize, layers: usize) {
+        self.graph.operands.reserve_exact(tensors);
+        self.graph.layers.reserve_exact(layers);
     }
 
     /// What the graph is held to.
@@ -126,7 +135,7 @@ impl GraphBuilder {
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId> {
         let op = op.into();
         let output = self.infer_one(&op, inputs)?;
-        Ok(self.add_declared(op, inputs, vec![output])?[0])
+        self.add_inferred(op, inputs, &output, output.clone())
     }
 
     /// Adds a layer with one output, whose data type and quantization are given.
@@ -138,8 +147,9 @@ impl GraphBuilder {
         quantization: Option<Quantization>,
     ) -> Result<TensorId> {
         let op = op.into();
-        let output = TensorInfo::new(data_type, self.infer_one(&op, inputs)?.shape());
-        Ok(self.add_declared(op, inputs, vec![output.with_quantization(quantization)])?[0])
+        let inferred = self.infer_one(&op, inputs)?;
+        let output = TensorInfo::new(data_type, inferred.shape()).with_quantization(quantization);
+        self.add_inferred(op, inputs, &inferred, output)
     }
 
     /// Adds a layer with any number of outputs, which the layer's shape rule describes.
@@ -156,30 +166,35 @@ impl GraphBuilder {
         inputs: &[TensorId],
         outputs: Vec<TensorInfo>,
     ) -> Result<Vec<TensorId>> {
-        let mut op = op.into();
-        let name = self.next_layer_name(&op);
-        let count = self.counted_layers + 1 + (inputs.len() + outputs.len()) / 16;
-        self.limits.check(Limit::Layers, count, "the model")?;
-        outputs.iter().try_for_each(|info| self.limits.check_tensor(info, &name))?;
-        let infos = self.infos(inputs)?;
-        op.check(&infos, &outputs).map_err(|reason| self.invalid(&op, reason))?;
-        op.resolve(&infos);
-        let lists = size_of_val(inputs) + outputs.iter().map(operand_size).sum::<usize>();
-        let options = if let Op::Custom(custom) = &op { custom.options.len() } else { 0 };
-        self.take_memory(COPIES * (size_of::<Layer>() + lists + options))?;
-        self.counted_layers = count;
-        let outputs: Vec<_> =
-            outputs.into_iter().map(|info| self.push(name.clone(), info, None)).collect();
-        let sources = self.layer_sources.clone();
-        let layer = Layer { name, op, inputs: inputs.to_vec(), outputs: outputs.clone(), sources };
-        self.graph.layers.push(layer);
-        Ok(outputs)
+        let op = op.into();
+        let (name, sources) = (self.next_layer_name(&op), self.layer_sources.clone());
+        let outputs = outputs.into_iter().map(|info| (name.clone(), info));
+        self.add_named(name.clone(), sources, op, inputs, outputs).map(<[_]>::to_vec)
+    }
+
+    /// Like [`add_declared`](Self::add_declared), with the layer's name and sources and each
+    /// output's name given.
+    #[doc(hidden)]
+    pub fn add_named(
+        &mut self,
+        name: Arc<str>,
+        sources: Arc<[SourceNode]>,
+        op: Op,
+        inputs: &[TensorId],
+        outputs: impl IntoIterator<Item = (Arc<str>, TensorInfo)>,
+    ) -> Result<&[TensorId]> {
+        let (names, outputs): (SmallVec<[_; 1]>, SmallVec<[_; 1]>) = outputs.into_iter().unzip();
+        self.check_limits(&name, inputs, &outputs)?;
+        op.check(&self.infos(inputs)?, &outputs).map_err(|reason| invalid(&name, &op, reason))?;
+        let layer = Layer { name, op, inputs: inputs.to_vec(), outputs: Vec::new(), sources };
+        self.push_layer(layer, names.into_iter().zip(outputs))
     }
 
     /// What the shape rule of `op` gives for these inputs. Adds nothing.
     #[doc(hidden)]
     pub fn infer(&self, op: &Op, inputs: &[TensorId]) -> Result<Vec<TensorInfo>> {
-        op.infer(&self.infos(inputs)?).map_err(|reason| self.invalid(op, reason))
+        let inferred = op.infer(&self.infos(inputs)?);
+        inferred.map_err(|reason| invalid(&self.next_layer_name(op), op, reason))
     }
 
     /// `input` in another shape. Adds a layer only if the shape differs.
@@ -206,14 +221,17 @@ impl GraphBuilder {
         layer: &Layer,
         inputs: &[TensorId],
     ) -> Result<Vec<TensorId>> {
-        let infos = layer.outputs.iter().map(|&id| source.info(id).clone()).collect();
-        self.set_sources(layer.sources.clone());
-        let copies =
-            self.name_layers(layer.name.clone()).add_declared(layer.op.clone(), inputs, infos)?;
-        for (&copy, &original) in copies.iter().zip(&layer.outputs) {
-            self.name_tensor(copy, source.operand(original).name.clone());
-        }
-        Ok(copies)
+        let output = |&id: &TensorId| (source.operand(id).name.clone(), source.info(id).clone());
+        let Layer { name, op, outputs, sources, .. } = layer;
+        self.set_sources(sources.clone()).name_layers(name.clone());
+        self.add_named(
+            name.clone(),
+            sources.clone(),
+            op.clone(),
+            inputs,
+            outputs.iter().map(output),
+        )
+        .map(<[_]>::to_vec)
     }
 
     /// Adds a copy of all of `source` that reads `inputs`, and returns the copies of its outputs.
@@ -246,9 +264,54 @@ impl GraphBuilder {
 
     fn infer_one(&self, op: &Op, inputs: &[TensorId]) -> Result<TensorInfo> {
         let [output] = self.infer(op, inputs)?.try_into().map_err(|outputs: Vec<_>| {
-            self.invalid(op, format!("it has {} outputs; add it with `add_many`", outputs.len()))
+            let reason = format!("it has {} outputs; add it with `add_many`", outputs.len());
+            invalid(&self.next_layer_name(op), op, reason)
         })?;
         Ok(output)
+    }
+
+    /// Adds a layer with one output, without applying its shape rule a second time.
+    fn add_inferred(
+        &mut self,
+        op: Op,
+        inputs: &[TensorId],
+        inferred: &TensorInfo,
+        output: TensorInfo,
+    ) -> Result<TensorId> {
+        let (name, declared) = (self.next_layer_name(&op), std::slice::from_ref(&output));
+        self.check_limits(&name, inputs, declared)?;
+        let valid = output.validate().map_err(|error| error.to_string());
+        valid
+            .and_then(|()| op.check_declared(std::slice::from_ref(inferred), declared))
+            .map_err(|reason| invalid(&name, &op, reason))?;
+        let (output, sources) = ((name.clone(), output), self.layer_sources.clone());
+        let layer = Layer { name, op, inputs: inputs.to_vec(), outputs: Vec::new(), sources };
+        Ok(self.push_layer(layer, [output].into_iter())?[0])
+    }
+
+    fn check_limits(&self, name: &str, inputs: &[TensorId], outputs: &[TensorInfo]) -> Result<()> {
+        let count = self.counted_layers + layer_count(inputs.len() + outputs.len());
+        self.limits.check(Limit::Layers, count, "the model")?;
+        outputs.iter().try_for_each(|info| self.limits.check_tensor(info, name))
+    }
+
+    /// Adds a layer that has passed its rule, and gives it these outputs.
+    fn push_layer(
+        &mut self,
+        mut layer: Layer,
+        outputs: impl ExactSizeIterator<Item = (Arc<str>, TensorInfo)>,
+    ) -> Result<&[TensorId]> {
+        layer.op.resolve(&self.infos(&layer.inputs)?);
+        let first = self.graph.operands.len();
+        layer.outputs = outputs.map(|(name, info)| self.push(name, info, None)).collect();
+        let tensors = self.graph.operands[first..].iter().map(|it| operand_size(&it.info));
+        let lists = size_of_val(&*layer.inputs) + tensors.sum::<usize>();
+        let options = if let Op::Custom(custom) = &layer.op { custom.options.len() } else { 0 };
+        self.take_memory(COPIES * (size_of::<Layer>() + lists + options))
+            .inspect_err(|_| self.graph.operands.truncate(first))?;
+        self.counted_layers += layer_count(layer.inputs.len() + layer.outputs.len());
+        self.graph.layers.push(layer);
+        Ok(&self.graph.layers[self.graph.layers.len() - 1].outputs)
     }
 
     fn operand(&self, id: TensorId) -> Result<&Operand> {
@@ -256,8 +319,12 @@ impl GraphBuilder {
         self.graph.operands.get(id.0).ok_or_else(missing)
     }
 
-    fn infos(&self, ids: &[TensorId]) -> Result<Vec<&TensorInfo>> {
-        ids.iter().map(|&id| Ok(&self.operand(id)?.info)).collect()
+    fn infos(&self, ids: &[TensorId]) -> Result<SmallVec<[&TensorInfo; 8]>> {
+        let mut infos = SmallVec::with_capacity(ids.len());
+        for &id in ids {
+            infos.push(&self.operand(id)?.info);
+        }
+        Ok(infos)
     }
 
     fn take_memory(&mut self, bytes: usize) -> Result<()> {
@@ -276,10 +343,15 @@ impl GraphBuilder {
         let by_place = || format!("{}_{}", op.name(), self.graph.layers.len()).into();
         self.layer_name.clone().unwrap_or_else(by_place)
     }
+}
 
-    fn invalid(&self, op: &Op, reason: String) -> Error {
-        Error::Layer { name: self.next_layer_name(op).to_string(), kind: op.name(), reason }
-    }
+fn invalid(layer: &str, op: &Op, reason: String) -> Error {
+    Error::Layer { name: layer.into(), kind: op.name(), reason }
+}
+
+/// What a layer with this many inputs and outputs counts as, towards [`Limit::Layers`].
+fn layer_count(tensors: usize) -> usize {
+    1 + tensors / 16
 }
 
 fn operand_size(info: &TensorInfo) -> usize {

@@ -1,8 +1,8 @@
 //! A validated graph of layers over tensors of fixed shape.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use crate::schema::Level;
@@ -172,31 +172,64 @@ impl Graph {
     /// of the whole. Panics if an index or id is out of range.
     #[doc(hidden)]
     pub fn extract(&self, layers: &[usize], outputs: &[TensorId]) -> (Graph, Vec<TensorId>) {
-        let layers = || layers.iter().map(|&index| &self.layers[index]);
-        let written: HashSet<_> = layers().flat_map(|layer| &layer.outputs).collect();
-        let (mut part, mut sources) = (Graph::default(), Vec::new());
-        let mut copies = HashMap::new();
-        let mut copy = |id: &TensorId| {
-            *copies.entry(*id).or_insert_with(|| {
-                let (operand, copy) = (self.operand(*id), TensorId(part.operands.len()));
-                if operand.constant.is_none() && !written.contains(id) {
-                    part.inputs.push(copy);
-                    sources.push(*id);
-                }
-                part.operands.push(operand.clone());
-                copy
-            })
-        };
-        part.layers = layers()
-            .map(|layer| Layer {
-                name: layer.name.clone(),
-                op: layer.op.clone(),
-                inputs: layer.inputs.iter().map(&mut copy).collect(),
-                outputs: layer.outputs.iter().map(&mut copy).collect(),
-                sources: layer.sources.clone(),
-            })
-            .collect();
-        part.outputs = outputs.iter().map(&mut copy).collect();
-        (part, sources)
+        let mut copies = HashMap::with_capacity(4 * layers.len());
+        assemble(
+            layers.iter().map(|&index| self.layers[index].clone()).collect(),
+            outputs,
+            |id, fresh| *copies.entry(id).or_insert(fresh),
+            |id| self.operand(id).clone(),
+        )
     }
+
+    /// Like [`extract`](Self::extract), but moves the layers and tensors instead of copying them.
+    #[doc(hidden)]
+    pub fn into_part(mut self, layers: &[usize], outputs: &[TensorId]) -> (Graph, Vec<TensorId>) {
+        let (mut wanted, mut indices) = (layers.iter().copied().peekable(), 0..);
+        self.layers.retain(|_| indices.next().and_then(|it| wanted.next_if_eq(&it)).is_some());
+        let mut copies = vec![None; self.operands.len()];
+        let mut operands: Vec<_> = self.operands.into_iter().map(Some).collect();
+        assemble(
+            self.layers,
+            outputs,
+            |id, fresh| *copies[id.0].get_or_insert(fresh),
+            |id| operands[id.0].take().expect("each tensor is taken once"),
+        )
+    }
+
+    /// The tensors and the layers, for a caller that rewrites the graph.
+    #[doc(hidden)]
+    pub fn into_lists(self) -> (Vec<Operand>, Vec<Layer>) {
+        (self.operands, self.layers)
+    }
+}
+
+/// Makes a graph of some layers of another, with the tensors numbered in order of first use.
+/// `number` gives a tensor's new id: the one that it got before, or else the fresh one on offer.
+fn assemble(
+    mut layers: Vec<Layer>,
+    outputs: &[TensorId],
+    mut number: impl FnMut(TensorId, TensorId) -> TensorId,
+    mut take: impl FnMut(TensorId) -> Operand,
+) -> (Graph, Vec<TensorId>) {
+    let mut operands = Vec::with_capacity(2 * layers.len() + outputs.len());
+    let (mut inputs, mut sources) = (Vec::new(), Vec::new());
+    let mut renumber = |id: &mut TensorId, is_written: bool| {
+        let fresh = TensorId(operands.len());
+        let original = std::mem::replace(id, number(*id, fresh));
+        if *id == fresh {
+            let operand = take(original);
+            if operand.constant.is_none() && !is_written {
+                inputs.push(fresh);
+                sources.push(original);
+            }
+            operands.push(operand);
+        }
+    };
+    for layer in &mut layers {
+        layer.inputs.iter_mut().for_each(|id| renumber(id, false));
+        layer.outputs.iter_mut().for_each(|id| renumber(id, true));
+    }
+    let mut outputs = outputs.to_vec();
+    outputs.iter_mut().for_each(|id| renumber(id, false));
+    (Graph { operands, layers, inputs, outputs }, sources)
 }

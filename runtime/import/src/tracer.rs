@@ -1,8 +1,8 @@
 //! Builds the graph of one specialization, and finds the values that its shapes depend on.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::{Deref, DerefMut};
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use tenon_graph::layers::Custom;
 use tenon_graph::{
     Constant, Graph, GraphBuilder, Layer, Limits, Op, Operand, Tensor, TensorId, TensorInfo,
@@ -130,7 +130,11 @@ impl<'a> Tracer<'a> {
     /// The last stage.
     pub fn finish(mut self, outputs: &[TensorId]) -> Result<Stage> {
         self.catch_up();
-        self.cut(&self.layers_for(outputs), outputs)
+        let layers = self.layers_for(outputs);
+        self.charge_cut(&layers)?;
+        let importer_bytes = self.builder.bytes();
+        let graph = std::mem::take(&mut self.builder).finish(&[])?;
+        self.stage(graph.into_part(&layers, outputs), outputs, importer_bytes)
     }
 
     fn compute(&mut self, id: TensorId) -> Result<()> {
@@ -197,29 +201,42 @@ impl<'a> Tracer<'a> {
     }
 
     fn cut(&self, layers: &[usize], outputs: &[TensorId]) -> Result<Stage> {
+        self.charge_cut(layers)?;
+        self.stage(self.graph().extract(layers, outputs), outputs, self.builder.bytes())
+    }
+
+    fn charge_cut(&self, layers: &[usize]) -> Result<()> {
         // A tensor that was not kept is recomputed, so one layer can be in many stages.
         let operands = layers.iter().map(|&index| self.graph().layers()[index].inputs.len());
-        self.budget.spend(Effort::Plan, layers.len() + operands.sum::<usize>())?;
-        let (part, sources) = self.graph().extract(layers, outputs);
+        self.budget.spend(Effort::Plan, layers.len() + operands.sum::<usize>())
+    }
+
+    /// The stage of a part of the graph, whose inputs are the tensors `sources` of the whole.
+    fn stage(
+        &self,
+        (part, sources): (Graph, Vec<TensorId>),
+        outputs: &[TensorId],
+        importer_bytes: usize,
+    ) -> Result<Stage> {
         let outputs = outputs.iter().map(|id| id.index()).collect();
         let inputs = sources.iter().filter(|&id| !self.folded.contains_key(id));
         let inputs: Vec<_> = inputs.map(|id| id.index()).collect();
         let unfolded = inputs.len() == sources.len();
         let graph = if unfolded { part } else { self.bind_folded(&part, &sources)? };
-        Ok(Stage { graph, inputs, outputs, importer_bytes: self.builder.bytes() })
+        Ok(Stage { graph, inputs, outputs, importer_bytes })
     }
 
     /// `part` with constants in place of the inputs whose values have been folded.
     fn bind_folded(&self, part: &Graph, sources: &[TensorId]) -> Result<Graph> {
         let mut builder = GraphBuilder::new();
-        let bind = |&source: &TensorId| {
-            let Operand { name, info, .. } = self.graph().operand(source).clone();
-            match self.folded.get(&source) {
+        let bind = |(source, &input): (&TensorId, &TensorId)| {
+            let Operand { name, info, .. } = part.operand(input).clone();
+            match self.folded.get(source) {
                 Some(constant) => builder.shared_constant(name, info, constant.clone()),
                 None => builder.input(name, info),
             }
         };
-        let inputs = sources.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+        let inputs = sources.iter().zip(part.inputs()).map(bind).collect::<Result<Vec<_>, _>>()?;
         let outputs = builder.inline(part, &inputs)?;
         Ok(builder.finish(&outputs)?)
     }

@@ -168,7 +168,15 @@ impl Op {
         if matches!(self, Self::Custom(_)) {
             return Ok(());
         }
-        let inferred = self.infer(inputs)?;
+        self.check_declared(&self.infer(inputs)?, outputs)
+    }
+
+    /// The second half of [`check`](Self::check), for a caller that has the inferred outputs.
+    pub(crate) fn check_declared(
+        &self,
+        inferred: &[TensorInfo],
+        outputs: &[TensorInfo],
+    ) -> Result<(), String> {
         let (expected, found) = (inferred.len(), outputs.len());
         ensure!(expected == found, "it has {expected} outputs, not {found}");
         for (inferred, declared) in inferred.iter().zip(outputs) {

@@ -17,11 +17,19 @@ const MOST_ELEMENTS: usize = 1 << (usize::BITS * 3 / 4);
 const MOST_AXES: usize = 64;
 
 /// A tensor's element type, fixed shape and quantization. Its data is dense and row-major.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct TensorInfo {
     data_type: DataType,
     shape: Shape,
     quantization: Option<Quantization>,
+}
+
+impl Clone for TensorInfo {
+    /// Planning clones many of these, and a derived `clone` would copy the shape size by size.
+    #[inline]
+    fn clone(&self) -> Self {
+        self.with_shape(&self.shape)
+    }
 }
 
 impl TensorInfo {
@@ -39,7 +47,8 @@ impl TensorInfo {
     /// A tensor of the same elements in another shape.
     #[must_use]
     pub fn with_shape(&self, shape: impl AsRef<[usize]>) -> Self {
-        Self::new(self.data_type, shape).with_quantization(self.quantization.clone())
+        let (data_type, quantization) = (self.data_type, self.quantization.clone());
+        Self { data_type, shape: Shape::from_slice(shape.as_ref()), quantization }
     }
 
     /// How an element is stored.

@@ -1,6 +1,6 @@
 //! How stored integers stand for real numbers.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::DataType;
 
@@ -28,7 +28,7 @@ pub enum Granularity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Quantization(Arc<Parameters>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 struct Parameters {
     granularity: Granularity,
     scales: Vec<f32>,
@@ -36,6 +36,14 @@ struct Parameters {
     // Found once, since a language model's millions of scales are validated at every new shape.
     invalid_scale: Option<f32>,
     extreme_zero_points: [i32; 2],
+    digest: OnceLock<[u8; 32]>,
+}
+
+impl PartialEq for Parameters {
+    fn eq(&self, other: &Self) -> bool {
+        (self.granularity, &self.scales, &self.zero_points)
+            == (other.granularity, &other.scales, &other.zero_points)
+    }
 }
 
 // Validated scales are never NaN. `Eq` lets the `Arc` compare by address first.
@@ -56,6 +64,7 @@ impl Quantization {
             zero_points,
             invalid_scale,
             extreme_zero_points,
+            digest: OnceLock::new(),
         }))
     }
 
@@ -85,6 +94,12 @@ impl Quantization {
             (Granularity::Tensor, &[scale], &[zero_point]) => Some((scale, zero_point)),
             _ => None,
         }
+    }
+
+    /// A hash of the scales and zero points. `hash` runs once, and its result is kept for all clones.
+    #[doc(hidden)]
+    pub fn digest(&self, hash: impl FnOnce() -> [u8; 32]) -> &[u8; 32] {
+        self.0.digest.get_or_init(hash)
     }
 
     pub(super) fn check(&self, data_type: DataType, shape: &[usize]) -> Result<(), String> {

@@ -1,5 +1,8 @@
 //! Graphs and tensors from the ABI's form. Whatever is read is validated again.
 
+use std::ffi::c_char;
+use std::sync::Arc;
+
 use tenon_abi::{self as abi, TenonAttribute, TenonGraph, TenonTensor};
 use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{
@@ -8,7 +11,7 @@ use tenon_graph::{
 };
 
 use super::constant::decode_constant;
-use super::{slice, string};
+use super::{slice, text};
 
 /// A graph that has crossed the ABI.
 pub struct DecodedGraph {
@@ -28,34 +31,49 @@ pub unsafe fn decode_graph(raw: &TenonGraph) -> Result<DecodedGraph> {
     unsafe {
         let tensors = slice(raw.tensors, raw.tensor_count);
         let tensor = |index: u32| tensors.get(index as usize).ok_or_else(|| undefined(index));
-        let mut names = Names { ids: vec![None; tensors.len()], indices: Vec::new() };
+        let mut names =
+            Names { ids: vec![None; tensors.len()], indices: Vec::with_capacity(tensors.len()) };
         let mut builder = GraphBuilder::new();
+        builder.reserve(tensors.len(), raw.layer_count as usize);
         for &index in slice(raw.inputs, raw.input_count) {
             let input = tensor(index)?;
-            names.define(index, builder.input(string(input.name), decode_info(input)?)?)?;
+            names.define(index, builder.input(name(input.name), decode_info(input)?)?)?;
         }
         for (index, tensor) in (0..).zip(tensors) {
             if let Some(constant) = tensor.constant.as_ref() {
                 let info = decode_info(tensor)?;
                 let data = decode_constant(&info, constant)?;
-                names.define(index, builder.shared_constant(string(tensor.name), info, data)?)?;
+                names.define(index, builder.shared_constant(name(tensor.name), info, data)?)?;
             }
         }
+        let (no_sources, mut inputs, mut outputs) = (Arc::default(), Vec::new(), Vec::new());
         for layer in slice(raw.layers, raw.layer_count) {
             let op = Op::decode(layer.kind, &attributes(layer.attributes, layer.attribute_count)?)?;
-            let inputs = names.find(slice(layer.inputs, layer.input_count))?;
-            let outputs = slice(layer.outputs, layer.output_count);
-            let infos = outputs.iter().map(|&index| decode_info(tensor(index)?));
-            let infos = infos.collect::<Result<_>>()?;
-            let ids = builder.name_layers(string(layer.name)).add_declared(op, &inputs, infos)?;
-            for (&index, id) in outputs.iter().zip(ids) {
-                builder.name_tensor(id, string(tensor(index)?.name));
-                names.define(index, id)?;
+            names.find(slice(layer.inputs, layer.input_count), &mut inputs)?;
+            let (layer_name, indices) =
+                (name(layer.name), slice(layer.outputs, layer.output_count));
+            for &index in indices {
+                let output = tensor(index)?;
+                // Most tensors are named after the layer that writes them.
+                let is_namesake = text(output.name).to_bytes() == layer_name.as_bytes();
+                let own_name = if is_namesake { layer_name.clone() } else { name(output.name) };
+                outputs.push((own_name, decode_info(output)?));
             }
+            let sources = Arc::clone(&no_sources);
+            let ids = builder.add_named(layer_name, sources, op, &inputs, outputs.drain(..))?;
+            indices.iter().zip(ids).try_for_each(|(&index, &id)| names.define(index, id))?;
         }
-        let graph = builder.finish(&names.find(slice(raw.outputs, raw.output_count))?)?;
-        Ok(DecodedGraph { graph, indices: names.indices })
+        let mut outputs = Vec::new();
+        names.find(slice(raw.outputs, raw.output_count), &mut outputs)?;
+        Ok(DecodedGraph { graph: builder.finish(&outputs)?, indices: names.indices })
     }
+}
+
+unsafe fn name(raw: *const c_char) -> Arc<str> {
+    // SAFETY: the callers pass the name of a valid tensor or layer.
+    let text = unsafe { text(raw) };
+    // `to_str` checks ASCII much faster than the lossy conversion does.
+    text.to_str().map_or_else(|_| text.to_string_lossy().into(), Arc::from)
 }
 
 /// Between the sender's indices and the builder's ids.
@@ -73,11 +91,14 @@ impl Names {
         }
     }
 
-    fn find(&self, indices: &[u32]) -> Result<Vec<TensorId>> {
-        let id = |&index: &u32| {
-            self.ids.get(index as usize).copied().flatten().ok_or_else(|| undefined(index))
-        };
-        indices.iter().map(id).collect()
+    /// Replaces the contents of `ids`.
+    fn find(&self, indices: &[u32], ids: &mut Vec<TensorId>) -> Result<()> {
+        ids.clear();
+        for &index in indices {
+            let id = self.ids.get(index as usize).copied().flatten();
+            ids.push(id.ok_or_else(|| undefined(index))?);
+        }
+        Ok(())
     }
 }
 

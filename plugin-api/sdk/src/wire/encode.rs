@@ -3,11 +3,11 @@
 //! Each encoder is given the ABI level of its receiver, and refuses whatever is newer. A C plugin
 //! trusts what it is given, and would misread it.
 
-use std::ffi::CString;
+use std::ops::Range;
 
 use tenon_abi::{self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonLayer, TenonTensor};
 use tenon_graph::schema::{Attribute, Level, Value};
-use tenon_graph::{Granularity, Graph, Layer, TensorId, TensorInfo};
+use tenon_graph::{DataType, Granularity, Graph, Layer, Operand, TensorId, TensorInfo};
 
 use super::c_string;
 use super::constant::encode_constant;
@@ -15,6 +15,9 @@ use crate::{Error, Result};
 
 /// Fails unless a receiver of this ABI level understands all of `graph`.
 pub fn check_level(graph: &Graph, receiver: Level) -> Result<()> {
+    if receiver >= abi::TENON_NEWEST_LEVEL {
+        return Ok(());
+    }
     require("layer", graph.level(), receiver)
 }
 
@@ -27,15 +30,51 @@ fn require(subject: &str, needed: Level, receiver: Level) -> Result<()> {
     )))
 }
 
-// Everything that a raw struct points at is in a `Vec` or `CString`, whose data does not move.
-
-struct EncodedAttributes {
-    raw: Vec<TenonAttribute>,
-    _values: Vec<Attribute>,
+/// The text and the lists that raw structs point at, each kind in one allocation. The structs are
+/// made only once the pools are complete, since a pool moves as it grows.
+#[derive(Default)]
+struct Pools {
+    names: Vec<u8>,
+    sizes: Vec<u64>,
+    indices: Vec<u32>,
+    attributes: Vec<Attribute>,
+    raw_attributes: Vec<TenonAttribute>,
 }
 
-impl EncodedAttributes {
-    fn new(values: Vec<Attribute>) -> Self {
+/// Where the parts of a tensor or a layer begin in the pools.
+struct Entry {
+    name: usize,
+    /// A tensor's shape, or a layer's inputs followed by its outputs.
+    list: usize,
+    attributes: Range<usize>,
+}
+
+impl Pools {
+    fn add_tensor(&mut self, name: &str, info: &TensorInfo) -> Entry {
+        let entry = self.add(name, self.sizes.len(), EncodedTensor::attributes(info));
+        self.sizes.extend(info.shape().iter().map(|&size| size as u64));
+        entry
+    }
+
+    fn add_layer(&mut self, layer: &Layer) -> Entry {
+        let entry = self.add(&layer.name, self.indices.len(), layer.op.attributes());
+        self.indices.extend(layer.inputs.iter().chain(&layer.outputs).map(index));
+        entry
+    }
+
+    fn add(&mut self, name: &str, list: usize, attributes: Vec<Attribute>) -> Entry {
+        let (start, first) = (self.names.len(), self.attributes.len());
+        if name.as_bytes().contains(&0) {
+            self.names.extend(c_string(name).as_bytes());
+        } else {
+            self.names.extend(name.as_bytes());
+        }
+        self.names.push(0);
+        self.attributes.extend(attributes);
+        Entry { name: start, list, attributes: first..self.attributes.len() }
+    }
+
+    fn complete(&mut self) {
         let encode = |Attribute { key, value }: &Attribute| {
             let (value_type, count, values) = match value {
                 Value::Ints(ints) => (abi::TENON_ATTRIBUTE_INTS, ints.len(), ints.as_ptr().cast()),
@@ -48,31 +87,50 @@ impl EncodedAttributes {
             };
             TenonAttribute { key: *key, value_type, count: count as u64, values }
         };
-        Self { raw: values.iter().map(encode).collect(), _values: values }
+        self.raw_attributes = self.attributes.iter().map(encode).collect();
+    }
+
+    fn tensor(&self, entry: &Entry, data_type: DataType, rank: usize) -> TenonTensor {
+        TenonTensor {
+            name: self.names[entry.name..].as_ptr().cast(),
+            shape: self.sizes[entry.list..].as_ptr(),
+            attributes: self.raw_attributes[entry.attributes.clone()].as_ptr(),
+            constant: std::ptr::null(),
+            data_type: data_type as u32,
+            rank: rank as u32,
+            attribute_count: entry.attributes.len() as u32,
+        }
+    }
+
+    fn layer(&self, entry: &Entry, layer: &Layer) -> TenonLayer {
+        TenonLayer {
+            name: self.names[entry.name..].as_ptr().cast(),
+            inputs: self.indices[entry.list..].as_ptr(),
+            outputs: self.indices[entry.list + layer.inputs.len()..].as_ptr(),
+            attributes: self.raw_attributes[entry.attributes.clone()].as_ptr(),
+            kind: layer.op.schema().kind,
+            input_count: layer.inputs.len() as u32,
+            output_count: layer.outputs.len() as u32,
+            attribute_count: entry.attributes.len() as u32,
+        }
     }
 }
 
 /// Owns what a `TenonTensor` points at.
 pub struct EncodedTensor {
-    name: CString,
-    data_type: u32,
-    shape: Vec<u64>,
-    attributes: EncodedAttributes,
+    pools: Pools,
+    entry: Entry,
+    data_type: DataType,
 }
 
 impl EncodedTensor {
     /// Encodes a description for a receiver of this ABI level.
     pub fn new(name: &str, info: &TensorInfo, receiver: Level) -> Result<Self> {
-        require("tensor", info.level(), receiver).map(|()| Self::unchecked(name, info))
-    }
-
-    fn unchecked(name: &str, info: &TensorInfo) -> Self {
-        Self {
-            name: c_string(name),
-            data_type: info.data_type() as u32,
-            shape: info.shape().iter().map(|&size| size as u64).collect(),
-            attributes: EncodedAttributes::new(Self::attributes(info)),
-        }
+        require("tensor", info.level(), receiver)?;
+        let mut pools = Pools::default();
+        let entry = pools.add_tensor(name, info);
+        pools.complete();
+        Ok(Self { pools, entry, data_type: info.data_type() })
     }
 
     /// A tensor's quantization as keyed attributes.
@@ -100,48 +158,7 @@ impl EncodedTensor {
 
     /// Valid for as long as `self`.
     pub fn raw(&self) -> TenonTensor {
-        TenonTensor {
-            name: self.name.as_ptr(),
-            shape: self.shape.as_ptr(),
-            attributes: self.attributes.raw.as_ptr(),
-            constant: std::ptr::null(),
-            data_type: self.data_type,
-            rank: self.shape.len() as u32,
-            attribute_count: self.attributes.raw.len() as u32,
-        }
-    }
-}
-
-struct EncodedLayer {
-    name: CString,
-    kind: u32,
-    inputs: Vec<u32>,
-    outputs: Vec<u32>,
-    attributes: EncodedAttributes,
-}
-
-impl EncodedLayer {
-    fn new(layer: &Layer) -> Self {
-        Self {
-            name: c_string(&layer.name),
-            kind: layer.op.schema().kind,
-            inputs: indices(&layer.inputs),
-            outputs: indices(&layer.outputs),
-            attributes: EncodedAttributes::new(layer.op.attributes()),
-        }
-    }
-
-    fn raw(&self) -> TenonLayer {
-        TenonLayer {
-            name: self.name.as_ptr(),
-            inputs: self.inputs.as_ptr(),
-            outputs: self.outputs.as_ptr(),
-            attributes: self.attributes.raw.as_ptr(),
-            kind: self.kind,
-            input_count: self.inputs.len() as u32,
-            output_count: self.outputs.len() as u32,
-            attribute_count: self.attributes.raw.len() as u32,
-        }
+        self.pools.tensor(&self.entry, self.data_type, self.pools.sizes.len())
     }
 }
 
@@ -152,7 +169,7 @@ pub struct EncodedGraph<'a> {
     layers: Vec<TenonLayer>,
     inputs: Vec<u32>,
     outputs: Vec<u32>,
-    _parts: (Vec<EncodedTensor>, Vec<Option<TenonConstant>>, Vec<EncodedLayer>, &'a Graph),
+    _parts: (Pools, Vec<TenonConstant>, &'a Graph),
 }
 
 impl<'a> EncodedGraph<'a> {
@@ -170,22 +187,24 @@ impl<'a> EncodedGraph<'a> {
     }
 
     fn unchecked(graph: &'a Graph) -> Self {
-        let operands = graph.operands().iter();
-        let tensors: Vec<_> =
-            operands.clone().map(|o| EncodedTensor::unchecked(&o.name, &o.info)).collect();
+        let (operands, mut pools) = (graph.operands(), Pools::default());
+        let tensors: Vec<_> = operands.iter().map(|o| pools.add_tensor(&o.name, &o.info)).collect();
+        let layers: Vec<_> = graph.layers().iter().map(|layer| pools.add_layer(layer)).collect();
+        pools.complete();
         let constants: Vec<_> =
-            operands.map(|o| o.constant.as_ref().map(encode_constant)).collect();
-        let layers: Vec<_> = graph.layers().iter().map(EncodedLayer::new).collect();
-        let join = |(tensor, constant): (&EncodedTensor, &Option<TenonConstant>)| TenonTensor {
-            constant: constant.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
-            ..tensor.raw()
+            operands.iter().filter_map(|o| o.constant.as_ref().map(encode_constant)).collect();
+        let mut unused = constants.iter();
+        let tensor = |(entry, Operand { info, constant, .. }): (&Entry, &Operand)| TenonTensor {
+            constant: (constant.as_ref().and_then(|_| unused.next()))
+                .map_or(std::ptr::null(), std::ptr::from_ref),
+            ..pools.tensor(entry, info.data_type(), info.rank())
         };
         Self {
-            tensors: tensors.iter().zip(&constants).map(join).collect(),
-            layers: layers.iter().map(EncodedLayer::raw).collect(),
-            inputs: indices(graph.inputs()),
-            outputs: indices(graph.outputs()),
-            _parts: (tensors, constants, layers, graph),
+            tensors: tensors.iter().zip(operands).map(tensor).collect(),
+            layers: layers.iter().zip(graph.layers()).map(|(at, it)| pools.layer(at, it)).collect(),
+            inputs: graph.inputs().iter().map(index).collect(),
+            outputs: graph.outputs().iter().map(index).collect(),
+            _parts: (pools, constants, graph),
         }
     }
 
@@ -204,14 +223,14 @@ impl<'a> EncodedGraph<'a> {
     }
 }
 
-fn indices(ids: &[TensorId]) -> Vec<u32> {
-    ids.iter().map(|id| id.index() as u32).collect()
+fn index(id: &TensorId) -> u32 {
+    id.index() as u32
 }
 
 #[cfg(test)]
 mod tests {
+    use tenon_graph::GraphBuilder;
     use tenon_graph::layers::UnaryFunction;
-    use tenon_graph::{DataType, GraphBuilder};
 
     use super::*;
 

@@ -33,13 +33,16 @@ pub fn c_string(text: &str) -> CString {
 ///
 /// # Safety
 ///
-/// `text` must be null or end in a zero byte.
-pub unsafe fn string(text: *const c_char) -> String {
-    if text.is_null() {
-        return String::new();
-    }
+/// `raw` must be null or end in a zero byte.
+pub unsafe fn string(raw: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    unsafe { text(raw) }.to_string_lossy().into_owned()
+}
+
+/// Like [`string`], without a copy. The text must also stay unchanged for `'a`.
+unsafe fn text<'a>(raw: *const c_char) -> &'a CStr {
+    // SAFETY: the caller's promise.
+    if raw.is_null() { c"" } else { unsafe { CStr::from_ptr(raw) } }
 }
 
 /// A list from C. Null is empty.

@@ -1,7 +1,7 @@
 //! NumPy's broadcasting, for layers whose operands must have the same rank.
 
 use tenon_graph::layers::{BinaryFunction, Broadcast, Compare, Comparison, Select};
-use tenon_graph::{Shape, TensorId};
+use tenon_graph::{Operand, Shape, TensorId};
 
 use crate::Result;
 use crate::error::{bail, ensure};
@@ -25,8 +25,19 @@ fn with_leading_ones(shape: &[usize], rank: usize) -> Shape {
 impl Tracer<'_> {
     /// `x` with leading axes of size 1, up to at least `rank`.
     pub fn raise_rank(&mut self, x: TensorId, rank: usize) -> Result<TensorId> {
-        let shape = with_leading_ones(self.info(x).shape(), rank);
-        Ok(self.reshape(x, shape)?)
+        if self.rank(x) >= rank {
+            return Ok(x);
+        }
+        let Operand { name, info, constant, .. } = self.graph().operand(x);
+        let shape = with_leading_ones(info.shape(), rank);
+        match constant.as_ref().filter(|_| info.quantization().is_none()) {
+            // Every bias and scalar comes this way, and a layer would be folded at each new shape.
+            Some(data) => {
+                let (name, info, data) = (name.clone(), info.with_shape(shape), data.clone());
+                Ok(self.shared_constant(name, info, data)?)
+            }
+            None => Ok(self.reshape(x, shape)?),
+        }
     }
 
     /// The operands, each raised to the highest rank among them.
