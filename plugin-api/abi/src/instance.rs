@@ -41,6 +41,11 @@ pub const TENON_CAPABILITY_FENCES: u32 = 32;
 /// The backend calls a constant's `load` whenever it needs a constant whose `data` is null. Weights
 /// that the backend packs into its own form then take no memory in the host.
 pub const TENON_CAPABILITY_LOADS_CONSTANTS: u32 = 256;
+/// Workloads are small and quick to make, and those of a network share their packed weights. The
+/// host then keeps the plans of many shapes. It may also skip `supports` and `optimize_subgraph`,
+/// and offer a whole graph to `create_workload`, which must answer `TENON_UNSUPPORTED` if the
+/// backend does not run every layer. Since level 2.
+pub const TENON_CAPABILITY_LIGHT_WORKLOADS: u32 = 512;
 
 /// A setting that a backend offers. The host checks values against it.
 #[repr(C)]

@@ -47,4 +47,9 @@ pub struct Capabilities {
     pub fingerprint: String,
     /// Facts for users, as names and values.
     pub properties: Vec<(String, String)>,
+    /// Its workloads are small and quick to make, and those of a network share their packed weights.
+    /// The host then keeps the plans of many shapes. It may also offer a whole graph straight to
+    /// [`create_workload`](crate::WorkloadFactory::create_workload), which must fail with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the backend does not run every layer.
+    pub light_workloads: bool,
 }

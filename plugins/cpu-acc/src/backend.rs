@@ -61,6 +61,7 @@ impl Backend for CpuAcc {
         };
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;
+        capabilities.light_workloads = true;
         let (hidden_keys, ignored) = Attention::IGNORES_HIDDEN_KEYS;
         capabilities.properties = vec![
             ("isa".into(), self.isa.name.into()),

@@ -45,6 +45,7 @@ impl Backend for CpuRef {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.loads_constants = true;
+        capabilities.light_workloads = true;
         let (name, value) = Attention::IGNORES_HIDDEN_KEYS;
         capabilities.properties.push((name.into(), value.into()));
         capabilities

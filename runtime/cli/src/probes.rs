@@ -40,7 +40,7 @@ pub fn run(session: &Session, arguments: &ProbeArguments, sources: &Sources) -> 
     session.network.run(&inputs)?;
     let (_, events) = session.network.profile(&inputs)?;
     drafts.add(path, text::json(&trace::json(&events)).into())?;
-    Ok(Probed { drafts, tables: profile::tables(&events) })
+    Ok(Probed { drafts, tables: profile::tables(&events, session.network.planning_time()) })
 }
 
 impl Probed {

@@ -40,10 +40,14 @@ pub(crate) struct Stop {
 
 impl Stop {
     pub fn is_due(&self) -> bool {
+        self.is_cancelled_or_late() || interrupt::is_interrupted()
+    }
+
+    /// Like [`is_due`](Self::is_due), without looking for an interrupt of this thread.
+    pub fn is_cancelled_or_late(&self) -> bool {
         self.heartbeat.iter().for_each(|heartbeat| heartbeat.beat());
         self.cancellation.as_ref().is_some_and(Cancellation::is_cancelled)
             || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-            || interrupt::is_interrupted()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -4,11 +4,14 @@
 
 use blake3::{Hash, Hasher};
 use tenon_graph::schema::{Attribute, Value};
-use tenon_graph::{Constant, Granularity, Graph, Op, TensorId, TensorInfo};
+use tenon_graph::{Constant, Granularity, Graph, Op, Quantization, TensorId, TensorInfo};
 
 /// Importers make their scalars and shapes anew for each specialization, so constants up to this
 /// many bytes are always hashed by content.
 const SMALL: usize = 1024;
+
+/// The most bytes that are gathered before they are hashed.
+const BATCH: usize = 64 << 10;
 
 /// How large constants are told apart.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,23 +23,34 @@ pub(crate) enum Constants {
 
 /// Every item is prefixed by its length, so that no two sequences of items give the same bytes.
 #[derive(Default)]
-pub(crate) struct Fingerprint(Hasher);
+pub(crate) struct Fingerprint {
+    hasher: Hasher,
+    /// Small items wait here, since BLAKE3 is many times faster on several kilobytes at once.
+    pending: Vec<u8>,
+}
 
 impl Fingerprint {
     pub fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.number(bytes.as_ref().len() as u64).0.update(bytes.as_ref());
+        let bytes = bytes.as_ref();
+        self.number(bytes.len() as u64);
+        if self.pending.len() + bytes.len() > BATCH {
+            self.hasher.update(&self.pending).update(bytes);
+            self.pending.clear();
+        } else {
+            self.pending.extend(bytes);
+        }
         self
     }
 
     pub fn number(&mut self, number: u64) -> &mut Self {
-        self.0.update(&number.to_le_bytes());
+        self.pending.extend(number.to_le_bytes());
         self
     }
 
     pub fn graph(&mut self, graph: &Graph, constants: Constants) -> &mut Self {
         self.number(graph.operands().len() as u64);
         for operand in graph.operands() {
-            self.info(&operand.info).constant(operand.constant.as_ref(), constants);
+            self.info(&operand.info, constants).constant(operand.constant.as_ref(), constants);
         }
         self.number(graph.layers().len() as u64);
         for layer in graph.layers() {
@@ -54,8 +68,8 @@ impl Fingerprint {
         self
     }
 
-    pub fn finish(&self) -> Hash {
-        self.0.finalize()
+    pub fn finish(&mut self) -> Hash {
+        self.hasher.update(&std::mem::take(&mut self.pending)).finalize()
     }
 
     fn numbers(&mut self, numbers: impl ExactSizeIterator<Item = usize>) -> &mut Self {
@@ -67,7 +81,7 @@ impl Fingerprint {
         self.numbers(ids.iter().map(|id| id.index()))
     }
 
-    pub fn info(&mut self, info: &TensorInfo) -> &mut Self {
+    pub fn info(&mut self, info: &TensorInfo, constants: Constants) -> &mut Self {
         self.number(info.data_type() as u64).numbers(info.shape().iter().copied());
         let Some(quantization) = info.quantization() else { return self.number(0) };
         match quantization.granularity() {
@@ -77,6 +91,14 @@ impl Fingerprint {
             }
             _ => self.number(1),
         };
+        if constants == Constants::ById && size_of_val(quantization.scales()) > SMALL {
+            let hash = || Self::default().parameters(quantization).finish().into();
+            return self.bytes(quantization.digest(hash));
+        }
+        self.parameters(quantization)
+    }
+
+    fn parameters(&mut self, quantization: &Quantization) -> &mut Self {
         self.bytes(bytemuck::cast_slice(quantization.scales()))
             .bytes(bytemuck::cast_slice(quantization.zero_points()))
     }

@@ -17,6 +17,10 @@ use crate::{Error, Result};
 const INTERVAL: Duration = Duration::from_millis(200);
 /// The shorter interval for `check_before_commit`. A run briefer than this never calls the host.
 const MOMENT: Duration = Duration::from_millis(1);
+/// Polls that come this close together are a *burst*, as between the steps of a small model.
+const BURST: Duration = Duration::from_micros(50);
+/// How many polls of a burst are answered without reading the clock, which costs as much as a step.
+const SKIPPED: u8 = 7;
 /// How often a sleeping thread looks at the clock.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -25,6 +29,8 @@ struct Scope<'a> {
     /// Empty until the first poll, so that a call which never polls reads no clock.
     last_asked: Cell<Option<Instant>>,
     is_interrupted: AtomicBool,
+    /// When a backend's poll last read the clock, and how many more need not.
+    burst: Cell<(Option<Instant>, u8)>,
 }
 
 thread_local! {
@@ -57,8 +63,8 @@ pub fn interruptible<T>(is_interrupted: &dyn Fn() -> bool, work: impl FnOnce() -
         }
     }
 
-    let scope =
-        Scope { ask: is_interrupted, last_asked: Cell::new(None), is_interrupted: false.into() };
+    let (last_asked, burst) = Default::default();
+    let scope = Scope { ask: is_interrupted, last_asked, is_interrupted: false.into(), burst };
     let _outer = Restore(SCOPE.replace(std::ptr::from_ref(&scope).cast()));
     work()
 }
@@ -69,11 +75,10 @@ fn with_scope<T>(visit: impl FnOnce(Option<&Scope<'_>>) -> T) -> T {
 }
 
 impl Scope<'_> {
-    fn poll(&self, interval: Duration) -> bool {
+    fn poll(&self, now: Instant, interval: Duration) -> bool {
         if self.is_interrupted.load(Ordering::Relaxed) {
             return true;
         }
-        let now = Instant::now();
         match self.last_asked.get() {
             None => self.last_asked.set(Some(now)),
             Some(last) if now - last < interval => {}
@@ -90,7 +95,24 @@ impl Scope<'_> {
 
 /// Whether this thread has been interrupted. Calls the host's callback at most once per `INTERVAL`.
 pub(crate) fn is_interrupted() -> bool {
-    with_scope(|scope| scope.is_some_and(|scope| scope.poll(INTERVAL)))
+    with_scope(|scope| scope.is_some_and(|scope| scope.poll(Instant::now(), INTERVAL)))
+}
+
+/// Like [`is_interrupted`], for a running backend. Within a burst the answer may be a few polls late.
+pub(crate) fn is_interrupted_in_run() -> bool {
+    let poll = |scope: &Scope<'_>| match scope.burst.get() {
+        (read, left @ 1..) => {
+            scope.burst.set((read, left - 1));
+            scope.is_interrupted.load(Ordering::Relaxed)
+        }
+        (read, 0) => {
+            let now = Instant::now();
+            let is_burst = read.is_some_and(|read| now - read < BURST);
+            scope.burst.set((Some(now), if is_burst { SKIPPED } else { 0 }));
+            scope.poll(now, INTERVAL)
+        }
+    };
+    with_scope(|scope| scope.is_some_and(poll))
 }
 
 /// Fails with [`Error::Cancelled`] if this thread is in [`interruptible`] work that has been
@@ -101,7 +123,8 @@ pub fn check() -> Result<()> {
 
 /// Like [`check`], but with a fresher answer, for use just before a step that cannot be undone.
 pub(crate) fn check_before_commit() -> Result<()> {
-    let is_interrupted = with_scope(|scope| scope.is_some_and(|scope| scope.poll(MOMENT)));
+    let is_interrupted =
+        with_scope(|scope| scope.is_some_and(|scope| scope.poll(Instant::now(), MOMENT)));
     if is_interrupted { Err(Error::Cancelled) } else { Ok(()) }
 }
 

@@ -14,6 +14,14 @@ use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
 
+/// How many plans a network keeps, beside those that were prepared.
+#[derive(Clone, Copy)]
+pub(crate) struct PlanCacheLimits {
+    /// A count that the caller has set, which takes the place of `bytes`.
+    pub plans: Option<usize>,
+    pub bytes: u64,
+}
+
 /// How a model is placed and compiled.
 #[derive(Clone)]
 #[must_use]
@@ -23,7 +31,7 @@ pub struct LoadOptions {
     pub(crate) disabled_passes: Vec<Pass>,
     pub(crate) memory_strategy: Arc<dyn MemoryStrategy>,
     pub(crate) input_shapes: Option<Vec<Shape>>,
-    pub(crate) plan_cache_size: usize,
+    pub(crate) plan_cache: PlanCacheLimits,
     pub(crate) compile_in_runs: bool,
     pub(crate) seed: Option<u64>,
     pub(crate) compiled: Option<CompiledSource>,
@@ -41,7 +49,7 @@ impl LoadOptions {
             disabled_passes: Vec::new(),
             memory_strategy: Arc::new(GreedyPacking),
             input_shapes: None,
-            plan_cache_size: 8,
+            plan_cache: PlanCacheLimits { plans: None, bytes: 32 << 20 },
             compile_in_runs: true,
             seed: None,
             compiled: None,
@@ -119,9 +127,18 @@ impl LoadOptions {
         self
     }
 
-    /// How many plans are kept beside those that were prepared; 8 by default.
+    /// Keeps this many plans beside those that were prepared, whatever their size.
     pub fn plan_cache_size(mut self, plans: usize) -> Self {
-        self.plan_cache_size = plans;
+        self.plan_cache.plans = Some(plans);
+        self
+    }
+
+    /// Keeps plans up to about this much memory, 32 MiB by default. The eight that were used last
+    /// are kept in any case. Older ones are kept only if their backends declare
+    /// [`light_workloads`](tenon_plugin::Capabilities::light_workloads), as the CPU backends do,
+    /// since the size of other workloads is unknown.
+    pub fn plan_cache_bytes(mut self, bytes: u64) -> Self {
+        self.plan_cache.bytes = bytes;
         self
     }
 

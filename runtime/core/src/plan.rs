@@ -1,7 +1,7 @@
 //! What the runtime decided for a graph, for people to look at.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tenon_graph::{Graph, TensorId};
 
@@ -13,8 +13,11 @@ pub struct Plan(pub(crate) Arc<Decisions>);
 
 #[derive(Debug)]
 pub(crate) struct Decisions {
-    pub graph: Graph,
-    pub layers: Vec<LayerPlacement>,
+    pub graph: Arc<Graph>,
+    /// By layer.
+    pub refusals: Vec<Vec<Refusal>>,
+    /// Made when it is first asked for, since nobody looks at most plans.
+    pub layers: OnceLock<Vec<LayerPlacement>>,
     pub subgraphs: Vec<Subgraph>,
     pub edges: Vec<Edge>,
     pub memory: MemoryUse,
@@ -28,7 +31,22 @@ impl Plan {
 
     /// One entry for each layer of the graph.
     pub fn layers(&self) -> &[LayerPlacement] {
-        &self.0.layers
+        self.0.layers.get_or_init(|| {
+            let unplaced = |refusals: &Vec<Refusal>| LayerPlacement {
+                backend: String::new(),
+                subgraph: 0,
+                refusals: refusals.clone(),
+            };
+            let mut layers: Vec<_> = self.0.refusals.iter().map(unplaced).collect();
+            for (index, Subgraph { backend, layers: members, .. }) in
+                self.subgraphs().iter().enumerate()
+            {
+                for &layer in members {
+                    (layers[layer].backend, layers[layer].subgraph) = (backend.clone(), index);
+                }
+            }
+            layers
+        })
     }
 
     /// The subgraphs, in the order in which they start.
@@ -135,6 +153,9 @@ impl Plan {
     /// The layers that run on `CpuRef`, in the graph's order. One that only renames memory, such
     /// as a `Reshape` between two backends, does not run and is left out.
     pub fn fallbacks(&self) -> Vec<Fallback> {
+        if self.subgraphs().iter().all(|subgraph| subgraph.backend != REFERENCE) {
+            return Vec::new();
+        }
         let layers = self.graph().layers().iter().zip(self.layers());
         layers
             .filter(|(_, at)| at.backend == REFERENCE && !self.subgraphs()[at.subgraph].is_view)

@@ -18,7 +18,7 @@ pub struct ProfileEvent {
     pub name: String,
     /// What a backend calls a layer's step, or the direction of a copy.
     pub detail: String,
-    /// The backend's id; empty for a copy within host memory.
+    /// The backend's id; empty for planning, and for a copy within host memory.
     pub backend: String,
     /// When it began, from the start of the run.
     pub start: Duration,
@@ -38,6 +38,9 @@ pub enum EventKind {
     Copy,
     /// Anything else that a backend reported.
     Backend,
+    /// Making the plan for a shape or a branch that the network had not met: tracing the model,
+    /// simplifying, placing and compiling.
+    Planning,
 }
 
 pub(crate) struct Recorder {
@@ -45,6 +48,39 @@ pub(crate) struct Recorder {
     /// What the workload that is being called has reported so far.
     pub reported: Mutex<Vec<BackendEvent>>,
     events: Mutex<Vec<ProfileEvent>>,
+}
+
+/// Times the making of one trace, without the stages that run meanwhile.
+pub(crate) struct PlanningClock<'a> {
+    /// The network's total.
+    total: &'a Mutex<Duration>,
+    recorder: Option<&'a Recorder>,
+    since: Instant,
+}
+
+impl<'a> PlanningClock<'a> {
+    pub fn start(total: &'a Mutex<Duration>, recorder: Option<&'a Recorder>) -> Self {
+        Self { total, recorder, since: Instant::now() }
+    }
+
+    /// Does `work`, which is no planning.
+    pub fn pause_for<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.record();
+        let result = work();
+        self.since = Instant::now();
+        result
+    }
+
+    fn record(&self) {
+        *lock(self.total) += self.since.elapsed();
+        self.recorder.inspect(|it| it.add(EventKind::Planning, "planning", "", "", self.since));
+    }
+}
+
+impl Drop for PlanningClock<'_> {
+    fn drop(&mut self) {
+        self.record();
+    }
 }
 
 impl Recorder {

@@ -80,6 +80,7 @@ const SETTINGS: &[(&str, Setter)] = {
         ("disable-pass", Load(Network, disable_passes)),
         ("seed", Load(Network, |load, value| Ok(load.seed(value.parse("a whole number")?)))),
         ("plan-cache-size", Load(Network, |load, value| Ok(load.plan_cache_size(value.parse("a count")?)))),
+        ("plan-cache-bytes", Load(Network, |load, value| Ok(load.plan_cache_bytes(value.bytes()?)))),
         ("compile-in-runs", Load(Network, |load, value| Ok(load.compile_in_runs(value.flag()?)))),
     ]
 };

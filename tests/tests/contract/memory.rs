@@ -6,10 +6,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proptest::test_runner::{Config, RngSeed};
 use tenon::graph::layers::UnaryFunction;
-use tenon::{Error, GreedyPacking, MemoryBlock, MemoryStrategy, NoReuse, Selector};
+use tenon::{Error, GreedyPacking, MemoryBlock, MemoryStrategy, Model, NoReuse, Selector, Tensor};
 
+use crate::code;
+use crate::flat::Field::Ints;
 use crate::graphs::{CHAIN_OUTPUT, answer, assert_mentions, build, chain, input};
 use crate::rig::{Rig, on};
+use crate::writer::{File, Subgraph, builtin, float};
 
 #[test]
 fn a_long_chain_needs_room_for_two_tensors() {
@@ -104,6 +107,32 @@ fn a_backends_memory_comes_from_its_own_allocator() {
     assert_eq!(held(), 1000);
     drop(network);
     assert_eq!(held(), 0);
+}
+
+#[test]
+fn the_plans_of_all_shapes_share_one_working_memory() {
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[1]).with(7, Ints(vec![-1])));
+    let square = g.apply(builtin(code::MUL), &[x, x], float(&[1]));
+    let y = g.apply(builtin(code::ADD), &[square, x], float(&[1]));
+    let bytes = File::new([g.returning(&[y])]).bytes();
+    let model = Model::from_bytes(bytes, &Default::default()).unwrap();
+    let meter = Arc::new(Metered { held: 0.into(), limit: usize::MAX });
+    let runtime = Rig::new("").builder().allocator("CpuRef", meter.clone()).build().unwrap();
+    let network = runtime.load_with(model, &on(&["CpuRef"])).unwrap();
+    let held_after = |lengths: &[usize]| {
+        for &length in lengths {
+            let input = Tensor::from_slice([length], &vec![3f32; length]).unwrap();
+            let outputs = network.run(&[input.view()]).unwrap();
+            assert_eq!(outputs[0].as_slice::<f32>().unwrap(), vec![12.0; length]);
+        }
+        meter.held.load(Ordering::Relaxed)
+    };
+    let largest = held_after(&[9000]);
+    assert_eq!(held_after(&[8000, 10, 8500, 9000, 10]), largest);
+    assert!(held_after(&[9100, 10, 9200, 9000]) < 2 * largest);
+    network.release_memory();
+    assert!(held_after(&[10]) < largest / 10);
 }
 
 #[test]

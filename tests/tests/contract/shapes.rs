@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use tenon::{Error, LoadOptions, Model, Network, Tensor, TensorViewMut};
+use tenon::{Error, EventKind, LoadOptions, Model, Network, Tensor, TensorViewMut};
 
 use crate::code;
 use crate::flat::Field::{Int, Ints, Text};
 use crate::graphs::assert_mentions;
 use crate::rig::{Rig, on};
 use crate::writer::{
-    BOOL, FLOAT16, File, RESOURCE, Spec, Subgraph, builtin, custom, float, floats, tensor,
+    BOOL, FLOAT16, File, INT32, RESOURCE, Spec, Subgraph, builtin, custom, float, floats, tensor,
 };
 
 fn model(subgraphs: impl Into<Vec<Subgraph>>) -> Model {
@@ -53,6 +53,47 @@ fn plans_are_bounded_and_prepared_ones_stay() {
         run(&network, &vec![0.0; length]).unwrap();
     }
     assert_eq!(rig.count("create_workload"), made);
+}
+
+/// How many of these lengths the network has to plan for.
+fn planned(network: &Network, lengths: impl IntoIterator<Item = usize>) -> usize {
+    let is_planned = |&length: &usize| {
+        let (_, events) = network.profile(&[vector(&vec![3.0; length]).view()]).unwrap();
+        events.iter().any(|event| event.kind == EventKind::Planning)
+    };
+    lengths.into_iter().filter(is_planned).count()
+}
+
+#[test]
+fn light_plans_are_kept_up_to_a_number_of_bytes_and_others_up_to_eight() {
+    let rig = Rig::new("");
+    let kept = |options: LoadOptions| {
+        let network = rig.runtime().load_with(squares(), &options).unwrap();
+        let loading = network.planning_time();
+        assert_eq!(planned(&network, 2..102), 100);
+        assert!(network.planning_time() > loading);
+        100 - planned(&network, (2..102).rev())
+    };
+    assert_eq!(kept(on(&["CpuRef"])), 100);
+    assert!((12..50).contains(&kept(on(&["CpuRef"]).plan_cache_bytes(32 << 10))));
+    assert_eq!(kept(on(&["CpuRef"]).plan_cache_bytes(0)), 8);
+    assert_eq!(kept(on(&["CpuRef"]).plan_cache_size(2)), 2);
+    assert_eq!(kept(on(&["MockA"])), 8);
+}
+
+#[test]
+fn the_constants_of_one_shape_count_towards_its_plan() {
+    let mut g = Subgraph::default();
+    let x = g.input(any_length());
+    let shape = g.apply(builtin(code::SHAPE), &[x], tensor(INT32, &[1]));
+    let one = g.tensor(floats(&[], &[1.0]));
+    let ones = g.apply(builtin(code::FILL), &[shape, one], float(&[1]));
+    let y = g.apply(builtin(code::CONCATENATION), &[x, ones], float(&[2]));
+    let options = LoadOptions::new().backends(["CpuRef"]).plan_cache_bytes(1 << 20);
+    let network = Rig::new("").runtime().load_with(model([g.returning(&[y])]), &options).unwrap();
+    // Each has a constant of 64 KiB.
+    assert_eq!(planned(&network, 16_384..16_424), 40);
+    assert_eq!(40 - planned(&network, (16_384..16_424).rev()), 15);
 }
 
 #[test]

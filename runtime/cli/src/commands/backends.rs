@@ -123,6 +123,7 @@ fn features(backend: &BackendDescription) -> impl Iterator<Item = &'static str> 
         ("queues", has.queues),
         ("fences", has.fences),
         ("loads-constants", has.loads_constants),
+        ("light-workloads", has.light_workloads),
         ("tensor-handles", has.tensor_handles),
         ("sub-tensors", has.sub_tensors),
         ("imports-host-pointers", has.imports.host_pointer),

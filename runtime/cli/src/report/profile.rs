@@ -22,8 +22,8 @@ impl Sum {
     }
 }
 
-/// Tables by layer, by kind of step and by backend.
-pub fn tables(events: &[ProfileEvent]) -> Vec<String> {
+/// Tables by layer, by kind of step and by backend, and a line on the `planning` that came before.
+pub fn tables(events: &[ProfileEvent], planning: Duration) -> Vec<String> {
     let is_outermost =
         |it: &&ProfileEvent| matches!(it.kind, EventKind::Subgraph | EventKind::Copy);
     let total: Duration = events.iter().filter(is_outermost).map(|event| event.duration).sum();
@@ -31,7 +31,8 @@ pub fn tables(events: &[ProfileEvent]) -> Vec<String> {
         format!("{:.1}%", 100.0 * time.div_duration_f64(total.max(Duration::from_nanos(1))))
     };
     let tables = [by_layer(events, &share), by_kind(events, &share), by_backend(events, &share)];
-    tables.into_iter().flatten().collect()
+    let planning = format!("Planning, with packing the weights: {}\n", milliseconds(planning));
+    tables.into_iter().flatten().chain([planning]).collect()
 }
 
 /// The backend that an event is counted for. A copy within host memory has none.
@@ -74,7 +75,7 @@ fn by_kind(events: &[ProfileEvent], share: Share) -> Option<String> {
 
 fn by_backend(events: &[ProfileEvent], share: Share) -> Option<String> {
     let mut sums: BTreeMap<&str, (Sum, Sum)> = BTreeMap::new();
-    for event in events {
+    for event in events.iter().filter(|event| event.kind != EventKind::Planning) {
         let (subgraphs, copies) = sums.entry(owner(event)).or_default();
         match event.kind {
             EventKind::Subgraph => subgraphs.add(event),

@@ -98,6 +98,12 @@ impl BackendNetwork {
     }
 }
 
+impl Acquisition {
+    pub fn is_of(&self, network: &Arc<BackendNetwork>) -> bool {
+        Arc::ptr_eq(&self.0, network)
+    }
+}
+
 impl Drop for Acquisition {
     fn drop(&mut self) {
         let BackendNetwork { backend, object, acquisitions } = &*self.0;

@@ -186,7 +186,8 @@ impl Drop for Workload {
 unsafe extern "C" fn should_stop(context: *const Void) -> u32 {
     // SAFETY: a backend passes the run's own context, during the call that it came with.
     let control = unsafe { &*context.cast::<RunControl<'_>>() };
-    (control.stop.is_due() || control.interrupt.is_set()).into()
+    let is_interrupted = || interrupt::is_interrupted_in_run() || control.interrupt.is_set();
+    (control.stop.is_cancelled_or_late() || is_interrupted()).into()
 }
 
 unsafe extern "C" fn record(

@@ -30,7 +30,10 @@ pub(crate) fn identity(model: &Model) -> Result<String> {
 /// Each tensor is hashed by how it is computed, so the order of tensors and layers has no effect.
 fn of_computation(Stage { graph, inputs, .. }: &Stage) -> Hash {
     let own = |Operand { info, constant, .. }: &Operand| {
-        Fingerprint::default().info(info).constant(constant.as_ref(), Constants::ByContent).finish()
+        Fingerprint::default()
+            .info(info, Constants::ByContent)
+            .constant(constant.as_ref(), Constants::ByContent)
+            .finish()
     };
     let mut hashes: Vec<_> = graph.operands().iter().map(own).collect();
     let derive = |hash: &mut Hash, source: &[u8], position: usize| {

@@ -1,20 +1,22 @@
 //! Runs a plan.
 //!
-//! Each concurrent run borrows its own working memory from a pool. Once the pool is large enough, a
-//! run allocates nothing. `schedule` defines the terms part, region and slot.
+//! Each concurrent run borrows a working memory from its network's pool. Once the pool is large
+//! enough, a run allocates nothing. `schedule` defines the terms part, region and slot.
 
 mod binding;
+mod plan_memory;
+mod pool;
 mod shared_buffer;
 mod steps;
 mod working_memory;
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use binding::{Binding, Bindings};
+use plan_memory::PlanMemory;
+pub(crate) use pool::MemoryPool;
 pub use shared_buffer::{BufferLayout, SharedBuffer, SharedMemory};
 use tenon_graph::{Graph, TensorId};
-use tenon_plugin::ErrorKind;
-use working_memory::WorkingMemory;
 
 use crate::backend::{Executor, Workload};
 use crate::cancel::Stop;
@@ -23,8 +25,7 @@ use crate::place::{Part, Placement};
 use crate::plan::Decisions;
 use crate::profile::Recorder;
 use crate::schedule::Schedule;
-use crate::sync::{lock, wait_while};
-use crate::{Error, LayerPlacement, LoadOptions, Plan, Result, Subgraph, interrupt};
+use crate::{Error, LoadOptions, Plan, Result, Subgraph, interrupt};
 
 /// The settings of one run.
 #[derive(Clone, Copy)]
@@ -40,8 +41,9 @@ pub(crate) struct RunContext<'a> {
 pub(crate) struct Executable {
     pub plan: Plan,
     /// Declared before the workloads, because working memory must be dropped first.
-    memories: Mutex<Memories>,
-    returned: Condvar,
+    memory: Arc<MemoryPool>,
+    /// Its number in that pool.
+    id: u64,
     schedule: Schedule,
     parts: Vec<Part>,
     workloads: Vec<Arc<Workload>>,
@@ -51,47 +53,33 @@ pub(crate) struct Executable {
     model_inputs: Option<Arc<[String]>>,
 }
 
-#[derive(Default)]
-struct Memories {
-    idle: Vec<WorkingMemory>,
-    in_use: usize,
-    waiting: usize,
-}
-
-/// Working memory that goes back to its executable, even if a callback panics.
-struct Loan<'a> {
-    lender: &'a Executable,
-    memory: WorkingMemory,
-}
-
 impl Executable {
     /// `workloads` has one workload for each part.
     pub fn new(
         placement: Placement,
         workloads: Vec<Arc<Workload>>,
+        memory: Arc<MemoryPool>,
         options: &LoadOptions,
     ) -> Result<Self> {
         let mut schedule = Schedule::new(&placement, &workloads, options)?;
         let Placement { graph, refusals, parts } = placement;
-        let unplaced = |refusals| LayerPlacement { backend: String::new(), subgraph: 0, refusals };
-        let mut layers: Vec<_> = refusals.into_iter().map(unplaced).collect();
-        let mut subgraphs = Vec::new();
-        for (index, (part, workload)) in parts.iter().zip(&workloads).enumerate() {
-            let backend = workload.backend().id.to_string();
-            for &layer in &part.layers {
-                (layers[layer].backend, layers[layer].subgraph) = (backend.clone(), index);
-            }
-            subgraphs.push(Subgraph {
-                backend,
-                layers: part.layers.clone(),
-                is_view: schedule.tasks[index].is_none(),
-            });
-        }
-        let (edges, memory) = (std::mem::take(&mut schedule.edges), schedule.memory);
+        let subgraph = |(index, (part, workload)): (usize, (&Part, &Arc<Workload>))| Subgraph {
+            backend: workload.backend().id.to_string(),
+            layers: part.layers.clone(),
+            is_view: schedule.tasks[index].is_none(),
+        };
+        let decisions = Decisions {
+            graph,
+            refusals,
+            layers: OnceLock::new(),
+            subgraphs: parts.iter().zip(&workloads).enumerate().map(subgraph).collect(),
+            edges: std::mem::take(&mut schedule.edges),
+            memory: schedule.memory,
+        };
         Ok(Self {
-            plan: Plan(Arc::new(Decisions { graph, layers, subgraphs, edges, memory })),
-            memories: Mutex::default(),
-            returned: Condvar::new(),
+            plan: Plan(Arc::new(decisions)),
+            id: memory.new_id(),
+            memory,
             schedule,
             parts,
             workloads,
@@ -101,8 +89,9 @@ impl Executable {
     }
 
     /// Makes a run's error name the failing layer, and the model inputs that feed that layer.
-    pub fn explaining_errors(self, model_inputs: Arc<[String]>) -> Self {
-        Self { model_inputs: Some(model_inputs), ..self }
+    pub fn explaining_errors(mut self, model_inputs: Arc<[String]>) -> Self {
+        self.model_inputs = Some(model_inputs);
+        self
     }
 
     pub fn graph(&self) -> &Graph {
@@ -123,47 +112,20 @@ impl Executable {
                 "the tensors are not those that the plan was made for".into(),
             ));
         }
-        let mut loan = self.borrow_memory()?;
-        interrupt::Flag::with(|flag| steps::run(self, &mut loan.memory, ports, context, flag))
+        let mut loan = self.memory.lend(self)?;
+        interrupt::Flag::with(|flag| steps::run(self, loan.memory(), ports, context, flag))
     }
 
-    /// Frees the working memory that no run is using.
-    pub fn release_memory(&self) {
-        let idle = std::mem::take(&mut lock(&self.memories).idle);
-        drop(idle);
-    }
-
-    fn borrow_memory(&self) -> Result<Loan<'_>> {
-        let mut memories = lock(&self.memories);
-        let memory = loop {
-            if let Some(memory) = memories.idle.pop() {
-                break memory;
-            }
-            // Allocate under the lock, or two runs could each get half of a backend's budget.
-            match WorkingMemory::new(self) {
-                Err(Error::Backend { cause, .. })
-                    if cause.kind() == ErrorKind::OutOfMemory && memories.in_use > 0 =>
-                {
-                    memories.waiting += 1;
-                    memories =
-                        wait_while(&self.returned, memories, |m| m.idle.is_empty() && m.in_use > 0);
-                    memories.waiting -= 1;
-                }
-                made => break made?,
-            }
-        };
-        memories.in_use += 1;
-        Ok(Loan { lender: self, memory })
+    /// Whether all its workloads are [light](tenon_plugin::Capabilities::light_workloads).
+    pub fn is_light(&self) -> bool {
+        self.workloads.iter().all(|workload| workload.backend().capabilities().light_workloads)
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Executable {
     fn drop(&mut self) {
-        let mut memories = lock(&self.lender.memories);
-        memories.idle.push(std::mem::take(&mut self.memory));
-        memories.in_use -= 1;
-        if memories.waiting > 0 {
-            self.lender.returned.notify_all();
+        if !self.schedule.slots.is_empty() {
+            self.memory.forget(self.id);
         }
     }
 }

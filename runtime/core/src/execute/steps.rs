@@ -8,21 +8,21 @@ use std::time::Instant;
 use tenon_abi::TenonBuffer;
 use tenon_graph::{Tensor, TensorId};
 
-use super::{Binding, Executable, RunContext, WorkingMemory};
+use super::{Binding, Executable, PlanMemory, RunContext};
 use crate::backend::{Buffers, RunControl};
 use crate::schedule::{Location, Port, Sharing, Step};
 use crate::{EventKind, Result, blame, interrupt};
 
 struct Execution<'a> {
     executable: &'a Executable,
-    memory: &'a mut WorkingMemory,
+    memory: &'a mut PlanMemory,
     context: RunContext<'a>,
     control: RunControl<'a>,
 }
 
 pub(super) fn run(
     executable: &Executable,
-    memory: &mut WorkingMemory,
+    memory: &mut PlanMemory,
     ports: &[Binding<'_>],
     context: RunContext<'_>,
     interrupt: interrupt::Flag<'_>,

@@ -1,135 +1,76 @@
-//! The arenas, tensor handles and lists that a run uses exclusively, and that later runs reuse.
+//! The memory that one run uses exclusively. It serves every plan and stage of its network in turn,
+//! and its arenas grow to the largest of them.
 
-use std::time::Instant;
+use std::sync::Arc;
 
-use tenon_abi::{self as abi, TenonBuffer, TenonExternalMemory};
-use tenon_plugin::ErrorKind;
-
-use super::Executable;
+use super::{Executable, PlanMemory};
 use crate::Result;
-use crate::backend::{Acquisition, Handle, Outcome};
-use crate::memory::Arena;
-use crate::schedule::{Region, RegionSource, Slot, SlotSource};
+use crate::backend::Acquisition;
+use crate::memory::{Allocator, Arena};
 
+/// The fields are dropped in this order: handles may import an arena, and need an acquisition.
 #[derive(Default)]
 pub(super) struct WorkingMemory {
-    /// By slot.
-    pub handles: Vec<Handle>,
-    /// By slot: whether the slot aliases the other end of its transfer, so no copy is needed.
-    pub slot_is_shared: Vec<bool>,
-    /// By slot: the handle of a caller's buffer that replaces the slot in this run, or null.
-    pub stand_ins: Vec<*mut abi::Void>,
-    /// By region: its bytes in an arena, or null.
-    pub blocks: Vec<*mut u8>,
-    /// By region: where it is in this run.
-    pub starts: Vec<*mut u8>,
-    /// The list that a workload is called with.
-    pub buffers: Vec<TenonBuffer>,
-    /// The parts that have been submitted, with their tickets and start times.
-    pub pending: Vec<(usize, u64, Option<Instant>)>,
-    /// The tickets that the workload being submitted must wait for.
-    pub fences: Vec<u64>,
+    /// One for each plan that has tensor handles, since those are slow to make.
+    on_devices: Vec<PlanMemory>,
+    /// Serves all other plans, and is laid out anew when the plan changes.
+    on_host: PlanMemory,
+    /// One for each allocator.
     arenas: Vec<Arena>,
     acquisitions: Vec<Acquisition>,
 }
 
-// SAFETY: the pointers are into what it owns, or are rewritten at the start of each run.
-unsafe impl Send for WorkingMemory {}
-
 impl WorkingMemory {
-    pub fn new(executable: &Executable) -> Result<Self> {
-        let (schedule, mut memory) = (&executable.schedule, Self::default());
-        let mut members = Vec::new();
-        for (part, workload) in executable.parts.iter().zip(&executable.workloads) {
-            if !members.contains(&part.member) {
-                members.push(part.member);
-                memory.acquisitions.push(
-                    workload.network.acquire().map_err(|cause| workload.backend().error(cause))?,
-                );
+    /// The memory as it is laid out for the executable with this id, if it is.
+    pub fn laid_out_for(&mut self, plan: u64) -> Option<&mut PlanMemory> {
+        let mut all = [&mut self.on_host].into_iter().chain(&mut self.on_devices);
+        all.find(|memory| memory.plan == Some(plan))
+    }
+
+    /// After this, [`laid_out_for`](Self::laid_out_for) finds the executable.
+    pub fn lay_out(&mut self, executable: &Executable) -> Result<()> {
+        for workload in &executable.workloads {
+            if !self.acquisitions.iter().any(|held| held.is_of(&workload.network)) {
+                let acquired = workload.network.acquire();
+                self.acquisitions.push(acquired.map_err(|cause| workload.backend().error(cause))?);
             }
         }
-        for (allocator, size) in &schedule.arenas {
-            memory.arenas.push(Arena::new(*size, allocator)?);
-        }
-        memory.blocks = schedule.regions.iter().map(|region| memory.block_of(region)).collect();
-        for slot in &schedule.slots {
-            let blame = |cause| executable.workloads[slot.part].backend().error(cause);
-            let (handle, is_shared) = memory.make_handle(executable, slot).map_err(blame)?;
-            memory.handles.push(handle);
-            memory.slot_is_shared.push(is_shared);
-        }
-        let start = |(region, &block): (&Region, &*mut u8)| {
-            Ok(match &region.source {
-                RegionSource::Constant(constant) => constant.bytes()?.as_ptr().cast_mut(),
-                RegionSource::Export(slot) => {
-                    exported(&memory.handles[*slot], region).unwrap_or(block)
-                }
-                RegionSource::Arena | RegionSource::Port => block,
-            })
+        let needed = &executable.schedule.arenas;
+        needed.iter().try_for_each(|(allocator, size)| self.reserve(allocator, *size))?;
+        let start = |index: usize| {
+            let arena = self.arenas.iter().find(|arena| arena.is_from(&needed[index].0));
+            arena.expect("it has just been reserved").start()
         };
-        memory.starts =
-            schedule.regions.iter().zip(&memory.blocks).map(start).collect::<Result<_>>()?;
-        memory.stand_ins = vec![std::ptr::null_mut(); schedule.slots.len()];
-        memory.buffers.reserve(
-            schedule.tasks.iter().flatten().map(|task| task.buffers.len()).max().unwrap_or(0),
-        );
-        memory.pending.reserve(schedule.tasks.len());
-        memory.fences.reserve(schedule.tasks.len());
-        Ok(memory)
-    }
-
-    fn block_of(&self, region: &Region) -> *mut u8 {
-        let Some((arena, offset)) = region.block else { return std::ptr::null_mut() };
-        let start = self.arenas[arena].start().wrapping_add(offset);
-        start.map_addr(|address| address.next_multiple_of(region.alignment))
-    }
-
-    /// Creates a slot's handle. The flag says whether the handle imported another's memory.
-    fn make_handle(&self, executable: &Executable, slot: &Slot) -> Outcome<(Handle, bool)> {
-        let (network, info) =
-            (&executable.workloads[slot.part].network, executable.graph().info(slot.tensor));
-        let external = match slot.source {
-            SlotSource::Own => return Ok((Handle::create(network, info)?, false)),
-            SlotSource::Within { slot, offset } => {
-                // SAFETY: the schedule nests it within its parent, which `drop` destroys after it.
-                return Ok((unsafe { self.handles[slot].sub_tensor(info, offset) }?, false));
-            }
-            SlotSource::Shared { slot, source } => self.handles[slot].export(source),
-            SlotSource::Host { region, offset } => Ok(TenonExternalMemory {
-                source: abi::TENON_SOURCE_HOST_POINTER,
-                file_descriptor: -1,
-                pointer: self.blocks[region].wrapping_add(offset),
-                offset: 0,
-                capacity: (info.byte_size() + executable.schedule.regions[region].over_read) as u64,
-                strides: std::ptr::null(),
-            }),
-        };
-        // SAFETY: the memory is an arena's or an earlier handle's, which are dropped after it.
-        match external.and_then(|memory| unsafe { Handle::import(network, info, &memory) }) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                tracing::debug!(
-                    backend = &*network.backend.id,
-                    "copying instead of importing: {error}"
-                );
-                Ok((Handle::create(network, info)?, false))
-            }
-            imported => Ok((imported?, true)),
+        if executable.schedule.slots.is_empty() {
+            return self.on_host.lay_out(executable, start);
         }
+        let mut memory = PlanMemory::default();
+        memory.lay_out(executable, start)?;
+        self.on_devices.push(memory);
+        Ok(())
     }
-}
 
-/// The host address of a handle's memory, if it has the region's alignment and padding.
-fn exported(handle: &Handle, region: &Region) -> Option<*mut u8> {
-    let memory = handle.export(abi::TENON_SOURCE_HOST_POINTER).ok()?;
-    let start = memory.pointer.wrapping_add(memory.offset as usize);
-    let has_room = memory.capacity - memory.offset >= (region.size + region.over_read) as u64;
-    (has_room && start.addr().is_multiple_of(region.alignment.max(align_of::<u64>())))
-        .then_some(start)
-}
+    /// Destroys the tensor handles of the plans that are `unwanted`. Says whether there were any.
+    pub fn drop_handles(&mut self, unwanted: impl Fn(u64) -> bool) -> bool {
+        let before = self.on_devices.len();
+        self.on_devices.retain(|memory| !memory.plan.is_some_and(&unwanted));
+        self.on_devices.len() < before
+    }
 
-impl Drop for WorkingMemory {
-    fn drop(&mut self) {
-        // In reverse, since a handle may alias an earlier one, and before the arenas are freed.
-        while self.handles.pop().is_some() {}
+    fn reserve(&mut self, allocator: &Arc<dyn Allocator>, size: usize) -> Result<()> {
+        let mut roomy = size;
+        if let Some(index) = self.arenas.iter().position(|arena| arena.is_from(allocator)) {
+            let old = self.arenas[index].size();
+            if old >= size {
+                return Ok(());
+            }
+            // Shapes that grow a little with each run must not move it each time.
+            roomy = size.max(old + old / 2);
+            self.on_devices.clear();
+            self.on_host.plan = None;
+            self.arenas.swap_remove(index);
+        }
+        self.arenas.push(Arena::new(roomy, allocator).or_else(|_| Arena::new(size, allocator))?);
+        Ok(())
     }
 }

@@ -42,6 +42,7 @@ struct SentCapabilities {
     queues: bool,
     fences: bool,
     loads_constants: bool,
+    light_workloads: bool,
     all_or_nothing: bool,
     concurrent_runs: Option<u32>,
     memory_budget: Option<u64>,
@@ -76,6 +77,7 @@ impl Description {
                 queues: has.queues,
                 fences: has.fences,
                 loads_constants: has.loads_constants,
+                light_workloads: has.light_workloads,
                 all_or_nothing: has.all_or_nothing,
                 concurrent_runs: has.concurrent_runs,
                 memory_budget: has.memory_budget,
@@ -114,6 +116,7 @@ impl Description {
         let (sent, mut has) = (&self.capabilities, Capabilities::default());
         has.loads_constants = true;
         has.compiles = sent.compiles;
+        has.light_workloads = sent.light_workloads;
         has.all_or_nothing = sent.all_or_nothing;
         has.concurrent_runs = sent.concurrent_runs;
         has.fingerprint.clone_from(&sent.fingerprint);

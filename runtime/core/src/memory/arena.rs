@@ -35,6 +35,14 @@ impl Arena {
         Ok(Self { data, layout, allocator: allocator.clone() })
     }
 
+    pub fn size(&self) -> usize {
+        self.layout.size() - ALIGNMENT
+    }
+
+    pub fn is_from(&self, allocator: &Arc<dyn Allocator>) -> bool {
+        Arc::ptr_eq(&self.allocator, allocator)
+    }
+
     pub fn start(&self) -> *mut u8 {
         self.data.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT))
     }

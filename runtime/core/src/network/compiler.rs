@@ -1,6 +1,7 @@
 //! Takes a network's graphs through simplification, placement and compilation.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use blake3::Hash;
@@ -17,7 +18,7 @@ use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::compile::Workloads;
 use crate::contain::contain;
-use crate::execute::Executable;
+use crate::execute::{Executable, MemoryPool};
 use crate::fingerprint::{Constants, Fingerprint};
 use crate::fold::{ConstantFolder, Folding};
 use crate::place::{self, Member, Part, Placement, Rules, Steering, SupportCache};
@@ -32,6 +33,9 @@ pub(super) struct Compiler {
     pub steering: Steering,
     reference: Arc<Backend>,
     model_inputs: Arc<[String]>,
+    pub memory: Arc<MemoryPool>,
+    /// Whether the last graph needed more than the first backend's own layers.
+    was_split: AtomicBool,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
     folder: Mutex<ConstantFolder>,
     support_cache: Mutex<SupportCache>,
@@ -58,6 +62,8 @@ impl Compiler {
             steering,
             reference,
             model_inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
+            memory: Arc::default(),
+            was_split: false.into(),
             folder: Mutex::new(ConstantFolder::new(folding)),
             support_cache: Mutex::default(),
             workloads: Mutex::default(),
@@ -67,9 +73,17 @@ impl Compiler {
 
     pub fn compile(&self, graph: Graph, budget: &mut Budget<'_>) -> Result<Arc<Executable>> {
         let cache = self.runtime.0.cache.as_ref();
-        let (placement, workloads) = self.place(graph, budget, |network, part, control| {
-            lock(&self.workloads).get(network, &part.graph, cache, control)
-        })?;
+        // Another shape of a graph that had to be split would most likely be refused too.
+        let tries_whole = !self.was_split.load(Ordering::Relaxed);
+        let (placement, workloads) =
+            self.place_by(graph, budget, tries_whole, |network, part, control| {
+                lock(&self.workloads).get(network, &part.graph, cache, control)
+            })?;
+        let is_split = placement
+            .parts
+            .iter()
+            .any(|part| part.member != 0 || part.graph.layers().len() != part.layers.len());
+        self.was_split.store(is_split, Ordering::Relaxed);
         self.steering.warn_of_last_resort(&placement);
         self.assemble(placement, workloads)
     }
@@ -80,7 +94,7 @@ impl Compiler {
         placement: Placement,
         workloads: Vec<Arc<Workload>>,
     ) -> Result<Arc<Executable>> {
-        let executable = Executable::new(placement, workloads, &self.options)?;
+        let executable = Executable::new(placement, workloads, self.memory.clone(), &self.options)?;
         Ok(Arc::new(executable.explaining_errors(self.model_inputs.clone())))
     }
 
@@ -99,6 +113,17 @@ impl Compiler {
         &self,
         graph: Graph,
         budget: &mut Budget<'_>,
+        compile: impl FnMut(&Arc<BackendNetwork>, &Part, CompileControl<'_>) -> Outcome<T>,
+    ) -> Result<(Placement, Vec<T>)> {
+        self.place_by(graph, budget, false, compile)
+    }
+
+    /// With `tries_whole`, `compile` must create the workload, which is then the test of support.
+    fn place_by<T>(
+        &self,
+        graph: Graph,
+        budget: &mut Budget<'_>,
+        tries_whole: bool,
         mut compile: impl FnMut(&Arc<BackendNetwork>, &Part, CompileControl<'_>) -> Outcome<T>,
     ) -> Result<(Placement, Vec<T>)> {
         let (mut folder, stop) = (lock(&self.folder), budget.stop);
@@ -107,7 +132,7 @@ impl Compiler {
         budget.begin_plan(&graph)?;
         let backends = self.members.iter().map(|member| member.backend.capabilities());
         let skipped = passes_to_skip(&self.options.disabled_passes, backends);
-        let graph = simplify(graph, &skipped, &mut folding)?;
+        let graph = Arc::new(simplify(graph, &skipped, &mut folding)?);
         folding.check()?;
         // An interruption cuts the passes short.
         stop.check()?;
@@ -115,13 +140,17 @@ impl Compiler {
         let Self { members, steering, options, reference, .. } = self;
         let placed = self.with_control(stop, |control| {
             let rules = Rules { members, steering, policy: &options.policy, reference, stop };
-            place::place(graph, rules, &mut folding, &mut lock(&self.support_cache), |part| {
+            let mut compile = |part: &Part| {
                 let Member { backend, network, .. } = &members[part.member];
                 let network = network.as_ref().map_err(Clone::clone)?;
                 let compiled =
                     budget.compile(backend, &part.graph, || compile(network, part, control));
                 compiled.inspect_err(|cause| members.note_error(&backend.id, cause))
-            })
+            };
+            if tries_whole && let Some(placed) = place::place_whole(&graph, rules, &mut compile)? {
+                return Ok(placed);
+            }
+            place::place(graph, rules, &mut folding, &mut lock(&self.support_cache), compile)
         });
         folding.check().and(placed)
     }

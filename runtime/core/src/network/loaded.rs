@@ -1,5 +1,8 @@
 //! A model as it is loaded on one set of backend instances.
 
+use std::sync::Mutex;
+use std::time::Duration;
+
 use tenon_graph::{Shape, TensorInfo};
 use tenon_import::{Dimension, Model, Port};
 
@@ -16,6 +19,7 @@ pub(super) struct Loaded {
     pub compiler: Compiler,
     pub notifier: Notifier,
     pub model: Model,
+    pub planning_time: Mutex<Duration>,
     packed: Meter,
 }
 
@@ -24,8 +28,9 @@ impl Loaded {
     pub fn begin(runtime: &Runtime, model: &Model, options: &LoadOptions) -> Result<Self> {
         let mut notifier = Notifier::new(runtime.new_network_id());
         let compiler = Compiler::new(runtime, model, options, &mut notifier)?;
-        let traces = PlanCache::new(options.plan_cache_size);
-        Ok(Self { traces, compiler, notifier, model: model.clone(), packed: Meter::default() })
+        let traces = PlanCache::new(options.plan_cache);
+        let (planning_time, packed) = Default::default();
+        Ok(Self { traces, compiler, notifier, model: model.clone(), planning_time, packed })
     }
 
     /// Tells the backends that the load has succeeded.
@@ -100,5 +105,6 @@ impl Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         self.notifier.before_unload();
+        self.compiler.memory.release();
     }
 }

@@ -20,6 +20,7 @@ mod traces;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use compiler::Compiler;
 use loaded::Loaded;
@@ -38,6 +39,7 @@ use tenon_import::Port;
 use crate::backend::with_executor;
 use crate::execute::{Binding, Bindings, RunContext};
 use crate::profile::Recorder;
+use crate::sync::lock;
 use crate::{BufferLayout, ProfileEvent, Result, SharedBuffer, SharedMemory};
 
 /// A model that is ready to run. Cheap to clone, and unloaded when the last clone is dropped.
@@ -159,6 +161,12 @@ impl Network {
         Ok((outputs, recorder.finish()))
     }
 
+    /// The time that has gone into making plans, in the load and in all calls since. If this keeps
+    /// growing, more shapes are in use than [are kept](crate::LoadOptions::plan_cache_bytes).
+    pub fn planning_time(&self) -> Duration {
+        self.last_loaded().map_or(Duration::ZERO, |loaded| *lock(&loaded.planning_time))
+    }
+
     /// Registers memory that holds a tensor, for use in many runs. Each backend that can import it
     /// does so now.
     pub fn register(
@@ -176,9 +184,7 @@ impl Network {
     /// Gives back the working memory that no run is using, the backends' too. The next run takes
     /// it again.
     pub fn release_memory(&self) {
-        for trace in self.last_loaded().iter().flat_map(|loaded| loaded.traces.all()) {
-            trace.stages().for_each(|stage| stage.executable.release_memory());
-        }
+        self.last_loaded().inspect(|loaded| loaded.compiler.memory.release());
     }
 
     fn with_states<'a>(

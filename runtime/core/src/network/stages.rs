@@ -13,6 +13,7 @@ use super::{Loaded, ports};
 use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::execute::{Binding, Bindings, RunContext};
+use crate::profile::PlanningClock;
 use crate::{Error, Result};
 
 /// A run in which only the last stage is left.
@@ -155,7 +156,8 @@ pub(super) fn specialize(
     infos: &[TensorInfo],
 ) -> Result<(Stage, Vec<(usize, Noise)>)> {
     let budget = network.budget(&network.compiler.options.stop);
-    let mut tracing = Tracing { network, budget, run: None, events: Vec::new() };
+    let clock = PlanningClock::start(&network.planning_time, None);
+    let mut tracing = Tracing { network, budget, clock, run: None, events: Vec::new() };
     let stage = network.model.specialize(infos, &mut tracing)?;
     tracing.budget.charge_run(&stage.graph)?;
     let noise = tracing.events.into_iter().filter_map(|event| match event {
@@ -185,9 +187,13 @@ fn make_trace(
     run: Option<LiveRun<'_>>,
     kept: bool,
 ) -> Result<Trace> {
-    let mut tracing = Tracing { network, budget: network.budget(stop), run, events: Vec::new() };
+    let recorder = run.as_ref().and_then(|run| run.context.recorder);
+    let clock = PlanningClock::start(&network.planning_time, recorder);
+    let mut tracing =
+        Tracing { network, budget: network.budget(stop), clock, run, events: Vec::new() };
     let Stage { graph, inputs, outputs, .. } = network.model.specialize(infos, &mut tracing)?;
-    let (compiler, Tracing { mut budget, events, .. }) = (&network.compiler, tracing);
+    let (compiler, Tracing { mut budget, events, clock: _clock, .. }) =
+        (&network.compiler, tracing);
     budget.charge_run(&graph)?;
     let executable = if need_data(&events) {
         compiler.compile_shared(graph, &mut budget)
@@ -204,6 +210,7 @@ fn make_trace(
 struct Tracing<'a, 'r> {
     network: &'a Loaded,
     budget: Budget<'a>,
+    clock: PlanningClock<'a>,
     run: Option<LiveRun<'r>>,
     events: Vec<Event>,
 }
@@ -241,7 +248,7 @@ impl Evaluator for Tracing<'_, '_> {
         self.budget.charge_plan(&executable.plan)?;
         let stage = StagePlan { executable, inputs: stage.inputs, outputs: stage.outputs };
         if self.events.len() >= run.done {
-            run.values.run_keeping(&stage, run.inputs, run.context)?;
+            self.clock.pause_for(|| run.values.run_keeping(&stage, run.inputs, run.context))?;
         }
         self.events.push(Event::Run(stage));
         Ok(())

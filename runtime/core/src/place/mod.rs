@@ -10,6 +10,7 @@ mod policy;
 mod splice;
 mod steering;
 mod support_cache;
+mod whole;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(crate) use steering::{LayerKey, Preferences, Steering};
 pub(crate) use support_cache::SupportCache;
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
+pub(crate) use whole::place_whole;
 
 use crate::backend::{Backend, BackendNetwork, Outcome};
 use crate::cancel::Stop;
@@ -40,7 +42,7 @@ pub(crate) struct Member {
 }
 
 pub(crate) struct Placement {
-    pub graph: Graph,
+    pub graph: Arc<Graph>,
     /// By layer.
     pub refusals: Vec<Vec<Refusal>>,
     /// In an order in which they can run.
@@ -72,7 +74,7 @@ impl Rules<'_> {
 
 /// Places `graph`, and gives what `compile` made of each part.
 pub(crate) fn place<T>(
-    graph: Graph,
+    graph: Arc<Graph>,
     rules: Rules<'_>,
     folder: &mut dyn Folder,
     support_cache: &mut SupportCache,

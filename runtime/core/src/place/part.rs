@@ -1,7 +1,9 @@
 //! A subgraph as its backend wants it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use tenon_graph::{Graph, TensorId};
 use tenon_plugin::Error;
 
@@ -15,7 +17,7 @@ pub(crate) struct Part {
     /// The layers of the whole graph that it stands for.
     pub layers: Vec<usize>,
     /// What the backend is given, with decompositions and its own substitutions in place.
-    pub graph: Graph,
+    pub graph: Arc<Graph>,
     /// The whole graph's tensor for each input of `graph`.
     pub inputs: Vec<TensorId>,
     /// The whole graph's tensor for each output of `graph`.
@@ -31,6 +33,22 @@ pub(super) enum Rejection {
 }
 
 impl Part {
+    /// All the layers of `whole`, as they are.
+    pub(super) fn whole(whole: &Arc<Graph>, member: usize) -> Self {
+        let (layers, uses) = (Vec::from_iter(0..whole.layers().len()), whole.use_counts());
+        // A subgraph has no unread input, and each of its outputs is written by a layer, once.
+        let mut producers = whole.producers();
+        let is_subgraph = whole.inputs().iter().all(|id| uses[id.index()] > 0)
+            && whole.outputs().iter().all(|id| producers[id.index()].take().is_some());
+        if is_subgraph {
+            let (inputs, outputs) = (whole.inputs().to_vec(), whole.outputs().to_vec());
+            return Self { member, layers, graph: whole.clone(), inputs, outputs };
+        }
+        let outputs = escaping(whole, &uses, &layers);
+        let (graph, inputs) = whole.extract(&layers, &outputs);
+        Self { member, layers, graph: graph.into(), inputs, outputs }
+    }
+
     /// Cuts a group out of `whole`, whose tensors have these use counts, and lets its backend
     /// optimize it.
     pub(super) fn cut(
@@ -74,14 +92,14 @@ impl Part {
             reply.substitutions.into_iter().map(|substitution| bind(&graph, substitution));
         let replacements = replacements.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
         let (graph, _) = splice(graph, &replacements).map_err(invalid)?;
-        Ok(Self { member, layers: layers.clone(), graph, inputs, outputs })
+        Ok(Self { member, layers: layers.clone(), graph: graph.into(), inputs, outputs })
     }
 }
 
 /// The tensors that `layers` write and that something else reads.
 fn escaping(whole: &Graph, uses: &[usize], layers: &[usize]) -> Vec<TensorId> {
     let layers = || layers.iter().map(|&layer| &whole.layers()[layer]);
-    let mut inside: HashMap<TensorId, usize> = HashMap::new();
+    let mut inside: HashMap<TensorId, usize> = HashMap::default();
     layers()
         .flat_map(|layer| &layer.inputs)
         .for_each(|&input| *inside.entry(input).or_default() += 1);

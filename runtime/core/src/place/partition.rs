@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tenon_graph::{Graph, Op};
+use tenon_graph::{Graph, Layer, Op};
 
 /// Layers, ascending, that one member runs together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -16,6 +16,11 @@ impl Group {
     pub fn one_by_one(&self) -> impl Iterator<Item = Self> {
         self.layers.iter().map(|&layer| Self { member: self.member, layers: vec![layer] })
     }
+}
+
+/// Whether the layer only moves data, and so may need no workload at all if it stands alone.
+pub(super) fn is_view(layer: &Layer) -> bool {
+    matches!(layer.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
 }
 
 /// Schedules the graph, staying on one backend for as long as it has a layer that is ready. The
@@ -46,12 +51,8 @@ pub(super) fn partition(graph: &Graph, members: &[usize]) -> Vec<Group> {
                 }
             }
         }
-        // A layer that only moves data may need no workload at all, if it stands alone.
-        let is_view = |&layer: &usize| {
-            matches!(graph.layers()[layer].op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
-        };
         let group = Group { member, layers };
-        if group.layers.iter().all(is_view) {
+        if group.layers.iter().all(|&layer| is_view(&graph.layers()[layer])) {
             groups.extend(group.one_by_one());
         } else {
             groups.push(group);

@@ -167,6 +167,12 @@ impl Steering {
         });
     }
 
+    /// Whether every layer is offered to the first member first.
+    pub(super) fn is_neutral(&self) -> bool {
+        let Preferences { layers, nodes } = &*self.preferences;
+        self.pins.is_empty() && self.bans.is_empty() && layers.is_empty() && nodes.is_empty()
+    }
+
     fn pin(&self, layer: &Layer) -> Option<usize> {
         self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)).map(|&(_, member)| member)
     }

@@ -1,7 +1,7 @@
 //! Packs a schedule's host memory into one arena for each allocator.
 
 use std::alloc::System;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tenon_plugin::MemoryBlock;
 
@@ -16,14 +16,13 @@ pub(super) fn allocate(
     strategy: &dyn MemoryStrategy,
 ) -> Result<()> {
     let last_step = schedule.steps.len();
-    let fallback = workloads
-        .first()
-        .map_or(Arc::new(System) as _, |first| first.backend().allocator().clone());
+    // One and the same, since a working memory has an arena for each allocator.
+    static SYSTEM: LazyLock<Arc<dyn Allocator>> = LazyLock::new(|| Arc::new(System));
+    let fallback = workloads.first().map_or_else(|| &*SYSTEM, |first| first.backend().allocator());
     let mut groups: Vec<(&Arc<dyn Allocator>, Vec<_>, Vec<_>)> = Vec::new();
     for (index, region) in schedule.regions.iter().enumerate() {
         let Some(block) = region.block_needed(last_step) else { continue };
-        let allocator =
-            region.owner.map_or(&fallback, |part| workloads[part].backend().allocator());
+        let allocator = region.owner.map_or(fallback, |part| workloads[part].backend().allocator());
         let group = groups
             .iter()
             .position(|(other, ..)| Arc::ptr_eq(other, allocator))

@@ -1,8 +1,8 @@
 //! Common subexpression elimination: finds nodes that repeat an earlier node.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 use tenon_graph::{Constant, Op};
 
@@ -20,7 +20,8 @@ pub(super) struct Seen(HashMap<u64, SmallVec<[NodeId; 4]>>);
 impl Seen {
     /// The outputs of an earlier node that computes the same. If there is none, remembers `node`.
     pub fn twin(&mut self, draft: &Draft, node: NodeId) -> Option<Values> {
-        let alike = self.0.entry(hash(draft, node)).or_default();
+        let hash = hash(draft, node, self.0.hasher().build_hasher());
+        let alike = self.0.entry(hash).or_default();
         alike.retain(|earlier| draft.is_alive(*earlier));
         if let Some(&twin) = alike.iter().find(|&&earlier| are_twins(draft, earlier, node)) {
             return Some(draft[twin].outputs.clone());
@@ -32,8 +33,7 @@ impl Seen {
     }
 }
 
-fn hash(draft: &Draft, node: NodeId) -> u64 {
-    let mut hasher = DefaultHasher::new();
+fn hash(draft: &Draft, node: NodeId, mut hasher: impl Hasher) -> u64 {
     std::mem::discriminant(&draft[node].op).hash(&mut hasher);
     for &input in &draft[node].inputs {
         match constant(draft, input) {

@@ -70,7 +70,7 @@ pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder)
     if !Pass::ALL.iter().copied().any(is_on) {
         return Ok(graph);
     }
-    let mut draft = Draft::new(&graph, folder);
+    let mut draft = Draft::new(graph, folder);
     if is_on(Pass::DeadCode) {
         draft.remove_dead();
     } else {
@@ -88,5 +88,5 @@ pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder)
     if is_on(Pass::ConstantFolding) {
         draft.sweep(folding::fold);
     }
-    draft.finish(&graph)
+    draft.finish()
 }

@@ -200,7 +200,7 @@ impl CompiledFile {
             parts.push(Part {
                 member: member.ok_or_else(absent)?,
                 layers: part.layers,
-                graph: part.graph.restore(&constants, limits)?.0,
+                graph: part.graph.restore(&constants, limits)?.0.into(),
                 inputs: ids.find(&part.inputs)?,
                 outputs: ids.find(&part.outputs)?,
             });
@@ -213,7 +213,7 @@ impl CompiledFile {
             shapes: header.shapes.iter().map(|shape| Shape::from_slice(shape)).collect(),
             inputs: header.inputs,
             noise: header.noise.into_iter().map(StoredNoise::restore).collect(),
-            placement: Placement { graph, refusals, parts },
+            placement: Placement { graph: graph.into(), refusals, parts },
             compiled,
         };
         let mut shapes = model.inputs().iter().zip(&file.shapes);

@@ -13,7 +13,7 @@ use super::Connection;
 use super::server::out_of_order;
 use crate::backend::{Outcome, Workload};
 use crate::cancel::Stop;
-use crate::execute::{Binding, Bindings, Executable, RunContext};
+use crate::execute::{Binding, Bindings, Executable, MemoryPool, RunContext};
 use crate::isolation::protocol::{Event, Run};
 use crate::isolation::tensors::Layout;
 use crate::place::{Part, Placement};
@@ -22,13 +22,20 @@ use crate::{EventKind, LoadOptions, ProfileEvent};
 
 pub(super) struct Runnable {
     pub network: NetworkId,
+    /// Shared with the other workloads of the network.
+    pub memory: Arc<MemoryPool>,
     executable: Executable,
     layout: Layout,
 }
 
 impl Runnable {
-    pub fn new(network: NetworkId, graph: Graph, workload: Workload) -> Outcome<Self> {
-        let layout = Layout::new(&graph);
+    pub fn new(
+        network: NetworkId,
+        graph: Graph,
+        workload: Workload,
+        memory: Arc<MemoryPool>,
+    ) -> Outcome<Self> {
+        let (layout, graph) = (Layout::new(&graph), Arc::new(graph));
         let part = Part {
             member: 0,
             layers: (0..graph.layers().len()).collect(),
@@ -38,12 +45,9 @@ impl Runnable {
         };
         let refusals = vec![Vec::new(); graph.layers().len()];
         let placement = Placement { graph, refusals, parts: vec![part] };
-        let executable = Executable::new(placement, vec![Arc::new(workload)], &LoadOptions::new());
-        Ok(Self { network, executable: executable.map_err(cause)?, layout })
-    }
-
-    pub fn release_memory(&self) {
-        self.executable.release_memory();
+        let (workloads, options) = (vec![Arc::new(workload)], LoadOptions::new());
+        let executable = Executable::new(placement, workloads, memory.clone(), &options);
+        Ok(Self { network, memory, executable: executable.map_err(cause)?, layout })
     }
 
     pub fn run(&self, run: &Run, connection: &mut Connection) -> Outcome<Vec<Event>> {
@@ -93,7 +97,7 @@ pub(super) fn stop(connection: &Connection, timeout: Option<Duration>) -> Stop {
 fn translate(graph: &Graph, event: ProfileEvent) -> Option<Event> {
     let ProfileEvent { kind, name, detail, start, duration, .. } = event;
     let (name, layer) = match kind {
-        EventKind::Subgraph => return None,
+        EventKind::Subgraph | EventKind::Planning => return None,
         EventKind::Layer => (detail, graph.layers().iter().position(|layer| *layer.name == name)),
         EventKind::Copy => (format!("copy {detail}: {name}"), None),
         EventKind::Backend => (name, None),

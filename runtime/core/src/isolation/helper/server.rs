@@ -15,6 +15,7 @@ use crate::backend::{
     Backend, BackendNetwork, CompileControl, Environment, Outcome, PluginTable, Pool,
 };
 use crate::compile::StoredTensor;
+use crate::execute::MemoryPool;
 use crate::isolation::description::Description;
 use crate::isolation::graphs::{self, Place, SentGraph};
 use crate::isolation::os;
@@ -69,14 +70,18 @@ impl Server {
             Request::CreateWorkload { job, compiled, workload: number } => {
                 self.work(&job, connection, |network, graph, control| {
                     let workload = network.create_workload(&graph, compiled.as_deref(), control)?;
-                    let runnable = Runnable::new(job.network, graph, workload)?;
+                    let runnable =
+                        Runnable::new(job.network, graph, workload, self.memory_of(job.network))?;
                     Ok(self.workloads.insert(number, Arc::new(runnable)))
                 })
             }
             Request::Run(run) => {
                 self.workloads.get(run.workload)?.run(&run, connection).map(Reply::Ran)
             }
-            Request::ReleaseMemory(network) => Ok(self.release_memory(network)),
+            Request::ReleaseMemory(network) => {
+                self.memory_of(network).release();
+                Ok(Reply::Done)
+            }
             Request::DestroyWorkload(number) => Ok(self.workloads.remove(number)),
             Request::DestroyNetwork(id) => Ok(self.networks.remove(id)),
             Request::Destroy => {
@@ -183,11 +188,11 @@ impl Server {
         work(&self.networks.get(job.network)?, self.weights.restore(&job.graph)?, control)
     }
 
-    fn release_memory(&self, network: NetworkId) -> Reply {
-        let is_its = |workload: &&Arc<Runnable>| workload.network == network;
-        let workloads: Vec<_> = lock(&self.workloads.0).values().filter(is_its).cloned().collect();
-        workloads.iter().for_each(|workload| workload.release_memory());
-        Reply::Done
+    /// The pool lives for as long as some workload of the network does.
+    fn memory_of(&self, network: NetworkId) -> Arc<MemoryPool> {
+        let workloads = lock(&self.workloads.0);
+        let sibling = workloads.values().find(|workload| workload.network == network);
+        sibling.map(|workload| workload.memory.clone()).unwrap_or_default()
     }
 }
 

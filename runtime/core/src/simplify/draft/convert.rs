@@ -4,20 +4,20 @@ use std::cell::{OnceCell, RefCell};
 
 use smallvec::SmallVec;
 use tenon_graph::layers::Cast;
-use tenon_graph::{Error, Graph, GraphBuilder, Op, Operand, Result, SourceNode, TensorId};
+use tenon_graph::{Error, Graph, GraphBuilder, Layer, Op, Operand, Result, SourceNode, TensorId};
 
 use super::{Draft, Folder, Node, NodeId, Value, ValueId, resolve};
 
 impl<'a> Draft<'a> {
-    pub fn new(graph: &Graph, folder: &'a mut dyn Folder) -> Self {
+    pub fn new(graph: Graph, folder: &'a mut dyn Folder) -> Self {
         let id = |tensor: &TensorId| ValueId(tensor.index() as u32);
-        let value = |Operand { name, info, constant, .. }: &Operand| Value {
-            name: name.clone(),
-            info: info.clone(),
+        let value = |Operand { name, info, constant, .. }| Value {
+            name,
+            info,
             producer: None,
             readers: 0,
             foldable: constant.is_some(),
-            data: constant.as_ref().map_or_else(OnceCell::new, |data| Some(data.clone()).into()),
+            data: constant.map_or_else(OnceCell::new, |data| Some(data).into()),
             replacement: None,
         };
         let mut draft = Self {
@@ -26,22 +26,20 @@ impl<'a> Draft<'a> {
             order: (0..graph.layers().len() as u32).map(NodeId).collect(),
             inputs: graph.inputs().iter().map(id).collect(),
             outputs: graph.outputs().iter().map(id).collect(),
+            original_inputs: Vec::with_capacity(graph.layers().len()),
             namesake: NodeId(0),
             folder: RefCell::new(folder),
         };
-        draft.values.extend(graph.operands().iter().map(value));
-        for layer in graph.layers() {
-            let node = draft.push_node(Node {
-                name: layer.name.clone(),
-                op: layer.op.clone(),
-                inputs: layer.inputs.iter().map(id).collect(),
-                outputs: layer.outputs.iter().map(id).collect(),
-                sources: layer.sources.clone(),
-                alive: false,
-            });
+        let (operands, layers) = graph.into_lists();
+        draft.values.extend(operands.into_iter().map(value));
+        for Layer { name, op, inputs: original_inputs, outputs, sources, .. } in layers {
+            let [inputs, outputs] =
+                [&original_inputs, &outputs].map(|it| it.iter().map(id).collect());
+            let node = draft.push_node(Node { name, op, inputs, outputs, sources, alive: false });
             draft.enliven(node);
+            draft.original_inputs.push(original_inputs);
         }
-        graph.outputs().iter().for_each(|output| draft.values[output.index()].readers += 1);
+        draft.outputs.iter().for_each(|output| draft.values[output.index()].readers += 1);
         draft
     }
 
@@ -57,11 +55,12 @@ impl<'a> Draft<'a> {
         id
     }
 
-    /// `original` is the graph that the draft was made from.
-    pub fn finish(mut self, original: &Graph) -> Result<Graph> {
-        self.add_absorbed_sources(original);
+    pub fn finish(mut self) -> Result<Graph> {
+        self.add_absorbed_sources();
         let mut copy =
             Copy { builder: GraphBuilder::new(), tensors: vec![None; self.values.len()] };
+        let read = self.values.iter().filter(|value| value.readers > 0).count();
+        copy.builder.reserve(self.inputs.len() + read, self.order.len());
         for input in &self.inputs {
             let Value { name, info, .. } = &self.values[input.index()];
             copy.tensors[input.index()] = Some(copy.builder.input(name.clone(), info.clone())?);
@@ -69,12 +68,12 @@ impl<'a> Draft<'a> {
         for node in &self.order {
             let node = &mut self.nodes[node.index()];
             let inputs = copy.tensors_of(&self.values, &node.inputs)?;
-            let infos = node.outputs.iter().map(|id| self.values[id.index()].info.clone());
+            let outputs = node.outputs.iter().map(|id| &self.values[id.index()]);
+            let outputs = outputs.map(|value| (value.name.clone(), value.info.clone()));
             let op = std::mem::replace(&mut node.op, Cast::new().into());
-            copy.builder.set_sources(node.sources.clone()).name_layers(node.name.clone());
-            let outputs = copy.builder.add_declared(op, &inputs, infos.collect())?;
-            for (value, tensor) in node.outputs.iter().zip(outputs) {
-                copy.builder.name_tensor(tensor, self.values[value.index()].name.clone());
+            let (name, sources) = (node.name.clone(), node.sources.clone());
+            let outputs = copy.builder.add_named(name, sources, op, &inputs, outputs)?;
+            for (value, &tensor) in node.outputs.iter().zip(outputs) {
                 copy.tensors[value.index()] = Some(tensor);
             }
         }
@@ -109,33 +108,39 @@ impl Copy {
 impl Draft<'_> {
     /// Passes the source nodes of each removed layer to the new node that writes the layer's
     /// result. If that result no longer exists, they go to the node that took over a reader.
-    fn add_absorbed_sources(&mut self, original: &Graph) {
-        let mut absorbed: Vec<Vec<&SourceNode>> = vec![Vec::new(); self.nodes.len()];
-        let mut readers = vec![None; original.operands().len()];
-        for (index, layer) in original.layers().iter().enumerate().rev() {
-            let itself = Some(NodeId(index as u32)).filter(|&node| self[node].alive);
-            let writer = || layer.outputs.iter().find_map(|&id| self.new_writer(original, id));
-            let reader = || layer.outputs.iter().find_map(|id| readers[id.index()]);
+    fn add_absorbed_sources(&mut self) {
+        // Pairs of an heir and a removed node.
+        let mut absorbed = Vec::new();
+        let mut readers = vec![None; self.values.len()];
+        for (index, inputs) in self.original_inputs.iter().enumerate().rev() {
+            let (node, outputs) = (NodeId(index as u32), &self.nodes[index].outputs);
+            let itself = self[node].alive.then_some(node);
+            let writer = || outputs.iter().find_map(|&value| self.new_writer(value));
+            let reader = || outputs.iter().find_map(|value| readers[value.index()]);
             let Some(heir) = itself.or_else(writer).or_else(reader) else { continue };
-            layer.inputs.iter().for_each(|id| readers[id.index()] = Some(heir));
-            let list = &mut absorbed[heir.index()];
-            for source in layer.sources.iter().filter(|it| !self[heir].sources.contains(it)) {
+            inputs.iter().for_each(|id| readers[id.index()] = Some(heir));
+            absorbed.extend((heir != node).then_some((heir.index(), index)));
+        }
+        absorbed.sort_unstable();
+        let mut sources: Vec<SourceNode> = Vec::new();
+        for group in absorbed.chunk_by(|a, b| a.0 == b.0) {
+            let own = &self.nodes[group[0].0].sources;
+            for source in group.iter().flat_map(|&(_, removed)| &*self.nodes[removed].sources) {
                 // The layers of one source node are adjacent, so this removes duplicates.
-                if list.last() != Some(&source) {
-                    list.push(source);
+                if !own.contains(source) && sources.last() != Some(source) {
+                    sources.push(source.clone());
                 }
             }
-        }
-        for (node, list) in self.nodes.iter_mut().zip(absorbed).filter(|(_, list)| !list.is_empty())
-        {
-            node.sources = node.sources.iter().chain(list.into_iter().rev()).cloned().collect();
+            if !sources.is_empty() {
+                let all = own.iter().cloned().chain(sources.drain(..)).collect();
+                self.nodes[group[0].0].sources = all;
+            }
         }
     }
 
-    /// The node that writes the replacement of `tensor`, if a pass added that node and it is alive.
-    fn new_writer(&self, original: &Graph, tensor: TensorId) -> Option<NodeId> {
-        let value = resolve(&self.values, ValueId(tensor.index() as u32));
-        let writer = self.values[value.index()].producer?;
-        (writer.index() >= original.layers().len() && self[writer].alive).then_some(writer)
+    /// The node that writes the replacement of `value`, if a pass added that node and it is alive.
+    fn new_writer(&self, value: ValueId) -> Option<NodeId> {
+        let writer = self.values[resolve(&self.values, value).index()].producer?;
+        (writer.index() >= self.original_inputs.len() && self[writer].alive).then_some(writer)
     }
 }

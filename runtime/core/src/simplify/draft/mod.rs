@@ -15,9 +15,12 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tenon_graph::{Constant, Op, SourceNode, TensorInfo};
+use tenon_graph::{Constant, Op, SourceNode, TensorId, TensorInfo};
 
 use super::Folder;
+
+/// A sweep looks for an interrupt at about one node in this many, since looking reads the clock.
+const POLL_INTERVAL: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ValueId(u32);
@@ -69,6 +72,8 @@ pub(super) struct Draft<'a> {
     order: Vec<NodeId>,
     inputs: Vec<ValueId>,
     outputs: Vec<ValueId>,
+    /// By original node: the inputs that it had in the graph, before any was replaced.
+    original_inputs: Vec<Vec<TensorId>>,
     /// The node that added nodes are named after.
     namesake: NodeId,
     folder: RefCell<&'a mut dyn Folder>,
@@ -86,7 +91,7 @@ impl Draft<'_> {
     /// Offers every node to `rule`, which may give a value for each of its outputs.
     pub fn sweep(&mut self, mut rule: impl FnMut(&mut Self, NodeId) -> Option<Values>) {
         let mut pending: Vec<_> = self.order.drain(..).rev().collect();
-        let mut orphans = Vec::new();
+        let (mut orphans, mut is_interrupted) = (Vec::new(), false);
         while let Some(node) = pending.pop() {
             for input in &mut self.nodes[node.index()].inputs {
                 *input = resolve(&self.values, *input);
@@ -94,8 +99,9 @@ impl Draft<'_> {
             let (first_node, first_value) = (self.nodes.len(), self.values.len());
             self.namesake = node;
             // After an interrupt, skip the rules: the caller will discard the graph.
-            let replacements =
-                if crate::interrupt::is_interrupted() { None } else { rule(self, node) };
+            is_interrupted |=
+                node.index() % POLL_INTERVAL == 0 && crate::interrupt::is_interrupted();
+            let replacements = if is_interrupted { None } else { rule(self, node) };
             let Some(replacements) = replacements else {
                 self.nodes.truncate(first_node);
                 self.values.truncate(first_value);
