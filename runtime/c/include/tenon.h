@@ -99,6 +99,20 @@ typedef int32_t tenon_status;
 // throwing and without calling into libtenon.
 typedef void (*tenon_log_callback)(void *context, uint32_t level, const char *message);
 
+// A dense tensor in row-major order, to be read. This struct never changes.
+typedef struct tenon_tensor {
+  // One of `TENON_DATA_TYPE_*`.
+  uint32_t data_type;
+  // The number of axes.
+  int32_t rank;
+  // The size along each axis. May be NULL if there is none.
+  const int64_t *shape;
+  // The elements, aligned like one of them. May be NULL if there is none.
+  const void *data;
+  // Their size in bytes, exactly.
+  size_t size;
+} tenon_tensor;
+
 // An input or output of a model. It belongs to its network, and may grow.
 typedef struct tenon_port {
   // The name.
@@ -149,20 +163,6 @@ typedef struct tenon_skipped {
   // Why.
   const char *reason;
 } tenon_skipped;
-
-// A dense tensor in row-major order, to be read. This struct never changes.
-typedef struct tenon_tensor {
-  // One of `TENON_DATA_TYPE_*`.
-  uint32_t data_type;
-  // The number of axes.
-  int32_t rank;
-  // The size along each axis. May be NULL if there is none.
-  const int64_t *shape;
-  // The elements, aligned like one of them. May be NULL if there is none.
-  const void *data;
-  // Their size in bytes, exactly.
-  size_t size;
-} tenon_tensor;
 
 // The same, to be written. This struct never changes.
 typedef struct tenon_buffer {
@@ -245,6 +245,13 @@ tenon_status tenon_network_load_bytes(const tenon_runtime *runtime,
 
 // Frees the handle, which may be NULL. The model is unloaded when its last session has gone too.
 void tenon_network_destroy(tenon_network *network);
+
+// Compiles for the shapes of these inputs now, and keeps the plan for as long as the network lives.
+// If every `data` is NULL, only `rank` and `shape` are read. A model whose shapes or branches depend
+// on its data needs whole sample inputs.
+tenon_status tenon_network_prepare(const tenon_network *network,
+                                   const tenon_tensor *inputs,
+                                   size_t input_count);
 
 // How many inputs the model has.
 tenon_status tenon_network_input_count(const tenon_network *network, size_t *count);

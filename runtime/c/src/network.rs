@@ -11,6 +11,7 @@ use crate::port::Port;
 use crate::runtime::Runtime;
 use crate::settings;
 use crate::status::{Status, guard};
+use crate::tensor::{Tensor, each};
 
 /// A model that is ready to run.
 pub struct Network {
@@ -123,6 +124,30 @@ pub unsafe extern "C" fn tenon_network_load_bytes(
 pub unsafe extern "C" fn tenon_network_destroy(network: *mut Network) {
     // SAFETY: the header's rules.
     unsafe { destroy(network) }
+}
+
+/// Compiles for the shapes of these inputs now, and keeps the plan for as long as the network lives.
+/// If every `data` is NULL, only `rank` and `shape` are read. A model whose shapes or branches depend
+/// on its data needs whole sample inputs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_prepare(
+    network: *const Network,
+    inputs: *const Tensor,
+    input_count: usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (network, inputs) =
+            unsafe { (borrow(network, "network")?, array(inputs, input_count, "inputs")?) };
+        if inputs.iter().all(|input| input.data.is_null()) {
+            // SAFETY: as above.
+            network.inner.prepare(&each("input", inputs, |input| unsafe { input.sizes() })?)?;
+        } else {
+            // SAFETY: as above.
+            network.inner.plans_for(&each("input", inputs, |input| unsafe { input.view() })?)?;
+        }
+        Ok(())
+    })
 }
 
 /// How many inputs the model has.

@@ -2,15 +2,10 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use crate::arguments::{Store, array, borrow, borrow_mut, destroy, element, result};
 use crate::network::Network;
 use crate::status::{Failure, Result, Status, guard};
-use crate::tensor::{Buffer, Tensor};
-
-/// Long enough that a run of any usual model needs no allocation.
-type List<T> = SmallVec<[T; 16]>;
+use crate::tensor::{Buffer, Tensor, each};
 
 /// One thread's runs of a network. It holds their latest outputs, and any recurrent state.
 pub struct Session {
@@ -58,7 +53,7 @@ pub unsafe extern "C" fn tenon_session_run(
             unsafe { (borrow_mut(session, "session")?, array(inputs, input_count, "inputs")?) };
         // SAFETY: as above.
         let outputs =
-            session.inner.run(&views("input", inputs, |input| unsafe { input.view() })?)?;
+            session.inner.run(&each("input", inputs, |input| unsafe { input.view() })?)?;
         let mut store = Store::default();
         let describe = |output: &tenon::Tensor| Tensor {
             data_type: output.info().data_type() as u32,
@@ -110,10 +105,10 @@ pub unsafe extern "C" fn tenon_session_run_into(
             (borrow_mut(session, "session")?, inputs, array(outputs, output_count, "outputs")?)
         };
         // SAFETY: as above.
-        let input_views = views("input", inputs, |input| unsafe { input.view() })?;
+        let input_views = each("input", inputs, |input| unsafe { input.view() })?;
         check_apart(inputs, outputs)?;
         // SAFETY: as above, and no output overlaps anything.
-        let mut output_views = views("output", outputs, |output| unsafe { output.view() })?;
+        let mut output_views = each("output", outputs, |output| unsafe { output.view() })?;
         Ok(session.inner.run_into(&input_views, &mut output_views)?)
     })
 }
@@ -123,15 +118,6 @@ pub unsafe extern "C" fn tenon_session_run_into(
 pub unsafe extern "C" fn tenon_session_reset(session: *mut Session) -> Status {
     // SAFETY: the header's rules.
     guard(|| unsafe { borrow_mut(session, "session") }.map(|session| session.inner.reset()))
-}
-
-fn views<'a, T, V>(
-    role: &str,
-    list: &'a [T],
-    view: impl Fn(&'a T) -> Result<V>,
-) -> Result<List<V>> {
-    let named = |(index, item)| view(item).map_err(|why| why.of(format_args!("{role} {index}")));
-    list.iter().enumerate().map(named).collect()
 }
 
 fn check_apart(inputs: &[Tensor], outputs: &[Buffer]) -> Result {

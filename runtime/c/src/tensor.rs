@@ -4,11 +4,15 @@ use std::ffi::{CString, c_char, c_void};
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use smallvec::SmallVec;
 use tenon::graph::Shape;
 use tenon::{DataType, TensorInfo, TensorView, TensorViewMut};
 
 use crate::arguments::{array, c_text};
 use crate::status::{Failure, Result};
+
+/// Large enough that a run of any usual model needs no allocation for its lists.
+const USUAL_COUNT: usize = 16;
 
 /// A dense tensor in row-major order, to be read. This struct never changes.
 #[repr(C)]
@@ -50,6 +54,12 @@ impl Tensor {
         }
     }
 
+    /// `shape` must be null or valid.
+    pub(crate) unsafe fn sizes(&self) -> Result<Shape> {
+        // SAFETY: the caller's promise.
+        unsafe { sizes(self.rank, self.shape) }
+    }
+
     pub(crate) fn addresses(&self) -> Range<usize> {
         self.data.addr()..self.data.addr().saturating_add(self.size)
     }
@@ -79,17 +89,32 @@ unsafe fn info(data_type: u32, rank: i32, shape: *const i64, size: usize) -> Res
     let wrong = Failure::argument;
     let data_type = DataType::from_code(data_type)
         .ok_or_else(|| wrong(format!("{data_type} is no data type")))?;
-    let rank = usize::try_from(rank).map_err(|_| wrong(format!("its rank is {rank}")))?;
     // SAFETY: the caller's promise.
-    let shape = unsafe { array(shape, rank, "shape") }?;
-    let sizes: Option<Shape> = shape.iter().map(|&size| size.try_into().ok()).collect();
-    let open = || wrong(format!("its shape is {shape:?}; give the actual size of each axis"));
-    let info = TensorInfo::new(data_type, sizes.ok_or_else(open)?);
+    let info = TensorInfo::new(data_type, unsafe { sizes(rank, shape) }?);
     info.validate()?;
     match info.byte_size() {
         needed if needed == size => Ok(info),
         needed => Err(wrong(format!("{info} needs {needed} bytes, but has {size}"))),
     }
+}
+
+unsafe fn sizes(rank: i32, shape: *const i64) -> Result<Shape> {
+    let wrong = Failure::argument;
+    let rank = usize::try_from(rank).map_err(|_| wrong(format!("its rank is {rank}")))?;
+    // SAFETY: the caller's promise.
+    let shape = unsafe { array(shape, rank, "shape") }?;
+    let sizes: Option<Shape> = shape.iter().map(|&size| size.try_into().ok()).collect();
+    sizes.ok_or_else(|| wrong(format!("its shape is {shape:?}; give the actual size of each axis")))
+}
+
+/// Converts each tensor of a list. A failure names the tensor by its `role` and index.
+pub(crate) fn each<'a, T, V>(
+    role: &str,
+    list: &'a [T],
+    convert: impl Fn(&'a T) -> Result<V>,
+) -> Result<SmallVec<[V; USUAL_COUNT]>> {
+    let named = |(index, item)| convert(item).map_err(|why| why.of(format_args!("{role} {index}")));
+    list.iter().enumerate().map(named).collect()
 }
 
 /// The name of one of `TENON_DATA_TYPE_*`, such as "float32", or "unknown".

@@ -113,6 +113,29 @@ static void threads_and_shapes(void) {
   tenon_runtime_destroy(runtime);
 }
 
+static void preparing(void) {
+  static const float pixels[3 * 64];
+  const int64_t two[] = {2, 8, 8, 1}, three[] = {3, 8, 8, 1};
+  const tenon_tensor bare = {0, 4, two, NULL, 0}, wrong = {0, 3, two, NULL, 0};
+  const tenon_tensor pair = {TENON_DATA_TYPE_FLOAT32, 4, two, pixels, 2 * 64 * sizeof(float)};
+  const tenon_tensor triple = {TENON_DATA_TYPE_FLOAT32, 4, three, pixels, sizeof pixels};
+  tenon_runtime *runtime;
+  tenon_network *network;
+  tenon_session *session;
+  OK(tenon_runtime_create(NULL, &runtime));
+  OK(tenon_network_load(runtime, "digits.tflite", SETTINGS("compile-in-runs=false"), &network));
+  OK(tenon_session_create(network, &session));
+  CHECK(tenon_session_run(session, &pair, 1) != TENON_OK);
+  FAILS(tenon_network_prepare(network, &wrong, 1), TENON_ERROR_ARGUMENT, "`picture`");
+  OK(tenon_network_prepare(network, &bare, 1));
+  OK(tenon_network_prepare(network, &triple, 1));
+  OK(tenon_session_run(session, &pair, 1));
+  OK(tenon_session_run(session, &triple, 1));
+  tenon_session_destroy(session);
+  tenon_network_destroy(network);
+  tenon_runtime_destroy(runtime);
+}
+
 static tenon_status run_faulty(tenon_session *session, int8_t order) {
   const int8_t stored[] = {order, -5};
   const tenon_tensor inputs[] = {INPUTS[0], {TENON_DATA_TYPE_INT8, 1, PAIR, stored, 2}};
@@ -177,6 +200,7 @@ int main(void) {
   ports_and_fallbacks();
   state_and_buffers();
   threads_and_shapes();
+  preparing();
   failing_backends();
   a_missing_plugin_is_reported_once();
   CHECK(skips_logged(TENON_LOG_WARNING) == 0 && skips_logged(TENON_LOG_INFO) == 1);

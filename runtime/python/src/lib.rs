@@ -1,5 +1,6 @@
 //! `tenon._native`, over which the Python package is written. `tenon/_native.pyi` describes it.
 
+mod arrays;
 mod call;
 mod log;
 mod memory;

@@ -22,6 +22,10 @@ impl Borrowed {
         }
     }
 
+    pub fn rank(&self) -> usize {
+        self.0.ndim as usize
+    }
+
     pub fn view(&self, data_type: DataType) -> tenon::Result<TensorView<'_>> {
         let ffi::Py_buffer { buf, len, shape, ndim, .. } = *self.0;
         // SAFETY: the exporter keeps both valid until the release, and sizes are not negative.

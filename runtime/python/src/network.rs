@@ -4,22 +4,23 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use pyo3::exceptions::PyRuntimeError;
-use pyo3::prelude::{Bound, PyAny, PyResult, Python};
+use pyo3::prelude::{Bound, Py, PyAny, PyResult, Python};
+use pyo3::types::PyString;
 use pyo3::{IntoPyObject, pyclass, pymethods};
 use tenon::graph::{Granularity, Layer};
-use tenon::{Dimension, Fallback, LayerPlacement, ProfileEvent, Refusal, Tensor, TensorView};
+use tenon::{Dimension, Fallback, LayerPlacement, ProfileEvent, Refusal, TensorView};
 
+use crate::arrays::{exact_feed, to_array};
 use crate::call::{detached, raise};
-use crate::memory::{Borrowed, Memory};
+use crate::memory::Borrowed;
 use crate::signals::SlowToDrop;
 use crate::state::State;
 
+type Arrays<'py> = Vec<Bound<'py, PyAny>>;
 /// The name, data type, shape and quantization.
 pub type Port = (String, String, Option<Vec<Option<Axis>>>, Option<Quantization>);
 /// The scales, zero points, axis and block size.
 type Quantization = (Vec<f32>, Vec<i32>, Option<usize>, Option<usize>);
-/// The shape, data type and bytes.
-type Output = (Vec<usize>, String, Memory);
 /// The name, kind, backend, and the reason of each backend that refused.
 type Placed = (String, String, String, Vec<(String, String)>);
 /// The kind, name, detail, backend, and the start and duration in seconds.
@@ -41,6 +42,7 @@ pub struct Network {
     /// Only for a model with recurrent state. It goes first, so that `network` does the unloading.
     state: Option<State>,
     network: SlowToDrop<tenon::Network>,
+    input_names: Vec<Py<PyString>>,
     /// Whether a plugin in this process may have threads or a driver, which a fork would lose.
     has_plugin: bool,
     /// How many calls are under way. Changed only with the GIL, which a fork also needs.
@@ -48,18 +50,24 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(network: tenon::Network, has_state: bool, has_plugin: bool) -> Self {
+    pub fn new(
+        py: Python<'_>,
+        network: SlowToDrop<tenon::Network>,
+        has_state: bool,
+        has_plugin: bool,
+    ) -> Self {
         let state = has_state.then(|| State::new(network.session()));
-        Self { state, network: network.into(), has_plugin, calls: AtomicUsize::new(0) }
+        let name = |port: &tenon::Port| PyString::intern(py, &port.name).unbind();
+        let input_names = network.inputs().iter().map(name).collect();
+        Self { state, network, input_names, has_plugin, calls: AtomicUsize::new(0) }
     }
 
     fn call<T: Send>(
         &self,
         py: Python<'_>,
-        arrays: &[Bound<'_, PyAny>],
+        borrowed: &[Borrowed],
         work: impl FnOnce(&[TensorView<'_>]) -> tenon::Result<T> + Send,
     ) -> PyResult<T> {
-        let borrowed = arrays.iter().map(Borrowed::new).collect::<PyResult<Vec<_>>>()?;
         let views = borrowed.iter().zip(self.network.inputs());
         let views = views.map(|(array, port)| array.view(port.data_type));
         let views = views.collect::<Result<Vec<_>, _>>().map_err(raise)?;
@@ -75,6 +83,18 @@ impl Network {
         ENTERED.set(outer);
         result
     }
+
+    fn run_on<'py>(&self, py: Python<'py>, inputs: &[Borrowed]) -> PyResult<Arrays<'py>> {
+        let outputs = self.call(py, inputs, |inputs| match &self.state {
+            Some(state) => state.with_session(|session| session.run(inputs)),
+            None => self.network.run(inputs),
+        })?;
+        outputs.into_iter().map(|output| to_array(py, output)).collect()
+    }
+}
+
+fn borrow(arrays: &Arrays<'_>) -> PyResult<Vec<Borrowed>> {
+    arrays.iter().map(Borrowed::new).collect()
 }
 
 #[pymethods]
@@ -87,15 +107,22 @@ impl Network {
         self.network.outputs().iter().map(port).collect()
     }
 
-    fn run(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Output>> {
-        let outputs = self.call(py, &arrays, |inputs| match &self.state {
-            Some(state) => state.with_session(|session| session.run(inputs)),
-            None => self.network.run(inputs),
-        })?;
-        let output = |tensor: Tensor| {
-            (tensor.info().shape().to_vec(), tensor.info().data_type().to_string(), tensor.into())
-        };
-        Ok(outputs.into_iter().map(output).collect())
+    fn run<'py>(&self, py: Python<'py>, arrays: Arrays<'py>) -> PyResult<Arrays<'py>> {
+        self.run_on(py, &borrow(&arrays)?)
+    }
+
+    /// Gives `None`, and does nothing, unless the feed needs no conversion.
+    fn run_exact<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<Option<Arrays<'py>>> {
+        let inputs = exact_feed(feed, &self.input_names, self.network.inputs());
+        inputs.map(|inputs| self.run_on(feed.py(), &inputs)).transpose()
+    }
+
+    fn prepare(&self, py: Python<'_>, shapes: Vec<Vec<usize>>) -> PyResult<()> {
+        self.call(py, &[], |_| self.network.prepare(&shapes).map(drop))
+    }
+
+    fn prepare_like(&self, py: Python<'_>, arrays: Arrays<'_>) -> PyResult<()> {
+        self.call(py, &borrow(&arrays)?, |inputs| self.network.plans_for(inputs).map(drop))
     }
 
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
@@ -108,8 +135,9 @@ impl Network {
         })
     }
 
-    fn profile(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<Vec<Event>> {
-        let (_, events) = self.call(py, &arrays, |inputs| self.network.profile(inputs))?;
+    fn profile(&self, py: Python<'_>, arrays: Arrays<'_>) -> PyResult<Vec<Event>> {
+        let (_, events) =
+            self.call(py, &borrow(&arrays)?, |inputs| self.network.profile(inputs))?;
         let event = |ProfileEvent { kind, name, detail, backend, start, duration, .. }| {
             let kind = format!("{kind:?}").to_lowercase();
             (kind, name, detail, backend, start.as_secs_f64(), duration.as_secs_f64())
@@ -118,13 +146,11 @@ impl Network {
     }
 
     /// For these inputs, or else for the model's own shapes.
-    fn placement(
-        &self,
-        py: Python<'_>,
-        arrays: Option<Vec<Bound<'_, PyAny>>>,
-    ) -> PyResult<Vec<Placed>> {
+    fn placement(&self, py: Python<'_>, arrays: Option<Arrays<'_>>) -> PyResult<Vec<Placed>> {
         let plans = match arrays {
-            Some(arrays) => self.call(py, &arrays, |inputs| self.network.plans_for(inputs))?,
+            Some(arrays) => {
+                self.call(py, &borrow(&arrays)?, |inputs| self.network.plans_for(inputs))?
+            }
             None => vec![self.call(py, &[], |_| self.network.plan())?],
         };
         let placed = |(layer, place): (&Layer, &LayerPlacement)| {

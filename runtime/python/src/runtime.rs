@@ -59,17 +59,17 @@ impl Runtime {
     }
 
     fn load(&self, py: Python<'_>, model: &Model, settings: Pairs) -> PyResult<Network> {
-        let model = model.0.clone();
-        detached(py, || {
-            let (settings, has_state) =
-                (settings::defaults().set_all(settings)?, !model.states().is_empty());
+        let (has_state, model) = (!model.0.states().is_empty(), model.0.clone());
+        let (network, has_plugin) = detached(py, || {
+            let settings = settings::defaults().set_all(settings)?;
             let network = self.0.load_with(model, &settings.load)?;
             let is_plugin = |it: &BackendDescription| it.origin != Origin::BuiltIn && !it.isolated;
             let has_plugin = match settings.backends() {
                 Some(ids) => ids.iter().flat_map(|id| self.0.backend(id)).any(is_plugin),
                 None => self.0.default_backends().any(is_plugin),
             };
-            Ok(Network::new(network, has_state, has_plugin))
-        })
+            Ok((SlowToDrop::from(network), has_plugin))
+        })?;
+        Ok(Network::new(py, network, has_state, has_plugin))
     }
 }

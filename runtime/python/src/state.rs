@@ -1,5 +1,6 @@
 //! The recurrent state of a model, at which threads take turns.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ pub struct State {
     /// Empty while a thread has the session.
     idle: Mutex<Option<Session>>,
     returned: Condvar,
+    /// How many threads are in `with_session`. Waking nobody would still cost a system call.
+    users: AtomicUsize,
 }
 
 /// Gives the session back, even after a panic.
@@ -19,19 +22,25 @@ struct Turn<'a>(&'a State, Option<Session>);
 
 impl State {
     pub fn new(session: Session) -> Self {
-        Self { idle: Mutex::new(Some(session)), returned: Condvar::new() }
+        Self { idle: Mutex::new(Some(session)), returned: Condvar::new(), users: 0.into() }
     }
 
     pub fn with_session<T>(
         &self,
         work: impl FnOnce(&mut Session) -> tenon::Result<T>,
     ) -> tenon::Result<T> {
+        let mut turn = Turn(self, None);
+        self.users.fetch_add(1, Ordering::SeqCst);
         loop {
-            let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-            let waited = self.returned.wait_timeout_while(idle, TICK, |idle| idle.is_none());
-            let taken = waited.unwrap_or_else(PoisonError::into_inner).0.take();
-            if let Some(session) = taken {
-                return work(Turn(self, None).1.insert(session));
+            let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            if idle.is_none() {
+                let waited = self.returned.wait_timeout_while(idle, TICK, |idle| idle.is_none());
+                idle = waited.unwrap_or_else(PoisonError::into_inner).0;
+            }
+            turn.1 = idle.take();
+            drop(idle);
+            if let Some(session) = &mut turn.1 {
+                return work(session);
             }
             tenon::check_interrupted()?;
         }
@@ -40,7 +49,11 @@ impl State {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        *self.0.idle.lock().unwrap_or_else(PoisonError::into_inner) = self.1.take();
-        self.0.returned.notify_one();
+        if let Some(session) = self.1.take() {
+            *self.0.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(session);
+        }
+        if self.0.users.fetch_sub(1, Ordering::SeqCst) > 1 {
+            self.0.returned.notify_one();
+        }
     }
 }

@@ -26,6 +26,10 @@ def dtype_of(data_type: str) -> np.dtype[Any]:
 def conform(value: ArrayLike, name: str, data_type: str) -> NDArray[Any]:
     """`value` as a dense, aligned array of the input's type."""
     dtype = dtype_of(data_type)
+    if type(value) is np.ndarray and value.dtype is dtype:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
     subject = f"the input `{repr(name)[1:-1]}`"
     if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
         raise InvalidArgument(f"{subject} has masked elements; fill them first")

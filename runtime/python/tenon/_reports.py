@@ -15,7 +15,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class ProfileEvent:
-    """A "subgraph", "layer", "copy" or "backend" event. Times are seconds, from the run's start."""
+    """A "planning", "subgraph", "layer", "copy" or "backend" event, in seconds from the start."""
 
     kind: str
     name: str

@@ -1,16 +1,17 @@
 """A loaded model."""
 
 import functools
+import operator
 import os
+import sys
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native, _vendors
-from ._arrays import conform, dtype_of, with_batch
+from ._arrays import conform, with_batch
 from ._discovery import Discovery, Runtime
 from ._errors import InvalidArgument
 from ._ports import NodeArg, describe
@@ -23,30 +24,30 @@ class _Loaded:
 
     def __init__(self, network: _native.Network) -> None:
         self.network = network
-        self.inputs = [(*port[:3], describe(port).dtype) for port in network.inputs()]
+        self.inputs = [port[:3] for port in network.inputs()]
 
     def arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
-        if len(feed) != len(self.inputs):
-            raise self._wrong_names(feed)
-        arrays = []
-        for name, data_type, shape, dtype in self.inputs:
-            if name not in feed:
-                raise self._wrong_names(feed)
-            value = feed[name]
-            if type(value) is np.ndarray and value.dtype is dtype:
-                flags = value.flags
-                if flags.c_contiguous and flags.aligned:
-                    arrays.append(with_batch(value, shape))
-                    continue
-            arrays.append(with_batch(conform(value, name, data_type), shape))
-        return arrays
+        self._check_names(feed)
+        return [
+            with_batch(conform(feed[name], name, kind), shape) for name, kind, shape in self.inputs
+        ]
 
-    def _wrong_names(self, feed: Mapping[str, ArrayLike]) -> InvalidArgument:
+    def shapes(self, given: Mapping[str, Sequence[int]]) -> list[list[int]]:
+        self._check_names(given)
+        shapes = [[operator.index(size) for size in given[name]] for name, *_ in self.inputs]
+        for (name, *_), shape in zip(self.inputs, shapes, strict=True):
+            if not all(0 <= size <= sys.maxsize for size in shape):
+                raise InvalidArgument(f"the input {name!r} cannot have the shape {shape}")
+        return shapes
+
+    def _check_names(self, feed: Mapping[str, object]) -> None:
         known = [name for name, *_ in self.inputs]
         missing = [name for name in known if name not in feed]
+        if not missing and len(feed) == len(known):
+            return
         unknown = [name for name in feed if name not in known]
         faults = [f"lacks {missing}"] * bool(missing) + [f"has {unknown}"] * bool(unknown)
-        return InvalidArgument(f"the model's inputs are {known}; the feed {' and '.join(faults)}")
+        raise InvalidArgument(f"the model's inputs are {known}; the feed {' and '.join(faults)}")
 
 
 class Session:
@@ -113,12 +114,23 @@ class Session:
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, ArrayLike]
     ) -> list[NDArray[Any]]:
         """Gives the named outputs, or all of them for `None` or an empty list."""
-        loaded = self._loaded_for(input_feed)
+        plain = self._networks.get(()) or self._load()
         wanted = None if output_names is None else self._output_places(output_names)
-        outputs = loaded.network.run(loaded.arrays(input_feed))
-        if wanted:
-            outputs = [outputs[place] for place in wanted]
-        return [np.ndarray(shape, dtype_of(kind), memory) for shape, kind, memory in outputs]
+        outputs = plain.network.run_exact(input_feed)
+        if outputs is None:
+            loaded = self._loaded_for(input_feed)
+            outputs = loaded.network.run(loaded.arrays(input_feed))
+        return [outputs[place] for place in wanted] if wanted else outputs
+
+    def prepare(self, input_shapes: Mapping[str, Sequence[int]]) -> None:
+        """Plans for these shapes now, and keeps the plan, so that no run at them has to."""
+        loaded = self._loaded_for(input_shapes)
+        loaded.network.prepare(loaded.shapes(input_shapes))
+
+    def prepare_like(self, input_feed: Mapping[str, ArrayLike]) -> None:
+        """Like `prepare`, from sample inputs, for a model whose shapes depend on its data."""
+        loaded = self._loaded_for(input_feed)
+        loaded.network.prepare_like(loaded.arrays(input_feed))
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs, in the model's order."""
@@ -184,7 +196,7 @@ class Session:
         # Of two threads that load at once, both must go on with the same state.
         return self._networks.setdefault((), _Loaded(network))
 
-    def _loaded_for(self, feed: Mapping[str, ArrayLike]) -> _Loaded:
+    def _loaded_for(self, feed: Mapping[str, object]) -> _Loaded:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise TypeError(f"the feed must map names to arrays, but is a {type(feed).__name__}")
         plain = self._networks.get(()) or self._load()

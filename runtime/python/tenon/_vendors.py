@@ -1,7 +1,9 @@
 """Finds the backends that other wheels bring."""
 
+import functools
 import logging
 import os
+import sys
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
@@ -13,7 +15,7 @@ GROUP = "tenon.backends"
 def folders() -> tuple[list[str], list[tuple[str, str]]]:
     """The folders that the entry points name, and each broken entry point with its fault."""
     found, broken = [], []
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    for entry in _entry_points(tuple(map(_stamp, sys.path))):
         try:
             found += _folders_of(entry)
         except Exception as error:  # One vendor's fault must not stop the other backends.
@@ -28,6 +30,20 @@ def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
             advice = "to go on without it, list the backends to use"
             raise BackendError(f"the entry point {name}: {reason}; {advice}")
         logging.getLogger("tenon").warning("going on without the entry point %s: %s", name, reason)
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(_search_path: tuple[tuple[str, int], ...]) -> list[EntryPoint]:
+    """The search reads a file of every installed package, so it is done once for a search path."""
+    return sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+
+
+def _stamp(folder: str) -> tuple[str, int]:
+    """Installing or removing a wheel changes the time of its folder, as a notebook's `pip` does."""
+    try:
+        return folder, os.stat(folder or ".").st_mtime_ns
+    except (OSError, TypeError, ValueError):
+        return folder, 0
 
 
 def _folders_of(entry: EntryPoint) -> list[str]:

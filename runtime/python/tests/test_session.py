@@ -219,3 +219,22 @@ def test_a_seed_repeats_the_sequence_of_runs():
 def test_options_take_any_setting():
     session = tenon.Session(DIGITS, options={"pin": ["kind:Softmax=CpuRef", "kind:Pool2d=CpuRef"]})
     assert {layer.kind for layer in session.get_fallbacks()} == {"Softmax", "Pool2d"}
+
+
+def test_prepared_shapes_need_no_planning():
+    session = tenon.Session(DIGITS, options={"compile-in-runs": False})
+    two, three = ({"picture": np.zeros((count, 8, 8, 1), "float32")} for count in (2, 3))
+    with pytest.raises(tenon.Error, match="prepare"):
+        session.run(None, two)
+    session.prepare({"picture": (2, 8, 8, 1)})
+    session.prepare_like(three)
+    assert [session.run(None, feed)[0].shape for feed in (two, three)] == [(2, 10), (3, 10)]
+    for wrong in ({"picture": (2, 8, 8)}, {"picture": (-1, 8, 8, 1)}, {"other": (2, 8, 8, 1)}):
+        with pytest.raises(tenon.InvalidArgument, match="picture"):
+            session.prepare(wrong)
+
+
+def test_a_profile_shows_the_planning_of_a_new_shape():
+    session, feed = tenon.Session(DIGITS), {"picture": np.zeros((5, 8, 8, 1), "float32")}
+    first, second = ([event.kind for event in session.profile(feed)] for _ in range(2))
+    assert (first[0], first[1:]) == ("planning", second)

@@ -88,3 +88,16 @@ def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypa
     assert caplog.text.count("no_such_module: ModuleNotFoundError") == 1
     with pytest.raises(tenon.BackendError, match="no_such_module"):
         tenon.Session(ADDITION, strict=True)
+
+
+def test_entry_points_are_searched_again_only_after_an_install(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    os.utime(tmp_path, (0, 0))
+    assert not tenon.discover().skipped
+    with monkeypatch.context() as patch:
+        patch.delattr("tenon._vendors.entry_points")
+        tenon.Session(ADDITION)
+    (tmp_path / "late-1.dist-info").mkdir()
+    (tmp_path / "late-1.dist-info/METADATA").write_text("Name: late\nVersion: 1\n")
+    (tmp_path / "late-1.dist-info/entry_points.txt").write_text("[tenon.backends]\nlate = absent\n")
+    assert [skipped.path for skipped in tenon.discover().skipped] == ["late = absent"]
