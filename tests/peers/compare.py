@@ -64,7 +64,7 @@ def race(tenon: Path, model: Path, inputs: Path, threads: int, rounds: int) -> R
                 print(f"{name} does not run {model.name}: {error}", file=sys.stderr)
         if not theirs:
             sys.exit(f"no peer runs {model}")
-        fastest_ms = min(figures[-1].median_ms for figures in theirs.values())
+        fastest_ms = min(figures[-1].run_ms for figures in theirs.values())
         count = max(5, round(1e3 * SECONDS_A_ROUND / fastest_ms))
         ours.append(measure_tenon(tenon, model, inputs, threads, count))
     peers = {name: Figures.best(figures) for name, figures in theirs.items()}

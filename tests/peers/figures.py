@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Figures:
-    median_ms: float
+    #: The median of repeated runs, or the mean of a series of different calls.
+    run_ms: float
     #: Loading the model, and its first run.
     start_ms: float
     peak_megabytes: float
@@ -14,7 +15,7 @@ class Figures:
     def best(rounds: list["Figures"]) -> "Figures":
         """The least of each figure, since a neighbour on the machine only ever adds to them."""
         return Figures(
-            min(each.median_ms for each in rounds),
+            min(each.run_ms for each in rounds),
             min(each.start_ms for each in rounds),
             min(each.peak_megabytes for each in rounds),
         )
@@ -33,4 +34,4 @@ class Race:
 
     @property
     def speed_up(self) -> float:
-        return self.best_peer("median_ms")[1] / self.tenon.median_ms
+        return self.best_peer("run_ms")[1] / self.tenon.run_ms

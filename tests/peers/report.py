@@ -41,7 +41,7 @@ def speed_table(races: list[Race]) -> str:
         header += [threads(count), "Fastest peer", "Speed-up"]
         means += ["", "", f"{geometric_mean(model[column].speed_up for model in models):.2f}×"]
         for row, model in zip(rows, models, strict=True):
-            row += [*beside(model[column], "median_ms"), f"{model[column].speed_up:.2f}×"]
+            row += [*beside(model[column], "run_ms"), f"{model[column].speed_up:.2f}×"]
     return table(header, [*rows, means])
 
 
