@@ -4,6 +4,10 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+#[allow(dead_code)]
+#[path = "onnx/write.rs"]
+mod write;
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -57,6 +61,28 @@ fn graph() -> tenon::graph::Result<Graph> {
     b.finish(&[y])
 }
 
+/// A loop that reads and gives a row in each turn, and adds noise.
+fn noisy_scan() -> Model {
+    use DataType::Float32;
+    use write::{Graph, floats, node};
+
+    let body = Graph::default()
+        .input("sum", Float32, None)
+        .input("row", Float32, None)
+        .node(node("RandomNormalLike", "row", "noise"))
+        .node(node("Sum", "sum row noise", "next"))
+        .output("next", Float32, None)
+        .output("next", Float32, None);
+    let graph = Graph::default()
+        .input("x", Float32, "40 100")
+        .constant("zero", floats(&[100], &[0.0; 100]))
+        .node(node("Scan", "zero x", "total sums").graph("body", body).int("num_scan_inputs", 1))
+        .node(node("RandomUniformLike", "sums", "scales"))
+        .node(node("Mul", "sums scales", "y"))
+        .output("y", Float32, None);
+    Model::from_bytes(graph.model(18), &Default::default()).unwrap()
+}
+
 /// The allocations of each of some runs after the first.
 fn allocations(network: &Network) -> Vec<usize> {
     let port = &network.inputs()[0];
@@ -100,6 +126,8 @@ fn a_steady_run_allocates_nothing() {
             .load_with(digits.clone(), &LoadOptions::new().backends([backend, "CpuRef"]));
         assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}");
     }
+
+    assert_eq!(allocations(&runtime(1, false).load(noisy_scan()).unwrap()), [0; 10]);
 
     // Nor does the way to a helper, in the host.
     let isolated = tenon_tests::isolated(tenon_tests::builder_with_cpu_acc()).build().unwrap();

@@ -2,9 +2,9 @@
 //!
 //! Opening a [`Model`] verifies its file and reports everything unsupported in one error.
 //! [`Model::specialize`] then *traces* the model: it walks the nodes with the actual input shapes,
-//! and *lowers* each node to layers. Shape arithmetic, branches and loops are evaluated on the way
-//! and leave no layer behind. Where one of them depends on data, the graph so far is cut off as a
-//! [`Stage`] for an [`Evaluator`] to run.
+//! and *lowers* each node to layers. Shape arithmetic and branches are evaluated on the way and
+//! leave no layer behind. Where one of them depends on data, the graph so far is cut off as a
+//! [`Stage`] for an [`Evaluator`] to run. A long loop's body is a stage that runs once for each turn.
 
 mod budget;
 mod built;
@@ -29,6 +29,8 @@ pub use metadata::{Normalization, PortMetadata};
 pub use model::overwrite::is_same_file;
 pub use model::{ImportOptions, Model};
 pub use port::{Dimension, Port};
+#[doc(hidden)]
+pub use stage::{Carried, Count, Loop, LoopControl, ScanInput, ScanOutput, Step, Update};
 pub use stage::{Evaluator, Noise, Stage};
 #[doc(hidden)]
 pub use tflite::fragment;

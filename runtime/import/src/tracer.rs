@@ -1,8 +1,13 @@
 //! Builds the graph of one specialization, and finds the values that its shapes depend on.
 
+mod induction;
+mod roll;
+
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+pub(crate) use roll::{Header, Rolled, Turn};
 use tenon_graph::layers::Custom;
 use tenon_graph::{
     Constant, Graph, GraphBuilder, Layer, Limits, Op, Operand, Tensor, TensorId, TensorInfo,
@@ -10,7 +15,7 @@ use tenon_graph::{
 
 use crate::budget::{Budget, Effort};
 use crate::error::ensure;
-use crate::{Evaluator, Noise, Result, Stage};
+use crate::{Evaluator, Noise, Result, Stage, Step};
 
 /// A [`GraphBuilder`] that can also tell the value of a tensor.
 ///
@@ -25,6 +30,10 @@ pub(crate) struct Tracer<'a> {
     layers_seen: usize,
     folded: HashMap<TensorId, Constant>,
     allows_stages: bool,
+    /// The bodies of the loops that are being rolled, outermost first.
+    scopes: Vec<Scope>,
+    /// Computed tensors for which nothing may be waiting any more.
+    idle: Vec<TensorId>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +44,24 @@ struct Facts {
     depends_on_input: bool,
     /// Whether a stage that has already run outputs the tensor.
     computed: bool,
+    /// Whether its producer has been in a stage, and so no longer waits for its inputs.
+    has_run: bool,
+    /// The depth of the innermost rolled loop whose turns it differs in, or 0.
+    depth: usize,
+}
+
+/// The body of a loop, while it is traced in order to be rolled. Its steps are held back, so that
+/// the attempt can be given up.
+#[derive(Default)]
+struct Scope {
+    first_tensor: usize,
+    first_layer: usize,
+    prologue: Vec<Stage>,
+    steps: Vec<Step>,
+    /// The tensors whose values its steps read.
+    read: BTreeSet<usize>,
+    /// [`Facts::waiting`] of the tensors from outside, as it was before the body changed it.
+    waiting_before: HashMap<TensorId, usize>,
 }
 
 impl<'a> Tracer<'a> {
@@ -47,6 +74,8 @@ impl<'a> Tracer<'a> {
             layers_seen: 0,
             folded: HashMap::new(),
             allows_stages: true,
+            scopes: Vec::new(),
+            idle: Vec::new(),
         }
     }
 
@@ -76,7 +105,8 @@ impl<'a> Tracer<'a> {
         self.budget.spend(Effort::Read, self.info(id).element_count())?;
         if !self.is_constant(id) {
             ensure!(self.allows_stages, "its shapes or layers depend on the values of its inputs");
-            self.compute(id)?;
+            ensure!(self.scopes.is_empty(), "its shapes or layers may differ from turn to turn");
+            self.compute(&[id], &[])?;
             return self.evaluator.read(id.index());
         }
         let constant = match self.known(id) {
@@ -95,20 +125,19 @@ impl<'a> Tracer<'a> {
     /// output it. This affects only speed: a tensor that was not kept is computed again.
     pub fn hold(&mut self, id: TensorId) {
         self.catch_up();
-        self.facts[id.index()].waiting += 1;
+        self.add_waiting(id, 1);
     }
 
     /// Undoes one [`hold`](Self::hold).
     pub fn release(&mut self, id: TensorId) {
-        let waiting = &mut self.facts[id.index()].waiting;
-        *waiting = waiting.saturating_sub(1);
+        self.add_waiting(id, -1);
     }
 
     /// A tensor that holds new random values in each run.
     pub fn noise(&mut self, name: &str, noise: Noise) -> Result<TensorId> {
         self.budget.keep_tensor(name, &noise.info())?;
         let id = self.builder.input(name, noise.info())?;
-        self.evaluator.draw(id.index(), noise).map(|()| id)
+        self.emit(Step::Draw(id.index(), noise)).map(|()| id)
     }
 
     /// Adds a custom layer. Its outputs are the `declared` ones unless a backend knows better.
@@ -137,49 +166,128 @@ impl<'a> Tracer<'a> {
         self.stage(graph.into_part(&layers, outputs), outputs, importer_bytes)
     }
 
-    fn compute(&mut self, id: TensorId) -> Result<()> {
-        let layers = self.layers_for(&[id]);
-        if layers.is_empty() {
-            return Ok(());
+    fn emit(&mut self, step: Step) -> Result<()> {
+        let Some(scope) = self.scopes.last_mut() else { return self.evaluator.take(step) };
+        scope.steps.push(step);
+        Ok(())
+    }
+
+    /// Ends a stage after which the `wanted` tensors have values. For each pair in `copies`, the
+    /// stage also writes the first tensor to the value of the second.
+    fn compute(&mut self, wanted: &[TensorId], copies: &[(TensorId, TensorId)]) -> Result<()> {
+        self.catch_up();
+        let sources = copies.iter().map(|&(source, _)| source);
+        self.hoist(&Vec::from_iter(wanted.iter().copied().chain(sources)))?;
+        let Some(stage) = self.stage_for(wanted, copies)? else { return Ok(()) };
+        self.emit(Step::Run(stage))?;
+        if self.scopes.is_empty() { self.forget_idle(wanted) } else { Ok(()) }
+    }
+
+    /// The stage for [`compute`](Self::compute), unless it has nothing to do. Its outputs count as
+    /// computed from now on.
+    fn stage_for(
+        &mut self,
+        wanted: &[TensorId],
+        copies: &[(TensorId, TensorId)],
+    ) -> Result<Option<Stage>> {
+        let (sources, targets): (Vec<_>, Vec<_>) = copies.iter().copied().unzip();
+        let layers = self.layers_for(&[wanted, &sources].concat());
+        self.note_read(wanted.iter().map(|id| id.index()));
+        if layers.is_empty() && copies.is_empty() {
+            return Ok(None);
         }
-        let members = || layers.iter().map(|&index| &self.builder.graph().layers()[index]);
-        for input in members().flat_map(|layer| &layer.inputs) {
-            let waiting = &mut self.facts[input.index()].waiting;
-            *waiting = waiting.saturating_sub(1);
+        let mut kept = Vec::<TensorId>::new();
+        for &index in &layers {
+            let Layer { inputs, outputs, .. } = &self.builder.graph().layers()[index];
+            let mut is_first_run = false;
+            for output in outputs {
+                is_first_run = !std::mem::replace(&mut self.facts[output.index()].has_run, true);
+            }
+            kept.extend(outputs);
+            if is_first_run {
+                inputs.clone().into_iter().for_each(|input| self.add_waiting(input, -1));
+            }
         }
-        let is_needed = |output: &TensorId| {
-            let facts = self.facts[output.index()];
-            *output == id || (facts.waiting > 0 && facts.depends_on_input && !facts.computed)
-        };
-        let kept: Vec<_> = members().flat_map(|l| l.outputs.clone()).filter(is_needed).collect();
-        let stage = self.cut(&layers, &kept)?;
-        kept.iter().for_each(|output| self.facts[output.index()].computed = true);
-        self.evaluator.run(stage)
+        let wanted = HashSet::<&TensorId>::from_iter(wanted);
+        kept.retain(|id| {
+            let Facts { waiting, depends_on_input, computed, .. } = self.facts[id.index()];
+            depends_on_input && !computed && (waiting > 0 || wanted.contains(id))
+        });
+        let mut stage = self.cut(&layers, &[&kept[..], &sources].concat())?;
+        stage.outputs = kept.iter().chain(&targets).map(|id| id.index()).collect();
+        kept.iter().for_each(|id| self.facts[id.index()].computed = true);
+        self.note_read(stage.inputs.iter().copied());
+        Ok(Some(stage))
+    }
+
+    fn note_read(&mut self, values: impl IntoIterator<Item = usize>) {
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.read.extend(values);
+        }
+    }
+
+    /// Frees the values for which nothing waits, except the `wanted` ones, which are about to be read.
+    fn forget_idle(&mut self, wanted: &[TensorId]) -> Result<()> {
+        let spared = HashSet::<&TensorId>::from_iter(wanted);
+        for id in std::mem::replace(&mut self.idle, wanted.to_vec()) {
+            let facts = &mut self.facts[id.index()];
+            if facts.computed && facts.waiting == 0 && !spared.contains(&id) {
+                facts.computed = false;
+                self.evaluator.take(Step::Forget(id.index()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_waiting(&mut self, id: TensorId, change: isize) {
+        let facts = &mut self.facts[id.index()];
+        let before = facts.waiting;
+        facts.waiting = before.saturating_add_signed(change);
+        match self.scopes.last_mut() {
+            Some(scope) if id.index() < scope.first_tensor => {
+                scope.waiting_before.entry(id).or_insert(before);
+            }
+            None if facts.computed && facts.waiting == 0 => self.idle.push(id),
+            _ => {}
+        }
     }
 
     fn catch_up(&mut self) {
-        let graph = self.builder.graph();
-        let fresh = |operand: &Operand| Facts {
-            depends_on_input: operand.constant.is_none(),
-            ..Facts::default()
+        let (graph, innermost) = (self.builder.graph(), self.scopes.len());
+        let fresh = |operand: &Operand| match operand.constant {
+            Some(_) => Facts::default(),
+            None => Facts { depends_on_input: true, depth: innermost, ..Facts::default() },
         };
         self.facts.extend(graph.operands()[self.facts.len()..].iter().map(fresh));
-        for (index, layer) in graph.layers().iter().enumerate().skip(self.layers_seen) {
-            let mut varies = matches!(layer.op, Op::Custom(_));
-            for input in &layer.inputs {
-                self.facts[input.index()].waiting += 1;
-                varies |= self.facts[input.index()].depends_on_input;
+        for index in self.layers_seen..graph.layers().len() {
+            let layer = &self.graph().layers()[index];
+            let mut facts = Facts { producer: Some(index), ..Facts::default() };
+            // Nothing says that a custom layer gives the same result twice.
+            if matches!(layer.op, Op::Custom(_)) {
+                (facts.depends_on_input, facts.depth) = (true, innermost);
             }
-            for output in &layer.outputs {
-                self.facts[output.index()] =
-                    Facts { producer: Some(index), depends_on_input: varies, ..Facts::default() };
+            for position in 0..layer.inputs.len() {
+                let input = self.graph().layers()[index].inputs[position];
+                self.add_waiting(input, 1);
+                facts.depends_on_input |= self.facts[input.index()].depends_on_input;
+                facts.depth = facts.depth.max(self.facts[input.index()].depth);
             }
+            for output in &self.builder.graph().layers()[index].outputs {
+                self.facts[output.index()] = facts;
+            }
+            self.layers_seen = index + 1;
         }
-        self.layers_seen = graph.layers().len();
     }
 
     fn known(&self, id: TensorId) -> Option<&Constant> {
         self.graph().operand(id).constant.as_ref().or_else(|| self.folded.get(&id))
+    }
+
+    /// Whether `id` is data from outside the body that is being rolled, which has a value by the time
+    /// that the loop begins.
+    fn is_captured(&self, id: TensorId) -> bool {
+        let is_outside = self.scopes.last().is_some_and(|scope| id.index() < scope.first_tensor);
+        is_outside && self.facts[id.index()].depends_on_input
     }
 
     /// The layers that must still run to give `wanted`, ascending.
@@ -189,6 +297,7 @@ impl<'a> Tracer<'a> {
             let facts = self.facts[id.index()];
             if let Some(producer) = facts.producer
                 && !facts.computed
+                && !self.is_captured(id)
                 && !self.folded.contains_key(&id)
                 && layers.insert(producer)
             {

@@ -151,7 +151,7 @@ impl Network {
             Some(arrays) => {
                 self.call(py, &borrow(&arrays)?, |inputs| self.network.plans_for(inputs))?
             }
-            None => vec![self.call(py, &[], |_| self.network.plan())?],
+            None => self.call(py, &[], |_| self.network.plans())?,
         };
         let placed = |(layer, place): (&Layer, &LayerPlacement)| {
             let refusals = reasons(&place.refusals);

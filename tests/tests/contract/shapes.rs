@@ -156,11 +156,12 @@ fn a_plugins_shape_rule_overrides_what_the_file_declares() {
     assert_eq!(run(&network, &[1.0, 2.0, 3.0]).unwrap(), [3.0, 6.0, 9.0]);
 }
 
+fn with(operator: i32, constant: f32, result: Spec) -> Subgraph {
+    Subgraph::single(builtin(operator), &[float(&[1]), floats(&[1], &[constant])], &[result])
+}
+
 /// Triples its input while that is below 100.
 fn growth() -> Model {
-    let with = |operator, constant, result| {
-        Subgraph::single(builtin(operator), &[float(&[1]), floats(&[1], &[constant])], &[result])
-    };
     let main = Subgraph::single(
         builtin(code::WHILE).options(93, &[Int(1), Int(2)]),
         &[float(&[1])],
@@ -173,7 +174,7 @@ fn growth() -> Model {
 fn a_loops_body_runs_on_the_plugin_and_is_compiled_once() {
     let rig = Rig::new("");
     let network = rig.runtime().load_with(growth(), &mock_first()).unwrap();
-    assert!(matches!(network.plan(), Err(Error::ShapesUnknown(_))));
+    assert_eq!(rig.count("create_workload"), 1);
     let mut turns = 0;
     for (x, y, count) in
         [(2.0, 162.0, 4), (50.0, 150.0, 1), (500.0, 500.0, 0), (1.0, 243.0, 5), (2.0, 162.0, 4)]
@@ -187,8 +188,15 @@ fn a_loops_body_runs_on_the_plugin_and_is_compiled_once() {
 
 #[test]
 fn each_way_through_a_model_can_be_prepared_from_an_example() {
-    let network =
-        Rig::new("").runtime().load_with(growth(), &mock_first().compile_in_runs(false)).unwrap();
+    let mut g = Subgraph::default();
+    let (x, limit) = (g.input(float(&[1])), g.tensor(floats(&[1], &[10.0])));
+    let is_low = g.apply(builtin(code::LESS), &[x, limit], tensor(BOOL, &[1]));
+    let y = g.apply(builtin(code::IF).options(92, &[Int(1), Int(2)]), &[is_low, x], float(&[1]));
+    let [low, high] = [2.0, 3.0].map(|factor| with(code::MUL, factor, float(&[1])));
+    let (model, options) =
+        (model([g.returning(&[y]), low, high]), mock_first().compile_in_runs(false));
+    let network = Rig::new("").runtime().load_with(model, &options).unwrap();
+    assert!(matches!(network.plan(), Err(Error::ShapesUnknown(_))));
     network.plans_for(&[vector(&[50.0]).view()]).unwrap();
     assert_eq!(run(&network, &[40.0]).unwrap(), [120.0]);
     assert!(matches!(run(&network, &[2.0]), Err(Error::NotPrepared(_))));

@@ -2,7 +2,9 @@
 
 use fastrand::Rng;
 use tenon_graph::{Constant, DataType, Graph, Limit, Limits, Tensor, TensorInfo};
-use tenon_import::{Dimension, Error, Evaluator, ImportOptions, Model, Port, Result, Stage};
+use tenon_import::{
+    Count, Dimension, Error, Evaluator, ImportOptions, Loop, Model, Port, Result, Stage, Step,
+};
 
 /// Whatever the importer asks to have computed is made up: at random, or else all ones.
 pub fn attempt(file: Vec<u8>, random: Option<Rng>) -> Result<Stage> {
@@ -93,6 +95,24 @@ impl Inventor {
         Ok(tensor)
     }
 
+    /// Takes one turn, to check that each stage finds its inputs.
+    fn repeat(&mut self, Loop { prologue, body, control }: Loop) -> Result<()> {
+        self.values.extend(control.scan_inputs.iter().map(|scan| (scan.row, scan.info.clone())));
+        prologue.into_iter().map(Step::Run).chain(body).try_for_each(|step| self.take(step))?;
+        for carried in &control.carried {
+            self.values.push((carried.result, self.value(carried.current).clone()));
+        }
+        // Made-up turns could not agree with the rows of the scan outputs.
+        let (Count::Fixed(turns), None) = (control.count, control.turns) else {
+            return Err(Error::Invalid("the turns cannot be made up".into()));
+        };
+        for scan in control.scan_outputs {
+            let shape = [&[turns as usize], scan.info.shape()].concat();
+            self.values.push((scan.whole, scan.info.with_shape(shape)));
+        }
+        Ok(())
+    }
+
     fn value(&self, wanted: usize) -> &TensorInfo {
         let found = self.values.iter().rfind(|(value, _)| *value == wanted);
         &found.expect("only what has been computed is read").1
@@ -105,12 +125,24 @@ impl Evaluator for Inventor {
         graph.outputs().iter().map(|&id| Ok(self.tensor(graph.info(id))?.into())).collect()
     }
 
-    fn run(&mut self, Stage { graph, inputs, outputs, .. }: Stage) -> Result<()> {
-        for (&value, &id) in inputs.iter().zip(graph.inputs()) {
-            assert_eq!(self.value(value), graph.info(id));
+    /// The tests of limits are about unrolling, and damaged files should try rolling too.
+    fn rolls_loops(&self) -> bool {
+        self.random.is_some()
+    }
+
+    fn take(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Draw(value, noise) => self.values.push((value, noise.info())),
+            Step::Forget(forgotten) => self.values.retain(|(value, _)| *value != forgotten),
+            Step::Run(Stage { graph, inputs, outputs, .. }) => {
+                for (&value, &id) in inputs.iter().zip(graph.inputs()) {
+                    assert_eq!(self.value(value), graph.info(id));
+                }
+                let infos = graph.outputs().iter().map(|&id| graph.info(id).clone());
+                self.values.extend(outputs.into_iter().zip(infos));
+            }
+            Step::Repeat(repeat) => self.repeat(*repeat)?,
         }
-        let infos = graph.outputs().iter().map(|&id| graph.info(id).clone());
-        self.values.extend(outputs.into_iter().zip(infos));
         Ok(())
     }
 

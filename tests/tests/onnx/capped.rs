@@ -62,12 +62,19 @@ fn with_ports(graph: Graph) -> Message {
     graph.input("x", Float32, "1").output("y", Float32, None).model(18)
 }
 
+/// Makes `a` a copy of `given`, by a shape that needs the turn `i`. So the loop cannot be rolled.
+const UNROLLING: [(&str, &str, &str); 3] =
+    [("Range", "i i turns", "empty"), ("Shape", "empty", "same"), ("Reshape", "given same", "a")];
+
 /// `body` makes `b` and the condition `again` from `a`, the turn `i` and the condition `go`.
 fn repeat(turns: i64, body: &[(&str, &str, &str)]) -> Message {
     let ports =
-        Graph::default().input("i", Int64, "").input("go", Bool, "").input("a", Float32, "1");
+        Graph::default().input("i", Int64, "").input("go", Bool, "").input("given", Float32, "1");
     let ports = ports.output("again", Bool, None).output("b", Float32, "1");
-    let body = body.iter().fold(ports, |graph, (op, from, to)| graph.node(node(op, from, to)));
+    let body = UNROLLING
+        .iter()
+        .chain(body)
+        .fold(ports, |graph, (op, from, to)| graph.node(node(op, from, to)));
     let graph =
         Graph::default().constant("turns", scalar(turns)).constant("on", crate::write::flag(true));
     let graph = graph.constant("far", scalar(1e30f32));
@@ -94,8 +101,9 @@ fn lengthen(resource: i32, usage: &str, fits: i64, body: &[(&str, &str, &str)]) 
             libc::WEXITSTATUS(status) == 1
         }
     };
-    let mut lengths = std::iter::successors(Some(fits), |turns| Some(turns + turns / 8));
-    let refused = lengths.find(|&turns| is_refused(turns)).unwrap();
+    let lengths = std::iter::successors(Some(fits), |turns| Some(turns + turns / 8));
+    let refused =
+        lengths.take_while(|&turns| turns < 65_000).find(|&turns| is_refused(turns)).unwrap();
     assert!(refused > fits, "{fits} turns fit with room to spare");
     assert!(is_refused(65_000));
 }
@@ -113,6 +121,35 @@ fn a_loop_with_a_plan_for_each_turn_runs_or_is_refused_at_any_length() {
     if is_child() {
         let body = [("CastLike", "i a", "c"), ("Add", "a c", "b"), ("Less", "b far", "again")];
         lengthen(libc::RLIMIT_DATA as _, "VmData:", 900, &body);
+    }
+}
+
+#[test]
+fn a_loop_s_memory_does_not_grow_with_its_turns() {
+    if !is_child() {
+        return;
+    }
+    let run = capped(libc::RLIMIT_AS as _, "VmSize:");
+    // Each turn carries a mebibyte, so all of them would take 40.
+    let count_up = |again: &str, more: &[(&str, &str, &str)]| {
+        let ports = Graph::default().input("i", Int64, "").input("go", Bool, "");
+        let body = ports.input("given", Float32, None).output(again, Bool, None);
+        let nodes = [("Add", "a x", "b"), ("ReduceMax", "b", "most"), ("Less", "most far", "low")];
+        let nodes = nodes.iter().chain(more).map(|(op, from, to)| node(op, from, to));
+        let body = nodes.fold(body.output("b", Float32, None), Graph::node);
+        let graph = Graph::default()
+            .constant("turns", scalar(40i64))
+            .constant("far", scalar(1e30f32))
+            .constant("shape", ints(&[1 << 18]))
+            .node(node("Expand", "x shape", "wide"))
+            .node(node("Loop", "turns _ wide", "last").graph("body", body));
+        run(with_ports(graph.node(node("ReduceMin", "last", "y")))).unwrap()
+    };
+    let rolling = [("Identity", "given", "a")];
+    for outputs in
+        [count_up("go", &rolling), count_up("low", &rolling), count_up("low", &UNROLLING)]
+    {
+        assert_eq!(outputs, [floats(&[1], &[41.0])]);
     }
 }
 

@@ -13,6 +13,7 @@ mod fused;
 mod graphs;
 mod half;
 mod limits;
+mod loops;
 mod memory;
 mod operators;
 mod overwritten;

@@ -14,6 +14,7 @@ pub const RESHAPE: i32 = 22;
 pub const RESIZE_BILINEAR: i32 = 23;
 pub const SVDF: i32 = 27;
 pub const TANH: i32 = 28;
+pub const GATHER: i32 = 36;
 pub const BATCH_TO_SPACE_ND: i32 = 37;
 pub const SPACE_TO_BATCH_ND: i32 = 38;
 pub const SUB: i32 = 41;

@@ -6,7 +6,7 @@ use crate::writer::{
     BOOL, FLOAT32, File, INT16, INT32, Operator, RESOURCE, Spec, Subgraph, builtin, float, floats,
     int8, ints, tensor,
 };
-use crate::{check, check_sequence};
+use crate::{check, check_sequence, failure, import, load};
 
 /// `x` and a constant under a binary operator.
 fn with_constant(operator: i32, constant: f32, result_type: u8) -> Subgraph {
@@ -58,6 +58,83 @@ fn a_loop_may_grow_its_tensor() {
         &[&[7.]],
         &[8],
         &[7.; 8],
+    );
+}
+
+/// Sums the rows of `x` for `turns` turns, and lists the sums as Keras does, in a `TensorList`. With
+/// `is_sliced` the list is cut and joined again, and otherwise it is updated.
+fn running_sums(rows: i32, turns: i32, is_sliced: bool) -> File {
+    let (index, row, list) = (tensor(INT32, &[]), float(&[2]), float(&[rows, 2]));
+    let begin = || {
+        let mut g = Subgraph::default();
+        let inputs = [&index, &list, &row, &list].map(|spec| g.input(spec.clone()));
+        (g, inputs)
+    };
+    let (mut condition, [i, ..]) = begin();
+    let end = condition.tensor(ints(&[], &[turns]));
+    let goes_on = condition.apply(builtin(code::LESS), &[i, end], tensor(BOOL, &[]));
+
+    let (mut g, [i, sums, sum, x]) = begin();
+    let [one, single, zero, all] = [(&[][..], 1), (&[1], 1), (&[1], 0), (&[1], -1)]
+        .map(|(shape, value)| g.tensor(ints(shape, &[value])));
+    let [origin, rest, wide] = [[0, 0], [-1, -1], [1, 2]].map(|pair| g.tensor(ints(&[2], &pair)));
+    let next = g.apply(builtin(code::ADD), &[i, one], index.clone());
+    let item = g.apply(builtin(code::GATHER), &[x, i], row.clone());
+    let sum = g.apply(builtin(code::ADD), &[sum, item], row.clone());
+    let update = g.apply(builtin(code::RESHAPE), &[sum, wide], float(&[1, 2]));
+    let [at, before, after] = [(i, zero), (i, all), (next, zero)].map(|(first, second)| {
+        let first = g.apply(builtin(code::RESHAPE), &[first, single], tensor(INT32, &[1]));
+        g.apply(builtin(code::CONCATENATION), &[first, second], tensor(INT32, &[2]))
+    });
+    let sums = if is_sliced {
+        let head = g.apply(builtin(code::SLICE), &[sums, origin, before], float(&[]));
+        let tail = g.apply(builtin(code::SLICE), &[sums, after, rest], float(&[]));
+        g.apply(builtin(code::CONCATENATION), &[head, update, tail], list.clone())
+    } else {
+        g.apply(builtin(code::DYNAMIC_UPDATE_SLICE), &[sums, update, at], list.clone())
+    };
+
+    let mut main = Subgraph::default();
+    let input = main.input(list.clone());
+    let [first, nothing] = [ints(&[], &[0]), floats(&[2], &[0., 0.])].map(|it| main.tensor(it));
+    let repeat = builtin(code::WHILE).options(93, &[Int(1), Int(2)]);
+    let results =
+        main.node(repeat, &[first, input, nothing, input], &[index, list.clone(), row, list]);
+    let subgraphs = [main.returning(&[results[1]]), condition.returning(&[goes_on])];
+    File::new(Vec::from_iter(subgraphs.into_iter().chain([g.returning(&[next, sums, sum, x])])))
+}
+
+#[test]
+fn a_loop_that_fills_a_list_is_compiled_once() {
+    for (turns, is_sliced) in [(5, true), (30, true), (5, false), (30, false)] {
+        let (file, x) = (running_sums(32, turns, is_sliced), [1., 2.].repeat(32));
+        let sum = |row: i32| if row < turns { f64::from(row + 1) } else { 1. };
+        let sums = Vec::from_iter((0..32).flat_map(|row| [sum(row), 2. * sum(row)]));
+        let plans = load(&import(running_sums(32, turns, is_sliced)).unwrap()).unwrap().plans();
+        assert_eq!(plans.unwrap().len() > 1, turns == 30);
+        check(file, &[&x], &[32, 2], &sums);
+    }
+    assert!(failure(running_sums(32, 33, true)).contains("index 32"));
+}
+
+#[test]
+fn a_loop_s_body_may_assign_to_a_variable() {
+    let mut body = Subgraph::default();
+    let (x, one, total) =
+        (body.input(float(&[])), body.tensor(floats(&[], &[1.])), open_total(&mut body));
+    let old = body.apply(builtin(code::READ_VARIABLE), &[total], float(&[]));
+    let new = body.apply(builtin(code::ADD), &[old, x], float(&[]));
+    body.node(builtin(code::ASSIGN_VARIABLE), &[total, new], &[]);
+    let next = body.apply(builtin(code::ADD), &[x, one], float(&[]));
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[]));
+    g.apply(builtin(code::WHILE).options(93, &[Int(1), Int(2)]), &[x], float(&[]));
+    let total = open_total(&mut g);
+    let y = g.apply(builtin(code::READ_VARIABLE), &[total], float(&[]));
+    let condition = with_constant(code::LESS, 5., BOOL);
+    check_sequence(
+        File::new([g.returning(&[y]), condition, body.returning(&[next])]),
+        &[(&[1.], &[10.]), (&[9.], &[10.]), (&[3.], &[17.])],
     );
 }
 

@@ -21,7 +21,7 @@ use tenon::graph::{Constant, Graph};
 use tenon::{
     DataType, ImportOptions, LoadOptions, Model, Network, Port, Runtime, Tensor, TensorInfo,
 };
-use tenon_import::{Evaluator, Stage};
+use tenon_import::{Evaluator, Step};
 use writer::File;
 
 fn import(file: impl Into<File>) -> tenon_import::Result<Model> {
@@ -125,7 +125,7 @@ fn layers(model: &Model) -> Graph {
         fn fold(&mut self, _: &Graph) -> tenon_import::Result<Vec<Constant>> {
             unreachable!()
         }
-        fn run(&mut self, _: Stage) -> tenon_import::Result<()> {
+        fn take(&mut self, _: Step) -> tenon_import::Result<()> {
             unreachable!()
         }
         fn read(&mut self, _: usize) -> tenon_import::Result<Tensor> {

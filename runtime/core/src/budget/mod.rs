@@ -51,8 +51,10 @@ struct Spent {
     planning: u64,
     /// The bytes of the largest stage's inputs.
     inputs: u64,
-    /// The bytes of the stages' outputs and working memory.
+    /// The bytes of the stages' outputs.
     run: u64,
+    /// The bytes of the largest stage's working memory, which all stages share.
+    working_memory: u64,
     folds: HashSet<Hash>,
     /// By id: the constants that are in `folded` or in `given`.
     constants: HashSet<u64>,
@@ -68,7 +70,8 @@ impl Spent {
     }
 
     fn bytes(&self, packed: u64) -> u64 {
-        sum([self.weights(packed), self.importer, self.plans, self.planning, self.inputs, self.run])
+        let run = sum([self.inputs, self.run, self.working_memory]);
+        sum([self.weights(packed), self.importer, self.plans, self.planning, run])
     }
 }
 
@@ -134,6 +137,22 @@ impl<'a> Budget<'a> {
         self.check_memory(spent, 0, RUN)
     }
 
+    /// Charges for the turns of a rolled loop whose count is known, and for the tensors that the
+    /// host holds for it.
+    pub fn charge_loop(&mut self, name: &str, work: u64, bytes: u64) -> Result<()> {
+        let spent = &mut *self.spent.borrow_mut();
+        let work = add(&mut spent.run_work, work);
+        self.limits.check(Limit::RunWork, work, format_args!("a run up to the loop `{name}`"))?;
+        add(&mut spent.run, bytes);
+        self.check_memory(spent, 0, RUN)
+    }
+
+    /// Gives back the charge for a stage's output, which later outputs can take the place of.
+    pub fn refund_output(&mut self, bytes: usize) {
+        let run = &mut self.spent.get_mut().run;
+        *run = run.saturating_sub(bytes as u64);
+    }
+
     /// Checks that there is enough memory to simplify, place and compile `graph`.
     pub fn begin_plan(&self, graph: &Graph) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
@@ -195,7 +214,7 @@ impl<'a> Budget<'a> {
         if spent.plans_seen.insert(std::ptr::from_ref(plan).addr()) {
             let subgraphs = bookkeeping::SUBGRAPH * plan.subgraphs().len() as u64;
             add(&mut spent.plans, sum([bookkeeping::KEPT.of(plan.graph()), subgraphs]));
-            add(&mut spent.run, plan.memory().planned as u64);
+            spent.working_memory = spent.working_memory.max(plan.memory().planned as u64);
         }
         self.check_memory(spent, 0, RUN)
     }

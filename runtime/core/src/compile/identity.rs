@@ -67,7 +67,7 @@ impl Evaluator for Unneeded {
         refuse()
     }
 
-    fn run(&mut self, _: Stage) -> tenon_import::Result<()> {
+    fn take(&mut self, _: tenon_import::Step) -> tenon_import::Result<()> {
         refuse()
     }
 

@@ -55,6 +55,17 @@ impl<'a> Binding<'a> {
         }
     }
 
+    /// Binds the start of `bytes`. Panics if the tensor does not fit.
+    pub fn read_bytes(info: &'a TensorInfo, bytes: &'a [u8]) -> Self {
+        let data = bytes[..info.byte_size()].as_ptr().cast_mut();
+        Self { info, data, writable: false, shared: None }
+    }
+
+    /// Like [`read_bytes`](Self::read_bytes), for an output.
+    pub fn write_bytes(info: &'a TensorInfo, bytes: &'a mut [u8]) -> Self {
+        Self { info, data: bytes[..info.byte_size()].as_mut_ptr(), writable: true, shared: None }
+    }
+
     pub fn shared(buffer: &'a mut SharedBuffer) -> Self {
         Self { info: buffer.info(), data: buffer.dense(), writable: true, shared: Some(buffer) }
     }
@@ -68,12 +79,16 @@ impl<'a> Binding<'a> {
         self.info.data_type() == info.data_type() && self.info.shape() == info.shape()
     }
 
-    /// A copy of an input's value.
-    pub fn to_tensor(self) -> Result<Tensor> {
+    /// An input's value, between the runs of two plans.
+    pub fn bytes(&self) -> &[u8] {
         self.shared.inspect(|buffer| buffer.gather());
         // SAFETY: the memory is borrowed, and no step is running.
-        let bytes = unsafe { std::slice::from_raw_parts(self.data, self.info.byte_size()) };
-        Ok(Tensor::from_bytes(self.info.clone(), bytes)?)
+        unsafe { std::slice::from_raw_parts(self.data, self.info.byte_size()) }
+    }
+
+    /// A copy of an input's value.
+    pub fn to_tensor(self) -> Result<Tensor> {
+        Ok(Tensor::from_bytes(self.info.clone(), self.bytes())?)
     }
 
     pub(super) fn is_writable(&self) -> bool {

@@ -7,7 +7,7 @@ use tenon_import::Model;
 use tenon_plugin::ErrorKind;
 
 use super::traces::{Event, StagePlan, Trace};
-use super::{Loaded, Network, stages};
+use super::{Loaded, Network, recording};
 use crate::backend::CompileControl;
 use crate::compile::{CompiledFile, CompiledSink, CompiledSource};
 use crate::place::Part;
@@ -50,7 +50,7 @@ impl Runtime {
         options.policy.is_ahead = true;
         let write = |network: &Loaded| {
             let (compiler, shapes) = (&network.compiler, network.load_shapes()?);
-            let (stage, mut noise) = stages::specialize(network, &network.input_infos(&shapes)?)?;
+            let (stage, mut noise) = recording::unrolled(network, &network.input_infos(&shapes)?)?;
             noise.retain(|(value, _)| stage.inputs.contains(value));
             let (placement, compiled) = compiler.place(
                 stage.graph,

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use tenon_graph::{TensorInfo, TensorView};
 
-use super::Network;
-use super::stages::{self, Progress};
+use super::{Network, Run, stages};
 use crate::execute::Binding;
 use crate::{Fallback, Plan, Result};
 
 impl Network {
-    /// The plan for the shapes that the network was loaded with.
+    /// The plan for the shapes that the network was loaded with. For a model with a rolled
+    /// loop, it is that of the last stage, and [`plans`](Self::plans) gives the others too.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -23,6 +23,16 @@ impl Network {
     /// ```
     pub fn plan(&self) -> Result<Plan> {
         self.retry(|loaded| loaded.prepare(&loaded.load_shapes()?))
+    }
+
+    /// Like [`plan`](Self::plan), with a plan for each stage: what comes before a rolled loop, its
+    /// body, and what follows.
+    pub fn plans(&self) -> Result<Vec<Plan>> {
+        self.retry(|loaded| {
+            let trace =
+                stages::prepare(loaded, &loaded.input_infos(&loaded.load_shapes()?)?, true)?;
+            Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
+        })
     }
 
     /// Compiles for these input shapes now, and keeps the plan for as long as the network lives.
@@ -54,8 +64,8 @@ impl Network {
     pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
         let inputs = self.with_states(inputs.iter().map(Binding::read), self.0.model.states())?;
         self.retry(|loaded| {
-            let Progress { trace, .. } =
-                stages::advance(loaded, &inputs, loaded.context(), self.next_seed(), true)?;
+            let mut run = Run::new(loaded, &inputs, loaded.context(), self.next_seed());
+            let trace = stages::advance(loaded, &mut run, true)?;
             Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
         })
     }

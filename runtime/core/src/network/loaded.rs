@@ -6,6 +6,7 @@ use std::time::Duration;
 use tenon_graph::{Shape, TensorInfo};
 use tenon_import::{Dimension, Model, Port};
 
+use super::values::ValuePool;
 use super::{Compiler, Notifier, PlanCache, ports, stages};
 use crate::budget::Budget;
 use crate::cancel::Stop;
@@ -20,6 +21,7 @@ pub(super) struct Loaded {
     pub notifier: Notifier,
     pub model: Model,
     pub planning_time: Mutex<Duration>,
+    pub values: ValuePool,
     packed: Meter,
 }
 
@@ -29,8 +31,8 @@ impl Loaded {
         let mut notifier = Notifier::new(runtime.new_network_id());
         let compiler = Compiler::new(runtime, model, options, &mut notifier)?;
         let traces = PlanCache::new(options.plan_cache);
-        let (planning_time, packed) = Default::default();
-        Ok(Self { traces, compiler, notifier, model: model.clone(), planning_time, packed })
+        let (planning_time, values, packed) = Default::default();
+        Ok(Self { traces, compiler, notifier, model: model.clone(), planning_time, values, packed })
     }
 
     /// Tells the backends that the load has succeeded.

@@ -10,12 +10,16 @@ mod noise;
 mod notifier;
 mod plan_cache;
 mod ports;
+mod recording;
+mod run;
 mod run_options;
 mod session;
 mod spawn;
 mod stages;
 mod support;
 mod traces;
+mod turns;
+mod values;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,13 +32,15 @@ use noise::RunSeed;
 use notifier::Notifier;
 use plan_cache::PlanCache;
 pub use ports::{Input, Output};
+pub use run::PlannedStage;
+use run::Run;
 pub use run_options::RunOptions;
-pub use session::{PlannedStage, Session};
+pub use session::Session;
 pub use spawn::PendingRun;
-use stages::Progress;
 pub use support::Support;
 use tenon_graph::{Tensor, TensorInfo, TensorView, TensorViewMut};
 use tenon_import::Port;
+use traces::StagePlan;
 
 use crate::backend::with_executor;
 use crate::execute::{Binding, Bindings, RunContext};
@@ -74,8 +80,8 @@ impl Network {
         self.run_fresh(inputs.iter().map(Binding::read).collect(), RunOptions::new().context())
     }
 
-    /// Runs the model into the caller's buffers. Unless the model has state, random operators or
-    /// shapes that depend on data, only the first run at each shape allocates.
+    /// Runs the model into the caller's buffers. Unless the model has state or shapes that depend
+    /// on data, only the first run at each shape allocates.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -139,8 +145,8 @@ impl Network {
         let (states, context) = (self.0.model.states(), options.context());
         let inputs = self.with_states(inputs.iter().map(Binding::read), states)?;
         let (mut outputs, mut next_states) = (Vec::new(), states.to_vec());
-        self.drive(&inputs, context, |progress| {
-            let graph = progress.trace.last.executable.graph();
+        self.drive(&inputs, context, |run, last| {
+            let graph = last.executable.graph();
             // A run that is repeated after the loss of a backend keeps the buffers that it has.
             for index in outputs.len()..self.outputs().len() {
                 outputs.push(allocate(index, graph.info(graph.outputs()[index]))?);
@@ -148,7 +154,7 @@ impl Network {
             let next_states = next_states.iter_mut().map(Binding::write_tensor);
             let outputs: Bindings<'_> =
                 outputs.iter_mut().map(Binding::write).chain(next_states).collect();
-            self.run_last_stage(progress, &inputs, &outputs, context)
+            self.run_last_stage(run, last, &outputs)
         })?;
         Ok(outputs)
     }
@@ -184,7 +190,10 @@ impl Network {
     /// Gives back the working memory that no run is using, the backends' too. The next run takes
     /// it again.
     pub fn release_memory(&self) {
-        self.last_loaded().inspect(|loaded| loaded.compiler.memory.release());
+        if let Some(loaded) = self.last_loaded() {
+            loaded.values.release();
+            loaded.compiler.memory.release();
+        }
     }
 
     fn with_states<'a>(
@@ -203,11 +212,15 @@ impl Network {
         &self,
         inputs: &[Binding<'_>],
         context: RunContext<'_>,
-        mut finish: impl FnMut(&Progress) -> Result<T>,
+        mut finish: impl FnMut(&Run<'_>, &StagePlan) -> Result<T>,
     ) -> Result<T> {
         let seed = RunSeed { run: self.0.runs.fetch_add(1, Ordering::Relaxed), ..self.next_seed() };
         with_executor(context.executor, || {
-            self.retry_run(|loaded| finish(&stages::advance(loaded, inputs, context, seed, false)?))
+            self.retry_run(|loaded| {
+                let mut run = Run::new(loaded, inputs, context, seed);
+                let trace = stages::advance(loaded, &mut run, false)?;
+                finish(&run, &trace.last)
+            })
         })
     }
 
@@ -234,9 +247,7 @@ impl Network {
         inputs: &[Binding<'_>],
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
-        self.drive(inputs, context, |progress| {
-            progress.values.run_to_tensors(&progress.trace.last, inputs, context)
-        })
+        self.drive(inputs, context, |run, last| run.run_to_tensors(last))
     }
 
     /// From one state to the next, into the caller's buffers.
@@ -252,20 +263,17 @@ impl Network {
         let mut outputs: Bindings<'_> = outputs.collect();
         ports::check_count("output", self.outputs(), outputs.len())?;
         outputs.extend(next_states.iter_mut().map(Binding::write_tensor));
-        self.drive(&inputs, context, |progress| {
-            self.run_last_stage(progress, &inputs, &outputs, context)
-        })
+        self.drive(&inputs, context, |run, last| self.run_last_stage(run, last, &outputs))
     }
 
     fn run_last_stage(
         &self,
-        Progress { trace, values }: &Progress,
-        inputs: &[Binding<'_>],
+        run: &Run<'_>,
+        last: &StagePlan,
         outputs: &[Binding<'_>],
-        context: RunContext<'_>,
     ) -> Result<()> {
-        ports::check_outputs(self.outputs(), trace.last.executable.graph(), outputs)?;
-        values.run(&trace.last, inputs, outputs, context)
+        ports::check_outputs(self.outputs(), last.executable.graph(), outputs)?;
+        run.run_into(last, outputs)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::f32::consts::TAU;
 
-use tenon_graph::Tensor;
 use tenon_import::Noise;
 
 use crate::{Error, Result};
@@ -17,8 +16,9 @@ pub(super) struct RunSeed {
 }
 
 impl RunSeed {
-    /// `value` is the noise's number within the run.
-    pub fn draw(self, value: usize, noise: &Noise) -> Result<Tensor> {
+    /// `value` is the noise's number within the run. In a rolled loop, `turn` tells the draws of one
+    /// value apart. It is 0 elsewhere.
+    pub fn draw(self, value: usize, turn: u64, noise: &Noise, values: &mut [f32]) -> Result<()> {
         let stream = match (noise.seed, self.seed) {
             (Some(seed), _) => seed,
             (None, Some(seed)) => SplitMix64(seed).next() ^ value as u64,
@@ -27,14 +27,14 @@ impl RunSeed {
                 Error::Setting(format!("the system gives no random numbers ({error}); set a seed"))
             })?,
         };
+        let stream = if turn == 0 { stream } else { stream ^ SplitMix64(turn).next() };
         let mut generator = SplitMix64(SplitMix64(SplitMix64(stream).next() ^ self.run).next());
-        let mut tensor = Tensor::zeros(noise.info())?;
-        for pair in tensor.as_mut_slice::<f32>()?.chunks_mut(2) {
+        for pair in values.chunks_mut(2) {
             let uniform = generator.uniform_pair();
             let drawn = if noise.is_normal { box_muller(uniform) } else { uniform };
             pair.copy_from_slice(&drawn[..pair.len()]);
         }
-        Ok(tensor)
+        Ok(())
     }
 }
 

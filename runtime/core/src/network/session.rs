@@ -2,10 +2,9 @@
 
 use tenon_graph::{Tensor, TensorView, TensorViewMut};
 
-use super::stages::{self, Progress};
-use super::{Network, RunOptions};
+use super::{Network, PlannedStage, Run, RunOptions, stages};
+use crate::Result;
 use crate::execute::Binding;
-use crate::{Plan, Result};
 
 /// A sequence of runs of one network, each of which starts from the state that the last one left.
 /// A run that fails leaves the state as it was.
@@ -15,16 +14,6 @@ pub struct Session {
     states: Vec<Tensor>,
     /// What the next run writes to.
     spare: Vec<Tensor>,
-}
-
-/// One stage of a run, with what it is given.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct PlannedStage {
-    /// What the stage computes, and where.
-    pub plan: Plan,
-    /// One for each input of the plan's graph.
-    pub inputs: Vec<Tensor>,
 }
 
 impl Network {
@@ -76,7 +65,8 @@ impl Session {
     }
 
     /// Like [`Network::plans_for`], from the present state and with each stage's inputs, so that
-    /// parts of the next run can be tried on their own. The state stays as it is.
+    /// parts of the next run can be tried on their own. The state stays as it is. A rolled loop's
+    /// body is given for the turns 0, 1, 2, 4, 8 and so on.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -89,16 +79,11 @@ impl Session {
     pub fn stages_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<PlannedStage>> {
         let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
         self.network.retry(|loaded| {
-            let Progress { trace, values } =
-                stages::advance(loaded, &inputs, loaded.context(), self.network.next_seed(), true)?;
-            let mut planned = Vec::new();
-            for stage in trace.stages() {
-                let given =
-                    stage.inputs.iter().map(|&value| values.bind(value, &inputs)?.to_tensor());
-                let (plan, inputs) = (stage.executable.plan.clone(), given.collect::<Result<_>>()?);
-                planned.push(PlannedStage { plan, inputs });
-            }
-            Ok(planned)
+            let mut run = Run::new(loaded, &inputs, loaded.context(), self.network.next_seed());
+            run.watched = Some(Vec::new());
+            let trace = stages::advance(loaded, &mut run, true)?;
+            run.watch(&trace.last)?;
+            Ok(run.watched.take().unwrap_or_default())
         })
     }
 

@@ -3,7 +3,7 @@
 use tenon_graph::Shape;
 use tenon_import::{Dimension, Model, Port};
 
-use super::{Loaded, Network, stages};
+use super::{Loaded, Network, recording};
 use crate::{Error, LoadOptions, RefusedNode, Result, Runtime, placement_file};
 
 /// The size that is tried for an open axis, if the model does not work out at a size of 1.
@@ -64,9 +64,18 @@ impl Runtime {
 
 impl Loaded {
     fn place(&self, shapes: &[Shape]) -> Result<()> {
-        let (stage, _) = stages::specialize(self, &self.input_infos(shapes)?)?;
-        let mut budget = self.budget(&self.compiler.options.stop);
-        self.compiler.place(stage.graph, &mut budget, |_, _, _| Ok(())).map(drop)
+        let (mut layers, mut advice) = (Vec::new(), Default::default());
+        for graph in recording::graphs(self, &self.input_infos(shapes)?)? {
+            let mut budget = self.budget(&self.compiler.options.stop);
+            match self.compiler.place(graph, &mut budget, |_, _, _| Ok(())) {
+                Err(Error::Unplaced { layers: more, advice: its }) => {
+                    layers.extend(more);
+                    advice = its;
+                }
+                placed => drop(placed?),
+            }
+        }
+        if layers.is_empty() { Ok(()) } else { Err(Error::Unplaced { layers, advice }) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a lowering sees when its node is traced.
 
-use std::collections::HashSet;
-use std::ops::{Deref, DerefMut};
+use std::collections::{HashMap, HashSet};
+use std::ops::{Deref, DerefMut, Range};
 
 use tenon_graph::{DataType, Shape, TensorId};
 
@@ -10,7 +10,7 @@ use super::trace::Walk;
 use crate::budget::reserve;
 use crate::error::{bail, invalid};
 use crate::lower::resolve_axis;
-use crate::tracer::Tracer;
+use crate::tracer::{Header, Rolled, Tracer, Turn};
 use crate::{Noise, Result};
 
 /// The tracer, and the inputs of the node that is being lowered.
@@ -21,6 +21,8 @@ pub(super) struct Call<'c, 't> {
     inputs: Vec<Option<Value>>,
     /// The results of subgraphs, held until the node is done.
     held: Vec<TensorId>,
+    /// The part of `held` that a loop's latest turn carries.
+    last_turn: Range<usize>,
     /// The 16-bit type that the node's results go back to, if it is computed in `Float32`.
     rounded_to: Option<DataType>,
 }
@@ -33,7 +35,15 @@ impl<'c, 't> Call<'c, 't> {
     ) -> Result<Outputs> {
         let inputs = step.inputs.iter().map(|slot| slot.map(|slot| trace.value(tracer, slot)));
         let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
-        let mut call = Self { tracer, trace, step, inputs, held: Vec::new(), rounded_to: None };
+        let mut call = Self {
+            tracer,
+            trace,
+            step,
+            inputs,
+            held: Vec::new(),
+            last_turn: 0..0,
+            rounded_to: None,
+        };
         let mut outputs = (step.lower)(&mut call)?;
         if let Some(data_type) = call.rounded_to {
             call.convert(outputs.0.iter_mut(), DataType::Float32, data_type)?;
@@ -82,6 +92,12 @@ impl<'c, 't> Call<'c, 't> {
     /// Whether the node names its output `index`.
     pub fn wants(&self, index: usize) -> bool {
         matches!(self.step.outputs.get(index), Some(Some(_)))
+    }
+
+    /// Whether anything reads the node's output `index`.
+    pub fn is_read(&self, index: usize) -> bool {
+        let slot = self.step.outputs.get(index).copied().flatten();
+        slot.is_some_and(|slot| !self.step.last_reads.contains(&slot))
     }
 
     /// An input of any kind.
@@ -167,6 +183,45 @@ impl<'c, 't> Call<'c, 't> {
         Ok(outputs)
     }
 
+    /// Like [`run`](Self::run), for one turn of a loop. The first `carried` results replace those of
+    /// the turn before, which are let go.
+    pub fn run_turn(
+        &mut self,
+        body: &Body,
+        inputs: Vec<Value>,
+        carried: usize,
+    ) -> Result<Vec<Value>> {
+        let start = self.held.len() - self.last_turn.len();
+        let outputs = self.run(body, inputs)?;
+        let count: usize = outputs.iter().take(carried).map(|value| value.tensors().len()).sum();
+        let replaced = std::mem::replace(&mut self.last_turn, start..start + count);
+        self.held.drain(replaced).for_each(|id| self.tracer.release(id));
+        Ok(outputs)
+    }
+
+    /// Tries to roll the node's loop, as [`Tracer::roll`] does. `turn` traces one turn.
+    pub fn roll(
+        &mut self,
+        header: &Header,
+        mut turn: impl FnMut(&mut Tracer, &mut Walk, &[TensorId]) -> Result<Turn>,
+    ) -> Result<Option<Rolled>> {
+        let (draws, walk) = (self.trace.draws.clone(), &mut *self.trace);
+        let rolled =
+            self.tracer.roll(self.step.index, &self.step.name, header, &mut |t, carried| {
+                walk.draws.clone_from(&draws);
+                turn(t, walk, carried)
+            })?;
+        if rolled.is_none() {
+            walk.draws = draws;
+        }
+        Ok(rolled)
+    }
+
+    /// The sequences that are the rows of one tensor, by first item, each with that tensor.
+    pub fn stacks(&mut self) -> &mut HashMap<TensorId, (Vec<TensorId>, TensorId)> {
+        &mut self.trace.stacks
+    }
+
     /// The model's input at `index`.
     pub fn model_input(&self, index: usize) -> TensorId {
         self.trace.model_inputs[index]
@@ -191,7 +246,7 @@ impl<'c, 't> Call<'c, 't> {
 pub(super) fn tensor(value: &Value) -> Result<TensorId> {
     match value {
         Value::Tensor(id) => Ok(*id),
-        Value::Sequence(_) => bail!("it needs a tensor, not a sequence"),
+        Value::Sequence(_) | Value::Growing(..) => bail!("it needs a tensor, not a sequence"),
         Value::EmptyOptional => bail!("it needs a tensor, not an empty optional"),
     }
 }

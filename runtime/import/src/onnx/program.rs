@@ -74,13 +74,16 @@ pub(super) enum Value {
     Tensor(TensorId),
     Sequence(Rc<[TensorId]>),
     EmptyOptional,
+    /// A sequence that a rolled loop carries into this slot of its body, with the tensors that the
+    /// turn has appended. Its other items differ from turn to turn, so nothing may read it.
+    Growing(Slot, Rc<[TensorId]>),
 }
 
 impl Value {
     pub fn tensors(&self) -> &[TensorId] {
         match self {
             Self::Tensor(id) => std::slice::from_ref(id),
-            Self::Sequence(ids) => ids,
+            Self::Sequence(ids) | Self::Growing(_, ids) => ids,
             Self::EmptyOptional => &[],
         }
     }

@@ -24,6 +24,8 @@ pub(super) struct Walk {
     pub draws: HashMap<Option<Slot>, u32>,
     /// The results of Fourier transforms.
     pub spectra: HashSet<TensorId>,
+    /// See [`Call::stacks`].
+    pub stacks: HashMap<TensorId, (Vec<TensorId>, TensorId)>,
 }
 
 impl Program for Compiled {
@@ -35,6 +37,7 @@ impl Program for Compiled {
             model_inputs: inputs.to_vec(),
             draws: HashMap::new(),
             spectra: HashSet::new(),
+            stacks: HashMap::new(),
         };
         let mut inputs = Vec::from_iter(inputs.iter().copied().map(Value::Tensor));
         for (&slot, value) in self.fed.iter().zip(inputs.split_off(self.body.inputs.len())) {
@@ -135,7 +138,7 @@ impl Walk {
 fn hold(tracer: &mut Tracer<'_>, value: &Value) -> Result<()> {
     tracer.budget.spend(Effort::Copy, value.tensors().len())?;
     if let Value::Sequence(items) = value {
-        // A loop keeps the list of every pass until it ends.
+        // Any number of slots may hold a list of their own.
         tracer.budget.keep(size_of_val(&**items))?;
     }
     value.tensors().iter().for_each(|&id| tracer.hold(id));

@@ -6,7 +6,7 @@ use tenon_graph::TensorId;
 
 use super::description::{Declared, Description, Signature, Subgraph};
 use super::ops::{self, Lowering, Site};
-use super::rewrite;
+use super::rewrite::{self, RowWrite};
 use super::state::States;
 use super::walk::Walk;
 use crate::budget::{Budget, Effort};
@@ -26,6 +26,8 @@ pub(super) struct Routine {
     pub subgraph: Subgraph,
     /// `None` if the entry never reaches this subgraph, which then need not be supported.
     pub lowerings: Option<Vec<Lowering>>,
+    /// These apply when it is the body of a rolled loop.
+    pub row_writes: Vec<RowWrite>,
 }
 
 pub(super) fn import(
@@ -44,8 +46,8 @@ pub(super) fn import(
     let described = |tensor| metadata.get(&(entry, tensor));
     let inputs = ports(&inputs, main, described, "input", budget, &mut refused)?;
     let outputs = ports(&outputs, main, described, "output", budget, &mut refused)?;
-    let mut routines =
-        Vec::from_iter(subgraphs.into_iter().map(|subgraph| Routine { subgraph, lowerings: None }));
+    let unprepared = |subgraph| Routine { subgraph, lowerings: None, row_writes: Vec::new() };
+    let mut routines = Vec::from_iter(subgraphs.into_iter().map(unprepared));
     prepare(&mut routines, entry, budget, &mut refused)?;
     if !refused.is_empty() {
         return Err(Error::Unsupported(refused));
@@ -122,8 +124,11 @@ fn prepare(
 ) -> Result<()> {
     let (count, mut pending) = (routines.len(), vec![entry]);
     while let Some(index) = pending.pop() {
-        let Routine { subgraph, lowerings: slot @ None } = &mut routines[index] else { continue };
+        let Routine { subgraph, lowerings: slot @ None, row_writes } = &mut routines[index] else {
+            continue;
+        };
         rewrite::apply(subgraph, budget)?;
+        *row_writes = RowWrite::find_all(subgraph);
         let lowerings = slot.insert(Vec::new());
         for node in &subgraph.nodes {
             match ops::prepare(&Site::new(node, &subgraph.tensors, count, budget)) {

@@ -40,6 +40,11 @@ impl Values {
         self.0.get(&number)?.tensor
     }
 
+    /// Whether a node that is yet to be lowered reads `number`, or the subgraph gives it back.
+    pub fn is_read(&self, number: usize) -> bool {
+        self.0.get(&number).is_some_and(|entry| entry.reads_left > 0)
+    }
+
     /// Counts one read of `number` as done. Call it once the reading node has been lowered.
     pub fn done_with(&mut self, tracer: &mut Tracer<'_>, number: usize) {
         let Some(entry) = self.0.get_mut(&number) else { return };

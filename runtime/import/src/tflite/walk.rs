@@ -1,18 +1,20 @@
-//! Traces a program for one set of shapes. Branches are chosen and loops are unrolled.
+//! Traces a program for one set of shapes. Branches are chosen, and loops are rolled or unrolled.
 
 use std::collections::HashMap;
 
+use tenon_graph::layers::ScatterNd;
 use tenon_graph::{DataType, TensorId};
 
 use super::description::Node;
 use super::ops::{self, Lowering, Operands};
 use super::program::Program;
+use super::rewrite::RowWrite;
 use super::state::Key;
 use super::values::Values;
 use crate::budget::Effort;
 use crate::error::{bail, ensure};
-use crate::tracer::Tracer;
-use crate::{Error, Result};
+use crate::tracer::{Header, Tracer, Turn};
+use crate::{Count, Error, Result};
 
 pub(super) struct Walk<'p> {
     program: &'p Program,
@@ -31,6 +33,15 @@ struct Frame {
     values: Values,
 }
 
+/// A `WHILE` that is being traced.
+struct While<'n> {
+    node: &'n Node,
+    condition: usize,
+    body: usize,
+    /// Whether anything reads each of its outputs.
+    is_read: Vec<bool>,
+}
+
 impl<'p> Walk<'p> {
     pub fn new(program: &'p Program, states: &[TensorId]) -> Self {
         Self { program, states: states.to_vec(), constants: HashMap::new(), depth: 0, main_node: 0 }
@@ -46,6 +57,17 @@ impl<'p> Walk<'p> {
         tracer: &mut Tracer,
         index: usize,
         arguments: &[TensorId],
+    ) -> Result<Vec<TensorId>> {
+        self.call_writing(tracer, index, arguments, &[])
+    }
+
+    /// Like [`call`](Self::call), but lowers each of `writes` as one scatter.
+    fn call_writing(
+        &mut self,
+        tracer: &mut Tracer,
+        index: usize,
+        arguments: &[TensorId],
+        writes: &[&RowWrite],
     ) -> Result<Vec<TensorId>> {
         let routine = &self.program.routines[index];
         let subgraph = &routine.subgraph;
@@ -64,11 +86,20 @@ impl<'p> Walk<'p> {
             frame.values.define(tracer, tensor, argument);
         }
         self.depth += 1;
-        for (node, lowering) in subgraph.nodes.iter().zip(routine.lowerings.iter().flatten()) {
+        let places = writes.iter().flat_map(|&write| write.nodes.map(|place| (place, write)));
+        let writes = HashMap::<_, _>::from_iter(places);
+        let steps = subgraph.nodes.iter().zip(routine.lowerings.iter().flatten());
+        for (place, (node, lowering)) in steps.enumerate() {
             if self.depth == 1 {
                 self.main_node = node.index;
             }
-            let outcome = self.step(tracer, &mut frame, node, lowering);
+            let outcome = match writes.get(&place) {
+                None => self.step(tracer, &mut frame, node, lowering),
+                Some(write) if place == write.join() => {
+                    self.write_row(tracer, &mut frame, node, write)
+                }
+                Some(_) => Ok(()),
+            };
             outcome.map_err(|cause| blame(node, self.main_node, cause))?;
         }
         self.depth -= 1;
@@ -108,6 +139,23 @@ impl<'p> Walk<'p> {
         Ok(())
     }
 
+    fn write_row(
+        &mut self,
+        tracer: &mut Tracer,
+        frame: &mut Frame,
+        node: &Node,
+        write: &RowWrite,
+    ) -> Result<()> {
+        let list = self.operand(tracer, frame, write.list)?;
+        let index = self.operand(tracer, frame, write.index)?;
+        let row = self.operand(tracer, frame, write.row)?;
+        ensure!(tracer.rank(list) == write.rank, "its list is not of rank {}", write.rank);
+        let index = tracer.begin_node(self.main_node, node.name.clone()).reshape(index, [1, 1])?;
+        let written = tracer.add(ScatterNd::new(), &[list, index, row])?;
+        self.write(tracer, frame, node.outputs[0], written);
+        Ok(())
+    }
+
     fn lower(
         &mut self,
         tracer: &mut Tracer,
@@ -137,7 +185,11 @@ impl<'p> Walk<'p> {
                 self.call(tracer, branch, &operands.all()?[1..])
             }
             Lowering::While { condition, body } => {
-                self.repeat(tracer, condition, body, operands.all()?)
+                let is_read = |&tensor: &usize| {
+                    frame.values.is_read(tensor) || self.variable_number(frame, tensor).is_some()
+                };
+                let is_read = node.outputs.iter().map(is_read).collect();
+                self.repeat(tracer, &While { node, condition, body, is_read }, operands.all()?)
             }
             // A handle is its state's number, so it can be passed to subgraphs like any tensor.
             Lowering::Handle(ref name) => {
@@ -156,25 +208,78 @@ impl<'p> Walk<'p> {
     fn repeat(
         &mut self,
         tracer: &mut Tracer,
-        condition: usize,
-        body: usize,
+        repeat: &While,
         mut carried: Vec<TensorId>,
     ) -> Result<Vec<TensorId>> {
         let mut iterations = 0u64;
         loop {
             carried.iter().for_each(|&id| tracer.hold(id));
-            let [verdict] = self.call(tracer, condition, &carried)?[..] else {
-                bail!("its condition must give one tensor");
+            let verdict = self.verdict(tracer, repeat, &carried)?;
+            // The first turn often settles the shapes, as when a sum begins as a scalar zero.
+            let rolled = match iterations {
+                0 | 1 => self.roll(tracer, repeat, verdict, &carried)?,
+                _ => None,
             };
-            let goes_on = tracer.read_i64(verdict)? != 0;
+            let goes_on = rolled.is_none() && tracer.read_i64(verdict)? != 0;
             carried.iter().for_each(|&id| tracer.release(id));
             if !goes_on {
-                return Ok(carried);
+                return Ok(rolled.unwrap_or(carried));
             }
             iterations += 1;
             tracer.budget.check_iterations(iterations)?;
-            carried = self.call(tracer, body, &carried)?;
+            carried = self.call(tracer, repeat.body, &carried)?;
         }
+    }
+
+    fn verdict(
+        &mut self,
+        tracer: &mut Tracer,
+        repeat: &While,
+        carried: &[TensorId],
+    ) -> Result<TensorId> {
+        match self.call(tracer, repeat.condition, carried)?[..] {
+            [verdict] => Ok(verdict),
+            _ => bail!("its condition must give one tensor"),
+        }
+    }
+
+    /// Rolls the turns that are left, if possible. The loop carries the model's states too, since
+    /// its body may assign to them.
+    fn roll(
+        &mut self,
+        tracer: &mut Tracer,
+        repeat: &While,
+        condition: TensorId,
+        arguments: &[TensorId],
+    ) -> Result<Option<Vec<TensorId>>> {
+        let (program, states, depth) = (self.program, self.states.clone(), self.depth);
+        let mut writes = Vec::new();
+        for write in &program.routines[repeat.body].row_writes {
+            // A scatter would count a negative index from the end, which the slices do not.
+            if let Some(&start) = arguments.get(write.counter)
+                && tracer.constant_integer(start)?.is_some_and(|start| start >= 0)
+            {
+                writes.push(write);
+            }
+        }
+        let is_read = repeat.is_read.iter().copied().chain(std::iter::repeat(true));
+        let carried = arguments.iter().copied().zip(is_read);
+        let carried = carried.chain(states.iter().map(|&state| (state, true))).collect();
+        let header = Header { count: Count::Fixed(u64::MAX), condition, carried };
+        let rolled = tracer.roll(self.main_node, &repeat.node.name, &header, &mut |t, given| {
+            let (arguments, states) = given.split_at(arguments.len());
+            self.states = states.to_vec();
+            let results = self.call_writing(t, repeat.body, arguments, &writes)?;
+            let condition = self.verdict(t, repeat, &results)?;
+            let carried = [&results[..], &self.states].concat();
+            Ok(Turn { condition, carried, rows: Vec::new() })
+        });
+        (self.states, self.depth) = (states, depth);
+        let Some(mut results) = rolled?.map(|rolled| rolled.carried) else { return Ok(None) };
+        for (number, state) in results.split_off(arguments.len()).into_iter().enumerate() {
+            self.assign(tracer, number, state);
+        }
+        Ok(Some(results))
     }
 
     fn call_once(&mut self, tracer: &mut Tracer, subgraph: usize) -> Result<()> {

@@ -1,14 +1,17 @@
-//! Branches and loops. They are decided while tracing, and leave only their bodies' layers.
+//! Branches and loops. A branch is decided while tracing. A loop is rolled where that is possible,
+//! and is otherwise traced turn by turn.
 
+use tenon_graph::layers::{BinaryFunction, Gather};
 use tenon_graph::{DataType, Shape, TensorId};
 
 use super::{MANY, Operator, op};
-use crate::error::{ensure, invalid};
+use crate::error::{bail, ensure, invalid};
 use crate::lower::{Stride, resolve_axis};
 use crate::onnx::call::{Call, tensor};
 use crate::onnx::node::Node;
 use crate::onnx::program::{Body, Lowering, Value, layers};
-use crate::{Dimension, Result};
+use crate::tracer::{Header, Rolled, Turn};
+use crate::{Count, Dimension, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("If", 1, 1..=1, branch).outputs(MANY),
@@ -31,34 +34,179 @@ fn repeat(node: &mut Node) -> Result<Lowering> {
     let (body, carried) = (node.graph("body")?, node.input_count().saturating_sub(2));
     let fits = body.inputs.len() == carried + 2 && body.outputs.len() > carried;
     ensure!(fits, "its body does not carry {carried} values");
-    layers(move |c| {
+    layers(move |c| Loop::begin(c, &body, carried)?.lower(c))
+}
+
+/// A `Loop` that is being traced.
+struct Loop<'b> {
+    body: &'b Body,
+    /// How many turns have been traced one by one.
+    pass: i64,
+    /// A constant `true`. The body is given this rather than the last condition, so that a body
+    /// that only forwards its condition needs no stage.
+    is_running: TensorId,
+    condition: TensorId,
+    state: Vec<Value>,
+    /// The rows of each scan output so far.
+    gathered: Vec<Vec<TensorId>>,
+}
+
+impl<'b> Loop<'b> {
+    fn begin(c: &mut Call, body: &'b Body, carried: usize) -> Result<Self> {
+        let is_running = c.full(DataType::Bool, &scalar_shape(body, 1), 1.0)?;
+        Ok(Self {
+            body,
+            pass: 0,
+            is_running,
+            condition: c.optional(1)?.unwrap_or(is_running),
+            state: (2..2 + carried).map(|index| c.any(index)).collect::<Result<_>>()?,
+            gathered: vec![Vec::new(); body.outputs.len() - 1 - carried],
+        })
+    }
+
+    fn lower(mut self, c: &mut Call) -> Result<Vec<Value>> {
+        if let Some(count) = c.optional(0)?
+            && !c.is_constant(count)
+            && let Some(rolled) = self.roll(c, Count::Data(count))?
+        {
+            return self.finish(c, rolled);
+        }
         let count = c.optional_int(0)?.unwrap_or(i64::MAX);
-        let mut state = (2..2 + carried).map(|index| c.any(index)).collect::<Result<Vec<_>>>()?;
-        let mut gathered = vec![Vec::new(); body.outputs.len() - 1 - carried];
-        // The iteration number and the condition are scalars, unless the body declares a rank.
-        let [counter, flag] = [0, 1].map(|index| vec![1; body.input_ranks[index].unwrap_or(0)]);
-        // Pass a constant `true`, so that a body that only forwards its condition needs no stage.
-        let is_running = c.full(DataType::Bool, &flag, 1.0)?;
-        let mut condition = c.optional(1)?.unwrap_or(is_running);
-        for pass in 0..count {
-            if c.read_i64(condition)? == 0 {
+        while self.pass < count {
+            // The first turn often settles the shapes, as when a sum begins as a scalar zero.
+            if self.pass <= 1 {
+                let left = if count == i64::MAX { u64::MAX } else { (count - self.pass) as u64 };
+                if let Some(rolled) = self.roll(c, Count::Fixed(left))? {
+                    return self.finish(c, rolled);
+                }
+            }
+            if c.read_i64(self.condition)? == 0 {
                 break;
             }
             // If the body leaves the condition alone, the loop's length is known at once.
-            let is_counted = c.has(0) && pass > 0 && condition == is_running;
-            c.budget.check_iterations(if is_counted { count } else { pass + 1 })?;
-            let leading = [c.integers(DataType::Int64, &counter, &[pass])?, is_running];
-            let mut results = c.run(&body, [&leading.map(Value::Tensor)[..], &state].concat())?;
-            gather(&mut gathered, &results.split_off(1 + carried))?;
-            state = results.split_off(1);
-            // As in ONNX Runtime, the body's condition counts even if the loop was given none.
-            condition = tensor(&results[0])?;
+            let is_counted = c.has(0) && self.pass > 0 && self.condition == self.is_running;
+            c.budget.check_iterations(if is_counted { count } else { self.pass + 1 })?;
+            self.unroll_turn(c)?;
         }
-        for (index, parts) in gathered.iter().enumerate() {
-            state.push(Value::Tensor(stack(c, parts, 0, &body, 1 + carried + index)?));
+        self.finish(c, Vec::new())
+    }
+
+    fn counter(&self, c: &mut Call) -> Result<TensorId> {
+        c.integers(DataType::Int64, &scalar_shape(self.body, 0), &[self.pass])
+    }
+
+    fn unroll_turn(&mut self, c: &mut Call) -> Result<()> {
+        let leading = [self.counter(c)?, self.is_running].map(Value::Tensor);
+        let (inputs, carried) = ([&leading[..], &self.state].concat(), 1 + self.state.len());
+        let mut results = c.run_turn(self.body, inputs, carried)?;
+        gather(&mut self.gathered, &results.split_off(carried))?;
+        self.state = results.split_off(1);
+        // As in ONNX Runtime, the body's condition counts even if the loop was given none.
+        self.condition = tensor(&results[0])?;
+        self.pass += 1;
+        Ok(())
+    }
+
+    /// Rolls the turns that are left, if possible. Brings the state up to date, and gives the scan
+    /// outputs of those turns.
+    fn roll(&mut self, c: &mut Call, count: Count<TensorId>) -> Result<Option<Stacks>> {
+        let (body, state, scans) = (self.body, &self.state, self.gathered.len());
+        let mut carried = vec![(self.counter(c)?, false)];
+        for (index, value) in state.iter().enumerate() {
+            match *value {
+                Value::Tensor(id) => carried.push((id, c.is_read(index))),
+                Value::Sequence(_) => {}
+                Value::EmptyOptional | Value::Growing(..) => return Ok(None),
+            }
         }
-        Ok(state)
-    })
+        let is_read = Vec::from_iter((0..state.len() + scans).map(|index| c.is_read(index)));
+        let header = Header { count, condition: self.condition, carried };
+        let (is_running, mut appended) = (self.is_running, vec![0; state.len()]);
+        let rolled = c.roll(&header, |tracer, walk, given| {
+            let mut inputs = vec![Value::Tensor(given[0]), Value::Tensor(is_running)];
+            let mut tensors = given[1..].iter().copied().map(Value::Tensor);
+            for (value, &slot) in state.iter().zip(&body.inputs[2..]) {
+                let given = tensor(value).ok().and_then(|_| tensors.next());
+                inputs.push(given.unwrap_or_else(|| Value::Growing(slot, [].into())));
+            }
+            let results = walk.body(tracer, body, inputs)?;
+            let (next_state, rows) = results[1..].split_at(state.len());
+            let mut turn = Turn {
+                condition: tensor(&results[0])?,
+                carried: vec![tracer.binary_scalar(BinaryFunction::Add, given[0], 1.0)?],
+                rows: Vec::new(),
+            };
+            for (row, &is_read) in rows.iter().zip(&is_read[state.len()..]) {
+                turn.rows.extend(is_read.then_some(tensor(row)?));
+            }
+            for (index, pair) in state.iter().zip(next_state).enumerate() {
+                match pair {
+                    (Value::Tensor(_), &Value::Tensor(next)) => turn.carried.push(next),
+                    (_, Value::Growing(slot, items)) if *slot == body.inputs[2 + index] => {
+                        appended[index] = if is_read[index] { items.len() } else { 0 };
+                        turn.rows.extend(&items[..appended[index]]);
+                    }
+                    _ => bail!("it does more with a sequence than append to it"),
+                }
+            }
+            Ok(turn)
+        })?;
+        let Some(Rolled { carried, stacks }) = rolled else { return Ok(None) };
+        let (mut carried, mut stacks) = (carried.into_iter().skip(1), stacks.into_iter());
+        let next_if = |&is_read: &bool| is_read.then(|| stacks.next()).flatten();
+        let scanned = is_read[state.len()..].iter().map(next_if).collect();
+        for (value, appended) in self.state.iter_mut().zip(appended) {
+            if let Value::Tensor(id) = value {
+                *id = carried.next().unwrap_or(*id);
+            } else {
+                let items = unstack(c, &Vec::from_iter(stacks.by_ref().take(appended)))?;
+                *value = Value::Sequence([value.tensors(), &items].concat().into());
+            }
+        }
+        Ok(Some(scanned))
+    }
+
+    /// The node's outputs. `rolled` has the rows that follow those of the unrolled turns.
+    fn finish(self, c: &mut Call, rolled: Stacks) -> Result<Vec<Value>> {
+        let mut outputs = self.state;
+        for (index, rows) in self.gathered.iter().enumerate() {
+            let unrolled = |c: &mut Call| stack(c, rows, 0, self.body, 1 + outputs.len());
+            let whole = match rolled.get(index) {
+                // Nothing reads this output, so any tensor will do.
+                Some(None) => self.is_running,
+                Some(&Some(rest)) if rows.is_empty() => rest,
+                Some(&Some(rest)) => unrolled(c).and_then(|first| c.concat(&[first, rest], 0))?,
+                None => unrolled(c)?,
+            };
+            outputs.push(Value::Tensor(whole));
+        }
+        Ok(outputs)
+    }
+}
+
+/// For each scan output that is read, its rows from the rolled turns.
+type Stacks = Vec<Option<TensorId>>;
+
+/// The iteration number and the condition are scalars, unless the body declares a rank.
+fn scalar_shape(body: &Body, input: usize) -> Vec<usize> {
+    vec![1; body.input_ranks[input].unwrap_or(0)]
+}
+
+/// The rows of `stacks` in the order of the turns, as the items of a sequence.
+fn unstack(c: &mut Call, stacks: &[TensorId]) -> Result<Vec<TensorId>> {
+    let Some(&first) = stacks.first() else { return Ok(Vec::new()) };
+    let turns = c.size(first, 0)?;
+    c.budget.count_operators(turns.saturating_mul(stacks.len()))?;
+    let mut items = Vec::new();
+    for turn in 0..turns {
+        for &stack in stacks {
+            items.push(c.at(stack, 0, turn)?);
+        }
+    }
+    if let (&[stack], Some(&item)) = (stacks, items.first()) {
+        c.stacks().insert(item, (items.clone(), stack));
+    }
+    Ok(items)
 }
 
 fn gather(lists: &mut [Vec<TensorId>], results: &[Value]) -> Result<()> {
@@ -149,12 +297,15 @@ impl Scan {
         }
         let length = sequences[0].2;
         ensure!(sequences.iter().all(|s| s.2 == length), "its scanned inputs differ in length");
+        if let Some(outputs) = self.roll(c, &inputs[..self.carried], &sequences)? {
+            return Ok(outputs);
+        }
         let mut gathered = vec![Vec::new(); self.outputs.len()];
         for step in c.unroll(length)? {
             for &(x, axis, _) in &sequences {
                 state.push(c.at(x, axis, step).map(Value::Tensor)?);
             }
-            state = c.run(&self.body, state)?;
+            state = c.run_turn(&self.body, state, self.carried)?;
             gather(&mut gathered, &state.split_off(self.carried))?;
         }
         let mut outputs = state.iter().map(tensor).collect::<Result<Vec<_>>>()?;
@@ -165,6 +316,41 @@ impl Scan {
             outputs.push(stack(c, &parts, direction.axis, &self.body, outputs.len())?);
         }
         Ok(outputs)
+    }
+
+    /// `sequences` has each scanned input with its axis and length.
+    fn roll(
+        &self,
+        c: &mut Call,
+        state: &[TensorId],
+        sequences: &[(TensorId, usize, usize)],
+    ) -> Result<Option<Vec<TensorId>>> {
+        let (length, condition) = (sequences[0].2, c.scalar(DataType::Bool, 1.0)?);
+        let mut carried = vec![(c.scalar(DataType::Int64, 0.0)?, false)];
+        carried.extend(state.iter().enumerate().map(|(index, &id)| (id, c.is_read(index))));
+        let header = Header { count: Count::Fixed(length as u64), condition, carried };
+        let rolled = c.roll(&header, |tracer, walk, given| {
+            let mut inputs = given[1..].to_vec();
+            for &(x, axis, _) in sequences {
+                inputs.push(tracer.add(Gather::new().axis(axis), &[x, given[0]])?);
+            }
+            let inputs = inputs.into_iter().map(Value::Tensor).collect();
+            let mut carried = vec![tracer.binary_scalar(BinaryFunction::Add, given[0], 1.0)?];
+            for result in walk.body(tracer, &self.body, inputs)? {
+                carried.push(tensor(&result)?);
+            }
+            Ok(Turn { condition, rows: carried.split_off(given.len()), carried })
+        })?;
+        let Some(Rolled { carried, stacks }) = rolled else { return Ok(None) };
+        let mut outputs = carried[1..].to_vec();
+        for (mut stack, direction) in stacks.into_iter().zip(&self.outputs) {
+            if direction.is_reversed {
+                stack = c.slice_axis(stack, 0, Stride::reversed(length))?;
+            }
+            let axis = c.axis(stack, direction.axis)?;
+            outputs.push(c.move_axis(stack, 0, axis)?);
+        }
+        Ok(Some(outputs))
     }
 
     /// In opset 8 every tensor has a batch axis in front.

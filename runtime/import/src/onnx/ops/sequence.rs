@@ -1,5 +1,6 @@
 //! Sequences and optionals. They exist only while tracing, and cannot enter or leave a model.
 
+use tenon_graph::layers::Gather;
 use tenon_graph::{DataType, TensorId};
 
 use super::{MANY, Operator, op};
@@ -40,6 +41,12 @@ fn items(c: &Call) -> Result<Vec<TensorId>> {
     }
 }
 
+/// A tensor whose rows are `items`, if one is at hand.
+fn stack_of(c: &mut Call, items: &[TensorId]) -> Option<TensorId> {
+    let (rows, stack) = c.stacks().get(items.first()?)?;
+    (rows == items).then_some(*stack)
+}
+
 /// The place that `position` names among `count` tensors, or also after them if `may_append`.
 fn place(position: i64, count: usize, may_append: bool) -> Result<usize> {
     match resolve_axis(position, count) {
@@ -60,13 +67,21 @@ fn length(_: &mut Node) -> Result<Lowering> {
 
 fn at(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
-        let items = items(c)?;
+        let (items, position) = (items(c)?, c.input(1)?);
+        // Gathering lets one plan serve every position, such as a loop's counter.
+        if let Some(stack) = stack_of(c, &items).filter(|_| !c.is_constant(position)) {
+            let position = c.reshape(position, [])?;
+            return Ok(c.add(Gather::new(), &[stack, position])?);
+        }
         Ok(items[place(c.int(1)?, items.len(), false)?])
     })
 }
 
 fn insert(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
+        if let (Value::Growing(slot, appended), false) = (c.any(0)?, c.has(2)) {
+            return Ok(Value::Growing(slot, [&appended[..], &[c.input(1)?]].concat().into()));
+        }
         let mut items = items(c)?;
         let position = c.optional_int(2)?.unwrap_or(items.len() as i64);
         items.insert(place(position, items.len(), true)?, c.input(1)?);
@@ -89,7 +104,16 @@ fn concat(node: &mut Node) -> Result<Lowering> {
         let Some(&first) = items.first() else { bail!("its sequence is empty") };
         c.budget.count_operator(items.len())?;
         let axis = resolve_axis(axis, c.rank(first) + usize::from(is_new))?;
-        if is_new { c.stack(&items, axis) } else { c.concat(&items, axis) }
+        match stack_of(c, &items) {
+            Some(stack) if is_new => c.move_axis(stack, 0, axis),
+            Some(stack) => {
+                let (moved, mut shape) = (c.move_axis(stack, 0, axis)?, c.shape(first));
+                shape[axis] *= items.len();
+                Ok(c.reshape(moved, shape)?)
+            }
+            None if is_new => c.stack(&items, axis),
+            None => c.concat(&items, axis),
+        }
     })
 }
 
@@ -108,8 +132,18 @@ fn split(node: &mut Node) -> Result<Lowering> {
         };
         c.budget.count_operator(sizes.len())?;
         let mut parts = if sizes.is_empty() { Vec::new() } else { c.split(x, axis, &sizes)? };
-        if given.is_none() && !keeps_axis {
+        // PyTorch's `unbind` gives a scalar 1, with which ONNX Runtime heeds `keepdims` too.
+        let is_unbound =
+            given.is_none_or(|given| c.rank(given) == 0) && sizes.iter().all(|&size| size == 1);
+        if is_unbound && !keeps_axis {
             parts = parts.iter().map(|&part| c.squeeze(part, &[axis])).collect::<Result<_>>()?;
+        }
+        if let Some(&first) = parts.first().filter(|_| is_unbound) {
+            let (rows, shape) = (c.move_axis(x, axis, 0)?, c.shape(first));
+            // The stack has one more axis than `x` if the parts keep theirs, which may be too many.
+            if let Ok(stack) = c.reshape(rows, [&[parts.len()], &shape[..]].concat()) {
+                c.stacks().insert(first, (parts.clone(), stack));
+            }
         }
         Ok(sequence(parts))
     })
@@ -127,6 +161,7 @@ fn map(node: &mut Node) -> Result<Lowering> {
                     Ok(Value::Tensor(items[position]))
                 }
                 Value::Sequence(_) => bail!("its sequences differ in length"),
+                Value::Growing(..) => bail!("its sequence differs from turn to turn"),
                 whole => Ok(whole),
             };
             let arguments = (0..c.input_count()).map(argument).collect::<Result<_>>()?;

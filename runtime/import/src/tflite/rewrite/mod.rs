@@ -2,6 +2,9 @@
 
 mod complex;
 mod dilation;
+mod row_write;
+
+pub(super) use row_write::RowWrite;
 
 use super::description::{Node, Subgraph};
 use super::ops;
