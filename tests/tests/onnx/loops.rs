@@ -8,7 +8,7 @@ use tenon::{Cancellation, Error, Limit, LoadOptions, Model, Runtime, Selector, T
 use tenon_graph::DataType::{Bool, Float32, Int64};
 
 use crate::write::{Graph, Message, Node, flag, floats, ints, node, scalar, tensor};
-use crate::{BACKENDS, assert_mentions, check, check_runs, failure, load, open, run};
+use crate::{BACKENDS, assert_mentions, check_runs, failure, load, open, run};
 
 fn runtime() -> Runtime {
     tenon_tests::builder_with_cpu_acc().threads(1).build().unwrap()
@@ -344,8 +344,18 @@ fn a_loop_that_never_runs_computes_nothing() {
 
 #[test]
 fn a_loop_whose_shapes_change_goes_turn_by_turn() {
-    let grow = body([node("Concat", "a x", "b").int("axis", 0)], "go", &[]);
-    check(repeat(19, grow).model(18), &[floats(&[2], &[3., 3.])], &[floats(&[40], &[3.; 40])]);
+    let nodes = [
+        node("Concat", "a x", "b").int("axis", 0),
+        node("ReduceSum", "b", "sum").int("keepdims", 0),
+        node("Less", "sum end", "again"),
+    ];
+    let file = repeat(99, body(nodes, "again", &[])).constant("end", scalar(24f32)).model(18);
+    let network = load(open(file).unwrap(), BACKENDS[1]).unwrap();
+    // Each run follows an earlier one for some turns, and frees values before it turns off.
+    for (x, length) in [(3., 8), (1., 24), (6., 4), (2., 12), (0.75, 32), (3., 8)] {
+        let found = run(&network, &[floats(&[2], &[x, x])]).unwrap();
+        assert_eq!(found, [floats(&[length], &vec![x; length])]);
+    }
 }
 
 #[test]

@@ -149,8 +149,12 @@ impl Tracer<'_> {
                 given.push(if changes { self.value_like(first)? } else { first });
             }
             let turn = trace(self, &given)?;
+            // Giving up now saves a trace, which adds up where short loops nest.
+            let is_short = matches!(header.count, Count::Fixed(..=SHORT))
+                && self.is_constant(header.condition)
+                && self.is_constant(turn.condition);
             let infos = |ids: &[TensorId]| Vec::from_iter(ids.iter().map(|&id| self.info(id)));
-            if infos(&given) != infos(&turn.carried) {
+            if is_short || infos(&given) != infos(&turn.carried) {
                 return Ok(None);
             }
             let mut is_settled = true;
