@@ -68,6 +68,14 @@ pub struct SourceNode {
     pub name: Arc<str>,
 }
 
+impl SourceNode {
+    /// The node at this position.
+    #[doc(hidden)]
+    pub fn new(index: usize, name: Arc<str>) -> Self {
+        Self { index, name }
+    }
+}
+
 /// Layers in an order in which they can run. Every tensor is an input, a constant or the output
 /// of exactly one layer.
 #[derive(Debug, Clone, Default)]

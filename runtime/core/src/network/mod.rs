@@ -235,19 +235,10 @@ impl Network {
         inputs: Bindings<'a>,
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
-        let mut outputs =
-            self.run_to_tensors(&self.with_states(inputs, self.0.model.states())?, context)?;
+        let inputs = self.with_states(inputs, self.0.model.states())?;
+        let mut outputs = self.drive(&inputs, context, |run, last| run.run_to_tensors(last))?;
         outputs.truncate(self.outputs().len());
         Ok(outputs)
-    }
-
-    /// Gives the outputs and then the next states.
-    fn run_to_tensors(
-        &self,
-        inputs: &[Binding<'_>],
-        context: RunContext<'_>,
-    ) -> Result<Vec<Tensor>> {
-        self.drive(inputs, context, |run, last| run.run_to_tensors(last))
     }
 
     /// From one state to the next, into the caller's buffers.

@@ -34,7 +34,8 @@ pub(super) fn record(
     let mut recording = Recording::new(network, stop, live);
     let Stage { graph, inputs, outputs, .. } = network.model.specialize(infos, &mut recording)?;
     recording.compile_pending()?;
-    let (compiler, Recording { mut budget, mut events, clock: _running, .. }) = (&network.compiler, recording);
+    let (compiler, Recording { mut budget, mut events, clock: _running, .. }) =
+        (&network.compiler, recording);
     budget.charge_run(&graph)?;
     let executable = if need_data(&events) {
         compiler.compile_shared(graph, &mut budget)

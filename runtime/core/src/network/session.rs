@@ -4,7 +4,7 @@ use tenon_graph::{Tensor, TensorView, TensorViewMut};
 
 use super::{Network, PlannedStage, Run, RunOptions, stages};
 use crate::Result;
-use crate::execute::Binding;
+use crate::execute::{Binding, Bindings};
 
 /// A sequence of runs of one network, each of which starts from the state that the last one left.
 /// A run that fails leaves the state as it was.
@@ -38,10 +38,24 @@ impl Network {
 impl Session {
     /// As [`Network::run`].
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
-        let inputs = self.network.with_states(inputs.iter().map(Binding::read), &self.states)?;
-        let mut outputs = self.network.run_to_tensors(&inputs, RunOptions::new().context())?;
+        let Self { network, states, spare } = self;
+        let inputs = network.with_states(inputs.iter().map(Binding::read), states)?;
+        let outputs = network.drive(&inputs, RunOptions::new().context(), |run, last| {
+            let graph = last.executable.graph();
+            let mut infos = graph.outputs().iter().map(|&id| graph.info(id));
+            let own = infos.by_ref().take(network.outputs().len());
+            let mut outputs = own.cloned().map(Tensor::zeros).collect::<Result<Vec<_>, _>>()?;
+            // A variable may change its shape.
+            for (state, info) in spare.iter_mut().zip(infos).filter(|(it, info)| it.info() != *info)
+            {
+                *state = Tensor::zeros(info.clone())?;
+            }
+            let written = outputs.iter_mut().chain(&mut *spare).map(Binding::write_tensor);
+            run.run_into(last, &Bindings::from_iter(written))?;
+            Ok(outputs)
+        })?;
         drop(inputs);
-        self.states = outputs.split_off(self.network.outputs().len());
+        std::mem::swap(states, spare);
         Ok(outputs)
     }
 

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use prost::Message;
-use tenon_graph::DataType;
+use tenon_graph::{DataType, SourceNode};
 
 use super::foreign::Declarations;
 use super::literal::{Literal, Literals};
@@ -277,8 +278,9 @@ impl<'m> Compiler<'m> {
         };
         let outputs = node.outputs.iter().enumerate().map(define).collect::<Result<_>>()?;
         if let (Some((lower, listed)), Some(body)) = (lower, self.open.last_mut()) {
-            let (index, name, last_reads) = (self.main_node, name.into(), Vec::new());
+            let (index, name, last_reads) = (self.main_node, Arc::<str>::from(name), Vec::new());
             body.steps.push(Step {
+                sources: [SourceNode::new(index, name.clone())].into(),
                 index,
                 name,
                 operator,

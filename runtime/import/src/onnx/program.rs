@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tenon_graph::TensorId;
+use tenon_graph::{SourceNode, TensorId};
 
 use super::call::Call;
 use super::literal::Literal;
@@ -40,9 +40,11 @@ pub(super) struct Body {
 
 /// One node.
 pub(super) struct Step {
-    /// As in [`SourceNode::index`](tenon_graph::SourceNode::index).
+    /// As in [`SourceNode::index`].
     pub index: usize,
     pub name: Arc<str>,
+    /// This node alone, which its layers share in every trace.
+    pub sources: Arc<[SourceNode]>,
     pub operator: String,
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,

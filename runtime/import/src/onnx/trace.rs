@@ -110,7 +110,8 @@ impl Walk {
         tracer.budget.count_operator(step.inputs.len() + step.outputs.len())?;
         tracer.budget.spend(Effort::Compute, step.listed)?;
         tracer.budget.spend(Effort::Read, step.name.len())?;
-        let first_layer = tracer.begin_node(step.index, step.name.clone()).graph().layers().len();
+        tracer.set_sources(step.sources.clone()).name_layers(step.name.clone());
+        let first_layer = tracer.graph().layers().len();
         let mut values = Call::lower(tracer, self, step)?.0.into_iter();
         for (index, slot) in step.outputs.iter().enumerate() {
             let value = values.next();
