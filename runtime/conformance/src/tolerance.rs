@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use tenon::graph::layers::{Conv2d, FullyConnected, InputPrecision};
 use tenon::graph::{Graph, Layer, Op};
 use tenon::{TensorInfo, TensorView};
 
@@ -71,6 +72,18 @@ pub struct Mismatch {
     pub allowed: f64,
 }
 
+/// Rounding an input to 8 bits moves a typical sum by about 1/500 of the input's greatest element.
+const ROUNDED_INPUT: f64 = 1.0 / 64.0;
+
+fn may_round_input(graph: &Graph, layer: &Layer) -> bool {
+    let (Op::FullyConnected(FullyConnected { input_precision, .. })
+    | Op::Conv2d(Conv2d { input_precision, .. })) = layer.op
+    else {
+        return false;
+    };
+    input_precision == InputPrecision::Int8 && graph.info(layer.inputs[1]).quantization().is_some()
+}
+
 impl Tolerance {
     /// For the output of `layer` at this index. Panics if it has no such output.
     pub fn new(graph: &Graph, layer: &Layer, output: usize, arithmetic: Arithmetic) -> Self {
@@ -83,6 +96,9 @@ impl Tolerance {
                 layer.op,
                 Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::TransposeConv2d(_) | Op::Conv3d(_)
             );
+            if may_round_input(graph, layer) {
+                tolerance.relative += ROUNDED_INPUT;
+            }
             return tolerance;
         }
         let is_from_floats = input.data_type().is_float();

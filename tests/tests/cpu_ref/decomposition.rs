@@ -1,11 +1,12 @@
 //! A layer's decomposition and its kernel are written apart, so each checks the other.
 
 use tenon::graph::layers::{
-    Attention, BatchNorm, CellActivation, DynamicQuantize, IntegerMatMul, LayerNorm, Lstm,
+    Attention, BatchNorm, CellActivation, Conv2d, DynamicQuantize, FullyConnected, InputPrecision,
+    IntegerConv2d, IntegerMatMul, LayerNorm, Lstm,
 };
 use tenon::graph::{Op, Tensor, bf16, f16};
 
-use crate::support::{assert_matches, floats, graph, noise, run, run_on, tensor};
+use crate::support::{Quantized, assert_matches, floats, graph, noise, run, run_on, tensor};
 
 fn compare(op: impl Into<Op>, inputs: &[Tensor]) {
     let (op, inputs) = (op.into(), Vec::from_iter(inputs));
@@ -111,4 +112,44 @@ fn run_time_quantization() {
         IntegerMatMul::new(),
         &[a, b, tensor([1, 1, 1], &[200u8]), tensor([1, 1, 2], &[5i8, -9])],
     );
+}
+
+#[test]
+fn integer_convolutions() {
+    let bytes = |shape: &[usize]| {
+        let count = shape.iter().product::<usize>();
+        tensor(shape, &Vec::from_iter((1..=count).map(|index| (index * 89) as u8)))
+    };
+    let x = bytes(&[2, 5, 6, 4]);
+    compare(IntegerConv2d::new(), &[x.clone(), bytes(&[3, 1, 1, 4]), bytes(&[1]), bytes(&[1])]);
+    let op = IntegerConv2d::new().groups(2).strides([2, 1]).dilations([1, 2]).pads_before([1, 2]);
+    compare(op.pads_after([0, 1]), &[x, bytes(&[6, 2, 3, 2]), bytes(&[1]), bytes(&[6])]);
+}
+
+#[test]
+fn weights_take_their_level_1_form() {
+    let shorts = [1.0, -2.0, 0.5, 3.0, 4.0, 0.25].map(bf16::from_f32);
+    let bytes = |shape: &[usize]| tensor(shape, &[1i8, -2, 3, 4, 5, -6]).scaled(0.5, 1);
+    let (dense, conv) = (FullyConnected::new(), Conv2d::new());
+    let cases: [(Op, _, _); 4] = [
+        (dense.clone().transposed_weights(true).into(), noise([4, 3], 0), tensor([3, 2], &shorts)),
+        (dense.input_precision(InputPrecision::Int8).into(), noise([4, 3], 0), bytes(&[2, 3])),
+        (conv.clone().into(), noise([1, 2, 2, 3], 0), tensor([2, 1, 1, 3], &shorts)),
+        (
+            conv.input_precision(InputPrecision::Int8).into(),
+            noise([1, 2, 2, 3], 0),
+            bytes(&[2, 1, 1, 3]),
+        ),
+    ];
+    for (op, x, weights) in cases {
+        let inputs = [&x, &weights, &noise([2], 1)];
+        assert_eq!(
+            graph(&inputs, |builder, ids| builder.add_many(op.clone(), ids).unwrap()).level(),
+            2
+        );
+        let parts = graph(&inputs, |builder, ids| op.decompose(builder, ids).unwrap().unwrap());
+        assert_eq!(parts.level(), 1);
+        let found = run_on(&["CpuRef"], parts, &inputs).unwrap();
+        assert_matches(&found[0], &run(op.clone(), &inputs).unwrap()[0], &op);
+    }
 }

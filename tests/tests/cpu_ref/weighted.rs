@@ -1,5 +1,6 @@
 use tenon::graph::layers::{
-    Bounds, Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, IntegerMatMul, MatMul, TransposeConv2d,
+    Bounds, Conv2d, Conv3d, DepthwiseConv2d, FullyConnected, InputPrecision, IntegerConv2d,
+    IntegerMatMul, MatMul, TransposeConv2d,
 };
 use tenon::graph::{DataType, Granularity};
 
@@ -129,4 +130,23 @@ fn integer_mat_mul_subtracts_zero_points_by_row_and_column() {
     let (a, a_zero) = (tensor([2, 2], &[11u8, 12, 203, 204]), tensor([2, 1], &[10u8, 200]));
     let (b, b_zero) = (tensor([2, 2], &[10i8, 127, 1, -128]), tensor([1, 2], &[0i8, -128]));
     check(IntegerMatMul::new(), &[&a, &b, &a_zero, &b_zero], &tensor([2, 2], &[12, 255, 34, 765]));
+}
+
+#[test]
+fn integer_conv2d_pads_with_the_zero_point() {
+    let (x, x_zero) = (tensor([1, 1, 2, 2], &[11u8, 12, 13, 14]), tensor([1], &[10u8]));
+    let (w, w_zero) = (tensor([2, 1, 2, 1], &[10i8, 1, -128, 127]), tensor([2], &[0i8, -128]));
+    let op = IntegerConv2d::new().groups(2).pads_before([0, 1]);
+    check(op, &[&x, &w, &x_zero, &w_zero], &tensor([1, 1, 2, 2], &[1, 510, 13, 1020]));
+}
+
+#[test]
+fn floats_meet_weights_as_they_are_stored() {
+    let (x, sums) = (floats([1, 2], &[0.25, 10.0]), floats([1, 3], &[40.25, 50.5, 60.75]));
+    let columns = tensor([2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0].map(tenon::graph::f16::from_f32));
+    check(FullyConnected::new().transposed_weights(true), &[&x, &columns], &sums);
+    let (x, bytes) =
+        (floats([1, 1, 1, 2], &[0.25, 10.0]), tensor([1, 1, 1, 2], &[3i8, 5]).scaled(0.5, 1));
+    let op = Conv2d::new().input_precision(InputPrecision::Int8);
+    check(op, &[&x, &bytes], &floats([1, 1, 1, 1], &[20.25]));
 }

@@ -8,14 +8,19 @@
 //! zero.
 
 use super::rule::{
-    Inferred, Rule, Work, dimensions, ensure, per_filter, rescaled, weighted_sum, with_optional,
+    Inferred, Rule, Work, check_bias, dimensions, ensure, per_filter, rescaled, weighted_sum,
+    with_optional,
 };
-use super::{Bounds, Window};
+use super::weights::{are_hybrid, are_short_floats, like_input};
+use super::{Bounds, InputPrecision, Window};
 use crate::declare::layer;
-use crate::{Shape, TensorInfo};
+use crate::schema::Level;
+use crate::{Granularity, GraphBuilder, Shape, TensorId, TensorInfo};
 
 layer! {
-    /// Input `[N, H, W, C]`, weights `[O, KH, KW, C / groups]`, optional bias `[O]`.
+    /// Input `[N, H, W, C]`, weights `[O, KH, KW, C / groups]`, optional bias `[O]`. Since level 2,
+    /// a float input may meet quantized weights, which then stand for their real values, and a
+    /// `Float32` input may meet weights of 16-bit floats.
     Conv2d = 1 @ 1 {
         /// The distance between windows: height, width.
         1 @ 1 => strides: [usize; 2] = [1; 2],
@@ -29,6 +34,8 @@ layer! {
         5 @ 1 => activation: Bounds = Bounds::NONE,
         /// Input and output channels are split into this many independent groups.
         6 @ 1 => groups: usize = 1,
+        /// How a float input may be rounded, if the weights are quantized.
+        7 @ 2 => input_precision: InputPrecision = InputPrecision::Full,
     }
 }
 
@@ -122,7 +129,11 @@ impl Rule for Conv2d {
         let ([input, weights], bias) = with_optional(inputs)?;
         let [.., channels] = dimensions::<4>("input", input)?;
         let [filters, height, width, depth] = dimensions("weights", weights)?;
-        weighted_sum(input, weights, 0, bias)?;
+        if has_narrow_weights(input, weights) {
+            bias.map_or(Ok(()), |bias| check_bias(input, bias, filters))?;
+        } else {
+            weighted_sum(input, weights, 0, bias)?;
+        }
         check_groups(self.groups, channels, filters, depth)?;
         self.activation.check()?;
         slide(input, &self.windows([height, width]), false, filters)
@@ -131,6 +142,31 @@ impl Rule for Conv2d {
     fn allows(&self, inferred: &TensorInfo, declared: &TensorInfo) -> bool {
         rescaled(inferred, declared)
     }
+
+    fn level(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> Level {
+        if has_narrow_weights(inputs[0], inputs[1]) { 2 } else { 1 }
+    }
+
+    fn decompose(
+        &self,
+        b: &mut GraphBuilder,
+        inputs: &[TensorId],
+    ) -> crate::Result<Option<Vec<TensorId>>> {
+        let plain = self.clone().input_precision(InputPrecision::Full);
+        let mut operands = inputs.to_vec();
+        if has_narrow_weights(b.info(inputs[0]), b.info(inputs[1])) {
+            operands[1] = like_input(b, inputs[0], inputs[1])?;
+        }
+        (plain != *self || operands != inputs).then(|| b.add_many(plain, &operands)).transpose()
+    }
+}
+
+/// Whether a `Conv2d` of floats has valid weights of another type.
+fn has_narrow_weights(input: &TensorInfo, weights: &TensorInfo) -> bool {
+    let granularity = weights.quantization().map(|it| it.granularity());
+    let is_by_filter = matches!(granularity, Some(Granularity::Tensor | Granularity::Axis(0)));
+    are_short_floats(input, weights)
+        || (are_hybrid(input, weights) && weights.data_type().bits() == 8 && is_by_filter)
 }
 
 impl Rule for DepthwiseConv2d {
@@ -193,7 +229,7 @@ impl Rule for Conv3d {
     }
 }
 
-fn check_groups(
+pub(super) fn check_groups(
     groups: usize,
     channels: usize,
     filters: usize,

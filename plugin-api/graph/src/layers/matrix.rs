@@ -1,20 +1,26 @@
 //! Matrix products.
 
 use super::rule::{
-    Inferred, Rule, Work, broadcast, check_bias, dimensions, ensure, exactly, numeric, per_filter,
-    rescaled, resized, size_from_end, weighted_sum, with_optional,
+    Inferred, Rule, Work, broadcast, check_bias, dimensions, ensure, exactly, numeric, rescaled,
+    resized, size_from_end, weighted_sum, with_optional,
 };
-use super::{BinaryFunction, Bounds, Cast};
+use super::weights::{are_hybrid, are_short_floats, like_input};
+use super::{BinaryFunction, Bounds, Cast, InputPrecision};
 use crate::declare::layer;
+use crate::schema::Level;
 use crate::{DataType, GraphBuilder, TensorId, TensorInfo};
 
 layer! {
     /// Input `[.., K]`, weights `[O, K]` and optional bias `[O]` give `[.., O]`. Quantization is as
     /// for `Conv2d`. A float input may also meet weights that are quantized in any way, which then
-    /// stand for their real values.
+    /// stand for their real values. Since level 2, a `Float32` input may meet weights of 16-bit floats.
     FullyConnected = 8 @ 1 {
         /// The least and greatest result.
         1 @ 1 => activation: Bounds = Bounds::NONE,
+        /// How a float input may be rounded, if the weights are quantized.
+        2 @ 2 => input_precision: InputPrecision = InputPrecision::Full,
+        /// Whether the weights are stored as `[K, O]`. Such weights must be floats.
+        3 @ 2 => transposed_weights: bool = false,
     }
 }
 
@@ -37,20 +43,27 @@ layer! {
 }
 
 impl Rule for FullyConnected {
-    const WORK: Work<Self> = Work::Combines(per_filter);
+    const WORK: Work<Self> =
+        Work::Combines(|_, inputs, results| [results, size_from_end(inputs[0], 1)]);
     const HAS_WEIGHTS: bool = true;
 
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
         let ([input, weights], bias) = with_optional(inputs)?;
-        let [units, depth] = dimensions("weights", weights)?;
+        let [rows, columns] = dimensions("weights", weights)?;
+        let (units, depth) =
+            if self.transposed_weights { (columns, rows) } else { (rows, columns) };
+        ensure!(
+            !self.transposed_weights || weights.data_type().is_float(),
+            "transposed weights must be floats, not {weights}"
+        );
         ensure!(
             input.shape().last() == Some(&depth),
             "the input {input} does not end in the depth of the weights {weights}"
         );
-        if input.data_type().is_float() && weights.quantization().is_some() {
+        if are_hybrid(input, weights) || are_short_floats(input, weights) {
             bias.map_or(Ok(()), |bias| check_bias(input, bias, units))?;
         } else {
-            weighted_sum(input, weights, 0, bias)?;
+            weighted_sum(input, weights, usize::from(self.transposed_weights), bias)?;
         }
         self.activation.check()?;
         Ok(vec![input.with_shape(resized(input, input.rank() - 1, units)?)])
@@ -58,6 +71,25 @@ impl Rule for FullyConnected {
 
     fn allows(&self, inferred: &TensorInfo, declared: &TensorInfo) -> bool {
         rescaled(inferred, declared)
+    }
+
+    fn level(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> Level {
+        if are_short_floats(inputs[0], inputs[1]) { 2 } else { 1 }
+    }
+
+    fn decompose(
+        &self,
+        b: &mut GraphBuilder,
+        inputs: &[TensorId],
+    ) -> crate::Result<Option<Vec<TensorId>>> {
+        let (plain, mut operands) = (Self::new().activation(self.activation), inputs.to_vec());
+        if self.transposed_weights {
+            operands[1] = b.transpose(operands[1], [1, 0])?;
+        }
+        if are_short_floats(b.info(inputs[0]), b.info(inputs[1])) {
+            operands[1] = like_input(b, inputs[0], operands[1])?;
+        }
+        (plain != *self || operands != inputs).then(|| b.add_many(plain, &operands)).transpose()
     }
 }
 

@@ -27,7 +27,10 @@
 //! - a float `Lstm` of up to 256 steps is unrolled into `FullyConnected`, `LayerNorm`, elementwise
 //!   and data-moving layers;
 //! - `DynamicQuantize` becomes `Reduce`, `Cast`, `Reshape` and elementwise layers;
-//! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`.
+//! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`;
+//! - `IntegerConv2d` becomes `IntegerMatMul` and data-moving layers;
+//! - `FullyConnected` and `Conv2d` lose what level 2 added to them: `input_precision` is dropped,
+//!   and their weights are transposed, cast or dequantized.
 //!
 //! A layer on 16-bit floats decomposes into float32 layers between `Cast` layers. A layer on
 //! `Float64` does not decompose.
@@ -40,6 +43,7 @@ mod custom;
 mod detection;
 mod elementwise;
 mod indexing;
+mod integer_convolution;
 mod matrix;
 mod movement;
 mod normalization;
@@ -52,6 +56,7 @@ mod rule;
 #[cfg(test)]
 mod tests;
 mod unroll;
+mod weights;
 mod widen;
 mod window;
 
@@ -63,6 +68,7 @@ pub use custom::*;
 pub use detection::*;
 pub use elementwise::*;
 pub use indexing::*;
+pub use integer_convolution::*;
 pub use matrix::*;
 pub use movement::*;
 pub use normalization::*;
@@ -71,4 +77,5 @@ pub use pooling::*;
 pub use recurrent::*;
 pub use reduction::*;
 pub use resize::*;
+pub use weights::InputPrecision;
 pub use window::Window;

@@ -138,6 +138,7 @@ vocabulary! {
     NonMaxSuppression,
     NonZero,
     LocalResponseNorm,
+    IntegerConv2d,
 }
 
 impl Op {

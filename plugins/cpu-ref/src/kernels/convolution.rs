@@ -1,7 +1,9 @@
 //! Convolutions. Sums of products of 8- and 16-bit steps are exact in an `f64`, so the same loops
 //! serve floats and quantized tensors.
 
-use tenon_plugin::graph::layers::{Bounds, Conv2d, Conv3d, DepthwiseConv2d, TransposeConv2d};
+use tenon_plugin::graph::layers::{
+    Bounds, Conv2d, Conv3d, DepthwiseConv2d, IntegerConv2d, TransposeConv2d,
+};
 
 use super::rescale::OutputStage;
 use super::windows::Windows;
@@ -38,6 +40,30 @@ pub(super) fn depthwise(op: &DepthwiseConv2d, layer: Signature) -> Kernel {
     })
 }
 
+pub(super) fn integer(op: &IntegerConv2d, layer: Signature) -> Kernel {
+    let windows = Windows::new(&op.windows(kernel_size(layer)), layer);
+    let [channels, filters] = channel_counts(layer);
+    let (depth, per_group, taps) = (channels / op.groups, filters / op.groups, windows.tap_count());
+    Widen::new(layer, Unit::Stored).kernel::<f64>(move |values| {
+        let [input, weights, input_zero, weight_zeros] = [0, 1, 2, 3].map(|it| values.inputs[it]);
+        // Without channels there is nothing to add, though there may be any number of taps.
+        if channels == 0 {
+            return;
+        }
+        for (pixel, sums) in values.outputs[0].chunks_exact_mut(filters).enumerate() {
+            windows.taps(pixel, &mut |tap, source| {
+                for (filter, sum) in sums.iter_mut().enumerate() {
+                    let xs = row(row(input, source, channels), filter / per_group, depth);
+                    let ws = row(weights, filter * taps + tap, depth);
+                    let zero = weight_zeros[filter % weight_zeros.len()];
+                    let product = |(x, w): (&f64, &f64)| (x - input_zero[0]) * (w - zero);
+                    *sum += xs.iter().zip(ws).map(product).sum::<f64>();
+                }
+            });
+        }
+    })
+}
+
 fn grouped(windows: Windows, groups: usize, activation: Bounds, layer: Signature) -> Kernel {
     let [channels, filters] = channel_counts(layer);
     let (depth, per_group, taps) = (channels / groups, filters / groups, windows.tap_count());
@@ -60,7 +86,8 @@ fn convolve(
 ) -> Kernel {
     let [channels, filters] = channel_counts(layer);
     let finish = OutputStage::fixed_point(layer, activation);
-    Widen::new(layer, Unit::Steps).kernel(move |values| {
+    let unit = if layer.inputs[0].quantization().is_some() { Unit::Steps } else { Unit::Real };
+    Widen::new(layer, unit).kernel(move |values| {
         let (input, weights) = (values.inputs[0], values.inputs[1]);
         // Without channels there is nothing to add, though there may be any number of taps.
         if channels > 0 {

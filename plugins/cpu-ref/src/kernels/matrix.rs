@@ -17,7 +17,8 @@ pub(super) fn fully_connected(op: &FullyConnected, layer: Signature) -> Kernel {
     let unit = if layer.inputs[0].quantization().is_some() { Unit::Steps } else { Unit::Real };
     let formats: Vec<_> = layer.inputs.iter().map(|info| Format::new(info, unit)).collect();
     let output = Format::new(layer.outputs[0], unit);
-    let (units, depth) = (layer.inputs[1].shape()[0], layer.inputs[1].shape()[1]);
+    let (shape, is_transposed) = (layer.inputs[1].shape(), op.transposed_weights);
+    let (units, depth) = if is_transposed { (shape[1], shape[0]) } else { (shape[0], shape[1]) };
     let finish = OutputStage::exact(layer, op.activation);
     let sizes = [formats[0].element_count(), WEIGHT_ROWS * depth, units, output.element_count()];
     let room = sizes.iter().sum();
@@ -27,7 +28,16 @@ pub(super) fn fully_connected(op: &FullyConnected, layer: Signature) -> Kernel {
         formats[0].read(run.inputs[0].bytes(), 0, input);
         for first in (0..units).step_by(WEIGHT_ROWS) {
             let count = WEIGHT_ROWS.min(units - first);
-            formats[1].read(run.inputs[1].bytes(), first * depth, &mut weights[..count * depth]);
+            let stored = run.inputs[1].bytes();
+            if is_transposed {
+                for k in 0..depth {
+                    let line = &mut [0.0; WEIGHT_ROWS][..count];
+                    formats[1].read(stored, k * units + first, line);
+                    (0..count).for_each(|unit| weights[unit * depth + k] = line[unit]);
+                }
+            } else {
+                formats[1].read(stored, first * depth, &mut weights[..count * depth]);
+            }
             for (sample, sums) in sums.chunks_exact_mut(units).enumerate() {
                 for (unit, sum) in sums[first..][..count].iter_mut().enumerate() {
                     *sum = dot(row(input, sample, depth), row(weights, unit, depth));

@@ -44,6 +44,7 @@ pub(crate) fn prepare(op: &Op, layer: Signature) -> Option<Kernel> {
         Op::DepthwiseConv2d(op) => convolution::depthwise(op, layer),
         Op::TransposeConv2d(op) => convolution::transposed(op, layer),
         Op::Conv3d(op) => convolution::conv3d(op, layer),
+        Op::IntegerConv2d(op) => convolution::integer(op, layer),
         Op::Pool2d(op) => pooling::pool2d(op, layer),
         Op::Pool3d(op) => pooling::pool3d(op, layer),
         Op::Resize(op) => resize::resize(op, layer),

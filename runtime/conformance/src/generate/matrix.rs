@@ -1,6 +1,6 @@
 //! Matrix products and attention.
 
-use tenon::graph::layers::{Attention, FullyConnected, IntegerMatMul, MatMul};
+use tenon::graph::layers::{Attention, FullyConnected, InputPrecision, IntegerMatMul, MatMul};
 use tenon::graph::{Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
@@ -11,27 +11,100 @@ use crate::tolerance::Class;
 
 pub(super) fn families() -> Vec<Family> {
     vec![
-        Family::new("FullyConnected", fully_connected, 100, |_, _| Class::Sum).named(WEIGHT_FORMS),
+        Family::new("FullyConnected", fully_connected, 100, |_, _| Class::Sum)
+            .named(WeightForm::NAMES),
         Family::new("MatMul", mat_mul, 100, |_, _| Class::Sum),
         Family::new("IntegerMatMul", integer_mat_mul, 320, |_, _| Class::Sum),
         Family::new("Attention", attention, 80, |_, _| Class::Composite),
     ]
 }
 
-const WEIGHT_FORMS: &[&str] = &["weights like the input", "quantized weights"];
+/// How a layer's weights are stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WeightForm {
+    LikeInput,
+    Quantized,
+    /// Quantized, and the input may be rounded.
+    DynamicRange,
+    ShortFloats,
+    Transposed,
+}
+
+impl WeightForm {
+    const NAMES: &[&str] = &[
+        "weights like the input",
+        "quantized weights",
+        "dynamic range",
+        "16-bit weights",
+        "transposed weights",
+    ];
+    const ALL: &[Self] = &[
+        Self::LikeInput,
+        Self::Quantized,
+        Self::DynamicRange,
+        Self::ShortFloats,
+        Self::Transposed,
+    ];
+
+    /// A chain keeps to the forms that every plugin knows.
+    fn draw(s: &mut CaseBuilder) -> Self {
+        s.variant(if s.is_chain { &Self::ALL[..2] } else { Self::ALL })
+    }
+
+    pub fn precision(self) -> InputPrecision {
+        if self == Self::DynamicRange { InputPrecision::Int8 } else { InputPrecision::Full }
+    }
+}
 
 pub(super) fn fully_connected(s: &mut CaseBuilder) -> Outputs {
-    let (is_hybrid, fill) = (s.variant(&[false, true]), s.summands(specials::NAN));
+    let (form, fill) = (WeightForm::draw(s), s.summands(specials::NAN));
     let input = s.any_first_input(1, fill)?;
     let shape = s.shape(input);
     let (units, depth) = (s.sampler.width("units"), shape[shape.len() - 1]);
     s.afford(&[shape.iter().product(), units])?;
-    let operands = match is_hybrid {
-        true => hybrid_weights(s, input, [units, depth])?,
-        false => s.weights(input, &[units, depth], 0, depth)?,
+    let operands = match form {
+        WeightForm::LikeInput => s.weights(input, &[units, depth], 0, depth)?,
+        WeightForm::Quantized | WeightForm::DynamicRange => {
+            hybrid_weights(s, input, [units, depth])?
+        }
+        WeightForm::ShortFloats => short_weights(s, input, &[units, depth])?,
+        WeightForm::Transposed if s.elements.quantized => {
+            return Err(unusable("only floats are transposed"));
+        }
+        WeightForm::Transposed => s.weights(input, &[depth, units], 1, depth)?,
     };
-    let op = FullyConnected::new().activation(s.activation());
-    s.add_rescaled(op, &operands)
+    let op = FullyConnected::new().activation(s.activation()).input_precision(form.precision());
+    s.add_rescaled(op.transposed_weights(form == WeightForm::Transposed), &operands)
+}
+
+/// Weights of 16-bit floats for an input of `Float32`.
+pub(super) fn short_weights(
+    s: &mut CaseBuilder,
+    input: TensorId,
+    shape: &[usize],
+) -> Result<Vec<TensorId>> {
+    if s.elements.data_type != DataType::Float32 {
+        return Err(unusable("only float32 meets shorter floats"));
+    }
+    let data_type = s.sampler.pick("weights_type", &[DataType::Float16, DataType::BFloat16]);
+    let reach = 1.5 / (shape[1..].iter().product::<usize>().max(1) as f64).sqrt();
+    let weights =
+        s.parameter("weights", TensorInfo::new(data_type, shape), Values::Within(-reach, reach))?;
+    with_float_bias(s, input, weights)
+}
+
+/// The operands of a float layer, perhaps with a bias.
+pub(super) fn with_float_bias(
+    s: &mut CaseBuilder,
+    input: TensorId,
+    weights: TensorId,
+) -> Result<Vec<TensorId>> {
+    let mut operands = vec![input, weights];
+    if s.sampler.flag("bias") {
+        let info = s.like(input, &s.shape(weights)[..1]);
+        operands.push(s.parameter("bias", info, Values::Within(-1.0, 1.0))?);
+    }
+    Ok(operands)
 }
 
 /// Quantized weights for an input of floats.
@@ -55,15 +128,8 @@ fn hybrid_weights(
         1 => s.in_groups(info, 0, None),
         size => s.in_groups(info, 1, Some(size)),
     };
-    let mut operands = vec![input, s.parameter("weights", info, Values::Any)?];
-    if s.sampler.flag("bias") {
-        operands.push(s.parameter(
-            "bias",
-            s.like(input, &shape[..1]),
-            Values::Within(-1.0, 1.0),
-        )?);
-    }
-    Ok(operands)
+    let weights = s.parameter("weights", info, Values::Any)?;
+    with_float_bias(s, input, weights)
 }
 
 pub(super) fn mat_mul(s: &mut CaseBuilder) -> Outputs {

@@ -113,7 +113,7 @@ impl CaseBuilder {
         Ok(operands)
     }
 
-    fn quantized_weights(
+    pub fn quantized_weights(
         &mut self,
         shape: &[usize],
         axis: usize,

@@ -3,19 +3,22 @@
 use std::array::from_fn;
 
 use tenon::graph::layers::{
-    Conv2d, Conv3d, DepthwiseConv2d, Interpolation, Pool2d, Pool3d, PoolFunction, Resize, Sampling,
-    TransposeConv2d, Window,
+    Conv2d, Conv3d, DepthwiseConv2d, IntegerConv2d, Interpolation, Pool2d, Pool3d, PoolFunction,
+    Resize, Sampling, TransposeConv2d, Window,
 };
 use tenon::graph::{Graph, Layer, Op, Result, TensorId};
+use tenon::{DataType, TensorInfo};
 
 use super::builder::{CaseBuilder, Outputs, unusable};
 use super::families::Family;
 use super::fill::{Fill, Values, specials};
+use super::matrix::{WeightForm, short_weights, with_float_bias};
 use crate::tolerance::Class;
 
 pub(super) fn families() -> Vec<Family> {
     vec![
         Family::new("Conv2d", conv2d, 240, |_, _| Class::Sum),
+        Family::new("IntegerConv2d", integer, 240, |_, _| Class::Sum),
         Family::new("DepthwiseConv2d", depthwise, 160, |_, _| Class::Sum),
         Family::new("TransposeConv2d", transposed, 80, |_, _| Class::Sum),
         Family::new("Conv3d", conv3d, 40, |_, _| Class::Sum),
@@ -105,8 +108,8 @@ impl<const N: usize> Slide<N> {
         })
     }
 
-    /// The input, the weights and perhaps the bias of a convolution, and its groups.
-    fn convolution(s: &mut CaseBuilder) -> Result<(Self, Vec<TensorId>, usize)> {
+    /// The shape of a convolution's weights, and its groups.
+    fn filters(s: &mut CaseBuilder) -> Result<(Self, Vec<usize>, usize)> {
         let (groups, fill) =
             (s.sampler.seldom(5, "groups", &[1, 2, 3, 4]), s.summands(specials::NAN));
         let slide = Self::draw(s, groups, fill)?;
@@ -115,16 +118,52 @@ impl<const N: usize> Slide<N> {
         let terms = slide.kernel.iter().product::<usize>() * depth;
         s.afford(&[slide.shape[..=N].iter().product(), filters, terms])?;
         let shape = [&[filters][..], &slide.kernel, &[depth]].concat();
-        let operands = s.weights(slide.input, &shape, 0, terms)?;
+        Ok((slide, shape, groups))
+    }
+
+    /// The input, the weights and perhaps the bias of a convolution, and its groups.
+    fn convolution(s: &mut CaseBuilder) -> Result<(Self, Vec<TensorId>, usize)> {
+        let (slide, shape, groups) = Self::filters(s)?;
+        let operands = s.weights(slide.input, &shape, 0, shape[1..].iter().product())?;
         Ok((slide, operands, groups))
     }
 }
 
 pub(super) fn conv2d(s: &mut CaseBuilder) -> Outputs {
-    let (slide, operands, groups) = Slide::convolution(s)?;
+    use WeightForm::{DynamicRange, LikeInput, Quantized, ShortFloats};
+    let (slide, shape, groups) = Slide::filters(s)?;
+    let (input, terms) = (slide.input, shape[1..].iter().product::<usize>());
+    let form = match s.elements.data_type == DataType::Float32 && !s.is_chain {
+        true => {
+            s.sampler.seldom(3, "weights_form", &[LikeInput, Quantized, DynamicRange, ShortFloats])
+        }
+        false => LikeInput,
+    };
+    let operands = match form {
+        Quantized | DynamicRange => {
+            let (info, fill) = s.quantized_weights(&shape, 0, 1.5 / (terms.max(1) as f64).sqrt());
+            let weights = s.parameter("weights", info, fill)?;
+            with_float_bias(s, input, weights)?
+        }
+        ShortFloats => short_weights(s, input, &shape)?,
+        _ => s.weights(input, &shape, 0, terms)?,
+    };
     let op = Conv2d::new().strides(slide.strides).dilations(slide.dilations).groups(groups);
     let op = op.pads_before(slide.before).pads_after(slide.after).activation(s.activation());
-    s.add_rescaled(op, &operands)
+    s.add_rescaled(op.input_precision(form.precision()), &operands)
+}
+
+fn integer(s: &mut CaseBuilder) -> Outputs {
+    let (slide, shape, groups) = Slide::filters(s)?;
+    let data_type = s.sampler.pick("weights_type", &[DataType::Int8, DataType::Uint8]);
+    let values = if s.sampler.one_in(6, "extreme") { Values::Ends } else { Values::Any };
+    let weights = s.parameter("weights", TensorInfo::new(data_type, &shape), values)?;
+    let zeros = if s.sampler.flag("zero_per_filter") { shape[0] } else { 1 };
+    let input_zero = s.either("input_zero", s.like(slide.input, &[1]), Values::Any)?;
+    let weights_zero = s.parameter("weights_zero", s.like(weights, &[zeros]), Values::Any)?;
+    let op = IntegerConv2d::new().strides(slide.strides).dilations(slide.dilations).groups(groups);
+    let op = op.pads_before(slide.before).pads_after(slide.after);
+    s.add(op, &[slide.input, weights, input_zero, weights_zero])
 }
 
 fn conv3d(s: &mut CaseBuilder) -> Outputs {

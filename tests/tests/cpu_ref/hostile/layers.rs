@@ -15,6 +15,7 @@ pub fn rank_of(kind: &str) -> Option<usize> {
         "Conv2d" | "DepthwiseConv2d" | "TransposeConv2d" | "Pool2d" | "Resize" | "Attention" => {
             Some(4)
         }
+        "IntegerConv2d" => Some(4),
         "Lstm" | "DetectionPostProcess" | "NonMaxSuppression" => Some(3),
         _ => None,
     }
@@ -27,14 +28,19 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
     match op {
         Op::Conv2d(conv) => convolution(s, x, shape, &mut conv.groups),
         Op::Conv3d(conv) => convolution(s, x, shape, &mut conv.groups),
+        Op::IntegerConv2d(conv) => integer_convolution(s, shape, &mut conv.groups),
         Op::TransposeConv2d(conv) => convolution(s, x, shape, &mut conv.groups),
         Op::DepthwiseConv2d(_) => {
             let ([height, width], times) =
                 ([(); 2].map(|()| taps(s)), s.fuzz.pick(&[1, 1, 1, 2, 3, 0]));
             weighted(s, x, &[1, height, width, last? * times], 3)
         }
-        Op::FullyConnected(_) => {
+        Op::FullyConnected(layer) => {
             let weights = [s.fuzz.size(), last?];
+            layer.transposed_weights &= s.builder.info(x).data_type().is_float();
+            if layer.transposed_weights {
+                return weighted(s, x, &[weights[1], weights[0]], 1);
+            }
             if s.builder.info(x).data_type().is_float() && s.fuzz.one_in(3) {
                 let by = s.fuzz.granularity(2);
                 let weights = s.stored(&weights, by);
@@ -184,6 +190,23 @@ fn convolution(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], groups: &mut u
     weights.extend((2..shape.len()).map(|_| square.unwrap_or_else(|| taps(s))));
     weights.push(channels / *groups);
     weighted(s, x, &weights, 0)
+}
+
+fn integer_convolution(s: &mut FuzzBuilder, shape: &[usize], groups: &mut usize) -> Inputs {
+    let channels = *shape.last()?;
+    if !channels.is_multiple_of(*groups) {
+        *groups = channels;
+    }
+    let filters = s.fuzz.size().checked_mul(*groups)?;
+    let weights = [filters, taps(s), taps(s), channels.checked_div(*groups)?];
+    let [left, right] = [(); 2].map(|()| s.fuzz.pick(&[DataType::Uint8, DataType::Int8]));
+    let zeros = s.fuzz.pick(&[1, filters]);
+    Some(vec![
+        s.source(TensorInfo::new(left, shape), false)?,
+        s.operand(TensorInfo::new(right, weights))?,
+        s.operand(TensorInfo::new(left, [1]))?,
+        s.operand(TensorInfo::new(right, [zeros]))?,
+    ])
 }
 
 /// `x`, weights whose filters lie along `axis`, and perhaps a bias.
