@@ -12,7 +12,7 @@ use tenon_plugin::{
 use crate::isa::{self, Isa};
 use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
-use crate::plan::{self, Action};
+use crate::plan::{self, Action, Widened};
 use crate::steps::{Buffers, Step};
 use crate::weight_cache::WeightCache;
 
@@ -86,15 +86,18 @@ struct Factory {
 
 impl WorkloadFactory for Factory {
     fn create_workload(&self, request: &Request<'_>) -> Result<Box<dyn Workload>> {
-        let mut sequence = Sequence::builder(request);
+        let widened = Widened::of(request.graph())?;
+        let graph = widened.as_ref().map_or(request.graph(), |it| &it.graph);
+        let mut sequence = Sequence::builder_for(request, graph);
         let proceed = || request.check_cancelled();
-        for group in plan::plan(&self.machine, &self.cache, request.graph(), &proceed)? {
+        for group in plan::plan(&self.machine, &self.cache, graph, &proceed)? {
             match group.action {
                 Action::View => sequence.alias(group.outputs[0], group.inputs[0])?,
                 Action::Run(step) => {
                     let workload = Box::new(StepWorkload { machine: self.machine.clone(), step });
                     let (inputs, outputs) = (&group.inputs, &group.outputs);
-                    sequence.push(group.layer, &group.name, inputs, outputs, workload)?;
+                    let layer = widened.as_ref().map_or(group.layer, |it| it.origins[group.layer]);
+                    sequence.push(layer, &group.name, inputs, outputs, workload)?;
                 }
             }
         }

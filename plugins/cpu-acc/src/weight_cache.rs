@@ -30,8 +30,10 @@ struct Key {
     layout: Vec<usize>,
 }
 
+type Forms = Vec<(Key, Weak<Packed>)>;
+
 /// By the id of the constant.
-type Packings = HashMap<u64, Vec<(Key, Weak<Packed>)>>;
+type Packings = HashMap<u64, Forms>;
 
 /// Packs each constant once for each form in which it is needed.
 ///
@@ -58,6 +60,24 @@ impl WeightCache {
             name,
             layout: layout.to_vec(),
         };
+        if let Some(packed) = self.with_forms(weights, |forms| find(forms, &form)) {
+            return Ok(packed);
+        }
+        // Allocate first, so that the host can refuse the memory before the weights are expanded.
+        let mut memory = machine.services.allocate(words.saturating_mul(size_of::<T>()))?;
+        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
+        // No lock is held here. If two plans race, the first packing to finish serves both.
+        pack(&loaded, elements_mut(&mut memory));
+        Ok(self.with_forms(weights, |forms| {
+            find(forms, &form).unwrap_or_else(|| {
+                let packed = Arc::new(Packed(memory));
+                forms.push((form, Arc::downgrade(&packed)));
+                packed
+            })
+        }))
+    }
+
+    fn with_forms<R>(&self, weights: &Weights, action: impl FnOnce(&mut Forms) -> R) -> R {
         let mut packings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if packings.len() == packings.capacity() {
             packings.retain(|_, forms| forms.iter().any(|(_, packed)| packed.strong_count() > 0));
@@ -67,17 +87,12 @@ impl WeightCache {
         }
         let forms = packings.entry(weights.data.id()).or_default();
         forms.retain(|(_, packed)| packed.strong_count() > 0);
-        if let Some(packed) = forms.iter().find(|it| it.0 == form).and_then(|it| it.1.upgrade()) {
-            return Ok(packed);
-        }
-        // Allocate first, so that the host can refuse the memory before the weights are expanded.
-        let mut memory = machine.services.allocate(words.saturating_mul(size_of::<T>()))?;
-        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
-        pack(&loaded, elements_mut(&mut memory));
-        let packed = Arc::new(Packed(memory));
-        forms.push((form, Arc::downgrade(&packed)));
-        Ok(packed)
+        action(forms)
     }
+}
+
+fn find(forms: &Forms, form: &Key) -> Option<Arc<Packed>> {
+    forms.iter().find(|it| it.0 == *form).and_then(|it| it.1.upgrade())
 }
 
 #[cfg(test)]

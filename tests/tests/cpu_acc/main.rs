@@ -13,6 +13,7 @@ mod indexing;
 mod known_faults;
 mod matrix;
 mod movement;
+mod narrow;
 mod plain;
 mod ranking;
 mod recurrent;

@@ -11,6 +11,7 @@ use crate::{Error, MemoryBlock, Request, Result, Run, Workload};
 /// Collects the steps of a [`Sequence`], in the order in which they run.
 pub struct SequenceBuilder<'a> {
     request: &'a Request<'a>,
+    graph: &'a Graph,
     steps: Vec<(Step, Vec<TensorId>)>,
     /// For each tensor that has a value: the tensor that owns its bytes. That is the tensor itself,
     /// unless it is an alias.
@@ -20,14 +21,13 @@ pub struct SequenceBuilder<'a> {
 }
 
 impl<'a> SequenceBuilder<'a> {
-    pub(super) fn new(request: &'a Request<'a>) -> Self {
-        let graph = request.graph();
+    pub(super) fn new(request: &'a Request<'a>, graph: &'a Graph) -> Self {
         let constant = |index: usize| {
             graph.tensor_id(index).filter(|&id| graph.operand(id).constant.is_some())
         };
         let mut roots: Vec<_> = (0..graph.operands().len()).map(constant).collect();
         graph.inputs().iter().for_each(|&id| roots[id.index()] = Some(id));
-        Self { request, steps: Vec::new(), lifetimes: vec![None; roots.len()], roots }
+        Self { request, graph, steps: Vec::new(), lifetimes: vec![None; roots.len()], roots }
     }
 
     /// Adds a step that reads and writes these tensors. A profile shows it as `name`, under the
@@ -146,7 +146,7 @@ impl<'a> SequenceBuilder<'a> {
     }
 
     fn graph(&self) -> &'a Graph {
-        self.request.graph()
+        self.graph
     }
 
     fn root(&self, id: TensorId) -> Result<TensorId> {

@@ -46,7 +46,17 @@ enum Place {
 impl Sequence {
     /// Starts a sequence whose steps the backend chooses, perhaps fusing several layers into one.
     pub fn builder<'a>(request: &'a Request<'a>) -> SequenceBuilder<'a> {
-        SequenceBuilder::new(request)
+        SequenceBuilder::new(request, request.graph())
+    }
+
+    /// Like [`builder`](Self::builder), for steps on the tensors of the backend's own rewrite of
+    /// the request's graph. Its inputs and outputs must be those of the request, in order, and the
+    /// `layer` of each step is still an index into the request's graph.
+    pub fn builder_for<'a>(
+        request: &'a Request<'a>,
+        graph: &'a tenon_graph::Graph,
+    ) -> SequenceBuilder<'a> {
+        SequenceBuilder::new(request, graph)
     }
 
     /// One step for each layer, given the layer's inputs (constants too) and outputs in order.

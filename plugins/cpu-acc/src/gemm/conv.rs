@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tenon_plugin::graph::layers::{Bounds, Conv2d, Window};
+use tenon_plugin::graph::layers::{Bounds, Conv2d, FullyConnected, Window};
 use tenon_plugin::graph::{Constant, DataType, Granularity, Graph, Layer, TensorId};
 use tenon_plugin::{Error, Result};
 
 use crate::codec::Codec;
-use crate::kernels::{Depth, Microkernel, Quant8, Requantizer};
+use crate::kernels::{Depth, Microkernel, Narrow, Quant8, Requantizer};
 use crate::machine::Machine;
 use crate::memory::elements;
 use crate::weights::{View, Weights};
@@ -30,6 +30,11 @@ pub enum Output {
     Real(Codec),
     /// The raw sums of an 8-bit layer. The step's second input is then the zero point of its first.
     Int32,
+    /// Floats, from an input that was quantized during the run. Each run of this many pixels has a
+    /// scale and a zero point, which follow the bytes of the input.
+    Dequantized {
+        pixels: usize,
+    },
 }
 
 impl Output {
@@ -64,17 +69,28 @@ pub struct Conv {
     pub specialized: Option<Arc<dyn Microkernel>>,
     /// The input words that this micro-kernel reads a second time.
     pub repeated: Vec<usize>,
+    /// The form in which the weights stay, if it is narrower than the micro-kernel's.
+    pub narrow: Option<Narrow>,
 }
 
 impl Conv {
     /// A layer that multiplies each row of its input by its weights.
-    pub fn fully_connected(graph: &Graph, layer: &Layer, bounds: Bounds) -> Result<Self> {
-        let &[filters, channels] = graph.info(layer.inputs[1]).shape() else {
+    pub fn fully_connected(graph: &Graph, layer: &Layer, op: &FullyConnected) -> Result<Self> {
+        let &[mut filters, mut channels] = graph.info(layer.inputs[1]).shape() else {
             return Err(Error::unsupported("its weights must be a matrix"));
         };
+        if op.transposed_weights {
+            (filters, channels) = (channels, filters);
+        }
         let rows = graph.info(layer.inputs[0]).element_count() / channels;
         let shapes = [[1, rows, 1, channels], [1, rows, 1, filters]];
-        Self::new(graph, layer, shapes, (Conv2d::new().windows([1, 1]), 1), bounds)
+        let geometry = (Conv2d::new().windows([1, 1]), 1);
+        let mut conv = Self::new(graph, layer, shapes, geometry, op.activation)?;
+        if op.transposed_weights {
+            conv.weights.info = conv.weights.info.with_shape([filters, channels]);
+            conv.weights.view = View::Columns;
+        }
+        Ok(conv)
     }
 
     /// A layer on images, whose `windows` depend on the height and width of its weights.
@@ -88,13 +104,17 @@ impl Conv {
         let shape = |id: TensorId| std::array::from_fn(|axis| graph.info(id).shape()[axis]);
         let [_, height, width, _] = shape(layer.inputs[1]);
         let shapes = [shape(layer.inputs[0]), shape(layer.outputs[0])];
-        let conv = Self::new(graph, layer, shapes, (windows([height, width]), groups), bounds)?;
+        Self::new(graph, layer, shapes, (windows([height, width]), groups), bounds)?.checked()
+    }
+
+    /// Refuses a layer whose staged input would be nearly all padding.
+    pub(super) fn checked(self) -> Result<Self> {
         let area = |[height, width]: [usize; 2]| height.saturating_mul(width);
-        let real = area(conv.input_size) + area(conv.output_size) + height * width;
-        if area(conv.padded_size()) > real.saturating_mul(64).max(1 << 16) {
+        let real = area(self.input_size) + area(self.output_size) + self.taps();
+        if area(self.padded_size()) > real.saturating_mul(64).max(1 << 16) {
             return Err(Error::unsupported("its padding is far larger than its images"));
         }
-        Ok(conv)
+        Ok(self)
     }
 
     fn new(
@@ -146,6 +166,7 @@ impl Conv {
             bounds,
             specialized: None,
             repeated: Vec::new(),
+            narrow: None,
         })
     }
 
@@ -170,6 +191,7 @@ impl Conv {
             bounds: Bounds::NONE,
             specialized: None,
             repeated: Vec::new(),
+            narrow: None,
         })
     }
 
@@ -206,6 +228,12 @@ impl Conv {
     /// Whether the weights, made signed, have all their zero points at zero.
     pub fn is_symmetric(&self) -> bool {
         (0..self.filters).all(|it| self.weights.quantization(it).1 == self.weights.signed_offset())
+    }
+
+    /// Whether the weights would take much memory as floats. Smaller ones stay in the caches, where
+    /// the fastest form is best, however wide.
+    pub fn has_large_weights(&self) -> bool {
+        self.weights.info.element_count() > 1 << 16
     }
 
     /// The staged byte for real zero, where staging subtracts `offset`. 0 for floats.

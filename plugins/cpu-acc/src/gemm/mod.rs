@@ -3,14 +3,17 @@
 mod conv;
 pub mod cost;
 mod dynamic;
+mod integer;
 mod pack;
 mod packed;
 mod panel;
 mod staging;
+mod widening;
 
 pub use conv::{Conv, MAX_INT8_DEPTH, Output};
 pub use dynamic::DynamicGemm;
+pub use integer::{integer_conv, integer_matmul};
 pub use pack::specialize;
 pub use packed::{Destination, PackedGemm};
-pub use panel::{Panel, panels};
+pub use panel::{Panel, pack_in_parallel, panels};
 pub use staging::{Staged, Staging};

@@ -7,8 +7,9 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::cost::{skinny_cycles, weights_size};
-use super::pack::pack;
+use super::pack::{column_words, pack};
 use super::staging::{needs_sums, spans};
+use super::widening::Widening;
 use super::{Conv, Panel, Staged, panels};
 use crate::codec::Codec;
 use crate::kernels::{
@@ -72,6 +73,7 @@ pub struct PackedGemm {
     sums: Sums,
     /// Whether to prefetch the next panel, because the weights overflow the L2 cache.
     streams: bool,
+    widening: Option<Widening>,
     microkernel: Arc<dyn Microkernel>,
     spec: Spec,
 }
@@ -95,7 +97,7 @@ impl PackedGemm {
         debug_assert!(TILE_MULTIPLE.is_multiple_of(spec.rows));
         let (group, words) = (
             panels(conv.filters / conv.groups, spec.lanes, vectors),
-            spec.weight_words(depth.words()),
+            column_words(machine, conv, spec),
         );
         let group_lanes: usize = group.iter().map(|panel| panel.lanes).sum();
         let in_group = |index: usize| {
@@ -125,6 +127,13 @@ impl PackedGemm {
             let weight_sums = &packed.words()[words * bias.len()..];
             correct_for_zero_point(spec, &mut bias, weight_sums, bytes.unsigned_zero());
         }
+        let widening = conv.narrow.map(|format| {
+            let zero =
+                |column| conv.weights.quantization(column).1 + i32::from(conv.weights.flip());
+            let offsets = by_lane(&panels, |column| format.offset(zero(column)));
+            let scales = by_lane(&panels, |column| conv.weights.quantization(column).0);
+            Widening { format, offsets, scales }
+        });
         Ok(Self {
             packed,
             panels_per_group: group.len(),
@@ -136,6 +145,7 @@ impl PackedGemm {
             corrections,
             sums,
             streams: weights_size(machine, conv) > machine.caches.l2 / 4,
+            widening,
             microkernel: microkernel.clone(),
             spec,
         })
@@ -150,7 +160,19 @@ impl PackedGemm {
         &self.panels
     }
 
-    /// Computes the columns of `panels` for `rows`.
+    /// The sum of each filter's 8-bit weights, each less the zero point.
+    pub fn weight_sums(&self) -> Vec<i32> {
+        let by_lane = &self.packed.words::<i32>()[self.words * self.bias.len()..];
+        self.panels.iter().flat_map(|it| &by_lane[it.first_lane..][..it.columns]).copied().collect()
+    }
+
+    /// The scratch memory of [`multiply_widening`](Self::multiply_widening).
+    pub fn scratch_size(&self) -> usize {
+        let lanes = || self.panels.iter().map(|panel| panel.lanes).max();
+        self.widening.as_ref().and_then(|_| lanes()).map_or(0, |lanes| lanes * self.pass_size())
+    }
+
+    /// Computes the columns of `panels` for `rows`. The weights must not be narrow.
     ///
     /// # Safety
     /// The destination must be writable, and no other thread may touch those columns of those rows.
@@ -161,6 +183,44 @@ impl PackedGemm {
         rows: &[Row],
         panels: Range<usize>,
         destination: Destination,
+    ) {
+        // SAFETY: passed on to the caller.
+        let run = &mut |job: &Gemm, _: &Pass, _: &Panel| unsafe { self.microkernel.run(job) };
+        self.for_each_job((staged, rows), panels, destination, run);
+    }
+
+    /// Like [`multiply`](Self::multiply), for weights that may be narrow.
+    ///
+    /// # Safety
+    /// As for [`multiply`](Self::multiply).
+    pub unsafe fn multiply_widening(
+        &self,
+        machine: &Machine,
+        (staged, rows): (Staged, &[Row]),
+        panels: Range<usize>,
+        destination: Destination,
+        scratch: &mut [u8],
+    ) {
+        let Some(widening) = &self.widening else {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.multiply(staged, rows, panels, destination) };
+        };
+        self.for_each_job((staged, rows), panels, destination, &mut |job, pass, panel| {
+            let skipped = pass.words.start * panel.lanes * widening.format.size();
+            let packed = &self.packed.words::<u8>()[4 * panel.first_lane * self.words + skipped..];
+            let weights = (panel, packed, packed.as_ptr().wrapping_add(job.lookahead));
+            // SAFETY: passed on to the caller.
+            unsafe { widening.run((machine, &*self.microkernel), job, weights, scratch) };
+        });
+    }
+
+    #[inline(always)]
+    fn for_each_job(
+        &self,
+        (staged, rows): (Staged, &[Row]),
+        panels: Range<usize>,
+        destination: Destination,
+        run: &mut impl FnMut(&Gemm, &Pass, &Panel),
     ) {
         let _mode = matches!(self.sums, Sums::Floats(_)).then(FloatMode::flushing);
         for pass in &self.passes {
@@ -184,8 +244,7 @@ impl PackedGemm {
                     job.epilogue =
                         Epilogue::Dequantized { factors: &terms[0], offsets: &terms[1], residual };
                 }
-                // SAFETY: passed on to the caller.
-                unsafe { self.microkernel.run(&job) };
+                run(&job, pass, &self.panels[index]);
             }
         }
     }
@@ -230,8 +289,11 @@ impl PackedGemm {
             input: &staged.data[group * self.group_size..],
             rows,
             spans: &pass.spans,
-            weights: &self.packed.words()
-                [panel.first_lane * self.words + pass.first_weight * panel.lanes..],
+            weights: match self.widening {
+                Some(_) => &[],
+                None => &self.packed.words()
+                    [panel.first_lane * self.words + pass.first_weight * panel.lanes..],
+            },
             bias: &self.bias[panel.first_lane..],
             columns,
             correction: (!self.corrections.is_empty()).then(correction),

@@ -30,8 +30,8 @@ pub struct Staged<'a> {
 pub struct Staging {
     conv: Conv,
     depth: Depth,
-    /// The staged byte for real zero, if the input is 8-bit.
-    padding: u8,
+    /// What staging subtracts from an unsigned byte.
+    offset: u8,
     /// Whether the image is read in place.
     is_direct: bool,
     /// The most output rows of a band.
@@ -72,7 +72,6 @@ impl Staging {
     pub fn new(machine: &Machine, conv: &Conv, band: usize) -> Self {
         let depth = conv.depth(machine);
         let offset = conv.microkernel(machine).spec().input_offset();
-        let padding = conv.staged_zero(offset);
         // The image has no [`SLACK`] after it, so reading in place needs spans of whole words.
         let is_native =
             |bytes: Quant8| bytes.flip() == offset && depth.span_length.is_multiple_of(4);
@@ -80,7 +79,7 @@ impl Staging {
             && depth.element_size == conv.input.size()
             && conv.input.bytes().is_none_or(is_native);
         let mut staging =
-            Self { conv: conv.clone(), depth, padding, is_direct, band, summing: None };
+            Self { conv: conv.clone(), depth, offset, is_direct, band, summing: None };
         if needs_sums(conv, depth) {
             let mut ones = vec![0; depth.words() * machine.lanes];
             for (word, vector) in ones.chunks_mut(machine.lanes).enumerate() {
@@ -132,12 +131,23 @@ impl Staging {
         rows: &Range<usize>,
         scratch: &'a mut [u8],
     ) -> Staged<'a> {
+        self.stage_with_zero(machine, (image, self.conv.staged_zero(0)), rows, scratch)
+    }
+
+    /// The same, where real zero is the unsigned byte `zero`.
+    pub fn stage_with_zero<'a>(
+        &self,
+        machine: &Machine,
+        (image, zero): (&'a [u8], u8),
+        rows: &Range<usize>,
+        scratch: &'a mut [u8],
+    ) -> Staged<'a> {
         let padded = self.conv.padded_rows(rows);
         let [copy, sums] = split_scratch(scratch, self.parts());
         let data = if self.is_direct {
             &image[padded.start * self.row_size()..]
         } else {
-            self.copy_rows(machine, image, padded, copy);
+            self.copy_rows(machine, (image, zero), padded, copy);
             copy
         };
         let sums_pitch = self.summing.as_ref().map_or(0, |summing| {
@@ -154,14 +164,20 @@ impl Staging {
         Staged { data, sums, ..staged }
     }
 
-    fn copy_rows(&self, machine: &Machine, image: &[u8], padded: Range<usize>, data: &mut [u8]) {
+    fn copy_rows(
+        &self,
+        machine: &Machine,
+        (image, zero): (&[u8], u8),
+        padded: Range<usize>,
+        data: &mut [u8],
+    ) {
         let Conv { windows: [vertical, horizontal], input_size: [height, width], .. } = self.conv;
         let (row_size, source_size) = (self.row_size(), self.conv.image_size() / height);
         let data = &mut data[..padded.len() * row_size];
         let inside = |row: usize| row.clamp(padded.start, padded.end) - padded.start;
         let (top, bottom) = (inside(vertical.pad_before), inside(vertical.pad_before + height));
-        self.pad(&mut data[..top * row_size]);
-        self.pad(&mut data[bottom * row_size..]);
+        self.pad(zero, &mut data[..top * row_size]);
+        self.pad(zero, &mut data[bottom * row_size..]);
         if top == bottom {
             return;
         }
@@ -176,16 +192,16 @@ impl Staging {
             return convert(source, data);
         }
         for (row, source) in data.chunks_mut(row_size).zip(source.chunks(source_size)) {
-            self.pad(&mut row[..left]);
+            self.pad(zero, &mut row[..left]);
             convert(source, &mut row[left..left + middle]);
-            self.pad(&mut row[left + middle..]);
+            self.pad(zero, &mut row[left + middle..]);
         }
     }
 
-    fn pad(&self, data: &mut [u8]) {
+    fn pad(&self, zero: u8, data: &mut [u8]) {
         match self.depth.element_size {
-            2 => elements_mut(data).fill(u16::from(self.padding)),
-            _ => data.fill(self.padding),
+            2 => elements_mut(data).fill(u16::from(zero)),
+            _ => data.fill(zero ^ self.offset),
         }
     }
 }

@@ -6,6 +6,7 @@
 mod binary;
 mod convert;
 mod depthwise;
+mod dequantize_sums;
 mod fixed_point;
 mod float_mode;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "some micro-kernels are absent"))]
@@ -15,6 +16,7 @@ mod lanes;
 mod layer_norm;
 mod lerp;
 mod math;
+mod narrow;
 mod planes;
 mod reduce;
 mod requantize;
@@ -23,12 +25,14 @@ mod sum;
 #[cfg(test)]
 mod tests;
 mod transpose;
+mod transpose_bytes;
 mod unary;
 mod winograd;
 
 pub use binary::{Binary, Operator, Side};
 pub use convert::{Quant8, Quant16, Quantizer};
 pub use depthwise::{ByteTaps, Depthwise, DepthwiseEpilogue, PlaneType};
+pub use dequantize_sums::RowOfSums;
 pub use fixed_point::{CellUpdate, GateSums, HiddenState, Rescale};
 pub use float_mode::FloatMode;
 pub use gemm::{
@@ -37,11 +41,13 @@ pub use gemm::{
 };
 pub use layer_norm::LayerNorm;
 pub use lerp::Lerp;
+pub use narrow::{Narrow, NarrowPanel};
 pub use planes::{Conversion, PackPlanes};
 pub use reduce::{Pool, Reduction};
 pub use requantize::Requantizer;
 pub use softmax::{OnlineSoftmax, Softmax};
 pub use transpose::transpose;
+pub use transpose_bytes::transpose_bytes;
 pub use unary::Function;
 pub use winograd::{InputTile, OutputTile, PanelWeights, bias_point, sign_bits, tap_factors};
 
@@ -110,6 +116,10 @@ kernels! {
     flip_bytes(flip: u8, input: &[u8], output: &mut [u8]) = convert::flip_bytes;
     dequantize(format: Quant8, input: &[u8], output: &mut [f32]) = convert::dequantize;
     quantize(quantizer: Quantizer, input: &[f32], output: &mut [u8]) = convert::quantize;
+    dequantize_sums(row: &RowOfSums, sums: &mut [i32]) = dequantize_sums::dequantize_sums;
+    widen_panel(panel: &NarrowPanel, output: &mut [u32]) = narrow::widen_panel;
+    narrow_gemv(panel: &NarrowPanel, row: (&[u8], &[Span]), sums: &mut [u32; MAX_PANEL_LANES])
+        = narrow::narrow_gemv;
     dequantize16(format: Quant16, input: &[i16], output: &mut [f32]) = convert::dequantize16;
     quantize16(format: Quant16, to_even: bool, x: &[f32], y: &mut [i16]) = convert::quantize16;
     unary(function: Function, input: Option<&[f32]>, output: &mut [f32]) = unary::unary;

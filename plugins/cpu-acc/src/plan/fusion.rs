@@ -37,7 +37,10 @@ impl<'a> Nodes<'a> {
                 Node::Convolution(conv) if conv.dynamic_zero_point().is_some() => {
                     vec![layer.inputs[0], layer.inputs[2]]
                 }
-                Node::Convolution(_) | Node::Depthwise(_) | Node::Transposed(_) => {
+                Node::Convolution(_)
+                | Node::DynamicRange(..)
+                | Node::Depthwise(_)
+                | Node::Transposed(_) => {
                     vec![layer.inputs[0]]
                 }
                 Node::Packing { inputs, .. } => layer.inputs[..*inputs].to_vec(),

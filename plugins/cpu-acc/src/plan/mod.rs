@@ -5,6 +5,7 @@
 
 mod fusion;
 mod node;
+mod short_floats;
 mod subnormals;
 #[cfg(test)]
 mod tests;
@@ -15,12 +16,14 @@ use tenon_plugin::graph::{Graph, TensorId};
 use self::fusion::{Fusion, Nodes};
 use self::node::Node;
 pub use self::node::describe;
+pub use self::short_floats::Widened;
 use crate::gemm::Conv;
 use crate::kernels::{FloatMode, Function};
 use crate::machine::Machine;
 use crate::steps::Step;
 use crate::steps::chain::{Blocking, Chain, Layers};
 use crate::steps::convolution::Convolution;
+use crate::steps::dynamic_range::DynamicRange;
 use crate::steps::elementwise::ElementwiseRows;
 use crate::steps::matmul::MatMul;
 use crate::steps::rows::Chunked;
@@ -83,6 +86,12 @@ pub fn plan(
                 Action::Run(Box::new(Chunked::new(machine, rows, fusion.post_ops())))
             }
             Node::Convolution(conv) => Action::Run(convolution(machine, cache, conv, &mut fusion)?),
+            Node::DynamicRange(conv, count) => Action::Run(Box::new(DynamicRange::new(
+                machine,
+                cache,
+                (conv, count),
+                fusion.post_ops(),
+            )?)),
             Node::Transposed(conv) => {
                 Action::Run(Box::new(Transposed::new(machine, cache, conv, fusion.post_ops())?))
             }

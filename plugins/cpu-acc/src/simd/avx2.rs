@@ -10,23 +10,25 @@ use std::mem::transmute;
 
 use super::{Dot, Simd, TRANSPOSE_4X4, intrinsics};
 
-/// Proof of AVX2 and FMA, and of AVX-VNNI if `VNNI` is set.
+/// Proof of AVX2, FMA and F16C, and of AVX-VNNI if `VNNI` is set.
 #[derive(Debug, Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
 
 impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
-        let base = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        let base = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
         (base && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
     }
 }
 
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,f16c")]
 fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
-#[target_feature(enable = "avx2,fma,avxvnni")]
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
 fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
@@ -147,6 +149,23 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             };
             lanes(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes)))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_float16(self, from: *const u16) -> __m256 {
+        unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bfloat16(self, from: *const u16) -> __m256 {
+        unsafe {
+            lanes(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, from: *const u16) -> __m256 {
+        unsafe { lanes(_mm256_cvtepu8_epi16(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]

@@ -137,6 +137,23 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_float16(self, from: *const u16) -> __m512 {
+        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bfloat16(self, from: *const u16) -> __m512 {
+        unsafe {
+            lanes(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, from: *const u16) -> __m512 {
+        unsafe { lanes(_mm512_cvtepu8_epi16(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
     unsafe fn store_bytes(self, to: *mut u8, value: __m512, count: usize) {
         unsafe { _mm_mask_storeu_epi8(to.cast(), first(count), _mm512_cvtepi32_epi8(ints(value))) }
     }

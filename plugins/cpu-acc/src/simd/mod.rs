@@ -124,6 +124,27 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Adds each lane's products, as [`DOT`](Self::DOT) says, to `sums`. Nothing saturates.
     fn dot(self, sums: Self::Vector, inputs: Self::Vector, weights: Self::Vector) -> Self::Vector;
 
+    /// Widens `LANES` float16 values to floats. Subnormals are kept, whatever the float mode.
+    #[inline(always)]
+    unsafe fn load_float16(self, from: *const u16) -> Self::Vector {
+        // SAFETY: passed on to the caller.
+        unsafe { load_widened(self, from, float16_bits) }
+    }
+
+    /// Widens `LANES` bfloat16 values to floats.
+    #[inline(always)]
+    unsafe fn load_bfloat16(self, from: *const u16) -> Self::Vector {
+        // SAFETY: passed on to the caller.
+        unsafe { load_widened(self, from, |short| short << 16) }
+    }
+
+    /// Zero-extends `2 * LANES` bytes to 16 bits, two to a lane.
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, from: *const u16) -> Self::Vector {
+        // SAFETY: passed on to the caller.
+        unsafe { load_widened(self, from, |pair| (pair | pair << 8) & 0x00ff_00ff) }
+    }
+
     /// Prefetches a cache line into L2.
     #[inline(always)]
     fn prefetch(self, _line: *const u8) {}
@@ -174,6 +195,39 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn clamp(self, a: Self::Vector, min: Self::Vector, max: Self::Vector) -> Self::Vector {
         self.min(max, self.max(min, a))
     }
+}
+
+/// Applies `widen` to each of `LANES` 16-bit values, in a loop that the compiler vectorizes.
+///
+/// # Safety
+/// Those values must be valid.
+#[inline(always)]
+unsafe fn load_widened<S: Simd>(
+    simd: S,
+    from: *const u16,
+    widen: impl Fn(u32) -> u32,
+) -> S::Vector {
+    let mut lanes = [0; MAX_LANES];
+    // SAFETY: passed on to the caller, and the array is as long as any vector.
+    unsafe {
+        for (index, lane) in lanes[..S::LANES].iter_mut().enumerate() {
+            *lane = widen(from.add(index).read_unaligned().into());
+        }
+        simd.load(lanes.as_ptr().cast())
+    }
+}
+
+/// The bits of the float that equals the float16 with the bits `short`.
+#[inline(always)]
+fn float16_bits(short: u32) -> u32 {
+    const LEAST: f32 = 1.0 / (1 << 24) as f32;
+    let magnitude = short & 0x7fff;
+    let bits = match magnitude {
+        ..0x400 => (magnitude.cast_signed() as f32 * LEAST).to_bits(),
+        0x400..0x7c00 => (magnitude << 13) + ((127 - 15) << 23),
+        _ => magnitude << 13 | f32::INFINITY.to_bits(),
+    };
+    bits | (short & 0x8000) << 16
 }
 
 /// Implements methods of [`Simd`] from vectors to a vector, each as one expression of intrinsics.

@@ -117,6 +117,33 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         }
     }
 
+    /// In assembly, since Rust has no stable float16 type.
+    #[inline(always)]
+    unsafe fn load_float16(self, from: *const u16) -> float32x4_t {
+        let floats: float32x4_t;
+        unsafe {
+            std::arch::asm!(
+                "fcvtl {floats:v}.4s, {shorts:v}.4h",
+                floats = lateout(vreg) floats,
+                shorts = in(vreg) vld1_u8(from.cast()),
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        floats
+    }
+
+    #[inline(always)]
+    unsafe fn load_bfloat16(self, from: *const u16) -> float32x4_t {
+        unsafe {
+            vreinterpretq_f32_u32(vshll_n_u16::<16>(vreinterpret_u16_u8(vld1_u8(from.cast()))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, from: *const u16) -> float32x4_t {
+        unsafe { vreinterpretq_f32_u16(vmovl_u8(vld1_u8(from.cast()))) }
+    }
+
     #[inline(always)]
     unsafe fn store_bytes(self, mut to: *mut u8, value: float32x4_t, count: usize) {
         unsafe {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tenon_plugin::Result;
 
+use super::dynamic_range::Dequantizer;
 use super::post_ops::{PostOps, Rescaling};
 use super::{Buffers, Inputs, Step};
-use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staging, cost, specialize};
+use crate::gemm::{Conv, Destination, PackedGemm, Panel, Staged, Staging, cost, specialize};
 use crate::kernels::{Quant8, Row, TILE_MULTIPLE};
 use crate::machine::{Machine, Workers, share};
-use crate::memory::{SharedSlice, elements};
+use crate::memory::{SharedSlice, elements, split_scratch, total_scratch};
 use crate::weight_cache::{Packed, WeightCache};
 
 /// A thread's part of a step is not cut into tasks shorter than this.
@@ -30,7 +31,10 @@ pub struct Bands {
     width: usize,
     pixel_size: usize,
     dynamic_zero_point: Option<Quant8>,
+    dequantizer: Option<Dequantizer>,
     post_ops: PostOps,
+    /// The scratch memory of the staged input, and of a widened panel.
+    parts: [usize; 2],
 }
 
 impl Bands {
@@ -46,18 +50,20 @@ impl Bands {
         let (width, pixel_size) = (conv.output_size[1], conv.output_pixel_size());
         let rows = staging.rows(height, [width * pixel_size, pixel_size]);
         Self {
+            parts: [staging.scratch_size(), gemm.scratch_size()],
             gemm,
             staging,
             rows,
             width,
             pixel_size,
             dynamic_zero_point: conv.dynamic_zero_point(),
+            dequantizer: None,
             post_ops,
         }
     }
 
     pub fn scratch_size(&self) -> usize {
-        self.staging.scratch_size()
+        total_scratch(self.parts)
     }
 
     pub fn panel_count(&self) -> usize {
@@ -73,10 +79,18 @@ impl Bands {
         band: Band,
         scratch: &mut [u8],
     ) {
-        let mut staged = self.staging.stage(machine, band.image, &band.rows, scratch);
-        if let Some(bytes) = self.dynamic_zero_point {
-            staged.zero = (inputs(1)[0] ^ bytes.flip()).into();
-        }
+        let [scratch, widened] = split_scratch(scratch, self.parts);
+        let stage = |zero, scratch| {
+            self.staging.stage_with_zero(machine, (band.image, zero), &band.rows, scratch)
+        };
+        let staged = if let Some(bytes) = self.dynamic_zero_point {
+            let zero = inputs(1)[0] ^ bytes.flip();
+            Staged { zero: zero.into(), ..stage(zero, scratch) }
+        } else if let Some(dequantizer) = &self.dequantizer {
+            stage(dequantizer.zero_point(inputs, band.first_pixel), scratch)
+        } else {
+            self.staging.stage(machine, band.image, &band.rows, scratch)
+        };
         let (pixels, start) = (band.rows.len() * self.width, band.first_pixel * self.pixel_size);
         let residual =
             self.post_ops.residual.map(|place| SharedSlice::read_only(&inputs(place)[start..]));
@@ -95,8 +109,17 @@ impl Bands {
             (&self.rows[..pixels], Panel::columns_of(&self.gemm.panels()[band.panels.clone()]));
         // SAFETY: passed on to the caller.
         unsafe {
-            self.gemm.multiply(staged, rows, band.panels, destination);
+            self.gemm.multiply_widening(machine, (staged, rows), band.panels, destination, widened);
             let pixels = band.first_pixel..band.first_pixel + pixels;
+            if let Some(dequantizer) = &self.dequantizer {
+                dequantizer.apply_to_block(
+                    machine,
+                    inputs,
+                    output,
+                    pixels.clone(),
+                    columns.clone(),
+                );
+            }
             self.post_ops.apply_to_block(machine, inputs, output, pixels, columns);
         }
     }
@@ -133,7 +156,7 @@ impl Convolution {
         post_ops: PostOps,
     ) -> Result<Self> {
         let mut conv = conv.into_tall_image();
-        let _magnitudes = specialize(machine, cache, &mut conv)?;
+        let measured = specialize(machine, cache, &mut conv)?;
         let gemm = PackedGemm::new(machine, cache, &conv)?;
         let [height, width] = conv.output_size;
         let pixels = conv.batch * height * width;
@@ -160,10 +183,12 @@ impl Convolution {
             let multiple = if count > 4 * threads { TILE_MULTIPLE } else { TILE_MULTIPLE / 4 };
             band_height = band_height.next_multiple_of(multiple).min(height);
         }
-        let bands = Bands::new(machine, &conv, gemm, band_height, post_ops);
+        let dequantizer = Dequantizer::of(&conv, &gemm)?;
+        let bands =
+            Bands { dequantizer, ..Bands::new(machine, &conv, gemm, band_height, post_ops) };
         // Cores are seldom equally fast. If nothing is staged, smaller tasks cost nothing extra and
         // let the faster core take more of them.
-        let most_shares = if threads > 1 && bands.scratch_size() == 0 { 4 } else { 1 };
+        let most_shares = if threads > 1 && bands.staging.scratch_size() == 0 { 4 } else { 1 };
         let shares = (cycles / threads / MIN_SHARE_CYCLES).clamp(1, most_shares);
         let splits = if by_columns {
             let is_even = |shares: &usize| panels.is_multiple_of(shares * threads);
@@ -173,6 +198,7 @@ impl Convolution {
             (shares * threads / bands).clamp(1, (panels / MIN_SHARE_PANELS).max(1))
         };
         let workers = machine.workers(threads, bands.scratch_size());
+        let _magnitudes = measured.magnitudes;
         Ok(Self { conv, bands, band_height, splits, by_columns, workers, _magnitudes })
     }
 }

@@ -1,16 +1,13 @@
-//! Quantization by a tensor's own range, and the integer GEMM that follows it.
+//! Quantization by a tensor's own range.
 
-use tenon_plugin::graph::{DataType, Granularity, Graph, Layer, Quantization, TensorInfo};
-use tenon_plugin::{Error, Result};
+use tenon_plugin::Result;
 
 use super::elementwise::unclamped;
 use super::{Buffers, Step};
 use crate::codec::Codec;
-use crate::gemm::Conv;
 use crate::kernels::{Quant8, Reduction};
 use crate::machine::{Machine, Workers};
 use crate::memory::{CACHE_LINE, elements, elements_mut};
-use crate::weights::{View, Weights};
 
 pub struct DynamicQuantize {
     /// The elements that one task takes.
@@ -56,28 +53,4 @@ impl Step for DynamicQuantize {
         });
         Ok(())
     }
-}
-
-/// An `IntegerMatMul` by one constant matrix, as a fully connected layer.
-pub fn integer_matmul_conv(graph: &Graph, layer: &Layer) -> Result<Conv> {
-    let [a, b, a_zero, b_zero] = [0, 1, 2, 3].map(|place| graph.operand(layer.inputs[place]));
-    let [depth, filters] = [2, 1].map(|back| b.info.shape()[b.info.rank() - back]);
-    let (Some(data), Some(zeros)) = (&b.constant, &b_zero.constant) else {
-        return Err(Error::unsupported(
-            "its second operand and that one's zero point must be constant",
-        ));
-    };
-    if b.info.element_count() != depth * filters || a_zero.info.element_count() != 1 {
-        return Err(Error::unsupported(
-            "it needs one matrix of weights, and one zero point for the rest",
-        ));
-    }
-    let info = TensorInfo::new(b.info.data_type(), [filters, depth]);
-    let mut weights = Weights { info, data: data.clone(), view: View::Columns };
-    let zero_points = zeros.bytes()?.iter().cycle().take(filters).map(|&byte| weights.value(byte));
-    let quantization =
-        Quantization::new(Granularity::Axis(0), vec![1.0; filters], zero_points.collect());
-    weights.info = weights.info.with_quantization(quantization);
-    let input = Quant8 { signed: a.info.data_type() == DataType::Int8, scale: 1.0, zero_point: 0 };
-    Conv::bare_gemm(a.info.element_count() / depth, Codec::Bytes(input), weights)
 }

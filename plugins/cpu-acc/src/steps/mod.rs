@@ -7,6 +7,7 @@ pub mod chain;
 pub mod convolution;
 pub mod copy;
 pub mod dynamic_quantize;
+pub mod dynamic_range;
 pub mod elementwise;
 pub mod gather;
 pub mod generic;

@@ -38,12 +38,7 @@ where
     }
 
     fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
-        if source.weights.info.quantization().is_some() {
-            source.convert(|scale, it, _| to_bfloat16((scale * f32::from(it)).to_bits()));
-            return source.interleave(source.rows, packed);
-        }
-        let floats = source.stored.as_chunks().0.iter();
-        let rounded = Vec::from_iter(floats.map(|&it| to_bfloat16(u32::from_ne_bytes(it))));
+        let rounded = Vec::from_iter(source.floats().iter().map(|it| to_bfloat16(it.to_bits())));
         source.interleave(&bytemuck::pod_collect_to_vec(&rounded), packed);
     }
 

@@ -18,14 +18,7 @@ impl<S: Simd> Microkernel for Float32<S> {
     }
 
     fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
-        if source.weights.info.quantization().is_some() {
-            source.convert(|scale, centered, _| scale * f32::from(centered));
-            return source.interleave(source.rows, packed);
-        }
-        match bytemuck::try_cast_slice(source.stored) {
-            Ok(floats) => source.interleave(floats, packed),
-            Err(_) => source.interleave(&bytemuck::pod_collect_to_vec(source.stored), packed),
-        }
+        source.interleave(bytemuck::cast_slice(&source.floats()), packed);
     }
 
     unsafe fn run(&self, job: &Gemm) {

@@ -37,9 +37,9 @@ impl<S: Simd> Microkernel for Int8<S> {
     /// Only 16 bits have room to subtract the zero point. With 8, [`Gemm::correction`] does that.
     fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
         if S::DOT.is_8_bit() {
-            source.convert(|_, _, signed| signed);
+            source.convert(|_, signed| signed);
         } else {
-            source.convert(|_, centered, _| centered);
+            source.convert(|centered, _| centered);
         }
         source.interleave(source.rows, packed);
     }

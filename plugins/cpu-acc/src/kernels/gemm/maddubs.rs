@@ -49,7 +49,7 @@ where
     }
 
     fn pack(&self, source: &mut PanelSource, packed: &mut [u32]) {
-        source.convert(|_, _, signed| signed);
+        source.convert(|_, signed| signed);
         for row in source.rows.chunks_mut(source.depth.words()) {
             let (words, rests) = row.split_at_mut(row.len() - source.repeated.len());
             for (&word, rest) in source.repeated.iter().zip(rests) {

@@ -1,5 +1,6 @@
 //! What the micro-kernels share to pack weights.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::kernels::transpose;
@@ -48,20 +49,24 @@ pub struct PanelSource<'a> {
 }
 
 impl PanelSource<'_> {
-    /// Fills `rows` from 8-bit weights. `convert` gets a weight's scale, its distance from the
-    /// zero point, and its stored value in signed form.
-    pub fn convert<T: bytemuck::Pod>(&mut self, convert: impl Fn(f32, i16, i8) -> T) {
+    /// The real values of the weights, as `[filter][element]`.
+    pub fn floats(&self) -> Cow<'_, [f32]> {
+        self.weights.floats(self.filters.clone(), self.stored)
+    }
+
+    /// Fills `rows` from 8-bit weights. `convert` gets a weight's distance from the zero point,
+    /// and its stored value in signed form.
+    pub fn convert<T: bytemuck::Pod>(&mut self, convert: impl Fn(i16, i8) -> T) {
         let (depth, flip) = (self.depth, self.weights.flip());
         self.rows.resize(self.filters.len() * depth.words(), 0);
         let rows = self.stored.chunks(depth.length()).zip(self.rows.chunks_mut(depth.words()));
         for (filter, (stored, row)) in self.filters.clone().zip(rows) {
-            let (scale, zero_point) = self.weights.quantization(filter);
-            let zero = zero_point as i16 + i16::from(flip);
+            let zero = self.weights.quantization(filter).1 as i16 + i16::from(flip);
             let spans = stored.chunks(depth.span_length).zip(row.chunks_mut(depth.span_words()));
             for (span, words) in spans {
                 for (element, &byte) in bytemuck::cast_slice_mut(words).iter_mut().zip(span) {
                     let signed = (byte ^ flip ^ 0x80).cast_signed();
-                    *element = convert(scale, i16::from(byte ^ flip) - zero, signed);
+                    *element = convert(i16::from(byte ^ flip) - zero, signed);
                 }
             }
         }

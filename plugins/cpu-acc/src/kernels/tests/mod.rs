@@ -4,6 +4,7 @@ mod depthwise;
 mod elementwise;
 mod fixed_point;
 mod gemm;
+mod narrow;
 mod rows;
 mod winograd;
 

@@ -8,13 +8,13 @@ use tenon_plugin::graph::{DataType, Graph, Layer, Op, TensorInfo};
 
 use super::{Node, input_infos, no_kernel};
 use crate::codec::{Codec, Sink};
-use crate::gemm::Conv;
+use crate::gemm::{Conv, integer_conv, integer_matmul};
 use crate::kernels::Function;
 use crate::machine::Machine;
 use crate::steps::arg_reduce::ArgReduce;
 use crate::steps::attention::Attention;
 use crate::steps::broadcast::Broadcast;
-use crate::steps::dynamic_quantize::{DynamicQuantize, integer_matmul_conv};
+use crate::steps::dynamic_quantize::DynamicQuantize;
 use crate::steps::elementwise::{Elementwise, function_of};
 use crate::steps::integer_matmul::IntegerMatMul;
 use crate::steps::local_response::LocalResponse;
@@ -25,7 +25,7 @@ use crate::steps::reduce::Reduce;
 use crate::steps::resize::Resize;
 use crate::steps::rows::Rows;
 use crate::steps::select::Select;
-use crate::steps::{Step, lstm, transposed};
+use crate::steps::{Step, dynamic_range, lstm, transposed};
 use crate::weight_cache::WeightCache;
 
 pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
@@ -37,22 +37,31 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     };
     let rows = |rows: Box<dyn Rows>| Ok(Node::Rows(rows));
     let unfused = |step: Box<dyn Step>| Ok(Node::Unfused(step));
+    let convolution = |conv, precision, count| match dynamic_range::pays(machine, &conv, precision)
+    {
+        true => Ok(Node::DynamicRange(conv, count)),
+        false => Ok(Node::Convolution(conv)),
+    };
     match &layer.op {
         Op::Conv2d(op) => {
-            Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)
-                .map(Node::Convolution)
+            let conv =
+                Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)?;
+            convolution(conv, op.input_precision, input.shape()[0])
         }
+        Op::IntegerConv2d(op) => integer_conv(graph, layer, op).map(Node::Convolution),
         Op::DepthwiseConv2d(op) => {
             Conv::spatial(graph, layer, |size| op.windows(size), input.shape()[3], op.activation)
                 .map(Node::Depthwise)
         }
         Op::FullyConnected(op) => {
-            Conv::fully_connected(graph, layer, op.activation).map(Node::Convolution)
+            let conv = Conv::fully_connected(graph, layer, op)?;
+            let rows = conv.input_size[0];
+            convolution(conv, op.input_precision, rows)
         }
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
         Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
         Op::Attention(op) => unfused(Box::new(Attention::new(machine, graph, layer, op)?)),
-        Op::IntegerMatMul(_) => match integer_matmul_conv(graph, layer) {
+        Op::IntegerMatMul(_) => match integer_matmul(graph, layer) {
             Ok(conv) => Ok(Node::Convolution(conv)),
             Err(_) => unfused(Box::new(IntegerMatMul::new(machine, &input_infos(graph, layer))?)),
         },

@@ -27,6 +27,8 @@ pub enum Node {
     /// The output is the bytes of the first input.
     View,
     Convolution(Conv),
+    /// A float convolution that quantizes its input, which has this many rows or images.
+    DynamicRange(Conv, usize),
     Depthwise(Conv),
     Transposed(Conv),
     MatMul(Shapes),
@@ -98,6 +100,7 @@ fn has_long_side(graph: &Graph, layer: &Layer) -> bool {
     let is_spatial = matches!(
         layer.op,
         Op::Conv2d(_)
+            | Op::IntegerConv2d(_)
             | Op::DepthwiseConv2d(_)
             | Op::TransposeConv2d(_)
             | Op::Pool2d(_)

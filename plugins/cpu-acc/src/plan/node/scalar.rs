@@ -9,6 +9,7 @@ use crate::machine::Machine;
 use crate::steps::gather::Gather;
 use crate::steps::indexed::Indexed;
 use crate::steps::ranking::{Detection, Suppression, TopK};
+use crate::steps::widened::FloatCast;
 use crate::steps::{Step, generic};
 
 pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<Box<dyn Step>>> {
@@ -17,7 +18,10 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Optio
     let is_integer = !types.0.is_float() && inputs[0].quantization().is_none();
     Ok(Some(match &layer.op {
         Op::Cast(_) if types != (DataType::Int32, DataType::Float32) => {
-            generic::cast(machine, inputs[0], output)?
+            match FloatCast::new(machine, inputs[0], output) {
+                Some(cast) => Box::new(cast),
+                None => generic::cast(machine, inputs[0], output)?,
+            }
         }
         Op::Compare(op) => generic::compare(machine, op.comparison, inputs, output)?,
         Op::Select(_) if types.1.bits() != 32 || output.rank() == 0 => {

@@ -10,6 +10,7 @@ use tenon_plugin::{Error, Result};
 
 use self::storage::Storage;
 use self::weights::float_parameters;
+pub use self::weights::floats;
 use super::{Buffers, Step};
 use crate::machine::{Machine, Workers};
 use crate::memory::{CACHE_LINE, elements, elements_mut};
@@ -25,7 +26,7 @@ pub struct Float32Fallback {
 }
 
 /// Whether a layer's result is a continuous function of the real values of its inputs.
-fn computes_on_reals(op: &Op) -> bool {
+pub fn computes_on_reals(op: &Op) -> bool {
     use BinaryFunction::{FloorDiv, FloorMod, Rem};
     match op {
         Op::Binary(op) => !matches!(op.function, FloorDiv | FloorMod | Rem),
@@ -140,6 +141,39 @@ impl Converted {
                 self.storage.encode(&*machine.kernels, to_even, floats, stored);
             },
         );
+    }
+}
+
+/// A `Cast` between `Float32` and a 16-bit float.
+pub struct FloatCast {
+    converted: Converted,
+    widens: bool,
+}
+
+impl FloatCast {
+    /// `None` for other types.
+    pub fn new(machine: &Machine, input: &TensorInfo, output: &TensorInfo) -> Option<Self> {
+        let widens = output.data_type() == DataType::Float32;
+        let [short, wide] = if widens { [input, output] } else { [output, input] };
+        let storage = match (short.data_type(), wide.data_type()) {
+            (DataType::Float16, DataType::Float32) => Storage::Float16,
+            (DataType::BFloat16, DataType::Float32) => Storage::BFloat16,
+            _ => return None,
+        };
+        Some(Self {
+            converted: Converted::new(machine, storage, input.element_count(), &mut 0),
+            widens,
+        })
+    }
+}
+
+impl Step for FloatCast {
+    fn run(&self, machine: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
+        match self.widens {
+            true => self.converted.decode(machine, inputs(0), output),
+            false => self.converted.encode(machine, false, inputs(0), output),
+        }
+        Ok(())
     }
 }
 

@@ -3,13 +3,15 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use tenon_plugin::graph::{
     Constant, DataType, Granularity, Graph, Layer, Op, Quantization, Tensor, TensorInfo,
 };
 use tenon_plugin::{Error, Result};
 
 use super::storage::SCALES;
-use crate::memory::elements_mut;
+use crate::memory::{elements, elements_mut};
 use crate::steps::generic::ComputeType;
 
 /// The layer's inputs after the first, as real values.
@@ -58,7 +60,7 @@ fn effective_scales(graph: &Graph, layer: &Layer, scales: &[f32]) -> Vec<f32> {
 }
 
 /// A deferred constant. Its id hashes all that its values depend on, so later plans hit the cache.
-fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
+pub fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
     let mut identity = DefaultHasher::new();
     (data.id(), info.data_type() as u32, info.shape()).hash(&mut identity);
     if let Some(quantization) = info.quantization() {
@@ -83,6 +85,8 @@ fn real_values(info: &TensorInfo, bytes: &[u8], values: &mut [f32]) {
             .iter_mut()
             .zip(nibbles)
             .for_each(|(x, it)| *x = f32::from(it ^ sign) - f32::from(sign));
+    } else if info.data_type() == DataType::Float16 {
+        elements::<f16>(bytes).convert_to_f32_slice(values);
     } else {
         f32::load(info.data_type(), bytes, values);
     }

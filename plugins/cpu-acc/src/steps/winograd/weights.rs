@@ -1,15 +1,14 @@
 //! Transforms 3 by 3 weights into a panel for each point.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_plugin::Result;
 
-use crate::gemm::{Conv, Panel, panels};
+use crate::gemm::{Conv, Panel, pack_in_parallel, panels};
 use crate::kernels::{sign_bits, tap_factors};
 use crate::machine::Machine;
-use crate::memory::elements;
 use crate::weight_cache::{Packed, WeightCache};
-use crate::weights::loaded;
 
 /// A layer's weights, packed for the GEMM at each point.
 pub struct Transformed {
@@ -63,38 +62,48 @@ fn pack(
         ("winograd", &layout),
         (per_lane + channels) * lanes + 1,
         |weights, packed: &mut [f32]| {
-            if elements(loaded(&weights.data)).chunks(9 * channels).any(needs_direct_sums) {
-                return;
-            }
-            let (packed, rest) = packed.split_at_mut(per_lane * lanes);
-            rest[channels * lanes] = 1.0;
-            let (mut taps, mut halfway) = (Vec::new(), Vec::new());
-            for panel in panels {
-                // With the filters in the lanes, both steps are sums of whole matrices.
-                let matrix = channels * panel.lanes;
-                taps.clear();
-                taps.resize(9 * matrix, 0.0);
-                halfway.resize(3 * matrix, 0.0);
-                let filters = &elements(loaded(&weights.data))[panel.first_column * 9 * channels..];
-                panel.pack_rows(filters, 9 * channels, bytemuck::cast_slice_mut(&mut taps));
-                let signs: &mut [u32] =
-                    bytemuck::cast_slice_mut(&mut rest[panel.first_lane * channels..]);
-                for (tap, weights) in taps.chunks(matrix).enumerate() {
-                    signs
-                        .iter_mut()
-                        .zip(weights)
-                        .for_each(|(bits, &it)| *bits |= sign_bits(tap, it));
+            let (points, rest) = packed.split_at_mut(per_lane * lanes);
+            let (signs, verdict) = rest.split_at_mut(channels * lanes);
+            let suits = AtomicBool::new(true);
+            pack_in_parallel(machine, panels, [points, signs], |panel, parts, buffers| {
+                let filters = panel.first_column..panel.first_column + panel.columns;
+                let stored = weights.filters(filters.clone());
+                let filters = weights.floats(filters, &stored);
+                if filters.chunks(9 * channels).any(needs_direct_sums) {
+                    suits.store(false, Ordering::Relaxed);
+                } else if suits.load(Ordering::Relaxed) {
+                    transform(panel, &filters, factors, parts, buffers);
                 }
-                let rows = packed[panel.first_lane * per_lane..].chunks_mut(side * matrix);
-                for (row, &vertical) in rows.zip(factors) {
-                    combine(&taps, vertical, &mut halfway);
-                    for (point, &horizontal) in row.chunks_mut(matrix).zip(factors) {
-                        combine(&halfway, horizontal, point);
-                    }
-                }
-            }
+            });
+            verdict[0] = suits.into_inner().into();
         },
     )
+}
+
+/// Writes one panel. With the filters in the lanes, both steps are sums of whole matrices.
+fn transform(
+    panel: &Panel,
+    filters: &[f32],
+    factors: &[[f32; 3]],
+    [points, signs]: [&mut [f32]; 2],
+    [taps, halfway]: &mut [Vec<f32>; 2],
+) {
+    let matrix = signs.len();
+    taps.clear();
+    taps.resize(9 * matrix, 0.0);
+    halfway.resize(3 * matrix, 0.0);
+    let pitch = filters.len() / panel.columns;
+    panel.pack_rows(bytemuck::cast_slice(filters), pitch, bytemuck::cast_slice_mut(taps));
+    let signs: &mut [u32] = bytemuck::cast_slice_mut(signs);
+    for (tap, weights) in taps.chunks(matrix).enumerate() {
+        signs.iter_mut().zip(weights).for_each(|(bits, &it)| *bits |= sign_bits(tap, it));
+    }
+    for (row, &vertical) in points.chunks_mut(factors.len() * matrix).zip(factors) {
+        combine(taps, vertical, halfway);
+        for (point, &horizontal) in row.chunks_mut(matrix).zip(factors) {
+            combine(halfway, horizontal, point);
+        }
+    }
 }
 
 /// The weighted sum of the thirds of `input`.
