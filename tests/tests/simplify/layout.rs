@@ -3,7 +3,7 @@
 use tenon::Pass;
 use tenon_graph::layers::BinaryFunction::{Add, Mul};
 use tenon_graph::layers::UnaryFunction::{Sigmoid, Tanh};
-use tenon_graph::layers::{Concat, Pad, Reduce, ReduceFunction, Softmax, Split};
+use tenon_graph::layers::{Concat, DynamicQuantize, Pad, Reduce, ReduceFunction, Softmax, Split};
 
 use crate::net::Net;
 
@@ -109,4 +109,14 @@ fn a_channel_shuffle_is_the_only_transpose_inside_its_network() {
     let expected =
         "Transpose Conv2d Tanh Reshape Transpose Reshape Split Conv2d Concat Conv2d Transpose";
     net.becomes(&[y], Pass::Layout, expected);
+}
+
+#[test]
+fn dynamic_quantization_works_in_any_layout() {
+    let mut net = Net::new(1);
+    let x = net.input(&[1, 4, 5, 3]);
+    let planes = net.transpose(x, &[0, 3, 1, 2]);
+    let mut outputs = net.builder.add_many(DynamicQuantize::new(), &[planes]).unwrap();
+    outputs[0] = net.transpose(outputs[0], &[0, 2, 3, 1]);
+    net.becomes(&outputs, Pass::Layout, "DynamicQuantize");
 }

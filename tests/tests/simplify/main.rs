@@ -10,4 +10,5 @@ mod patterns;
 mod quantized;
 mod random;
 mod selection;
+mod storage;
 mod tidying;

@@ -14,6 +14,7 @@ mod quantized;
 mod recognize;
 mod rules;
 mod selection;
+mod storage;
 
 use std::sync::Arc;
 
@@ -85,6 +86,9 @@ pub(crate) fn simplify(graph: Graph, disabled: &[Pass], folder: &mut dyn Folder)
         let rearranged = layouts.as_ref().and_then(|layouts| layouts.apply(draft, node));
         rearranged.or_else(|| rules.apply(draft, node))
     });
+    if is_on(Pass::MatrixProducts) {
+        draft.sweep(|draft, node| storage::read_as_stored(draft, node, is_on(Pass::Quantized)));
+    }
     if is_on(Pass::ConstantFolding) {
         draft.sweep(folding::fold);
     }

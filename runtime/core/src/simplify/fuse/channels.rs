@@ -78,7 +78,11 @@ impl Linear {
 
     /// Multiplies the result by one factor, or one for each channel.
     fn scale(&mut self, draft: &mut Draft, factors: ValueId) -> Option<()> {
-        let axis = if matches!(self.op, Op::DepthwiseConv2d(_)) { 3 } else { 0 };
+        let axis = match &self.op {
+            Op::DepthwiseConv2d(_) => 3,
+            Op::FullyConnected(layer) => usize::from(layer.transposed_weights),
+            _ => 0,
+        };
         self.scale_weights(draft, factors, axis)?;
         self.change_bias(draft, Mul, factors)
     }
@@ -86,7 +90,8 @@ impl Linear {
     fn scale_weights(&mut self, draft: &mut Draft, factors: ValueId, axis: usize) -> Option<()> {
         let copies_much =
             draft.readers(self.weights) > 1 && draft.info(self.weights).element_count() > SMALL;
-        if copies_much || draft.is_quantized(self.weights) {
+        // Weights that are narrower than the input would be rounded more coarsely than its results.
+        if copies_much || draft.data_type(self.weights) != draft.data_type(self.input) {
             return None;
         }
         let mut shape = Shape::from_elem(1, draft.shape(self.weights).len());
@@ -253,7 +258,7 @@ pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId
             return None;
         }
         linear.scale_weights(draft, vector, 3)?;
-    } else if pads == [[0; 2]; 2] {
+    } else if pads == [[0; 2]; 2] && !draft.is_quantized(linear.weights) {
         linear.bias = Some(response(draft, &linear, vector)?);
     } else {
         return None;

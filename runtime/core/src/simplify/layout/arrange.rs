@@ -45,6 +45,7 @@ pub fn flexible_inputs<'d>(draft: &'d Draft, node: NodeId) -> Option<&'d [ValueI
             &node.inputs
         }
         Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_) => &node.inputs,
+        Op::DynamicQuantize(_) => &node.inputs,
         Op::Concat(_) | Op::Split(_) | Op::Slice(_) | Op::Broadcast(_) => &node.inputs,
         Op::Reduce(_) | Op::ArgReduce(_) | Op::CumSum(_) | Op::TopK(_) | Op::Softmax(_) => {
             &node.inputs[..]
@@ -58,6 +59,12 @@ pub fn flexible_inputs<'d>(draft: &'d Draft, node: NodeId) -> Option<&'d [ValueI
     inputs.iter().chain(&node.outputs).all(|&value| is_movable(draft.info(value))).then_some(inputs)
 }
 
+/// The outputs of a flexible `node` that take on its layout. The others are scalars.
+pub fn flexible_outputs<'d>(draft: &'d Draft, node: NodeId) -> &'d [ValueId] {
+    let node = &draft[node];
+    if matches!(node.op, Op::DynamicQuantize(_)) { &node.outputs[..1] } else { &node.outputs }
+}
+
 /// Adds a copy of `node` that works in `layout`, with transposes before and after the copy. These
 /// cancel against the transposes of its neighbours in the region.
 pub fn rearrange(draft: &mut Draft, node: NodeId, layout: &Layout) -> Option<Values> {
@@ -68,9 +75,16 @@ pub fn rearrange(draft: &mut Draft, node: NodeId, layout: &Layout) -> Option<Val
     let arranged = |&output: &ValueId| {
         draft.info(output).with_shape(Shape::from_iter(layout.arrange(draft.shape(output), 1)))
     };
-    let infos: SmallVec<[_; 2]> = draft[node].outputs.iter().map(arranged).collect();
-    let outputs = draft.push(arrange_attributes(draft[node].op.clone(), layout), &inputs, infos);
-    outputs.into_iter().map(|output| leave(draft, output, layout)).collect()
+    let (moved, scalars) = draft[node].outputs.split_at(flexible_outputs(draft, node).len());
+    let scalars = scalars.iter().map(|&output| draft.info(output).clone());
+    let infos: SmallVec<[_; 2]> = moved.iter().map(arranged).chain(scalars).collect();
+    let moved = moved.len();
+    let mut outputs =
+        draft.push(arrange_attributes(draft[node].op.clone(), layout), &inputs, infos);
+    for output in &mut outputs[..moved] {
+        *output = leave(draft, *output, layout)?;
+    }
+    Some(outputs)
 }
 
 fn enter(draft: &mut Draft, value: ValueId, layout: &Layout) -> Option<ValueId> {

@@ -10,7 +10,7 @@
 use smallvec::SmallVec;
 use tenon_graph::Op;
 
-use super::arrange::{MAX_AXES, flexible_inputs, is_movable};
+use super::arrange::{MAX_AXES, flexible_inputs, flexible_outputs, is_movable};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
 /// A form. Each axis is labelled with its position in the family's root, counted from 1, or with 0
@@ -68,7 +68,7 @@ impl Survey {
             }
             let mut rigid = &draft[node].inputs[..];
             if let Some(inputs) = flexible_inputs(draft, node) {
-                join(draft, &mut facts, inputs, &draft[node].outputs);
+                join(draft, &mut facts, inputs, flexible_outputs(draft, node));
                 flexible.push(node);
                 rigid = &rigid[inputs.len()..];
             } else if let Some(origin) = origin(draft, &facts, node) {

@@ -10,6 +10,6 @@ mod tables;
 mod weights;
 
 pub(super) use layers::fuse_quantize;
-pub(super) use stored::cancel_relabelling;
+pub(super) use stored::{cancel_relabelling, stored};
 pub(super) use tables::gather_first;
 pub(super) use weights::keep_weights_quantized;

@@ -1,10 +1,10 @@
 //! Dynamic quantization: integer products whose scales are applied afterwards.
 
-use tenon_graph::layers::{DynamicQuantize, IntegerMatMul};
+use tenon_graph::layers::{DynamicQuantize, IntegerConv2d, IntegerMatMul};
 use tenon_graph::{DataType, TensorId};
 
 use super::convolution::Convolution;
-use super::geometry::windowed_shape;
+use super::geometry::{AxisWindow, per_axis, windowed_shape};
 use super::matrix::as_matrices;
 use super::{Operator, op};
 use crate::Result;
@@ -87,30 +87,50 @@ fn quantize_and_multiply(_: &mut Node) -> Result<Lowering> {
     })
 }
 
-/// The windows, padded with the zero point, times the filters of each group.
 fn conv(node: &mut Node) -> Result<Lowering> {
     let convolution = Convolution::read(node)?;
     layers(move |c| {
         let ([x, weights], groups) = (c.inputs()?, convolution.groups);
-        let (slides, filters) = (convolution.slides(c, x, weights)?, c.size(weights, 0)?);
-        let zero_point = c.optional(2)?.map_or_else(|| c.scalar_like(x, 0.0), Ok)?;
-        let zero_point = c.view(zero_point, [])?;
-        let windows = c.im2col(x, &slides, zero_point)?;
-        let [batch, channels, taps, count] = c.dimensions(windows)?;
-        let fits = channels % groups == 0 && filters % groups == 0;
-        ensure!(fits, "{channels} channels and {filters} filters do not form {groups} groups");
-        let (depth, width) = (channels / groups * taps, filters / groups);
-        let rows = c.view(windows, [batch, groups, depth, count])?;
-        let columns = c.view(weights, [1, groups, width, depth])?;
-        let (rows, columns) = (c.move_axis(rows, 2, 3)?, c.move_axis(columns, 2, 3)?);
-        let column_zeros = match c.optional(3)? {
-            Some(zeros) if c.element_count(zeros) > 1 => {
-                Some(c.view(zeros, [1, groups, 1, width])?)
-            }
-            shared => shared,
+        let slides = convolution.slides(c, x, weights)?;
+        let mut zero_points = |operand, place| {
+            let given = c.optional(place)?.map_or_else(|| c.scalar_like(operand, 0.0), Ok)?;
+            c.view(given, [c.element_count(given)])
         };
-        let y = multiply(c, (rows, Some(zero_point)), (columns, column_zeros))?;
-        let y = c.move_axis(y, 2, 3)?;
-        c.view(y, windowed_shape(batch, filters, &slides))
+        let zeros = [zero_points(x, 2)?, zero_points(weights, 3)?];
+        if slides.len() > 2 {
+            return multiply_windows(c, [x, weights], zeros, &slides, groups);
+        }
+        let layer = IntegerConv2d::new()
+            .strides(per_axis(&slides, |s| s.stride))
+            .dilations(per_axis(&slides, |s| s.dilation))
+            .pads_before(per_axis(&slides, |s| s.before))
+            .pads_after(per_axis(&slides, |s| s.after));
+        let inputs = [c.nhwc(x)?, c.nhwc(weights)?, zeros[0], zeros[1]];
+        let y = c.add(layer.groups(groups), &inputs)?;
+        c.nchw(y, slides.len())
     })
+}
+
+/// A convolution of any rank: the windows, padded with the zero point, times each group's filters.
+fn multiply_windows(
+    c: &mut Call,
+    [x, weights]: [TensorId; 2],
+    [zero_point, mut column_zeros]: [TensorId; 2],
+    slides: &[AxisWindow],
+    groups: usize,
+) -> Result<TensorId> {
+    let (windows, filters) = (c.im2col(x, slides, zero_point)?, c.size(weights, 0)?);
+    let [batch, channels, taps, count] = c.dimensions(windows)?;
+    let fits = channels % groups == 0 && filters % groups == 0;
+    ensure!(fits, "{channels} channels and {filters} filters do not form {groups} groups");
+    let (depth, width) = (channels / groups * taps, filters / groups);
+    let rows = c.view(windows, [batch, groups, depth, count])?;
+    let columns = c.view(weights, [1, groups, width, depth])?;
+    let (rows, columns) = (c.move_axis(rows, 2, 3)?, c.move_axis(columns, 2, 3)?);
+    if c.element_count(column_zeros) > 1 {
+        column_zeros = c.view(column_zeros, [1, groups, 1, width])?;
+    }
+    let y = multiply(c, (rows, Some(zero_point)), (columns, Some(column_zeros)))?;
+    let y = c.move_axis(y, 2, 3)?;
+    c.view(y, windowed_shape(batch, filters, slides))
 }

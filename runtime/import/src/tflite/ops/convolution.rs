@@ -1,11 +1,11 @@
 //! Convolutions, and the geometry that pools share with them.
 
-use tenon_graph::TensorId;
-use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, Pad, TransposeConv2d};
+use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, InputPrecision, Pad, TransposeConv2d};
+use tenon_graph::{Granularity, TensorId};
 
 use super::activation::Activation;
 use super::elements::compute;
-use super::matrix::{check_weighted_sum, weighted_sum_inputs};
+use super::matrix::{check_weighted_sum, dynamic_range_inputs, weighted_sum_inputs};
 use super::padding::dilate;
 use super::{Operator, Prepared, Site, builtin, one};
 use crate::Result;
@@ -108,8 +108,15 @@ fn conv_2d(site: &Site) -> Prepared {
             .pads_after(after)
             .groups(groups(t, x, weights))
             .activation(activation.bounds());
-        let inputs = weighted_sum_inputs(t, x, weights, operands.optional(2))?;
-        let y = compute(t, layer, &inputs, operands.output()?)?;
+        let (info, bias) = (t.info(weights), operands.optional(2));
+        let granularity = info.quantization().map(|it| it.granularity());
+        let is_by_filter = matches!(granularity, Some(Granularity::Tensor | Granularity::Axis(0)));
+        let (inputs, precision) = if is_by_filter && info.data_type().bits() == 8 {
+            dynamic_range_inputs(t, [x, weights], bias)?
+        } else {
+            (weighted_sum_inputs(t, x, weights, bias)?, InputPrecision::Full)
+        };
+        let y = compute(t, layer.input_precision(precision), &inputs, operands.output()?)?;
         activation.finish(t, y)
     })
 }

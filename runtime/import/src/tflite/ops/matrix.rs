@@ -1,6 +1,6 @@
 //! Matrix products, and the weights of every weighted sum.
 
-use tenon_graph::layers::{Bounds, FullyConnected, MatMul};
+use tenon_graph::layers::{Bounds, FullyConnected, InputPrecision, MatMul};
 use tenon_graph::{DataType, Granularity, Quantization, TensorId, TensorInfo};
 
 use super::activation::Activation;
@@ -52,6 +52,20 @@ pub(super) fn weighted_sum_inputs(
         _ => whole_bytes(t, weights)?,
     };
     with_bias(t, x, weights, bias)
+}
+
+/// Like [`weighted_sum_inputs`], but quantized weights stay so under a float input. TFLite's
+/// dynamic-range layers round that input to 8 bits, so a backend may too.
+pub(super) fn dynamic_range_inputs(
+    t: &mut Tracer,
+    [x, weights]: [TensorId; 2],
+    bias: Option<TensorId>,
+) -> Result<(Vec<TensorId>, InputPrecision)> {
+    if t.data_type(x).is_float() && t.info(weights).quantization().is_some() {
+        let weights = signed(t, weights)?;
+        return Ok((with_bias(t, x, weights, bias)?, InputPrecision::Int8));
+    }
+    Ok((weighted_sum_inputs(t, x, weights, bias)?, InputPrecision::Full))
 }
 
 fn with_bias(
@@ -108,7 +122,7 @@ fn as_int8(t: &mut Tracer, x: TensorId) -> Result<TensorId> {
     relabel(t, x, &like)
 }
 
-/// `x` `[.., K]` by `weights` `[O, K]`. Quantized weights stay so under a float input.
+/// `x` `[.., K]` by `weights` `[O, K]`.
 pub(super) fn dense(
     t: &mut Tracer,
     inputs: [TensorId; 2],
@@ -122,13 +136,8 @@ pub(super) fn dense(
         // A layer's result has the type of its input.
         x = widen(t, x, output.data_type()?)?;
     }
-    let inputs = if data_type.is_float() && t.info(weights).quantization().is_some() {
-        let weights = signed(t, weights)?;
-        with_bias(t, x, weights, bias)?
-    } else {
-        weighted_sum_inputs(t, x, weights, bias)?
-    };
-    compute(t, FullyConnected::new().activation(bounds), &inputs, output)
+    let (inputs, precision) = dynamic_range_inputs(t, [x, weights], bias)?;
+    compute(t, FullyConnected::new().activation(bounds).input_precision(precision), &inputs, output)
 }
 
 fn fully_connected(site: &Site) -> Prepared {
