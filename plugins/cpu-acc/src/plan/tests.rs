@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use tenon_plugin::graph::layers::{
-    Attention, BinaryFunction, Bounds, Conv2d, DepthwiseConv2d, MatMul, TransposeConv2d,
-    UnaryFunction,
+    Attention, BinaryFunction, Bounds, Conv2d, DepthwiseConv2d, InputPrecision, IntegerConv2d,
+    MatMul, TransposeConv2d, UnaryFunction,
 };
 use tenon_plugin::graph::{
     DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo, bf16,
@@ -180,6 +180,51 @@ fn convolutions() {
         let residual = maker.input(maker.builder.info(y).clone().shape());
         let sum = maker.add(BinaryFunction::Add, &[residual, y]);
         maker.check(sum, &format!("seed {seed}"));
+    }
+}
+
+/// Large enough to stay narrow: widened to floats, to 16 bits, or not at all.
+#[test]
+fn large_weights_of_8_bits_under_floats() {
+    for seed in 0..8 {
+        let mut maker = Maker::new(seed, TYPES[1 + seed as usize % 2]);
+        maker.symmetric = maker.rng.bool();
+        let weights = maker.tensor(&[84, 3, 3, 90], 1.0 / 16.0);
+        let weights = maker.builder.constant(weights).unwrap();
+        maker.data_type = DataType::Float32;
+        let side = maker.rng.usize(1..=3);
+        let x = maker.input(&[2, side, side, 90]);
+        let precision = if seed < 5 { InputPrecision::Int8 } else { InputPrecision::Full };
+        let op = Conv2d::new().pads_before([1; 2]).pads_after([1; 2]).input_precision(precision);
+        let y = maker.add(op, &[x, weights]);
+        maker.check(y, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn integer_convolutions() {
+    for seed in 0..12 {
+        let mut maker = Maker::new(seed, TYPES[1 + seed as usize % 2]);
+        let [groups, depth, filters] = [[1, 40, 70], [2, 5, 18], [9, 1, 9]][seed as usize % 3];
+        let mut plain = |shape: &[usize], is_input: bool| {
+            let info = TensorInfo::new(maker.data_type, shape);
+            let data = bytes(&mut maker.rng, info.element_count());
+            let tensor = Tensor::from_bytes(info.clone(), &data).unwrap();
+            if !is_input {
+                return maker.builder.constant(tensor).unwrap();
+            }
+            maker.inputs.push(tensor);
+            maker.builder.input("x", info).unwrap()
+        };
+        let inputs = [
+            plain(&[2, 5, 4, groups * depth], true),
+            plain(&[filters, 3, 3, depth], false),
+            plain(&[1], true),
+            plain(&[filters], false),
+        ];
+        let op = IntegerConv2d::new().groups(groups).pads_before([1, 2]).pads_after([1, 0]);
+        let y = maker.builder.add(op, &inputs).unwrap();
+        maker.check(y, &format!("seed {seed}"));
     }
 }
 
