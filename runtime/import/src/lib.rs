@@ -23,7 +23,7 @@ mod tracer;
 
 pub use error::{Error, Result, Unsupported};
 #[doc(hidden)]
-pub use file::ModelFile;
+pub use file::{ModelFile, PageReuse};
 pub use metadata::{Normalization, PortMetadata};
 #[doc(hidden)]
 pub use model::overwrite::is_same_file;

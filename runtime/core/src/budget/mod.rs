@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use blake3::Hash;
 use tenon_graph::{Constant, Graph, Layer, Limit, Limits, TensorId};
-use tenon_import::Model;
+use tenon_import::{Model, PageReuse};
 use tenon_plugin::ErrorKind;
 
 use crate::backend::{Backend, Outcome};
@@ -31,6 +31,8 @@ pub(crate) struct Budget<'a> {
     spent: RefCell<Spent>,
     /// Why a backend was stopped.
     fatal_error: RefCell<Option<Error>>,
+    /// Weights are loaded and packed while a budget lasts.
+    _page_reuse: PageReuse,
 }
 
 #[derive(Default)]
@@ -86,6 +88,7 @@ impl<'a> Budget<'a> {
             start: Instant::now(),
             spent,
             fatal_error,
+            _page_reuse: PageReuse::begin(),
         }
     }
 

@@ -7,6 +7,7 @@
 
 mod checked;
 mod outline;
+mod pages;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,6 +19,8 @@ use memmap2::{Mmap, MmapMut};
 use tenon_graph::{Constant, DataType, Limits, Tensor, TensorInfo};
 
 use self::checked::CheckedFile;
+pub use self::pages::PageReuse;
+use self::pages::Pages;
 use crate::error::{ensure, invalid};
 use crate::{Error, Result, mistake};
 
@@ -204,12 +207,7 @@ impl ModelFile {
             self.read(range.start, tensor.bytes_mut())?;
             return Ok(Arc::new(tensor));
         }
-        let mut pages = zeroed_pages(range.len())?;
-        // This fails where huge pages are switched off, and the copy keeps ordinary pages.
-        #[cfg(target_os = "linux")]
-        drop(pages.advise(memmap2::Advice::HugePage));
-        self.read(range.start, &mut pages)?;
-        Ok(Arc::new(pages))
+        Ok(Arc::new(Pages::new(range.len(), |pages| self.read(range.start, pages))?))
     }
 
     fn read(&self, start: usize, destination: &mut [u8]) -> Result<()> {
