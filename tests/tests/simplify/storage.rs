@@ -47,3 +47,22 @@ fn a_float_convolution_keeps_its_quantized_weights() {
     assert_eq!(weights_of(&net, y, &[]).0, DataType::Int8);
     assert_eq!(weights_of(&net, y, &[Pass::Quantized]).0, DataType::Float32);
 }
+
+#[test]
+fn a_level_1_plugin_keeps_the_layer_or_gives_its_own_reason() {
+    let mut net = Net::new(4);
+    let operands = [net.input(&[2, 300]), net.weights(&[300, 250])];
+    let y = net.add(MatMul::new(), &operands);
+    let graph = net.builder.finish(&[y]).unwrap();
+    let folder = tenon_tests::PluginFolder::default();
+    folder.add_example("quirky_a", "tenon-quirky");
+    let place = |lacks: &str| {
+        let runtime = tenon_tests::builder().backend_file(folder.file("quirky_a"));
+        let runtime = runtime.option("QuirkyA.lacks", lacks).build().unwrap();
+        let options = tenon::LoadOptions::new().backends(["QuirkyA", "CpuRef"]);
+        runtime.load_with(graph.clone(), &options).unwrap().plan().unwrap()
+    };
+    assert_eq!(place("Transpose").layers()[0].backend, "QuirkyA");
+    let plan = place("FullyConnected");
+    assert!(plan.layers()[0].refusals[0].reason.contains("it lacks this kind"));
+}

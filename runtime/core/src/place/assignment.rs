@@ -236,7 +236,7 @@ fn offer(
 ) -> Outcome<Accepted> {
     let outputs = &graph.layers()[layer].outputs;
     let (alone, inputs) = graph.extract(&[layer], outputs);
-    let Err(refusal) = backend.supports(&alone) else { return Ok(Accepted::Whole(alone)) };
+    let Err(mut refusal) = backend.supports(&alone) else { return Ok(Accepted::Whole(alone)) };
     let mut accepted = || {
         let parts =
             decompose(backend, &alone, folder).filter(|_| depth < MAX_DECOMPOSITION_DEPTH)?;
@@ -244,7 +244,13 @@ fn offer(
             (0..parts.layers().len()).map(|part| offer(backend, &parts, part, folder, depth + 1));
         let mut nested = Vec::new();
         for offer in offers {
-            if let Accepted::Decomposed(replacement) = offer.ok()? {
+            // A backend that is too old for the layer never saw it, so only this reason is its own.
+            let explain = |reason| {
+                if backend.check_level(&alone).is_err() {
+                    refusal = reason;
+                }
+            };
+            if let Accepted::Decomposed(replacement) = offer.map_err(explain).ok()? {
                 nested.push(replacement);
             }
         }
