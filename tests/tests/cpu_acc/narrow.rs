@@ -57,6 +57,16 @@ fn floats_times_narrow_weights() {
     }
 }
 
+#[test]
+fn quantized_layers_with_large_weights() {
+    for_cases(8, &TYPES[1..], |case| {
+        let side = case.size(3..=5);
+        let x = case.input(&[1, side, 4, 90], 1.0);
+        let op = Conv2d::new().activation(case.bounds());
+        case.weighted(op, x, &[84, 3, 3, 90], 0)
+    });
+}
+
 /// Through the direct GEMM, Winograd's algorithm and a chain.
 #[test]
 fn convolutions_with_narrow_weights() {

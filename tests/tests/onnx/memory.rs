@@ -45,6 +45,8 @@ fn the_source_of_folded_weights_is_loaded_once_and_dropped() {
         });
         let runtime = tenon_tests::builder_with_cpu_acc().build().unwrap();
         let options = tenon::LoadOptions::new().backends([backend]);
+        // With this pass, the layer would read the source and nothing would be folded.
+        let options = options.disable_passes([tenon::Pass::MatrixProducts]);
         let network = runtime.load_with(product_with(weights), &options).unwrap();
         check_product(&network, 1);
         assert_eq!((made.0.load(SeqCst), made.1.lock().unwrap().strong_count()), (1, 0));
