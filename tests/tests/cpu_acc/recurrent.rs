@@ -1,6 +1,6 @@
-//! The LSTM. In integers every bit must be CpuRef's, or a sequence would drift away.
+//! The LSTM and the GRU. In integers every bit must be CpuRef's, or a sequence would drift away.
 
-use tenon::graph::layers::{CellActivation, Lstm};
+use tenon::graph::layers::{CellActivation, Gru, Lstm};
 use tenon::graph::{DataType, Granularity, Quantization, Tensor, TensorId, TensorInfo};
 
 use crate::case::{Case, FLOAT, TYPES};
@@ -38,6 +38,41 @@ fn bias(case: &mut Case, count: usize) -> TensorId {
     case.builder.constant(Tensor::from_slice([count], &sums).unwrap()).unwrap()
 }
 
+fn lengths(case: &mut Case, [steps, batch]: [usize; 2]) -> TensorId {
+    let lengths = Vec::from_iter((0..batch).map(|_| case.rng.i32(-1..=steps as i32 + 1)));
+    case.given(Tensor::from_slice([batch], &lengths).unwrap())
+}
+
+fn gru(case: &mut Case, op: Gru, [steps, batch]: [usize; 2]) -> Vec<TensorId> {
+    let op = op.reset_after(case.rng.bool()).reverse(case.rng.bool()).lengths(case.rng.bool());
+    let (depth, cells) = (case.channels(), case.channels());
+    let rows = op.part_count() * cells;
+    let mut inputs =
+        vec![case.input(&[steps, batch, depth], 1.0), case.input(&[batch, cells], 1.0)];
+    inputs.extend(op.lengths.then(|| lengths(case, [steps, batch])));
+    inputs.extend([matrix(case, [rows, depth]), matrix(case, [rows, cells])]);
+    inputs.extend([bias(case, rows), bias(case, rows)]);
+    case.builder.add_many(op, &inputs).unwrap()
+}
+
+#[test]
+fn grus() {
+    for_close_cases(40, FLOAT, |case| {
+        let op = Gru::new().ungated(case.rng.u8(..4) == 0).clip(case.pick(&[f32::INFINITY, 0.8]));
+        let op = op.activation(case.pick(CellActivation::ALL));
+        let shape = [case.size(1..=5), case.pick(&[1, 1, 3, 40])];
+        gru(case, op, shape)
+    });
+}
+
+/// These take several blocks of the sequence's GEMM.
+#[test]
+fn long_grus() {
+    for_close_cases(6, FLOAT, |case| {
+        gru(case, Gru::new().activation(CellActivation::Sigmoid), [130, 2])
+    });
+}
+
 fn lstm(case: &mut Case, op: Lstm, [steps, batch]: [usize; 2]) -> Vec<TensorId> {
     let [coupled, peephole, norm, projection] = [0; 4].map(|_| case.rng.u8(..3) == 0);
     let op = op.coupled_gates(coupled).peephole(peephole).layer_norm(norm).projection(projection);
@@ -53,10 +88,9 @@ fn lstm(case: &mut Case, op: Lstm, [steps, batch]: [usize; 2]) -> Vec<TensorId> 
         case.input(&[steps, batch, depth], 1.0),
         case.input(&[batch, width], 1.0),
         case.input_like(cell, 1.0),
-        matrix(case, [rows, depth]),
-        matrix(case, [rows, width]),
-        bias(case, rows),
     ];
+    inputs.extend(op.lengths.then(|| lengths(case, [steps, batch])));
+    inputs.extend([matrix(case, [rows, depth]), matrix(case, [rows, width]), bias(case, rows)]);
     inputs.extend(peephole.then(|| vector(case, rows - cells)));
     inputs.extend(norm.then(|| vector(case, rows)));
     if projection {
@@ -71,6 +105,7 @@ fn floats() {
     for_close_cases(30, FLOAT, |case| {
         let activation = case.pick(&[Tanh, Tanh, Sigmoid, Relu, Relu6, Identity]);
         let op = Lstm::new().activation(activation).cell_clip(case.pick(&[f32::INFINITY, 0.8]));
+        let op = op.lengths(case.rng.u8(..3) == 0);
         let shape = [case.size(1..=5), case.pick(&[1, 1, 3, 40])];
         lstm(case, op, shape)
     });

@@ -1,6 +1,6 @@
 use std::f64::consts::LN_2;
 
-use tenon::graph::layers::{Attention, CellActivation, Lstm};
+use tenon::graph::layers::{Attention, CellActivation, Gru, Lstm};
 
 use crate::support::{Quantized, check, check_all, empty, floats, tensor};
 
@@ -67,4 +67,40 @@ fn the_integer_lstm_scales_its_biases() {
     ];
     let op = Lstm::new().coupled_gates(true).projection(true).activation(CellActivation::Identity);
     check_all(op, &operands, &[&hidden(&[1, 1, 1], 23), &hidden(&[1, 1], 23), &cell(3072)]);
+}
+
+/// The update gate stands at 1/4 and the reset gate at 1/2. The candidate's weights are 1, and its
+/// recurrent bias is 4.
+#[test]
+fn a_gru_resets_before_or_after_its_product() {
+    let weights = floats([3, 1], &[0, 0, 1]);
+    let operands = [
+        &floats([2, 1, 1], &[2, 6]),
+        &floats([1, 1], &[8]),
+        &weights,
+        &weights,
+        &floats([3], &[-(3f64.ln()), 0.0, 0.0]),
+        &floats([3], &[0, 0, 4]),
+    ];
+    let op = Gru::new().activation(CellActivation::Identity);
+    for (op, results, last) in [
+        (op.clone(), [9.5, 13.4375], 13.4375),
+        (op.clone().reset_after(true), [8.0, 11.0], 11.0),
+        (op.clone().reset_after(true).reverse(true), [9.875, 11.0], 9.875),
+        (op.clip(9.0), [8.75, 8.9375], 8.9375),
+    ] {
+        check_all(op, &operands, &[&floats([2, 1, 1], &results), &floats([1, 1], &[last])]);
+    }
+}
+
+/// Without gates and with weights of 1, the state is a running sum.
+#[test]
+fn steps_beyond_a_length_keep_the_state_and_give_zeros() {
+    let (one, zero) = (floats([1, 1], &[1]), floats([1], &[0]));
+    let (x, hidden) = (floats([2, 3, 1], &[1, 1, 1, 2, 2, 2]), floats([3, 1], &[10, 20, 30]));
+    let operands = [&x, &hidden, &tensor([3], &[5i32, 1, -1]), &one, &one, &zero, &zero];
+    let op = Gru::new().ungated(true).activation(CellActivation::Identity).lengths(true);
+    let last = floats([3, 1], &[13, 21, 30]);
+    check_all(op.clone(), &operands, &[&floats([2, 3, 1], &[11, 21, 0, 13, 0, 0]), &last]);
+    check_all(op.reverse(true), &operands, &[&floats([2, 3, 1], &[13, 21, 0, 12, 0, 0]), &last]);
 }

@@ -22,7 +22,7 @@ fn each_limit_can_be_met_exactly() {
         ("Loop i64[]=7 _ f32[2] body:{3,1,2} > f32[]", LoopIterations, 7),
         ("Loop i64[]=7 bool[] f32[2] body:{3,1,2} > f32[]", LoopIterations, 7),
         ("Scan f32[7,2] num_scan_inputs:1 body:{1,0}", LoopIterations, 7),
-        ("RNN f32[7,1,2] f32[1,4,2] f32[1,4,4]", LoopIterations, 7),
+        ("RNN f32[7,1,2] f32[1,4,2] f32[1,4,4] activations:Softsign", LoopIterations, 7),
         ("If bool[] then_branch:{0,0} else_branch:{0,0}", Nesting, 2),
     ] {
         assert_needs(&file(sketch), limit, needed);
@@ -38,12 +38,11 @@ fn huge_requests_are_refused_by_default_before_any_work() {
         ("Range f32[]=0 f32[]=1e9 f32[]=1", FoldingWork),
         ("HannWindow i64[]=1000000000 > f32[]", FoldingWork),
         ("Resize f32[1,1,2] _ _ i64[3]=1,1,1000000000", FoldingWork),
-        ("DFT f32[1,20000,1]", FoldingWork),
         ("Unique f32[1000000000,0] axis:0", FoldingWork),
         ("Reshape f32[1] i64[100000000]", FoldingWork),
         ("Loop i64[]=9223372036854775807 _ f32[2] body:{3,1,2} > f32[]", LoopIterations),
         ("SplitToSequence f32[1000000000]", LoopIterations),
-        ("GRU f32[1000000,1,2] f32[1,3,2] f32[1,3,1]", LoopIterations),
+        ("GRU f32[1000000,1,2] f32[1,3,2] f32[1,3,1] activations:Sigmoid+Softsign", LoopIterations),
     ] {
         assert_exceeds_default(&file(sketch), limit);
     }

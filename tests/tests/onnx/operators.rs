@@ -45,6 +45,14 @@ fn max_pool_indices_count_through_all_channels() {
 }
 
 #[test]
+fn max_pool_indices_may_count_down_the_columns() {
+    let pool = node("MaxPool", "a", "y z").ints("kernel_shape", &[2, 2]).int("storage_order", 1);
+    let x = [floats(&[1, 1, 2, 3], &[0.0, 1.0, 5.0, 4.0, 3.0, 2.0])];
+    let expected = [floats(&[1, 1, 1, 2], &[4.0, 5.0]), tensor(&[1, 1, 1, 2], &[1i64, 4])];
+    check_node(12, pool, &x, &expected);
+}
+
+#[test]
 fn same_padding_puts_the_odd_cell_where_it_is_told() {
     let inputs = [floats(&[1, 1, 3], &[1.0, 2.0, 3.0]), floats(&[1, 1, 2], &[10.0, 1.0])];
     for (side, expected) in [("SAME_UPPER", [12.0, 23.0, 30.0]), ("SAME_LOWER", [1.0, 12.0, 23.0])]
@@ -224,6 +232,19 @@ fn a_fourier_transform_and_its_inverse() {
     let dft = node("DFT", "a", "y").int("onesided", 1);
     check_node(20, dft.clone(), &signal, &spectrum);
     check_node(20, dft.int("inverse", 1), &spectrum, &signal);
+}
+
+#[test]
+fn frames_may_overlap_or_skip_samples() {
+    let signal = floats(&[1, 8, 1], &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0]);
+    // The transform of two samples is their sum and their difference.
+    let skipping = [3.0, 0.0, -1.0, 0.0, 24.0, 0.0, -8.0, 0.0, 192.0, 0.0, -64.0, 0.0];
+    let (stft, scalar) = (node("STFT", "a b _ c", "y"), |value: i64| tensor(&[], &[value]));
+    let inputs = [signal.clone(), scalar(3), scalar(2)];
+    check_node(17, stft.clone(), &inputs, &[floats(&[1, 3, 2, 2], &skipping)]);
+    let first = [15.0, 0.0, -3.0, 6.0, -5.0, 0.0];
+    let overlapping = [first, first.map(|part| 8.0 * part)].concat();
+    check_node(17, stft, &[signal, scalar(3), scalar(4)], &[floats(&[1, 2, 3, 2], &overlapping)]);
 }
 
 #[test]

@@ -16,13 +16,11 @@ fn file(sketch: &str) -> Vec<u8> {
 
 #[test]
 fn each_limit_can_be_met_exactly() {
-    let sequence = "SEQUENCE_RNN@35 f32[1,7,2] f32[4,2] f32[4,4] f32[4] !f32[1,4]";
     for (file, limit, needed) in [
         (file("TANH@28 f32[1,1,1,1,1]"), Rank, 5),
         (file("FILL@94 i32[2]=10 f32[] > f32[]"), TensorBytes, 400),
         (file("ADD@0 !f32[1000] !f32[1000] > f32[]"), TotalBytes, 8000),
         (file("ADD@0 i64[250]=1 i64[250]=1"), TotalBytes, 4000),
-        (file(sequence), LoopIterations, 7),
     ] {
         assert_needs(&file, limit, needed);
     }
@@ -35,9 +33,7 @@ fn huge_requests_are_refused_by_default_before_any_work() {
         ("TANH@28 !f32[65536,65536,65536] > f32[]", TensorBytes),
         ("RANGE@96 i32[]=0 i32[]=2000000000 i32[]=1", FoldingWork),
         ("ONE_HOT@85 i32[] i32[]=2000000000 f32[] f32[] > f32[]", FoldingWork),
-        ("RFFT2D@131 f32[1,2] i32[2]=1,40000 > u64[] ; REAL@134 $0", FoldingWork),
         ("UNIQUE@103 i8[2000000000] > i8[] i32[]", FoldingWork),
-        ("SEQUENCE_RNN@35 f32[1,1000000,2] f32[4,2] f32[4,4] f32[4] !f32[1,4]", LoopIterations),
     ] {
         assert_exceeds_default(&file(sketch), limit);
     }

@@ -25,7 +25,11 @@
 //! - `Attention` becomes `MatMul`, `Softmax`, `Binary` and `Reshape` layers, and also `Compare`,
 //!   `Select` and `Unary` layers if the backend declares `hidden_keys`;
 //! - a float `Lstm` of up to 256 steps is unrolled into `FullyConnected`, `LayerNorm`, elementwise
-//!   and data-moving layers;
+//!   and data-moving layers, and so are a `Gru` and an `Lstm` with `lengths` of up to 16,384 steps;
+//! - `Fft` becomes a `FullyConnected` layer, if its matrix has at most 2^26 elements;
+//! - `RoiAlign` becomes `Gather`, `Reduce` and elementwise layers. With a `sampling_ratio` of 0 the
+//!   mean also takes two `MatMul` layers, which spread any NaN or infinity in the images, and the
+//!   maximum does not decompose;
 //! - `DynamicQuantize` becomes `Reduce`, `Cast`, `Reshape` and elementwise layers;
 //! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`;
 //! - `IntegerConv2d` becomes `IntegerMatMul` and data-moving layers;
@@ -42,6 +46,7 @@ mod convolution;
 mod custom;
 mod detection;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod integer_convolution;
 mod matrix;
@@ -51,6 +56,7 @@ mod op;
 mod pooling;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod rule;
 #[cfg(test)]
@@ -67,6 +73,7 @@ pub use convolution::*;
 pub use custom::*;
 pub use detection::*;
 pub use elementwise::*;
+pub use fourier::*;
 pub use indexing::*;
 pub use integer_convolution::*;
 pub use matrix::*;
@@ -76,6 +83,7 @@ pub use op::Op;
 pub use pooling::*;
 pub use recurrent::*;
 pub use reduction::*;
+pub use regions::*;
 pub use resize::*;
 pub use weights::InputPrecision;
 pub use window::Window;

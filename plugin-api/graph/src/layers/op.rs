@@ -138,6 +138,9 @@ vocabulary! {
     NonMaxSuppression,
     NonZero,
     LocalResponseNorm,
+    Gru,
+    Fft,
+    RoiAlign,
     IntegerConv2d,
 }
 

@@ -1,11 +1,16 @@
 //! Recurrent layers. Their state is explicit: it comes in as inputs and leaves as outputs.
+//!
+//! With `lengths`, a float layer takes an `Int32` input `[B]` after its states. A sample whose
+//! length is `n` takes part only in the steps before `n`, whichever way the steps run. In any other
+//! step its state stays as it is, and its result is zero.
 
-use super::rule::{Checked, Inferred, Rule, Work, dimensions, ensure, real};
+use super::rule::{Checked, Inferred, Rule, Work, dimensions, ensure, float, real};
 use crate::declare::{choice, layer};
 use crate::{DataType, Granularity, GraphBuilder, Result, TensorId, TensorInfo};
 
 choice! {
-    /// What an LSTM applies to its cell gate, and to its cell on the way out.
+    /// What an LSTM applies to its cell gate and to its cell on the way out, and a GRU to its
+    /// candidate.
     CellActivation {
         /// The hyperbolic tangent.
         Tanh = 1 @ 1,
@@ -24,6 +29,7 @@ layer! {
     /// Long short-term memory with `C` cells, over `T` steps. The inputs are, in order:
     ///
     /// - the sequence `[T, B, I]`, the hidden state `[B, P]` and the cell state `[B, C]`;
+    /// - with `lengths`, the lengths `[B]`;
     /// - input weights `[G * C, I]`, recurrent weights `[G * C, P]` and a bias `[G * C]`, whose `G`
     ///   gates are input (unless `coupled_gates` is set), forget, cell and output;
     /// - with `peephole`, weights `[(G - 1) * C]` for every gate but the cell gate;
@@ -63,6 +69,8 @@ layer! {
         10 @ 1 => hidden_scale: f32 = 1.0 / 128.0,
         /// Their zero point.
         11 @ 1 => hidden_zero_point: i32 = 0,
+        /// Whether each sample has a length of its own.
+        12 @ 2 => lengths: bool = false,
     }
 }
 
@@ -76,6 +84,8 @@ pub struct LstmInputs<T> {
     pub hidden: T,
     /// `[B, C]`.
     pub cell: T,
+    /// `[B]`.
+    pub lengths: Option<T>,
     /// `[G * C, I]`.
     pub input_weights: T,
     /// `[G * C, P]`.
@@ -103,6 +113,7 @@ impl Lstm {
             sequence: rest.next()?,
             hidden: rest.next()?,
             cell: rest.next()?,
+            lengths: if self.lengths { Some(rest.next()?) } else { None },
             input_weights: rest.next()?,
             recurrent_weights: rest.next()?,
             bias: rest.next()?,
@@ -167,6 +178,7 @@ impl Rule for Lstm {
             check("projection weights", weights, &[width, cells], 8)?;
             check("projection bias", bias, &[width], 32)?;
         }
+        check_lengths(roles.sequence, roles.lengths)?;
         let results = roles.hidden.with_shape([steps, batch, width]);
         Ok(vec![results, roles.hidden.clone(), roles.cell.clone()])
     }
@@ -178,6 +190,125 @@ impl Rule for Lstm {
     ) -> Result<Option<Vec<TensorId>>> {
         super::unroll::lstm(self, builder, inputs)
     }
+}
+
+layer! {
+    /// A gated recurrent unit with `C` cells, over `T` steps of floats. The inputs are, in order:
+    ///
+    /// - the sequence `[T, B, I]` and the hidden state `[B, C]`;
+    /// - with `lengths`, the lengths `[B]`;
+    /// - input weights `[G * C, I]`, recurrent weights `[G * C, C]`, and a bias `[G * C]` for each
+    ///   of them. The `G` parts are the update gate, the reset gate and the candidate.
+    ///
+    /// The outputs are each step's hidden state `[T, B, C]`, and the last hidden state.
+    ///
+    /// Each part sums its product with the input, its product with the hidden state and both
+    /// biases. The gates apply the sigmoid. The candidate's product reads the hidden state times
+    /// the reset gate. The new state is `candidate + update * (hidden - candidate)`.
+    Gru = 46 @ 2 {
+        /// Whether the reset gate multiplies the candidate's recurrent product and its bias, rather
+        /// than the hidden state. ONNX calls this `linear_before_reset`.
+        1 @ 2 => reset_after: bool = false,
+        /// Whether the steps run from last to first. Each result stays at its input's place.
+        2 @ 2 => reverse: bool = false,
+        /// The greatest magnitude of each sum, before its activation.
+        3 @ 2 => clip: f32 = f32::INFINITY,
+        /// The activation of the candidate.
+        4 @ 2 => activation: CellActivation = CellActivation::Tanh,
+        /// Whether each sample has a length of its own.
+        5 @ 2 => lengths: bool = false,
+        /// Whether there are no gates, as in a plain RNN. `G` is then 1, and the candidate is the
+        /// new state.
+        6 @ 2 => ungated: bool = false,
+    }
+}
+
+/// The inputs of a [`Gru`] by their roles, as tensors, descriptions or data.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct GruInputs<T> {
+    /// `[T, B, I]`.
+    pub sequence: T,
+    /// `[B, C]`.
+    pub hidden: T,
+    /// `[B]`.
+    pub lengths: Option<T>,
+    /// `[G * C, I]`.
+    pub input_weights: T,
+    /// `[G * C, C]`.
+    pub recurrent_weights: T,
+    /// `[G * C]`.
+    pub input_bias: T,
+    /// `[G * C]`.
+    pub recurrent_bias: T,
+}
+
+impl Gru {
+    /// The number of gates and candidates.
+    pub fn part_count(&self) -> usize {
+        if self.ungated { 1 } else { 3 }
+    }
+
+    /// Sorts a layer's inputs by role. Gives `None` if their number does not fit the flags.
+    pub fn roles<T: Copy>(&self, inputs: &[T]) -> Option<GruInputs<T>> {
+        let mut rest = inputs.iter().copied();
+        let roles = GruInputs {
+            sequence: rest.next()?,
+            hidden: rest.next()?,
+            lengths: if self.lengths { Some(rest.next()?) } else { None },
+            input_weights: rest.next()?,
+            recurrent_weights: rest.next()?,
+            input_bias: rest.next()?,
+            recurrent_bias: rest.next()?,
+        };
+        rest.next().is_none().then_some(roles)
+    }
+}
+
+impl Rule for Gru {
+    const WORK: Work<Self> = Work::Combines(|_, inputs, _| {
+        let parameters = inputs.iter().rev().take(4).map(|input| input.element_count());
+        [inputs[0].shape()[..2].iter().product(), parameters.sum()]
+    });
+    const HAS_WEIGHTS: bool = false;
+
+    fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
+        let count = inputs.len();
+        let roles =
+            self.roles(inputs).ok_or_else(|| format!("{count} inputs do not fit its flags"))?;
+        ensure!(self.clip > 0.0, "its clip must be positive");
+        float(roles.sequence)?;
+        let [steps, batch, depth] = dimensions("sequence", roles.sequence)?;
+        let [_, cells] = dimensions("hidden state", roles.hidden)?;
+        let rows = self.part_count() * cells;
+        for (role, tensor, shape) in [
+            ("hidden state", roles.hidden, &[batch, cells][..]),
+            ("input weights", roles.input_weights, &[rows, depth]),
+            ("recurrent weights", roles.recurrent_weights, &[rows, cells]),
+            ("input bias", roles.input_bias, &[rows]),
+            ("recurrent bias", roles.recurrent_bias, &[rows]),
+        ] {
+            let expected = roles.sequence.with_shape(shape);
+            ensure!(*tensor == expected, "its {role} must be {expected}, not {tensor}");
+        }
+        check_lengths(roles.sequence, roles.lengths)?;
+        Ok(vec![roles.hidden.with_shape([steps, batch, cells]), roles.hidden.clone()])
+    }
+
+    fn decompose(
+        &self,
+        builder: &mut GraphBuilder,
+        inputs: &[TensorId],
+    ) -> Result<Option<Vec<TensorId>>> {
+        super::unroll::gru(self, builder, inputs)
+    }
+}
+
+fn check_lengths(sequence: &TensorInfo, lengths: Option<&TensorInfo>) -> Checked<()> {
+    let Some(lengths) = lengths else { return Ok(()) };
+    let expected = TensorInfo::new(DataType::Int32, [sequence.shape()[1]]);
+    ensure!(*lengths == expected, "its lengths must be {expected}, not {lengths}");
+    float(sequence)
 }
 
 /// Whether `tensor` has the sequence's float type or, in the integer form, this many bits.

@@ -1,15 +1,17 @@
-//! Unrolls a float LSTM into simpler layers.
+//! Unrolls float recurrent layers into simpler layers.
 
 use super::BinaryFunction::{Add, Mul, Sub};
 use super::widen::in_float32;
 use super::{
-    Bounds, CellActivation, Clamp, Concat, FullyConnected, LayerNorm, Lstm, LstmInputs, Split,
-    UnaryFunction,
+    Binary, Bounds, CellActivation, Clamp, Compare, Comparison, Concat, FullyConnected, Gru,
+    GruInputs, LayerNorm, Lstm, LstmInputs, Select, Split, UnaryFunction,
 };
 use crate::{Error, GraphBuilder, Result, Tensor, TensorId};
 
 /// Beyond this, the graph would cost more to plan than the layer to run.
 const MOST_STEPS: usize = 256;
+/// Unrolling is the only way in which a level-1 plugin can run a layer of level 2, so it goes further.
+const MOST_LEVEL_2_STEPS: usize = 1 << 14;
 
 /// What is added to one gate's products. The peephole is `[1, C]`, the normalisation a scale and
 /// a bias `[C]`.
@@ -24,44 +26,144 @@ pub(super) fn lstm(
     b: &mut GraphBuilder,
     inputs: &[TensorId],
 ) -> Result<Option<Vec<TensorId>>> {
-    let &[steps @ 1..=MOST_STEPS, batch, depth] = b.info(inputs[0]).shape() else {
+    let most = if layer.lengths { MOST_LEVEL_2_STEPS } else { MOST_STEPS };
+    if !(1..=most).contains(&b.info(inputs[0]).shape()[0]) {
         return Ok(None);
-    };
+    }
     in_float32(b, inputs, |b, inputs| {
         let lacking = || Error::Graph("an Lstm lacks some of its inputs".into());
-        unroll(layer, b, layer.roles(inputs).ok_or_else(lacking)?, [steps, batch, depth])
+        unroll_lstm(layer, b, layer.roles(inputs).ok_or_else(lacking)?)
     })
 }
 
-fn unroll(
+fn unroll_lstm(
     layer: &Lstm,
     b: &mut GraphBuilder,
     inputs: LstmInputs<TensorId>,
-    [steps, batch, depth]: [usize; 3],
 ) -> Result<Vec<TensorId>> {
     let gates = gates(layer, b, &inputs)?;
-    // The products with the sequence do not depend on the state, so they are taken all at once.
-    let mut operands =
-        vec![b.reshape(inputs.sequence, [steps * batch, depth])?, inputs.input_weights];
-    operands.extend((!layer.layer_norm).then_some(inputs.bias));
-    let products = b.add(FullyConnected::new(), &operands)?;
-    let mut results = split(b, products, 0, steps)?;
-
-    let mut state = [inputs.hidden, inputs.cell];
-    for index in 0..steps {
-        let result = &mut results[if layer.reverse { steps - 1 - index } else { index }];
+    let sequence = Sequence {
+        values: inputs.sequence,
+        weights: inputs.input_weights,
+        bias: (!layer.layer_norm).then_some(inputs.bias),
+        lengths: inputs.lengths,
+        reverse: layer.reverse,
+    };
+    sequence.unroll(b, vec![inputs.hidden, inputs.cell], &|b, driven, state| {
         let recurrent = b.add(FullyConnected::new(), &[state[0], inputs.recurrent_weights])?;
-        let sums = b.add(Add, &[*result, recurrent])?;
-        state = step(layer, b, &gates, sums, state[1])?;
+        let sums = b.add(Add, &[driven, recurrent])?;
+        let [mut hidden, cell] = lstm_step(layer, b, &gates, sums, state[1])?;
         if let Some([weights, bias]) = inputs.projection {
             let projection = FullyConnected::new().activation(within(layer.projection_clip));
-            state[0] = b.add(projection, &[state[0], weights, bias])?;
+            hidden = b.add(projection, &[hidden, weights, bias])?;
         }
-        *result = state[0];
+        Ok(vec![hidden, cell])
+    })
+}
+
+pub(super) fn gru(
+    layer: &Gru,
+    b: &mut GraphBuilder,
+    inputs: &[TensorId],
+) -> Result<Option<Vec<TensorId>>> {
+    if !(1..=MOST_LEVEL_2_STEPS).contains(&b.info(inputs[0]).shape()[0]) {
+        return Ok(None);
     }
-    let width = b.info(state[0]).shape()[1];
-    let joined = b.add(Concat::new(), &results)?;
-    Ok(vec![b.reshape(joined, [steps, batch, width])?, state[0], state[1]])
+    in_float32(b, inputs, |b, inputs| {
+        let lacking = || Error::Graph("a Gru lacks some of its inputs".into());
+        unroll_gru(layer, b, layer.roles(inputs).ok_or_else(lacking)?)
+    })
+}
+
+fn unroll_gru(
+    layer: &Gru,
+    b: &mut GraphBuilder,
+    inputs: GruInputs<TensorId>,
+) -> Result<Vec<TensorId>> {
+    let sequence = Sequence {
+        values: inputs.sequence,
+        weights: inputs.input_weights,
+        bias: Some(inputs.input_bias),
+        lengths: inputs.lengths,
+        reverse: layer.reverse,
+    };
+    let recall = |b: &mut GraphBuilder, hidden| {
+        b.add(FullyConnected::new(), &[hidden, inputs.recurrent_weights, inputs.recurrent_bias])
+    };
+    let open = |b: &mut GraphBuilder, activation, terms: [TensorId; 2]| {
+        let sum = b.add(Binary::new().activation(within(layer.clip)), &terms)?;
+        activate(b, activation, sum)
+    };
+    sequence.unroll(b, vec![inputs.hidden], &|b, driven, state| {
+        let (hidden, recalled) = (state[0], recall(b, state[0])?);
+        if layer.ungated {
+            return Ok(vec![open(b, layer.activation, [driven, recalled])?]);
+        }
+        let (driven, recalled) = (split(b, driven, 1, 3)?, split(b, recalled, 1, 3)?);
+        let update = open(b, CellActivation::Sigmoid, [driven[0], recalled[0]])?;
+        let reset = open(b, CellActivation::Sigmoid, [driven[1], recalled[1]])?;
+        let memory = if layer.reset_after {
+            b.add(Mul, &[reset, recalled[2]])?
+        } else {
+            let kept = b.add(Mul, &[reset, hidden])?;
+            let recalled = recall(b, kept)?;
+            split(b, recalled, 1, 3)?[2]
+        };
+        let candidate = open(b, layer.activation, [driven[2], memory])?;
+        let difference = b.add(Sub, &[hidden, candidate])?;
+        let kept = b.add(Mul, &[update, difference])?;
+        Ok(vec![b.add(Add, &[candidate, kept])?])
+    })
+}
+
+/// Gives the next state from one step's product with the input, and the state before that step.
+type Advance<'a> = dyn Fn(&mut GraphBuilder, TensorId, &[TensorId]) -> Result<Vec<TensorId>> + 'a;
+
+/// What drives a recurrent layer.
+struct Sequence {
+    values: TensorId,
+    weights: TensorId,
+    bias: Option<TensorId>,
+    lengths: Option<TensorId>,
+    reverse: bool,
+}
+
+impl Sequence {
+    /// Every step's hidden state, and then the last state. The hidden state is the state's first.
+    fn unroll(
+        &self,
+        b: &mut GraphBuilder,
+        mut state: Vec<TensorId>,
+        advance: &Advance,
+    ) -> Result<Vec<TensorId>> {
+        let [steps, batch, depth] = std::array::from_fn(|axis| b.info(self.values).shape()[axis]);
+        // The products with the sequence do not depend on the state, so they are taken all at once.
+        let mut operands = vec![b.reshape(self.values, [steps * batch, depth])?, self.weights];
+        operands.extend(self.bias);
+        let products = b.add(FullyConnected::new(), &operands)?;
+        let mut results = split(b, products, 0, steps)?;
+        let lengths = self.lengths.map(|lengths| b.reshape(lengths, [batch, 1])).transpose()?;
+
+        for step in 0..steps {
+            let time = if self.reverse { steps - 1 - step } else { step };
+            let mut next = advance(b, results[time], &state)?;
+            results[time] = next[0];
+            if let Some(lengths) = lengths {
+                let now = b.constant(Tensor::from_slice([1, 1], &[time as i32])?)?;
+                let is_live =
+                    b.add(Compare::new().comparison(Comparison::Greater), &[lengths, now])?;
+                let zero = b.constant(Tensor::from_slice([1, 1], &[0f32])?)?;
+                results[time] = b.add(Select::new(), &[is_live, next[0], zero])?;
+                for (new, &old) in next.iter_mut().zip(&state) {
+                    *new = b.add(Select::new(), &[is_live, *new, old])?;
+                }
+            }
+            state = next;
+        }
+        let width = b.info(state[0]).shape()[1];
+        let joined = b.add(Concat::new(), &results)?;
+        Ok([vec![b.reshape(joined, [steps, batch, width])?], state].concat())
+    }
 }
 
 fn gates(layer: &Lstm, b: &mut GraphBuilder, inputs: &LstmInputs<TensorId>) -> Result<Vec<Gate>> {
@@ -83,7 +185,7 @@ fn gates(layer: &Lstm, b: &mut GraphBuilder, inputs: &LstmInputs<TensorId>) -> R
 }
 
 /// The gated cell and the new cell.
-fn step(
+fn lstm_step(
     layer: &Lstm,
     b: &mut GraphBuilder,
     gates: &[Gate],
@@ -112,7 +214,7 @@ fn step(
     };
     let candidate = open(b, last - 1, cell, layer.activation)?;
     let terms = [b.add(Mul, &[forget, cell])?, b.add(Mul, &[admit, candidate])?];
-    let cell = b.add(super::Binary::new().activation(within(layer.cell_clip)), &terms)?;
+    let cell = b.add(Binary::new().activation(within(layer.cell_clip)), &terms)?;
     let factors =
         [open(b, last, cell, CellActivation::Sigmoid)?, activate(b, layer.activation, cell)?];
     Ok([b.add(Mul, &factors)?, cell])

@@ -3,7 +3,7 @@
 use super::Cast;
 use crate::{DataType, GraphBuilder, Result, TensorId};
 
-/// Calls `decompose` on `Float32` forms of the inputs, which all have one type, and casts its
+/// Calls `decompose` on `Float32` forms of the float inputs, which all have one type, and casts its
 /// outputs back. Squares and sums inside the layer then have the range that they need, and only the
 /// results are rounded. Gives `None` for other types.
 pub(super) fn in_float32(
@@ -12,7 +12,11 @@ pub(super) fn in_float32(
     decompose: impl FnOnce(&mut GraphBuilder, &[TensorId]) -> Result<Vec<TensorId>>,
 ) -> Result<Option<Vec<TensorId>>> {
     let cast = |b: &mut GraphBuilder, ids: &[TensorId], to| -> Result<Vec<_>> {
-        ids.iter().map(|&id| b.add_as(Cast::new(), &[id], to, None)).collect()
+        let cast = |&id| match b.info(id).data_type().is_float() {
+            true => b.add_as(Cast::new(), &[id], to, None),
+            false => Ok(id),
+        };
+        ids.iter().map(cast).collect()
     };
     match b.info(inputs[0]).data_type() {
         DataType::Float32 => decompose(b, inputs).map(Some),

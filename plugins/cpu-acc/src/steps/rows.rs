@@ -74,7 +74,8 @@ impl Step for Chunked {
         self.workers.run_chunks(machine, (output, size), scratch, |index, chunk, scratch| {
             let (kernels, first) = (&*machine.kernels, index * self.chunk_rows);
             self.rows.write(Chunk { kernels, inputs, first, scratch }, chunk);
-            self.post_ops.apply(machine, inputs, index * size / self.post_ops.element_size, chunk);
+            let element = index * size / self.post_ops.element_size.max(1);
+            self.post_ops.apply(machine, inputs, element, chunk);
         });
         Ok(())
     }

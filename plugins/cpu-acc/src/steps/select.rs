@@ -5,7 +5,10 @@ use tenon_plugin::graph::{Graph, Layer};
 use super::rows::{Chunk, Extent, Rows};
 use crate::memory::{elements, elements_mut};
 
-/// For elements of 32 bits, a row of the last axis at a time.
+/// Finding a row's operands takes divisions, so shorter rows are merged where the strides allow.
+const LONG_ROW: usize = 256;
+
+/// For elements of 32 bits, a row at a time.
 pub struct Select {
     /// The size of each axis, innermost first, with each operand's stride along it.
     axes: Vec<(usize, [usize; 3])>,
@@ -19,8 +22,21 @@ impl Select {
                 [1, ..] => 0,
                 sizes => sizes[1..].iter().product(),
             };
-        let axis = |axis: usize| (output.shape()[axis], [0, 1, 2].map(|place| stride(place, axis)));
-        Self { axes: (0..output.rank()).rev().map(axis).collect() }
+        let mut axes = Vec::<(usize, [usize; 3])>::new();
+        for (axis, &size) in output.shape().iter().enumerate().rev() {
+            let strides = [0, 1, 2].map(|place| stride(place, axis));
+            match axes.last_mut() {
+                _ if size == 1 => {}
+                Some((inner, steps))
+                    if *inner < LONG_ROW && steps.map(|it| it * *inner) == strides =>
+                {
+                    *inner *= size;
+                }
+                _ => axes.push((size, strides)),
+            }
+        }
+        axes.resize(axes.len().max(1), (1, [0; 3]));
+        Self { axes }
     }
 
     /// Where each operand's part of a row starts.
@@ -52,21 +68,32 @@ impl Rows for Select {
             let starts = self.starts(row);
             let conditions = &inputs(0)[starts[0]..];
             let [yes, no] = [1, 2].map(|place| &elements::<u32>(inputs(place))[starts[place]..]);
-            if steps == [1; 3] {
-                for (((result, &condition), &yes), &no) in
-                    output.iter_mut().zip(conditions).zip(yes).zip(no)
+            let conditions = conditions.iter().map(|&condition| condition != 0);
+            let (each_yes, each_no) = (yes.iter().copied(), no.iter().copied());
+            // Unlike `repeat`, a mapped range leaves the loop with one counter, so it vectorises.
+            let all = |value: u32| (0..columns).map(move |_| value);
+            match steps {
+                [1, 1, 1] => choose(conditions, each_yes, each_no, output),
+                [1, 1, _] => choose(conditions, each_yes, all(no[0]), output),
+                [1, _, 1] => choose(conditions, all(yes[0]), each_no, output),
+                [1, ..] => choose(conditions, all(yes[0]), all(no[0]), output),
+                _ => match if inputs(0)[starts[0]] != 0 { (yes, steps[1]) } else { (no, steps[2]) }
                 {
-                    *result = if condition != 0 { yes } else { no };
-                }
-            } else {
-                for (x, result) in output.iter_mut().enumerate() {
-                    *result = if conditions[x * steps[0]] != 0 {
-                        yes[x * steps[1]]
-                    } else {
-                        no[x * steps[2]]
-                    };
-                }
+                    (values, 0) => output.fill(values[0]),
+                    (values, _) => output.copy_from_slice(&values[..columns]),
+                },
             }
         }
+    }
+}
+
+fn choose(
+    conditions: impl Iterator<Item = bool>,
+    yes: impl Iterator<Item = u32>,
+    no: impl Iterator<Item = u32>,
+    output: &mut [u32],
+) {
+    for (((result, condition), yes), no) in output.iter_mut().zip(conditions).zip(yes).zip(no) {
+        *result = if condition { yes } else { no };
     }
 }

@@ -147,19 +147,26 @@ impl Places {
 
     fn offset(&self, indices: &[u8], tuple: usize) -> Result<usize> {
         let term = |(at, &Coordinate { size, stride }): (usize, &Coordinate)| {
-            let index = match self.index_type {
-                DataType::Int32 => elements::<i32>(indices)[at].into(),
-                _ => elements::<i64>(indices)[at],
-            };
-            let from_start = usize::try_from(if index < 0 { index + size as i64 } else { index });
-            match from_start {
-                Ok(from_start) if from_start < size => Ok(from_start * stride),
-                _ => Err(Error::failed(format!(
-                    "the index {index} is outside an axis of size {size}"
-                ))),
-            }
+            Ok(position(self.index_type, indices, at, size)? * stride)
         };
         (tuple * self.coordinates.len()..).zip(&self.coordinates).map(term).sum()
+    }
+}
+
+/// The position that the index at `at` names on an axis of `size`.
+pub(super) fn position(
+    index_type: DataType,
+    indices: &[u8],
+    at: usize,
+    size: usize,
+) -> Result<usize> {
+    let index = match index_type {
+        DataType::Int32 => elements::<i32>(indices)[at].into(),
+        _ => elements::<i64>(indices)[at],
+    };
+    match usize::try_from(if index < 0 { index + size as i64 } else { index }) {
+        Ok(from_start) if from_start < size => Ok(from_start),
+        _ => Err(Error::failed(format!("the index {index} is outside an axis of size {size}"))),
     }
 }
 

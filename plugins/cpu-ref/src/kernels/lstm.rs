@@ -45,12 +45,13 @@ pub(super) fn lstm(op: &Lstm, layer: Signature) -> Option<Kernel> {
         cell.copy_from_slice(inputs.cell);
         for step in 0..steps {
             let time = if op.reverse { steps - 1 - step } else { step };
-            for sample in 0..batch {
+            for sample in (0..batch).filter(|&sample| is_live(inputs.lengths, sample, time)) {
                 let x = row(inputs.sequence, time * batch + sample, depth);
                 let state = [row_mut(hidden, sample, width), row_mut(cell, sample, cells)];
                 recurrence.step(&inputs, x, state, values.spare);
+                let result = row_mut(results, time * batch + sample, width);
+                result.copy_from_slice(row(hidden, sample, width));
             }
-            row_mut(results, time, batch * width).copy_from_slice(hidden);
         }
     }))
 }
@@ -126,14 +127,6 @@ struct Recurrence {
 
 impl Recurrence {
     fn new(op: &Lstm, infos: &LstmInputs<&TensorInfo>) -> Option<Self> {
-        let activation: fn(f64) -> f64 = match op.activation {
-            CellActivation::Tanh => f64::tanh,
-            CellActivation::Sigmoid => sigmoid,
-            CellActivation::Relu => |x| x.clamp(0.0, f64::INFINITY),
-            CellActivation::Relu6 => |x| x.clamp(0.0, 6.0),
-            CellActivation::Identity => |x| x,
-            _ => return None,
-        };
         let of_tensor =
             |info: &TensorInfo| Grid::new(info.data_type(), info.uniform_quantization());
         let inner = |data_type, scale, zero| {
@@ -149,7 +142,7 @@ impl Recurrence {
             ],
             activated: inner(DataType::Int16, SUM_SCALE, 0),
             op: op.clone(),
-            activation,
+            activation: activation(op.activation)?,
             sums: op.gate_scales.map(|scale| inner(DataType::Int16, scale, 0)),
             cell: of_tensor(infos.cell),
             gated: inner(DataType::Int8, op.hidden_scale, op.hidden_zero_point),
@@ -237,6 +230,22 @@ impl Recurrence {
     }
 }
 
-fn clip(value: f64, magnitude: f32) -> f64 {
+pub(super) fn activation(choice: CellActivation) -> Option<fn(f64) -> f64> {
+    Some(match choice {
+        CellActivation::Tanh => f64::tanh,
+        CellActivation::Sigmoid => sigmoid,
+        CellActivation::Relu => |x| x.clamp(0.0, f64::INFINITY),
+        CellActivation::Relu6 => |x| x.clamp(0.0, 6.0),
+        CellActivation::Identity => |x| x,
+        _ => return None,
+    })
+}
+
+/// Whether a sample takes part in the step at `time`.
+pub(super) fn is_live(lengths: Option<&[f64]>, sample: usize, time: usize) -> bool {
+    lengths.is_none_or(|lengths| (time as f64) < lengths[sample])
+}
+
+pub(super) fn clip(value: f64, magnitude: f32) -> f64 {
     value.clamp((-magnitude).into(), magnitude.into())
 }

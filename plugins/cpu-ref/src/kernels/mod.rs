@@ -5,6 +5,8 @@ mod binary;
 mod conversion;
 mod convolution;
 mod detection;
+mod fourier;
+mod gru;
 mod indexing;
 mod logistic16;
 mod lstm;
@@ -14,6 +16,7 @@ mod normalization;
 mod pooling;
 mod ranking;
 mod reduction;
+mod regions;
 mod rescale;
 mod resize;
 mod unary;
@@ -85,6 +88,9 @@ pub(crate) fn prepare(op: &Op, layer: Signature) -> Option<Kernel> {
         Op::NonMaxSuppression(op) => detection::non_max_suppression(op, layer),
         Op::Lstm(op) => lstm::lstm(op, layer)?,
         Op::Attention(op) => attention::attention(op, layer),
+        Op::Gru(op) => gru::gru(op, layer)?,
+        Op::Fft(op) => fourier::fft(op, layer),
+        Op::RoiAlign(op) => regions::roi_align(op, layer),
         _ => return None,
     })
 }

@@ -1,8 +1,8 @@
-//! The last step of object detectors. No two scores are equal, so that one order is right.
+//! The last steps of object detectors. No two scores are equal, so that one order is right.
 
-use tenon::TensorInfo;
 use tenon::graph::Quantization;
-use tenon::graph::layers::{DetectionPostProcess, NonMaxSuppression};
+use tenon::graph::layers::{DetectionPostProcess, NonMaxSuppression, RoiAlign};
+use tenon::{DataType, TensorInfo};
 
 use super::builder::{CaseBuilder, Outputs};
 use super::families::Family;
@@ -14,6 +14,7 @@ pub(super) fn families() -> Vec<Family> {
     vec![
         Family::new("DetectionPostProcess", post_process, 40, |_, _| Class::Composite),
         Family::new("NonMaxSuppression", non_max_suppression, 40, |_, _| Class::Composite),
+        Family::new("RoiAlign", roi_align, 48, |_, _| Class::Composite),
     ]
 }
 
@@ -57,4 +58,25 @@ fn non_max_suppression(s: &mut CaseBuilder) -> Outputs {
         .iou_threshold(s.sampler.pick("iou_threshold", &[0.0, 0.2137, 0.5113]))
         .score_threshold(s.sampler.pick("score_threshold", &[f32::NEG_INFINITY, 0.3137]));
     s.add(op, &[boxes, scores])
+}
+
+/// The boxes reach beyond the image, and half of their sides run backwards.
+fn roi_align(s: &mut CaseBuilder) -> Outputs {
+    let op = RoiAlign::new()
+        .output_size([s.sampler.int("rows", 1..=3), s.sampler.int("columns", 1..=4)])
+        .sampling_ratio(s.sampler.pick("sampling_ratio", &[2, 0, 0, 1, 3]))
+        .spatial_scale(s.sampler.pick("spatial_scale", &[1.0, 0.25, 0.37]))
+        .half_pixel(s.sampler.flag("half_pixel"))
+        .maximum(s.sampler.one_in(3, "maximum"));
+    let (batch, count) = (s.sampler.int("batch", 1..=3), s.sampler.int("boxes", 1..=12));
+    let [height, width] = ["height", "width"].map(|name| s.sampler.int(name, 1..=12));
+    let shape = [batch, height, width, s.sampler.width("channels")];
+    let images = s.first_input(&shape, Values::Within(-1.0, 1.0))?;
+    let [low, high] =
+        [-3.0, height.max(width) as f64 + 3.0].map(|it| it / f64::from(op.spatial_scale));
+    let boxes = s.either("corners", s.like(images, &[count, 4]), Values::Within(low, high))?;
+    let index_type = s.sampler.pick("index_type", &[DataType::Int64, DataType::Int32]);
+    let indices = Values::Stored(-(batch as i128), batch as i128 - 1);
+    let indices = s.either("indices", TensorInfo::new(index_type, [count]), indices)?;
+    s.add(op, &[images, boxes, indices])
 }

@@ -7,7 +7,8 @@ use tenon::graph::{Graph, Layer};
 
 use super::builder::{CaseBuilder, Outputs};
 use super::{
-    chain, detection, elementwise, indexing, matrix, movement, recurrent, reduction, spatial,
+    chain, detection, elementwise, fourier, indexing, matrix, movement, recurrent, reduction,
+    spatial,
 };
 use crate::tolerance::Class;
 
@@ -57,6 +58,7 @@ pub(super) static ALL: LazyLock<Vec<Family>> = LazyLock::new(|| {
         movement::families(),
         indexing::families(),
         detection::families(),
+        fourier::families(),
     ];
     groups.into_iter().flatten().chain([chains.named(chain::first_links())]).collect()
 });

@@ -6,6 +6,7 @@ mod detection;
 mod elementwise;
 mod families;
 mod fill;
+mod fourier;
 mod indexing;
 mod known;
 mod matrix;

@@ -1,6 +1,6 @@
-//! Long short-term memory, in floats and in TFLite's integer form.
+//! Recurrent layers in floats, and the LSTM in TFLite's integer form too.
 
-use tenon::graph::layers::{CellActivation, Lstm};
+use tenon::graph::layers::{CellActivation, Gru, Lstm};
 use tenon::graph::{Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
@@ -10,7 +10,10 @@ use super::fill::Values;
 use crate::tolerance::Class;
 
 pub(super) fn families() -> Vec<Family> {
-    vec![Family::new("Lstm", lstm, 80, |_, _| Class::Recurrent)]
+    vec![
+        Family::new("Lstm", lstm, 80, |_, _| Class::Recurrent),
+        Family::new("Gru", gru, 64, |_, _| Class::Recurrent),
+    ]
 }
 
 const SEQUENCE_SCALE: f64 = 1.0 / 64.0;
@@ -70,7 +73,40 @@ fn attributes(s: &mut CaseBuilder) -> Lstm {
         op.hidden_scale = s.sampler.pick("hidden_scale", &[op.hidden_scale, 0.011]);
         op.hidden_zero_point = s.sampler.pick("hidden_zero_point", &[0, -7]);
     }
-    op
+    op.lengths(!s.elements.quantized && s.sampler.one_in(3, "lengths"))
+}
+
+/// Lengths from below zero to beyond the last step.
+fn lengths(s: &mut CaseBuilder, [steps, batch]: [usize; 2]) -> Result<TensorId> {
+    let info = TensorInfo::new(DataType::Int32, [batch]);
+    s.either("lengths", info, Values::Stored(-1, steps as i128 + 1))
+}
+
+fn gru(s: &mut CaseBuilder) -> Outputs {
+    let op = Gru::new()
+        .reset_after(s.sampler.flag("reset_after"))
+        .reverse(s.sampler.one_in(3, "reverse"))
+        .clip(s.sampler.seldom(3, "clip", &[f32::INFINITY, 0.5]))
+        .activation(s.sampler.seldom(2, "activation", CellActivation::ALL))
+        .lengths(s.sampler.one_in(3, "lengths"))
+        .ungated(s.sampler.one_in(4, "ungated"));
+    let (steps, batch) = (s.sampler.int("steps", 1..=4), s.sampler.int("batch", 1..=3));
+    let (cells, depth) = (s.sampler.size("cells"), s.sampler.size("depth"));
+    let (rows, mut operands) = (op.part_count() * cells, Vec::new());
+    for (name, shape) in [("sequence", &[steps, batch, depth][..]), ("hidden", &[batch, cells])] {
+        let (info, values) = tensor(s, shape, s.elements.data_type, 1.0);
+        operands.push(s.operand(name, info, values, false)?);
+    }
+    if op.lengths {
+        operands.push(lengths(s, [steps, batch])?);
+    }
+    operands.extend([
+        matrix(s, "input_weights", [rows, depth])?.0,
+        matrix(s, "recurrent_weights", [rows, cells])?.0,
+        bias(s, "input_bias", rows, 1.0)?,
+        bias(s, "recurrent_bias", rows, 1.0)?,
+    ]);
+    s.add(op, &operands)
 }
 
 fn lstm(s: &mut CaseBuilder) -> Outputs {
@@ -90,6 +126,9 @@ fn lstm(s: &mut CaseBuilder) -> Outputs {
     ] {
         let (info, _) = tensor(s, shape, integers, reach);
         operands.push(s.operand(name, info, Values::Within(-1.0, 1.0), false)?);
+    }
+    if op.lengths {
+        operands.push(lengths(s, [steps, batch])?);
     }
     let (input_weights, weight_scale) = matrix(s, "input_weights", [rows, depth])?;
     let (recurrent_weights, _) = matrix(s, "recurrent_weights", [rows, width])?;

@@ -51,7 +51,7 @@ impl FuzzBuilder<'_> {
         if self.fuzz.one_in(4)
             && let Some(outputs) = op.decompose(&mut self.builder, &inputs).ok()?
         {
-            // A long LSTM would take up all the time.
+            // A long sequence would take up all the time.
             return Some(outputs).filter(|_| self.builder.graph().layers().len() < 120);
         }
         let mut outputs = self.builder.infer(&op, &inputs).ok()?;

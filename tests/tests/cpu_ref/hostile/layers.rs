@@ -1,6 +1,6 @@
 //! For each kind of layer, operands and attributes that go with its first input.
 
-use tenon::graph::layers::{DetectionPostProcess, Lstm, Slice};
+use tenon::graph::layers::{DetectionPostProcess, Gru, Lstm, Slice};
 use tenon::graph::{Granularity, Op, TensorId};
 use tenon::{DataType, TensorInfo};
 
@@ -12,11 +12,9 @@ type Inputs = Option<Vec<TensorId>>;
 pub fn rank_of(kind: &str) -> Option<usize> {
     match kind {
         "Conv3d" | "Pool3d" => Some(5),
-        "Conv2d" | "DepthwiseConv2d" | "TransposeConv2d" | "Pool2d" | "Resize" | "Attention" => {
-            Some(4)
-        }
-        "IntegerConv2d" => Some(4),
-        "Lstm" | "DetectionPostProcess" | "NonMaxSuppression" => Some(3),
+        "Conv2d" | "DepthwiseConv2d" | "TransposeConv2d" | "Pool2d" | "Resize" | "Attention"
+        | "RoiAlign" | "IntegerConv2d" => Some(4),
+        "Lstm" | "Gru" | "DetectionPostProcess" | "NonMaxSuppression" => Some(3),
         _ => None,
     }
 }
@@ -113,6 +111,16 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
         }
         Op::Attention(_) => attention(s, x, shape),
         Op::Lstm(layer) => lstm(s, layer, x, shape),
+        Op::Gru(layer) => gru(s, layer, x, shape),
+        Op::Fft(layer) => {
+            layer.length = s.fuzz.size().min(1000);
+            let signals = [shape, &[s.fuzz.pick(&[1, 2])][..]].concat();
+            Some(vec![if matches!(last, Some(1 | 2)) { x } else { s.like(x, &signals)? }])
+        }
+        Op::RoiAlign(_) => {
+            let count = s.fuzz.size();
+            Some(vec![x, s.like(x, &[count, 4])?, indices(s, &[count])?])
+        }
         Op::DetectionPostProcess(layer) => detection(s, layer, x, shape),
         Op::NonMaxSuppression(_) => Some(vec![s.like(x, &[shape[0], shape[2], 4])?, x]),
         op => fit_alone(s, op, shape).map(|()| vec![x]),
@@ -326,6 +334,23 @@ fn lstm(s: &mut FuzzBuilder, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inpu
         };
         let is_constant = !s.fuzz.one_in(32);
         inputs.push(s.source(operand, is_constant)?);
+    }
+    if layer.lengths {
+        inputs.insert(3, s.operand(TensorInfo::new(Int32, [batch]))?);
+    }
+    Some(inputs)
+}
+
+fn gru(s: &mut FuzzBuilder, layer: &Gru, x: TensorId, shape: &[usize]) -> Inputs {
+    let (&[_, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
+    let rows = cells.checked_mul(layer.part_count())?;
+    let mut inputs = vec![x, s.like(x, &[batch, cells])?];
+    if layer.lengths {
+        inputs.push(s.operand(TensorInfo::new(DataType::Int32, [batch]))?);
+    }
+    for shape in [&[rows, depth][..], &[rows, cells], &[rows], &[rows]] {
+        let is_constant = !s.fuzz.one_in(32);
+        inputs.push(s.source(s.builder.info(x).with_shape(shape), is_constant)?);
     }
     Some(inputs)
 }

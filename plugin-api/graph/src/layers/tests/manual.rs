@@ -15,7 +15,7 @@ the declarations in `plugin-api/graph/src/layers`: `TENON_BLESS=1 cargo test -p 
 ";
 
 /// The documentation of the modules that set conventions for several layers.
-const CONVENTIONS: [&str; 7] = [
+const CONVENTIONS: [&str; 8] = [
     include_str!("../mod.rs"),
     include_str!("../convolution.rs"),
     include_str!("../pooling.rs"),
@@ -23,6 +23,7 @@ const CONVENTIONS: [&str; 7] = [
     include_str!("../conversion.rs"),
     include_str!("../reduction.rs"),
     include_str!("../indexing.rs"),
+    include_str!("../recurrent.rs"),
 ];
 
 #[test]

@@ -16,14 +16,17 @@ use crate::steps::attention::Attention;
 use crate::steps::broadcast::Broadcast;
 use crate::steps::dynamic_quantize::DynamicQuantize;
 use crate::steps::elementwise::{Elementwise, function_of};
+use crate::steps::fourier::Fft;
 use crate::steps::integer_matmul::IntegerMatMul;
 use crate::steps::local_response::LocalResponse;
 use crate::steps::matmul::Shapes;
 use crate::steps::normalize::{LayerNorm, Softmax};
 use crate::steps::pool::Pool;
+use crate::steps::post_ops::PostOps;
 use crate::steps::reduce::Reduce;
+use crate::steps::regions::RoiAlign;
 use crate::steps::resize::Resize;
-use crate::steps::rows::Rows;
+use crate::steps::rows::{Chunked, Rows};
 use crate::steps::select::Select;
 use crate::steps::{Step, dynamic_range, lstm, transposed};
 use crate::weight_cache::WeightCache;
@@ -99,9 +102,30 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         Op::LocalResponseNorm(op) => rows(Box::new(LocalResponse::new(input, op)?)),
         Op::Lstm(op) => {
             let layer = lstm::Unpacked::new(graph, layer, op)?;
-            let pack =
-                Box::new(|machine: &Machine, cache: &WeightCache| layer.pack(machine, cache));
-            Ok(Node::Packing { inputs: lstm::Unpacked::INPUTS, pack })
+            let inputs = layer.input_count();
+            Ok(Node::Packing {
+                inputs,
+                pack: Box::new(|machine, cache| layer.pack(machine, cache)),
+            })
+        }
+        Op::Gru(op) => {
+            let layer = lstm::UnpackedGru::new(graph, layer, op)?;
+            let inputs = layer.input_count();
+            Ok(Node::Packing {
+                inputs,
+                pack: Box::new(|machine, cache| layer.pack(machine, cache)),
+            })
+        }
+        Op::Fft(op) => {
+            let (_, input, op) = (Codec::of(input)?, input.clone(), op.clone());
+            let pack = move |machine: &Machine, _: &WeightCache| -> Result<Box<dyn Step>> {
+                let rows = Box::new(Fft::new(&input, &op));
+                Ok(Box::new(Chunked::new(machine, rows, PostOps::default())))
+            };
+            Ok(Node::Packing { inputs: 1, pack: Box::new(pack) })
+        }
+        Op::RoiAlign(op) => {
+            unfused(Box::new(RoiAlign::new(machine, &input_infos(graph, layer), op)?))
         }
         _ => Err(no_kernel(layer)),
     }

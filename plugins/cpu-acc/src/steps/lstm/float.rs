@@ -9,6 +9,17 @@ use crate::kernels::{Function, Kernels, LayerNorm};
 use crate::memory::{elements, elements_mut};
 use crate::steps::no_kernel;
 
+pub fn activation(choice: CellActivation) -> Result<Function> {
+    Ok(match choice {
+        CellActivation::Tanh => Function::Tanh,
+        CellActivation::Sigmoid => Function::Sigmoid,
+        CellActivation::Relu => Function::Clamp(Bounds::RELU),
+        CellActivation::Relu6 => Function::Clamp(Bounds::RELU6),
+        CellActivation::Identity => Function::Clamp(Bounds::NONE),
+        other => return Err(no_kernel(other)),
+    })
+}
+
 pub struct FloatGates {
     cells: usize,
     /// How many gates have weights.
@@ -22,20 +33,12 @@ pub struct FloatGates {
 
 impl FloatGates {
     pub fn new(op: &Lstm, roles: &LstmInputs<&Operand>) -> Result<Self> {
-        let activation = match op.activation {
-            CellActivation::Tanh => Function::Tanh,
-            CellActivation::Sigmoid => Function::Sigmoid,
-            CellActivation::Relu => Function::Clamp(Bounds::RELU),
-            CellActivation::Relu6 => Function::Clamp(Bounds::RELU6),
-            CellActivation::Identity => Function::Clamp(Bounds::NONE),
-            other => return Err(no_kernel(other)),
-        };
         let floats = |operand| Ok::<_, Error>(elements(constant(operand)?.bytes()?).to_vec());
         let norm = |scales| Ok::<_, Error>([floats(scales)?, floats(roles.bias)?]);
         Ok(Self {
             cells: roles.cell.info.shape()[1],
             count: op.gate_count(),
-            activation,
+            activation: activation(op.activation)?,
             clip: op.cell_clip,
             peephole: roles.peephole.map(floats).transpose()?,
             norm: roles.norm_scales.map(norm).transpose()?,

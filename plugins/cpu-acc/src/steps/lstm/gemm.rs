@@ -1,4 +1,4 @@
-//! An LSTM's GEMMs, each a fully connected step that gives floats or exact integer sums.
+//! A recurrent layer's GEMMs, each a fully connected step that gives floats or exact integer sums.
 
 use tenon_plugin::Result;
 use tenon_plugin::graph::Operand;

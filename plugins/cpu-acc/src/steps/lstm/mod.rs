@@ -1,11 +1,12 @@
-//! Long short-term memory: GEMMs by packed weights, and the gates between them.
+//! Long short-term memory and its relative, the GRU: GEMMs by packed weights, and the gates between.
 //!
-//! The GEMM of the sequence does not depend on the state, so it covers many time steps at once.
 //! Only the GEMM of the hidden state, and the projection, go step by step.
 
 mod float;
 mod gemm;
+mod gru;
 mod integer;
+mod sequence;
 
 use tenon_plugin::graph::layers::{self, Bounds, LstmInputs};
 use tenon_plugin::graph::{Constant, Graph, Layer, Operand};
@@ -13,16 +14,15 @@ use tenon_plugin::{Error, Result};
 
 use self::float::FloatGates;
 use self::gemm::{LstmGemm, UnpackedGemm};
+pub use self::gru::UnpackedGru;
 use self::integer::IntegerGates;
+use self::sequence::{Sequence, TimeStep};
 use super::{Buffers, Step};
 use crate::codec::Codec;
 use crate::kernels::Kernels;
 use crate::machine::Machine;
 use crate::memory::{split_scratch, total_scratch};
 use crate::weight_cache::WeightCache;
-
-/// The rows of the sequence that are multiplied at once, unless one step has more.
-const BLOCK_ROWS: usize = 96;
 
 /// Updates one sample's state from the results of both GEMMs, in floats or in integers.
 trait Gates: Send + Sync {
@@ -44,34 +44,28 @@ fn constant(operand: &Operand) -> Result<&Constant> {
 
 /// A layer that is checked, and has yet to pack its weights.
 pub struct Unpacked {
-    shape: Shape,
+    sequence: Sequence,
+    has_lengths: bool,
     gates: Box<dyn Gates>,
     input: UnpackedGemm,
     recurrent: UnpackedGemm,
     projection: Option<UnpackedGemm>,
 }
 
-#[derive(Clone, Copy)]
-struct Shape {
-    steps: usize,
-    /// The time steps that one GEMM of the sequence covers.
-    block: usize,
-    batch: usize,
-    reverse: bool,
-}
-
 impl Unpacked {
-    /// Only the sequence and the two states are read during a run.
-    pub const INPUTS: usize = 3;
+    /// A run reads only the sequence, the two states and the lengths.
+    pub fn input_count(&self) -> usize {
+        3 + usize::from(self.has_lengths)
+    }
 
     pub fn new(graph: &Graph, layer: &Layer, op: &layers::Lstm) -> Result<Self> {
         let operands = Vec::from_iter(layer.inputs.iter().map(|&id| graph.operand(id)));
         let roles: LstmInputs<&Operand> =
             op.roles(&operands).ok_or_else(|| Error::unsupported("its inputs do not fit"))?;
-        let [steps, batch] = [0, 1].map(|axis| roles.sequence.info.shape()[axis]);
-        let block = steps.div_ceil(steps.div_ceil((BLOCK_ROWS / batch).max(1)));
+        let steps = Sequence::new(&roles.sequence.info, op.reverse);
+        let batch = steps.batch;
         let (sequence, hidden) = (Codec::of(&roles.sequence.info)?, Codec::of(&roles.hidden.info)?);
-        let mut input = UnpackedGemm::new(block * batch, sequence, roles.input_weights)?;
+        let mut input = UnpackedGemm::new(steps.block_rows(), sequence, roles.input_weights)?;
         let recurrent = UnpackedGemm::new(batch, hidden, roles.recurrent_weights)?;
         let (gates, gated): (Box<dyn Gates>, _) = if sequence == Codec::Float {
             if !op.layer_norm {
@@ -91,8 +85,14 @@ impl Unpacked {
             }
             Ok::<_, Error>(projection)
         });
-        let shape = Shape { steps, block, batch, reverse: op.reverse };
-        Ok(Self { shape, gates, input, recurrent, projection: projection.transpose()? })
+        Ok(Self {
+            sequence: steps,
+            has_lengths: op.lengths,
+            gates,
+            input,
+            recurrent,
+            projection: projection.transpose()?,
+        })
     }
 
     pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<Box<dyn Step>> {
@@ -109,7 +109,8 @@ impl Unpacked {
             buffers.fold(self.gates.scratch_size(), usize::max),
         ];
         Ok(Box::new(Lstm {
-            shape: self.shape,
+            sequence: self.sequence,
+            has_lengths: self.has_lengths,
             gates: self.gates,
             input,
             recurrent,
@@ -120,7 +121,8 @@ impl Unpacked {
 }
 
 struct Lstm {
-    shape: Shape,
+    sequence: Sequence,
+    has_lengths: bool,
     gates: Box<dyn Gates>,
     input: LstmGemm,
     recurrent: LstmGemm,
@@ -130,38 +132,34 @@ struct Lstm {
 }
 
 impl Lstm {
-    /// One time step for the whole batch, given its rows of the sequence's GEMM.
+    /// Writes the next hidden state of every live sample to `results`, and updates its cell.
     fn advance(
         &self,
         machine: &Machine,
-        from_input: &[u8],
-        [hidden, cell]: [&mut [u8]; 2],
+        step: &TimeStep,
+        (hidden, cell, results): (&[u8], &mut [u8], &mut [u8]),
         [from_hidden, gated, sums, buffer]: [&mut [u8]; 4],
     ) -> Result<()> {
         self.recurrent.run(machine, hidden, from_hidden, buffer)?;
-        let (batch, kernels) = (self.shape.batch, &*machine.kernels);
-        let results = if self.projection.is_some() { &mut *gated } else { &mut *hidden };
-        let products = samples(from_input, batch).zip(samples(from_hidden, batch));
-        let states = samples_mut(cell, batch).zip(samples_mut(results, batch));
-        for ((from_input, from_hidden), (cell, gated)) in products.zip(states) {
-            self.gates.advance(kernels, [from_input, from_hidden], State { cell, gated }, buffer);
+        let (sequence, kernels) = (&self.sequence, &*machine.kernels);
+        let targets = if self.projection.is_some() { &mut *gated } else { &mut *results };
+        let products = sequence.samples(step.from_input).zip(sequence.samples(from_hidden));
+        let states = sequence.samples_mut(cell).zip(sequence.samples_mut(targets));
+        for (sample, (products, (cell, gated))) in products.zip(states).enumerate() {
+            if step.is_live(sample) {
+                self.gates.advance(kernels, products.into(), State { cell, gated }, buffer);
+            } else {
+                gated.fill(0);
+            }
         }
         if let Some(projection) = &self.projection {
             projection.run(machine, gated, sums, buffer)?;
-            for (sums, hidden) in samples(sums, batch).zip(samples_mut(hidden, batch)) {
-                self.gates.project(sums, hidden);
+            for (sums, result) in sequence.samples(sums).zip(sequence.samples_mut(results)) {
+                self.gates.project(sums, result);
             }
         }
         Ok(())
     }
-}
-
-fn samples(bytes: &[u8], batch: usize) -> impl Iterator<Item = &[u8]> {
-    bytes.chunks(bytes.len() / batch)
-}
-
-fn samples_mut(bytes: &mut [u8], batch: usize) -> impl Iterator<Item = &mut [u8]> {
-    bytes.chunks_mut(bytes.len() / batch)
 }
 
 impl Step for Lstm {
@@ -171,25 +169,20 @@ impl Step for Lstm {
 
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()> {
         let Buffers { inputs, output, more_outputs: [hidden, cell, _], scratch } = buffers;
-        let Shape { steps, block, reverse, .. } = self.shape;
         let [from_input, from_hidden, gated, sums, buffer] = split_scratch(scratch, self.parts);
         hidden.copy_from_slice(inputs(1));
         cell.copy_from_slice(inputs(2));
-        let mut ready = 0..0;
-        for step in 0..steps {
-            let time = if reverse { steps - 1 - step } else { step };
-            if !ready.contains(&time) {
-                // The last block overlaps the previous block, so that all blocks have one shape.
-                let first = (time - time % block).min(steps - block);
-                let sequence = &inputs(0)[first * (self.input.input_size / block)..];
-                self.input.run(machine, &sequence[..self.input.input_size], from_input, buffer)?;
-                ready = first..first + block;
-            }
-            let from_input =
-                &from_input[(time - ready.start) * from_hidden.len()..][..from_hidden.len()];
-            self.advance(machine, from_input, [hidden, cell], [from_hidden, gated, sums, buffer])?;
-            output[time * hidden.len()..][..hidden.len()].copy_from_slice(hidden);
-        }
-        Ok(())
+        let driver = (&self.input, inputs(0), self.has_lengths.then(|| inputs(3)));
+        self.sequence.walk(
+            machine,
+            driver,
+            [output, from_input, buffer],
+            &mut |step, results, buffer| {
+                let scratch = [&mut *from_hidden, gated, sums, buffer];
+                self.advance(machine, &step, (hidden, cell, results), scratch)?;
+                self.sequence.commit(&step, results, hidden);
+                Ok(())
+            },
+        )
     }
 }

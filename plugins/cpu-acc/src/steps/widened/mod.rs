@@ -33,6 +33,7 @@ pub fn computes_on_reals(op: &Op) -> bool {
         Op::Unary(_) | Op::Clamp(_) | Op::Quantize(_) | Op::Dequantize(_) => true,
         Op::Pool2d(_) | Op::Resize(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Softmax(_) => true,
         Op::MatMul(_) | Op::Attention(_) | Op::LayerNorm(_) | Op::LocalResponseNorm(_) => true,
+        Op::Fft(_) | Op::RoiAlign(_) => true,
         // CpuAcc has no float32 kernel to fall back on for this one.
         Op::Conv3d(_) => false,
         _ => op.has_weights(),

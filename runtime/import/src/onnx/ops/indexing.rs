@@ -132,14 +132,18 @@ fn reverse_sequence(node: &mut Node) -> Result<Lowering> {
     ensure!(matches!((batch, time), (0, 1) | (1, 0)), "its axes must be 0 and 1");
     layers(move |c| {
         let [x, lengths] = c.inputs()?;
-        let lengths = c.along(lengths, batch, c.rank(x))?;
-        let steps = c.count_along(DataType::Int64, c.size(x, time)?, time, c.rank(x))?;
+        let sizes = [c.size(x, 0)?, c.size(x, 1)?];
+        let lengths = c.along(lengths, batch, 2)?;
+        let steps = c.count_along(DataType::Int64, sizes[time], time, 2)?;
         let last = c.minus(lengths, 1.0)?;
         let (mirrored, is_inside) =
             (c.minus(last, steps)?, c.test(steps, Comparison::Less, lengths)?);
-        let (sources, shape) = (c.select(is_inside, mirrored, steps)?, c.shape(x));
-        let sources = c.broadcast_to(sources, &shape)?;
-        Ok(c.add(GatherElements::new().axis(time), &[x, sources])?)
+        let sources = c.select(is_inside, mirrored, steps)?;
+        let sources = c.broadcast_to(sources, &sizes)?;
+        // Each sequence gathers whole slices of its own.
+        let (x, sources) = (c.move_axis(x, batch, 0)?, c.move_axis(sources, batch, 0)?);
+        let y = c.add(Gather::new().axis(1).batch_axes(1), &[x, sources])?;
+        c.move_axis(y, 0, batch)
     })
 }
 

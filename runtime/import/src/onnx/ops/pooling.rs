@@ -1,12 +1,12 @@
 //! Pools.
 
 use tenon_graph::layers::{
-    ArgReduce, BinaryFunction, Comparison, GatherElements, Pool2d, Pool3d, PoolFunction,
-    ReduceFunction, ScatterElements, UnaryFunction,
+    ArgReduce, BinaryFunction, Pool2d, Pool3d, PoolFunction, ReduceFunction, ScatterElements,
+    UnaryFunction,
 };
-use tenon_graph::{DataType, Op, Shape, TensorId};
+use tenon_graph::{DataType, Op, TensorId};
 
-use super::geometry::{AxisWindow, Geometry, per_axis, volume, windowed_shape};
+use super::geometry::{AxisWindow, Geometry, per_axis, positions, volume, windowed_shape};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
@@ -118,27 +118,33 @@ fn argmax_indices(
     slides: &[AxisWindow],
     is_column_major: bool,
 ) -> Result<TensorId> {
-    let shape = c.shape(x);
-    let mut axes = Vec::from_iter(0..shape.len());
-    if is_column_major {
-        axes[2..].reverse();
-    }
-    let stored = Shape::from_iter(axes.iter().map(|&axis| shape[axis]));
-    let places = c.table(DataType::Int64, &stored, |index| index as f64)?;
-    let (places, nowhere) = (c.permute(places, axes)?, c.indices(&[i64::MAX])?);
-    let places = c.im2col(places, slides, nowhere)?;
+    let (batch, channels) = (c.size(x, 0)?, c.size(x, 1)?);
+    let (taps, windows) = (volume(slides, |s| s.kernel), volume(slides, |s| s.count));
+    let cells = c.table(DataType::Int64, &[taps.saturating_mul(windows)], |index| {
+        let (mut cell, mut pitch) = (0.0, 1.0);
+        for (slide, position) in positions(slides, index % windows, index / windows) {
+            // In a window of minus infinities, padding may win the tie. It stands for the first
+            // real cell.
+            let real = position.max(position.rem_euclid(slide.dilation as i64));
+            let (position, size) = (real.min(slide.size as i64 - 1) as f64, slide.size as f64);
+            cell = if is_column_major { cell * size + position } else { cell + position * pitch };
+            pitch *= size;
+        }
+        cell
+    })?;
     let x = c.widen(x)?;
     let least = c.scalar_like(x, f64::NEG_INFINITY)?;
-    let windows = c.im2col(x, slides, least)?;
-    let best = c.add(ArgReduce::new().axis(2), &[windows])?;
-    let argmax_indices = c.add(GatherElements::new().axis(2), &[places, best])?;
-    // In a window of minus infinities, padding may win the tie. Use the first real cell then.
-    let (is_real, first) = (
-        c.test(argmax_indices, Comparison::Less, nowhere)?,
-        c.reduce(ReduceFunction::Min, places, &[2], true)?,
-    );
-    let argmax_indices = c.select(is_real, argmax_indices, first)?;
-    c.view(argmax_indices, windowed_shape(shape[0], shape[1], slides))
+    let values = c.im2col(x, slides, least)?;
+    let best = c.add(ArgReduce::new().axis(2), &[values])?;
+    let (rows, columns) =
+        (c.times(best, windows as f64)?, c.count_along(DataType::Int64, windows, 3, 4)?);
+    let entries = c.plus(rows, columns)?;
+    let within = c.gather(cells, entries, 0)?;
+    let plane = volume(slides, |s| s.size) as f64;
+    let planes =
+        c.table(DataType::Int64, &[batch, channels, 1, 1], |index| index as f64 * plane)?;
+    let indices = c.plus(within, planes)?;
+    c.view(indices, windowed_shape(batch, channels, slides))
 }
 
 fn max_unpool(node: &mut Node) -> Result<Lowering> {

@@ -1,6 +1,6 @@
-//! Recurrent networks. A usual LSTM is one layer for each direction; the rest are unrolled.
+//! Recurrent networks. Each direction is one layer, or is unrolled if no layer has its form.
 
-use tenon_graph::layers::{Comparison, FullyConnected, Lstm};
+use tenon_graph::layers::{CellActivation, Comparison, FullyConnected, Gru, Lstm};
 use tenon_graph::{DataType, TensorId};
 
 use super::activation::Activation;
@@ -35,7 +35,8 @@ struct Network {
     directions: &'static [bool],
     /// Those of the first direction, then those of the second.
     activations: Vec<Activation>,
-    has_usual_activations: bool,
+    /// For each direction whose gates use the sigmoid, the layers' name for its other activations.
+    cell_activations: Vec<Option<CellActivation>>,
     clip: Option<f32>,
     is_batch_major: bool,
 }
@@ -71,6 +72,19 @@ fn quantized_lstm(node: &mut Node) -> Result<Lowering> {
     })
 }
 
+/// `names` are those of one direction. If there are several, the first is that of the gates.
+fn cell_activation(names: &[&str]) -> Option<CellActivation> {
+    let known = [
+        ("Tanh", CellActivation::Tanh),
+        ("Sigmoid", CellActivation::Sigmoid),
+        ("Relu", CellActivation::Relu),
+    ];
+    let (gates, rest) = names.split_at(usize::from(names.len() > 1));
+    let are_all = |names: &[&str], name| names.iter().all(|it| it.eq_ignore_ascii_case(name));
+    let (_, activation) = known.into_iter().find(|&(name, _)| are_all(rest, name))?;
+    are_all(gates, "Sigmoid").then_some(activation)
+}
+
 impl Network {
     fn read(node: &mut Node, cell: Cell) -> Result<Self> {
         // The weights' shape gives the hidden size.
@@ -104,7 +118,10 @@ impl Network {
                 .iter()
                 .map(|name| Activation::named(name, &mut parameter))
                 .collect::<Result<_>>()?,
-            has_usual_activations: names.iter().zip(usual).all(|(a, b)| a.eq_ignore_ascii_case(b)),
+            cell_activations: names
+                .chunks(names.len() / directions.len())
+                .map(cell_activation)
+                .collect(),
             clip: node.optional_float("clip")?,
             is_batch_major: node.flag("layout", false)?,
         })
@@ -125,10 +142,7 @@ impl Network {
         let x = c.move_axis(x, batch_axis, 1)?;
         let ([steps, batch, _], [count, _, width]) = (c.dimensions(x)?, c.dimensions(matrices[1])?);
         ensure!(count == self.directions.len(), "it has weights for {count} directions");
-        let is_ragged =
-            c.optional_ints(4)?.is_some_and(|all| all.iter().any(|&n| n != steps as i64));
-        let lengths = c.optional(4)?.filter(|_| is_ragged);
-        let is_usual = self.has_usual_activations && self.clip.is_none() && !is_ragged;
+        let lengths = lengths(c, steps)?;
         let state_inputs = if matches!(self.cell, Cell::Lstm { .. }) { 5..7 } else { 5..6 };
         let mut outputs = vec![Vec::new(); 1 + state_inputs.len()];
         for (direction, &is_reversed) in self.directions.iter().enumerate() {
@@ -138,11 +152,34 @@ impl Network {
                 None => c.full_like(x, &[batch, width], 0.0),
             });
             let state = state.collect::<Result<Vec<_>>>()?;
-            let results = if is_usual && self.cell == (Cell::Lstm { is_coupled: false }) {
-                weights.lstm_layer(c, x, &state, is_reversed)?
-            } else {
-                self.unroll(c, x, state, lengths, &weights, direction)?
+            let given = [x].into_iter().chain(state.iter().copied()).chain(lengths);
+            let mut results = match (self.cell, self.cell_activations[direction]) {
+                (Cell::Lstm { is_coupled: false }, Some(activation)) if self.clip.is_none() => {
+                    let layer = Lstm::new().activation(activation).reverse(is_reversed);
+                    weights.lstm_layer(c, layer.lengths(lengths.is_some()), given.collect())?
+                }
+                (Cell::Plain | Cell::Gru { .. }, Some(activation)) => {
+                    let layer = Gru::new()
+                        .ungated(self.cell == Cell::Plain)
+                        .reset_after(self.cell == Cell::Gru { resets_after: true })
+                        .clip(self.clip.unwrap_or(f32::INFINITY))
+                        .activation(activation)
+                        .reverse(is_reversed)
+                        .lengths(lengths.is_some());
+                    let inputs =
+                        given.chain([weights.input, weights.recurrent]).chain(weights.biases);
+                    c.add_many(layer, &Vec::from_iter(inputs))?
+                }
+                _ => self.unroll(c, x, state, lengths, &weights, direction)?,
             };
+            // As in ONNX Runtime, a sequence without steps ends in zeros.
+            if let Some(lengths) = lengths {
+                let lengths = c.along(lengths, 0, 2)?;
+                let has_steps = c.test(lengths, Comparison::Greater, 0.0)?;
+                for state in &mut results[1..] {
+                    *state = c.keep(has_steps, *state, 0.0)?;
+                }
+            }
             outputs.iter_mut().zip(results).for_each(|(parts, result)| parts.push(result));
         }
         let y = c.stack(&outputs[0], 1)?;
@@ -178,13 +215,6 @@ impl Network {
                 }
             }
             state = next;
-        }
-        // As in ONNX Runtime, a sequence without steps ends in zeros.
-        if let Some(lengths) = lengths {
-            let has_steps = c.test(lengths, Comparison::Greater, 0.0)?;
-            for part in &mut state {
-                *part = c.keep(has_steps, *part, 0.0)?;
-            }
         }
         Ok([vec![c.stack(&results, 0)?], state].concat())
     }
@@ -248,6 +278,16 @@ impl Network {
     }
 }
 
+/// The sequences' lengths, unless they are absent or known to cover every step.
+fn lengths(c: &mut Call, steps: usize) -> Result<Option<TensorId>> {
+    let Some(lengths) = c.optional(4)? else { return Ok(None) };
+    if c.is_constant(lengths) && c.read_i64s(lengths)?.iter().all(|&it| it == steps as i64) {
+        return Ok(None);
+    }
+    let lengths = c.along(lengths, 0, 1)?;
+    c.cast(lengths, DataType::Int32).map(Some)
+}
+
 impl Weights {
     fn of(c: &mut Call, [input, recurrent]: [TensorId; 2], direction: usize) -> Result<Self> {
         let biases = match c.optional(3)? {
@@ -266,19 +306,16 @@ impl Weights {
     fn lstm_layer(
         &self,
         c: &mut Call,
-        x: TensorId,
-        state: &[TensorId],
-        is_reversed: bool,
+        layer: Lstm,
+        mut inputs: Vec<TensorId>,
     ) -> Result<Vec<TensorId>> {
-        let width = c.last_size(state[1])?;
+        let width = c.last_size(inputs[2])?;
         let bias = c.plus(self.biases[0], self.biases[1])?;
-        let mut inputs = vec![x, state[0], state[1]];
         for gates in [self.input, self.recurrent, bias].into_iter().chain(self.peepholes) {
             let rest = c.size(gates, 0)?.saturating_sub(2 * width);
             let [input, output, others] = c.parts(gates, 0, [width, width, rest])?;
             inputs.push(c.concat(&[input, others, output], 0)?);
         }
-        let layer = Lstm::new().peephole(self.peepholes.is_some()).reverse(is_reversed);
-        Ok(c.add_many(layer, &inputs)?)
+        Ok(c.add_many(layer.peephole(self.peepholes.is_some()), &inputs)?)
     }
 }

@@ -23,9 +23,9 @@ pub(super) const MICROSOFT: &[Operator] = &[op("GridSample", 1, 2..=2, grid_samp
 
 /// Whole positions along one axis, as floats, and the weights of the samples there.
 #[derive(Clone, Copy)]
-pub(super) struct Tap {
-    pub position: TensorId,
-    pub weight: TensorId,
+struct Tap {
+    position: TensorId,
+    weight: TensorId,
 }
 
 type Taps = fn(&mut Call, TensorId) -> Result<Vec<Tap>>;
@@ -34,7 +34,7 @@ fn nearest(c: &mut Call, x: TensorId) -> Result<Vec<Tap>> {
     Ok(vec![Tap { position: c.unary(U::Round, x)?, weight: c.scalar_like(x, 1.0)? }])
 }
 
-pub(super) fn linear(c: &mut Call, x: TensorId) -> Result<Vec<Tap>> {
+fn linear(c: &mut Call, x: TensorId) -> Result<Vec<Tap>> {
     let below = c.unary(U::Floor, x)?;
     let fraction = c.minus(x, below)?;
     Ok(vec![
@@ -67,7 +67,7 @@ fn cubic(c: &mut Call, x: TensorId) -> Result<Vec<Tap>> {
 
 /// What lies outside a picture.
 #[derive(Clone, Copy)]
-pub(super) enum Border {
+enum Border {
     Zeros,
     Edge,
     /// Mirrored about the centres of the outermost cells if set, else about their outer sides.
@@ -98,13 +98,12 @@ impl Tap {
 
 /// Interpolates `x` `[N, C, ..]`. `pictures` holds batch indices, and each spatial axis has a list
 /// of taps. All of these broadcast together, and the result has their axes and then `C`.
-pub(super) fn sample(
+fn sample(
     c: &mut Call,
     x: TensorId,
     pictures: TensorId,
     taps: &[Vec<Tap>],
     border: Border,
-    combine: B,
 ) -> Result<TensorId> {
     let mut corners = vec![(c.cast(pictures, DataType::Int64)?, c.full_like(x, &[], 1.0)?)];
     let (mut cells, margin) = (c.channels_last(x)?, usize::from(matches!(border, Border::Zeros)));
@@ -128,7 +127,7 @@ pub(super) fn sample(
         let (samples, last) = (c.gather(cells, cell, 0)?, c.rank(weight));
         let weight = c.unsqueeze(weight, &[last])?;
         let term = c.times(samples, weight)?;
-        result = Some(result.map_or(Ok(term), |result| c.binary(combine, result, term))?);
+        result = Some(result.map_or(Ok(term), |result| c.plus(result, term))?);
     }
     result.map_or_else(|| bail!("it has nothing to sample"), Ok)
 }
@@ -165,7 +164,7 @@ fn grid_sample(node: &mut Node) -> Result<Lowering> {
         }
         let (pictures, wide) =
             (c.count_along(DataType::Int64, c.size(x, 0)?, 0, rank + 1)?, c.widen(x)?);
-        let y = sample(c, wide, pictures, &taps, border, B::Add)?;
+        let y = sample(c, wide, pictures, &taps, border)?;
         let y = c.channels_first(y)?;
         c.cast_like(y, x)
     })
@@ -221,7 +220,7 @@ fn deform_conv(node: &mut Node) -> Result<Lowering> {
         }
         let split = Shape::from_iter([pictures, channels / parts].into_iter().chain(c.spatial(x)?));
         let (x, numbers) = (c.view(x, split)?, c.count_along(DataType::Int64, pictures, 0, 3)?);
-        let mut samples = sample(c, x, numbers, &taps, Border::Zeros, B::Add)?;
+        let mut samples = sample(c, x, numbers, &taps, Border::Zeros)?;
         if let Some(mask) = c.optional(4)? {
             let mask = c.view(mask, [pictures, kernel, windows, 1])?;
             samples = c.times(samples, mask)?;

@@ -1,8 +1,8 @@
-//! Windows and Fourier transforms. A transform is a product with a matrix, which any backend runs.
+//! Windows and Fourier transforms.
 
 use std::f64::consts::TAU;
 
-use tenon_graph::layers::FullyConnected;
+use tenon_graph::layers::Fft;
 use tenon_graph::{DataType, TensorId};
 
 use super::{Operator, op};
@@ -13,15 +13,13 @@ use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
 
-const QUADRATIC: &str = "as a matrix product, so for lengths of a few thousand at most";
-
 pub(super) const OPERATORS: &[Operator] = &[
     op("BlackmanWindow", 17, 1..=1, |node| window(node, [0.42, 0.5, 0.08])),
-    op("DFT", 17, 1..=3, dft).note(QUADRATIC),
+    op("DFT", 17, 1..=3, dft),
     op("HammingWindow", 17, 1..=1, hamming_window),
     op("HannWindow", 17, 1..=1, |node| window(node, [0.5, 0.5, 0.0])),
     op("MelWeightMatrix", 17, 5..=5, mel_weight_matrix),
-    op("STFT", 17, 2..=4, stft).note(QUADRATIC),
+    op("STFT", 17, 2..=4, stft),
 ];
 
 fn output_type(node: &mut Node) -> Result<DataType> {
@@ -69,56 +67,16 @@ fn mel_weight_matrix(node: &mut Node) -> Result<Lowering> {
     })
 }
 
-#[derive(Clone, Copy)]
-struct Transform {
-    is_inverse: bool,
-    /// The spectrum is that of a real signal, and only its first half is stored.
-    is_one_sided: bool,
-}
-
-impl Transform {
-    /// Transforms `[.., samples, 1 or 2]`, cut or padded to `length`.
-    fn lower(self, c: &mut Call, x: TensorId, length: usize) -> Result<TensorId> {
-        let (axis, parts) = (c.axis(x, -2)?, c.last_size(x)?);
-        ensure!(matches!(parts, 1 | 2), "{} holds neither real nor complex numbers", c.info(x));
-        ensure!(length > 0, "its length must be positive");
-        let half = length / 2 + 1;
-        let (read, [written, written_parts]) = match (self.is_one_sided, self.is_inverse) {
-            (true, true) => (half, [length, 1]),
-            (true, false) => (length, [half, 2]),
-            (false, _) => (length, [length, 2]),
-        };
-        let read = read.min(c.size(x, axis)?);
-        let (rows, columns) = (written.saturating_mul(written_parts), read * parts);
-        let matrix = c.table(c.data_type(x), &[rows, columns], |index| {
-            let (row, column) = (index / columns, index % columns);
-            let (output, input) = (row / written_parts, column / parts);
-            let (sin, cos) = turn(output * input % length, length);
-            let (sin, scale) =
-                if self.is_inverse { (sin, 1.0 / length as f64) } else { (-sin, 1.0) };
-            let has_mirror = self.is_one_sided && self.is_inverse && 2 * input % length != 0;
-            let factor = [[cos, -sin], [sin, cos]][row % written_parts][column % parts];
-            factor * scale * if has_mirror { 2.0 } else { 1.0 }
-        })?;
-        let x = c.narrow(x, axis, 0, read)?;
-        let flat = c.flatten_from(x, axis)?;
-        let y = c.add(FullyConnected::new(), &[flat, matrix])?;
-        c.spectra().insert(y);
-        c.view(y, [&c.shape(x)[..axis], &[written, written_parts]].concat())
-    }
-}
-
-/// The sine and cosine of `step` out of `steps` of a full turn. Those of a half turn are exact, so
-/// that a real signal's middle bin is real.
-fn turn(step: usize, steps: usize) -> (f64, f64) {
-    if 2 * step == steps { (0.0, -1.0) } else { (TAU * step as f64 / steps as f64).sin_cos() }
+/// Transforms `[.., samples, 1 or 2]`.
+fn transform(c: &mut Call, layer: Fft, x: TensorId) -> Result<TensorId> {
+    let y = c.add(layer, &[x])?;
+    c.spectra().insert(y);
+    Ok(y)
 }
 
 fn dft(node: &mut Node) -> Result<Lowering> {
-    let transform = Transform {
-        is_inverse: node.flag("inverse", false)?,
-        is_one_sided: node.flag("onesided", false)?,
-    };
+    let layer =
+        Fft::new().inverse(node.flag("inverse", false)?).one_sided(node.flag("onesided", false)?);
     let default_axis = if node.opset < 20 { node.int("axis", 1)? } else { -2 };
     layers(move |c| {
         c.compute_in_float32()?;
@@ -126,17 +84,17 @@ fn dft(node: &mut Node) -> Result<Lowering> {
         let (axis, inner) = (c.axis(x, axis)?, c.axis(x, -2)?);
         ensure!(axis <= inner, "the last axis holds the parts of a number, not a signal");
         let size = c.size(x, axis)?;
-        let is_half = transform.is_inverse && transform.is_one_sided;
+        let is_half = layer.inverse && layer.one_sided;
         let implied = if is_half { 2 * size.saturating_sub(1) } else { size };
         let length = c.optional_int(1)?.map_or(Ok(implied), to_size)?;
         let x = c.move_axis(x, axis, inner)?;
-        let y = transform.lower(c, x, length)?;
+        let y = transform(c, layer.clone().length(length), x)?;
         c.move_axis(y, inner, axis)
     })
 }
 
 fn stft(node: &mut Node) -> Result<Lowering> {
-    let transform = Transform { is_inverse: false, is_one_sided: node.flag("onesided", true)? };
+    let layer = Fft::new().one_sided(node.flag("onesided", true)?);
     layers(move |c| {
         c.compute_in_float32()?;
         let (x, step, window) = (c.input(0)?, to_size(c.int(1)?)?, c.optional(2)?);
@@ -146,17 +104,31 @@ fn stft(node: &mut Node) -> Result<Lowering> {
         let implied = window.map_or(samples, |window| c.element_count(window));
         let length = c.optional_int(3)?.map_or(Ok(implied), to_size)?;
         ensure!(
-            step > 0 && length <= samples,
+            step > 0 && (1..=samples).contains(&length),
             "no frames of {length} step by {step} through {samples}"
         );
-        let shape = [(samples - length) / step + 1, length];
-        let indices =
-            c.table(DataType::Int64, &shape, |i| (i / length * step + i % length) as f64)?;
-        let mut frames = c.gather(x, indices, 1)?;
+        let mut frames = frames(c, x, step, length)?;
         if let Some(window) = window {
             let window = c.along(window, 0, 2)?;
             frames = c.times(frames, window)?;
         }
-        transform.lower(c, frames, length)
+        transform(c, layer.clone().length(length), frames)
     })
+}
+
+/// Cuts `[batch, samples, parts]` into `[batch, frames, length, parts]`. It gathers whole hops of
+/// `step` samples, so that the table of indices has only a few entries for each frame.
+fn frames(c: &mut Call, x: TensorId, step: usize, length: usize) -> Result<TensorId> {
+    let [batch, samples, parts] = c.dimensions(x)?;
+    let (count, step) = ((samples - length) / step + 1, step.min(samples));
+    let per_frame = length.div_ceil(step);
+    let hops = count - 1 + per_frame;
+    let x = c.narrow(x, 1, 0, samples.min(hops * step))?;
+    let x = c.pad_axis(x, 1, [0, (hops * step).saturating_sub(samples)], 0.0)?;
+    let x = c.view(x, [batch, hops, step, parts])?;
+    let indices =
+        c.table(DataType::Int64, &[count, per_frame], |i| (i / per_frame + i % per_frame) as f64)?;
+    let frames = c.gather(x, indices, 1)?;
+    let frames = c.view(frames, [batch, count, per_frame * step, parts])?;
+    c.narrow(frames, 2, 0, length)
 }

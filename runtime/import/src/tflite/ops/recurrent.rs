@@ -1,6 +1,6 @@
-//! Plain recurrent networks, which are unrolled, and SVDF.
+//! Plain recurrent networks and SVDF.
 
-use tenon_graph::layers::{BinaryFunction, FullyConnected, MatMul};
+use tenon_graph::layers::{BinaryFunction, Bounds, CellActivation, FullyConnected, Gru, MatMul};
 use tenon_graph::{DataType, TensorId};
 
 use super::activation::Activation;
@@ -51,48 +51,57 @@ fn float_activation(site: &Site) -> Result<Activation> {
     Activation::of(site)
 }
 
+/// The layer that runs a whole sequence.
+fn sequence_layer(site: &Site) -> Result<Gru> {
+    let layer = Gru::new().ungated(true);
+    Ok(match float_activation(site)? {
+        Activation::Tanh => layer,
+        Activation::Clamp(Bounds::RELU) => layer.activation(CellActivation::Relu),
+        Activation::Clamp(Bounds::RELU6) => layer.activation(CellActivation::Relu6),
+        // The other bounds are symmetric about zero.
+        Activation::Clamp(bounds) => layer.activation(CellActivation::Identity).clip(bounds.max),
+    })
+}
+
 /// Every hidden state and the last one, for `sequence` `[T, B, I]`. The weights, the recurrent
 /// weights, the bias and the state are the inputs from `first` on.
-fn unroll(
+fn run_sequence(
     t: &mut Tracer,
     operands: &Operands,
     sequence: TensorId,
     first: usize,
-    activation: Activation,
-) -> Result<[TensorId; 2]> {
-    let [steps, _, _] = t.dimensions(sequence)?;
-    let inputs =
+    layer: Gru,
+) -> Result<Vec<TensorId>> {
+    let driving =
         weighted_sum_inputs(t, sequence, operands.input(first)?, operands.optional(first + 2))?;
-    let driven = t.add(FullyConnected::new(), &inputs)?;
     let feedback = real_weights(t, operands.input(first + 1)?, t.data_type(sequence))?;
-    let state = operands.input(first + 3)?;
-    let (mut hidden, mut history) = (t.raise_rank(state, 3)?, Vec::new());
-    for step in t.unroll(steps)? {
-        let input = t.slice_axis(driven, 0, Stride::contiguous(step, 1))?;
-        let echo = t.add(FullyConnected::new(), &[hidden, feedback])?;
-        let sum = t.binary(BinaryFunction::Add, input, echo)?;
-        hidden = activation.apply(t, sum)?;
-        history.push(hidden);
-    }
-    let history = if steps == 0 { driven } else { t.concat(&history, 0)? };
-    Ok([history, t.squeeze(hidden, &[0])?])
+    let ([_, batch, _], [cells, _]) = (t.dimensions(sequence)?, t.dimensions(feedback)?);
+    let hidden = t.reshape(operands.input(first + 3)?, [batch, cells])?;
+    let zeros = t.filled(&t.info(sequence).with_shape([cells]), 0.0)?;
+    let bias = driving.get(2).copied().unwrap_or(zeros);
+    Ok(t.add_many(layer, &[sequence, hidden, driving[1], feedback, bias, zeros])?)
 }
 
 fn single_step(site: &Site) -> Prepared {
     let activation = float_activation(site)?;
     recurrent(&[4], move |t, operands| {
-        let sequence = t.raise_rank(operands.input(0)?, 3)?;
-        let [_, hidden] = unroll(t, operands, sequence, 1, activation)?;
+        let [x, weights, feedback] = operands.inputs()?;
+        let inputs = weighted_sum_inputs(t, x, weights, operands.optional(3))?;
+        let driven = t.add(FullyConnected::new(), &inputs)?;
+        let feedback = real_weights(t, feedback, t.data_type(x))?;
+        let echo = t.add(FullyConnected::new(), &[operands.input(4)?, feedback])?;
+        let sum = t.binary(BinaryFunction::Add, driven, echo)?;
+        let hidden = activation.apply(t, sum)?;
         Ok(vec![hidden, hidden])
     })
 }
 
 fn unidirectional(site: &Site) -> Prepared {
-    let (activation, time_major) = (float_activation(site)?, site.options().flag("time_major"));
+    let (layer, time_major) = (sequence_layer(site)?, site.options().flag("time_major"));
     recurrent(&[4], move |t, operands| {
         let sequence = swap_time(t, operands.input(0)?, time_major)?;
-        let [history, hidden] = unroll(t, operands, sequence, 1, activation)?;
-        Ok(vec![swap_time(t, history, time_major)?, hidden])
+        let results = run_sequence(t, operands, sequence, 1, layer.clone())?;
+        Ok(vec![swap_time(t, results[0], time_major)?, results[1]])
     })
 }
 
@@ -103,14 +112,11 @@ fn bidirectional(site: &Site) -> Prepared {
     );
     let (time_major, merge) =
         (site.options().flag("time_major"), site.options().flag("merge_outputs"));
-    let activation = float_activation(site)?;
+    let layer = sequence_layer(site)?;
     recurrent(&[4, 8], move |t, operands| {
         let sequence = swap_time(t, operands.input(0)?, time_major)?;
-        let forward = unroll(t, operands, sequence, 1, activation)?;
-        let last_first = Stride::reversed(t.shape(sequence)[0]);
-        let reversed = t.slice_axis(sequence, 0, last_first)?;
-        let [history, hidden] = unroll(t, operands, reversed, 5, activation)?;
-        let backward = [t.slice_axis(history, 0, last_first)?, hidden];
+        let forward = run_sequence(t, operands, sequence, 1, layer.clone())?;
+        let backward = run_sequence(t, operands, sequence, 5, layer.clone().reverse(true))?;
         both_directions(t, &forward, &backward, time_major, merge)
     })
 }

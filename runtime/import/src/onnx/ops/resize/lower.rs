@@ -8,6 +8,9 @@ use crate::Result;
 use crate::budget::reserve;
 use crate::onnx::call::Call;
 
+/// A filter of up to this many taps is summed one tap at a time, which needs no tensor of all terms.
+const MOST_SEPARATE_TAPS: usize = 64;
+
 impl Resizing {
     pub(super) fn as_layer(
         &self,
@@ -109,12 +112,31 @@ impl Resizing {
             weights.extend(samples.clone().map(|sample| weight(sample) / total));
             indices.extend(samples.map(|sample| sample.clamp(0.0, last)));
         }
-        let (indices, data_type) = (c.floats(DataType::Int64, &shape, &indices)?, c.data_type(x));
-        let trailing = vec![1; c.rank(x) - axis - 1];
-        let weights = c.floats(data_type, &[&shape[..], &trailing].concat(), &weights)?;
-        let samples = c.gather(x, indices, axis)?;
-        let terms = c.times(samples, weights)?;
-        c.reduce(ReduceFunction::Sum, terms, &[axis + 1], false)
+        // Along the last axis each sample would be gathered alone, so that axis trades places.
+        let inner = if axis + 1 == c.rank(x) { axis.saturating_sub(1) } else { axis };
+        let (x, data_type) = (c.move_axis(x, axis, inner)?, c.data_type(x));
+        let trailing = vec![1; c.rank(x) - inner - 1];
+        let terms = |c: &mut Call, shape: &[usize], [indices, weights]: [&[f64]; 2]| {
+            let indices = c.floats(DataType::Int64, shape, indices)?;
+            let weights = c.floats(data_type, &[shape, &trailing].concat(), weights)?;
+            let samples = c.gather(x, indices, inner)?;
+            c.times(samples, weights)
+        };
+        let sums = if (1..=MOST_SEPARATE_TAPS).contains(&shape[1]) {
+            let term = |c: &mut Call, tap: usize| {
+                let [indices, weights] = [&indices, &weights]
+                    .map(|all| Vec::from_iter(all.iter().copied().skip(tap).step_by(shape[1])));
+                terms(c, &shape[..1], [&indices, &weights])
+            };
+            (1..shape[1]).try_fold(term(c, 0)?, |sum, tap| {
+                let next = term(c, tap)?;
+                c.plus(sum, next)
+            })?
+        } else {
+            let terms = terms(c, &shape, [&indices, &weights])?;
+            c.reduce(ReduceFunction::Sum, terms, &[inner + 1], false)?
+        };
+        c.move_axis(sums, inner, axis)
     }
 
     fn kernel(&self, distance: f64) -> f64 {
