@@ -11,7 +11,7 @@ mod write;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tenon::graph::layers::{Conv2d, Reshape, Softmax, UnaryFunction};
+use tenon::graph::layers::{Conv2d, Fft, Gru, Reshape, RoiAlign, Softmax, UnaryFunction};
 use tenon::graph::{Graph, GraphBuilder};
 use tenon::{DataType, LoadOptions, Model, Network, Selector, Tensor, TensorInfo};
 
@@ -83,6 +83,22 @@ fn noisy_scan() -> Model {
     Model::from_bytes(graph.model(18), &Default::default()).unwrap()
 }
 
+/// Layers whose kernels keep lists and tables.
+fn graph_with_tables() -> tenon::graph::Result<Graph> {
+    let mut b = GraphBuilder::new();
+    let x = b.input("x", TensorInfo::new(DataType::Float32, [1, 4, 166, 1]))?;
+    let spectra = b.add(Fft::new().length(166).one_sided(true), &[x])?;
+    let boxes = b.constant(Tensor::from_slice([1, 4], &[0f32, 0.0, 50.0, 3.0])?)?;
+    let indices = b.constant(Tensor::from_slice([1], &[0i64])?)?;
+    let bins = b.add(RoiAlign::new().output_size([3, 1]), &[spectra, boxes, indices])?;
+    let mut inputs = vec![b.reshape(bins, [3, 1, 2])?];
+    for shape in [&[1, 2][..], &[6, 2], &[6, 2], &[6], &[6]] {
+        inputs.push(b.constant(Tensor::zeros(TensorInfo::new(DataType::Float32, shape))?)?);
+    }
+    let outputs = b.add_many(Gru::new(), &inputs)?;
+    b.finish(&outputs)
+}
+
 /// The allocations of each of some runs after the first.
 fn allocations(network: &Network) -> Vec<usize> {
     let port = &network.inputs()[0];
@@ -124,6 +140,9 @@ fn a_steady_run_allocates_nothing() {
     for backend in ["CpuAcc", "CpuRef"] {
         let network = runtime(1, false)
             .load_with(digits.clone(), &LoadOptions::new().backends([backend, "CpuRef"]));
+        assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}");
+        let alone = LoadOptions::new().backends([backend]);
+        let network = runtime(1, false).load_with(graph_with_tables().unwrap(), &alone);
         assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}");
     }
 

@@ -65,6 +65,18 @@ fn grus() {
     });
 }
 
+/// A single sample takes the GEMV kernel, here with many panels and on two threads.
+#[test]
+fn a_wide_gru() {
+    for_close_cases(2, FLOAT, |case| {
+        let (op, cells) = (Gru::new().reset_after(case.rng.bool()), 430);
+        let mut inputs = vec![case.input(&[3, 1, 5], 1.0), case.input(&[1, cells], 1.0)];
+        inputs.extend([5, cells].map(|depth| matrix(case, [3 * cells, depth])));
+        inputs.extend([(); 2].map(|()| bias(case, 3 * cells)));
+        case.builder.add_many(op, &inputs).unwrap()
+    });
+}
+
 /// These take several blocks of the sequence's GEMM.
 #[test]
 fn long_grus() {

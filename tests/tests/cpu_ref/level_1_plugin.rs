@@ -1,7 +1,5 @@
 //! A loaded plugin of level 1 gets each layer of level 2 as its decomposition.
 
-use std::sync::LazyLock;
-
 use tenon::graph::layers::{Fft, Gru, Lstm, RoiAlign};
 use tenon::graph::{Op, Tensor};
 use tenon::{LoadOptions, Runtime};
@@ -9,21 +7,34 @@ use tenon_tests::PluginFolder;
 
 use crate::support::{assert_matches, floats, graph, noise, run, tensor};
 
-/// `QuirkyA` states level 1, and would accept the layer whole if the host let it see one.
-fn compare(op: impl Into<Op>, inputs: &[Tensor]) {
-    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+/// `QuirkyA` states level 1, and would accept each layer whole if the host let it see one.
+struct Plugin {
+    runtime: Runtime,
+    _folder: PluginFolder,
+}
+
+impl Plugin {
+    fn open() -> Self {
         let folder = PluginFolder::default();
         folder.add_example("quirky_a", "tenon-quirky");
-        tenon_tests::builder().backend_path(folder.path()).build().unwrap()
-    });
-    let (op, inputs) = (op.into(), Vec::from_iter(inputs));
-    let graph = graph(&inputs, |builder, ids| builder.add_many(op.clone(), ids).unwrap());
-    assert_eq!(graph.level_of(&graph.layers()[0]), 2);
-    let network = RUNTIME.load_with(graph, &LoadOptions::new().backends(["QuirkyA"])).unwrap();
-    let found = network.run(&Vec::from_iter(inputs.iter().map(|input| input.view()))).unwrap();
-    let expected = run(op.clone(), &inputs).unwrap();
-    assert_eq!(found.len(), expected.len());
-    found.iter().zip(&expected).for_each(|(found, expected)| assert_matches(found, expected, &op));
+        let runtime = tenon_tests::builder().backend_path(folder.path()).build().unwrap();
+        Self { runtime, _folder: folder }
+    }
+
+    fn compare(&self, op: impl Into<Op>, inputs: &[Tensor]) {
+        let (op, inputs) = (op.into(), Vec::from_iter(inputs));
+        let graph = graph(&inputs, |builder, ids| builder.add_many(op.clone(), ids).unwrap());
+        assert_eq!(graph.level_of(&graph.layers()[0]), 2);
+        let network =
+            self.runtime.load_with(graph, &LoadOptions::new().backends(["QuirkyA"])).unwrap();
+        let found = network.run(&Vec::from_iter(inputs.iter().map(|input| input.view()))).unwrap();
+        let expected = run(op.clone(), &inputs).unwrap();
+        assert_eq!(found.len(), expected.len());
+        found
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_matches(found, expected, &op));
+    }
 }
 
 fn noises(shapes: &[&[usize]]) -> Vec<Tensor> {
@@ -36,36 +47,43 @@ fn lengths() -> Tensor {
 
 #[test]
 fn gru() {
+    let plugin = Plugin::open();
     for flags in 0..32 {
         let flag = |bit: usize| flags >> bit & 1 == 1;
         let op = Gru::new().reset_after(flag(0)).reverse(flag(1)).lengths(flag(2)).ungated(flag(3));
         let (rows, op) = (op.part_count() * 5, op.clip(if flag(4) { 0.7 } else { f32::INFINITY }));
         let mut inputs = noises(&[&[4, 3, 6], &[3, 5], &[rows, 6], &[rows, 5], &[rows], &[rows]]);
         inputs.splice(2..2, op.lengths.then(lengths));
-        compare(op, &inputs);
+        plugin.compare(op, &inputs);
     }
 }
 
 #[test]
 fn lstm_with_lengths() {
+    let plugin = Plugin::open();
     let mut inputs = noises(&[&[4, 3, 6], &[3, 5], &[3, 5], &[20, 6], &[20, 5], &[20]]);
     inputs.insert(3, lengths());
     for reverse in [false, true] {
-        compare(Lstm::new().lengths(true).reverse(reverse), &inputs);
+        plugin.compare(Lstm::new().lengths(true).reverse(reverse), &inputs);
     }
 }
 
 #[test]
 fn fft() {
+    let plugin = Plugin::open();
     for flags in 0..32 {
         let flag = |bit: usize| flags >> bit & 1 == 1;
         let op = Fft::new().inverse(flag(0)).one_sided(flag(1)).length(6 + usize::from(flag(2)));
-        compare(op, &[noise([2, if flag(3) { 9 } else { 3 }, 1 + usize::from(flag(4))], flags)]);
+        plugin.compare(
+            op,
+            &[noise([2, if flag(3) { 9 } else { 3 }, 1 + usize::from(flag(4))], flags)],
+        );
     }
 }
 
 #[test]
 fn roi_align() {
+    let plugin = Plugin::open();
     let boxes = [
         [1.3, 2.1, 9.7, 8.2],
         [-7.0, -5.0, 30.0, 19.0],
@@ -79,7 +97,7 @@ fn roi_align() {
     for (ratio, maximum) in [(0, false), (2, false), (1, true), (3, true)] {
         let op = RoiAlign::new().output_size([2, 3]).spatial_scale(0.8);
         let op = op.sampling_ratio(ratio).maximum(maximum);
-        compare(op.clone().half_pixel(true), &inputs);
-        compare(op, &inputs);
+        plugin.compare(op.clone().half_pixel(true), &inputs);
+        plugin.compare(op, &inputs);
     }
 }

@@ -22,7 +22,7 @@ fn each_limit_can_be_met_exactly() {
         ("Loop i64[]=7 _ f32[2] body:{3,1,2} > f32[]", LoopIterations, 7),
         ("Loop i64[]=7 bool[] f32[2] body:{3,1,2} > f32[]", LoopIterations, 7),
         ("Scan f32[7,2] num_scan_inputs:1 body:{1,0}", LoopIterations, 7),
-        ("RNN f32[7,1,2] f32[1,4,2] f32[1,4,4] activations:Softsign", LoopIterations, 7),
+        ("RNN f32[7,1,2] f32[1,4,2] f32[1,4,4] activations:Softsign+Softsign", LoopIterations, 7),
         ("If bool[] then_branch:{0,0} else_branch:{0,0}", Nesting, 2),
     ] {
         assert_needs(&file(sketch), limit, needed);

@@ -11,6 +11,7 @@ mod fixed_point;
 mod float_mode;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "some micro-kernels are absent"))]
 mod gemm;
+mod gemv;
 mod interleave;
 mod lanes;
 mod layer_norm;
@@ -40,6 +41,7 @@ pub use gemm::{
     Depth, Epilogue, Gemm, MAX_PANEL_LANES, Microkernel, Microkernels, NO_BIAS, PanelSource,
     Problem, Row, Scaling, Span, Spec, TILE_MULTIPLE,
 };
+pub use gemv::GEMV_VECTORS;
 pub use layer_norm::LayerNorm;
 pub use lerp::Lerp;
 pub use narrow::{Narrow, NarrowPanel};
@@ -135,6 +137,7 @@ kernels! {
     layer_norm(job: &LayerNorm, input: &[f32], output: &mut [f32]) = layer_norm::layer_norm;
     lerp_pixels(lerps: &[Lerp], channels: usize, x: &[f32], y: &mut [f32]) = lerp::lerp_pixels;
     lerp_rows(rows: [&[f32]; 2], weight: f32, output: &mut [f32]) = lerp::lerp_rows;
+    gemv(panel: &[f32], bias: &[f32], input: &[f32], output: &mut [f32]) = gemv::gemv;
     pool_bin(bin: &Bin, output: &mut [f32]) = regions::pool_bin;
     sigmoid16(whole_bits: u32, values: &mut [i32]) = fixed_point::sigmoid;
     tanh16(whole_bits: u32, values: &mut [i32]) = fixed_point::tanh;

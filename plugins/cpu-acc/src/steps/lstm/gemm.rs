@@ -5,9 +5,11 @@ use tenon_plugin::graph::Operand;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::constant;
+use super::gemv::Gemv;
 use crate::codec::Codec;
 use crate::gemm::Conv;
 use crate::machine::Machine;
+use crate::memory::elements;
 use crate::steps::convolution::Convolution;
 use crate::steps::post_ops::PostOps;
 use crate::steps::{Buffers, Step};
@@ -31,17 +33,32 @@ impl UnpackedGemm {
 
     pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<LstmGemm> {
         let conv = self.0;
+        let is_gemv =
+            conv.output_size[0] == 1 && conv.input == Codec::Float && conv.bounds == Bounds::NONE;
         Ok(LstmGemm {
             zero_point: [conv.input.bytes().map_or(0, |bytes| bytes.zero_point as u8)],
             input_size: conv.image_size(),
             output_size: conv.output_size[0] * conv.output_pixel_size(),
-            step: Convolution::new(machine, cache, conv, PostOps::default())?,
+            product: match is_gemv {
+                true => Product::Gemv(Gemv::new(machine, cache, &conv)?),
+                false => Product::Gemm(Box::new(Convolution::new(
+                    machine,
+                    cache,
+                    conv,
+                    PostOps::default(),
+                )?)),
+            },
         })
     }
 }
 
+enum Product {
+    Gemm(Box<Convolution>),
+    Gemv(Gemv),
+}
+
 pub struct LstmGemm {
-    step: Convolution,
+    product: Product,
     zero_point: [u8; 1],
     /// The bytes of all rows.
     pub input_size: usize,
@@ -50,18 +67,31 @@ pub struct LstmGemm {
 
 impl LstmGemm {
     pub fn scratch_size(&self) -> usize {
-        self.step.scratch_size()
+        match &self.product {
+            Product::Gemm(step) => step.scratch_size(),
+            Product::Gemv(_) => 0,
+        }
     }
 
+    /// The result does not depend on `time`, which is the number of the time step.
     pub fn run(
         &self,
         machine: &Machine,
+        time: usize,
         input: &[u8],
         output: &mut [u8],
         scratch: &mut [u8],
     ) -> Result<()> {
         let inputs = &|place| if place == 0 { input } else { &self.zero_point[..] };
-        self.step
-            .run(machine, Buffers { inputs, output, more_outputs: Default::default(), scratch })
+        match &self.product {
+            Product::Gemm(step) => step.run(
+                machine,
+                Buffers { inputs, output, more_outputs: Default::default(), scratch },
+            ),
+            Product::Gemv(gemv) => {
+                gemv.run(machine, elements(input), output, time % 2 == 1);
+                Ok(())
+            }
+        }
     }
 }

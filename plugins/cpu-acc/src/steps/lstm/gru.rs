@@ -11,7 +11,7 @@ use tenon_plugin::{Error, Result};
 use super::constant;
 use super::float::activation;
 use super::gemm::{LstmGemm, UnpackedGemm};
-use super::sequence::Sequence;
+use super::sequence::{Sequence, TimeStep};
 use crate::codec::Codec;
 use crate::kernels::{Function, Kernels};
 use crate::machine::Machine;
@@ -161,16 +161,17 @@ impl Gru<LstmGemm> {
     fn advance(
         &self,
         machine: &Machine,
-        [from_input, hidden]: [&[u8]; 2],
+        &TimeStep { time, from_input, .. }: &TimeStep,
+        hidden: &[u8],
         [results, sums, kept, buffer]: [&mut [u8]; 4],
     ) -> Result<()> {
         let (Self { sequence, gates, .. }, kernels) = (self, &*machine.kernels);
         if gates.ungated {
-            self.recurrent.run(machine, hidden, results, buffer)?;
+            self.recurrent.run(machine, time, hidden, results, buffer)?;
             gates.open(kernels, gates.activation, elements(from_input), elements_mut(results));
             return Ok(());
         }
-        self.recurrent.run(machine, hidden, sums, buffer)?;
+        self.recurrent.run(machine, time, hidden, sums, buffer)?;
         let given = || sequence.samples(from_input).zip(sequence.samples(hidden));
         let let_through = if self.candidate.is_some() { &mut *kept } else { &mut *results };
         let written = sequence.samples_mut(sums).zip(sequence.samples_mut(let_through));
@@ -179,7 +180,7 @@ impl Gru<LstmGemm> {
             gates.reset(kernels, given, elements_mut(sums), elements_mut(kept));
         }
         if let Some(candidate) = &self.candidate {
-            candidate.run(machine, kept, results, buffer)?;
+            candidate.run(machine, time, kept, results, buffer)?;
         }
         let written = sequence.samples(sums).zip(sequence.samples_mut(results));
         for ((from_input, hidden), (update, result)) in given().zip(written) {
@@ -204,7 +205,7 @@ impl Step for Gru<LstmGemm> {
             driver,
             [output, products, buffer],
             &mut |step, results, buffer| {
-                self.advance(machine, [step.from_input, hidden], [results, sums, kept, buffer])?;
+                self.advance(machine, &step, hidden, [results, sums, kept, buffer])?;
                 self.sequence.commit(&step, results, hidden);
                 Ok(())
             },

@@ -4,6 +4,7 @@
 
 mod float;
 mod gemm;
+mod gemv;
 mod gru;
 mod integer;
 mod sequence;
@@ -140,7 +141,7 @@ impl Lstm {
         (hidden, cell, results): (&[u8], &mut [u8], &mut [u8]),
         [from_hidden, gated, sums, buffer]: [&mut [u8]; 4],
     ) -> Result<()> {
-        self.recurrent.run(machine, hidden, from_hidden, buffer)?;
+        self.recurrent.run(machine, step.time, hidden, from_hidden, buffer)?;
         let (sequence, kernels) = (&self.sequence, &*machine.kernels);
         let targets = if self.projection.is_some() { &mut *gated } else { &mut *results };
         let products = sequence.samples(step.from_input).zip(sequence.samples(from_hidden));
@@ -153,7 +154,7 @@ impl Lstm {
             }
         }
         if let Some(projection) = &self.projection {
-            projection.run(machine, gated, sums, buffer)?;
+            projection.run(machine, step.time, gated, sums, buffer)?;
             for (sums, result) in sequence.samples(sums).zip(sequence.samples_mut(results)) {
                 self.gates.project(sums, result);
             }

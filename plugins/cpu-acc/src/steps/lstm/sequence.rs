@@ -23,7 +23,7 @@ pub struct Sequence {
 
 /// One time step of a whole batch.
 pub struct TimeStep<'a> {
-    time: usize,
+    pub time: usize,
     lengths: Option<&'a [i32]>,
     /// The step's rows of the sequence's GEMM.
     pub from_input: &'a [u8],
@@ -63,7 +63,7 @@ impl Sequence {
                 // The last block overlaps the previous block, so that all blocks have one shape.
                 let first = (time - time % block).min(steps - block);
                 let values = &values[first * (gemm.input_size / block)..][..gemm.input_size];
-                gemm.run(machine, values, products, buffer)?;
+                gemm.run(machine, time, values, products, buffer)?;
                 ready = first..first + block;
             }
             let from_input = &products[(time - ready.start) * product_size..][..product_size];
