@@ -386,7 +386,9 @@ fn the_phase_of_a_negative_real_bin_is_pi() {
             .model(20)
     };
     let transform = node("DFT", "signal", "spectrum").int("onesided", 1);
-    check(phase(transform), &[floats(&[1, 2, 1], &[-3.0, 1.0])], &[floats(&[1, 2, 1], &[PI; 2])]);
+    // The second signal has an empty bin.
+    let signals = floats(&[2, 2, 1], &[-3.0, 1.0, 1.0, 1.0]);
+    check(phase(transform), &[signals], &[floats(&[2, 2, 1], &[PI, PI, 0.0, 0.0])]);
     // Anywhere else the file means what it says.
     let given = node("Identity", "signal", "spectrum");
     check(phase(given), &[floats(&[2], &[-3.0, 0.0])], &[floats(&[1], &[-PI])]);

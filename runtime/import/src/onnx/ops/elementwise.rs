@@ -113,7 +113,7 @@ fn compare(comparison: Comparison) -> Result<Lowering> {
 fn select(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
         let [condition, a, b] = c.inputs()?;
-        let a = phase::on_negative_axis(c, [condition, a, b])?.unwrap_or(a);
+        let [a, b] = phase::branches(c, [condition, a, b])?.unwrap_or([a, b]);
         c.select(condition, a, b)
     })
 }

@@ -7,7 +7,12 @@
 //!
 //! A transform may return such a 0 with a rounding error of either sign, and ONNX Runtime's does.
 //! So both angles are valid results of the file, and Tenon picks the one that the model was trained
-//! with. Where `y` does not come from a transform, the file is taken literally.
+//! with.
+//!
+//! A bin that should be empty is likewise either a rounding error or exactly 0, as it is for a
+//! constant signal. `y / x` is then NaN, where PyTorch gives the angle 0. Tenon gives 0 too.
+//!
+//! Where `y` does not come from a transform, the file is taken literally.
 
 use tenon_graph::layers::{BinaryFunction, Comparison, UnaryFunction};
 use tenon_graph::{Op, TensorId};
@@ -18,15 +23,20 @@ use crate::onnx::call::Call;
 /// How many layers may rearrange a spectrum before its phase is taken.
 const MAX_MOVES: usize = 16;
 
-/// If `inputs` are those of the pattern's outer `Where`, rebuilds its branch for a negative `x`
-/// with the test `y >= 0`.
-pub(super) fn on_negative_axis(c: &mut Call, inputs: [TensorId; 3]) -> Result<Option<TensorId>> {
-    let Some([y, zero, above, below]) = recognize(c, inputs) else { return Ok(None) };
+/// If `inputs` are those of the pattern's outer `Where`, rebuilds both of its branches.
+pub(super) fn branches(c: &mut Call, inputs: [TensorId; 3]) -> Result<Option<[TensorId; 2]>> {
+    let Some([y, x, zero, above, below]) = recognize(c, inputs) else { return Ok(None) };
     let is_above = c.test(y, Comparison::GreaterOrEqual, zero)?;
-    c.select(is_above, above, below).map(Some)
+    let left = c.select(is_above, above, below)?;
+    // This branch also takes an `x` of -0, which would flip the sign of the ratio.
+    let magnitude = c.unary(UnaryFunction::Abs, x)?;
+    let ratio = c.over(y, magnitude)?;
+    let (angle, is_off_axis) =
+        (c.unary(UnaryFunction::Atan, ratio)?, c.test(y, Comparison::NotEqual, zero)?);
+    Ok(Some([left, c.keep(is_off_axis, angle, 0.0)?]))
 }
 
-fn recognize(c: &mut Call, [is_left, left, angle]: [TensorId; 3]) -> Option<[TensorId; 4]> {
+fn recognize(c: &mut Call, [is_left, left, angle]: [TensorId; 3]) -> Option<[TensorId; 5]> {
     if c.spectra().is_empty() {
         return None;
     }
@@ -35,7 +45,7 @@ fn recognize(c: &mut Call, [is_left, left, angle]: [TensorId; 3]) -> Option<[Ten
     let [is_above, above, below] = operands(c, left, |op| matches!(op, Op::Select(_)))?;
     let zero = compared_with_zero(c, is_above, y, Comparison::Greater)?;
     compared_with_zero(c, is_left, x, Comparison::Less)?;
-    is_spectrum(c, y).then_some([y, zero, above, below])
+    is_spectrum(c, y).then_some([y, x, zero, above, below])
 }
 
 /// The inputs of the layer that gives `id`, if it is of the wanted kind.
