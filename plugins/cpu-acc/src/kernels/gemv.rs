@@ -21,16 +21,22 @@ pub fn gemv<S: Simd>(simd: S, panel: &[f32], bias: &[f32], input: &[f32], output
             // beyond the output's length.
             unsafe {
                 unroll!(i < GEMV_VECTORS, { sums[i] = simd.load(bias.as_ptr().add(i * S::LANES)) });
-                for (weights, &value) in panel.chunks_exact(width).zip(input) {
+                let mut row = panel.as_ptr();
+                for &value in input {
                     let value = simd.splat(value);
                     unroll!(i < GEMV_VECTORS, {
-                        let weights = simd.load(weights.as_ptr().add(i * S::LANES));
+                        let weights = simd.load(row.add(i * S::LANES));
                         sums[i] = simd.mul_add(value, weights, sums[i]);
                     });
+                    row = row.add(width);
                 }
-                for (part, sum) in output.chunks_mut(S::LANES).zip(sums) {
-                    simd.store_first(part.as_mut_ptr(), sum, part.len());
-                }
+                unroll!(i < GEMV_VECTORS, {
+                    let at = i * S::LANES;
+                    if at < output.len() {
+                        let count = S::LANES.min(output.len() - at);
+                        simd.store_first(output.as_mut_ptr().add(at), sums[i], count);
+                    }
+                });
             }
         },
     );

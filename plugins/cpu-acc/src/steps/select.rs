@@ -77,11 +77,15 @@ impl Rows for Select {
                 [1, 1, _] => choose(conditions, each_yes, all(no[0]), output),
                 [1, _, 1] => choose(conditions, all(yes[0]), each_no, output),
                 [1, ..] => choose(conditions, all(yes[0]), all(no[0]), output),
-                _ => match if inputs(0)[starts[0]] != 0 { (yes, steps[1]) } else { (no, steps[2]) }
-                {
-                    (values, 0) => output.fill(values[0]),
-                    (values, _) => output.copy_from_slice(&values[..columns]),
-                },
+                _ => {
+                    let is_yes = inputs(0)[starts[0]] != 0;
+                    let (values, step) = if is_yes { (yes, steps[1]) } else { (no, steps[2]) };
+                    if step == 0 {
+                        output.fill(values[0])
+                    } else {
+                        output.copy_from_slice(&values[..columns])
+                    }
+                }
             }
         }
     }

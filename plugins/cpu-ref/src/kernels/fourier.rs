@@ -36,7 +36,7 @@ pub(super) fn fft(op: &Fft, layer: Signature) -> Kernel {
                     true => data[(length - k) % length].map(|part| part / length as f64),
                     false => data[k],
                 };
-                if parts == 1 && 2 * k % length == 0 {
+                if parts == 1 && (2 * k).is_multiple_of(length) {
                     y[1] = 0.0;
                 }
                 output.copy_from_slice(&y[..written_parts]);
