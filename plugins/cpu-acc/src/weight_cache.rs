@@ -1,5 +1,6 @@
 //! A network's packed weights, which all of its plans share.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -11,12 +12,36 @@ use crate::machine::{Allocation, Machine};
 use crate::memory::{elements, elements_mut};
 use crate::weights::{View, Weights};
 
+/// How many derived tables a packing remembers. Each layer that shares it may have its own.
+const MAX_DERIVED: usize = 16;
+
 /// Weights in the order in which a kernel reads them.
-pub struct Packed(Allocation);
+pub struct Packed {
+    memory: Allocation,
+    /// Tables that steps have derived from these weights, for as long as a step holds them.
+    derived: Mutex<Vec<Weak<dyn Any + Send + Sync>>>,
+}
 
 impl Packed {
     pub fn words<T: Pod>(&self) -> &[T] {
-        elements(&self.0)
+        elements(&self.memory)
+    }
+
+    /// A table that another plan has derived from these weights and that `suits`, or a new one.
+    pub fn derived<T: Any + Send + Sync>(
+        &self,
+        suits: impl Fn(&T) -> bool,
+        derive: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let mut tables = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut alive = tables.iter().filter_map(|table| table.upgrade()?.downcast().ok());
+        if let Some(table) = alive.find(|table: &Arc<T>| suits(table)) {
+            return Ok(table);
+        }
+        let table = Arc::new(derive()?);
+        tables.truncate(MAX_DERIVED - 1);
+        tables.insert(0, Arc::<T>::downgrade(&table));
+        Ok(table)
     }
 }
 
@@ -70,7 +95,7 @@ impl WeightCache {
         pack(&loaded, elements_mut(&mut memory));
         Ok(self.with_forms(weights, |forms| {
             find(forms, &form).unwrap_or_else(|| {
-                let packed = Arc::new(Packed(memory));
+                let packed = Arc::new(Packed { memory, derived: Mutex::default() });
                 forms.push((form, Arc::downgrade(&packed)));
                 packed
             })

@@ -227,7 +227,9 @@ impl Conv {
 
     /// Whether the weights, made signed, have all their zero points at zero.
     pub fn is_symmetric(&self) -> bool {
-        (0..self.filters).all(|it| self.weights.quantization(it).1 == self.weights.signed_offset())
+        let zero_points = self.weights.info.quantization().map_or(&[0][..], |it| it.zero_points());
+        let offset = self.weights.signed_offset();
+        zero_points.iter().fold(true, |all, &zero_point| all & (zero_point == offset))
     }
 
     /// Whether the weights would take much memory as floats. Smaller ones stay in the caches, where

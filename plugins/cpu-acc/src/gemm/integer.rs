@@ -51,7 +51,10 @@ fn gemm(
     let info = TensorInfo::new(b.info.data_type(), [filters, depth]);
     let mut weights = Weights { info, data: data.clone(), view };
     let quantization = match zeros.bytes()? {
-        &[zero] => Quantization::per_tensor(1.0, weights.value(zero)),
+        // Quantizers write a list even where it repeats one value.
+        all @ &[zero, ..] if all[1..] == all[..all.len() - 1] => {
+            Quantization::per_tensor(1.0, weights.value(zero))
+        }
         zeros => {
             let zeros = zeros.iter().map(|&zero| weights.value(zero)).collect();
             Quantization::new(Granularity::Axis(0), vec![1.0; filters], zeros)

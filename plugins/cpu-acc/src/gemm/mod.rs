@@ -4,6 +4,7 @@ mod conv;
 pub mod cost;
 mod dynamic;
 mod integer;
+mod lanes;
 mod pack;
 mod packed;
 mod panel;

@@ -7,9 +7,9 @@ use tenon_plugin::Result;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::cost::{skinny_cycles, weights_size};
+use super::lanes::{Lanes, correct_for_zero_point};
 use super::pack::{column_words, pack};
 use super::staging::{needs_sums, spans};
-use super::widening::Widening;
 use super::{Conv, Panel, Staged, panels};
 use crate::codec::Codec;
 use crate::kernels::{
@@ -53,8 +53,7 @@ struct Pass {
 /// The type of the sums, with what their epilogue needs.
 enum Sums {
     Floats(Bounds),
-    /// With a scale for each lane.
-    Quantized(Vec<f32>, Requantizer),
+    Quantized(Requantizer),
     Integers,
 }
 
@@ -67,13 +66,10 @@ pub struct PackedGemm {
     passes: Vec<Pass>,
     /// The packed words of one column.
     words: usize,
-    bias: Vec<u32>,
-    /// For each lane, the factor of a window's sum that corrects for the weights' zero point.
-    corrections: Vec<i32>,
+    lanes: Arc<Lanes>,
     sums: Sums,
     /// Whether to prefetch the next panel, because the weights overflow the L2 cache.
     streams: bool,
-    widening: Option<Widening>,
     microkernel: Arc<dyn Microkernel>,
     spec: Spec,
 }
@@ -110,30 +106,18 @@ impl PackedGemm {
         let panels: Vec<_> = (0..conv.groups).flat_map(in_group).collect();
         let packed = pack(machine, cache, (conv, &**microkernel), &panels)?;
 
-        let correction =
-            |column| conv.weights.signed_offset() - conv.weights.quantization(column).1;
-        let corrections =
-            if needs_sums(conv, depth) { by_lane(&panels, correction) } else { Vec::new() };
+        let lanes = packed.derived(
+            |lanes: &Lanes| lanes.serve(conv),
+            || {
+                let weight_sums = &packed.words()[words * group_lanes * conv.groups..];
+                Lanes::new(conv, (spec, &panels), weight_sums, needs_sums(conv, depth))
+            },
+        )?;
         let (sums, pass_count) = match (conv.input, conv.requantizer()) {
             (Codec::Float, _) => (Sums::Floats(conv.bounds), depth.words().div_ceil(PASS_WORDS)),
-            (_, Some(it)) => {
-                (Sums::Quantized(by_lane(&panels, |column| conv.scale(column)), it), 1)
-            }
+            (_, Some(requantizer)) => (Sums::Quantized(requantizer), 1),
             (_, None) => (Sums::Integers, 1),
         };
-        let biases = conv.biases()?;
-        let mut bias = by_lane(&panels, |column| biases[column]);
-        if let (Sums::Quantized(..), Codec::Bytes(bytes)) = (&sums, conv.input) {
-            let weight_sums = &packed.words()[words * bias.len()..];
-            correct_for_zero_point(spec, &mut bias, weight_sums, bytes.unsigned_zero());
-        }
-        let widening = conv.narrow.map(|format| {
-            let zero =
-                |column| conv.weights.quantization(column).1 + i32::from(conv.weights.flip());
-            let offsets = by_lane(&panels, |column| format.offset(zero(column)));
-            let scales = by_lane(&panels, |column| conv.weights.quantization(column).0);
-            Widening { format, offsets, scales }
-        });
         Ok(Self {
             packed,
             panels_per_group: group.len(),
@@ -141,11 +125,9 @@ impl PackedGemm {
             group_size: conv.channels / conv.groups * depth.element_size,
             passes: passes(spec, &spans(conv, depth), depth.words().div_ceil(pass_count)),
             words,
-            bias,
-            corrections,
+            lanes,
             sums,
             streams: weights_size(machine, conv) > machine.caches.l2 / 4,
-            widening,
             microkernel: microkernel.clone(),
             spec,
         })
@@ -162,14 +144,18 @@ impl PackedGemm {
 
     /// The sum of each filter's 8-bit weights, each less the zero point.
     pub fn weight_sums(&self) -> Vec<i32> {
-        let by_lane = &self.packed.words::<i32>()[self.words * self.bias.len()..];
+        let by_lane = &self.packed.words::<i32>()[self.words * self.lanes.bias.len()..];
         self.panels.iter().flat_map(|it| &by_lane[it.first_lane..][..it.columns]).copied().collect()
     }
 
     /// The scratch memory of [`multiply_widening`](Self::multiply_widening).
     pub fn scratch_size(&self) -> usize {
         let lanes = || self.panels.iter().map(|panel| panel.lanes).max();
-        self.widening.as_ref().and_then(|_| lanes()).map_or(0, |lanes| lanes * self.pass_size())
+        self.lanes
+            .widening
+            .as_ref()
+            .and_then(|_| lanes())
+            .map_or(0, |lanes| lanes * self.pass_size())
     }
 
     /// Computes the columns of `panels` for `rows`. The weights must not be narrow.
@@ -201,7 +187,7 @@ impl PackedGemm {
         destination: Destination,
         scratch: &mut [u8],
     ) {
-        let Some(widening) = &self.widening else {
+        let Some(widening) = &self.lanes.widening else {
             // SAFETY: passed on to the caller.
             return unsafe { self.multiply(staged, rows, panels, destination) };
         };
@@ -232,7 +218,7 @@ impl PackedGemm {
                     job.bias = &NO_BIAS;
                 } else if let Sums::Integers = self.sums {
                     bias = NO_BIAS;
-                    let weight_sums = &self.packed.words()[self.words * self.bias.len()..];
+                    let weight_sums = &self.packed.words()[self.words * self.lanes.bias.len()..];
                     let weight_sums = &weight_sums[self.panels[index].first_lane..];
                     correct_for_zero_point(self.spec, &mut bias, weight_sums, staged.zero);
                     job.bias = &bias;
@@ -272,8 +258,9 @@ impl PackedGemm {
                 bounds: if pass.is_last { bounds } else { Bounds::NONE },
                 residual: if pass.words.start == 0 { residual } else { Some(output) },
             },
-            Sums::Quantized(ref scales, requantizer) => {
-                let scaling = Scaling { scales: &scales[panel.first_lane..], requantizer };
+            Sums::Quantized(requantizer) => {
+                let scaling =
+                    Scaling { scales: &self.lanes.scales[panel.first_lane..], requantizer };
                 match destination {
                     Destination::Planes { plane_type: PlaneType::Floats, .. } => {
                         Epilogue::CenteredFloats(scaling)
@@ -283,45 +270,27 @@ impl PackedGemm {
             }
             Sums::Integers => Epilogue::Int32,
         };
-        let correction =
-            || (&self.corrections[panel.first_lane..], &staged.sums[group * staged.sums_pitch..]);
+        let correction = || {
+            (&self.lanes.corrections[panel.first_lane..], &staged.sums[group * staged.sums_pitch..])
+        };
         Gemm {
             input: &staged.data[group * self.group_size..],
             rows,
             spans: &pass.spans,
-            weights: match self.widening {
+            weights: match self.lanes.widening {
                 Some(_) => &[],
                 None => &self.packed.words()
                     [panel.first_lane * self.words + pass.first_weight * panel.lanes..],
             },
-            bias: &self.bias[panel.first_lane..],
+            bias: &self.lanes.bias[panel.first_lane..],
             columns,
-            correction: (!self.corrections.is_empty()).then(correction),
+            correction: (!self.lanes.corrections.is_empty()).then(correction),
             epilogue,
             lookahead: if self.streams { 4 * panel.lanes * self.words } else { 0 },
             output,
             vector_pitch,
         }
     }
-}
-
-/// Folds the input's zero point into the bias: `sum((x - z) * w)` is `sum(x * w) - z * sum(w)`.
-/// `zero` is the zero point of the input in unsigned form.
-fn correct_for_zero_point(spec: Spec, bias: &mut [u32], weight_sums: &[u32], zero: i32) {
-    let zero = zero - i32::from(spec.input_offset());
-    for (bias, sum) in bias.iter_mut().zip(weight_sums) {
-        *bias = bias.wrapping_sub(sum.wrapping_mul(zero.cast_unsigned()));
-    }
-}
-
-/// `value` of each column, laid out by lane. Lanes without a column get zero.
-fn by_lane<T: Clone + Default>(panels: &[Panel], value: impl Fn(usize) -> T) -> Vec<T> {
-    let mut values = Vec::new();
-    for panel in panels {
-        values.extend((panel.first_column..).take(panel.columns).map(&value));
-        values.resize(panel.first_lane + panel.lanes, T::default());
-    }
-    values
 }
 
 /// Cuts spans into passes of at most `limit` words.

@@ -40,8 +40,9 @@ where
             |pair: &[u8]| pair.iter().map(|&it| usize::from(it)).sum::<usize>() > SAFE_PAIR;
         let words = largest.chunks(depth.span_length).flat_map(|span| span.chunks(4)).enumerate();
         let risky = words.filter(|(_, word)| word.chunks(2).any(saturates));
-        let split = Vec::from_iter(risky.map(|(index, _)| index));
-        Ok((split.len() <= depth.words() / WORDS_PER_SPLIT).then_some(split))
+        let most = depth.words() / WORDS_PER_SPLIT;
+        let split = Vec::from_iter(risky.map(|(index, _)| index).take(most + 1));
+        Ok((split.len() <= most).then_some(split))
     }
 
     fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]) {

@@ -48,7 +48,7 @@ impl Sequence {
         machine: &Machine,
         (gemm, values, lengths): (&LstmGemm, &[u8], Option<&[u8]>),
         [output, products, buffer]: [&mut [u8]; 3],
-        advance: &mut dyn FnMut(TimeStep, &mut [u8], &mut [u8]) -> Result<()>,
+        advance: &mut Advance,
     ) -> Result<()> {
         let Self { steps, block, reverse, .. } = *self;
         let lengths = lengths.map(elements::<i32>);
