@@ -180,6 +180,11 @@ pub trait Evaluator {
         false
     }
 
+    /// Whether a backend of ABI level 1 may get the layers.
+    fn reads_for_level_1(&self) -> bool {
+        false
+    }
+
     /// Takes the next step on this run's data. It may put that off until a value is read.
     fn take(&mut self, step: Step) -> Result<()>;
 

@@ -94,6 +94,12 @@ impl<'a> Tracer<'a> {
         !self.facts[id.index()].depends_on_input
     }
 
+    /// Whether to read data that a level-2 layer would take as an input, since the values may allow
+    /// a layer that a backend of level 1 runs whole.
+    pub fn reads_for_level_1(&self) -> bool {
+        self.allows_stages && self.evaluator.reads_for_level_1()
+    }
+
     /// The layer that gives `id`, unless it is an input or a constant.
     pub fn producer(&mut self, id: TensorId) -> Option<&Layer> {
         self.catch_up();

@@ -2,7 +2,7 @@
 
 use tenon::graph::layers::{Fft, Gru, Lstm, RoiAlign};
 use tenon::graph::{Op, Tensor};
-use tenon::{LoadOptions, Runtime};
+use tenon::{LoadOptions, Network, Runtime};
 use tenon_tests::PluginFolder;
 
 use crate::support::{assert_matches, floats, graph, noise, run, tensor};
@@ -100,4 +100,28 @@ fn roi_align() {
         plugin.compare(op.clone().half_pixel(true), &inputs);
         plugin.compare(op, &inputs);
     }
+}
+
+#[test]
+fn a_plugin_that_lacks_one_part_still_gets_the_others() {
+    let inputs = noises(&[&[4, 3, 6], &[3, 5], &[15, 6], &[15, 5], &[15], &[15]]);
+    let inputs = Vec::from_iter(&inputs);
+    let graph = graph(&inputs, |builder, ids| builder.add_many(Gru::new(), ids).unwrap());
+    let folder = PluginFolder::default();
+    folder.add_example("quirky_a", "tenon-quirky");
+    let load = |lacks: &str| {
+        let builder = tenon_tests::builder().backend_path(folder.path());
+        let runtime = builder.option("QuirkyA.lacks", lacks).build().unwrap();
+        runtime
+            .load_with(graph.clone(), &LoadOptions::new().backends(["QuirkyA", "CpuRef"]))
+            .unwrap()
+    };
+    let left_to_cpu_ref =
+        |network: &Network| Vec::from_iter(network.fallbacks().into_iter().map(|layer| layer.kind));
+    let network = load("Unary");
+    assert_eq!(left_to_cpu_ref(&network), ["Unary"]);
+    let found = network.run(&Vec::from_iter(inputs.iter().map(|input| input.view()))).unwrap();
+    assert_matches(&found[0], &run(Gru::new(), &inputs).unwrap()[0], &Gru::new().into());
+    // Moving data about is no reason to unroll it.
+    assert_eq!(left_to_cpu_ref(&load("Unary&Binary&FullyConnected&Slice&Clamp")), ["Gru"]);
 }

@@ -102,8 +102,11 @@ struct Recording<'a, 'l, 'r> {
     sizes: HashMap<usize, usize>,
 }
 
-impl<'a, 'l, 'r: 'a> Recording<'a, 'l, 'r> {
-    fn new(network: &'a Loaded, stop: &'a Stop, live: Option<LiveRun<'l, 'r>>) -> Self {
+impl<'a, 'l, 'r> Recording<'a, 'l, 'r> {
+    fn new(network: &'a Loaded, stop: &'a Stop, live: Option<LiveRun<'l, 'r>>) -> Self
+    where
+        'r: 'a,
+    {
         let (budget, (events, pending, sizes)) = (network.budget(stop), Default::default());
         let recorder = live.as_ref().and_then(|live| live.run.context.recorder);
         let clock = PlanningClock::start(&network.planning_time, recorder);
@@ -195,6 +198,11 @@ impl Evaluator for Recording<'_, '_, '_> {
 
     fn rolls_loops(&self) -> bool {
         self.rolls_loops
+    }
+
+    fn reads_for_level_1(&self) -> bool {
+        let mut members = self.network.compiler.members.iter();
+        members.any(|member| member.backend.description.level == 1)
     }
 
     fn take(&mut self, step: Step) -> tenon_import::Result<()> {

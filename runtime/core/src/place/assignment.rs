@@ -1,18 +1,16 @@
 //! Which backend has each layer so far, and who has refused it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use tenon_graph::{Graph, GraphBuilder, Op};
+use tenon_graph::{Graph, Op};
 
+use super::offer::{Accepted, Refused, offer};
 use super::partition::Group;
-use super::splice::{Replacement, splice};
+use super::splice::Replacement;
 use super::{Rules, SupportCache};
 use crate::backend::{Backend, Outcome};
-use crate::simplify::{Folder, ignores_hidden_keys, simplify};
-use crate::{Error, Pass, Refusal, Result, UnplacedLayer};
-
-/// A decomposition may use layers that decompose in turn, but not for ever.
-const MAX_DECOMPOSITION_DEPTH: usize = 4;
+use crate::simplify::Folder;
+use crate::{Error, Refusal, Result, UnplacedLayer};
 
 pub(super) struct Assignment<'a> {
     graph: &'a Graph,
@@ -21,6 +19,8 @@ pub(super) struct Assignment<'a> {
     support_cache: &'a mut SupportCache,
     layers: Vec<State>,
     unassigned: Vec<usize>,
+    /// By layer: the decompositions that an older backend runs some parts of.
+    shared: BTreeMap<usize, Replacement>,
 }
 
 struct State {
@@ -55,6 +55,7 @@ impl<'a> Assignment<'a> {
             support_cache,
             unassigned: (0..layers.len()).collect(),
             layers,
+            shared: BTreeMap::new(),
         }
     }
 
@@ -69,6 +70,11 @@ impl<'a> Assignment<'a> {
 
     pub fn decomposed(&self, layer: usize) -> Option<&Replacement> {
         self.layers[layer].decomposed.as_ref()
+    }
+
+    /// The decompositions that must take their layers' places in the graph.
+    pub fn take_shared(&mut self) -> Vec<Replacement> {
+        std::mem::take(&mut self.shared).into_values().collect()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -173,13 +179,17 @@ impl<'a> Assignment<'a> {
         if self.support_cache.has_accepted(member, self.graph, layer) {
             return Ok(None);
         }
-        Ok(match offer(self.backend(member), self.graph, layer, self.folder, 0)? {
-            Accepted::Whole(alone) => {
+        match offer(self.backend(member), self.graph, layer, self.folder, 0) {
+            Ok(Accepted::Whole(alone)) => {
                 self.support_cache.note(member, layer, alone);
-                None
+                Ok(None)
             }
-            Accepted::Decomposed(replacement) => Some(replacement),
-        })
+            Ok(Accepted::Decomposed(replacement)) => Ok(Some(replacement)),
+            Err(Refused { reason, partly }) => {
+                self.shared.extend(partly.map(|replacement| (layer, *replacement)));
+                Err(reason)
+            }
+        }
     }
 
     fn unplaced(&self, mut layers: Vec<usize>) -> Error {
@@ -218,85 +228,4 @@ impl<'a> Assignment<'a> {
             advice: advice.into(),
         }
     }
-}
-
-enum Accepted {
-    /// With the graph of that layer alone.
-    Whole(Graph),
-    Decomposed(Replacement),
-}
-
-/// Offers a layer and then its decomposition, so that a new fusion takes no work from an old plugin.
-fn offer(
-    backend: &Backend,
-    graph: &Graph,
-    layer: usize,
-    folder: &mut dyn Folder,
-    depth: usize,
-) -> Outcome<Accepted> {
-    let outputs = &graph.layers()[layer].outputs;
-    let (alone, inputs) = graph.extract(&[layer], outputs);
-    let Err(mut refusal) = backend.supports(&alone) else { return Ok(Accepted::Whole(alone)) };
-    let mut accepted = || {
-        let parts =
-            decompose(backend, &alone, folder).filter(|_| depth < MAX_DECOMPOSITION_DEPTH)?;
-        let offers =
-            (0..parts.layers().len()).map(|part| offer(backend, &parts, part, folder, depth + 1));
-        let mut nested = Vec::new();
-        for offer in offers {
-            // A backend that is too old for the layer never saw it, so only this reason is its own.
-            let explain = |reason| {
-                if backend.check_level(&alone).is_err() {
-                    refusal = reason;
-                }
-            };
-            if let Accepted::Decomposed(replacement) = offer.map_err(explain).ok()? {
-                nested.push(replacement);
-            }
-        }
-        splice(parts, &nested).ok()
-    };
-    let (graph, _) = accepted().ok_or(refusal)?;
-    Ok(Accepted::Decomposed(Replacement {
-        layers: vec![layer],
-        graph,
-        inputs,
-        outputs: outputs.clone(),
-    }))
-}
-
-/// The one layer of `alone` as simpler ones, with what they compute from constants folded.
-fn decompose(backend: &Backend, alone: &Graph, folder: &mut dyn Folder) -> Option<Graph> {
-    let mut builder = GraphBuilder::with_limits(folder.limits());
-    // `extract` numbers the tensors in the order in which the layer reads them, as this does.
-    let layer = &alone.layers()[0];
-    for operand in &alone.operands()[..alone.operands().len() - layer.outputs.len()] {
-        let (name, info) = (operand.name.clone(), operand.info.clone());
-        match operand.constant.clone() {
-            Some(data) => builder.shared_constant(name, info, data).ok()?,
-            None => builder.input(name, info).ok()?,
-        };
-    }
-    builder.name_layers(layer.name.clone());
-    let outputs = match &layer.op {
-        Op::Attention(attention) if !ignores_hidden_keys(backend.capabilities()) => {
-            attention.decompose_adding_masks(&mut builder, &layer.inputs)
-        }
-        op => op.decompose(&mut builder, &layer.inputs),
-    };
-    let outputs = outputs.ok()??;
-    if !outputs
-        .iter()
-        .map(|&id| builder.info(id))
-        .eq(layer.outputs.iter().map(|&id| alone.info(id)))
-    {
-        return None;
-    }
-    // Any other pass might put the layer together again.
-    let is_kept = |pass: &Pass| matches!(pass, Pass::ConstantFolding | Pass::DeadCode);
-    let disabled: Vec<_> = Pass::ALL.iter().copied().filter(|pass| !is_kept(pass)).collect();
-    let parts = simplify(builder.finish(&outputs).ok()?, &disabled, folder).ok()?;
-    // A backend fills an output only by running the one layer that writes it.
-    let (mut producers, outputs) = (parts.producers(), parts.outputs());
-    outputs.iter().all(|output| producers[output.index()].take().is_some()).then_some(parts)
 }

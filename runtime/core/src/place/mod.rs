@@ -4,6 +4,7 @@
 //! fails to compile, moves on to the next, and only the subgraphs that this changes are made again.
 
 mod assignment;
+mod offer;
 mod part;
 mod partition;
 mod policy;
@@ -85,8 +86,14 @@ pub(crate) fn place<T>(
     let mut made: HashMap<Group, (Part, Option<T>)> = HashMap::new();
     let mut out_of_memory = None;
     let groups = loop {
+        let (settled, shared) = (assignment.settle(), assignment.take_shared());
+        if !shared.is_empty() {
+            let (graph, _) = splice::splice(Graph::clone(&graph), &shared)
+                .map_err(|reason| Error::Graph(tenon_graph::Error::Graph(reason)))?;
+            return place(graph.into(), rules, folder, support_cache, compile);
+        }
         // If no other backend takes what ran out of memory, that is the cause to report.
-        assignment.settle().map_err(|unplaced| out_of_memory.take().unwrap_or(unplaced))?;
+        settled.map_err(|unplaced| out_of_memory.take().unwrap_or(unplaced))?;
         let mut groups = partition::partition(&graph, &assignment.members());
         if assignment.evict_small(&groups) {
             continue;

@@ -88,7 +88,8 @@ impl Tracer<'_> {
             Count::Fixed(count) => count > 1,
             Count::Data(count) => self.is_one(count, DataType::Int64),
         };
-        if !(self.evaluator.rolls_loops() && has_count)
+        if !self.evaluator.rolls_loops()
+            || !has_count
             || !self.is_one(header.condition, DataType::Bool)
             || self.constant_integer(header.condition)? == Some(0)
         {

@@ -142,7 +142,7 @@ impl Network {
         let x = c.move_axis(x, batch_axis, 1)?;
         let ([steps, batch, _], [count, _, width]) = (c.dimensions(x)?, c.dimensions(matrices[1])?);
         ensure!(count == self.directions.len(), "it has weights for {count} directions");
-        let lengths = lengths(c, steps)?;
+        let lengths = lengths(c, steps, self.cell)?;
         let state_inputs = if matches!(self.cell, Cell::Lstm { .. }) { 5..7 } else { 5..6 };
         let mut outputs = vec![Vec::new(); 1 + state_inputs.len()];
         for (direction, &is_reversed) in self.directions.iter().enumerate() {
@@ -279,9 +279,12 @@ impl Network {
 }
 
 /// The sequences' lengths, unless they are absent or known to cover every step.
-fn lengths(c: &mut Call, steps: usize) -> Result<Option<TensorId>> {
+fn lengths(c: &mut Call, steps: usize, cell: Cell) -> Result<Option<TensorId>> {
     let Some(lengths) = c.optional(4)? else { return Ok(None) };
-    if c.is_constant(lengths) && c.read_i64s(lengths)?.iter().all(|&it| it == steps as i64) {
+    let is_worth_a_stage = matches!(cell, Cell::Lstm { .. }) && c.reads_for_level_1();
+    if (c.is_constant(lengths) || is_worth_a_stage)
+        && c.read_i64s(lengths)?.iter().all(|&it| it == steps as i64)
+    {
         return Ok(None);
     }
     let lengths = c.along(lengths, 0, 1)?;
