@@ -81,6 +81,13 @@ pub struct Gemm<'a> {
 }
 
 impl Gemm<'_> {
+    /// The weights to prefetch, for a panel of this many lanes. They never lie beyond `weights`:
+    /// a TLB does not remember an unmapped page, so each prefetch there walks the page tables.
+    pub(in crate::kernels) fn next_weights(&self, lanes: usize) -> &[u32] {
+        let size = lanes * self.spans.iter().map(|span| span.words).sum::<usize>();
+        &self.weights[(self.lookahead / 4).min(self.weights.len() - size)..][..size]
+    }
+
     /// Panics unless all that the tiles will touch lies inside the slices.
     pub(super) fn check(&self, lanes: usize) {
         let Some(last) = self.rows.last() else { return };

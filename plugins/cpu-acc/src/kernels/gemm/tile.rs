@@ -80,33 +80,49 @@ pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
     }
 }
 
-/// Covers the rows with tall tiles, and the rest with tiles of 4, 2 and 1.
+/// Covers the rows with tall tiles, and the rest with shorter ones.
 unsafe fn strip<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
     let count = job.rows.len();
-    let mut done = count - count % MR;
-    // A float tile of 2 rows is bound by latency, so 4 + 4 rows are faster than 6 + 2.
-    if MR == 6 && done > 0 && (count - done) / 2 == 1 {
-        done -= MR;
-    }
+    let [tall, fours, threes] = split_rows(count, MR, const { has_threes(MR, NV) });
+    // With 32 registers, only the tallest of the job's tiles prefetch.
+    let prefetching = if S::REGISTERS >= 32 && tall > 0 { tall } else { threes };
     // SAFETY: passed on to the caller. Each range is a whole number of its tiles.
     unsafe {
-        tiles::<S, M, MR, NV>(simd, job, 0..done);
+        tiles::<S, M, MR, NV>(simd, job, 0..tall, prefetching);
         if const { MR > 4 } {
-            let end = count - (count - done) % 4;
-            tiles::<S, M, 4, NV>(simd, job, done..end);
-            done = end;
+            tiles::<S, M, 4, NV>(simd, job, tall..fours, prefetching);
         }
-        if count - done >= 2 {
-            tiles::<S, M, 2, NV>(simd, job, done..done + 2);
-            done += 2;
+        if const { has_threes(MR, NV) } {
+            tiles::<S, M, 3, NV>(simd, job, fours..threes, prefetching);
         }
-        if done < count {
-            tiles::<S, M, 1, NV>(simd, job, done..count);
-        }
+        let twos = count - (count - threes) % 2;
+        tiles::<S, M, 2, NV>(simd, job, threes..twos, 0);
+        tiles::<S, M, 1, NV>(simd, job, twos..count, 0);
     }
 }
 
-/// Computes some of the job's rows.
+/// Whether tiles of 3 rows replace those of 1 row, which with two vectors would mostly wait.
+const fn has_threes(rows: usize, vectors: usize) -> bool {
+    rows == 6 && vectors == 2
+}
+
+/// Where the tiles of `height` rows end, and then those of 4 and of 3 rows. Tiles of 1 or 2 rows
+/// are bound by latency, so 8 rows are split as 4 + 4 and 7 rows as 4 + 3.
+#[inline(always)]
+fn split_rows(count: usize, height: usize, has_threes: bool) -> [usize; 3] {
+    let shortens = match count % height {
+        2 => height == 6,
+        3 => height == 6 && !has_threes,
+        1 | 5 => has_threes,
+        _ => false,
+    };
+    let tall = (count / height).saturating_sub(shortens.into()) * height;
+    let fours = if has_threes && count == 5 { 0 } else { count - (count - tall) % 4 };
+    [tall, fours, if has_threes && count - fours >= 3 { fours + 3 } else { fours }]
+}
+
+/// Computes some of the job's rows. Prefetches of the next job's weights are spread evenly over
+/// the job's first `prefetching` rows.
 ///
 /// # Safety
 /// The job must have passed its check and have `NV` vectors. `rows` must be among its rows, and
@@ -115,6 +131,7 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
     simd: S,
     job: &Gemm,
     rows: Range<usize>,
+    prefetching: usize,
 ) {
     if rows.is_empty() {
         return;
@@ -123,13 +140,14 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
         #[inline(always)]
         move || {
             let mut first = rows.start;
-            // Prefetches of the next job's weights are spread evenly over this job.
-            let streams = const { S::PREFETCHES && MR > 2 } && job.lookahead > 0 && first == 0;
-            let mut ahead = job.weights.as_ptr().cast::<u8>().wrapping_add(job.lookahead);
-            let advance = match streams {
-                true => (4 * NV * S::LANES * MR).div_ceil(rows.end).min(CACHE_LINE),
-                false => 0,
-            };
+            let streams =
+                const { S::PREFETCHES && MR > 2 } && job.lookahead > 0 && first < prefetching;
+            let (mut ahead, mut advance) = (std::ptr::null::<u8>(), 0);
+            if streams {
+                let next = job.next_weights(NV * S::LANES);
+                ahead = next[next.len() * first / prefetching..].as_ptr().cast();
+                advance = (4 * NV * S::LANES * MR).div_ceil(prefetching).min(CACHE_LINE);
+            }
             while first < rows.end {
                 // SAFETY: passed on to the caller.
                 unsafe {

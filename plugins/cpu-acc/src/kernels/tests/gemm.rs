@@ -21,6 +21,27 @@ const WORDS: [usize; 14] = [1, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16];
 const ROW_WORDS: usize = 17;
 
 #[test]
+fn prefetches_stay_inside_the_weights() {
+    let weights = [0; 100];
+    for (lookahead, first) in [(4 * 32, 32), (4 * 80, 68), (1 << 20, 68)] {
+        let job = Gemm {
+            input: &[],
+            rows: &[],
+            spans: &[Span { offset: 0, words: 3 }, Span { offset: 0, words: 1 }],
+            weights: &weights,
+            bias: &[],
+            columns: 8,
+            correction: None,
+            epilogue: Epilogue::Int32,
+            lookahead,
+            output: SharedSlice::read_only(&[]),
+            vector_pitch: 0,
+        };
+        assert_eq!(job.next_weights(8).as_ptr_range(), weights[first..first + 32].as_ptr_range());
+    }
+}
+
+#[test]
 fn every_microkernel_below_at_and_above_its_tile() {
     let rng = &mut Rng::with_seed(1);
     for (isa, kernels) in isas() {
