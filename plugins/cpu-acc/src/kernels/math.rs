@@ -1,6 +1,6 @@
 //! Transcendental functions on vectors, to within a few units in the last place.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use super::interleave::Arithmetic;
 use super::requantize::MAGIC_BIAS;
@@ -59,7 +59,7 @@ pub fn exp_with_subnormals<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
 #[inline(always)]
 fn split_exp<S: Arithmetic>(simd: S, x: S::Vector, least: f32) -> (S::Vector, S::Vector) {
     // The first part of `ln 2` is short enough for its multiples to be exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     // `2^128` is not a float, so the power is `2^(n - 1)` and the series is doubled. At -87.3 the
     // bits of that power are all zero.
     const EXPONENT_BIAS: f32 = 126.0;
@@ -67,7 +67,7 @@ fn split_exp<S: Arithmetic>(simd: S, x: S::Vector, least: f32) -> (S::Vector, S:
     let x = simd.min(simd.splat(89.0), simd.max(simd.splat(least), x));
     let biased = simd.mul_add(x, simd.splat(LOG2_E), simd.splat(MAGIC_BIAS + EXPONENT_BIAS));
     let n = simd.sub(biased, simd.splat(MAGIC_BIAS + EXPONENT_BIAS));
-    let r = simd.mul_add(n, simd.splat(-LN_2[1]), simd.mul_add(n, simd.splat(-LN_2[0]), x));
+    let r = simd.mul_add(n, simd.splat(-PARTS[1]), simd.mul_add(n, simd.splat(-PARTS[0]), x));
     (polynomial(simd, r, SERIES), biased)
 }
 
@@ -161,6 +161,90 @@ pub fn gelu_tanh<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
     const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     let factor = polynomial(simd, simd.mul(x, x), [SLOPE * 0.044_715, SLOPE]);
     times_sigmoid(simd, x, simd.mul(x, factor))
+}
+
+/// The largest angle that [`sine`] reduces. It has fewer than 2^15 quarter turns.
+pub const MAX_ANGLE: f32 = 50_000.0;
+
+/// `sin(x + quarter_turns * pi / 2)`, within 2e-7. An `x` beyond [`MAX_ANGLE`] is returned as it is.
+#[inline(always)]
+pub fn sine<S: Arithmetic>(simd: S, x: S::Vector, quarter_turns: f32) -> S::Vector {
+    // Cody and Waite's reduction. The first three parts of `pi / 2` have at most 9 bits, so their
+    // multiples are exact even without a fused multiply-add.
+    const PARTS: [f32; 4] = [
+        402.0 / (1u64 << 8) as f32,
+        507.0 / (1u64 << 20) as f32,
+        337.0 / (1u64 << 30) as f32,
+        6.077_100_6e-11,
+    ];
+    const SINE: [f32; 5] = [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    const COSINE: [f32; 6] =
+        [-1.0 / 3_628_800.0, 1.0 / 40_320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0];
+    let biased = simd.mul_add(x, simd.splat(FRAC_2_PI), simd.splat(MAGIC_BIAS));
+    let (n, mut r) = (simd.sub(biased, simd.splat(MAGIC_BIAS)), x);
+    for part in PARTS {
+        r = simd.mul_add(n, simd.splat(-part), r);
+    }
+    let square = simd.mul(r, r);
+    let sine = simd.mul(r, polynomial(simd, square, SINE));
+    let cosine = polynomial(simd, square, COSINE);
+    // In the exponent, each of the quadrant's two bits makes a normal float that can be compared.
+    let quadrant = simd.to_exponent(simd.add(biased, simd.splat(quarter_turns)));
+    let is_odd = simd.and(quadrant, simd.splat(f32::from_bits(1 << 23)));
+    let is_negative = simd.and(quadrant, simd.splat(f32::from_bits(2 << 23)));
+    let y = simd.if_less(simd.splat(0.0), is_odd, [cosine, sine]);
+    let y = simd.if_less(simd.splat(0.0), is_negative, [negate(simd, y), y]);
+    simd.if_less(simd.splat(MAX_ANGLE), abs(simd, x), [x, y])
+}
+
+/// `ln(1 + x)` for `x` from -0.5 to 1, by the series of `2 * atanh(x / (2 + x))`.
+#[inline(always)]
+fn log_near_one<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    const SERIES: [f32; 7] = [1.0 / 13.0, 1.0 / 11.0, 1.0 / 9.0, 1.0 / 7.0, 0.2, 1.0 / 3.0, 1.0];
+    let doubled = simd.div(x, simd.mul_add(x, simd.splat(0.5), simd.splat(1.0)));
+    let square = simd.mul(simd.mul(doubled, doubled), simd.splat(0.25));
+    simd.mul(doubled, polynomial(simd, square, SERIES))
+}
+
+/// `ln(1 + exp(x))`.
+#[inline(always)]
+pub fn softplus<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    let rest = exp_with_subnormals(simd, negate(simd, abs(simd, x)));
+    simd.add(simd.max(simd.splat(0.0), x), log_near_one(simd, rest))
+}
+
+/// Splits `x` into `2^n * m`, where `m` is within a factor of `sqrt(2)` of 1.
+#[inline(always)]
+pub fn log<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+    const LEAST: i32 = FRAC_1_SQRT_2.to_bits().cast_signed();
+    const MANTISSA: i32 = (1 << 23) - 1;
+    const LIFT: f32 = (1 << 23) as f32;
+    let (zero, normal) = (simd.splat(0.0), simd.splat(f32::MIN_POSITIVE));
+    let lifted = simd.if_less(x, normal, [simd.mul(x, simd.splat(LIFT)), x]);
+    let bits = simd.add_int(lifted, simd.splat_int(-LEAST));
+    let m = simd.add_int(simd.and(bits, simd.splat_int(MANTISSA)), simd.splat_int(LEAST));
+    let n = simd.to_float(simd.and(bits, simd.splat_int(!MANTISSA)));
+    let back = simd.if_less(x, normal, [simd.splat(-23.0), zero]);
+    let n = simd.mul_add(n, simd.splat(1.0 / LIFT), back);
+    let y = simd.mul_add(n, simd.splat(LN_2), log_near_one(simd, simd.sub(m, simd.splat(1.0))));
+    let y = simd.if_less(zero, x, [y, simd.splat(f32::NEG_INFINITY)]);
+    let y = simd.if_less(x, zero, [simd.splat(f32::NAN), y]);
+    simd.if_less(x, simd.splat(f32::INFINITY), [y, x])
+}
+
+/// To the nearest whole number, with ties to even.
+#[inline(always)]
+pub fn round<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    // From here on every float is whole, so adding this rounds a smaller one.
+    let (size, whole) = (abs(simd, x), simd.splat((1 << 23) as f32));
+    let rounded = simd.sub(simd.add(size, whole), whole);
+    simd.if_less(size, whole, [with_sign(simd, rounded, x), x])
+}
+
+#[inline(always)]
+pub fn floor<S: Arithmetic>(simd: S, x: S::Vector) -> S::Vector {
+    let nearest = round(simd, x);
+    simd.if_less(x, nearest, [simd.sub(nearest, simd.splat(1.0)), nearest])
 }
 
 /// The greater, or NaN if either is.

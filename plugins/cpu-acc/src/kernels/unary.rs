@@ -17,7 +17,15 @@ pub enum Function {
     Sqrt,
     Rsqrt,
     Reciprocal,
+    /// With ties to even.
+    Round,
+    Floor,
+    Ceil,
     Exp,
+    Log,
+    Softplus,
+    Sin,
+    Cos,
     Tanh,
     Erf,
     Sigmoid,
@@ -94,6 +102,13 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
         Function::Rsqrt => each!(|x| simd.div(simd.splat(1.0), simd.sqrt(x))),
         Function::Reciprocal => each!(|x| simd.div(simd.splat(1.0), x)),
         Function::Exp => interleaved!(|simd, x| math::exp_with_subnormals(simd, x)),
+        Function::Round => each!(|x| math::round(simd, x)),
+        Function::Floor => each!(|x| math::floor(simd, x)),
+        Function::Ceil => each!(|x| math::negate(simd, math::floor(simd, math::negate(simd, x)))),
+        Function::Log => each!(|x| math::log(simd, x)),
+        Function::Softplus => each!(|x| math::softplus(simd, x)),
+        Function::Sin => sines(simd, (0.0, f32::sin), input, output),
+        Function::Cos => sines(simd, (1.0, f32::cos), input, output),
         Function::Tanh => interleaved!(|simd, x| math::tanh(simd, x)),
         Function::Erf => each!(|x| math::erf(simd, x)),
         Function::Sigmoid => interleaved!(|simd, x| math::sigmoid(simd, x)),
@@ -117,6 +132,35 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
                 *result = function(input.map_or(*result, |input| input[index]));
             }
         }
+    }
+}
+
+/// Applies [`math::sine`], and then `exact` to the large angles that it left as they were.
+fn sines<S: Simd>(
+    simd: S,
+    (quarter_turns, exact): (f32, fn(f32) -> f32),
+    input: Option<&[f32]>,
+    output: &mut [f32],
+) {
+    let largest = simd.vectorize(
+        #[inline(always)]
+        || {
+            let mut largest = simd.splat(0.0);
+            map(
+                simd,
+                input,
+                output,
+                #[inline(always)]
+                |x, _| {
+                    largest = simd.max(math::abs(simd, x), largest);
+                    math::sine(simd, x, quarter_turns)
+                },
+            );
+            simd.reduce_max(largest)
+        },
+    );
+    if largest > math::MAX_ANGLE {
+        output.iter_mut().filter(|y| y.abs() > math::MAX_ANGLE).for_each(|y| *y = exact(*y));
     }
 }
 

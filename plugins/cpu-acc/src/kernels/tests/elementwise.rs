@@ -1,4 +1,4 @@
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_4};
 
 use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
@@ -43,7 +43,11 @@ const FUNCTIONS: &[(Function, Naive)] = &[
     (Function::GeluTanh, |x| {
         x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044_715 * x * x * x)).tanh()) / 2.0
     }),
-    (Function::Scalar(f32::floor), f64::floor),
+    (Function::Log, f64::ln),
+    (Function::Softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
+    (Function::Sin, f64::sin),
+    (Function::Cos, f64::cos),
+    (Function::Scalar(f32::atan), f64::atan),
 ];
 
 #[test]
@@ -70,8 +74,8 @@ fn small_results_keep_their_precision() {
     let far: Vec<_> = (1..80).map(|step| -step as f32).collect();
     for &(function, naive) in FUNCTIONS {
         let input = match function {
-            Function::Tanh | Function::Erf | Function::Elu(_) => &input,
-            Function::Exp | Function::Sigmoid => &far,
+            Function::Tanh | Function::Erf | Function::Elu(_) | Function::Sin => &input,
+            Function::Exp | Function::Sigmoid | Function::Softplus => &far,
             _ => continue,
         };
         for (name, kernels) in isas() {
@@ -80,6 +84,64 @@ fn small_results_keep_their_precision() {
             ratios.iter_mut().zip(input).for_each(|(y, &x)| *y /= naive(x.into()) as f32);
             assert_close(&ratios, &vec![1.0; input.len()], 1e-6, &format!("{name}, {function:?}"));
         }
+    }
+}
+
+/// Calls `agrees(x, found)` for each result of each instruction set, computed in place.
+fn assert_all(function: Function, input: &[f32], agrees: impl Fn(f32, f32) -> bool) {
+    for (name, kernels) in isas() {
+        let mut found = input.to_vec();
+        kernels.unary(function, None, &mut found);
+        for (&x, y) in input.iter().zip(found) {
+            assert!(agrees(x, y), "{name}: {function:?} of {x:e} is {y:e}");
+        }
+    }
+}
+
+/// Floats of every sign and exponent, including subnormals and NaN.
+fn any_floats() -> Vec<f32> {
+    let mut rng = Rng::with_seed(0);
+    let ends = [0.0, -0.0, 1.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::from_bits(1)];
+    (0..50_000).map(|_| f32::from_bits(rng.u32(..))).chain(ends).collect()
+}
+
+#[test]
+fn sines_of_any_angle() {
+    // Reduction cancels most at whole quadrants, and the series are worst between them.
+    let eighths = (-70_000..70_000).map(|n| (f64::from(n) * FRAC_PI_4) as f32);
+    let input = Vec::from_iter(any_floats().into_iter().chain(eighths));
+    for (function, naive) in [(Function::Sin, f64::sin as Naive), (Function::Cos, f64::cos)] {
+        assert_all(function, &input, |x, y| match naive(x.into()) {
+            exact if exact.is_nan() => y.is_nan(),
+            exact if x == 0.0 => y.to_bits() == (exact as f32).to_bits(),
+            exact => (f64::from(y) - exact).abs() < 2e-7 && y.abs() <= 1.0,
+        });
+    }
+}
+
+#[test]
+fn logarithms_of_any_float() {
+    let near_one = (-2000..2000).map(|n| 1.0 + (n as f32 / 2000.0).powi(3));
+    let input = Vec::from_iter(any_floats().into_iter().chain(near_one));
+    assert_all(Function::Log, &input, |x, y| match f64::from(x).ln() {
+        exact if exact.is_nan() => y.is_nan(),
+        exact if exact.is_infinite() => f64::from(y) == exact,
+        exact => (f64::from(y) - exact).abs() <= 4e-7 * exact.abs(),
+    });
+}
+
+#[test]
+fn rounding_is_exact() {
+    let quarters =
+        (-40..40).map(|n| n as f32 / 4.0).chain([8_388_607.5, -8_388_607.5, 8_388_609.0]);
+    let input = Vec::from_iter(any_floats().into_iter().chain(quarters));
+    for (function, naive) in [
+        (Function::Round, f32::round_ties_even as fn(f32) -> f32),
+        (Function::Floor, f32::floor),
+        (Function::Ceil, f32::ceil),
+    ] {
+        let agrees = |x: f32, y: f32| y.to_bits() == naive(x).to_bits() || x.is_nan() && y.is_nan();
+        assert_all(function, &input, agrees);
     }
 }
 
