@@ -20,11 +20,13 @@ impl Quant8 {
     }
 
     /// XOR with this makes a stored value unsigned.
+    #[inline]
     pub fn flip(self) -> u8 {
         if self.signed { 0x80 } else { 0 }
     }
 
     /// The zero point of the values in that unsigned form.
+    #[inline]
     pub fn unsigned_zero(self) -> i32 {
         self.zero_point + i32::from(self.flip())
     }

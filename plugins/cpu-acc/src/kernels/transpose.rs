@@ -1,14 +1,14 @@
 //! Transposition of 32-bit words.
 
-use std::array;
+use crate::simd::unroll;
 
 /// A cache line of words.
 const BLOCK: usize = 16;
 
 /// Sets `output[c * output_pitch + r]` to `input[r * input_pitch + c]`.
 ///
-/// It moves 4 by 4 squares, with shuffles that every target has. It finishes a cache line of each
-/// row before going on, so that no line is fetched twice.
+/// It moves 4 by 4 squares, with shuffles that every target has. On the side with the longer rows it
+/// finishes a cache line before going on, since lines that are far apart may evict each other.
 pub fn transpose(
     (input, input_pitch): (&[u32], usize),
     (output, output_pitch): (&mut [u32], usize),
@@ -20,18 +20,22 @@ pub fn transpose(
     assert!((rows - 1) * input_pitch + columns <= input.len());
     assert!((columns - 1) * output_pitch + rows <= output.len());
     let [square_rows, square_columns] = [rows, columns].map(|size| size - size % 4);
-    for block in (0..square_columns).step_by(BLOCK) {
-        for r in (0..square_rows).step_by(4) {
-            for c in (block..square_columns.min(block + BLOCK)).step_by(4) {
-                // SAFETY: the square lies inside the rows and columns that the assertions cover.
-                unsafe {
-                    let from = input.as_ptr().add(r * input_pitch + c);
-                    let to = output.as_mut_ptr().add(c * output_pitch + r);
-                    let square: [[u32; 4]; 4] =
-                        array::from_fn(|i| *from.add(i * input_pitch).cast());
-                    for (i, column) in flip(square).into_iter().enumerate() {
-                        *to.add(i * output_pitch).cast() = column;
-                    }
+    let (from, to) = (input.as_ptr(), output.as_mut_ptr());
+    if rows > columns {
+        for block in (0..square_rows).step_by(BLOCK) {
+            for c in (0..square_columns).step_by(4) {
+                for r in (block..square_rows.min(block + BLOCK)).step_by(4) {
+                    // SAFETY: the assertions cover the square's rows and columns.
+                    unsafe { square((from, input_pitch), (to, output_pitch), [r, c]) };
+                }
+            }
+        }
+    } else {
+        for block in (0..square_columns).step_by(BLOCK) {
+            for r in (0..square_rows).step_by(4) {
+                for c in (block..square_columns.min(block + BLOCK)).step_by(4) {
+                    // SAFETY: as above.
+                    unsafe { square((from, input_pitch), (to, output_pitch), [r, c]) };
                 }
             }
         }
@@ -48,6 +52,25 @@ pub fn transpose(
     }
 }
 
+/// Moves the square whose first row and column in the input are `r` and `c`.
+///
+/// # Safety
+/// The square must lie inside both matrices.
+#[inline(always)]
+unsafe fn square(
+    (input, input_pitch): (*const u32, usize),
+    (output, output_pitch): (*mut u32, usize),
+    [r, c]: [usize; 2],
+) {
+    let mut words = [[0; 4]; 4];
+    // SAFETY: passed on to the caller.
+    unsafe {
+        unroll!(i < 4, { words[i] = *input.add((r + i) * input_pitch + c).cast() });
+        words = flip(words);
+        unroll!(i < 4, { *output.add((c + i) * output_pitch + r).cast() = words[i] });
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn flip(square: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
@@ -60,5 +83,5 @@ fn flip(square: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 fn flip(square: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
-    array::from_fn(|column| square.map(|row| row[column]))
+    std::array::from_fn(|column| square.map(|row| row[column]))
 }

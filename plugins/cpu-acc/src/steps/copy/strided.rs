@@ -57,6 +57,15 @@ impl Strided {
 
     pub fn run(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
         let first = self.axes[0];
+        // A streaming model's copies are so short that making tasks would take longer.
+        if self.chunk == first.size {
+            return self.walk(
+                0,
+                first.size,
+                (input, self.starts[0]),
+                &mut output[self.starts[1]..],
+            );
+        }
         let end = output.len().min(self.starts[1] + first.size * first.to);
         let chunks = (&mut output[self.starts[1]..end], self.chunk * first.to);
         self.workers.run_chunks(machine, chunks, &mut [], |index, output, _| {
