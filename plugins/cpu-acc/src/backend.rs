@@ -14,6 +14,7 @@ use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action, Widened};
 use crate::steps::{Buffers, Step};
+use crate::threading;
 use crate::weight_cache::WeightCache;
 
 /// The backend: SIMD kernels for the processor that it finds, on the host's threads.
@@ -90,7 +91,8 @@ impl WorkloadFactory for Factory {
         let graph = widened.as_ref().map_or(request.graph(), |it| &it.graph);
         let mut sequence = Sequence::builder_for(request, graph);
         let proceed = || request.check_cancelled();
-        for group in plan::plan(&self.machine, &self.cache, graph, &proceed)? {
+        let machine = threading::machine_for(&self.machine, graph);
+        for group in plan::plan(&machine, &self.cache, graph, &proceed)? {
             match group.action {
                 Action::View => sequence.alias(group.outputs[0], group.inputs[0])?,
                 Action::Run(step) => {

@@ -17,6 +17,7 @@ mod simd;
 mod steps;
 #[cfg(test)]
 mod testing;
+mod threading;
 mod weight_cache;
 mod weights;
 

@@ -1,6 +1,7 @@
 //! What steps are planned for and run on: kernels, caches and threads.
 
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use tenon_plugin::{Host, Result};
 
@@ -9,7 +10,7 @@ use crate::kernels::{FloatMode, Kernels, Microkernels};
 use crate::memory::{CACHE_LINE, SharedSlice};
 use crate::simd::Dot;
 
-/// The least work that repays waking another thread and moving data between cores.
+/// The least work that repays a hand-over to a waiting thread, and moving data between cores.
 const CYCLES_PER_THREAD: usize = 6_000;
 
 /// Zeroed bytes that start on a cache line.
@@ -36,13 +37,14 @@ impl Services for Host {
     }
 }
 
+#[derive(Clone)]
 pub struct Machine {
-    pub kernels: Box<dyn Kernels>,
+    pub kernels: Arc<dyn Kernels>,
     pub gemm: Microkernels,
     pub lanes: usize,
     pub dot: Dot,
     pub caches: Caches,
-    pub services: Box<dyn Services>,
+    pub services: Arc<dyn Services>,
     /// Whether Winograd's algorithm may be used.
     pub winograd: bool,
     /// Whether float GEMMs may round their operands to bfloat16.
@@ -55,15 +57,20 @@ impl Machine {
         let (lanes, dot, threads) = (kernels.lanes(), kernels.dot(), services.thread_count());
         Self {
             gemm: kernels.microkernels(),
-            kernels,
+            kernels: kernels.into(),
             lanes,
             dot,
             caches,
-            services,
+            services: services.into(),
             winograd: true,
             fast_math: false,
             threads: threads.max(1),
         }
+    }
+
+    /// The same machine with one thread. Steps that are planned for it can run on this one.
+    pub fn serial(&self) -> Self {
+        Self { threads: 1, ..self.clone() }
     }
 
     /// How many threads to use for work of about this many cycles.

@@ -24,6 +24,7 @@ use crate::simd::Simd;
 pub const TILE_MULTIPLE: usize = 24;
 
 /// The micro-kernels of one instruction set on this processor.
+#[derive(Clone)]
 pub struct Microkernels {
     pub float32: Arc<dyn Microkernel>,
     /// For float32 with only a few columns.
