@@ -407,3 +407,55 @@ fn a_sequence_without_steps_ends_in_zeros() {
     let inputs = [one, tensor(&[1], &[0i32])];
     check_node(14, node("RNN", "a a a _ b a", "_ y"), &inputs, &[floats(&[1, 1, 1], &[0.0])]);
 }
+
+/// Against the definition, in which each input adds its products with all taps to the output.
+#[test]
+fn a_transposed_convolution_of_volumes() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let cells = |[d, h, w]: [usize; 3]| (0..d * h * w).map(move |i| [i / w / h, i / w % h, i % w]);
+    for _ in 0..60 {
+        let [size, kernel, strides, dilations] =
+            [4, 4, 3, 2].map(|most| [0; 3].map(|_| rng.usize(1..=most)));
+        let [batch, groups, depth, width] = [0; 4].map(|_| rng.usize(1..=2));
+        let extra = strides.map(|stride| rng.usize(..stride));
+        let full = [0, 1, 2]
+            .map(|i| (size[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 + extra[i]);
+        let [before, after] = [0; 2].map(|_| full.map(|full| rng.usize(..full.div_ceil(2))));
+        let output = [0, 1, 2].map(|i| full[i] - before[i] - after[i]);
+        let (channels, filters) = (groups * depth, groups * width);
+        let shapes =
+            [([batch, channels], size), ([channels, width], kernel), ([batch, filters], output)]
+                .map(|(front, back)| [&front[..], &back].concat());
+        let [inputs, taps, outputs] = [size, kernel, output].map(|it| it.iter().product::<usize>());
+        let [x, weights, bias] = [batch * channels * inputs, channels * width * taps, filters]
+            .map(|count| Vec::from_iter((0..count).map(|_| f32::from(rng.i8(-9..=9)))));
+
+        let mut y =
+            Vec::from_iter((0..batch * filters * outputs).map(|i| bias[i / outputs % filters]));
+        for [image, channel, place] in cells([batch, channels, width]) {
+            let x = &x[(image * channels + channel) * inputs..];
+            let y = &mut y[(image * filters + channel / depth * width + place) * outputs..];
+            for (from, x) in cells(size).zip(x) {
+                for (tap, weight) in cells(kernel).zip(&weights[(channel * width + place) * taps..])
+                {
+                    let to = [0, 1, 2].map(|i| {
+                        (from[i] * strides[i] + tap[i] * dilations[i]).wrapping_sub(before[i])
+                    });
+                    if (0..3).all(|i| to[i] < output[i]) {
+                        y[(to[0] * output[1] + to[1]) * output[2] + to[2]] += x * weight;
+                    }
+                }
+            }
+        }
+        let signed = |sizes: &[usize]| Vec::from_iter(sizes.iter().map(|&size| size as i64));
+        let conv = node("ConvTranspose", "a b c", "y")
+            .int("group", groups as i64)
+            .ints("strides", &signed(&strides))
+            .ints("dilations", &signed(&dilations))
+            .ints("pads", &signed(&[before, after].concat()))
+            .ints("output_padding", &signed(&extra));
+        let operands =
+            [floats(&shapes[0], &x), floats(&shapes[1], &weights), floats(&[filters], &bias)];
+        check_node(11, conv, &operands, &[floats(&shapes[2], &y)]);
+    }
+}

@@ -11,6 +11,7 @@ mod rearrange;
 mod scales;
 mod slice;
 mod table;
+mod transposed;
 mod unique;
 
 pub(crate) use axes::{resolve_axes, resolve_axis, resolve_shape, to_size};
@@ -20,3 +21,4 @@ pub(crate) use padding::same_padding;
 pub(crate) use rearrange::DepthOrder;
 pub(crate) use scales::{BYTES_PER_SCALE, zero_points_for};
 pub(crate) use slice::Stride;
+pub(crate) use transposed::TransposeConv3d;

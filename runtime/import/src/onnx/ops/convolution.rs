@@ -1,6 +1,6 @@
 //! Convolutions.
 
-use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, MatMul, TransposeConv2d};
+use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, TransposeConv2d};
 use tenon_graph::{Op, TensorId};
 
 use super::activation::self_gated;
@@ -8,6 +8,7 @@ use super::geometry::{AxisWindow, Geometry, Padding, per_axis, volume};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
+use crate::lower::TransposeConv3d;
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -124,9 +125,6 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
     let Convolution { geometry, groups } = Convolution::read(node)?;
     let (extra, stated) = (node.sizes("output_padding", 0)?, node.sizes("output_shape", 0)?);
     layers(move |c| {
-        if c.rank(c.labelled(0)?) == 5 {
-            c.compute_in_float32()?;
-        }
         let ([x, weights], bias) = (c.inputs()?, c.optional(2)?);
         let slides = geometry.stated(&c.spatial(x)?, &c.spatial(weights)?)?;
         let slides = transposed_slides(slides, geometry.padding, &extra, &stated)?;
@@ -134,15 +132,25 @@ fn conv_transpose(node: &mut Node) -> Result<Lowering> {
         ensure!(channels % groups == 0, "{channels} channels do not divide into {groups} groups");
         let (depth, filters) = (channels / groups, width.saturating_mul(groups));
         if slides.len() == 3 {
-            let (batch, cells) = (c.size(x, 0)?, volume(&slides, |slide| slide.count));
-            let taps = volume(&slides, |slide| slide.kernel);
-            let weights = c.view(weights, [groups, depth, width * taps])?;
-            let x = c.view(x, [batch, groups, depth, cells])?;
-            let windows = c.product(MatMul::new().transpose_a(true), weights, x)?;
-            let windows = c.view(windows, [batch, filters, taps.saturating_mul(cells)])?;
-            let y = c.fold(windows, &slides)?;
-            let bias = bias.map(|bias| c.along(bias, 1, 5)).transpose()?;
-            return c.offset(y, bias);
+            let [frames, height, length] = per_axis(&slides, |slide| slide.kernel);
+            let split =
+                [groups, depth, width.saturating_mul(volume(&slides, |slide| slide.kernel))];
+            let weights = c.rearrange(
+                weights,
+                &split,
+                &[0, 2, 1],
+                &[filters, frames, height, length, depth],
+            )?;
+            let layer = TransposeConv3d {
+                strides: per_axis(&slides, |s| s.stride),
+                dilations: per_axis(&slides, |s| s.dilation),
+                pads_before: per_axis(&slides, |s| s.before),
+                output_size: per_axis(&slides, |s| s.size),
+                groups,
+            };
+            let x = c.nhwc(x)?;
+            let y = c.transpose_conv_3d(&layer, [x, weights], bias)?;
+            return c.nchw(y, slides.len());
         }
         let [height, length] = per_axis(&slides, |slide| slide.kernel);
         let weights = if groups == 1 {

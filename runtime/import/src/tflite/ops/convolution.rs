@@ -1,16 +1,17 @@
 //! Convolutions, and the geometry that pools share with them.
 
-use tenon_graph::layers::{Conv2d, Conv3d, DepthwiseConv2d, InputPrecision, Pad, TransposeConv2d};
+use tenon_graph::layers::{
+    Bounds, Clamp, Conv2d, Conv3d, DepthwiseConv2d, InputPrecision, TransposeConv2d,
+};
 use tenon_graph::{Granularity, TensorId};
 
 use super::activation::Activation;
 use super::elements::compute;
 use super::matrix::{check_weighted_sum, dynamic_range_inputs, weighted_sum_inputs};
-use super::padding::dilate;
 use super::{Operator, Prepared, Site, builtin, one};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::lower::{Stride, same_padding};
+use crate::lower::{TransposeConv3d, same_padding};
 use crate::tflite::options::Options;
 use crate::tracer::Tracer;
 
@@ -178,8 +179,7 @@ fn conv_3d(site: &Site) -> Prepared {
     })
 }
 
-/// A plain convolution of the input with zeros between its elements, by the mirrored weights,
-/// which are stored as `[D, H, W, O, I]`.
+/// The weights are stored as `[D, H, W, O, I]`.
 fn conv_3d_transpose(site: &Site) -> Prepared {
     ensure!(
         site.tensors().all(|tensor| !tensor.is_quantized()),
@@ -191,26 +191,14 @@ fn conv_3d_transpose(site: &Site) -> Prepared {
         let weights = t.transpose(weights, [3, 0, 1, 2, 4])?;
         let (size, kernel) = (spatial::<3>(&t.read_sizes(shape)?)?, spatial(&t.shape(weights))?);
         let [cut, _] = geometry.pads(size, kernel);
-        let [depth, height, width] = geometry.strides;
-        let x = dilate(t, x, &[1, depth, height, width, 1], None)?;
-
-        let (mut mirror, mut window) = (t.whole(weights), t.whole(x));
-        let (mut before, mut after) = (vec![0; 5], vec![0; 5]);
-        for axis in 0..3 {
-            let reach = kernel[axis].saturating_sub(1).saturating_mul(geometry.dilations[axis]);
-            let needed = size[axis].saturating_add(reach);
-            before[axis + 1] = reach;
-            after[axis + 1] = needed
-                .saturating_add(cut[axis])
-                .saturating_sub(reach.saturating_add(window[axis + 1].count));
-            window[axis + 1] = Stride::contiguous(cut[axis], needed);
-            mirror[axis + 1] = Stride::reversed(kernel[axis]);
-        }
-        let x = t.add(Pad::new().before(before).after(after), &[x])?;
-        let (x, weights) = (t.slice(x, &window)?, t.slice(weights, &mirror)?);
-        let layer = Conv3d::new().dilations(geometry.dilations).activation(activation.bounds());
+        let (strides, dilations) = (geometry.strides, geometry.dilations);
+        let layer =
+            TransposeConv3d { strides, dilations, pads_before: cut, output_size: size, groups: 1 };
         let inputs = weighted_sum_inputs(t, x, weights, operands.optional(3))?;
-        let y = t.add(layer, &inputs)?;
+        let mut y = t.transpose_conv_3d(&layer, [inputs[0], inputs[1]], inputs.get(2).copied())?;
+        if activation.bounds() != Bounds::NONE {
+            y = t.add(Clamp::new().bounds(activation.bounds()), &[y])?;
+        }
         activation.finish(t, y)
     })
 }

@@ -56,13 +56,8 @@ pub(super) fn crop(t: &mut Tracer, x: TensorId, margins: &[[usize; 2]]) -> Resul
     t.slice(x, &strides)
 }
 
-/// Spreads the elements along each axis `steps` apart, with `value` or zero in between.
-pub(super) fn dilate(
-    t: &mut Tracer,
-    x: TensorId,
-    steps: &[usize],
-    value: Option<TensorId>,
-) -> Result<TensorId> {
+/// Spreads the elements along each axis `steps` apart, with `value` in between.
+fn dilate(t: &mut Tracer, x: TensorId, steps: &[usize], value: TensorId) -> Result<TensorId> {
     let shape = t.shape(x);
     ensure!(
         steps.len() == shape.len() && !steps.contains(&0),
@@ -82,7 +77,7 @@ pub(super) fn dilate(
         last_gaps.push([0, if size == 0 { 0 } else { step - 1 }]);
     }
     let x = t.reshape(x, split)?;
-    let x = pad_by(t, x, &gaps, value)?;
+    let x = pad_by(t, x, &gaps, Some(value))?;
     let x = t.reshape(x, merged)?;
     crop(t, x, &last_gaps)
 }
@@ -90,7 +85,7 @@ pub(super) fn dilate(
 fn dilate_operator(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
     let [x, steps, value] = operands.inputs()?;
     let steps = t.read_sizes(steps)?;
-    dilate(t, x, &steps, Some(value))
+    dilate(t, x, &steps, value)
 }
 
 fn pad(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
