@@ -26,12 +26,22 @@ pub struct Case {
     pub special_floats: bool,
     /// Whether bytes and zero points are at the ends of their range, and scales far apart.
     pub extreme: bool,
+    /// Whether weights, and whether biases, are inputs rather than constants.
+    pub variable: [bool; 2],
 }
 
 impl Case {
     pub fn new(seed: u64, data_type: DataType) -> Self {
         let (rng, builder) = (Rng::with_seed(seed), GraphBuilder::new());
-        Self { rng, builder, data_type, inputs: Vec::new(), special_floats: false, extreme: false }
+        Self {
+            rng,
+            builder,
+            data_type,
+            inputs: Vec::new(),
+            special_floats: false,
+            extreme: false,
+            variable: [false; 2],
+        }
     }
 
     pub fn size(&mut self, range: RangeInclusive<usize>) -> usize {
@@ -148,6 +158,10 @@ impl Case {
         self.builder.constant(tensor).unwrap()
     }
 
+    fn parameter(&mut self, tensor: Tensor, is_variable: bool) -> TensorId {
+        if is_variable { self.given(tensor) } else { self.builder.constant(tensor).unwrap() }
+    }
+
     /// A layer whose output has a quantization of its own, for results of about this magnitude.
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[TensorId], magnitude: f32) -> TensorId {
         let quantization = self.quantization(magnitude);
@@ -180,7 +194,8 @@ impl Case {
                 zeros,
             ));
         }
-        let mut inputs = vec![x, self.constant(info, magnitude)];
+        let weights = self.fill(info, magnitude);
+        let mut inputs = vec![x, self.parameter(weights, self.variable[0])];
         if self.rng.u8(..4) > 0 {
             let bias = match self.data_type {
                 kind if kind.is_float() => self.fill(TensorInfo::new(kind, [filters]), 0.5),
@@ -195,7 +210,7 @@ impl Case {
                 )
                 .unwrap(),
             };
-            inputs.push(self.builder.constant(bias).unwrap());
+            inputs.push(self.parameter(bias, self.variable[1]));
         }
         let range = if self.extreme { self.pick(&[2.0, 100.0]) } else { 2.0 };
         self.add(op, &inputs, range)

@@ -138,26 +138,64 @@ fn convolutions_that_suit_winograd() {
 
 #[test]
 fn transposed_convolutions() {
-    for_cases(60, REALS, |case| {
-        let (mut strides, mut overlap, mut size) =
-            (case.pair(1..=3), case.pair(0..=3), case.pair(1..=6));
-        let is_flat = case.rng.u8(..4) == 0;
-        if is_flat {
-            (strides[0], overlap[0], size) = (1, 0, [1, 60]);
-        }
-        let pads = overlap.map(|overlap| case.size(0..=overlap));
-        let mut output =
-            [0, 1].map(|axis| size[axis] * strides[axis] + case.size(0..=overlap[axis] + 2));
-        output[0] = if is_flat { 1 } else { output[0].saturating_sub(2).max(1) };
-        let (groups, depth, filters) = (case.size(1..=2), case.size(1..=9), case.channels());
-        let op = TransposeConv2d::new().strides(strides).pads_before(pads).output_size(output);
-        let (op, batch) = (op.groups(groups).activation(case.bounds()), case.size(1..=2));
-        let x = case.input(&[batch, size[0], size[1], depth * groups], 1.0);
-        case.weighted(
-            op,
-            x,
-            &[filters * groups, strides[0] + overlap[0], strides[1] + overlap[1], depth],
-            0,
-        )
+    for_cases(60, REALS, transposed);
+}
+
+fn transposed(case: &mut Case) -> TensorId {
+    let (mut strides, mut overlap, mut size) =
+        (case.pair(1..=3), case.pair(0..=3), case.pair(1..=6));
+    let is_flat = case.rng.u8(..4) == 0;
+    if is_flat {
+        (strides[0], overlap[0], size) = (1, 0, [1, 60]);
+    }
+    let pads = overlap.map(|overlap| case.size(0..=overlap));
+    let mut output =
+        [0, 1].map(|axis| size[axis] * strides[axis] + case.size(0..=overlap[axis] + 2));
+    output[0] = if is_flat { 1 } else { output[0].saturating_sub(2).max(1) };
+    let (groups, depth, filters) = (case.size(1..=2), case.size(1..=9), case.channels());
+    let op = TransposeConv2d::new().strides(strides).pads_before(pads).output_size(output);
+    let (op, batch) = (op.groups(groups).activation(case.bounds()), case.size(1..=2));
+    let x = case.input(&[batch, size[0], size[1], depth * groups], 1.0);
+    case.weighted(
+        op,
+        x,
+        &[filters * groups, strides[0] + overlap[0], strides[1] + overlap[1], depth],
+        0,
+    )
+}
+
+/// With `lengths` windows along each axis, some of which may hold only padding.
+fn depthwise_windows(case: &mut Case, lengths: [usize; 2]) -> TensorId {
+    let (kernel, dilations, strides) = (case.pair(1..=5), case.pair(1..=2), case.pair(1..=2));
+    let padded =
+        [0, 1].map(|it| (kernel[it] - 1) * dilations[it] + (lengths[it] - 1) * strides[it] + 1);
+    let size = padded.map(|padded| case.size(padded.saturating_sub(3).max(1)..=padded));
+    let before = [0, 1].map(|it| case.size(0..=padded[it] - size[it]));
+    let op = DepthwiseConv2d::new().strides(strides).dilations(dilations).pads_before(before);
+    let op = op.pads_after([0, 1].map(|it| padded[it] - size[it] - before[it]));
+    let (op, shape) =
+        (op.activation(case.bounds()), [case.size(1..=3), size[0], size[1], case.channels()]);
+    let x = case.input(&shape, 1.0);
+    case.weighted(op, x, &[1, kernel[0], kernel[1], shape[3]], 3)
+}
+
+#[test]
+fn depthwise_convolutions_with_one_window() {
+    for_cases(64, REALS, |case| {
+        case.extreme = case.data_type.bits() == 8 && case.rng.bool();
+        depthwise_windows(case, [1; 2])
+    });
+}
+
+#[test]
+fn weights_and_biases_that_are_inputs() {
+    use DataType::{Float16, Float32};
+    for_cases(120, &[Float32, Float32, Float32, Float16], |case| {
+        case.variable = case.pick(&[[true, true], [true, false], [false, true]]);
+        let depthwise = |case: &mut Case| {
+            let lengths = case.pair(1..=6);
+            depthwise_windows(case, lengths)
+        };
+        case.pick::<Generator>(&[general, fully_connected, transposed, depthwise])(case)
     });
 }

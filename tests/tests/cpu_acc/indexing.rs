@@ -1,6 +1,8 @@
-//! Gathers and scatters by elements and by coordinates.
+//! Gathers and scatters by elements and by coordinates, and the search for elements that are not zero.
 
-use tenon::graph::layers::{GatherElements, GatherNd, ScatterElements, ScatterNd};
+use tenon::graph::layers::{
+    GatherElements, GatherNd, NonZero, ScatterElements, ScatterFunction, ScatterNd,
+};
 use tenon::graph::{DataType, Op, Tensor, TensorId};
 
 use crate::case::Case;
@@ -55,6 +57,45 @@ fn by_coordinates() {
         let operands = [case.input(&shape, 1.0), indices(case, &picks, chosen)];
         let scatter = (batch_axes == 0).then(|| ScatterNd::new().into());
         both(case, operands, GatherNd::new().batch_axes(batch_axes).into(), scatter)
+    });
+}
+
+/// Few places and many updates, so that most places get several.
+#[test]
+fn scatters_that_combine() {
+    use DataType::{Float16, Float32, Float64, Int32, Int64, Uint16};
+    use ScatterFunction::{Add, Max, Min, Mul};
+    for_exact_cases(96, &[Float32, Float16, Float32, Float64, Int32, Int64, Uint16], |case| {
+        let (function, columns) = (case.pick(&[Add, Mul, Min, Max]), case.channels());
+        case.special_floats = matches!(function, Min | Max);
+        let (op, shape): (Op, _) = match case.rng.bool() {
+            true => (ScatterElements::new().function(function).into(), [7, columns]),
+            false => (ScatterNd::new().function(function).into(), [7, 1]),
+        };
+        let [data, updates] = [3, 7].map(|rows| case.input(&[rows, columns], 2.0));
+        let indices = indices(case, &shape, &[3]);
+        vec![case.builder.add(op, &[data, indices, updates]).unwrap()]
+    });
+}
+
+#[test]
+fn coordinates_of_non_zero_elements() {
+    use DataType::{Bool, Float16, Float32, Int64, Uint8};
+    for_exact_cases(40, &[Bool, Float32, Float16, Int64, Uint8], |case| {
+        let (shape, odds) = (case.shape(), case.pick(&[1, 2, 40, 5000]));
+        let info = case.info(&shape, 1.0);
+        let zero = info.uniform_quantization().map_or(0, |(_, zero)| zero as u8);
+        let mut tensor = case.fill(info, 1.0);
+        for element in tensor.bytes_mut().chunks_mut(case.data_type.alignment()) {
+            if case.rng.u32(..odds) > 0 {
+                element.fill(zero);
+            }
+        }
+        if let Ok([first, .., last]) = tensor.as_mut_slice::<f32>() {
+            (*first, *last) = (-0.0, case.pick(&[f32::NAN, 1e-44]));
+        }
+        let x = case.given(tensor);
+        case.builder.add_many(NonZero::new(), &[x]).unwrap()
     });
 }
 

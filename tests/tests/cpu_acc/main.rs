@@ -20,3 +20,4 @@ mod ranking;
 mod recurrent;
 mod regions;
 mod rows;
+mod volumes;

@@ -1,10 +1,11 @@
 use tenon::DataType;
+use tenon::graph::TensorId;
 use tenon::graph::layers::{
-    ArgReduce, Interpolation, LayerNorm, LocalResponseNorm, Pool2d, PoolFunction, Reduce,
+    ArgReduce, CumSum, Interpolation, LayerNorm, LocalResponseNorm, Pool2d, PoolFunction, Reduce,
     ReduceFunction, Resize, Sampling, Softmax,
 };
 
-use crate::case::REALS;
+use crate::case::{Case, REALS};
 use crate::harness::{for_cases, for_exact_cases};
 
 const FLOATS: &[DataType] =
@@ -113,4 +114,25 @@ fn indices_of_extremes() {
         let (x, index) = (case.input(&shape, 1.0), case.pick(&[DataType::Int32, DataType::Int64]));
         vec![case.builder.add_as(op, &[x], index, None).unwrap()]
     });
+}
+
+fn running_sums(case: &mut Case) -> TensorId {
+    let mut shape = case.shape();
+    let (axis, long) = (case.size(0..=shape.len() - 1), case.size(0..=shape.len() - 1));
+    if shape.len() < 3 {
+        shape[long] += 300;
+    }
+    let op = CumSum::new().axis(axis).exclusive(case.rng.bool()).reverse(case.rng.bool());
+    let x = case.input(&shape, 1.0);
+    case.add(op, &[x], 10.0)
+}
+
+#[test]
+fn running_sums_of_reals() {
+    for_cases(48, REALS, running_sums);
+}
+
+#[test]
+fn running_sums_of_integers_wrap() {
+    for_exact_cases(24, &[DataType::Int32, DataType::Int64], |case| vec![running_sums(case)]);
 }

@@ -9,6 +9,7 @@ mod pack;
 mod packed;
 mod panel;
 mod staging;
+mod variable;
 mod widening;
 
 pub use conv::{Conv, MAX_INT8_DEPTH, Output};
@@ -18,3 +19,4 @@ pub use pack::specialize;
 pub use packed::{Destination, PackedGemm};
 pub use panel::{Panel, pack_in_parallel, panels};
 pub use staging::{Staged, Staging};
+pub use variable::{Parameters, VariableGemm};

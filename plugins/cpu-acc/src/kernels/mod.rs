@@ -7,6 +7,7 @@ mod binary;
 mod convert;
 mod depthwise;
 mod dequantize_sums;
+mod direct_depthwise;
 mod fixed_point;
 mod float_mode;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "some micro-kernels are absent"))]
@@ -35,6 +36,7 @@ pub use binary::{Binary, Operator, Side};
 pub use convert::{Quant8, Quant16, Quantizer};
 pub use depthwise::{ByteTaps, Depthwise, DepthwiseEpilogue, PlaneType};
 pub use dequantize_sums::RowOfSums;
+pub use direct_depthwise::{ByteFormats, DepthwisePixel};
 pub use fixed_point::{CellUpdate, GateSums, HiddenState, Rescale};
 pub use float_mode::FloatMode;
 pub use gemm::{
@@ -117,6 +119,7 @@ macro_rules! kernels {
 kernels! {
     winograd_input(job: &InputTile, points: &mut [f32]) = winograd::transform_input;
     pack_planes(job: &PackPlanes, planes: &mut [u32]) = planes::pack_planes;
+    depthwise_pixel(job: &DepthwisePixel, output: &mut [u8]) = direct_depthwise::depthwise_pixel;
     flip_bytes(flip: u8, input: &[u8], output: &mut [u8]) = convert::flip_bytes;
     dequantize(format: Quant8, input: &[u8], output: &mut [f32]) = convert::dequantize;
     quantize(quantizer: Quantizer, input: &[f32], output: &mut [u8]) = convert::quantize;

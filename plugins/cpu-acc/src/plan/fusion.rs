@@ -43,7 +43,9 @@ impl<'a> Nodes<'a> {
                 | Node::Transposed(_) => {
                     vec![layer.inputs[0]]
                 }
-                Node::Packing { inputs, .. } => layer.inputs[..*inputs].to_vec(),
+                Node::Packing { inputs, .. } | Node::Fusing { inputs, .. } => {
+                    layer.inputs[..*inputs].to_vec()
+                }
                 _ => layer.inputs.clone(),
             });
             nodes.free.push(Some(node));

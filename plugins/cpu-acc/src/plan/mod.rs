@@ -65,6 +65,7 @@ pub fn plan(
             Node::View => Action::View,
             Node::Unfused(step) => Action::Run(step),
             Node::Packing { pack, .. } => Action::Run(pack(machine, cache)?),
+            Node::Fusing { build, .. } => Action::Run(build(machine, cache, fusion.post_ops())?),
             Node::PerOutput(parts) => {
                 for (part, &output) in parts.into_iter().zip(&layer.outputs) {
                     let (name, inputs) = (layer.op.name().into(), layer.inputs.clone());

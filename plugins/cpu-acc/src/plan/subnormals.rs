@@ -15,7 +15,7 @@ pub fn flushed_tensors(graph: &Graph) -> Vec<bool> {
         let (inputs, first) = (&layer.inputs[..], &layer.inputs[..layer.inputs.len().min(1)]);
         let is_flushed = match &layer.op {
             Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::TransposeConv2d(_) => true,
-            Op::FullyConnected(_) | Op::MatMul(_) => true,
+            Op::Conv3d(_) | Op::FullyConnected(_) | Op::MatMul(_) => true,
             Op::Binary(op) if survive_flushing(op.activation) => match op.function {
                 Add | Sub => all(inputs),
                 Prelu => all(first),

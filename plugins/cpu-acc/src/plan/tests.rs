@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use tenon_plugin::graph::layers::{
-    Attention, BinaryFunction, Bounds, Conv2d, DepthwiseConv2d, InputPrecision, IntegerConv2d,
-    MatMul, TransposeConv2d, UnaryFunction,
+    Attention, BinaryFunction, Bounds, Conv2d, Conv3d, DepthwiseConv2d, InputPrecision,
+    IntegerConv2d, MatMul, TransposeConv2d, UnaryFunction,
 };
 use tenon_plugin::graph::{
     DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo, bf16,
@@ -346,6 +346,40 @@ fn transposed_convolutions() {
             .output_size([rng.usize(16..21), 15]);
         let y = maker.weighted(op, x, &[filters, size, size, depth], 4 * depth);
         maker.check(y, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn convolutions_of_volumes() {
+    for seed in 0..9 {
+        let mut maker = Maker::new(seed, TYPES[seed as usize % 3]);
+        let (frames, side) = (maker.rng.usize(2..=6), [5, 24][maker.rng.usize(..2)]);
+        let x = maker.input(&[1, frames, side, side, 8]);
+        let op = Conv3d::new().pads_before([1; 3]).pads_after([1; 3]);
+        let y = maker.weighted(op, x, &[8, 3, 3, 3, 8], 27 * 8);
+        let sum = maker.add(BinaryFunction::Add, &[y, x]);
+        assert_eq!(maker.check(sum, &format!("seed {seed}"))[0], "Conv3d+Binary");
+    }
+}
+
+/// Enough pixels for several bands, and enough filters for threads to share the panels.
+#[test]
+fn weights_that_are_inputs() {
+    for seed in 0..8 {
+        let mut maker = Maker::new(seed, DataType::Float32);
+        let (height, filters) = (maker.rng.usize(3..90), maker.rng.usize(30..100));
+        let inputs = [&[1, height, 14, 5][..], &[filters, 3, 3, 5], &[filters]];
+        let inputs = inputs.map(|shape| maker.input(shape));
+        let y = match seed % 2 {
+            0 => maker.add(Conv2d::new().pads_before([1; 2]), &inputs),
+            _ => {
+                let op = TransposeConv2d::new().strides([2; 2]).output_size([2 * height + 1, 28]);
+                maker.add(op, &inputs)
+            }
+        };
+        let residual = maker.input(maker.builder.info(y).clone().shape());
+        let sum = maker.add(BinaryFunction::Add, &[y, residual]);
+        maker.check(sum, &format!("seed {seed}"));
     }
 }
 

@@ -3,6 +3,7 @@
 use tenon_plugin::Result;
 use tenon_plugin::graph::{DataType, Graph, Layer, layers};
 
+use super::indexed::copy_cell;
 use super::{Buffers, Step, resolve_index};
 use crate::machine::Machine;
 use crate::memory::elements;
@@ -42,7 +43,7 @@ impl Gather {
             let indices = &indices[block / self.outer * self.count..];
             for (output, &index) in output.chunks_mut(self.slice).zip(indices) {
                 let place = resolve_index(index.into(), self.size)?;
-                output.copy_from_slice(&data[place * self.slice..][..self.slice]);
+                copy_cell(self.slice, &data[place * self.slice..], output);
             }
         }
         Ok(())

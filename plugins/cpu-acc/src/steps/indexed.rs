@@ -1,9 +1,11 @@
 //! Gathers and scatters by an index for each element, or by coordinates for each slice.
 
 use tenon_plugin::Result;
+use tenon_plugin::graph::layers::ScatterFunction;
 use tenon_plugin::graph::{DataType, TensorInfo};
 
-use super::{Buffers, Step, resolve_index};
+use super::combine::{Combine, combine};
+use super::{Buffers, Inputs, Step, resolve_index};
 use crate::machine::Machine;
 use crate::memory::elements;
 
@@ -19,8 +21,10 @@ pub struct Indexed {
     /// The bytes of a pick.
     cell: usize,
     wide_indices: bool,
-    /// Whether a third input holds updates, which replace the picks in a copy of the data.
+    /// Whether a third input holds updates for the picks in a copy of the data.
     scatters: bool,
+    /// How an update is applied, unless it replaces its pick.
+    combine: Option<Combine>,
 }
 
 fn axes(info: &TensorInfo) -> Vec<Axis> {
@@ -35,7 +39,13 @@ impl Indexed {
     pub fn elements(inputs: &[&TensorInfo], axis: usize) -> Self {
         let data = axes(inputs[0]);
         let pick = |(at, &size): (usize, _)| (size, if at == axis { 0 } else { data[at].1 });
-        let picks = inputs[1].shape().iter().enumerate().rev().map(pick).collect();
+        let mut picks = Vec::<Axis>::new();
+        for (size, stride) in inputs[1].shape().iter().enumerate().rev().map(pick) {
+            match picks.last_mut() {
+                Some((inner, step)) if *inner * *step == stride => *inner *= size,
+                _ => picks.push((size, stride)),
+            }
+        }
         Self::new(inputs, picks, vec![data[axis]], inputs[0].data_type().alignment())
     }
 
@@ -52,47 +62,80 @@ impl Indexed {
 
     fn new(inputs: &[&TensorInfo], picks: Vec<Axis>, chosen: Vec<Axis>, cell: usize) -> Self {
         let wide_indices = inputs[1].data_type() == DataType::Int64;
-        Self { picks, chosen, cell, wide_indices, scatters: inputs.len() == 3 }
+        Self { picks, chosen, cell, wide_indices, scatters: inputs.len() == 3, combine: None }
     }
 
-    /// The offset in bytes that the indices of one pick add to its position in the data.
-    fn offset(&self, indices: &[u8], pick: usize) -> Result<usize> {
-        let mut offset = 0;
-        for (at, &(size, stride)) in (pick * self.chosen.len()..).zip(&self.chosen) {
-            let index = match self.wide_indices {
-                true => elements::<i64>(indices)[at],
-                false => elements::<i32>(indices)[at].into(),
-            };
-            offset += resolve_index(index, size)? * stride;
-        }
-        Ok(offset)
+    /// Makes a scatter apply its updates to `data` by `function`.
+    pub fn applying(self, function: ScatterFunction, data: &TensorInfo) -> Result<Self> {
+        Ok(Self { combine: combine(function, data)?, ..self })
     }
-}
 
-impl Step for Indexed {
-    fn run(&self, _: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
-        let (indices, source) = (inputs(1), inputs(if self.scatters { 2 } else { 0 }));
-        if self.scatters {
-            output.copy_from_slice(inputs(0));
-        }
+    /// Calls `visit` with each pick's offset in bytes among all picks, and its offset in the data.
+    #[inline(always)]
+    fn for_picks<I: Copy + Into<i64>>(
+        &self,
+        indices: &[I],
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<()> {
         let ((columns, pitch), outer) = (self.picks[0], &self.picks[1..]);
+        let (chosen, cell) = (&self.chosen[..], self.cell);
         for row in 0..outer.iter().map(|(size, _)| size).product() {
             let (mut rest, mut start) = (row, 0);
             for (size, stride) in outer {
                 (rest, start) = (rest / size, start + rest % size * stride);
             }
             for column in 0..columns {
-                let pick = row * columns + column;
-                let (dense, picked) =
-                    (pick * self.cell, start + column * pitch + self.offset(indices, pick)?);
-                let (from, to) = if self.scatters { (dense, picked) } else { (picked, dense) };
-                // A constant size makes the copy a single move.
-                match self.cell {
-                    4 => output[to..][..4].copy_from_slice(&source[from..][..4]),
-                    cell => output[to..][..cell].copy_from_slice(&source[from..][..cell]),
+                let (pick, mut offset) = (row * columns + column, start + column * pitch);
+                if let &[(size, stride)] = chosen {
+                    offset += resolve_index(indices[pick].into(), size)? * stride;
+                } else {
+                    for (&index, &(size, stride)) in
+                        indices[pick * chosen.len()..].iter().zip(chosen)
+                    {
+                        offset += resolve_index(index.into(), size)? * stride;
+                    }
                 }
+                visit(pick * cell, offset);
             }
         }
         Ok(())
+    }
+
+    fn apply<I: Copy + Into<i64>>(
+        &self,
+        inputs: Inputs,
+        indices: &[I],
+        output: &mut [u8],
+    ) -> Result<()> {
+        let (data, cell) = (inputs(0), self.cell);
+        if !self.scatters {
+            return self
+                .for_picks(indices, |to, from| copy_cell(cell, &data[from..], &mut output[to..]));
+        }
+        output.copy_from_slice(data);
+        let updates = inputs(2);
+        self.for_picks(indices, |from, to| match &self.combine {
+            Some(combine) => combine(&mut output[to..][..cell], &updates[from..][..cell]),
+            None => copy_cell(cell, &updates[from..], &mut output[to..]),
+        })
+    }
+}
+
+/// Copies the first `size` bytes. A constant size makes the copy a single move.
+#[inline(always)]
+pub fn copy_cell(size: usize, from: &[u8], to: &mut [u8]) {
+    match size {
+        4 => to[..4].copy_from_slice(&from[..4]),
+        1 => to[0] = from[0],
+        _ => to[..size].copy_from_slice(&from[..size]),
+    }
+}
+
+impl Step for Indexed {
+    fn run(&self, _: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
+        match self.wide_indices {
+            true => self.apply::<i64>(inputs, elements(inputs(1)), output),
+            false => self.apply::<i32>(inputs, elements(inputs(1)), output),
+        }
     }
 }

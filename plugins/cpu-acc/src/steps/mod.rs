@@ -4,8 +4,12 @@ pub mod arg_reduce;
 pub mod attention;
 pub mod broadcast;
 pub mod chain;
+mod combine;
+pub mod conv3d;
 pub mod convolution;
 pub mod copy;
+pub mod cum_sum;
+pub mod direct_depthwise;
 pub mod dynamic_quantize;
 pub mod dynamic_range;
 pub mod elementwise;
@@ -17,6 +21,7 @@ pub mod integer_matmul;
 pub mod local_response;
 pub mod lstm;
 pub mod matmul;
+pub mod non_zero;
 pub mod normalize;
 pub mod pool;
 pub mod post_ops;
@@ -27,6 +32,7 @@ pub mod resize;
 pub mod rows;
 pub mod select;
 pub mod transposed;
+pub mod variable_weights;
 pub mod widened;
 pub mod winograd;
 
@@ -53,7 +59,7 @@ pub trait Step: Send + Sync {
         0
     }
 
-    /// `machine` must be the machine that the step was planned for.
+    /// The step must have been planned for `machine`, or for its [serial](Machine::serial) form.
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()>;
 }
 

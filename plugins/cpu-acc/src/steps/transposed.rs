@@ -46,7 +46,8 @@ fn phase_window(layer: &Window, phase: usize, inputs: usize, count: usize) -> (W
     (window, taps)
 }
 
-fn phase_conv(layer: &Conv, phase: [usize; 2]) -> Conv {
+/// The plain convolution that makes the outputs from the pixel `phase` on.
+pub fn phase_conv(layer: &Conv, phase: [usize; 2]) -> Conv {
     let output_size = [0, 1]
         .map(|axis| (layer.output_size[axis] - phase[axis]).div_ceil(layer.windows[axis].stride));
     let [(vertical, rows), (horizontal, columns)] = [0, 1].map(|axis| {

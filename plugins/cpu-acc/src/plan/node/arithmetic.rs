@@ -6,7 +6,7 @@ use tenon_plugin::graph::layers::{
 };
 use tenon_plugin::graph::{DataType, Graph, Layer, Op, TensorInfo};
 
-use super::{Node, input_infos, no_kernel};
+use super::{Node, convolution, input_infos, no_kernel};
 use crate::codec::{Codec, Sink};
 use crate::gemm::{Conv, integer_conv, integer_matmul};
 use crate::kernels::Function;
@@ -14,6 +14,7 @@ use crate::machine::Machine;
 use crate::steps::arg_reduce::ArgReduce;
 use crate::steps::attention::Attention;
 use crate::steps::broadcast::Broadcast;
+use crate::steps::cum_sum::CumSum;
 use crate::steps::dynamic_quantize::DynamicQuantize;
 use crate::steps::elementwise::{Elementwise, function_of};
 use crate::steps::fourier::Fft;
@@ -40,26 +41,29 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     };
     let rows = |rows: Box<dyn Rows>| Ok(Node::Rows(rows));
     let unfused = |step: Box<dyn Step>| Ok(Node::Unfused(step));
-    let convolution = |conv, precision, count| match dynamic_range::pays(machine, &conv, precision)
-    {
+    let weighted = |conv, precision, count| match dynamic_range::pays(machine, &conv, precision) {
         true => Ok(Node::DynamicRange(conv, count)),
         false => Ok(Node::Convolution(conv)),
     };
     match &layer.op {
+        Op::Conv3d(op) => convolution::conv3d(machine, graph, layer, op),
+        _ if convolution::has_variable_weights(graph, layer) => {
+            convolution::variable_weights(graph, layer)
+        }
         Op::Conv2d(op) => {
             let conv =
                 Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)?;
-            convolution(conv, op.input_precision, input.shape()[0])
+            weighted(conv, op.input_precision, input.shape()[0])
         }
         Op::IntegerConv2d(op) => integer_conv(graph, layer, op).map(Node::Convolution),
         Op::DepthwiseConv2d(op) => {
             Conv::spatial(graph, layer, |size| op.windows(size), input.shape()[3], op.activation)
-                .map(Node::Depthwise)
+                .map(convolution::depthwise)
         }
         Op::FullyConnected(op) => {
             let conv = Conv::fully_connected(graph, layer, op)?;
             let rows = conv.input_size[0];
-            convolution(conv, op.input_precision, rows)
+            weighted(conv, op.input_precision, rows)
         }
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
         Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
@@ -92,7 +96,9 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
             let mean = layers::Reduce::new().function(ReduceFunction::Mean).axes(vec![1, 2]);
             rows(Box::new(Reduce::new(graph, layer, &mean)?))
         }
-        Op::Pool2d(op) => rows(Box::new(Pool::new(graph, layer, op)?)),
+        Op::Pool2d(op) => rows(Box::new(Pool::of_images(graph, layer, op)?)),
+        Op::Pool3d(op) => rows(Box::new(Pool::new(graph, layer, op)?)),
+        Op::CumSum(op) => rows(Box::new(CumSum::new(input, op)?)),
         Op::ArgReduce(op) => rows(Box::new(ArgReduce::new(graph, layer, op)?)),
         Op::Reduce(op) => rows(Box::new(Reduce::new(graph, layer, op)?)),
         Op::Resize(_) if input == output => Ok(Node::View),

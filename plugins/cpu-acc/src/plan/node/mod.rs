@@ -1,6 +1,7 @@
 //! Which layers CpuAcc takes, and the node for each before fusion. Nothing here packs weights.
 
 mod arithmetic;
+mod convolution;
 mod movement;
 mod scalar;
 
@@ -21,6 +22,7 @@ use crate::steps::widened::Float32Fallback;
 use crate::weight_cache::WeightCache;
 
 type Pack = Box<dyn FnOnce(&Machine, &WeightCache) -> Result<Box<dyn Step>>>;
+type Build = Box<dyn FnOnce(&Machine, &WeightCache, PostOps) -> Result<Box<dyn Step>>>;
 
 /// A layer, classified by how it can be fused.
 pub enum Node {
@@ -42,6 +44,11 @@ pub enum Node {
     Packing {
         inputs: usize,
         pack: Pack,
+    },
+    /// Like `Packing`, but can have post-ops.
+    Fusing {
+        inputs: usize,
+        build: Build,
     },
     /// One step for each output.
     PerOutput(Vec<Copies>),
@@ -104,9 +111,10 @@ fn has_long_side(graph: &Graph, layer: &Layer) -> bool {
             | Op::DepthwiseConv2d(_)
             | Op::TransposeConv2d(_)
             | Op::Pool2d(_)
+            | Op::Pool3d(_)
             | Op::Resize(_)
     );
-    let is_long = |id| graph.info(id).shape()[1..3].iter().any(|&side| side > 1 << 24);
+    let is_long = |id| graph.info(id).shape()[1..].iter().rev().skip(1).any(|&side| side > 1 << 24);
     is_spatial && (is_long(layer.inputs[0]) || is_long(layer.outputs[0]))
 }
 

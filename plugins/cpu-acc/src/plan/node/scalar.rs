@@ -1,13 +1,13 @@
 //! Layers without a SIMD kernel: indexing, ranking, and elementwise work on any type.
 
-use tenon_plugin::graph::layers::ScatterFunction;
+use tenon_plugin::Result;
 use tenon_plugin::graph::{DataType, Graph, Layer, Op};
-use tenon_plugin::{Error, Result};
 
 use super::input_infos;
 use crate::machine::Machine;
 use crate::steps::gather::Gather;
 use crate::steps::indexed::Indexed;
+use crate::steps::non_zero::NonZero;
 use crate::steps::ranking::{Detection, Suppression, TopK};
 use crate::steps::widened::FloatCast;
 use crate::steps::{Step, generic};
@@ -34,15 +34,11 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Optio
         Op::Gather(op) => Box::new(Gather::new(graph, layer, op)),
         Op::GatherElements(op) => Box::new(Indexed::elements(inputs, op.axis)),
         Op::GatherNd(op) => Box::new(Indexed::slices(inputs, op.batch_axes)),
-        Op::ScatterElements(op) if op.function == ScatterFunction::Replace => {
-            Box::new(Indexed::elements(inputs, op.axis))
+        Op::ScatterElements(op) => {
+            Box::new(Indexed::elements(inputs, op.axis).applying(op.function, output)?)
         }
-        Op::ScatterNd(op) if op.function == ScatterFunction::Replace => {
-            Box::new(Indexed::slices(inputs, 0))
-        }
-        Op::ScatterElements(_) | Op::ScatterNd(_) => {
-            return Err(Error::unsupported("its updates must replace what is there"));
-        }
+        Op::ScatterNd(op) => Box::new(Indexed::slices(inputs, 0).applying(op.function, output)?),
+        Op::NonZero(_) => Box::new(NonZero(inputs[0].clone())),
         Op::TopK(op) => Box::new(TopK::new(inputs[0], op)?),
         Op::NonMaxSuppression(op) => Box::new(Suppression::new(inputs, op)?),
         Op::DetectionPostProcess(op) => Box::new(Detection::new(inputs, op)?),

@@ -8,7 +8,8 @@ use tenon_plugin::graph::{Graph, Layer, TensorInfo};
 use tenon_plugin::{Error, Result};
 
 pub use self::row_concat::RowConcat;
-use self::strided::{Axis, Strided};
+use self::strided::Strided;
+pub use self::strided::{Axis, copy_line};
 use super::{Buffers, Step};
 use crate::machine::Machine;
 use crate::steps::no_kernel;

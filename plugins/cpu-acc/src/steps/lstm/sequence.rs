@@ -29,6 +29,9 @@ pub struct TimeStep<'a> {
     pub from_input: &'a [u8],
 }
 
+/// Computes one time step into its part of the output, with a buffer to work in.
+type Advance<'a> = dyn FnMut(TimeStep, &mut [u8], &mut [u8]) -> Result<()> + 'a;
+
 impl Sequence {
     pub fn new(info: &TensorInfo, reverse: bool) -> Self {
         let [steps, batch] = [0, 1].map(|axis| info.shape()[axis]);

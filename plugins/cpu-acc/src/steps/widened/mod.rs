@@ -33,9 +33,7 @@ pub fn computes_on_reals(op: &Op) -> bool {
         Op::Unary(_) | Op::Clamp(_) | Op::Quantize(_) | Op::Dequantize(_) => true,
         Op::Pool2d(_) | Op::Resize(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Softmax(_) => true,
         Op::MatMul(_) | Op::Attention(_) | Op::LayerNorm(_) | Op::LocalResponseNorm(_) => true,
-        Op::Fft(_) | Op::RoiAlign(_) => true,
-        // CpuAcc has no float32 kernel to fall back on for this one.
-        Op::Conv3d(_) => false,
+        Op::Fft(_) | Op::RoiAlign(_) | Op::Pool3d(_) | Op::CumSum(_) => true,
         _ => op.has_weights(),
     }
 }
@@ -58,7 +56,10 @@ impl Float32Fallback {
             Ok::<_, Error>((storage, wide.unwrap_or_else(|| info.clone())))
         };
         let (mut builder, mut ids, mut inputs) = (GraphBuilder::new(), Vec::new(), Vec::new());
-        let weighted = layer.op.has_weights();
+        // Weights of 16-bit floats that are not constant are converted as any other input is.
+        let is_variable =
+            |&id: &_| graph.operand(id).constant.is_none() && graph.info(id).data_type().is_float();
+        let weighted = layer.op.has_weights() && !layer.inputs[1..].iter().any(is_variable);
         for &id in &layer.inputs[..if weighted { 1 } else { layer.inputs.len() }] {
             let (storage, info) = widen(graph.info(id))?;
             ids.push(builder.input("input", info)?);
