@@ -146,6 +146,18 @@ fn sines<S: Simd>(
         #[inline(always)]
         || {
             let mut largest = simd.splat(0.0);
+            let (input, output) = map_groups(
+                simd,
+                input,
+                output,
+                #[inline(always)]
+                |group| {
+                    for x in group {
+                        largest = simd.max(math::abs(simd, x), largest);
+                    }
+                    math::sine(Interleaved(simd), group, quarter_turns)
+                },
+            );
             map(
                 simd,
                 input,
