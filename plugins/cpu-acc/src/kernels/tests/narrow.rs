@@ -10,7 +10,8 @@ use crate::testing::{bytes, isas};
 #[test]
 fn every_short_float_widens_exactly_even_while_subnormals_are_flushed() {
     let shorts = Vec::from_iter(0..=u16::MAX);
-    let exact: [(_, fn(u16) -> f32); 2] = [
+    type Widen = fn(u16) -> f32;
+    let exact: [(_, Widen); 2] = [
         (Narrow::Float16, |bits| f16::from_bits(bits).to_f32()),
         (Narrow::BFloat16, |bits| bf16::from_bits(bits).to_f32()),
     ];

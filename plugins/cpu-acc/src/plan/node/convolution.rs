@@ -60,7 +60,10 @@ pub fn variable_weights(graph: &Graph, layer: &Layer) -> Result<Node> {
         Op::Conv2d(op) => {
             Conv::spatial(graph, layer, |it| op.windows(it), op.groups, op.activation)?
         }
-        Op::FullyConnected(op) => Conv::fully_connected(graph, layer, op.activation)?,
+        // With `transposed_weights` it arrives again as its decomposition.
+        Op::FullyConnected(op) if !op.transposed_weights => {
+            Conv::fully_connected(graph, layer, op)?
+        }
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op)?,
         Op::DepthwiseConv2d(op) if infos[0].shape()[3] == infos[1].shape()[3] => {
             let groups = infos[0].shape()[3];
