@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fastrand::Rng;
 use tenon::{Cancellation, Error, Limit, LoadOptions, Model, Runtime, Selector, Tensor};
-use tenon_graph::DataType::{Bool, Float32, Int64};
+use tenon_graph::DataType::{Bool, Float32, Int32, Int64};
 
 use crate::write::{Graph, Message, Node, flag, floats, ints, node, scalar, tensor};
 use crate::{BACKENDS, assert_mentions, check_runs, failure, load, open, run};
@@ -413,4 +413,27 @@ fn a_sample_of_the_turns_can_be_tried_on_their_own() {
     let first = |inputs: &[Tensor]| inputs[0].as_slice::<f32>().unwrap()[0];
     let seen = Vec::from_iter(stages.iter().map(|stage| first(&stage.inputs)));
     assert_eq!(seen, [0., 0., 1., 2., 4., 8., 16., 20.]);
+}
+
+#[test]
+fn a_counter_that_overflows_ends_its_loop() {
+    let body = Graph::default().input("i", Int64, "").input("go", Bool, "");
+    let body = (body.input("j", Int32, "").input("a", Float32, None))
+        .node(node("Add", "j step", "next"))
+        .node(node("Less", "j next", "again"))
+        .node(node("Add", "a x", "b"))
+        .output("again", Bool, "")
+        .output("next", Int32, "")
+        .output("b", Float32, None);
+    let graph = Graph::default()
+        .input("x", Float32, "1")
+        .constant("count", scalar(100i64))
+        .constant("start", scalar(i32::MAX - 30))
+        .constant("step", scalar(1i32))
+        .node(node("Loop", "count _ start x", "last y").graph("body", body))
+        .output("y", Float32, None);
+    check_runs(
+        open(graph.model(18)).unwrap(),
+        &[(&[floats(&[1], &[1.])], &[floats(&[1], &[32.])])],
+    );
 }

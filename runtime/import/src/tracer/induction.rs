@@ -55,7 +55,8 @@ impl Linear {
     fn first_below(self, least: i128) -> Option<u64> {
         let turn = match self.step {
             _ if self.start < least => 0,
-            0 => return Some(u64::MAX),
+            // The terms whose difference this is may still overflow.
+            0 => u64::MAX.into(),
             1.. => return None,
             step => (self.start - least) / -step + 1,
         };
