@@ -82,6 +82,12 @@ pub fn narrow_gemv<S: Simd>(
     sums: &mut [u32; MAX_PANEL_LANES],
 ) {
     assert!(row.1.iter().all(|span| span.offset + 4 * span.words <= row.0.len()));
+    if panel.format == Narrow::BytePair {
+        simd.vectorize(
+            #[inline(always)]
+            || subtract_zero_points(panel, row, sums),
+        );
+    }
     match panel.vectors::<S>(row.1.iter().map(|span| span.words).sum()) {
         1 => Reader::<S, 1>::with(
             simd,
@@ -107,6 +113,21 @@ pub fn narrow_gemv<S: Simd>(
             #[inline(always)]
             |it| it.gemv(row, sums),
         ),
+    }
+}
+
+/// `sum(x * (w - zero))` is `sum(x * w) - zero * sum(x)`, which halves the work for each weight.
+#[inline(always)]
+fn subtract_zero_points(panel: &NarrowPanel, (input, spans): (&[u8], &[Span]), sums: &mut [u32]) {
+    let mut total = 0i32;
+    for span in spans {
+        for &value in input[span.offset..][..4 * span.words].as_chunks().0 {
+            total = total.wrapping_add(i16::from_ne_bytes(value).into());
+        }
+    }
+    for (sum, offset) in sums.iter_mut().zip(&panel.offsets[..panel.lanes]) {
+        let zero = 0x8000 - (offset & 0xffff);
+        *sum = sum.wrapping_add_signed(total.wrapping_mul(-zero));
     }
 }
 
@@ -234,7 +255,10 @@ impl<S: Simd, const NV: usize> Reader<S, NV> {
             let input = simd.splat(input.read_unaligned());
             unroll!(v < NV, {
                 sums[v] = match self.format {
-                    Narrow::BytePair => simd.dot(sums[v], input, self.vector(word, v)),
+                    // The zero points have been subtracted already, once for the whole sum.
+                    Narrow::BytePair => {
+                        simd.dot(sums[v], input, simd.load_byte_pairs(self.address(word, v).cast()))
+                    }
                     _ => simd.mul_add(input, self.vector(word, v), sums[v]),
                 };
             });

@@ -36,6 +36,10 @@ where
         }
         let (depth, largest) =
             (Depth { element_size: 1, ..problem.depth }, (problem.max_magnitudes)()?);
+        // Quantizers that know of this instruction leave the top bit unused.
+        if 2 * usize::from(largest.iter().copied().fold(0, u8::max)) <= SAFE_PAIR {
+            return Ok(Some(Vec::new()));
+        }
         let saturates =
             |pair: &[u8]| pair.iter().map(|&it| usize::from(it)).sum::<usize>() > SAFE_PAIR;
         let words = largest.chunks(depth.span_length).flat_map(|span| span.chunks(4)).enumerate();
