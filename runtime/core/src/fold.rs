@@ -4,10 +4,10 @@
 //! only prepare deferred weights give deferred results, so that the weights do not stay in memory
 //! beside a backend's packed copy.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use blake3::Hash;
+use foldhash::HashMap;
 use tenon_graph::{
     self as graph, Constant, Graph, GraphBuilder, Limit, Limits, Op, Tensor, TensorInfo,
 };
@@ -31,12 +31,23 @@ pub(crate) struct ConstantFolder {
     results: HashMap<Hash, (Vec<Constant>, u64)>,
     /// By id: how many layers lie between a deferred result and the model's own weights.
     depths: HashMap<u64, u8>,
+    /// By id: the deferred constants that a part has been cut from.
+    tables: HashMap<u64, Table>,
     generation: u64,
+}
+
+/// A constant from which each shape may take another part, such as a table of positions.
+struct Table {
+    /// When a new part was last cut from it.
+    last_cut: u64,
+    /// Keeps the data in memory, once two specializations have cut different parts.
+    loaded: Option<Constant>,
 }
 
 impl ConstantFolder {
     pub fn new(reference: Arc<BackendNetwork>) -> Self {
-        Self { reference, results: HashMap::new(), depths: HashMap::new(), generation: 0 }
+        let (results, depths, tables) = Default::default();
+        Self { reference, results, depths, tables, generation: 0 }
     }
 
     /// Computes the outputs of a graph without inputs. Their ids come from the graph's fingerprint,
@@ -87,10 +98,21 @@ impl ConstantFolder {
         Ok(constants)
     }
 
+    /// Notes that a part of `table` has been computed anew, so that the next need not read the file.
+    fn note_cut(&mut self, table: &Constant) {
+        let fresh = Table { last_cut: self.generation, loaded: None };
+        let entry = self.tables.entry(table.id()).or_insert(fresh);
+        if entry.last_cut < self.generation && entry.loaded.is_none() {
+            entry.loaded = table.load().ok();
+        }
+        entry.last_cut = self.generation;
+    }
+
     /// Evicts old results. Called at the end of each specialization.
     pub fn age(&mut self) {
         self.generation += 1;
         self.results.retain(|_, (_, last_used)| self.generation - *last_used <= MAX_UNUSED_AGE);
+        self.tables.retain(|_, table| self.generation - table.last_cut <= MAX_UNUSED_AGE);
         let remembered = self.results.values().flat_map(|(constants, _)| constants);
         let depths = remembered.filter_map(|it| Some((it.id(), *self.depths.get(&it.id())?)));
         self.depths = depths.collect();
@@ -99,6 +121,7 @@ impl ConstantFolder {
     /// Drops every result, for a network that will never be specialized again.
     pub fn forget(&mut self) {
         self.results.clear();
+        self.tables.clear();
     }
 }
 
@@ -159,6 +182,12 @@ impl Folder for Folding<'_, '_> {
         let depth = deferred.map(depth).max();
         let depth = depth.filter(|&it| it <= DEEPEST_DEFERRAL && prepares_weights(op, outputs));
 
+        let table = inputs
+            .first()
+            .map(|(_, data)| *data)
+            .filter(|data| data.is_deferred() && matches!(op, Op::Slice(_) | Op::Gather(_)));
+        let known_results = folder.results.len();
+
         let mut builder = GraphBuilder::new();
         let add = |&(info, data): &(&TensorInfo, &Constant)| {
             builder.shared_constant("", info.clone(), data.clone())
@@ -173,6 +202,9 @@ impl Folder for Folding<'_, '_> {
             }),
             None => folder.evaluate(&graph, budget),
         };
+        if let Some(table) = table.filter(|_| folder.results.len() > known_results) {
+            folder.note_cut(table);
+        }
         let note = |error: Error| match error {
             Error::Cancelled | Error::Graph(graph::Error::Limit { .. }) => {
                 self.fatal_error = Some(error);

@@ -97,6 +97,20 @@ fn the_constants_of_one_shape_count_towards_its_plan() {
 }
 
 #[test]
+fn a_working_memory_that_grows_by_megabytes_stays_right() {
+    let mut g = Subgraph::default();
+    let x = g.input(any_length());
+    let square = g.apply(builtin(code::MUL), &[x, x], float(&[1]));
+    let y = g.apply(builtin(code::CONCATENATION), &[square, square], float(&[2]));
+    let runtime = tenon_tests::builder_with_cpu_acc().build().unwrap();
+    let network = runtime.load(model([g.returning(&[y])])).unwrap();
+    for (value, length) in [(1.0, 600_000), (2.0, 1_700_000), (3.0, 600_000), (4.0, 4_000_000)] {
+        let found = run(&network, &vec![value; length]).unwrap();
+        assert!(found == vec![value * value; 2 * length], "{length}");
+    }
+}
+
+#[test]
 fn a_backend_is_asked_again_only_about_the_layers_that_changed() {
     let mut g = Subgraph::default();
     let (x, fixed) = (g.input(any_length()), g.input(float(&[1])));

@@ -11,19 +11,21 @@ use crate::memory::{Allocator, Arena};
 /// The fields are dropped in this order: handles may import an arena, and need an acquisition.
 #[derive(Default)]
 pub(super) struct WorkingMemory {
-    /// One for each plan that has tensor handles, since those are slow to make.
-    on_devices: Vec<PlanMemory>,
+    /// One for each plan that has tensor handles, since those are slow to make. Each keeps the
+    /// arenas that it was laid out in, even when larger ones have replaced them.
+    on_devices: Vec<(PlanMemory, Vec<Arc<Arena>>)>,
     /// Serves all other plans, and is laid out anew when the plan changes.
     on_host: PlanMemory,
     /// One for each allocator.
-    arenas: Vec<Arena>,
+    arenas: Vec<Arc<Arena>>,
     acquisitions: Vec<Acquisition>,
 }
 
 impl WorkingMemory {
     /// The memory as it is laid out for the executable with this id, if it is.
     pub fn laid_out_for(&mut self, plan: u64) -> Option<&mut PlanMemory> {
-        let mut all = [&mut self.on_host].into_iter().chain(&mut self.on_devices);
+        let on_devices = self.on_devices.iter_mut().map(|(memory, _)| memory);
+        let mut all = [&mut self.on_host].into_iter().chain(on_devices);
         all.find(|memory| memory.plan == Some(plan))
     }
 
@@ -46,14 +48,14 @@ impl WorkingMemory {
         }
         let mut memory = PlanMemory::default();
         memory.lay_out(executable, start)?;
-        self.on_devices.push(memory);
+        self.on_devices.push((memory, self.arenas.clone()));
         Ok(())
     }
 
     /// Destroys the tensor handles of the plans that are `unwanted`. Says whether there were any.
     pub fn drop_handles(&mut self, unwanted: impl Fn(u64) -> bool) -> bool {
         let before = self.on_devices.len();
-        self.on_devices.retain(|memory| !memory.plan.is_some_and(&unwanted));
+        self.on_devices.retain(|(memory, _)| !memory.plan.is_some_and(&unwanted));
         self.on_devices.len() < before
     }
 
@@ -64,13 +66,16 @@ impl WorkingMemory {
             if old >= size {
                 return Ok(());
             }
-            // Shapes that grow a little with each run must not move it each time.
-            roomy = size.max(old + old / 2);
-            self.on_devices.clear();
             self.on_host.plan = None;
+            if Arc::get_mut(&mut self.arenas[index]).is_some_and(|arena| arena.grow(size)) {
+                return Ok(());
+            }
+            // Shapes that grow a little with each run must not get fresh pages each time.
+            roomy = size.max(old + old / 2);
             self.arenas.swap_remove(index);
         }
-        self.arenas.push(Arena::new(roomy, allocator).or_else(|_| Arena::new(size, allocator))?);
+        let arena = Arena::new(roomy, allocator).or_else(|_| Arena::new(size, allocator))?;
+        self.arenas.push(arena.into());
         Ok(())
     }
 }

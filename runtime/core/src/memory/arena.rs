@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::ALIGNMENT;
+use super::huge_pages::{HUGE_PAGE, HugePages};
 use crate::{Error, Result};
 
 /// Provides a backend's host memory: its scratch, the tensors that it writes, and its own requests
@@ -22,6 +23,8 @@ pub(crate) struct Arena {
 
 // SAFETY: it owns its bytes, and its allocator may be used from any thread.
 unsafe impl Send for Arena {}
+// SAFETY: a shared reference gives out only the address.
+unsafe impl Sync for Arena {}
 
 impl Arena {
     pub fn new(size: usize, allocator: &Arc<dyn Allocator>) -> Result<Self> {
@@ -33,6 +36,21 @@ impl Arena {
         let data = NonNull::new(unsafe { allocator.alloc_zeroed(layout) })
             .ok_or(Error::OutOfMemory(size))?;
         Ok(Self { data, layout, allocator: allocator.clone() })
+    }
+
+    /// Enlarges it without giving up its pages, if its allocator can. Says whether it did.
+    pub fn grow(&mut self, size: usize) -> bool {
+        // Whole huge pages, which Linux then keeps aligned when it has to move them.
+        let size = size.saturating_add(ALIGNMENT).checked_next_multiple_of(HUGE_PAGE);
+        let layout = size.and_then(|size| Layout::array::<u8>(size).ok());
+        let Some(layout) =
+            layout.filter(|it| it.size() > self.layout.size() && self.is_from(HugePages::shared()))
+        else {
+            return false;
+        };
+        // SAFETY: that allocator gave the block for this layout.
+        let data = unsafe { HugePages::grow(self.data.as_ptr(), self.layout, layout) };
+        NonNull::new(data).map(|data| (self.data, self.layout) = (data, layout)).is_some()
     }
 
     pub fn size(&self) -> usize {

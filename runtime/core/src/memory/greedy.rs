@@ -1,8 +1,8 @@
 //! The default memory strategy.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
+use foldhash::{HashMap, HashMapExt};
 use tenon_plugin::MemoryBlock;
 
 use super::{Change, MemoryStrategy, extent, peak, timeline};
@@ -27,13 +27,15 @@ pub struct GreedyPacking;
 
 impl MemoryStrategy for GreedyPacking {
     fn offsets(&self, blocks: &[MemoryBlock]) -> Vec<usize> {
-        let affordable = MAX_COMPARISONS / comparisons(blocks).max(1);
+        let timeline = timeline(blocks);
+        let affordable = MAX_COMPARISONS / comparisons(blocks, &timeline).max(1);
         if affordable == 0 {
-            return recycle(blocks);
+            return recycle(blocks, &timeline);
         }
         let mut order: Vec<_> = (0..blocks.len()).filter(|&block| blocks[block].size > 0).collect();
         order.sort_by_key(|&block| (Reverse(blocks[block].size), *blocks[block].steps.start()));
-        let good_enough = peak(blocks) + peak(blocks) / 64;
+        let least = peak(blocks, &timeline);
+        let good_enough = least + least / 64;
         let mut offsets = first_fit(blocks, &order);
         let mut best = offsets.clone();
         for _ in 0..ROUNDS.min(affordable - 1) {
@@ -52,9 +54,9 @@ impl MemoryStrategy for GreedyPacking {
 }
 
 /// Estimates how many comparisons one [`first_fit`] makes.
-fn comparisons(blocks: &[MemoryBlock]) -> usize {
+fn comparisons(blocks: &[MemoryBlock], timeline: &[Change]) -> usize {
     let (mut alive, mut comparisons) = (0, 0usize);
-    for Change { ends, block, .. } in timeline(blocks) {
+    for &Change { ends, block, .. } in timeline {
         if ends {
             alive -= 1;
         } else {
@@ -68,10 +70,10 @@ fn comparisons(blocks: &[MemoryBlock]) -> usize {
 }
 
 /// The linear-time fallback: each block reuses a freed place of the same size, or gets a new place.
-fn recycle(blocks: &[MemoryBlock]) -> Vec<usize> {
+fn recycle(blocks: &[MemoryBlock], timeline: &[Change]) -> Vec<usize> {
     let (mut offsets, mut top) = (vec![0; blocks.len()], 0);
     let mut free: HashMap<usize, Vec<usize>> = HashMap::new();
-    for Change { ends, block, .. } in timeline(blocks) {
+    for &Change { ends, block, .. } in timeline {
         let size = blocks[block].size;
         let places = free.entry(size).or_default();
         if ends {
@@ -132,7 +134,7 @@ mod tests {
         const TURNS: usize = 20_000;
         let turn = |step| [MemoryBlock::new(64, step..=TURNS), MemoryBlock::new(640, step..=step)];
         let blocks = Vec::from_iter((0..TURNS).flat_map(turn));
-        assert!(comparisons(&blocks) > MAX_COMPARISONS);
+        assert!(comparisons(&blocks, &timeline(&blocks)) > MAX_COMPARISONS);
         assert_eq!(lay_out(&GreedyPacking, &blocks).unwrap().size, 64 * TURNS + 640);
     }
 }

@@ -1,10 +1,43 @@
 //! The default allocator: the system's, with large blocks on huge pages.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::{Arc, LazyLock};
+
+use super::Allocator;
+
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// Huge pages are quicker to fault in, and a kernel that streams weights or tensors has far fewer
 /// TLB misses. Only Linux is asked for huge pages.
 pub(crate) struct HugePages;
+
+impl HugePages {
+    /// The one instance that backends are given, by which an arena knows this allocator.
+    pub fn shared() -> &'static Arc<dyn Allocator> {
+        static SHARED: LazyLock<Arc<dyn Allocator>> = LazyLock::new(|| Arc::new(HugePages));
+        &SHARED
+    }
+
+    /// Enlarges a block and keeps its pages, which are slow to fault in again. The new bytes are
+    /// zero. Returns null, and leaves the block alone, where the system cannot do that.
+    ///
+    /// # Safety
+    ///
+    /// This allocator must have given `data` for the layout `from`. Afterwards the block has the
+    /// layout `to`, which must be larger and need no more alignment than a page.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub unsafe fn grow(data: *mut u8, from: Layout, to: Layout) -> *mut u8 {
+        #[cfg(target_os = "linux")]
+        if let Some((from, to)) = linux::mapped_size(from).zip(linux::mapped_size(to)) {
+            // SAFETY: the block is a mapping of its own, of that size.
+            let moved = unsafe { libc::mremap(data.cast(), from, to, libc::MREMAP_MAYMOVE) };
+            if moved != libc::MAP_FAILED {
+                return moved.cast();
+            }
+        }
+        std::ptr::null_mut()
+    }
+}
 
 // SAFETY: `alloc_zeroed` and `dealloc` both choose between `mmap` and `System` by the layout.
 unsafe impl GlobalAlloc for HugePages {
@@ -38,7 +71,8 @@ unsafe impl GlobalAlloc for HugePages {
 mod linux {
     use std::alloc::Layout;
 
-    const HUGE_PAGE: usize = 2 << 20;
+    use super::HUGE_PAGE;
+
     /// A multiple of every ordinary page size.
     const PAGE: usize = 64 << 10;
 

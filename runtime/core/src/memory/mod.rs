@@ -57,8 +57,9 @@ pub(crate) fn lay_out(strategy: &dyn MemoryStrategy, blocks: &[MemoryBlock]) -> 
     };
     let blocks: Vec<_> = blocks.iter().map(rounded).collect();
     let offsets = strategy.offsets(&blocks);
-    validate::check(&blocks, &offsets).map_err(Error::MemoryStrategy)?;
-    Ok(Layout { size: extent(&blocks, &offsets), least: peak(&blocks), offsets })
+    let timeline = timeline(&blocks);
+    validate::check(&blocks, &timeline, &offsets).map_err(Error::MemoryStrategy)?;
+    Ok(Layout { size: extent(&blocks, &offsets), least: peak(&blocks, &timeline), offsets })
 }
 
 fn extent(blocks: &[MemoryBlock], offsets: &[usize]) -> usize {
@@ -66,7 +67,7 @@ fn extent(blocks: &[MemoryBlock], offsets: &[usize]) -> usize {
 }
 
 /// A block beginning or ending.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Change {
     step: usize,
     /// Ends sort after beginnings in the same step, since a block is alive during its last step.
@@ -88,11 +89,16 @@ fn timeline(blocks: &[MemoryBlock]) -> Vec<Change> {
     timeline
 }
 
-pub(crate) fn peak(blocks: &[MemoryBlock]) -> usize {
+/// The most bytes that are needed at once.
+pub(crate) fn least_size(blocks: &[MemoryBlock]) -> usize {
+    peak(blocks, &timeline(blocks))
+}
+
+fn peak(blocks: &[MemoryBlock], timeline: &[Change]) -> usize {
     let mut alive = 0;
     let apply = |Change { ends, block, .. }| {
         alive = if ends { alive - blocks[block].size } else { alive + blocks[block].size };
         alive
     };
-    timeline(blocks).into_iter().map(apply).max().unwrap_or(0)
+    timeline.iter().copied().map(apply).max().unwrap_or(0)
 }

@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use tenon_plugin::MemoryBlock;
 
-use super::{ALIGNMENT, Change, timeline};
+use super::{ALIGNMENT, Change};
 
-pub(super) fn check(blocks: &[MemoryBlock], offsets: &[usize]) -> Result<(), String> {
+pub(super) fn check(
+    blocks: &[MemoryBlock],
+    timeline: &[Change],
+    offsets: &[usize],
+) -> Result<(), String> {
     if offsets.len() != blocks.len() {
         return Err(format!("it gave {} offsets for {} blocks", offsets.len(), blocks.len()));
     }
@@ -18,7 +22,7 @@ pub(super) fn check(blocks: &[MemoryBlock], offsets: &[usize]) -> Result<(), Str
         }
     }
     let mut alive = BTreeMap::new();
-    for Change { step, ends, block } in timeline(blocks) {
+    for &Change { step, ends, block } in timeline {
         let start = offsets[block];
         if ends {
             alive.remove(&start);

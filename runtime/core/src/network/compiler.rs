@@ -1,7 +1,6 @@
 //! Takes a network's graphs through simplification, placement and compilation.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
 use blake3::Hash;
@@ -34,8 +33,9 @@ pub(super) struct Compiler {
     reference: Arc<Backend>,
     model_inputs: Arc<[String]>,
     pub memory: Arc<MemoryPool>,
-    /// Whether the last graph needed more than the first backend's own layers.
-    was_split: AtomicBool,
+    /// The layer counts of the graphs that could not be placed whole. Another graph of such a size
+    /// is most likely the same stage at another shape, so trying again would be wasted.
+    refused_sizes: Mutex<HashSet<usize>>,
     /// One graph is compiled at a time. Runs at known shapes never take these locks.
     folder: Mutex<ConstantFolder>,
     support_cache: Mutex<SupportCache>,
@@ -63,7 +63,7 @@ impl Compiler {
             reference,
             model_inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
             memory: Arc::default(),
-            was_split: false.into(),
+            refused_sizes: Mutex::default(),
             folder: Mutex::new(ConstantFolder::new(folding)),
             support_cache: Mutex::default(),
             workloads: Mutex::default(),
@@ -73,17 +73,10 @@ impl Compiler {
 
     pub fn compile(&self, graph: Graph, budget: &mut Budget<'_>) -> Result<Arc<Executable>> {
         let cache = self.runtime.0.cache.as_ref();
-        // Another shape of a graph that had to be split would most likely be refused too.
-        let tries_whole = !self.was_split.load(Ordering::Relaxed);
         let (placement, workloads) =
-            self.place_by(graph, budget, tries_whole, |network, part, control| {
+            self.place_by(graph, budget, true, |network, part, control| {
                 lock(&self.workloads).get(network, &part.graph, cache, control)
             })?;
-        let is_split = placement
-            .parts
-            .iter()
-            .any(|part| part.member != 0 || part.graph.layers().len() != part.layers.len());
-        self.was_split.store(is_split, Ordering::Relaxed);
         self.steering.warn_of_last_resort(&placement);
         self.assemble(placement, workloads)
     }
@@ -147,8 +140,12 @@ impl Compiler {
                     budget.compile(backend, &part.graph, || compile(network, part, control));
                 compiled.inspect_err(|cause| members.note_error(&backend.id, cause))
             };
-            if tries_whole && let Some(placed) = place::place_whole(&graph, rules, &mut compile)? {
-                return Ok(placed);
+            let size = graph.layers().len();
+            if tries_whole && !lock(&self.refused_sizes).contains(&size) {
+                if let Some(placed) = place::place_whole(&graph, rules, &mut compile)? {
+                    return Ok(placed);
+                }
+                lock(&self.refused_sizes).insert(size);
             }
             place::place(graph, rules, &mut folding, &mut lock(&self.support_cache), compile)
         });

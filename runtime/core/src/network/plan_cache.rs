@@ -16,8 +16,8 @@ const LEAST_TRACES: usize = 8;
 const MOST_TRACES: usize = 512;
 
 /// What a light plan holds for each layer and each tensor, in its graph and its workloads. These
-/// lie a little above what was measured with `CpuAcc`.
-const LAYER_BYTES: usize = 768;
+/// are about what `CpuAcc` takes for a transformer.
+const LAYER_BYTES: usize = 1024;
 const TENSOR_BYTES: usize = 256;
 
 pub(super) struct PlanCache {

@@ -224,7 +224,7 @@ impl RuntimeBuilder {
                 settings,
                 pool: Arc::new(Pool::new(threads, self.thread_pool, self.executor)),
                 allocators: self.allocators,
-                default_allocator: Arc::new(HugePages),
+                default_allocator: HugePages::shared().clone(),
                 compile_only: self.compile_only,
                 isolated: self.isolated,
                 launcher: launcher.transpose()?,

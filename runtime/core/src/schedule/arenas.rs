@@ -52,7 +52,7 @@ pub(super) fn allocate(
         let size = block.size.saturating_sub(slack[region]).next_multiple_of(ALIGNMENT);
         MemoryBlock::new(size, block.steps)
     };
-    schedule.memory.least = memory::peak(&Vec::from_iter(tightest.into_iter().map(tighten)));
+    schedule.memory.least = memory::least_size(&Vec::from_iter(tightest.into_iter().map(tighten)));
     Ok(())
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Walk {
 
 impl Program for Compiled {
     fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        // About what the model becomes. Growing to that would copy every layer more than once.
+        tracer.reserve(2 * self.constants.len(), 2 * self.body.steps.len());
         let values = vec![None; self.constants.len()];
         let mut trace = Walk {
             constants: self.constants.clone(),

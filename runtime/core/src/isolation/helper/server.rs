@@ -145,7 +145,8 @@ impl Server {
             Ok(options) => options,
             Err(error) => return Ok(Reply::WrongOption(error.to_string())),
         };
-        let (pool, allocator) = (Arc::new(Pool::new(threads, None, None)), Arc::new(HugePages));
+        let (pool, allocator) =
+            (Arc::new(Pool::new(threads, None, None)), HugePages::shared().clone());
         *lock(&self.pool) = Arc::downgrade(&pool);
         let environment = Environment { pool, allocator, options, compile_only };
         let backend =
