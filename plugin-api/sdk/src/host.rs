@@ -182,6 +182,7 @@ unsafe impl Sync for HostBuffer {}
 impl Deref for HostBuffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the host gave this many zeroed bytes.
         unsafe { std::slice::from_raw_parts(self.data.as_ptr(), self.size) }
@@ -189,6 +190,7 @@ impl Deref for HostBuffer {
 }
 
 impl DerefMut for HostBuffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and nothing else points at them.
         unsafe { std::slice::from_raw_parts_mut(self.data.as_ptr(), self.size) }

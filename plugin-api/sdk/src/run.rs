@@ -61,6 +61,7 @@ unsafe impl Send for Output<'_> {}
 
 impl Input {
     /// The bytes. Empty for a backend with tensor handles.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: `Run::new` requires a valid buffer that nothing writes.
         unsafe { wire::slice(self.0.data, self.0.size) }
@@ -83,6 +84,7 @@ impl Input {
 
 impl Output<'_> {
     /// The bytes. Empty for a backend with tensor handles.
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: `Run::new` requires a valid buffer that overlaps no other.
         unsafe { wire::slice_mut(self.0.data, self.0.size) }
@@ -145,6 +147,7 @@ impl<'a> Control<'a> {
     }
 
     /// Fails once the caller has cancelled or its deadline has passed.
+    #[inline]
     pub fn check_cancelled(&self) -> Result<()> {
         // SAFETY: the function is given its own context.
         let stop = unsafe { (self.raw.should_stop)(self.raw.context) };

@@ -103,7 +103,21 @@ impl WorkloadFactory for Factory {
                 }
             }
         }
-        Ok(Box::new(sequence.finish()?))
+        Ok(Box::new(InStandardMode(sequence.finish()?)))
+    }
+}
+
+/// Runs the steps in the standard floating-point mode, whatever the application has set.
+struct InStandardMode(Sequence);
+
+impl Workload for InStandardMode {
+    fn scratch_size(&self) -> usize {
+        self.0.scratch_size()
+    }
+
+    fn run(&self, run: Run<'_>) -> Result<()> {
+        let _mode = FloatMode::standard();
+        self.0.run(run)
     }
 }
 
@@ -119,7 +133,6 @@ impl Workload for StepWorkload {
     }
 
     fn run(&self, run: Run<'_>) -> Result<()> {
-        let _mode = FloatMode::standard();
         let (inputs, mut outputs) = (run.inputs, run.outputs.iter_mut());
         let mut next = || outputs.next().map_or(&mut [][..], |output| output.bytes_mut());
         let buffers = Buffers {

@@ -106,7 +106,10 @@ impl Workers {
         task: &(dyn Fn(usize, &mut [u8]) + Sync),
     ) {
         let task = |index: usize, scratch: &mut [u8]| {
-            tenon_plugin::checkpoint();
+            // The sequence has just asked, before the step.
+            if index > 0 {
+                tenon_plugin::checkpoint();
+            }
             task(index, scratch);
         };
         if self.threads == 1 || count == 1 {

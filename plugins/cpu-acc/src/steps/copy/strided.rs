@@ -55,9 +55,19 @@ impl Strided {
         Self { starts, axes, unit, dense, chunk, workers: machine.workers(threads, 0) }
     }
 
+    #[inline]
     pub fn run(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
+        // Most of a streaming model's copies are one short run of bytes.
+        if let [Axis { size: 1, .. }] = self.axes[..] {
+            let [from, to] = self.starts;
+            return output[to..][..self.unit].copy_from_slice(&input[from..][..self.unit]);
+        }
+        self.run_box(machine, input, output);
+    }
+
+    fn run_box(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
         let first = self.axes[0];
-        // A streaming model's copies are so short that making tasks would take longer.
+        // A single task needs no workers.
         if self.chunk == first.size {
             return self.walk(
                 0,

@@ -69,6 +69,8 @@ impl Sequence {
                 gemm.run(machine, time, values, products, buffer)?;
                 ready = first..first + block;
             }
+            // Each of the step's 32-bit products takes a sample's whole hidden state.
+            tenon_plugin::checkpoint_after(product_size / 4 * (result_size / self.batch));
             let from_input = &products[(time - ready.start) * product_size..][..product_size];
             let results = &mut output[time * result_size..][..result_size];
             advance(TimeStep { time, lengths, from_input }, results, buffer)?;
