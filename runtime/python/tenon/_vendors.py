@@ -35,7 +35,7 @@ def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
 @functools.lru_cache(maxsize=1)
 def _entry_points(_search_path: tuple[tuple[str, int], ...]) -> list[EntryPoint]:
     """The search reads a file of every installed package, so it is done once for a search path."""
-    # Most environments have no vendor, and looking at the text takes a third of the time of parsing.
+    # Most environments have no vendor, and a search of the text is much quicker than parsing.
     if not any(GROUP in (each.read_text("entry_points.txt") or "") for each in distributions()):
         return []
     return sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
