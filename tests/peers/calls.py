@@ -22,10 +22,10 @@ GENERATED_CALLS = 100
 
 
 def tenon() -> Load:
-    import tenon
+    from tenon import Session
 
     def load(model: str, threads: int) -> Callable[[Feed], object]:
-        session = tenon.Session(model, threads=threads)
+        session = Session(model, threads=threads)
         return lambda feed: session.run(None, feed)
 
     return load
@@ -85,9 +85,9 @@ def recorded_feeds(archive: Path) -> list[Feed]:
 
 def generated_feeds(model: Path, sizes: range) -> list[Feed]:
     """An open first axis is 1, and all other open axes of a call share one size. Integers are 1."""
-    import tenon
+    from tenon import Session
 
-    generator, ports, feeds = np.random.default_rng(0), tenon.Session(model).get_inputs(), []
+    generator, ports, feeds = np.random.default_rng(0), Session(model).get_inputs(), []
     for size in generator.choice(sizes, GENERATED_CALLS):
         feed = {}
         for port in ports:

@@ -42,8 +42,11 @@ pub fn exact_feed(
     let feed = feed.cast_exact::<PyDict>().ok().filter(|feed| feed.len() == ports.len())?;
     let borrow = |(name, port): (&Py<PyString>, &Port)| {
         let array = feed.get_item(name).ok()??;
-        let is_typed = array.is_exact_instance(ndarray(py).ok()?)
-            && array.getattr(intern!(py, "dtype")).ok()?.is(dtype(py, port.data_type).ok()?);
+        let array = array.is_exact_instance(ndarray(py).ok()?).then_some(array)?;
+        let (given, wanted) =
+            (array.getattr(intern!(py, "dtype")).ok()?, dtype(py, port.data_type).ok()?);
+        // An array that came through a pickle has an equal dtype, but not the same object.
+        let is_typed = given.is(wanted) || given.eq(wanted).ok()?;
         // The first fails for an array with strides, and the second for a misaligned one.
         let borrowed = is_typed.then(|| Borrowed::new(&array))?.ok()?;
         let fits = port.accepts_shape(borrowed.view(port.data_type).ok()?.info().shape());
