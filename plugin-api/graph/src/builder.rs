@@ -259,7 +259,14 @@ impl GraphBuilder {
     pub fn finish(mut self, outputs: &[TensorId]) -> Result<Graph> {
         self.infos(outputs)?;
         self.graph.outputs = outputs.to_vec();
+        self.graph.check_updates_in_place()?;
         Ok(self.graph)
+    }
+
+    /// What has been built, without outputs, for a caller that takes a part of it.
+    #[doc(hidden)]
+    pub fn into_graph(self) -> Graph {
+        self.graph
     }
 
     fn infer_one(&self, op: &Op, inputs: &[TensorId]) -> Result<TensorInfo> {

@@ -168,7 +168,7 @@ impl<'a> Tracer<'a> {
         let layers = self.layers_for(outputs);
         self.charge_cut(&layers)?;
         let importer_bytes = self.builder.bytes();
-        let graph = std::mem::take(&mut self.builder).finish(&[])?;
+        let graph = std::mem::take(&mut self.builder).into_graph();
         self.stage(graph.into_part(&layers, outputs), outputs, importer_bytes)
     }
 

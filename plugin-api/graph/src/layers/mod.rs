@@ -23,7 +23,10 @@
 //!
 //! - `BatchNorm` and `LayerNorm` become `Binary`, `Unary`, `Reduce` and `Reshape` layers;
 //! - `Attention` becomes `MatMul`, `Softmax`, `Binary` and `Reshape` layers, and also `Compare`,
-//!   `Select` and `Unary` layers if the backend declares `hidden_keys`;
+//!   `Select` and `Unary` layers if the backend declares `hidden_keys`. Before that, one that is
+//!   `counted`, has a `window` or `zeroes_nan_weights` becomes one of level 1 between such layers;
+//! - `Rotary` becomes `Binary` and data-moving layers;
+//! - `UpdateSlice` loses `in_place`, and then becomes `ScatterNd` with computed indices;
 //! - a float `Lstm` of up to 256 steps is unrolled into `FullyConnected`, `LayerNorm`, elementwise
 //!   and data-moving layers, and so are a `Gru` and an `Lstm` with `lengths` of up to 16,384 steps;
 //! - `Fft` becomes a `FullyConnected` layer, if its matrix has at most 2^26 elements;
@@ -58,10 +61,12 @@ mod recurrent;
 mod reduction;
 mod regions;
 mod resize;
+mod rotary;
 mod rule;
 #[cfg(test)]
 mod tests;
 mod unroll;
+mod update_slice;
 mod weights;
 mod widen;
 mod window;
@@ -85,5 +90,7 @@ pub use recurrent::*;
 pub use reduction::*;
 pub use regions::*;
 pub use resize::*;
+pub use rotary::*;
+pub use update_slice::*;
 pub use weights::InputPrecision;
 pub use window::Window;

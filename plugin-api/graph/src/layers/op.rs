@@ -142,6 +142,8 @@ vocabulary! {
     Fft,
     RoiAlign,
     IntegerConv2d,
+    UpdateSlice,
+    Rotary,
 }
 
 impl Op {

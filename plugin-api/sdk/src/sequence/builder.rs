@@ -68,7 +68,11 @@ impl<'a> SequenceBuilder<'a> {
         for (index, id) in graph.inputs().iter().enumerate() {
             places[id.index()] = Some(Place::Input(index));
         }
-        for (index, &id) in graph.outputs().iter().enumerate() {
+        // Of an output and its aliases, the output itself gets the tensor: if it is updated in place,
+        // only its own buffer holds the data.
+        let mut outputs = Vec::from_iter(graph.outputs().iter().copied().enumerate());
+        outputs.sort_by_key(|&(_, id)| self.roots[id.index()] != Some(id));
+        for (index, id) in outputs {
             let root = self.root(id)?;
             match &mut places[root.index()] {
                 free @ None => *free = Some(Place::Output(index)),
@@ -91,7 +95,9 @@ impl<'a> SequenceBuilder<'a> {
         }
         let most_buffers = steps.iter().map(|step| step.places.len()).max().unwrap_or(0).max(1);
         let list_size = (most_buffers * size_of::<TenonBuffer>()).next_multiple_of(64);
-        let sizes = |ids: &[TensorId]| ids.iter().map(|&id| graph.info(id).byte_size()).collect();
+        let mut sizes = Vec::from_iter(graph.operands().iter().map(|it| it.info.byte_size()));
+        graph.updates_in_place().for_each(|(data, _)| sizes[data.index()] = 0);
+        let sizes = |ids: &[TensorId]| ids.iter().map(|id| sizes[id.index()]).collect();
         Ok(Sequence {
             steps,
             input_sizes: sizes(graph.inputs()),

@@ -2,7 +2,7 @@
 
 use tenon_plugin::graph::DataType;
 use tenon_plugin::graph::layers::{
-    Gather, GatherElements, GatherNd, ScatterElements, ScatterFunction, ScatterNd,
+    Gather, GatherElements, GatherNd, ScatterElements, ScatterFunction, ScatterNd, UpdateSlice,
 };
 use tenon_plugin::{Error, Result};
 
@@ -48,6 +48,27 @@ pub(super) fn scatter_elements<N: Number>(
 
 pub(super) fn scatter_nd<N: Number>(op: &ScatterNd, layer: Signature) -> Option<Kernel> {
     update::<N>(Places::of_coordinates(0, layer), op.function, layer)
+}
+
+pub(super) fn update_slice(op: &UpdateSlice, layer: Signature) -> Kernel {
+    let (data, in_place) = (layer.inputs[0].shape(), op.in_place);
+    let (size, rows) = (data[op.axis], layer.inputs[1].shape()[op.axis]);
+    let (outer, width) =
+        (product(&data[..op.axis]), product(&data[op.axis + 1..]) * element_size(layer.inputs[0]));
+    Kernel::fallible(move |run| {
+        let (update, output) = (run.inputs[1].bytes(), run.outputs[0].bytes_mut());
+        let starts = elements::<i32>(run.inputs[2].bytes());
+        if !in_place {
+            output.copy_from_slice(run.inputs[0].bytes());
+        }
+        for pick in 0..outer * rows {
+            let (line, step) = (pick / rows, pick % rows);
+            let start = starts[line / (outer / starts.len())];
+            let place = line * size + resolve(i64::from(start) + step as i64, size)?;
+            row_mut(output, place, width).copy_from_slice(row(update, pick, width));
+        }
+        Ok(())
+    })
 }
 
 fn read(places: Places, layer: Signature) -> Kernel {
@@ -164,6 +185,10 @@ pub(super) fn position(
         DataType::Int32 => elements::<i32>(indices)[at].into(),
         _ => elements::<i64>(indices)[at],
     };
+    resolve(index, size)
+}
+
+fn resolve(index: i64, size: usize) -> Result<usize> {
     match usize::try_from(if index < 0 { index + size as i64 } else { index }) {
         Ok(from_start) if from_start < size => Ok(from_start),
         _ => Err(Error::failed(format!("the index {index} is outside an axis of size {size}"))),

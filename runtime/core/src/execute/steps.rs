@@ -249,7 +249,10 @@ impl Execution<'_> {
         // SAFETY: both callers pass room for the tensor at `from`.
         unsafe {
             let Location::Slot(slot) = from else {
-                to.copy_from(self.buffer(from, size).data, size);
+                let from = self.buffer(from, size).data;
+                if from != to {
+                    to.copy_from(from, size);
+                }
                 return Ok(());
             };
             let handle = &self.memory.handles[slot];

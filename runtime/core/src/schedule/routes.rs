@@ -120,7 +120,12 @@ impl<'a> Router<'a> {
             return self.schedule.tasks.push(None);
         }
         let mut buffers = Vec::new();
+        let updated = updates_in_place(part);
         for &input in &part.inputs {
+            if let Some(&output) = updated.get(&input) {
+                buffers.push((self.prefill(input, output, index), 0));
+                continue;
+            }
             let (location, strategy) = self.fetch(input, Some(index));
             let strategy = strategy.max(self.cost_of_padding(location, index));
             self.add_edge(input, Some(index), strategy);
@@ -143,6 +148,15 @@ impl<'a> Router<'a> {
         } else {
             self.add_step(Step::Run(index));
         }
+    }
+
+    /// Puts `data` where the part `reader` will update it to `output`. Nothing is copied if the
+    /// caller has given one buffer for both. Returns a place for the part's empty input.
+    fn prefill(&mut self, data: TensorId, output: TensorId, reader: usize) -> Location {
+        let ((from, _), to) = (self.fetch(data, None), self.home(output));
+        self.add_step(Step::Transfer { tensor: data, from, to, skip_if: None });
+        self.add_edge(data, Some(reader), EdgeStrategy::Direct);
+        Location::Host { region: self.add_region(RegionSource::Arena, 0), offset: 0 }
     }
 
     fn deliver_outputs(&mut self) {
@@ -444,6 +458,17 @@ impl<'a> Router<'a> {
         }
         Some((Location::Slot(slot), EdgeStrategy::Import))
     }
+}
+
+/// The output that each input of `part` becomes, for those that it updates in place.
+fn updates_in_place(part: &Part) -> HashMap<TensorId, TensorId> {
+    let own = part.graph.inputs().iter().chain(part.graph.outputs());
+    let mut updates = part.graph.updates_in_place().peekable();
+    if updates.peek().is_none() {
+        return HashMap::new();
+    }
+    let outer: HashMap<_, _> = own.zip(part.inputs.iter().chain(&part.outputs)).collect();
+    updates.map(|(data, output)| (*outer[&data], *outer[&output])).collect()
 }
 
 fn strategy_of(sharing: Option<Sharing>) -> EdgeStrategy {

@@ -52,6 +52,9 @@ impl Attention {
         op: &layers::Attention,
     ) -> Result<Self> {
         Codec::of(graph.info(layer.inputs[0]))?;
+        if graph.level_of(layer) > 1 {
+            return Err(tenon_plugin::Error::unsupported("it has no kernel for such attention"));
+        }
         let shape = |place: usize| -> [usize; 4] {
             std::array::from_fn(|axis| graph.info(layer.inputs[place]).shape()[axis])
         };
