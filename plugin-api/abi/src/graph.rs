@@ -12,6 +12,12 @@ pub const TENON_ATTRIBUTE_INTS: u32 = 1;
 pub const TENON_ATTRIBUTE_FLOATS: u32 = 2;
 /// An attribute's values are bytes, with no zero at their end.
 pub const TENON_ATTRIBUTE_BYTES: u32 = 3;
+/// An attribute's one value is a constant `TenonTensor` without attributes of its own. Only a
+/// tensor's scales and zero points can have this type. The scales are then float32, float16 or
+/// bfloat16, in any shape. Their zero points are either one integer for all, or a tensor of
+/// integers in the shape of the scales, whose last axis may be longer; the extra elements are
+/// ignored. A plugin that loads such scales itself must check that they are finite. Since level 2.
+pub const TENON_ATTRIBUTE_TENSOR: u32 = 4;
 
 /// A quantized tensor's scales: `real = scale * (stored - zero_point)`.
 pub const TENON_TENSOR_SCALES: u32 = 1;

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use crate::schema::Level;
-use crate::{Constant, Op, Result, TensorInfo, TensorView};
+use crate::{Constant, Op, Quantization, Result, TensorInfo, TensorView};
 
 /// Names a tensor within one graph or builder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -105,6 +105,19 @@ impl Graph {
     /// Every tensor, by [`TensorId::index`].
     pub fn operands(&self) -> &[Operand] {
         &self.operands
+    }
+
+    /// The quantization of each tensor that has one.
+    #[doc(hidden)]
+    pub fn quantizations(&self) -> impl Iterator<Item = &Quantization> {
+        self.operands.iter().filter_map(|operand| operand.info.quantization())
+    }
+
+    /// The data of the constant tensors, and then the stored scales and zero points.
+    #[doc(hidden)]
+    pub fn constants(&self) -> impl Iterator<Item = &Constant> {
+        let tensors = self.operands.iter().filter_map(|operand| operand.constant.as_ref());
+        tensors.chain(self.quantizations().flat_map(Quantization::constants))
     }
 
     /// The id of the tensor at `index` in [`operands`](Self::operands).

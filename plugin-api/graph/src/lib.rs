@@ -38,9 +38,9 @@ pub use layers::Op;
 #[doc(hidden)]
 pub use limits::parse_amount;
 pub use limits::{Limit, Limits};
-#[doc(hidden)]
-pub use tensor::Shape;
 pub use tensor::{
-    Constant, DataType, Element, Granularity, Quantization, Tensor, TensorInfo, TensorView,
-    TensorViewMut,
+    Constant, ConstantTensor, DataType, Element, Granularity, LoadedQuantization, Quantization,
+    Tensor, TensorInfo, TensorView, TensorViewMut, ZeroPoints,
 };
+#[doc(hidden)]
+pub use tensor::{Shape, read_integer};

@@ -1,7 +1,7 @@
 //! Reads and writes a tensor's elements as numbers, through its quantization.
 
 use tenon_plugin::graph::layers::{Bounds, Rounding};
-use tenon_plugin::graph::{DataType, Granularity, Quantization, TensorInfo};
+use tenon_plugin::graph::{DataType, Granularity, LoadedQuantization, Quantization, TensorInfo};
 
 use crate::number::{Number, load, store};
 
@@ -19,13 +19,17 @@ pub(crate) enum Unit {
 #[derive(Clone)]
 pub(crate) struct Format {
     info: TensorInfo,
+    /// `None` if the elements are read as they are stored.
+    parameters: Option<LoadedQuantization>,
     unit: Unit,
     rounding: Rounding,
 }
 
 impl Format {
     pub fn new(info: &TensorInfo, unit: Unit) -> Self {
-        Self { info: info.clone(), unit, rounding: Rounding::AwayFromZero }
+        let load = |it: &Quantization| it.load().expect("the workload's creator holds them loaded");
+        let parameters = info.quantization().filter(|_| unit != Unit::Stored).map(load);
+        Self { info: info.clone(), parameters, unit, rounding: Rounding::AwayFromZero }
     }
 
     pub fn rounding(self, rounding: Rounding) -> Self {
@@ -65,19 +69,22 @@ impl Format {
 
     /// Replaces each value of a quantized tensor by a function of it, its scale and its zero point.
     fn convert<N: Number>(&self, start: usize, values: &mut [N], f: impl Fn(f64, f32, f64) -> f64) {
-        let Some(quantization) = self.info.quantization() else { return };
-        if self.unit == Unit::Stored {
+        let (Some(quantization), Some(parameters)) = (self.info.quantization(), &self.parameters)
+        else {
             return;
-        }
-        let (scales, zero_points) = (quantization.scales(), quantization.zero_points());
+        };
+        let look_up = |group| {
+            let scale = if self.unit == Unit::Real { parameters.scale(group) } else { 1.0 };
+            (scale, f64::from(parameters.zero_point(group)))
+        };
         let mut done = 0;
         while done < values.len() {
             let run = Groups::at(quantization, self.info.shape(), start + done);
             let length = run.length.min(values.len() - done);
+            let first = look_up(run.first);
             for (index, value) in values[done..][..length].iter_mut().enumerate() {
-                let group = run.first + index * run.step;
-                let scale = if self.unit == Unit::Real { scales[group] } else { 1.0 };
-                *value = N::from_real(f(value.to_real(), scale, zero_points[group].into()));
+                let (scale, zero) = if run.step == 0 { first } else { look_up(run.first + index) };
+                *value = N::from_real(f(value.to_real(), scale, zero));
             }
             done += length;
         }

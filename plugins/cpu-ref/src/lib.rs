@@ -15,7 +15,7 @@ mod walk;
 mod widen;
 
 use tenon_plugin::graph::layers::Attention;
-use tenon_plugin::graph::{Graph, Layer, Op, TensorId};
+use tenon_plugin::graph::{Graph, Layer, Op, Quantization, TensorId};
 use tenon_plugin::{
     Backend, BackendInfo, Capabilities, Error, LayerSupport, NetworkId, Request, Result, Sequence,
     Setup, Workload, WorkloadFactory,
@@ -63,6 +63,9 @@ impl LayerSupport for CpuRef {
 
 impl WorkloadFactory for CpuRef {
     fn create_workload(&self, request: &Request<'_>) -> Result<Box<dyn Workload>> {
+        // Stored scales can fail to load, so they are held while the kernels take their shares.
+        let scales = request.graph().quantizations().map(Quantization::load);
+        let _loaded = scales.collect::<Result<Vec<_>, _>>()?;
         let infos =
             |ids: &[TensorId]| Vec::from_iter(ids.iter().map(|&id| request.graph().info(id)));
         let sequence = Sequence::per_layer(request, |layer| {

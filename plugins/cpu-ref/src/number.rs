@@ -4,7 +4,7 @@
 
 use bytemuck::Pod;
 use tenon_plugin::graph::layers::Bounds;
-use tenon_plugin::graph::{DataType, TensorInfo, bf16, f16};
+use tenon_plugin::graph::{DataType, TensorInfo, bf16, f16, read_integer};
 
 /// Whether a kernel computes with this tensor's elements as `f64`, rather than as `i128`.
 pub(crate) fn is_real(info: &TensorInfo) -> bool {
@@ -151,18 +151,16 @@ pub(crate) fn load<N: Number>(data_type: DataType, bytes: &[u8], start: usize, v
         DataType::Uint32 => each(bytes, start, values, |x: u32| N::from_signed(x.into())),
         DataType::Int64 => each(bytes, start, values, N::from_signed),
         DataType::Uint64 => each(bytes, start, values, N::from_unsigned),
-        DataType::Int4 | DataType::Uint4 => {
-            let sign = if data_type == DataType::Int4 { 8 } else { 0 };
+        DataType::Int4 | DataType::Uint4 | DataType::Int2 | DataType::Uint2 => {
             for (index, value) in (start..).zip(values) {
-                let nibble = i64::from(bytes[index / 2] >> (index % 2 * 4) & 0xf);
-                *value = N::from_signed((nibble ^ sign) - sign);
+                *value = N::from_signed(read_integer(data_type, bytes, index));
             }
         }
         _ => unreachable!("{data_type} is beyond CpuRef's level"),
     }
 }
 
-/// Stores `values` from element `start` on. A 4-bit tensor must be written from first to last.
+/// Stores `values` from element `start` on. Elements that share bytes must be written in order.
 pub(crate) fn store<N: Number>(data_type: DataType, values: &[N], bytes: &mut [u8], start: usize) {
     fn each<T: Pod, N: Copy>(
         values: &[N],
@@ -186,10 +184,12 @@ pub(crate) fn store<N: Number>(data_type: DataType, values: &[N], bytes: &mut [u
         DataType::Int32 | DataType::Uint32 => each(values, bytes, start, |x| narrow(x) as u32),
         DataType::Int64 => each(values, bytes, start, narrow),
         DataType::Uint64 => each(values, bytes, start, N::to_unsigned),
-        DataType::Int4 | DataType::Uint4 => {
+        DataType::Int4 | DataType::Uint4 | DataType::Int2 | DataType::Uint2 => {
+            let width = data_type.bits();
             for (index, &value) in (start..).zip(values) {
-                let (nibble, byte) = (narrow(value) as u8 & 0xf, &mut bytes[index / 2]);
-                *byte = if index % 2 == 0 { nibble } else { *byte | nibble << 4 };
+                let (byte, shift) = (&mut bytes[index * width / 8], index * width % 8);
+                let bits = narrow(value) as u8 & ((1 << width) - 1);
+                *byte = if shift == 0 { bits } else { *byte | bits << shift };
             }
         }
         _ => unreachable!("{data_type} is beyond CpuRef's level"),

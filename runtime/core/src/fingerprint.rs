@@ -4,7 +4,7 @@
 
 use blake3::{Hash, Hasher};
 use tenon_graph::schema::{Attribute, Value};
-use tenon_graph::{Constant, Granularity, Graph, Op, Quantization, TensorId, TensorInfo};
+use tenon_graph::{Constant, Granularity, Graph, Op, TensorId, TensorInfo};
 
 /// Importers make their scalars and shapes anew for each specialization, so constants up to this
 /// many bytes are always hashed by content.
@@ -91,16 +91,22 @@ impl Fingerprint {
             }
             _ => self.number(1),
         };
-        if constants == Constants::ById && size_of_val(quantization.scales()) > SMALL {
-            let hash = || Self::default().parameters(quantization).finish().into();
-            return self.bytes(quantization.digest(hash));
+        if quantization.as_stored().is_none() && size_of_val(quantization.scales()) <= SMALL {
+            return self.parameters(quantization.scales(), quantization.zero_points());
         }
-        self.parameters(quantization)
+        // Content is hashed as lists, whatever its form. If it cannot be loaded, use the identity.
+        let is_by_content = constants == Constants::ByContent;
+        let Some(Ok(loaded)) = is_by_content.then(|| quantization.load()) else {
+            // No list has this length.
+            return self.number(u64::MAX).number(quantization.identity());
+        };
+        let groups = || 0..loaded.group_count();
+        let scales = Vec::from_iter(groups().map(|group| loaded.scale(group)));
+        self.parameters(&scales, &Vec::from_iter(groups().map(|group| loaded.zero_point(group))))
     }
 
-    fn parameters(&mut self, quantization: &Quantization) -> &mut Self {
-        self.bytes(bytemuck::cast_slice(quantization.scales()))
-            .bytes(bytemuck::cast_slice(quantization.zero_points()))
+    fn parameters(&mut self, scales: &[f32], zero_points: &[i32]) -> &mut Self {
+        self.bytes(bytemuck::cast_slice(scales)).bytes(bytemuck::cast_slice(zero_points))
     }
 
     pub fn constant(&mut self, constant: Option<&Constant>, constants: Constants) -> &mut Self {

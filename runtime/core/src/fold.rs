@@ -144,6 +144,7 @@ fn compute(reference: &Arc<BackendNetwork>, graph: &Graph, limits: &Limits) -> R
 fn prepares_weights(op: &Op, outputs: &[TensorInfo]) -> bool {
     match op {
         Op::Transpose(_) | Op::Slice(_) | Op::Concat(_) | Op::Dequantize(_) => true,
+        Op::Cast(_) if outputs[0].data_type().bits() < 8 => true,
         Op::Cast(_) | Op::Binary(_) => outputs[0].data_type().is_float(),
         _ => false,
     }

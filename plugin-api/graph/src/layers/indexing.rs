@@ -3,14 +3,18 @@
 //! Indices are `Int32` or `Int64`. A negative index counts from the end, and an index that is out
 //! of range fails the run.
 
+use super::quantized_rows;
 use super::rule::{
     Checked, Inferred, Rule, Work, axis_size, ensure, exactly, numeric, plain, same_elements,
 };
 use crate::declare::{choice, layer};
-use crate::{DataType, Shape, TensorInfo};
+use crate::schema::Level;
+use crate::{DataType, GraphBuilder, Result, Shape, TensorId, TensorInfo};
 
 layer! {
-    /// Picks slices of its first input along an axis, which the indices' axes replace.
+    /// Picks slices of its first input along an axis, which the indices' axes replace. Since level 2,
+    /// it can also pick rows of a matrix of 2, 4 or 8 bits that is quantized by row, or in blocks
+    /// along its rows. The output is then the real values of those rows, as `Float32`.
     Gather = 32 @ 1 {
         /// The axis.
         1 @ 1 => axis: usize = 0,
@@ -97,16 +101,42 @@ fn data_and_indices<'a>(inputs: &[&'a TensorInfo], batch: usize) -> Checked<[&'a
     Ok([data, indices])
 }
 
+impl Gather {
+    /// Whether this layer gives the real values of rows of `data`, and not its elements as they are.
+    pub fn dequantizes(&self, data: &TensorInfo) -> bool {
+        (self.axis, self.batch_axes) == (0, 0) && quantized_rows::block_size(data).is_some()
+    }
+}
+
 impl Rule for Gather {
     const WORK: Work<Self> = Work::Gathers;
     const HAS_WEIGHTS: bool = false;
 
     fn infer(&self, inputs: &[&TensorInfo]) -> Inferred {
+        if let &[table, indices] = inputs
+            && self.dequantizes(table)
+        {
+            check_indices(indices)?;
+            let shape = [indices.shape(), &table.shape()[1..]].concat();
+            return Ok(vec![TensorInfo::new(DataType::Float32, shape)]);
+        }
         let [data, indices] = data_and_indices(inputs, self.batch_axes)?;
         axis_size(data, self.axis)?;
         ensure!(self.batch_axes <= self.axis, "axis {} is a batch axis", self.axis);
         let (outer, inner) = (&data.shape()[..self.axis], &data.shape()[self.axis + 1..]);
         Ok(vec![data.with_shape([outer, &indices.shape()[self.batch_axes..], inner].concat())])
+    }
+
+    fn level(&self, inputs: &[&TensorInfo], _: &[&TensorInfo]) -> Level {
+        if self.dequantizes(inputs[0]) { 2 } else { 1 }
+    }
+
+    fn decompose(
+        &self,
+        b: &mut GraphBuilder,
+        inputs: &[TensorId],
+    ) -> Result<Option<Vec<TensorId>>> {
+        Ok(quantized_rows::gather(b, inputs[0], inputs[1])?.map(|rows| vec![rows]))
     }
 }
 

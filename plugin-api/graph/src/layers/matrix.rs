@@ -4,7 +4,7 @@ use super::rule::{
     Inferred, Rule, Work, broadcast, check_bias, dimensions, ensure, exactly, numeric, rescaled,
     resized, size_from_end, weighted_sum, with_optional,
 };
-use super::weights::{are_hybrid, are_short_floats, like_input};
+use super::weights::{are_hybrid, are_short_floats, at_least_4_bits, like_input};
 use super::{BinaryFunction, Bounds, Cast, InputPrecision};
 use crate::declare::layer;
 use crate::schema::Level;
@@ -89,6 +89,7 @@ impl Rule for FullyConnected {
         if are_short_floats(b.info(inputs[0]), b.info(inputs[1])) {
             operands[1] = like_input(b, inputs[0], operands[1])?;
         }
+        operands[1] = at_least_4_bits(b, operands[1])?;
         (plain != *self || operands != inputs).then(|| b.add_many(plain, &operands)).transpose()
     }
 }

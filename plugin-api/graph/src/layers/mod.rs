@@ -37,7 +37,9 @@
 //! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`;
 //! - `IntegerConv2d` becomes `IntegerMatMul` and data-moving layers;
 //! - `FullyConnected` and `Conv2d` lose what level 2 added to them: `input_precision` is dropped,
-//!   and their weights are transposed, cast or dequantized.
+//!   and their weights are transposed, cast or dequantized. Weights of 2 bits are widened to 4;
+//! - a `Gather` of quantized rows becomes `Gather` layers on the bytes and on the scales, and then
+//!   `Cast`, `Binary` and data-moving layers on the rows that were picked.
 //!
 //! A layer on 16-bit floats decomposes into float32 layers between `Cast` layers. A layer on
 //! `Float64` does not decompose.
@@ -57,6 +59,7 @@ mod movement;
 mod normalization;
 mod op;
 mod pooling;
+mod quantized_rows;
 mod recurrent;
 mod reduction;
 mod regions;

@@ -5,7 +5,7 @@ use super::rule::{
     same_elements, with_optional,
 };
 use crate::declare::{choice, layer};
-use crate::{Granularity, Quantization, Shape, TensorInfo};
+use crate::{Granularity, Shape, TensorInfo};
 
 layer! {
     /// The same elements, in the same order, in another shape.
@@ -128,9 +128,7 @@ impl Rule for Transpose {
             && let Some(moved) = place(axis)
             && input.data_type().bits() >= 8
         {
-            let (scales, zeros) = (quantization.scales(), quantization.zero_points());
-            let moved = Quantization::new(Granularity::Axis(moved), scales.into(), zeros.into());
-            return Ok(vec![output.with_quantization(moved)]);
+            return Ok(vec![output.with_quantization(quantization.along(moved))]);
         }
         plain(input).map(|()| vec![output])
     }

@@ -40,3 +40,14 @@ pub(super) fn like_input(
         None => b.add_as(Cast::new(), &[weights], data_type, None),
     }
 }
+
+/// `weights`, with 2-bit integers widened to 4 bits, which level 1 has.
+pub(super) fn at_least_4_bits(b: &mut GraphBuilder, weights: TensorId) -> Result<TensorId> {
+    let wider = match b.info(weights).data_type() {
+        DataType::Int2 => DataType::Int4,
+        DataType::Uint2 => DataType::Uint4,
+        _ => return Ok(weights),
+    };
+    let quantization = b.info(weights).quantization().cloned();
+    b.add_as(Cast::new(), &[weights], wider, quantization)
+}

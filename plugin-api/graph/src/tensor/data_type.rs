@@ -40,6 +40,10 @@ choice! {
         Int64 = 14 @ 1,
         /// Unsigned, 64 bits.
         Uint64 = 15 @ 1,
+        /// Signed, four to a byte over the whole tensor, the first in the low bits.
+        Int2 = 16 @ 2,
+        /// Unsigned, packed like `Int2`.
+        Uint2 = 17 @ 2,
     }
 }
 
@@ -47,6 +51,7 @@ impl DataType {
     /// The width of one element.
     pub fn bits(self) -> usize {
         match self {
+            Self::Int2 | Self::Uint2 => 2,
             Self::Int4 | Self::Uint4 => 4,
             Self::Bool | Self::Int8 | Self::Uint8 => 8,
             Self::Float16 | Self::BFloat16 | Self::Int16 | Self::Uint16 => 16,
@@ -70,16 +75,23 @@ impl DataType {
         self.integer_range().is_some()
     }
 
+    /// Whether this is an integer type with negative values.
+    pub fn is_signed_integer(self) -> bool {
+        use DataType::{Int2, Int4, Int8, Int16, Int32, Int64};
+        matches!(self, Int2 | Int4 | Int8 | Int16 | Int32 | Int64)
+    }
+
     /// The values of an integer type.
     pub fn integer_range(self) -> Option<RangeInclusive<i128>> {
         let count = 1i128 << self.bits();
         match self {
-            Self::Int4 | Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64 => {
-                Some(-count / 2..=count / 2 - 1)
-            }
-            Self::Uint4 | Self::Uint8 | Self::Uint16 | Self::Uint32 | Self::Uint64 => {
-                Some(0..=count - 1)
-            }
+            _ if self.is_signed_integer() => Some(-count / 2..=count / 2 - 1),
+            Self::Uint2
+            | Self::Uint4
+            | Self::Uint8
+            | Self::Uint16
+            | Self::Uint32
+            | Self::Uint64 => Some(0..=count - 1),
             _ => None,
         }
     }

@@ -102,6 +102,7 @@ impl TensorInfo {
     #[doc(hidden)]
     pub fn level(&self) -> Level {
         // A new field or granularity does not compile until it has been given a level here.
+        // Stored scales need none: a receiver of level 1 is sent them as lists.
         let Self { data_type, shape: _, quantization } = self;
         let quantization = match quantization.as_ref().map(Quantization::granularity) {
             None | Some(Granularity::Tensor | Granularity::Axis(_) | Granularity::Block { .. }) => {

@@ -4,7 +4,7 @@ use tenon_abi::{TenonByteSink, TenonCompile, TenonMessage, TenonStatus, TenonWor
 
 use super::guard::{self, contain, guard, guard_cancellable, into_raw};
 use crate::checkpoint::Poll;
-use crate::{MemoryManager, Request, WorkloadFactory};
+use crate::{MemoryManager, Request, Result, WorkloadFactory};
 
 pub(super) unsafe fn factory<'a>(network: *mut Void) -> &'a dyn WorkloadFactory {
     // SAFETY: the host passes what `create_network` gave it, until `destroy`.
@@ -13,6 +13,13 @@ pub(super) unsafe fn factory<'a>(network: *mut Void) -> &'a dyn WorkloadFactory 
 
 fn poll(request: &TenonCompile) -> Poll {
     Poll(request.should_stop, request.context)
+}
+
+/// Calls `make`, and discards its result if it was given stand-ins for scales that could not be read.
+fn serve<T>(request: &Request<'_>, make: impl FnOnce(&Request<'_>) -> Result<T>) -> Result<T> {
+    let made = make(request);
+    request.graph().quantizations().try_for_each(|it| it.check_reads())?;
+    made
 }
 
 pub(super) unsafe extern "C" fn destroy(network: *mut Void) {
@@ -45,7 +52,7 @@ pub(super) unsafe extern "C" fn compile(
     // SAFETY: the contract; the bytes outlive the call that they are passed to.
     unsafe {
         guard_cancellable(poll(&*request), message, || {
-            let bytes = factory(network).compile(&Request::new(&*request)?)?;
+            let bytes = serve(&Request::new(&*request)?, |it| factory(network).compile(it))?;
             ((*sink).append)((*sink).context, bytes.as_ptr(), bytes.len() as u64);
             Ok(())
         })
@@ -61,7 +68,8 @@ pub(super) unsafe extern "C" fn create_workload(
     // SAFETY: the contract.
     unsafe {
         guard_cancellable(poll(&*request), message, || {
-            let workload = factory(network).create_workload(&Request::new(&*request)?)?;
+            let workload =
+                serve(&Request::new(&*request)?, |it| factory(network).create_workload(it))?;
             (*created).scratch_size = workload.scratch_size() as u64;
             (*created).device_size = workload.device_size();
             (*created).object = into_raw(workload);

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use tenon_abi::{self as abi, TenonAttribute, TenonGraph, TenonTensor};
 use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{
-    DataType, Error, Granularity, Graph, GraphBuilder, Op, Quantization, Result, Shape, TensorId,
-    TensorInfo,
+    ConstantTensor, Error, Graph, GraphBuilder, Op, Result, Shape, TensorId, TensorInfo,
 };
 
 use super::constant::decode_constant;
-use super::{slice, text};
+use super::{TensorAttributes, slice, text};
 
 /// A graph that has crossed the ABI.
 pub struct DecodedGraph {
@@ -48,7 +47,9 @@ pub unsafe fn decode_graph(raw: &TenonGraph) -> Result<DecodedGraph> {
         }
         let (no_sources, mut inputs, mut outputs) = (Arc::default(), Vec::new(), Vec::new());
         for layer in slice(raw.layers, raw.layer_count) {
-            let op = Op::decode(layer.kind, &attributes(layer.attributes, layer.attribute_count)?)?;
+            let attributes = slice(layer.attributes, layer.attribute_count).iter();
+            let attributes = attributes.map(|raw| decode_list(raw)).collect::<Result<Vec<_>>>()?;
+            let op = Op::decode(layer.kind, &attributes)?;
             names.find(slice(layer.inputs, layer.input_count), &mut inputs)?;
             let (layer_name, indices) =
                 (name(layer.name), slice(layer.outputs, layer.output_count));
@@ -112,75 +113,47 @@ fn undefined(index: u32) -> Error {
 ///
 /// The lists in `raw` must be as the ABI describes.
 pub unsafe fn decode_info(raw: &TenonTensor) -> Result<TensorInfo> {
-    // SAFETY: the caller's promise.
-    let (shape, attributes) =
-        unsafe { (slice(raw.shape, raw.rank), attributes(raw.attributes, raw.attribute_count)?) };
+    let mut attributes = TensorAttributes::default();
+    // SAFETY: the caller's promise covers the lists, and what each attribute points at.
+    let shape = unsafe {
+        for attribute in slice(raw.attributes, raw.attribute_count) {
+            if attribute.value_type == abi::TENON_ATTRIBUTE_TENSOR {
+                attributes.tensors.push((attribute.key, decode_tensor(attribute)?));
+            } else {
+                attributes.lists.push(decode_list(attribute)?);
+            }
+        }
+        slice(raw.shape, raw.rank)
+    };
     let shape: Shape = shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
-    tensor_info(raw.data_type, &shape, &attributes)
+    attributes.into_info(raw.data_type, &shape)
 }
 
-/// A description from its numeric form.
-pub fn tensor_info(
-    data_type: u32,
-    shape: &[usize],
-    attributes: &[Attribute],
-) -> Result<TensorInfo> {
-    let data_type = DataType::from_code(data_type)
-        .ok_or_else(|| Error::Encoding(format!("data type {data_type} is unknown")))?;
-    let (mut scales, mut zero_points, mut axis, mut block) = (None, None, None, None);
-    for Attribute { key, value } in attributes {
-        match (*key, value) {
-            (abi::TENON_TENSOR_SCALES, Value::Floats(values)) => scales = Some(values.to_vec()),
-            (abi::TENON_TENSOR_ZERO_POINTS, Value::Ints(values)) => {
-                let narrowed: Result<_, _> = values.iter().map(|&value| value.try_into()).collect();
-                let wide = |_| Error::Encoding("a zero point has more than 32 bits".into());
-                zero_points = Some(narrowed.map_err(wide)?);
-            }
-            (abi::TENON_TENSOR_QUANTIZED_AXIS, Value::Ints(one)) if one.len() == 1 => {
-                axis = Some(one[0] as usize)
-            }
-            (abi::TENON_TENSOR_BLOCK_SIZE, Value::Ints(one)) if one.len() == 1 => {
-                block = Some(one[0] as usize)
-            }
-            _ => return Err(Error::Encoding(format!("tensor attribute {key} is unknown"))),
+unsafe fn decode_tensor(attribute: &TenonAttribute) -> Result<ConstantTensor> {
+    // SAFETY: the caller passes an attribute of this type, which points at `count` valid tensors.
+    unsafe {
+        if let [raw] = slice::<TenonTensor>(attribute.values.cast(), attribute.count)
+            && let (0, Some(constant)) = (raw.attribute_count, raw.constant.as_ref())
+        {
+            let info = decode_info(raw)?;
+            let data = decode_constant(&info, constant)?;
+            return ConstantTensor::new(info, data);
         }
     }
-    let granularity = match (axis, block) {
-        (Some(axis), Some(size)) => Granularity::Block { axis, size },
-        (Some(axis), None) => Granularity::Axis(axis),
-        (None, None) => Granularity::Tensor,
-        (None, Some(_)) => return Err(Error::Encoding("a block size needs an axis".into())),
-    };
-    if scales.is_none() && !attributes.is_empty() {
-        return Err(Error::Encoding("a quantized tensor needs scales".into()));
-    }
-    let quantization = scales.map(|scales| {
-        let zero_points = zero_points.unwrap_or_else(|| vec![0; scales.len()]);
-        Quantization::new(granularity, scales, zero_points)
-    });
-    let info = TensorInfo::new(data_type, shape).with_quantization(quantization);
-    info.validate().map(|()| info)
+    let key = attribute.key;
+    Err(Error::Encoding(format!("tensor attribute {key} must be one plain, constant tensor")))
 }
 
-unsafe fn attributes(list: *const TenonAttribute, count: u32) -> Result<Vec<Attribute>> {
-    let decode = |&TenonAttribute { key, value_type, count, values }: &TenonAttribute| {
-        // SAFETY: an attribute points at `count` values of the type that it names.
-        let value = unsafe {
-            match value_type {
-                abi::TENON_ATTRIBUTE_INTS => Value::Ints(slice::<i64>(values.cast(), count).into()),
-                abi::TENON_ATTRIBUTE_FLOATS => {
-                    Value::Floats(slice::<f32>(values.cast(), count).into())
-                }
-                abi::TENON_ATTRIBUTE_BYTES => {
-                    Value::Bytes(slice::<u8>(values.cast(), count).into())
-                }
-                _ => {
-                    return Err(Error::Encoding(format!("attribute type {value_type} is unknown")));
-                }
-            }
-        };
-        Ok(Attribute { key, value })
+unsafe fn decode_list(attribute: &TenonAttribute) -> Result<Attribute> {
+    let &TenonAttribute { key, value_type, count, values } = attribute;
+    // SAFETY: the callers pass a valid attribute, which points at `count` values of its type.
+    let value = unsafe {
+        match value_type {
+            abi::TENON_ATTRIBUTE_INTS => Value::Ints(slice::<i64>(values.cast(), count).into()),
+            abi::TENON_ATTRIBUTE_FLOATS => Value::Floats(slice::<f32>(values.cast(), count).into()),
+            abi::TENON_ATTRIBUTE_BYTES => Value::Bytes(slice::<u8>(values.cast(), count).into()),
+            _ => return Err(Error::Encoding(format!("attribute type {value_type} is unknown"))),
+        }
     };
-    // SAFETY: the callers pass a list from a valid tensor or layer.
-    unsafe { slice(list, count) }.iter().map(decode).collect()
+    Ok(Attribute { key, value })
 }

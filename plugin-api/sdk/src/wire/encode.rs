@@ -7,10 +7,13 @@ use std::ops::Range;
 
 use tenon_abi::{self as abi, TenonAttribute, TenonConstant, TenonGraph, TenonLayer, TenonTensor};
 use tenon_graph::schema::{Attribute, Level, Value};
-use tenon_graph::{DataType, Granularity, Graph, Layer, Operand, TensorId, TensorInfo};
+use tenon_graph::{
+    ConstantTensor, DataType, Graph, Layer, Operand, Quantization, TensorId, TensorInfo,
+};
 
-use super::c_string;
 use super::constant::encode_constant;
+use super::quantization::STORED_SINCE;
+use super::{TensorAttributes, c_string};
 use crate::{Error, Result};
 
 /// Fails unless a receiver of this ABI level understands all of `graph`.
@@ -30,6 +33,15 @@ fn require(subject: &str, needed: Level, receiver: Level) -> Result<()> {
     )))
 }
 
+/// Reads and checks the stored scales for a receiver that is sent them, and cannot load them itself.
+fn keep_in_memory(quantization: &Quantization, receiver: Level) -> Result<()> {
+    if receiver >= STORED_SINCE {
+        quantization.constants().try_for_each(|constant| constant.bytes().map(drop))?;
+        quantization.load()?;
+    }
+    Ok(())
+}
+
 /// The text and the lists that raw structs point at, each kind in one allocation. The structs are
 /// made only once the pools are complete, since a pool moves as it grows.
 #[derive(Default)]
@@ -37,8 +49,18 @@ struct Pools {
     names: Vec<u8>,
     sizes: Vec<u64>,
     indices: Vec<u32>,
-    attributes: Vec<Attribute>,
+    attributes: Vec<Pooled>,
+    /// The tensors that are attributes, each with the start of its shape.
+    parameters: Vec<(usize, ConstantTensor)>,
     raw_attributes: Vec<TenonAttribute>,
+    raw_parameters: Vec<TenonTensor>,
+    raw_constants: Vec<TenonConstant>,
+}
+
+enum Pooled {
+    List(Attribute),
+    /// The key, and an index into the parameters.
+    Tensor(u32, usize),
 }
 
 /// Where the parts of a tensor or a layer begin in the pools.
@@ -50,10 +72,22 @@ struct Entry {
 }
 
 impl Pools {
-    fn add_tensor(&mut self, name: &str, info: &TensorInfo) -> Entry {
-        let entry = self.add(name, self.sizes.len(), EncodedTensor::attributes(info));
+    fn add_tensor(&mut self, name: &str, info: &TensorInfo, receiver: Level) -> Result<Entry> {
+        let TensorAttributes { lists, tensors } = TensorAttributes::for_level(info, receiver)?;
+        let first = self.attributes.len();
+        for (key, tensor) in tensors {
+            let shape = self.add_shape(tensor.info());
+            self.attributes.push(Pooled::Tensor(key, self.parameters.len()));
+            self.parameters.push((shape, tensor));
+        }
+        let shape = self.add_shape(info);
+        let entry = self.add(name, shape, lists);
+        Ok(Entry { attributes: first..entry.attributes.end, ..entry })
+    }
+
+    fn add_shape(&mut self, info: &TensorInfo) -> usize {
         self.sizes.extend(info.shape().iter().map(|&size| size as u64));
-        entry
+        self.sizes.len() - info.rank()
     }
 
     fn add_layer(&mut self, layer: &Layer) -> Entry {
@@ -70,22 +104,31 @@ impl Pools {
             self.names.extend(name.as_bytes());
         }
         self.names.push(0);
-        self.attributes.extend(attributes);
+        self.attributes.extend(attributes.into_iter().map(Pooled::List));
         Entry { name: start, list, attributes: first..self.attributes.len() }
     }
 
     fn complete(&mut self) {
-        let encode = |Attribute { key, value }: &Attribute| {
-            let (value_type, count, values) = match value {
-                Value::Ints(ints) => (abi::TENON_ATTRIBUTE_INTS, ints.len(), ints.as_ptr().cast()),
-                Value::Floats(floats) => {
-                    (abi::TENON_ATTRIBUTE_FLOATS, floats.len(), floats.as_ptr().cast())
-                }
-                Value::Bytes(bytes) => {
-                    (abi::TENON_ATTRIBUTE_BYTES, bytes.len(), bytes.as_ptr().cast())
-                }
-            };
-            TenonAttribute { key: *key, value_type, count: count as u64, values }
+        let parameters = || self.parameters.iter();
+        self.raw_constants = parameters().map(|(_, it)| encode_constant(it.data())).collect();
+        let parameter = |((shape, tensor), constant): (&(usize, ConstantTensor), _)| TenonTensor {
+            name: c"".as_ptr(),
+            shape: self.sizes[*shape..].as_ptr(),
+            attributes: std::ptr::null(),
+            constant: std::ptr::from_ref(constant),
+            data_type: tensor.info().data_type() as u32,
+            rank: tensor.info().rank() as u32,
+            attribute_count: 0,
+        };
+        self.raw_parameters = parameters().zip(&self.raw_constants).map(parameter).collect();
+        let encode = |attribute: &Pooled| match attribute {
+            Pooled::List(list) => encode_list(list),
+            &Pooled::Tensor(key, index) => TenonAttribute {
+                key,
+                value_type: abi::TENON_ATTRIBUTE_TENSOR,
+                count: 1,
+                values: self.raw_parameters[index..].as_ptr().cast(),
+            },
         };
         self.raw_attributes = self.attributes.iter().map(encode).collect();
     }
@@ -116,6 +159,15 @@ impl Pools {
     }
 }
 
+fn encode_list(Attribute { key, value }: &Attribute) -> TenonAttribute {
+    let (value_type, count, values) = match value {
+        Value::Ints(ints) => (abi::TENON_ATTRIBUTE_INTS, ints.len(), ints.as_ptr().cast()),
+        Value::Floats(reals) => (abi::TENON_ATTRIBUTE_FLOATS, reals.len(), reals.as_ptr().cast()),
+        Value::Bytes(bytes) => (abi::TENON_ATTRIBUTE_BYTES, bytes.len(), bytes.as_ptr().cast()),
+    };
+    TenonAttribute { key: *key, value_type, count: count as u64, values }
+}
+
 /// Owns what a `TenonTensor` points at.
 pub struct EncodedTensor {
     pools: Pools,
@@ -127,38 +179,16 @@ impl EncodedTensor {
     /// Encodes a description for a receiver of this ABI level.
     pub fn new(name: &str, info: &TensorInfo, receiver: Level) -> Result<Self> {
         require("tensor", info.level(), receiver)?;
+        info.quantization().map_or(Ok(()), |it| keep_in_memory(it, receiver))?;
         let mut pools = Pools::default();
-        let entry = pools.add_tensor(name, info);
+        let entry = pools.add_tensor(name, info, receiver)?;
         pools.complete();
         Ok(Self { pools, entry, data_type: info.data_type() })
     }
 
-    /// A tensor's quantization as keyed attributes.
-    pub fn attributes(info: &TensorInfo) -> Vec<Attribute> {
-        let Some(quantization) = info.quantization() else { return Vec::new() };
-        let one =
-            |key, size: usize| Attribute { key, value: Value::Ints([size as i64][..].into()) };
-        let scales = Value::Floats(quantization.scales().into());
-        let mut attributes = vec![Attribute { key: abi::TENON_TENSOR_SCALES, value: scales }];
-        if quantization.zero_points().iter().any(|&zero_point| zero_point != 0) {
-            let value = Value::Ints(quantization.zero_points().iter().map(|&z| z.into()).collect());
-            attributes.push(Attribute { key: abi::TENON_TENSOR_ZERO_POINTS, value });
-        }
-        match quantization.granularity() {
-            Granularity::Axis(axis) => attributes.push(one(abi::TENON_TENSOR_QUANTIZED_AXIS, axis)),
-            Granularity::Block { axis, size } => attributes.extend([
-                one(abi::TENON_TENSOR_QUANTIZED_AXIS, axis),
-                one(abi::TENON_TENSOR_BLOCK_SIZE, size),
-            ]),
-            Granularity::Tensor => {}
-            other => unreachable!("{other:?} has no encoding"),
-        }
-        attributes
-    }
-
     /// Valid for as long as `self`.
     pub fn raw(&self) -> TenonTensor {
-        self.pools.tensor(&self.entry, self.data_type, self.pools.sizes.len())
+        self.pools.tensor(&self.entry, self.data_type, self.pools.sizes.len() - self.entry.list)
     }
 }
 
@@ -178,17 +208,21 @@ impl<'a> EncodedGraph<'a> {
         check_level(graph, receiver)?;
         let mut constants = graph.operands().iter().filter_map(|o| o.constant.as_ref());
         constants.try_for_each(|constant| constant.bytes().map(drop))?;
-        Ok(Self::unchecked(graph))
+        graph.quantizations().try_for_each(|it| keep_in_memory(it, receiver))?;
+        Self::unchecked(graph, receiver)
     }
 
     /// Like [`new`](Self::new), for a receiver that loads deferred constants itself.
     pub fn deferring(graph: &'a Graph, receiver: Level) -> Result<Self> {
-        check_level(graph, receiver).map(|()| Self::unchecked(graph))
+        check_level(graph, receiver).and_then(|()| Self::unchecked(graph, receiver))
     }
 
-    fn unchecked(graph: &'a Graph) -> Self {
+    fn unchecked(graph: &'a Graph, receiver: Level) -> Result<Self> {
         let (operands, mut pools) = (graph.operands(), Pools::default());
-        let tensors: Vec<_> = operands.iter().map(|o| pools.add_tensor(&o.name, &o.info)).collect();
+        let mut tensors = Vec::with_capacity(operands.len());
+        for Operand { name, info, .. } in operands {
+            tensors.push(pools.add_tensor(name, info, receiver)?);
+        }
         let layers: Vec<_> = graph.layers().iter().map(|layer| pools.add_layer(layer)).collect();
         pools.complete();
         let constants: Vec<_> =
@@ -199,13 +233,13 @@ impl<'a> EncodedGraph<'a> {
                 .map_or(std::ptr::null(), std::ptr::from_ref),
             ..pools.tensor(entry, info.data_type(), info.rank())
         };
-        Self {
+        Ok(Self {
             tensors: tensors.iter().zip(operands).map(tensor).collect(),
             layers: layers.iter().zip(graph.layers()).map(|(at, it)| pools.layer(at, it)).collect(),
             inputs: graph.inputs().iter().map(index).collect(),
             outputs: graph.outputs().iter().map(index).collect(),
             _parts: (pools, constants, graph),
-        }
+        })
     }
 
     /// Valid for as long as `self`.

@@ -4,14 +4,16 @@ mod capabilities;
 mod constant;
 mod decode;
 mod encode;
+mod quantization;
 
 use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
 pub(crate) use capabilities::EncodedCapabilities;
 pub use capabilities::{decode_capabilities, decode_sources, encode_sources};
-pub use decode::{DecodedGraph, decode_graph, decode_info, tensor_info};
+pub use decode::{DecodedGraph, decode_graph, decode_info};
 pub use encode::{EncodedGraph, EncodedTensor, check_level};
+pub use quantization::TensorAttributes;
 use tenon_abi::{TENON_OK, TenonStatus};
 
 use crate::ErrorKind;

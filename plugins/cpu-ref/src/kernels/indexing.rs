@@ -11,7 +11,7 @@ use crate::format::{Format, Unit};
 use crate::kernel::{Kernel, Signature};
 use crate::number::{Number, elements};
 use crate::walk::{Walk, product, row, row_mut, strides};
-use crate::widen::Widen;
+use crate::widen::{Widen, scratch};
 
 pub(super) fn gather(op: &Gather, layer: Signature) -> Kernel {
     let (data, indices) = (layer.inputs[0].shape(), layer.inputs[1].shape());
@@ -28,7 +28,25 @@ pub(super) fn gather(op: &Gather, layer: Signature) -> Kernel {
         cell: product(&data[op.axis + 1..]),
         index_type: layer.inputs[1].data_type(),
     };
-    read(places, layer)
+    if op.dequantizes(layer.inputs[0]) {
+        dequantize_rows(places, layer)
+    } else {
+        read(places, layer)
+    }
+}
+
+/// Reads only the rows that are picked, since the table may be a whole vocabulary.
+fn dequantize_rows(places: Places, layer: Signature) -> Kernel {
+    let [table, output] = [layer.inputs[0], layer.outputs[0]].map(|it| Format::new(it, Unit::Real));
+    let width = places.cell;
+    let kernel = Kernel::fallible(move |run| {
+        let (values, results) = (scratch::<f64>(run.scratch, width), run.outputs[0].bytes_mut());
+        places.each(run.inputs[1].bytes(), &mut |pick, place| {
+            table.read(run.inputs[0].bytes(), place * width, values);
+            output.write(values, results, pick * width);
+        })
+    });
+    kernel.with_scratch::<f64>(width)
 }
 
 pub(super) fn gather_elements(op: &GatherElements, layer: Signature) -> Kernel {

@@ -65,7 +65,7 @@ impl Workload {
             slack,
             object: Object(raw.object),
             reservation: None,
-            _constants: graph.operands().iter().filter_map(|o| o.constant.clone()).collect(),
+            _constants: graph.constants().cloned().collect(),
         };
         workload.reservation = Some(workload.backend().budget.reserve(raw.device_size)?);
         if workload.backend().capabilities().tensor_handles {

@@ -40,8 +40,10 @@ impl Rates {
         // A rearranged copy of weights shares its scales with the original, so count them once.
         let mut seen = HashSet::new();
         let tensor = |Operand { name, info, .. }: &Operand| {
-            let scales = info.quantization().map(|it| it.scales());
-            let groups = scales.filter(|it| seen.insert(it.as_ptr())).map_or(0, <[f32]>::len);
+            // Stored scales are constants, which are never copied and count among the weights.
+            let scales = info.quantization().filter(|it| it.as_stored().is_none());
+            let scales = scales.map(|it| it.scales()).filter(|it| seen.insert(it.as_ptr()));
+            let groups = scales.map_or(0, <[f32]>::len);
             let scales = groups * (size_of::<f32>() + size_of::<i32>());
             self.tensor + self.copies * (name.len() + size_of_val(info.shape()) + scales) as u64
         };

@@ -186,7 +186,7 @@ impl<'a> Budget<'a> {
     ) -> Result<Outcome<T>> {
         let spent = &mut *self.spent.borrow_mut();
         let offender = format_args!("holding the weights for {}", backend.id);
-        let constants = subgraph.operands().iter().filter_map(|it| it.constant.as_ref());
+        let constants = subgraph.constants();
         // A device has memory of its own for the weights that it loads.
         let (on_device, loads) =
             (backend.capabilities().tensor_handles, backend.capabilities().loads_constants);

@@ -4,10 +4,10 @@
 use serde::{Deserialize, Serialize};
 use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{
-    Constant, DataType, Error, Graph, GraphBuilder, Layer, Limits, Op, Operand, Result, Tensor,
-    TensorId, TensorInfo,
+    Constant, ConstantTensor, DataType, Error, Graph, GraphBuilder, Layer, Limits, Op, Operand,
+    Result, Tensor, TensorId, TensorInfo,
 };
-use tenon_plugin::__private::wire::{self, EncodedTensor};
+use tenon_plugin::__private::wire::TensorAttributes;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredGraph {
@@ -45,6 +45,9 @@ enum StoredValue {
     FloatBits(Vec<u32>),
     #[serde(rename = "bytes")]
     Bytes(Vec<u8>),
+    /// Stored scales or zero points. A reader that is older than these refuses the file.
+    #[serde(rename = "tensor")]
+    Tensor { data_type: u32, shape: Vec<usize>, constant: usize },
 }
 
 /// Finds the tensors of a restored graph by their stored indices.
@@ -78,10 +81,15 @@ pub(super) fn indices(ids: &[TensorId]) -> Vec<usize> {
 
 impl StoredGraph {
     pub fn new(graph: &Graph, mut store: impl FnMut(&Constant) -> usize) -> Self {
-        let tensor = |Operand { name, info, constant, .. }: &Operand| StoredTensor {
-            name: name.to_string(),
-            constant: constant.as_ref().map(&mut store),
-            ..StoredTensor::unnamed(info)
+        let tensor = |Operand { name, info, constant, .. }: &Operand| {
+            let TensorAttributes { lists, tensors } = TensorAttributes::new(info);
+            let mut attributes = store_attributes(lists);
+            for (key, tensor) in tensors {
+                let (data_type, shape) = (tensor.info().data_type() as u32, tensor.info().shape());
+                let (shape, constant) = (shape.to_vec(), store(tensor.data()));
+                attributes.push((key, StoredValue::Tensor { data_type, shape, constant }));
+            }
+            StoredTensor::new(name, info, attributes, constant.as_ref().map(&mut store))
         };
         let layer = |Layer { name, op, inputs, outputs, .. }: &Layer| StoredLayer {
             name: name.to_string(),
@@ -101,7 +109,8 @@ impl StoredGraph {
     /// Rebuilds the graph, with the same validation as any other graph gets.
     pub fn restore(&self, constants: &[Constant], limits: Limits) -> Result<(Graph, Restored)> {
         // Decode each tensor once, so that many references to a large description stay cheap.
-        let infos = self.tensors.iter().map(StoredTensor::info).collect::<Result<Vec<_>>>()?;
+        let infos = self.tensors.iter().map(|tensor| tensor.info(constants));
+        let infos = infos.collect::<Result<Vec<_>>>()?;
         let info = |&index: &usize| infos.get(index).cloned().ok_or_else(|| missing(index));
         let name = |index: usize| &*self.tensors[index].name;
         let (mut builder, mut ids) =
@@ -118,7 +127,7 @@ impl StoredGraph {
             }
         }
         for layer in &self.layers {
-            let op = Op::decode(layer.kind, &restore_attributes(&layer.attributes))?;
+            let op = Op::decode(layer.kind, &restore_attributes(&layer.attributes, &[])?.lists)?;
             let declared = layer.outputs.iter().map(info).collect::<Result<_>>()?;
             let inputs = ids.find(&layer.inputs)?;
             let outputs = builder.name_layers(&*layer.name).add_declared(op, &inputs, declared)?;
@@ -132,18 +141,24 @@ impl StoredGraph {
 }
 
 impl StoredTensor {
-    pub fn unnamed(info: &TensorInfo) -> Self {
-        Self {
-            name: String::new(),
-            data_type: info.data_type() as u32,
-            shape: info.shape().to_vec(),
-            attributes: store_attributes(EncodedTensor::attributes(info)),
-            constant: None,
-        }
+    fn new(
+        name: &str,
+        info: &TensorInfo,
+        attributes: Vec<(u32, StoredValue)>,
+        constant: Option<usize>,
+    ) -> Self {
+        let (data_type, shape) = (info.data_type() as u32, info.shape().to_vec());
+        Self { name: name.into(), data_type, shape, attributes, constant }
     }
 
-    pub fn info(&self) -> Result<TensorInfo> {
-        wire::tensor_info(self.data_type, &self.shape, &restore_attributes(&self.attributes))
+    /// A description that refers to no constant: its scales are lists, as at level 1.
+    pub fn unnamed(info: &TensorInfo) -> Result<Self> {
+        let attributes = store_attributes(TensorAttributes::for_level(info, 1)?.lists);
+        Ok(Self::new("", info, attributes, None))
+    }
+
+    pub fn info(&self, constants: &[Constant]) -> Result<TensorInfo> {
+        restore_attributes(&self.attributes, constants)?.into_info(self.data_type, &self.shape)
     }
 }
 
@@ -158,13 +173,26 @@ fn store_attributes(attributes: Vec<Attribute>) -> Vec<(u32, StoredValue)> {
     attributes.into_iter().map(store).collect()
 }
 
-fn restore_attributes(attributes: &[(u32, StoredValue)]) -> Vec<Attribute> {
-    let restore = |value: &StoredValue| match value {
-        StoredValue::Ints(ints) => Value::Ints(ints[..].into()),
-        StoredValue::FloatBits(bits) => {
-            Value::Floats(bits.iter().copied().map(f32::from_bits).collect())
-        }
-        StoredValue::Bytes(bytes) => Value::Bytes(bytes.clone()),
-    };
-    attributes.iter().map(|(key, value)| Attribute { key: *key, value: restore(value) }).collect()
+fn restore_attributes(
+    stored: &[(u32, StoredValue)],
+    constants: &[Constant],
+) -> Result<TensorAttributes> {
+    let mut attributes = TensorAttributes::default();
+    for &(key, ref value) in stored {
+        let value = match value {
+            StoredValue::Ints(ints) => Value::Ints(ints[..].into()),
+            StoredValue::FloatBits(bits) => {
+                Value::Floats(bits.iter().copied().map(f32::from_bits).collect())
+            }
+            StoredValue::Bytes(bytes) => Value::Bytes(bytes.clone()),
+            &StoredValue::Tensor { data_type, ref shape, constant } => {
+                let info = TensorAttributes::default().into_info(data_type, shape)?;
+                let data = constants.get(constant).ok_or_else(|| missing(constant))?.clone();
+                attributes.tensors.push((key, ConstantTensor::new(info, data)?));
+                continue;
+            }
+        };
+        attributes.lists.push(Attribute { key, value });
+    }
+    Ok(attributes)
 }

@@ -54,7 +54,3 @@ impl SentGraph {
         Ok(self.graph.restore(&constants, Limits::NONE)?.0)
     }
 }
-
-pub(super) fn constants(graph: &Graph) -> impl Iterator<Item = &Constant> {
-    graph.operands().iter().filter_map(|operand| operand.constant.as_ref())
-}

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tenon_graph::{Constant, Graph};
 
 use super::exchange::Call;
-use super::graphs::{self, Place, SentGraph};
+use super::graphs::{Place, SentGraph};
 use super::protocol::Request;
 use super::{Process, os};
 use crate::backend::Outcome;
@@ -40,7 +40,7 @@ pub(super) struct Lease {
 
 impl Weights {
     pub fn send(&mut self, process: &Process, graph: &Graph) -> Outcome<(SentGraph, Lease)> {
-        let large = || graphs::constants(graph).filter(|c| c.size() > LARGEST_INLINE);
+        let large = || graph.constants().filter(|c| c.size() > LARGEST_INLINE);
         let mut seen = HashSet::new();
         let is_new = |c: &&Constant| !self.places.contains_key(&c.id()) && seen.insert(c.id());
         let new: Vec<_> = large().filter(is_new).collect();

@@ -64,6 +64,12 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     if matches!(layer.op, Op::Custom(_)) || layer.inputs.is_empty() || layer.outputs.is_empty() {
         return Err(no_kernel(layer));
     }
+    let first = graph.info(layer.inputs[0]);
+    if layer.inputs.iter().chain(&layer.outputs).any(|&id| graph.info(id).data_type().bits() == 2)
+        || matches!(&layer.op, Op::Gather(op) if op.dequantizes(first))
+    {
+        return Err(Error::unsupported("it reads neither 2-bit values nor quantized rows"));
+    }
     if let Some(node) = movement::describe(machine, graph, layer)? {
         return Ok(node);
     }

@@ -17,7 +17,7 @@ use crate::backend::{
 use crate::compile::StoredTensor;
 use crate::execute::MemoryPool;
 use crate::isolation::description::Description;
-use crate::isolation::graphs::{self, Place, SentGraph};
+use crate::isolation::graphs::{Place, SentGraph};
 use crate::isolation::os;
 use crate::isolation::protocol::{self, Job, Reply, Request, Substitution};
 use crate::isolation::tensors::Tensors;
@@ -53,7 +53,8 @@ impl Server {
             }
             Request::CustomOutputs(graph) => {
                 let outputs = self.backend()?.custom_outputs(&self.weights.restore(&graph)?)?;
-                Ok(Reply::Outputs(outputs.iter().map(StoredTensor::unnamed).collect()))
+                let outputs = outputs.iter().map(StoredTensor::unnamed);
+                Ok(Reply::Outputs(outputs.collect::<Result<_, _>>()?))
             }
             Request::Optimize(graph) => self.optimize(&self.weights.restore(&graph)?),
             Request::Notify { event, network, succeeded } => {
@@ -159,7 +160,7 @@ impl Server {
     fn optimize(&self, subgraph: &Graph) -> Outcome<Reply> {
         let reply = self.backend()?.optimize(subgraph)?;
         // The host already has the subgraph's constants, so only their ids are sent back.
-        let known: HashSet<_> = graphs::constants(subgraph).map(|constant| constant.id()).collect();
+        let known: HashSet<_> = subgraph.constants().map(|constant| constant.id()).collect();
         let substitutions = reply.substitutions.into_iter().map(|substitution| {
             Ok(Substitution {
                 replacement: SentGraph::new(&substitution.replacement, |constant| {

@@ -88,7 +88,7 @@ impl LayerSupport for Proxy {
         let (sent, _lease) = self.remote.send(graph)?;
         let mut exchange = self.remote.process.begin(Call::new("shaping a custom layer"))?;
         match exchange.ask(&Request::CustomOutputs(sent))? {
-            Reply::Outputs(outputs) => outputs.iter().map(|output| Ok(output.info()?)).collect(),
+            Reply::Outputs(outputs) => outputs.iter().map(|it| Ok(it.info(&[])?)).collect(),
             _ => Err(exchange.unexpected()),
         }
     }

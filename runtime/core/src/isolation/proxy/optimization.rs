@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use tenon_graph::Graph;
 use tenon_plugin::{Error, Optimization, Result};
 
-use crate::isolation::graphs;
 use crate::isolation::protocol::Substitution;
 
 pub(super) fn restore(
@@ -14,7 +13,7 @@ pub(super) fn restore(
     substitutions: Vec<Substitution>,
 ) -> Result<Optimization> {
     let known: HashMap<_, _> =
-        graphs::constants(subgraph).map(|constant| (constant.id(), constant)).collect();
+        subgraph.constants().map(|constant| (constant.id(), constant)).collect();
     let widen = |layers: &[u32]| Vec::from_iter(layers.iter().map(|&layer| layer as usize));
     let tensor = |&index: &u32| {
         let missing = || Error::failed(format!("there is no tensor {index}"));

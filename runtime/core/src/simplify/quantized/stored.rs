@@ -1,7 +1,7 @@
 //! Finds the quantized tensor behind a value, through layers that only move data.
 
 use tenon_graph::layers::{Bounds, Interpolation, PadMode, PoolFunction};
-use tenon_graph::{Granularity, Op, Quantization, Shape};
+use tenon_graph::{ConstantTensor, Granularity, Op, Shape};
 
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 
@@ -17,7 +17,9 @@ pub fn stored(draft: &mut Draft, value: ValueId) -> Option<ValueId> {
         let node = draft.producer(value).filter(|_| draft.is_f32(value))?;
         matches!(draft[node].op, Op::Dequantize(_)).then(|| draft.input(node))
     };
+    // A `Gather` of quantized rows gives floats.
     move_source(draft, value, &source, &mut { MAX_SEARCH_STEPS })
+        .filter(|&it| draft.is_quantized(it))
 }
 
 /// A `Cast` reads only stored integers, so it can bypass an earlier `Cast` that only relabels.
@@ -78,8 +80,11 @@ fn move_source(
         return reshape(draft, inputs[0], &Shape::from_slice(draft.shape(value)));
     }
     let position = draft[node].outputs.iter().position(|&output| output == value)?;
-    let outputs: Values = draft.add_many(draft[node].op.clone(), &inputs)?;
-    outputs.get(position).copied()
+    let outputs: Option<Values> = draft.add_many(draft[node].op.clone(), &inputs);
+    match (outputs, &draft[node].op) {
+        (None, Op::Transpose(it)) if it.axes == [1, 0] => transpose_packed(draft, inputs[0]),
+        (outputs, _) => outputs?.get(position).copied(),
+    }
 }
 
 /// If `node` only copies or selects elements: how many of its first inputs supply the elements.
@@ -89,6 +94,7 @@ pub fn moved_inputs(draft: &Draft, node: NodeId) -> Option<usize> {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Split(_) | Op::Broadcast(_) => {
             Some(1)
         }
+        Op::Gather(gather) if gather.dequantizes(draft.info(draft.input(node))) => None,
         Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => Some(1),
         Op::Resize(resize) if resize.interpolation == Interpolation::Nearest => Some(1),
         Op::Pool2d(pool)
@@ -109,13 +115,12 @@ fn reshape(draft: &mut Draft, value: ValueId, shape: &[usize]) -> Option<ValueId
     let axis = (0..shape.len()).find(|&axis| extent(shape, axis) == old)?;
     let bare = draft.relabel(value, None)?;
     let reshaped = draft.reshape(bare, shape)?;
-    draft.relabel(reshaped, Some(along(&label, axis)))
+    draft.relabel(reshaped, Some(label.along(axis)))
 }
 
-/// The same scales along another axis.
-pub fn along(label: &Quantization, axis: usize) -> Quantization {
-    if label.granularity() == Granularity::Axis(axis) {
-        return label.clone();
-    }
-    Quantization::new(Granularity::Axis(axis), label.scales().into(), label.zero_points().into())
+/// Transposes a constant matrix that no layer can, since it has blocks or fewer than 8 bits.
+fn transpose_packed(draft: &mut Draft, matrix: ValueId) -> Option<ValueId> {
+    let data = draft.is_constant(matrix).then(|| draft.data(matrix))??.clone();
+    let matrix = ConstantTensor::new(draft.info(matrix).clone(), data).ok()?.transposed().ok()?;
+    Some(draft.constant(matrix.info().clone(), matrix.data().clone()))
 }

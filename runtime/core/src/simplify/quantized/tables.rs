@@ -3,7 +3,6 @@
 use tenon_graph::layers::{BinaryFunction, Cast, Dequantize, Gather};
 use tenon_graph::{DataType, Granularity, Op, Quantization, Shape, TensorInfo};
 
-use super::stored::along;
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 
 pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -17,6 +16,13 @@ pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     if draft.info(table).byte_size() >= draft.info(wide).byte_size() {
         return None;
     }
+    if gather.dequantizes(draft.info(table)) {
+        if !matches!(op, Op::Dequantize(_)) {
+            return None;
+        }
+        let rows = draft.add(gather, &[table, indices])?;
+        return draft.cast(rows, draft.data_type(output));
+    }
     let label = draft.info(table).quantization().cloned();
     let rows = match (&op, label.as_ref().map(|label| (label, label.granularity()))) {
         (Op::Dequantize(_), Some((label, Granularity::Axis(axis)))) => {
@@ -27,7 +33,7 @@ pub fn gather_first(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
             }
             let added = draft.shape(indices).len();
             let axis = if axis < gather.axis { axis } else { axis + added - 1 };
-            draft.relabel(rows, Some(along(label, axis)))?
+            draft.relabel(rows, Some(label.along(axis)))?
         }
         _ => draft.add(gather, &[table, indices])?,
     };
