@@ -12,7 +12,7 @@ from ._errors import Error, InvalidArgument
 
 @functools.cache
 def dtype_of(data_type: str) -> np.dtype[Any]:
-    if data_type in ("int4", "uint4"):
+    if data_type in ("int2", "uint2", "int4", "uint4"):
         raise Error(f"NumPy cannot hold packed tensors of {data_type}")
     if data_type != "bfloat16":
         return np.dtype(data_type)

@@ -113,8 +113,8 @@ pub fn write(tensor: &TensorView, writer: &mut impl Write) -> Result<()> {
     let info = tensor.info();
     let Some((data_type, kind)) = TYPES.iter().find(|(known, _)| *known == info.data_type()) else {
         let wider = match info.data_type() {
-            DataType::Int4 => DataType::Int8,
-            DataType::Uint4 => DataType::Uint8,
+            DataType::Int2 | DataType::Int4 => DataType::Int8,
+            DataType::Uint2 | DataType::Uint4 => DataType::Uint8,
             _ => DataType::Float32,
         };
         let wider = TensorInfo::new(wider, info.shape());

@@ -50,8 +50,8 @@ pub fn fit(array: Tensor, port: &Port, shape: Option<&[usize]>) -> Result<Tensor
     // NumPy's default integers may be converted. Narrower types are deliberate: uint8 given for an
     // int8 or float input is probably an image that has not been scaled.
     let is_whole_number = matches!(from, DataType::Int32 | DataType::Int64);
-    let is_unpacked =
-        matches!((from, to), (DataType::Int8, DataType::Int4) | (DataType::Uint8, DataType::Uint4));
+    let is_unpacked = to.bits() < 8
+        && from == if to.is_signed_integer() { DataType::Int8 } else { DataType::Uint8 };
     if from == to {
         Ok(array.with_info(info)?)
     } else if from.is_float() && (to.is_float() || info.quantization().is_some()) {

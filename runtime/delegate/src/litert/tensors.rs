@@ -70,12 +70,12 @@ fn content(element_type: c_int) -> Content {
         17 => DataType::Uint16,
         18 => DataType::Int4,
         19 => DataType::BFloat16,
+        20 => DataType::Int2,
         21 => DataType::Uint4,
         5 => return lacking("string"),
         8 | 12 => return lacking("complex"),
         14 => return lacking("resource"),
         15 => return lacking("variant"),
-        20 => return lacking("int2"),
         22 | 23 => return lacking("float8"),
         other => return lacking(&other.to_string()),
     })

@@ -1,6 +1,6 @@
 //! Converts tensors of any data type to and from `i64` and `f64`. Quantization is ignored.
 
-use tenon_graph::{DataType, Element, Tensor, TensorInfo, bf16, f16};
+use tenon_graph::{DataType, Element, Tensor, TensorInfo, bf16, f16, read_integer};
 
 use crate::Result;
 use crate::budget::try_collect;
@@ -25,13 +25,11 @@ fn write<T: Copy, U: Element>(
 
 /// The elements as whole numbers. Floats round towards zero, and what is too large saturates.
 pub(crate) fn to_i64s(tensor: &Tensor) -> Result<Vec<i64>> {
-    let nibbles = || {
-        let pairs = tensor.bytes().iter().flat_map(|byte| [byte << 4, byte & 0xf0]);
-        pairs.take(tensor.info().element_count())
-    };
+    let count = tensor.info().element_count();
     match tensor.info().data_type() {
-        DataType::Int4 => try_collect(nibbles().map(|high| i64::from(high as i8 >> 4))),
-        DataType::Uint4 => try_collect(nibbles().map(|high| i64::from(high >> 4))),
+        packed if packed.bits() < 8 => {
+            try_collect((0..count).map(|index| read_integer(packed, tensor.bytes(), index)))
+        }
         DataType::Bool | DataType::Uint8 => read::<u8, _>(tensor, i64::from),
         DataType::Int8 => read::<i8, _>(tensor, i64::from),
         DataType::Int16 => read::<i16, _>(tensor, i64::from),

@@ -19,6 +19,6 @@ pub(crate) use broadcast::broadcast_shapes;
 pub(crate) use elements::{from_f64s, from_i64s, to_f32s, to_f64s, to_i64s};
 pub(crate) use padding::same_padding;
 pub(crate) use rearrange::DepthOrder;
-pub(crate) use scales::{BYTES_PER_SCALE, zero_points_for};
+pub(crate) use scales::{BYTES_PER_SCALE, stored_scales, zero_points_for};
 pub(crate) use slice::Stride;
 pub(crate) use transposed::TransposeConv3d;

@@ -1,12 +1,14 @@
 //! What the scales and zero points of a tensor mean, wherever they were stored.
 
-use tenon_graph::{DataType, Granularity, Quantization, TensorInfo};
+use tenon_graph::{ConstantTensor, DataType, Granularity, Quantization, TensorInfo, ZeroPoints};
 
 use super::description::Declared;
 use crate::Result;
 use crate::budget::{Budget, Effort, try_collect};
 use crate::error::{bail, ensure};
-use crate::lower::{to_f32s, to_f64s, to_i64s, to_size, zero_points_for};
+use crate::lower::{
+    BYTES_PER_SCALE, stored_scales, to_f32s, to_f64s, to_i64s, to_size, zero_points_for,
+};
 
 impl Declared {
     /// Gives it one scale, or one for each index along `axis`.
@@ -32,6 +34,13 @@ impl Declared {
     ) -> Result<()> {
         let scale_type = scales.data_type()?;
         ensure!(scale_type.is_float(), "the scales of its blocks are {scale_type}, not floats");
+        if let Some(quantization) = self.stored_blocks(blocks, scales, zero_points) {
+            self.quantization = Some(quantization);
+            return Ok(());
+        }
+        for part in zero_points.into_iter().chain([scales]) {
+            budget.keep(part.element_count().saturating_mul(BYTES_PER_SCALE / 2))?;
+        }
         let Some(scales) = scales.value()? else {
             bail!("the scales of its blocks are not constant")
         };
@@ -46,6 +55,24 @@ impl Declared {
         }
         self.adopt(blocks, to_f32s(&scales)?, &[])?;
         self.dequantize(&zero_points, budget)
+    }
+
+    /// A valid quantization whose parameters stay in the file, if their types allow that.
+    fn stored_blocks(
+        &self,
+        blocks: Granularity,
+        scales: &Self,
+        zero_points: Option<&Self>,
+    ) -> Option<Quantization> {
+        let plain = |tensor: &Self| Some(TensorInfo::new(tensor.data_type().ok()?, &tensor.shape));
+        let constant = |it: &Self| ConstantTensor::new(plain(it)?, it.data.clone()?).ok();
+        let zero_points = match zero_points {
+            Some(zero_points) => ZeroPoints::Stored(constant(zero_points)?),
+            None => ZeroPoints::Shared(0),
+        };
+        let quantization = stored_scales(blocks, constant(scales)?, zero_points).ok()?;
+        let info = plain(self)?.with_quantization(quantization.clone());
+        info.validate().is_ok().then_some(quantization)
     }
 
     /// Dequantizes a block-quantized constant at load. This is for fractional zero points, which

@@ -1,6 +1,6 @@
 //! Finds the buffers of a TFLite model that only dense tensors use.
 //!
-//! The parser itself reads the others: metadata, and the sparse and 2-bit tensors that it expands.
+//! The parser itself reads the others: metadata, and the sparse tensors that it expands.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,14 +10,11 @@ use super::Outline;
 const MODEL_SUBGRAPHS: usize = 2;
 const MODEL_BUFFERS: usize = 4;
 const SUBGRAPH_TENSORS: usize = 0;
-const TENSOR_TYPE: usize = 1;
 const TENSOR_BUFFER: usize = 2;
 const TENSOR_SPARSITY: usize = 6;
 const BUFFER_DATA: usize = 0;
 const BUFFER_OFFSET: usize = 1;
 const BUFFER_SIZE: usize = 2;
-
-const INT2: u8 = 19;
 
 /// The size of a FlatBuffer's offsets and lengths.
 const WORD: usize = 4;
@@ -33,9 +30,8 @@ pub(super) fn weights(file: &mut Outline) -> Option<Vec<Range<usize>>> {
             tensors_left = tensors_left.checked_sub(1)?;
             let tensor = follow(file, tensor)?;
             let buffer = u32::from_le_bytes(scalar(file, tensor, TENSOR_BUFFER)?);
-            *is_dense.entry(buffer as usize).or_insert(true) &= scalar(file, tensor, TENSOR_TYPE)?
-                != [INT2]
-                && field(file, tensor, TENSOR_SPARSITY)?.is_none();
+            *is_dense.entry(buffer as usize).or_insert(true) &=
+                field(file, tensor, TENSOR_SPARSITY)?.is_none();
         }
     }
     let buffers = vector(file, model, MODEL_BUFFERS, WORD)?;

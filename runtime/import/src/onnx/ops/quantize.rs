@@ -8,14 +8,16 @@
 use std::sync::OnceLock;
 
 use tenon_graph::layers::{Cast, Dequantize, Quantize, Rounding, UnaryFunction};
-use tenon_graph::{DataType, Granularity, Quantization, TensorId, TensorInfo};
+use tenon_graph::{
+    ConstantTensor, DataType, Granularity, Quantization, TensorId, TensorInfo, ZeroPoints,
+};
 
 use super::convolution::Convolution;
 use super::matrix::multiply;
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
-use crate::lower::{BYTES_PER_SCALE, broadcast_shapes, to_i64s, zero_points_for};
+use crate::lower::{BYTES_PER_SCALE, broadcast_shapes, stored_scales, to_i64s, zero_points_for};
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -105,6 +107,9 @@ impl Scaling {
         if ![self.scale].into_iter().chain(self.zero_point).all(|id| c.is_constant(id)) {
             return Ok(None);
         }
+        if let Some(quantization) = self.stored_blocks(c, x) {
+            return Ok(Some(quantization));
+        }
         let scales = c.read_f32s(self.scale)?;
         let zero_points = self.zero_point.map_or(Ok(vec![0]), |id| to_i64s(&c.value(id)?))?;
         if zero_points.iter().any(|&zero| i32::try_from(zero).is_err()) {
@@ -121,6 +126,25 @@ impl Scaling {
         let quantization = Quantization::new(granularity, scales, zero_points);
         let info = TensorInfo::new(data_type, c.shape(x));
         Ok(info.with_quantization(quantization.clone()).validate().is_ok().then_some(quantization))
+    }
+
+    /// The quantization of the weights `x`, if they have blocks whose parameters can stay in the file.
+    fn stored_blocks(self, c: &Call, x: TensorId) -> Option<Quantization> {
+        let constant = |id| {
+            let operand = c.graph().operand(id);
+            ConstantTensor::new(operand.info.clone(), operand.constant.clone()?).ok()
+        };
+        if self.block == 0 || c.element_count(self.scale) == 1 {
+            return None;
+        }
+        let zero_points = match self.zero_point {
+            Some(id) => ZeroPoints::Stored(constant(id)?),
+            None => ZeroPoints::Shared(0),
+        };
+        let blocks = Granularity::Block { axis: c.axis(x, self.axis).ok()?, size: self.block };
+        let quantization = stored_scales(blocks, constant(self.scale)?, zero_points).ok()?;
+        let weights = constant(x)?.info().clone().with_quantization(quantization.clone());
+        weights.validate().is_ok().then_some(quantization)
     }
 
     /// The scale and the zero point as floats that broadcast to `x`.

@@ -1,13 +1,12 @@
 //! Operators that pick elements by index, or find indices.
 
-use tenon_graph::layers::{BinaryFunction, Gather, GatherNd, NonZero};
-use tenon_graph::{DataType, Granularity, Tensor, TensorId, TensorInfo};
+use tenon_graph::layers::{Gather, GatherNd, NonZero};
+use tenon_graph::{DataType, TensorId};
 
 use super::elements::to_float;
 use super::matrix::{signed, whole_bytes};
 use super::{Operands, Operator, Prepared, Site, builtin, many, one};
 use crate::Result;
-use crate::budget::Budget;
 use crate::error::ensure;
 use crate::lower::{Stride, resolve_axis, to_size};
 use crate::tflite::description::Declared;
@@ -35,8 +34,12 @@ fn pick(
     [data, indices]: [TensorId; 2],
     output: &Declared,
 ) -> Result<TensorId> {
-    let (mut data, indices) = (whole_bytes(t, data)?, as_indices(t, indices)?);
-    let wanted = output.data_type()?;
+    let (indices, wanted) = (as_indices(t, indices)?, output.data_type()?);
+    if wanted.is_float() && layer.dequantizes(t.info(data)) {
+        let rows = t.add(layer, &[data, indices])?;
+        return t.cast(rows, wanted);
+    }
+    let mut data = whole_bytes(t, data)?;
     if wanted.is_float() && t.info(data).uniform_quantization().is_none() {
         data = to_float(
             t,
@@ -66,64 +69,13 @@ fn embedding_lookup(site: &Site) -> Prepared {
         !data_type.is_float() || table_type.is_float() || table.is_quantized(),
         "its {table_type} table has no scale"
     );
-    let Some(scales) = row_scales(table, site.budget)?.filter(|_| data_type == DataType::Float32)
-    else {
-        return one(move |t, operands| {
-            let [indices, mut table] = operands.inputs()?;
-            if data_type.is_float() {
-                table = signed(t, table)?;
-            }
-            pick(t, Gather::new(), [table, indices], operands.output()?)
-        });
-    };
-    // A table can be most of a model, so only the rows that are picked become floats.
-    let scales = Declared::constant("scales", scales);
     one(move |t, operands| {
-        let (indices, table) = (as_indices(t, operands.input(0)?)?, signed(t, operands.input(1)?)?);
-        let (stored, scales) = (without_scales(t, table)?, scales.add_to(t)?);
-        let rows = t.add(Gather::new(), &[stored, indices])?;
-        let scales = t.add(Gather::new(), &[scales, indices])?;
-        let (shape, mut blocks) = (t.shape(rows), t.shape(scales));
-        blocks.pop();
-        blocks.push(
-            t.info(rows).element_count().checked_div(t.info(scales).element_count()).unwrap_or(0),
-        );
-        let rows = t.cast(rows, data_type)?;
-        let rows = t.reshape(rows, blocks)?;
-        let rows = t.binary(BinaryFunction::Mul, rows, scales)?;
-        Ok(t.reshape(rows, shape)?)
-    })
-}
-
-/// `[rows, blocks in a row, 1]`, if each row of `table` has scales of its own and no zero point.
-fn row_scales(table: &Declared, budget: &Budget) -> Result<Option<Tensor>> {
-    let (Some(quantization), &[rows, ref inner @ ..]) = (&table.quantization, &table.shape[..])
-    else {
-        return Ok(None);
-    };
-    let blocks = match (quantization.granularity(), inner) {
-        (Granularity::Axis(0), _) => 1,
-        (Granularity::Block { axis: 1, size }, &[width]) if width.is_multiple_of(size) => {
-            width / size
+        let [indices, mut table] = operands.inputs()?;
+        if data_type.is_float() {
+            table = signed(t, table)?;
         }
-        _ => return Ok(None),
-    };
-    budget.keep(size_of_val(quantization.scales()))?;
-    if !table.is_quantized() || quantization.zero_points().iter().any(|&zero| zero != 0) {
-        return Ok(None);
-    }
-    Ok(Some(Tensor::from_slice([rows, blocks, 1], quantization.scales())?))
-}
-
-/// The stored values of `x` in whole bytes. A constant's are not copied for it.
-fn without_scales(t: &mut Tracer, x: TensorId) -> Result<TensorId> {
-    let operand = t.graph().operand(x).clone();
-    let plain = TensorInfo::new(operand.info.data_type(), operand.info.shape());
-    let x = match operand.constant {
-        Some(data) => t.shared_constant(operand.name, plain, data)?,
-        None => t.cast(x, plain.data_type())?,
-    };
-    whole_bytes(t, x)
+        pick(t, Gather::new(), [table, indices], operands.output()?)
+    })
 }
 
 fn gather_nd(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {

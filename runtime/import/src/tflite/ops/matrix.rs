@@ -99,7 +99,7 @@ pub(super) fn real_weights(
 /// Reads symmetric `uint8` weights as `int8`, since early converters mislabelled a float layer's
 /// signed weights. Block-quantized weights came later, and their declared type is right.
 pub(super) fn signed(t: &mut Tracer, weights: TensorId) -> Result<TensorId> {
-    let is_symmetric = |q: &Quantization| !in_blocks(q) && q.zero_points().iter().all(|&z| z == 0);
+    let is_symmetric = |q: &Quantization| !in_blocks(q) && q.shared_zero_point() == Some(0);
     match t.data_type(weights) {
         DataType::Uint8 if t.info(weights).quantization().is_some_and(is_symmetric) => {
             as_int8(t, weights)

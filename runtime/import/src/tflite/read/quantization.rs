@@ -8,7 +8,7 @@ use super::tensor::newer_kind;
 use crate::Result;
 use crate::budget::Budget;
 use crate::error::ensure;
-use crate::lower::{BYTES_PER_SCALE, to_size};
+use crate::lower::to_size;
 use crate::tflite::description::{Content, Declared};
 
 const AFFINE: u8 = 0;
@@ -55,9 +55,6 @@ pub(super) fn apply(
     {
         let scales = numbered(tensors, details.scalar(block_field::SCALES)?)?.clone();
         let zero_points = zero_points(details, tensors)?.cloned();
-        for part in zero_points.iter().chain([&scales]) {
-            budget.keep(part.element_count().saturating_mul(BYTES_PER_SCALE / 2))?;
-        }
         tensors[index].quantize_blocks(blocks, &scales, zero_points.as_ref(), budget)?;
     } else {
         tensors[index].content = Content::Unsupported("a custom or multi-axis quantization".into());

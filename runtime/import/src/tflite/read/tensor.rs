@@ -2,19 +2,15 @@
 
 use std::ops::Range;
 
-use tenon_graph::{Constant, DataType, Tensor, TensorInfo};
+use tenon_graph::{Constant, DataType, TensorInfo};
 
 use super::table::Table;
 use super::{Shared, checked_index, quantization, sparse};
 use crate::Result;
 use crate::budget::{Budget, Effort, reserve};
-use crate::error::ensure;
 use crate::file::copied_size;
 use crate::lower::to_size;
 use crate::tflite::description::{Content, Declared};
-
-/// No layer takes these, so they are widened at load.
-const INT2: i8 = 19;
 
 mod field {
     pub const SHAPE: u16 = 0;
@@ -92,13 +88,14 @@ fn content(code: i8) -> Content {
         4 => DataType::Int64,
         6 => DataType::Bool,
         7 => DataType::Int16,
-        9 | INT2 => DataType::Int8,
+        9 => DataType::Int8,
         10 => DataType::Float64,
         12 => DataType::Uint64,
         15 => DataType::Uint32,
         16 => DataType::Uint16,
         17 => DataType::Int4,
         18 => DataType::BFloat16,
+        19 => DataType::Int2,
         20 => DataType::Uint4,
         8 => return Content::Complex,
         13 => return Content::Resource,
@@ -122,31 +119,16 @@ fn data(table: Table, tensor: &Declared, shared: &Shared) -> Result<Option<Const
         Content::Complex => TensorInfo::new(DataType::Uint64, &tensor.shape),
         _ => return Ok(None),
     };
-    let stored = &shared.file.bytes()[range.clone()];
-    if sparsity.is_none() && table.scalar::<i8>(field::TYPE)? != INT2 {
+    let Some(sparsity) = sparsity else {
         shared.budget.check_tensor(&tensor.name, &info)?;
         shared.budget.keep(copied_size(&info))?;
         // Some writers pad their buffers.
         let end = range.end.min(range.start.saturating_add(info.byte_size()));
         return shared.file.constant(&tensor.name, &info, range.start..end).map(Some);
-    }
-    shared.budget.keep_tensor(&tensor.name, &info)?;
-    let expanded = match sparsity {
-        Some(sparsity) => {
-            shared.budget.spend(Effort::Copy, info.element_count())?;
-            sparse::layout(sparsity).and_then(|layout| layout.densify(info, stored))
-        }
-        None => widen_int2(info, stored),
     };
-    expanded.map(|dense| Some(dense.into())).map_err(|error| error.in_tensor(&tensor.name))
-}
-
-fn widen_int2(info: TensorInfo, packed: &[u8]) -> Result<Tensor> {
-    let needed = info.element_count().div_ceil(4);
-    ensure!(packed.len() >= needed, "it needs {needed} bytes, but has {}", packed.len());
-    let mut wide = Tensor::zeros(info)?;
-    for (index, value) in wide.as_mut_slice::<i8>()?.iter_mut().enumerate() {
-        *value = (packed[index / 4] << (6 - 2 * (index % 4))) as i8 >> 6;
-    }
-    Ok(wide)
+    shared.budget.keep_tensor(&tensor.name, &info)?;
+    shared.budget.spend(Effort::Copy, info.element_count())?;
+    let stored = &shared.file.bytes()[range];
+    let dense = sparse::layout(sparsity).and_then(|layout| layout.densify(info, stored));
+    dense.map(|dense| Some(dense.into())).map_err(|error| error.in_tensor(&tensor.name))
 }
