@@ -1,7 +1,7 @@
 //! A tensor's elements as `f64`, whatever their type.
 
 use bytemuck::Pod;
-use tenon::graph::{Granularity, bf16, f16};
+use tenon::graph::{Granularity, bf16, f16, read_integer};
 use tenon::{DataType, Tensor, TensorInfo, TensorView};
 
 /// The elements as they are stored. Integers beyond 2^53 are rounded.
@@ -14,17 +14,15 @@ pub fn elements<'a>(tensor: &TensorView<'a>) -> Box<dyn Iterator<Item = f64> + '
         Box::new(elements.map(move |element| convert(bytemuck::pod_read_unaligned(element))))
     }
     let bytes = tensor.bytes();
-    let nibbles = || {
-        let both = bytes.iter().flat_map(|byte| [byte << 4, byte & 0xf0]);
-        both.take(tensor.info().element_count())
-    };
+    let count = tensor.info().element_count();
     match tensor.info().data_type() {
         DataType::Float32 => each::<f32>(bytes, f64::from),
         DataType::Float16 => each::<f16>(bytes, f64::from),
         DataType::BFloat16 => each::<bf16>(bytes, f64::from),
         DataType::Float64 => each::<f64>(bytes, f64::from),
-        DataType::Int4 => Box::new(nibbles().map(|high| (high.cast_signed() >> 4).into())),
-        DataType::Uint4 => Box::new(nibbles().map(|high| (high >> 4).into())),
+        packed if packed.bits() < 8 => {
+            Box::new((0..count).map(move |index| read_integer(packed, bytes, index) as f64))
+        }
         DataType::Int8 => each::<i8>(bytes, f64::from),
         DataType::Int16 => each::<i16>(bytes, f64::from),
         DataType::Uint16 => each::<u16>(bytes, f64::from),
@@ -101,11 +99,11 @@ pub fn store(tensor: &mut Tensor, values: impl Iterator<Item = f64>) {
 
 fn store_integers(tensor: &mut Tensor, values: impl Iterator<Item = i128>) {
     match tensor.info().data_type().bits() {
-        4 => {
+        width @ ..8 => {
             let (count, bytes) = (tensor.info().element_count(), tensor.bytes_mut());
-            (0..count)
-                .zip(values)
-                .for_each(|(at, n)| bytes[at / 2] |= (n as u8 & 0xf) << (at % 2 * 4));
+            for (bit, value) in (0..count * width).step_by(width).zip(values) {
+                bytes[bit / 8] |= (value as u8 % (1 << width)) << (bit % 8);
+            }
         }
         8 => write(tensor, values.map(|value| value as u8)),
         16 => write(tensor, values.map(|value| value as u16)),

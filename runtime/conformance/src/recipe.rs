@@ -34,8 +34,10 @@ impl Elements {
     }
 
     pub fn all_quantized() -> impl Iterator<Item = Self> {
-        use DataType::{Int4, Int8, Int16, Int32, Uint4, Uint8, Uint16};
-        [Int8, Uint8, Int16, Uint16, Int4, Uint4, Int32].into_iter().map(Self::quantized)
+        use DataType::{Int2, Int4, Int8, Int16, Int32, Uint2, Uint4, Uint8, Uint16};
+        [Int8, Uint8, Int16, Uint16, Int4, Uint4, Int2, Uint2, Int32]
+            .into_iter()
+            .map(Self::quantized)
     }
 
     /// Whether most models are made of these.

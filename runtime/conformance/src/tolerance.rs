@@ -91,7 +91,8 @@ impl Tolerance {
         let input = layer.inputs.first().map_or(info, |&id| graph.info(id));
         if info.data_type().is_float() {
             let mut tolerance = Self::for_floats(class, info, arithmetic);
-            tolerance.cancels |= matches!(layer.op, Op::Dequantize(_));
+            tolerance.cancels |= matches!(layer.op, Op::Dequantize(_) | Op::Gather(_))
+                && input.quantization().is_some();
             tolerance.spreads_nan = matches!(
                 layer.op,
                 Op::Conv2d(_) | Op::DepthwiseConv2d(_) | Op::TransposeConv2d(_) | Op::Conv3d(_)

@@ -17,5 +17,6 @@ mod reduction;
 mod regions;
 mod sequence;
 mod spatial;
+mod stored_scales;
 mod support;
 mod weighted;

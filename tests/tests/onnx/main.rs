@@ -2,6 +2,7 @@
 //! operators' definitions.
 
 mod attention;
+mod blocks;
 #[cfg(target_os = "linux")]
 mod capped;
 mod control;

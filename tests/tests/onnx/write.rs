@@ -92,6 +92,8 @@ pub fn type_code(data_type: DataType) -> i64 {
         DataType::BFloat16 => 16,
         DataType::Uint4 => 21,
         DataType::Int4 => 22,
+        DataType::Uint2 => 25,
+        DataType::Int2 => 26,
         other => panic!("no test writes {other}"),
     }
 }

@@ -22,6 +22,7 @@ fn check_product(file: impl Into<File>, expected: [f64; 2]) {
     check(file, &[&[1., 10., 100., 1000.]], &[1, 2], &expected);
 }
 
+const INT2: i8 = 19;
 const WEIGHTS: [f32; 8] = [1., 2., 3., 4., 0., 0., -1., 2.];
 
 #[test]
@@ -62,6 +63,25 @@ fn four_bit_weights_have_a_scale_for_each_block() {
     let (rows, table) = (g.input(tensor(INT32, &[2])), in_blocks(&mut g));
     let y = g.apply(builtin(code::EMBEDDING_LOOKUP), &[rows, table], float(&[]));
     check(g.returning(&[y]), &[&[1., 0.]], &[2, 4], &[0., 0., -4., 8., 1., 2., 6., 8.]);
+}
+
+#[test]
+fn two_bit_weights_stay_packed() {
+    // The rows are 1 0 -1 -2 and -2 1 1 0.
+    let weights = || tensor(INT2 as _, &[2, 4]).scales(0, &[1., 0.5], 0).data(&[0xb1u8, 0x16]);
+    check_product(product(|g| g.tensor(weights())), [-2099., 54.]);
+
+    let mut g = Subgraph::default();
+    let (rows, table) = (g.input(tensor(INT32, &[1])), g.tensor(weights()));
+    let y = g.apply(builtin(code::EMBEDDING_LOOKUP), &[rows, table], float(&[]));
+    let look_up = g.returning(&[y]);
+    check(look_up.clone(), &[&[1.]], &[1, 4], &[-1., 0.5, 0.5, 0.]);
+    for graph in [look_up, product(|g| g.tensor(weights()))] {
+        let graph = layers(&import(graph).unwrap());
+        let read = graph.layers().iter().flat_map(|layer| &layer.inputs);
+        assert_eq!(read.filter(|&&id| graph.info(id).data_type().bits() == 2).count(), 1);
+        assert_eq!(graph.layers().len(), 1);
+    }
 }
 
 /// `WEIGHTS` without their one empty block of 1 by 2.
@@ -113,7 +133,6 @@ fn weights_stay_in_the_file_and_keep_their_identity() {
 
 #[test]
 fn a_large_file_on_disk_gives_every_kind_of_weights() {
-    const INT2: i8 = 19;
     const WIDTH: i32 = 40_000;
     let ones = vec![1.0; WIDTH as usize];
     let mut g = Subgraph::default();

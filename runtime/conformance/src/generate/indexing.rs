@@ -16,7 +16,7 @@ use crate::tolerance::Class;
 
 pub(super) fn families() -> Vec<Family> {
     vec![
-        Family::new("Gather", gather, 48, |_, _| Class::Moved),
+        Family::new("Gather", gather, 48, gather_class).named(["elements", "quantized rows"]),
         Family::new("GatherElements", gather_elements, 32, |_, _| Class::Moved),
         Family::new("GatherNd", gather_nd, 32, |_, _| Class::Moved),
         Family::new("ScatterElements", scatter_elements, 16, scatter_class)
@@ -24,6 +24,11 @@ pub(super) fn families() -> Vec<Family> {
         Family::new("ScatterNd", scatter_nd, 16, scatter_class).of(ScatterFunction::ALL),
         Family::new("NonZero", non_zero, 16, |_, _| Class::Exact),
     ]
+}
+
+fn gather_class(graph: &Graph, layer: &Layer) -> Class {
+    let [data, output] = [layer.inputs[0], layer.outputs[0]].map(|id| graph.info(id));
+    if output.has_elements_of(data) { Class::Moved } else { Class::Rounded }
 }
 
 fn scatter_class(_: &Graph, layer: &Layer) -> Class {
@@ -63,7 +68,30 @@ fn list_shape(s: &mut CaseBuilder, leading: &[usize]) -> Vec<usize> {
         .collect()
 }
 
+/// Rows of an embedding table, as their real values.
+fn quantized_rows(s: &mut CaseBuilder) -> Outputs {
+    if !s.elements.quantized || s.elements.data_type.bits() > 8 {
+        return Err(unusable("a table is quantized, in at most 8 bits"));
+    }
+    s.scales = Scales::Moderate;
+    let block = s.sampler.pick("block", &[None, Some(32), Some(16), Some(5)]);
+    let (rows, mut columns) = (s.sampler.size("rows"), s.sampler.width("columns"));
+    if !s.sampler.one_in(4, "ragged") {
+        columns = columns.next_multiple_of(block.unwrap_or(4));
+    }
+    let info = s.tensor("table", &[rows, columns]);
+    let info = s.in_groups(info, usize::from(block.is_some()), block);
+    let info = s.in_any_form(info);
+    let table = s.parameter("table", info, Values::Any)?;
+    let list = list_shape(s, &[]);
+    let indices = indices(s, &list, rows)?;
+    s.add(Gather::new(), &[table, indices])
+}
+
 fn gather(s: &mut CaseBuilder) -> Outputs {
+    if s.variant(&[false, true]) {
+        return quantized_rows(s);
+    }
     let (data, shape) = moved(s, 1)?;
     let axis = axis(s, data);
     let batch_axes =

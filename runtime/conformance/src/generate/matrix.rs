@@ -113,13 +113,12 @@ fn hybrid_weights(
     input: TensorId,
     shape: [usize; 2],
 ) -> Result<Vec<TensorId>> {
-    use DataType::{Int4, Int8, Uint4, Uint8};
+    use DataType::{Int2, Int4, Int8, Uint2, Uint4, Uint8};
     if !s.elements.data_type.is_float() {
         return Err(unusable("only floats meet weights of another type"));
     }
-    let (data_type, zero_point) = s
-        .sampler
-        .pick("weights_type", &[(Int8, 0), (Uint8, 131), (Int4, 0), (Uint4, 8), (Int8, -5)]);
+    let types = [(Int8, 0), (Uint8, 131), (Int4, 0), (Uint4, 8), (Int8, -5), (Int2, 0), (Uint2, 2)];
+    let (data_type, zero_point) = s.sampler.pick("weights_type", &types);
     let scale = 3.0 / (shape[1].max(1) as f32).sqrt() / (1 << data_type.bits()) as f32;
     let info = TensorInfo::new(data_type, shape)
         .with_quantization(Quantization::per_tensor(scale, zero_point));
@@ -128,6 +127,7 @@ fn hybrid_weights(
         1 => s.in_groups(info, 0, None),
         size => s.in_groups(info, 1, Some(size)),
     };
+    let info = s.in_any_form(info);
     let weights = s.parameter("weights", info, Values::Any)?;
     with_float_bias(s, input, weights)
 }

@@ -2,11 +2,12 @@
 //!
 //! Real values span about ±4, and weights keep them there, so that few results saturate.
 
-use tenon::graph::{Granularity, Quantization, Result, TensorId};
+use tenon::graph::{Granularity, Quantization, Result, TensorId, ZeroPoints};
 use tenon::{DataType, TensorInfo};
 
 use super::builder::CaseBuilder;
 use super::fill::{Fill, Values, specials};
+use crate::numbers::from_stored;
 use crate::recipe::Elements;
 
 /// Which scales a layer is tried with.
@@ -79,6 +80,34 @@ impl CaseBuilder {
         let zero = |_| (i64::from(zero_point) + self.data.i64(-spread..=spread)).clamp(least, most);
         let zero_points = (0..count).map(zero).map(|zero| zero as i32).collect();
         info.with_quantization(Quantization::new(granularity, scales, zero_points))
+    }
+
+    /// A matrix with scales by row or by block, which half of the time are stored in constants.
+    pub fn in_any_form(&mut self, info: TensorInfo) -> TensorInfo {
+        use DataType::{BFloat16, Float16, Float32};
+        let Some(lists) = info.quantization().filter(|it| it.uniform().is_none()) else {
+            return info;
+        };
+        let types = [None, None, None, Some(Float32), Some(Float16), Some(BFloat16)];
+        let Some(scale_type) = self.sampler.pick("stored_scales", &types) else { return info };
+        let rows = info.shape()[0];
+        let count = lists.group_count().checked_div(rows).unwrap_or(0);
+        let scales = Vec::from_iter(lists.scales().iter().map(|&scale| scale.into()));
+        let scales = from_stored(&TensorInfo::new(scale_type, [rows, count]), &scales);
+        let zero_points = lists.shared_zero_point().map_or_else(
+            || {
+                let padded = count + usize::from(self.sampler.flag("padded_zero_points"));
+                let mut values = vec![0.0; rows * padded];
+                for (group, &zero_point) in lists.zero_points().iter().enumerate() {
+                    values[group / count * padded + group % count] = zero_point.into();
+                }
+                let zeros = TensorInfo::new(info.data_type(), [rows, padded]);
+                ZeroPoints::Stored(from_stored(&zeros, &values).into())
+            },
+            ZeroPoints::Shared,
+        );
+        let stored = Quantization::stored(lists.granularity(), scales.into(), zero_points);
+        info.with_quantization(stored)
     }
 
     /// The values of the input of a weighted sum.

@@ -186,7 +186,7 @@ impl<'a> Oracle<'a> {
         };
         let terms = match (&layer.op, input.info().quantization()) {
             _ if !output.data_type().is_float() => 0.0,
-            (Op::Dequantize(_), Some(quantization)) => {
+            (Op::Dequantize(_) | Op::Gather(_), Some(quantization)) => {
                 let scale = quantization.scales().iter().fold(0.0, |most, scale| scale.max(most));
                 f64::from(scale) * (input.info().data_type().bits() as f64).exp2()
             }

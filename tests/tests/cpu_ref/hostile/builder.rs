@@ -125,9 +125,10 @@ impl FuzzBuilder<'_> {
     }
 
     pub fn stored(&mut self, shape: &[usize], by: Granularity) -> TensorInfo {
-        use DataType::{Int4, Int8, Int16, Int32, Uint4, Uint8};
-        let data_type =
-            self.fuzz.pick(&[Int8, Int8, Int8, Uint8, Uint8, Int16, Int4, Uint4, Int32]);
+        use DataType::{Int2, Int4, Int8, Int16, Int32, Uint2, Uint4, Uint8};
+        let data_type = self
+            .fuzz
+            .pick(&[Int8, Int8, Int8, Uint8, Uint8, Int16, Int4, Uint4, Int32, Int2, Uint2]);
         self.fuzz.quantized(data_type, shape, by)
     }
 

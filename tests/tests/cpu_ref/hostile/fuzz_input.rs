@@ -1,7 +1,7 @@
 //! Turns arbitrary bytes into choices. Zeros, and the end of the bytes, choose what is plainest.
 
-use tenon::graph::{Granularity, Quantization, bf16, f16};
-use tenon::{DataType, TensorInfo};
+use tenon::graph::{Granularity, Quantization, ZeroPoints, bf16, f16};
+use tenon::{DataType, Tensor, TensorInfo};
 
 /// Sizes around the widths of vectors and tiles.
 const EDGES: [usize; 16] = [7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 96, 129, 257];
@@ -149,12 +149,37 @@ impl FuzzInput<'_> {
             (scale, self.pick(&[0, 0, 0, 3, ends[0], ends[1], ends[2]]))
         };
         let pair = [group(), group()];
-        let (scales, zero_points) = pair.into_iter().cycle().take(count).unzip();
-        TensorInfo::new(data_type, shape).with_quantization(Quantization::new(
-            by,
-            scales,
-            zero_points,
-        ))
+        let (scales, zero_points): (Vec<_>, _) = pair.into_iter().cycle().take(count).unzip();
+        let quantization = match by != Granularity::Tensor && self.one_in(3) {
+            true => self.stored_parameters(data_type, by, &scales, pair[0].1),
+            false => Quantization::new(by, scales, zero_points),
+        };
+        TensorInfo::new(data_type, shape).with_quantization(quantization)
+    }
+
+    /// Parameters in constants. The zero points may have any type, and spare elements.
+    fn stored_parameters(
+        &mut self,
+        data_type: DataType,
+        by: Granularity,
+        scales: &[f32],
+        zero_point: i32,
+    ) -> Quantization {
+        let halves = Vec::from_iter(scales.iter().map(|&scale| f16::from_f32(scale.min(6e4))));
+        let stored = match self.one_in(2) {
+            true => Tensor::from_slice([scales.len()], &halves),
+            false => Tensor::from_slice([scales.len()], scales),
+        };
+        let zero_points = if self.one_in(2) {
+            let data_type = if self.one_in(8) { self.pick(DataType::ALL) } else { data_type };
+            let info = TensorInfo::new(data_type, [scales.len() + self.below(2)]);
+            let bytes = self.data(&info);
+            let zeros = Tensor::from_bytes(info.clone(), &bytes[..info.byte_size()]);
+            ZeroPoints::Stored(zeros.unwrap().into())
+        } else {
+            ZeroPoints::Shared(zero_point)
+        };
+        Quantization::stored(by, stored.unwrap().into(), zero_points)
     }
 
     /// A few numbers over and over, or raw bits. `Int32` and `Int64` mostly serve as indices.

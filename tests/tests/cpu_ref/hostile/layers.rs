@@ -90,6 +90,13 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
             (pad.before, pad.after) = (cells(s), cells(s));
             Some(if s.fuzz.one_in(3) { vec![x, s.like(x, &[])?] } else { vec![x] })
         }
+        Op::Gather(gather) if shape.len() == 2 && s.fuzz.one_in(2) => {
+            (gather.axis, gather.batch_axes) = (0, 0);
+            let by_block = Granularity::Block { axis: 1, size: s.fuzz.size() };
+            let by = s.fuzz.pick(&[Granularity::Axis(0), by_block]);
+            let (table, picks) = (s.stored(shape, by), s.fuzz.shape(1));
+            Some(vec![s.operand(table)?, indices(s, &picks)?])
+        }
         Op::Gather(gather) => {
             gather.batch_axes = gather.batch_axes.min(gather.axis);
             let rank = s.fuzz.below(3);
