@@ -153,6 +153,22 @@ impl Graph {
         counts
     }
 
+    /// For each pair of an input's and an output's number: makes the layer that gives the output
+    /// [in place](crate::layers::UpdateSlice::in_place), if it alone reads the input, as its data.
+    #[doc(hidden)]
+    pub fn update_in_place(&mut self, pairs: &[[usize; 2]]) {
+        let (uses, producers) = (self.use_counts(), self.producers());
+        for &[input, output] in pairs {
+            let Some(layer) = self.outputs.get(output).and_then(|id| producers[id.0]) else {
+                continue;
+            };
+            let (data, Layer { op, inputs, .. }) = (self.inputs[input], &mut self.layers[layer]);
+            if let Op::UpdateSlice(update) = op {
+                update.in_place = inputs[0] == data && uses[data.0] == 1;
+            }
+        }
+    }
+
     /// Makes each layer its own source node, as in a graph that serves as a model.
     #[doc(hidden)]
     pub fn number_layers(&mut self) {

@@ -45,6 +45,21 @@ pub enum Error {
         /// What it said.
         cause: tenon_plugin::Error,
     },
+    /// A run would put more tokens in a session's key-value cache than it has room for. The cache is
+    /// as it was.
+    #[error(
+        "the key-value cache holds {length} of at most {capacity} tokens, and has no room for \
+         {added} more; truncate or reset it, or raise `kv-cache`"
+    )]
+    #[non_exhaustive]
+    CacheFull {
+        /// The tokens that it holds.
+        length: usize,
+        /// The tokens that the run was given.
+        added: usize,
+        /// The most that it can hold.
+        capacity: usize,
+    },
     /// The run or load was cancelled, or its deadline passed.
     #[error("cancelled")]
     Cancelled,

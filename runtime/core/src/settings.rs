@@ -67,6 +67,8 @@ const SETTINGS: &[(&str, Setter)] = {
         ("helper", Runtime(|runtime, value| Ok(runtime.helper(value.raw).helper_arguments([""; 0])))),
         ("signature", Import(File, |all, value| value.text().map(|name| all.import.signature = Some(name.into())))),
         ("feed", Import(File, |all, value| value.text().map(|name| all.fed.push(name.into())))),
+        ("kv-cache", Import(File, |all, value| value.parse("a count of tokens").map(|count| all.import.kv_cache = Some(count)))),
+        ("logits-to-keep", Import(File, |all, value| value.parse("a count of tokens").map(|count| all.import.logits_to_keep = Some(count)))),
         ("copy", Import(File, |all, value| value.flag().map(|copy| all.import.copy = copy))),
         ("mmap", Import(File, mmap)),
         ("compiled", Load(File, |load, value| Ok(load.compiled(value.raw)))),

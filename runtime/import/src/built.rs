@@ -20,6 +20,7 @@ pub(crate) fn import(mut graph: Graph) -> Imported {
         states: Vec::new(),
         program: Box::new(graph),
         external: BTreeMap::new(),
+        cache: None,
     }
 }
 

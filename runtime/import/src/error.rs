@@ -75,6 +75,9 @@ pub enum Error {
         /// What is wrong.
         cause: Box<Error>,
     },
+    /// A session cannot keep this model's key-value cache.
+    #[error("its key-value cache cannot be kept: {0}. Without `kv-cache`, the caller feeds it")]
+    KvCache(Box<Error>),
     /// A layer or tensor is invalid.
     #[error(transparent)]
     Graph(#[from] tenon_graph::Error),
@@ -102,6 +105,15 @@ impl Error {
 
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         if self.is_exhaustion() { self } else { invalid!("tensor `{name}`: {self}") }
+    }
+
+    /// Says that this is why a cache cannot be kept, unless the model is not at fault.
+    pub(crate) fn in_kv_cache(self) -> Self {
+        let cause = if let Self::Node { cause, .. } = &self { cause } else { &self };
+        if cause.is_exhaustion() || matches!(cause, Self::Evaluation(_) | Self::Io { .. }) {
+            return self;
+        }
+        Self::KvCache(self.into())
     }
 
     /// Names the node at fault, unless one inside it is named already.

@@ -11,6 +11,7 @@ mod built;
 mod capacity;
 mod error;
 mod file;
+mod growth;
 mod lower;
 mod metadata;
 mod mistake;
@@ -25,6 +26,8 @@ pub use error::{Error, Result, Unsupported};
 #[doc(hidden)]
 pub use file::{ModelFile, PageReuse};
 pub use metadata::{Normalization, PortMetadata};
+#[doc(hidden)]
+pub use model::cache_ports::{CacheEntry, CachePorts};
 #[doc(hidden)]
 pub use model::overwrite::is_same_file;
 pub use model::{ImportOptions, Model};

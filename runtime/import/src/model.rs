@@ -1,6 +1,10 @@
 //! A model, whatever its format.
 
+pub(crate) mod cache_ports;
+mod kv_cache;
+mod last_logits;
 pub(crate) mod overwrite;
+mod padded;
 mod resize;
 
 use std::collections::BTreeMap;
@@ -11,6 +15,7 @@ use std::time::Instant;
 
 use tenon_graph::{Graph, Limit, Limits, Tensor, TensorId, TensorInfo};
 
+use self::cache_ports::CachePorts;
 use crate::budget::Budget;
 use crate::error::{bail, ensure};
 use crate::file::{Access, FileBytes, ModelFile};
@@ -29,6 +34,11 @@ pub struct ImportOptions {
     pub signature: Option<String>,
     /// What the model may ask of the machine, when it is opened and wherever it is loaded.
     pub limits: Limits,
+    /// For a language model: makes its past and present ports state that a session keeps, with room
+    /// for this many tokens. The caller feeds new tokens, and any mask and positions as usual.
+    pub kv_cache: Option<usize>,
+    /// For a language model: computes the logits of only this many of the last tokens. 0 means all.
+    pub logits_to_keep: Option<usize>,
     mmap: bool,
 }
 
@@ -63,6 +73,34 @@ pub(crate) struct Imported {
     pub program: Box<dyn Program>,
     /// The files beside the model that hold its weights, by the names that it gives them.
     pub external: BTreeMap<String, ModelFile>,
+    /// Set after the format's reader, if the model is a decoder.
+    pub cache: Option<CachePorts>,
+}
+
+impl Imported {
+    /// The same ports, for another program.
+    fn with_program(&self, program: Box<dyn Program>) -> Self {
+        let Self { inputs, outputs, states, external, cache, .. } = self;
+        Self {
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+            states: states.clone(),
+            program,
+            external: external.clone(),
+            cache: cache.clone(),
+        }
+    }
+
+    /// See [`Model::feeding`].
+    fn feeding(&self, name: &str) -> Option<Self> {
+        let (port, program) = self.program.feeding(name)?;
+        let mut fed = self.with_program(program);
+        fed.inputs.push(port);
+        // States follow the inputs.
+        let kept = fed.cache.iter_mut().filter(|cache| cache.capacity.is_some());
+        kept.flat_map(|cache| &mut cache.entries).for_each(|entry| entry.past += 1);
+        Some(fed)
+    }
 }
 
 /// A model's operators, verified and ready to be turned into layers for any input shapes.
@@ -70,6 +108,11 @@ pub(crate) trait Program: Send + Sync {
     /// Given the inputs and then the states, returns the outputs and then the next states. The
     /// same shapes and the same answers from the tracer must give the same layers.
     fn trace(&self, tracer: &mut Tracer<'_>, inputs: &[TensorId]) -> Result<Vec<TensorId>>;
+
+    /// Each output that is an input with some elements replaced, as the numbers of the two ports.
+    fn scatters(&self) -> Vec<[usize; 2]> {
+        Vec::new()
+    }
 
     /// The inputs that have a default in the file, and are constants unless they are fed.
     fn optional_inputs(&self) -> Vec<Port> {
@@ -94,6 +137,7 @@ pub struct Model {
     file: Option<ModelFile>,
     path: Option<PathBuf>,
     signature: Option<String>,
+    logits_to_keep: Option<usize>,
     fed: Vec<String>,
     limits: Limits,
 }
@@ -132,6 +176,7 @@ impl Model {
             file: Some(file),
             path: path.map(Path::to_path_buf),
             signature: options.signature.clone(),
+            logits_to_keep: options.logits_to_keep.filter(|&count| count > 0),
             fed: Vec::new(),
             limits: options.limits,
         })
@@ -143,6 +188,7 @@ impl Model {
             file: None,
             path: None,
             signature: None,
+            logits_to_keep: None,
             fed: Vec::new(),
             limits: capacity::fit(Limits::new()),
         }
@@ -179,16 +225,8 @@ impl Model {
     /// The same model with one of its [optional inputs](Self::optional_inputs) as a last input.
     /// The two share their weights.
     pub fn feeding(&self, name: &str) -> Result<Self> {
-        let Imported { inputs, outputs, states, program, external } = &*self.imported;
-        let Some((port, program)) = program.feeding(name) else {
+        let Some(imported) = self.imported.feeding(name) else {
             bail!("the model has no optional input `{name}`");
-        };
-        let imported = Imported {
-            inputs: [&inputs[..], &[port]].concat(),
-            outputs: outputs.clone(),
-            states: states.clone(),
-            program,
-            external: external.clone(),
         };
         let fed = [&self.fed[..], &[name.into()]].concat();
         Ok(Self { imported: Arc::new(imported), fed, ..self.clone() })
@@ -208,6 +246,23 @@ impl Model {
     /// The first value of each piece of state that the model carries from run to run.
     pub fn states(&self) -> &[Tensor] {
         &self.imported.states
+    }
+
+    /// How many tokens a session keeps, if the model was opened with [`ImportOptions::kv_cache`].
+    pub fn kv_cache(&self) -> Option<usize> {
+        self.cache_ports()?.capacity
+    }
+
+    /// How many tokens' logits it gives, if [`ImportOptions::logits_to_keep`] has limited them.
+    pub fn logits_to_keep(&self) -> Option<usize> {
+        self.logits_to_keep
+    }
+
+    /// Where a decoder has its cache. If a session keeps it, the pasts and presents are numbered on
+    /// from the last input and the last output.
+    #[doc(hidden)]
+    pub fn cache_ports(&self) -> Option<&CachePorts> {
+        self.imported.cache.as_ref()
     }
 
     /// The file that the model was read from, if any.
@@ -239,22 +294,37 @@ impl Model {
     ///
     /// Returns the last stage, whose outputs are the model's and then the next states. Any earlier
     /// stages have been given to `evaluator`.
+    ///
+    /// A decoder can also be given all its [pasts](Self::cache_ports) and masks with room to spare,
+    /// and last of all the length of the pasts as one `Int32`. The stage then serves every length.
     #[doc(hidden)]
     pub fn specialize(
         &self,
         inputs: &[TensorInfo],
         evaluator: &mut dyn Evaluator,
     ) -> Result<Stage> {
-        let states = (0..self.states().len()).map(|index| format!("state {index}"));
-        let names: Vec<_> = self.inputs().iter().map(|p| p.name.clone()).chain(states).collect();
+        let Imported { program, outputs, cache, .. } = &*self.imported;
+        let mut names = Vec::from_iter(self.inputs().iter().map(|port| port.name.clone()));
+        let cache = cache.as_ref().filter(|_| inputs.len() > names.len());
+        let kept = cache.filter(|cache| cache.capacity.is_some());
+        let states = kept.map_or(self.states().len(), |cache| cache.entries.len());
+        names.extend((0..states).map(|index| format!("state {index}")));
+        names.extend(cache.map(|_| "cache length".into()));
         let (needed, found) = (names.len(), inputs.len());
         ensure!(needed == found, "the model needs {needed} tensors, not {found}");
         let mut tracer = Tracer::new(evaluator, self.limits);
         let ids =
             std::iter::zip(names, inputs).map(|(name, info)| tracer.input(name, info.clone()));
-        let ids = ids.collect::<Result<Vec<_>, _>>()?;
-        let outputs = self.imported.program.trace(&mut tracer, &ids)?;
-        tracer.finish(&outputs)
+        let mut ids = ids.collect::<Result<Vec<_>, _>>()?;
+        let results = match cache.filter(|_| kept.is_none()).and_then(|it| Some((it, ids.pop()?))) {
+            Some((cache, length)) => {
+                padded::trace(&mut tracer, (&**program, outputs), cache, ids, length)?
+            }
+            None => program.trace(&mut tracer, &ids)?,
+        };
+        let mut stage = tracer.finish(&results)?;
+        cache.inspect(|cache| padded::update_in_place(&mut stage, &cache.entries));
+        Ok(stage)
     }
 }
 
@@ -281,10 +351,19 @@ impl Format {
 
 fn import(file: &FileBytes, path: Option<&Path>, options: &ImportOptions) -> Result<Imported> {
     let budget = Budget::new(options.limits);
-    let imported = match Format::of(file.bytes(), path)? {
+    let mut imported = match Format::of(file.bytes(), path)? {
         Format::Tflite => tflite::import(file, options, &budget)?,
         Format::Onnx => onnx::import(file, path, options, &budget)?,
     };
+    if let Some(count @ 1..) = options.logits_to_keep {
+        imported = last_logits::keep(imported.into(), count)?;
+    }
+    match options.kv_cache {
+        Some(capacity) => {
+            imported = kv_cache::keep(imported.into(), capacity).map_err(Error::in_kv_cache)?;
+        }
+        None => imported.cache = CachePorts::find(&imported).ok().and_then(CachePorts::growing),
+    }
     // Callers allocate inputs from these shapes, so check them against the limits now.
     let mut input_bytes = 0usize;
     for port in &imported.inputs {

@@ -59,7 +59,8 @@ impl Port {
     }
 
     /// The shape with 1 wherever the file neither fixes nor suggests a size.
-    pub(crate) fn least_shape(&self) -> Vec<usize> {
+    #[doc(hidden)]
+    pub fn least_shape(&self) -> Vec<usize> {
         self.dimensions.iter().flatten().map(|it| it.default_size().unwrap_or(1)).collect()
     }
 

@@ -185,6 +185,11 @@ pub trait Evaluator {
         false
     }
 
+    /// Whether every backend declares that hidden keys cannot reach the result of `Attention`.
+    fn ignores_hidden_keys(&self) -> bool {
+        false
+    }
+
     /// Takes the next step on this run's data. It may put that off until a value is read.
     fn take(&mut self, step: Step) -> Result<()>;
 

@@ -15,6 +15,7 @@ use tenon_graph::{
 
 use crate::budget::{Budget, Effort};
 use crate::error::ensure;
+use crate::growth::Growth;
 use crate::{Evaluator, Noise, Result, Stage, Step};
 
 /// A [`GraphBuilder`] that can also tell the value of a tensor.
@@ -23,6 +24,8 @@ use crate::{Evaluator, Noise, Result, Stage, Step};
 /// *stage*, which the evaluator runs. Layers that no output needs never leave the tracer.
 pub(crate) struct Tracer<'a> {
     pub budget: Budget,
+    /// Set while a decoder is traced for every length of its cache.
+    pub growth: Option<Growth>,
     builder: GraphBuilder,
     evaluator: &'a mut dyn Evaluator,
     /// By tensor index. Lags behind the builder until [`Tracer::catch_up`].
@@ -68,6 +71,7 @@ impl<'a> Tracer<'a> {
     pub fn new(evaluator: &'a mut dyn Evaluator, limits: Limits) -> Self {
         Self {
             budget: Budget::new(limits),
+            growth: None,
             builder: GraphBuilder::with_limits(limits),
             evaluator,
             facts: Vec::new(),
@@ -100,6 +104,11 @@ impl<'a> Tracer<'a> {
         self.allows_stages && self.evaluator.reads_for_level_1()
     }
 
+    /// Whether NaN in a hidden key or value has no effect on any backend's `Attention`.
+    pub fn ignores_hidden_keys(&self) -> bool {
+        self.evaluator.ignores_hidden_keys()
+    }
+
     /// The layer that gives `id`, unless it is an input or a constant.
     pub fn producer(&mut self, id: TensorId) -> Option<&Layer> {
         self.catch_up();
@@ -109,6 +118,7 @@ impl<'a> Tracer<'a> {
     /// The value of `id`. Unless it is constant, this ends a stage.
     pub fn value(&mut self, id: TensorId) -> Result<Tensor> {
         self.budget.spend(Effort::Read, self.info(id).element_count())?;
+        self.check_readable(id)?;
         if !self.is_constant(id) {
             ensure!(self.allows_stages, "its shapes or layers depend on the values of its inputs");
             ensure!(self.scopes.is_empty(), "its shapes or layers may differ from turn to turn");

@@ -9,10 +9,12 @@ mod control;
 #[path = "../damage/mod.rs"]
 mod damage;
 mod damaged;
+mod decoders;
 mod files;
 mod fused;
 mod graphs;
 mod half;
+mod kv_cache;
 mod limits;
 mod loops;
 mod memory;

@@ -24,6 +24,10 @@ pub(crate) fn identity(model: &Model) -> Result<String> {
     for name in [signature].into_iter().chain(model.fed().iter().map(String::as_str)) {
         hasher.update(&(name.len() as u64).to_le_bytes()).update(name.as_bytes());
     }
+    if let Some(count) = model.logits_to_keep() {
+        // No name has this length.
+        hasher.update(&u64::MAX.to_le_bytes()).update(&(count as u64).to_le_bytes());
+    }
     Ok(hasher.finalize().to_string())
 }
 

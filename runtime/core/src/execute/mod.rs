@@ -46,6 +46,8 @@ pub(crate) struct Executable {
     id: u64,
     schedule: Schedule,
     parts: Vec<Part>,
+    /// By output of the graph.
+    in_place: Vec<bool>,
     workloads: Vec<Arc<Workload>>,
     on_tensor: Option<Arc<TensorCallback>>,
     /// The names of the model's inputs, for error messages. `None` in a helper process, which
@@ -68,6 +70,8 @@ impl Executable {
             layers: part.layers.clone(),
             is_view: schedule.tasks[index].is_none(),
         };
+        let updated = foldhash::HashSet::from_iter(graph.updates_in_place().map(|(_, id)| id));
+        let in_place = graph.outputs().iter().map(|id| updated.contains(id)).collect();
         let decisions = Decisions {
             graph,
             refusals,
@@ -82,6 +86,7 @@ impl Executable {
             memory,
             schedule,
             parts,
+            in_place,
             workloads,
             on_tensor: options.on_tensor.clone(),
             model_inputs: None,
@@ -96,6 +101,11 @@ impl Executable {
 
     pub fn graph(&self) -> &Graph {
         self.plan.graph()
+    }
+
+    /// Whether the graph's output with this number may be given the buffer of the input that it updates.
+    pub fn updates_in_place(&self, output: usize) -> bool {
+        self.in_place[output]
     }
 
     /// `ports` are the graph's inputs and then its outputs.

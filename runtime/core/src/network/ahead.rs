@@ -46,6 +46,7 @@ impl Runtime {
         options: &LoadOptions,
         mut sink: CompiledSink<'_>,
     ) -> Result<()> {
+        check_one_plan(&model, sink.path())?;
         let mut options = placement_file::resolve(self, &model, options)?.into_owned();
         options.policy.is_ahead = true;
         let write = |network: &Loaded| {
@@ -73,6 +74,7 @@ impl Runtime {
 impl Loaded {
     pub fn adopt_compiled(&self, source: &CompiledSource) -> Result<()> {
         let (compiler, model, path) = (&self.compiler, &self.model, source.path());
+        check_one_plan(model, path)?;
         let file = CompiledFile::read(source, model, &compiler.members);
         let CompiledFile { shapes, inputs, noise, placement, compiled } =
             file.map_err(|reason| unusable(path, reason))?;
@@ -111,6 +113,12 @@ impl Loaded {
         self.traces.insert(Trace { shapes, events, last, kept: true.into() });
         Ok(())
     }
+}
+
+fn check_one_plan(model: &Model, path: &Path) -> Result<()> {
+    let reason = "a compiled file holds one plan, and a model with `kv-cache` needs several; set \
+                  `cache` to keep what backends compile";
+    model.kv_cache().map_or(Ok(()), |_| Err(unusable(path, reason)))
 }
 
 fn unusable(path: &Path, reason: impl ToString) -> Error {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use tenon_import::Model;
 
+use super::padded_loop::PaddedLoop;
 use super::{Loaded, Network};
 use crate::contain::contain;
 use crate::sync::lock;
@@ -39,6 +40,7 @@ pub(super) struct Shared {
     pub runtime: Runtime,
     /// How many runs have begun, which numbers the draws of seeded noise.
     pub runs: AtomicU64,
+    pub padded_loop: PaddedLoop,
 }
 
 impl Network {
@@ -59,7 +61,8 @@ impl Network {
         // A loss discards every prepared plan, so the run that meets it must be allowed to compile.
         let options = options.clone().compile_in_runs(true);
         let (loaded, runtime) = (Mutex::new(Some(Arc::new(loaded))), runtime.clone());
-        Ok(Self(Arc::new(Shared { loaded, model, options, runtime, runs: 0.into() })))
+        let (runs, padded_loop) = Default::default();
+        Ok(Self(Arc::new(Shared { loaded, model, options, runtime, runs, padded_loop })))
     }
 
     /// Does `work`, and again whenever a backend was lost meanwhile. Each turn uses up a backend
@@ -80,7 +83,8 @@ impl Network {
             let loaded = self.loaded()?;
             let result = contain(|| run(&loaded));
             loaded.notifier.after_run(result.is_ok());
-            if result.is_ok() && self.0.model.states().is_empty() {
+            let model = &self.0.model;
+            if result.is_ok() && model.states().is_empty() && model.kv_cache().is_none() {
                 return result;
             }
             if result.is_ok() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tenon_graph::{Shape, TensorInfo};
 use tenon_import::{Dimension, Model, Port};
 
+use super::kv_cache::KvCache;
 use super::values::ValuePool;
 use super::{Compiler, Notifier, PlanCache, ports, stages};
 use crate::budget::Budget;
@@ -44,6 +45,7 @@ impl Loaded {
     /// Compiles for the shapes of the load, if they are known.
     pub fn make_ready(&self) -> Result<()> {
         let Compiler { options, members, .. } = &self.compiler;
+        KvCache::of(&self.model).map_or(Ok(()), |cache| cache.check(self))?;
         // A compiled file fixes the placement, and may need the backend that is lost.
         let adopted = options.compiled.as_ref().map(|file| self.adopt_compiled(file));
         match adopted.filter(|adopted| adopted.is_ok() || members.is_complete()) {
@@ -56,7 +58,13 @@ impl Loaded {
     }
 
     pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        let trace = stages::prepare(self, &self.input_infos(shapes)?, true)?;
+        let infos = self.input_infos(shapes)?;
+        let trace = stages::prepare(self, &infos, true)?;
+        if let Some(cache) = KvCache::of(&self.model) {
+            let graph = trace.last.executable.graph();
+            let outputs = Vec::from_iter(graph.outputs().iter().map(|&id| graph.info(id).clone()));
+            cache.prepare(self, &infos, &outputs)?;
+        }
         let is_fixed = |port: &Port| {
             port.dimensions
                 .as_ref()

@@ -3,19 +3,24 @@
 mod ahead;
 mod compiler;
 mod inspect;
+mod kv_cache;
 mod load;
 mod loaded;
 mod members;
 mod noise;
 mod notifier;
+mod padded_loop;
+mod padding;
 mod plan_cache;
 mod ports;
 mod recording;
+mod rows;
 mod run;
 mod run_options;
 mod session;
 mod spawn;
 mod stages;
+mod state;
 mod support;
 mod traces;
 mod turns;
@@ -101,8 +106,7 @@ impl Network {
     ) -> Result<()> {
         let (inputs, outputs) =
             (inputs.iter().map(Binding::read), outputs.iter_mut().map(Binding::write));
-        let states = self.0.model.states();
-        self.run_between(inputs, outputs, states, &mut states.to_vec(), RunOptions::new().context())
+        self.run_between(inputs, outputs, RunOptions::new().context())
     }
 
     /// Like [`run_into`](Self::run_into), with registered buffers, a priority or a way to stop.
@@ -114,8 +118,7 @@ impl Network {
     ) -> Result<()> {
         let (inputs, outputs) =
             (inputs.iter_mut().map(Input::bind), outputs.iter_mut().map(Output::bind));
-        let states = self.0.model.states();
-        self.run_between(inputs, outputs, states, &mut states.to_vec(), options.context())
+        self.run_between(inputs, outputs, options.context())
     }
 
     /// Runs the model into buffers that `allocate` gives once their shapes are known, which for some
@@ -144,16 +147,23 @@ impl Network {
     ) -> Result<Vec<TensorViewMut<'o>>> {
         let (states, context) = (self.0.model.states(), options.context());
         let inputs = self.with_states(inputs.iter().map(Binding::read), states)?;
-        let (mut outputs, mut next_states) = (Vec::new(), states.to_vec());
+        if let Some(padded) = self.run_padded(&inputs, context) {
+            return padded?.deliver(
+                |index, info| {
+                    let view = allocate(index, info)?;
+                    ports::check_output(&self.outputs()[index], info, view.info()).map(|()| view)
+                },
+                TensorViewMut::bytes_mut,
+            );
+        }
+        let mut outputs = Vec::new();
         self.drive(&inputs, context, |run, last| {
             let graph = last.executable.graph();
             // A run that is repeated after the loss of a backend keeps the buffers that it has.
             for index in outputs.len()..self.outputs().len() {
                 outputs.push(allocate(index, graph.info(graph.outputs()[index]))?);
             }
-            let next_states = next_states.iter_mut().map(Binding::write_tensor);
-            let outputs: Bindings<'_> =
-                outputs.iter_mut().map(Binding::write).chain(next_states).collect();
+            let outputs: Bindings<'_> = outputs.iter_mut().map(Binding::write).collect();
             self.run_last_stage(run, last, &outputs)
         })?;
         Ok(outputs)
@@ -190,6 +200,7 @@ impl Network {
     /// Gives back the working memory that no run is using, the backends' too. The next run takes
     /// it again.
     pub fn release_memory(&self) {
+        self.0.padded_loop.release();
         if let Some(loaded) = self.last_loaded() {
             loaded.values.release();
             loaded.compiler.memory.release();
@@ -236,33 +247,34 @@ impl Network {
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
         let inputs = self.with_states(inputs, self.0.model.states())?;
-        let mut outputs = self.drive(&inputs, context, |run, last| run.run_to_tensors(last))?;
+        if let Some(padded) = self.run_padded(&inputs, context) {
+            return padded?.deliver(|_, info| Ok(Tensor::zeros(info.clone())?), Tensor::bytes_mut);
+        }
+        let mut outputs = self.drive(&inputs, context, |run, last| run.run_into(last, &[]))?;
         outputs.truncate(self.outputs().len());
         Ok(outputs)
     }
 
-    /// From one state to the next, into the caller's buffers.
+    /// From the first state, into the caller's buffers.
     fn run_between<'a>(
-        &self,
+        &'a self,
         inputs: impl Iterator<Item = Binding<'a>>,
         outputs: impl Iterator<Item = Binding<'a>>,
-        states: &'a [Tensor],
-        next_states: &'a mut [Tensor],
         context: RunContext<'_>,
     ) -> Result<()> {
-        let inputs = self.with_states(inputs, states)?;
-        let mut outputs: Bindings<'_> = outputs.collect();
+        let inputs = self.with_states(inputs, self.0.model.states())?;
+        let outputs: Bindings<'_> = outputs.collect();
         ports::check_count("output", self.outputs(), outputs.len())?;
-        outputs.extend(next_states.iter_mut().map(Binding::write_tensor));
-        self.drive(&inputs, context, |run, last| self.run_last_stage(run, last, &outputs))
+        self.drive(&inputs, context, |run, last| self.run_last_stage(run, last, &outputs).map(drop))
     }
 
+    /// Returns the next states for which `outputs` has no buffers.
     fn run_last_stage(
         &self,
         run: &Run<'_>,
         last: &StagePlan,
         outputs: &[Binding<'_>],
-    ) -> Result<()> {
+    ) -> Result<Vec<Tensor>> {
         ports::check_outputs(self.outputs(), last.executable.graph(), outputs)?;
         run.run_into(last, outputs)
     }

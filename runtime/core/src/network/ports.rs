@@ -73,10 +73,16 @@ pub(super) fn check_inputs<'a>(
 /// Outputs are held against the plan, since files often declare their shapes loosely or wrongly.
 pub(super) fn check_outputs(ports: &[Port], graph: &Graph, given: &[Binding<'_>]) -> Result<()> {
     let planned = graph.outputs().iter().map(|&id| graph.info(id));
-    match ports.iter().zip(planned).zip(given).find(|((_, info), binding)| !binding.matches(info)) {
-        Some(((port, info), binding)) => Err(mismatch("output", port, &bare(info), binding.info())),
-        None => Ok(()),
+    let mut outputs = ports.iter().zip(planned).zip(given);
+    outputs.try_for_each(|((port, info), binding)| check_output(port, info, binding.info()))
+}
+
+/// A caller need not repeat the model's quantization.
+pub(super) fn check_output(port: &Port, planned: &TensorInfo, given: &TensorInfo) -> Result<()> {
+    if planned.data_type() == given.data_type() && planned.shape() == given.shape() {
+        return Ok(());
     }
+    Err(mismatch("output", port, &bare(planned), given))
 }
 
 fn mismatch(role: &str, port: &Port, expected: &str, given: &TensorInfo) -> Error {

@@ -10,6 +10,7 @@ use super::{Loaded, Run};
 use crate::budget::Budget;
 use crate::cancel::Stop;
 use crate::profile::PlanningClock;
+use crate::simplify::ignores_hidden_keys;
 use crate::{Error, Result};
 
 /// What a turn of a rolled loop counts for against `run_work`, beside its layers. It stands for the
@@ -65,6 +66,14 @@ pub(super) fn unrolled(
         _ => None,
     });
     Ok((stage, noise.collect()))
+}
+
+/// What the last stage gives for these inputs, if no shape or branch depends on data. It compiles
+/// nothing.
+pub(super) fn output_infos(network: &Loaded, infos: &[TensorInfo]) -> Result<Vec<TensorInfo>> {
+    let mut recording = Recording::new(network, &network.compiler.options.stop, None);
+    let graph = network.model.specialize(infos, &mut recording)?.graph;
+    Ok(graph.outputs().iter().map(|&id| graph.info(id).clone()).collect())
 }
 
 /// The graph of each stage of a model whose shapes and branches do not depend on data, before
@@ -203,6 +212,11 @@ impl Evaluator for Recording<'_, '_, '_> {
     fn reads_for_level_1(&self) -> bool {
         let mut members = self.network.compiler.members.iter();
         members.any(|member| member.backend.description.level == 1)
+    }
+
+    fn ignores_hidden_keys(&self) -> bool {
+        let mut members = self.network.compiler.members.iter();
+        members.all(|member| ignores_hidden_keys(member.backend.capabilities()))
     }
 
     fn take(&mut self, step: Step) -> tenon_import::Result<()> {

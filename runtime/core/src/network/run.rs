@@ -1,6 +1,6 @@
 //! One run on its way through a trace's events.
 
-use tenon_graph::{Limits, Tensor, TensorId};
+use tenon_graph::{Limits, Tensor};
 
 use super::Loaded;
 use super::noise::RunSeed;
@@ -102,16 +102,15 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn run_into(&self, stage: &StagePlan, outputs: &[Binding<'_>]) -> Result<()> {
-        self.run_stage(stage, outputs.iter().copied())
-    }
-
-    pub fn run_to_tensors(&self, stage: &StagePlan) -> Result<Vec<Tensor>> {
-        let graph = stage.executable.graph();
-        let allocate = |&id: &TensorId| Tensor::zeros(graph.info(id).clone());
-        let mut outputs = graph.outputs().iter().map(allocate).collect::<Result<Vec<_>, _>>()?;
-        self.run_stage(stage, outputs.iter_mut().map(Binding::write_tensor))?;
-        Ok(outputs)
+    /// Returns the outputs that follow those in `outputs`.
+    pub fn run_into(&self, stage: &StagePlan, outputs: &[Binding<'_>]) -> Result<Vec<Tensor>> {
+        let count = stage.executable.graph().outputs().len();
+        let mut rest = stage.allocate_outputs(outputs.len().min(count)..count)?;
+        self.run_stage(
+            stage,
+            outputs.iter().copied().chain(rest.iter_mut().map(Binding::write_tensor)),
+        )?;
+        Ok(rest)
     }
 
     /// Runs a stage whose outputs are values.

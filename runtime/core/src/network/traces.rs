@@ -7,12 +7,14 @@
 //! which has events of its own for a turn.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tenon_graph::{Shape, Tensor};
 use tenon_import::{Count, LoopControl, Noise};
 
+use crate::Result;
 use crate::execute::Executable;
 
 /// One path through a model, valid for these input shapes and for the values that its events
@@ -108,6 +110,13 @@ impl Event {
 }
 
 impl StagePlan {
+    /// A tensor for each of these outputs.
+    pub fn allocate_outputs(&self, numbers: Range<usize>) -> Result<Vec<Tensor>> {
+        let graph = self.executable.graph();
+        let allocate = |&id| Ok(Tensor::zeros(graph.info(id).clone())?);
+        graph.outputs()[numbers].iter().map(allocate).collect()
+    }
+
     fn values(&self) -> impl Iterator<Item = usize> {
         self.inputs.iter().chain(&self.outputs).copied()
     }

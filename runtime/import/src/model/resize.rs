@@ -42,9 +42,7 @@ impl Model {
         let imported = Arc::new(Imported {
             inputs,
             outputs: original.outputs.iter().map(open).collect(),
-            states: original.states.clone(),
-            program: Box::new(Resized(Arc::clone(original))),
-            external: original.external.clone(),
+            ..original.with_program(Box::new(Resized(Arc::clone(original))))
         });
         Self { imported, ..self }
     }

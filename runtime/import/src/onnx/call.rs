@@ -9,6 +9,7 @@ use super::program::{Body, Outputs, Step, Value};
 use super::trace::Walk;
 use crate::budget::reserve;
 use crate::error::{bail, invalid};
+use crate::growth::Extent;
 use crate::lower::resolve_axis;
 use crate::tracer::{Header, Rolled, Tracer, Turn};
 use crate::{Noise, Result};
@@ -149,6 +150,19 @@ impl<'c, 't> Call<'c, 't> {
 
     pub fn optional_ints(&mut self, index: usize) -> Result<Option<Vec<i64>>> {
         self.has(index).then(|| self.ints(index)).transpose()
+    }
+
+    /// The values of an input, which may depend on the length of a cache.
+    pub fn sizes(&mut self, index: usize) -> Result<Vec<Extent>> {
+        let x = self.input(index)?;
+        self.read_extents(x)
+    }
+
+    /// An input that is a shape, as it is when the cache is full, and the axes that grow.
+    pub fn padded_shape(&mut self, index: usize) -> Result<(Vec<i64>, Vec<usize>)> {
+        let sizes = self.sizes(index)?.into_iter().map(|size| self.padded_size(size));
+        let (sizes, grow): (Vec<_>, Vec<_>) = sizes.collect::<Result<_>>()?;
+        Ok((sizes, (0..grow.len()).filter(|&axis| grow[axis]).collect()))
     }
 
     /// The one value of an input.

@@ -80,6 +80,7 @@ pub(super) fn compile<'m>(
         states: Vec::new(),
         program,
         external: compiler.literals.external.into_opened(),
+        cache: None,
     })
 }
 

@@ -11,6 +11,7 @@ mod call;
 mod compile;
 mod external;
 mod foreign;
+mod growth;
 mod literal;
 mod node;
 mod ops;

@@ -16,7 +16,7 @@ const MAX_LAYERS: usize = 4;
 /// A constant in place of `id`, if the layers from `first_layer` on are shape arithmetic.
 pub(super) fn fold(tracer: &mut Tracer<'_>, first_layer: usize, id: TensorId) -> Result<TensorId> {
     let graph = tracer.graph();
-    let is_candidate = (1..=MAX_LAYERS).contains(&(graph.layers().len() - first_layer));
+    let is_candidate = is_short(tracer, first_layer);
     let Some(values) = is_candidate.then(|| evaluate(graph, first_layer, id)).flatten() else {
         return Ok(id);
     };
@@ -24,13 +24,21 @@ pub(super) fn fold(tracer: &mut Tracer<'_>, first_layer: usize, id: TensorId) ->
     tracer.integers(info.data_type(), info.shape(), &values)
 }
 
+/// Whether the layers from `first_layer` on are few enough to be shape arithmetic.
+pub(super) fn is_short(tracer: &Tracer<'_>, first_layer: usize) -> bool {
+    (1..=MAX_LAYERS).contains(&(tracer.graph().layers().len() - first_layer))
+}
+
+pub(super) fn is_small(info: &TensorInfo) -> bool {
+    info.element_count() <= MAX_ELEMENTS
+        && info.quantization().is_none()
+        && matches!(info.data_type(), DataType::Int64 | DataType::Int32 | DataType::Bool)
+}
+
 fn evaluate(graph: &Graph, first_layer: usize, id: TensorId) -> Option<Vec<i64>> {
     let operand = graph.operand(id);
     let info = &operand.info;
-    let is_small = info.element_count() <= MAX_ELEMENTS
-        && info.quantization().is_none()
-        && matches!(info.data_type(), DataType::Int64 | DataType::Int32 | DataType::Bool);
-    if !is_small {
+    if !is_small(info) {
         return None;
     }
     if let Some(value) = operand.value().ok()? {
@@ -45,13 +53,23 @@ fn evaluate(graph: &Graph, first_layer: usize, id: TensorId) -> Option<Vec<i64>>
     let layer = graph.layers()[first_layer..].iter().find(|layer| layer.outputs == [id])?;
     let inputs = layer.inputs.iter().map(|&input| evaluate(graph, first_layer, input));
     let inputs = inputs.collect::<Option<Vec<_>>>()?;
-    let values = apply(&layer.op, graph.info(*layer.inputs.first()?), inputs, info)?;
-    // Leave an `Int32` overflow to the evaluator.
-    let fits = info.data_type() != DataType::Int32 || values.iter().all(|&v| v as i32 as i64 == v);
-    fits.then_some(values)
+    apply(&layer.op, graph.info(*layer.inputs.first()?), inputs, info)
 }
 
-fn apply(
+/// The elements of a layer's `output`. `first` describes its first input.
+pub(super) fn apply(
+    op: &Op,
+    first: &TensorInfo,
+    inputs: Vec<Vec<i64>>,
+    output: &TensorInfo,
+) -> Option<Vec<i64>> {
+    let values = apply_wide(op, first, inputs, output)?;
+    // Leave an `Int32` overflow to the evaluator.
+    let fits = |&value: &i64| output.data_type() != DataType::Int32 || i32::try_from(value).is_ok();
+    values.iter().all(fits).then_some(values)
+}
+
+fn apply_wide(
     op: &Op,
     first: &TensorInfo,
     mut inputs: Vec<Vec<i64>>,

@@ -8,7 +8,7 @@ use tenon_graph::TensorId;
 use super::call::Call;
 use super::literal::Literal;
 use super::program::{Body, Compiled, Slot, Step, Value};
-use super::small;
+use super::{growth, small};
 use crate::budget::Effort;
 use crate::error::{bail, ensure, invalid};
 use crate::model::Program;
@@ -56,6 +56,16 @@ impl Program for Compiled {
             outputs.push(tracer.plain(id)?);
         }
         Ok(outputs)
+    }
+
+    fn scatters(&self) -> Vec<[usize; 2]> {
+        let Body { inputs, outputs, steps, .. } = &*self.body;
+        let place = |ports: &[Slot], slots: &[Option<Slot>]| {
+            ports.iter().position(|port| slots.first() == Some(&Some(*port)))
+        };
+        let is_scatter = |step: &&Step| step.operator.contains("Scatter");
+        let pair = |it: &Step| Some([place(inputs, &it.inputs)?, place(outputs, &it.outputs)?]);
+        steps.iter().filter(is_scatter).filter_map(pair).collect()
     }
 
     fn optional_inputs(&self) -> Vec<Port> {
@@ -114,12 +124,21 @@ impl Walk {
         tracer.budget.spend(Effort::Read, step.name.len())?;
         tracer.set_sources(step.sources.clone()).name_layers(step.name.clone());
         let first_layer = tracer.graph().layers().len();
-        let mut values = Call::lower(tracer, self, step)?.0.into_iter();
+        let changes = |tracer: &Tracer<'_>| tracer.growth.as_ref().map(|growth| growth.changes);
+        let (before, mut values) = (changes(tracer), Call::lower(tracer, self, step)?.0);
+        if before.is_some() {
+            let inputs = step.inputs.iter().flatten().flat_map(|&slot| &self.values[slot]);
+            let was_touched = changes(tracer) != before
+                || inputs.flat_map(Value::tensors).any(|&id| tracer.is_padded(id));
+            growth::follow(tracer, &step.operator, was_touched, &mut values)?;
+        }
+        let fold = if before.is_some() { growth::fold } else { small::fold };
+        let mut values = values.into_iter();
         for (index, slot) in step.outputs.iter().enumerate() {
             let value = values.next();
             let Some(slot) = *slot else { continue };
             let value = match value.ok_or_else(|| invalid!("it has no output {index}"))? {
-                Value::Tensor(id) => Value::Tensor(small::fold(tracer, first_layer, id)?),
+                Value::Tensor(id) => Value::Tensor(fold(tracer, first_layer, id)?),
                 other => other,
             };
             self.define(tracer, slot, value)?;

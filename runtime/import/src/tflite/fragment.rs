@@ -67,6 +67,7 @@ pub fn model(subgraph: Subgraph) -> Result<Model> {
         states: Vec::new(),
         program: Box::new(OneStage(program)),
         external,
+        cache: None,
     }))
 }
 

@@ -57,7 +57,14 @@ pub(super) fn import(
     }
     let (states, first_values) = States::collect(&routines, budget)?;
     let program = Box::new(Program { routines, entry, states });
-    Ok(Imported { inputs, outputs, states: first_values, program, external: BTreeMap::new() })
+    Ok(Imported {
+        inputs,
+        outputs,
+        states: first_values,
+        program,
+        external: BTreeMap::new(),
+        cache: None,
+    })
 }
 
 /// The signature with this key, or else one for the first subgraph as it stands.
@@ -171,6 +178,17 @@ impl model::Program for Program {
         let mut outputs = walk.call(tracer, self.entry, arguments)?;
         outputs.extend(walk.into_states());
         Ok(outputs)
+    }
+
+    fn scatters(&self) -> Vec<[usize; 2]> {
+        let Subgraph { inputs, outputs, nodes, .. } = &self.routines[self.entry].subgraph;
+        let place = |ports: &[usize], tensor: &usize| ports.iter().position(|port| port == tensor);
+        let updates = nodes.iter().filter(|node| ops::name(&node.code) == "DYNAMIC_UPDATE_SLICE");
+        let pairs = updates.filter_map(|node| {
+            let (data, result) = (node.inputs.first()?.as_ref()?, node.outputs.first()?);
+            Some([place(inputs, data)?, place(outputs, result)?])
+        });
+        pairs.collect()
     }
 
     fn check_resizable(&self) -> Result<()> {

@@ -4,14 +4,15 @@
 //! for queries and `S` for keys. A masked key is *hidden*, and any other is *seen*. A query's
 //! *place* is its position in the sequence of keys.
 
-use tenon_graph::layers::{Attention, Comparison, MatMul, ReduceFunction, UnaryFunction};
+use tenon_graph::layers::{
+    Attention, BinaryFunction, Comparison, MatMul, ReduceFunction, UnaryFunction,
+};
 use tenon_graph::{DataType, TensorId};
 
 use super::activation::softmax;
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
-use crate::onnx::arithmetic::Term;
 use crate::onnx::call::{Call, tensor};
 use crate::onnx::node::Node;
 use crate::onnx::program::{Body, Lowering, Value, layers};
@@ -33,22 +34,25 @@ pub(super) struct Heads {
     pub mask: Option<TensorId>,
     /// If set, query `i` sees only the keys up to `i` plus this.
     pub causal: Option<usize>,
+    /// `Int32` `[B]`: how many keys each row has, if some are unused. Places move back with it, so
+    /// that the last query keeps its distance from the last key.
+    pub counts: Option<TensorId>,
+    /// If it is not 0, a query sees only this many keys up to its own, which is among the last keys.
+    pub window: usize,
     /// Whether the mask might hide every key from a query. The result for such a query is 0.
     pub may_hide_all: bool,
 }
 
 impl Heads {
-    pub fn new([queries, keys, values]: [TensorId; 3], scale: Option<f32>) -> Self {
-        Self {
-            queries,
-            keys,
-            values,
-            scale,
-            cap: 0.0,
-            mask: None,
-            causal: None,
-            may_hide_all: false,
+    pub fn new(c: &mut Call, operands: [TensorId; 3], scale: Option<f32>) -> Result<Self> {
+        let [queries, keys, values] = operands;
+        let (mask, causal, mut counts) = Default::default();
+        if c.grows(keys, 2) {
+            let (count, batch) = (c.filled_count(keys, 2, 1)?, c.size(keys, 0)?);
+            counts = Some(c.broadcast_to(count, &[batch])?);
         }
+        let (cap, window, may_hide_all) = (0.0, 0, false);
+        Ok(Self { queries, keys, values, scale, cap, mask, causal, counts, window, may_hide_all })
     }
 
     /// Adds the caller's own mask to the scores.
@@ -86,15 +90,35 @@ impl Heads {
         Ok(())
     }
 
-    /// The places of queries that follow `past` keys.
-    pub fn places_after(&self, c: &mut Call, past: impl Term) -> Result<TensorId> {
+    /// The places of queries that follow `past` keys when no key is unused.
+    pub fn places_after(&self, c: &mut Call, past: f64) -> Result<TensorId> {
         let steps = c.count_along(DataType::Int64, c.size(self.queries, 2)?, 2, 4)?;
-        c.plus(steps, past)
+        let Some(counts) = self.counts else { return c.plus(steps, past) };
+        let counts = c.cast(counts, DataType::Int64)?;
+        let (counts, sources) = (c.along(counts, 0, 4)?, c.size(self.keys, 2)?);
+        let steps = c.plus(steps, past - sources as f64)?;
+        c.plus(steps, counts)
+    }
+
+    /// How many keys come before the queries' own, if those are the last. It may be negative.
+    pub fn earlier_keys(&self, c: &Call) -> Result<f64> {
+        Ok(c.size(self.keys, 2)? as f64 - c.size(self.queries, 2)? as f64)
     }
 
     /// Whether each query sees any key at all, `[B or 1, H or 1, L or 1, 1]`.
     pub fn sees_any(mut self, c: &mut Call) -> Result<TensorId> {
-        self.hide_future(c)?;
+        if let (None, Some(counts)) = (self.mask, self.counts) {
+            // This costs nothing for the unused keys.
+            let earlier = self.earlier_keys(c)?;
+            if self.causal.is_some_and(|past| past as f64 == earlier) {
+                let places = self.places_after(c, earlier)?;
+                return c.test(places, Comparison::GreaterOrEqual, 0.0);
+            } else if self.causal.is_none() {
+                let counts = c.along(counts, 0, 4)?;
+                return c.test(counts, Comparison::Greater, 0.0);
+            }
+        }
+        self.put_all_in_mask(c)?;
         self.is_any_seen(c, &[3])
     }
 
@@ -124,21 +148,24 @@ impl Heads {
     /// The result `[B, H, L, E]`, as one `Attention` layer where possible.
     pub fn attend(mut self, c: &mut Call) -> Result<TensorId> {
         let (length, sources) = (c.size(self.queries, 2)?, c.size(self.keys, 2)?);
-        if self.cap > 0.0 || c.data_type(self.values) != c.data_type(self.queries) || sources == 0 {
+        let has_odd_cap = self.cap > 0.0 && !self.cap.is_normal();
+        if has_odd_cap || c.data_type(self.values) != c.data_type(self.queries) || sources == 0 {
             return Ok(self.spell_out(c)?.0);
         }
         if self.causal.is_some_and(|past| past + length != sources) {
             self.hide_future(c)?;
         }
         let layer = Attention::new().scale(self.scale(c)?).causal(self.causal.is_some());
+        let layer = layer.counted(self.counts.is_some()).window(self.window);
         let inputs = [self.queries, self.keys, self.values].into_iter().chain(self.mask);
-        let y = c.add(layer, &Vec::from_iter(inputs))?;
+        let y =
+            c.add(layer.soft_cap(self.cap.max(0.0)), &Vec::from_iter(inputs.chain(self.counts)))?;
         self.zero_fully_masked(c, y)
     }
 
     /// Attention as separate layers. Also returns the raw, capped, masked and normalised scores.
     fn spell_out(mut self, c: &mut Call) -> Result<(TensorId, [TensorId; 4])> {
-        self.hide_future(c)?;
+        self.put_all_in_mask(c)?;
         let scores = self.scores(c)?;
         let mut capped = scores;
         if self.cap > 0.0 {
@@ -180,6 +207,19 @@ impl Heads {
         let Some(past) = self.causal.take() else { return Ok(()) };
         let places = self.places_after(c, past as f64)?;
         self.hide_outside(c, places, [None, Some(0)])
+    }
+
+    /// Makes the mask alone say which keys are hidden.
+    fn put_all_in_mask(&mut self, c: &mut Call) -> Result<()> {
+        self.hide_future(c)?;
+        if let Some(left) = std::mem::take(&mut self.window).checked_sub(1) {
+            let earlier = self.earlier_keys(c)?;
+            let places = self.places_after(c, earlier)?;
+            self.hide_outside(c, places, [Some(left), None])?;
+        }
+        let Some(counts) = self.counts.take() else { return Ok(()) };
+        let is_filled = self.keys_that(c, Comparison::Less, counts)?;
+        self.hide(c, is_filled)
     }
 
     /// The scaled product of queries and keys, in at least `Float32`.
@@ -240,7 +280,11 @@ pub(super) fn append_to_cache(
     past: Option<TensorId>,
     new: TensorId,
 ) -> Result<TensorId> {
-    past.filter(|&past| c.element_count(past) > 0).map_or(Ok(new), |past| c.concat(&[past, new], 2))
+    match past.filter(|&past| c.element_count(past) > 0) {
+        Some(past) if c.grows(past, 2) => c.append(past, new, 2),
+        Some(past) => c.concat(&[past, new], 2),
+        None => Ok(new),
+    }
 }
 
 fn attention(node: &mut Node) -> Result<Lowering> {
@@ -258,43 +302,61 @@ fn attention(node: &mut Node) -> Result<Lowering> {
         let ([q, k, v], past) = (c.inputs()?, [c.optional(4)?, c.optional(5)?]);
         let (k, v) = (split_heads(c, k, groups)?, split_heads(c, v, groups)?);
         let (keys, values) = (append_to_cache(c, past[0], k)?, append_to_cache(c, past[1], v)?);
-        let mut heads =
-            Heads { cap, ..Heads::new([split_heads(c, q, head_count)?, keys, values], scale) };
-        let (length, sources) = (c.size(heads.queries, 2)?, c.size(keys, 2)?);
-        if let Some(mask) = c.optional(3)? {
-            let (mask, is_bool) = (c.raise_rank(mask, 4)?, c.data_type(mask) == DataType::Bool);
+        let queries = split_heads(c, q, head_count)?;
+        let mut heads = Heads { cap, ..Heads::new(c, [queries, keys, values], scale)? };
+        let sources = c.size(keys, 2)?;
+        if let Some(mut mask) = c.optional(3)? {
+            // A mask that is too short hides the other keys.
+            let is_bool = c.data_type(mask) == DataType::Bool;
+            let (last, hiding) = (c.axis(mask, -1), if is_bool { 0.0 } else { f64::NEG_INFINITY });
+            if let Some(last) = last.ok().filter(|&last| c.grows(mask, last) && !c.grows(keys, 2)) {
+                let filled = c.fill_unused(mask, last, hiding)?;
+                mask = c.settle(filled);
+            }
+            let mask = c.raise_rank(mask, 4)?;
             let lacking = [0, sources.saturating_sub(c.size(mask, 3)?)];
+            ensure!(lacking[1] == 0 || !c.grows(keys, 2), "its mask does not grow with the cache");
             if is_bool {
-                let is_seen = c.pad_axis(mask, 3, lacking, 0.0)?;
+                let is_seen = c.pad_axis(mask, 3, lacking, hiding)?;
                 heads.hide(c, is_seen)?;
             } else {
                 let mask = c.cast_like(mask, q)?;
-                heads.mask = Some(c.pad_axis(mask, 3, lacking, f64::NEG_INFINITY)?);
+                heads.mask = Some(c.pad_axis(mask, 3, lacking, hiding)?);
             }
         }
         let filled = c.optional(6)?;
-        heads.may_hide_all = c.has(3) || filled.is_some() || left.is_some();
-        match filled.filter(|_| past[0].is_none()) {
-            // In a cache of fixed size, the queries are the last of the keys that are filled.
+        // In a cache of fixed size, the queries are the last of the keys that are filled.
+        let mut earlier = (sources - c.size(k, 2)?) as f64;
+        match filled {
+            Some(filled) if past[0].is_none() => {
+                let counts = c.apply(BinaryFunction::Min, filled, f64::from(i32::MAX))?;
+                let counts = c.apply(BinaryFunction::Max, counts, 0.0)?;
+                let (counts, batch) = (c.cast(counts, DataType::Int32)?, c.size(keys, 0)?);
+                heads.counts = Some(c.broadcast_to(counts, &[batch])?);
+                earlier = heads.earlier_keys(c)?;
+            }
             Some(filled) => {
-                let filled = c.along(filled, 0, 4)?;
-                let earlier = c.minus(filled, length as f64)?;
-                let places = heads.places_after(c, earlier)?;
-                heads.hide_outside(c, places, [left, if is_causal { Some(0) } else { right }])?;
+                let is_filled = heads.keys_that(c, Comparison::Less, filled)?;
+                heads.hide(c, is_filled)?;
             }
-            None => {
-                let earlier = sources - c.size(k, 2)?;
-                let places = heads.places_after(c, earlier as f64)?;
-                heads.causal = is_causal.then_some(earlier);
-                heads.hide_outside(c, places, [left, right])?;
-            }
+            None => {}
         }
-        if let Some(filled) = filled {
-            let is_filled = heads.keys_that(c, Comparison::Less, filled)?;
-            heads.hide(c, is_filled)?;
+        let mut reach = [left, right.filter(|_| !is_causal)];
+        if earlier >= 0.0 && earlier == heads.earlier_keys(c)? {
+            heads.window = reach[0].take().map_or(0, |left| left.saturating_add(1));
         }
-        // Unused keys may hold NaN, which a plugin that only adds the mask would spread.
-        if (c.has(3) || filled.is_some()) && !c.wants(3) {
+        match is_causal {
+            true if earlier >= 0.0 => heads.causal = Some(earlier as usize),
+            true => reach[1] = Some(0),
+            false => {}
+        }
+        if reach != [None; 2] {
+            let places = heads.places_after(c, earlier)?;
+            heads.hide_outside(c, places, reach)?;
+        }
+        heads.may_hide_all = c.has(3) || filled.is_some() || reach[0].is_some();
+        // Masked keys may hold NaN, which a plugin that only adds the mask would spread.
+        if heads.mask.is_some() && !c.wants(3) && !c.ignores_hidden_keys() {
             let is_used = heads.used_keys(c)?;
             heads.keys = clear_unused(c, keys, is_used)?;
             heads.values = clear_unused(c, values, is_used)?;
@@ -320,7 +382,8 @@ fn flex_attention(node: &mut Node) -> Result<Lowering> {
             Some(body) => tensor(&c.run(body, vec![Value::Tensor(x)])?[0]),
             None => Ok(x),
         };
-        let heads = Heads::new(c.inputs()?, scale);
+        let operands = c.inputs()?;
+        let heads = Heads::new(c, operands, scale)?;
         let scores = heads.scores(c)?;
         let scores = precision.map_or(Ok(scores), |data_type| c.cast(scores, data_type))?;
         let scores = modify(c, &on_scores, scores)?;

@@ -1,6 +1,6 @@
 //! ONNX Runtime's attention operators.
 
-use tenon_graph::layers::{BinaryFunction, Comparison, ScatterElements};
+use tenon_graph::layers::{BinaryFunction, Comparison, UpdateSlice};
 use tenon_graph::{DataType, TensorId, f16};
 
 use super::attention::{Heads, append_to_cache, clear_unused, merge_heads, split_heads};
@@ -10,6 +10,7 @@ use super::rotary::rotate;
 use super::{Operator, op};
 use crate::Result;
 use crate::error::{bail, ensure};
+use crate::growth::Extent;
 use crate::lower::to_size;
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
@@ -60,7 +61,8 @@ impl Settings {
     ) -> Result<[TensorId; 3]> {
         let (k, v) = (split_heads(c, k, self.heads)?, split_heads(c, v, self.heads)?);
         let (keys, values) = (append_to_cache(c, past[0], k)?, append_to_cache(c, past[1], v)?);
-        let mut heads = Heads::new([split_heads(c, q, self.heads)?, keys, values], self.scale);
+        let queries = split_heads(c, q, self.heads)?;
+        let mut heads = Heads::new(c, [queries, keys, values], self.scale)?;
         if self.is_causal && c.size(heads.queries, 2)? > 1 {
             heads.causal = Some(c.size(keys, 2)? - c.size(k, 2)?);
         }
@@ -200,42 +202,50 @@ fn group_query_attention(node: &mut Node) -> Result<Lowering> {
     ensure!(window != Some(0), "a `local_window_size` of 0 leaves nothing to attend to");
     layers(move |c| {
         let [mut q, mut k, v] = grouped_operands(c, head_count, groups)?;
-        let (total, lasts) = (to_size(c.int(6)?)?, c.input(5)?);
-        let lasts = c.cast(lasts, DataType::Int64)?;
-        let (lasts, is_first_prompt) = (c.along(lasts, 0, 4)?, c.size(q, 2)? == total);
-        let places = new_places(c, lasts, c.size(q, 2)?, is_first_prompt)?;
+        let ([batch, _, length, _], lasts) = (c.dimensions(q)?, c.input(5)?);
+        let lasts = c.cast(lasts, DataType::Int32)?;
+        let lasts = c.view(lasts, [batch])?;
+        let pasts = [c.optional(3)?, c.optional(4)?];
+        // A cache of fixed capacity has room already, and is not empty.
+        let caches = pasts[0].zip(pasts[1]).and_then(|(k, v)| c.cache_of(k).zip(c.cache_of(v)));
+        let total = match caches {
+            Some((keys, _)) => check_total(c, length).and(c.size(keys, 2))?,
+            None => to_size(c.int(6)?)?,
+        };
+        let is_first_prompt = length == total;
+        // A first prompt starts at 0, and later tokens end at their row's entry in `lasts`.
+        let starts = match is_first_prompt {
+            true => c.integers(DataType::Int32, &[1], &[0])?,
+            false => c.minus(lasts, length as f64 - 1.0)?,
+        };
         if rotates {
-            let mut positions = c.squeeze(places, &[1, 3])?;
-            if let Some(given) = c.optional(9)? {
-                positions = match is_first_prompt {
-                    // In a first prompt, every row's positions start at the first position id.
-                    true => {
-                        let ids = c.flatten_from(given, 0)?;
-                        let first = c.narrow(ids, 0, 0, 1)?;
-                        c.plus(positions, first)?
-                    }
-                    false => given,
-                };
-            }
+            let positions = rotary_positions(c, starts, length, is_first_prompt)?;
             let (cos, sin) = (c.input(7)?, c.input(8)?);
             let angles = [c.gather(cos, positions, 0)?, c.gather(sin, positions, 0)?];
             (q, k) = (rotate(c, q, angles, is_interleaved)?, rotate(c, k, angles, is_interleaved)?);
         }
-        let (keys, values) = (store(c, 3, k, places, total)?, store(c, 4, v, places, total)?);
+        let (keys, values) = match caches {
+            Some((keys, values)) => (write(c, keys, k, starts)?, write(c, values, v, starts)?),
+            None => (store(c, pasts[0], k, starts, total)?, store(c, pasts[1], v, starts, total)?),
+        };
         let used = [c.narrow(keys, 2, 0, total)?, c.narrow(values, 2, 0, total)?];
-        let mut heads = Heads { cap, ..Heads::new([q, used[0], used[1]], scale) };
+        let mut heads = Heads { cap, ..Heads::new(c, [q, used[0], used[1]], scale)? };
+        (heads.causal, heads.window) = (total.checked_sub(length), window.unwrap_or(0));
         if let Some(bias) = c.optional(10)? {
             heads.add_mask(c, bias)?;
         }
-        // The window counts the query's own key.
-        heads.hide_outside(c, places, [window.map(|size| size - 1), Some(0)])?;
         if is_first_prompt {
             // A row that is shorter than the batch ends in padding.
             let is_real = heads.keys_that(c, Comparison::LessOrEqual, lasts)?;
             heads.hide(c, is_real)?;
             heads.may_hide_all |= window.is_some();
+        } else {
+            heads.counts = Some(c.plus(lasts, 1.0)?);
         }
         let y = heads.attend(c)?;
+        if caches.is_some() {
+            [keys, values].into_iter().for_each(|present| c.set_growing(present, [2]));
+        }
         Ok(vec![merge_heads(c, y)?, keys, values])
     })
 }
@@ -255,42 +265,65 @@ fn grouped_operands(c: &mut Call, heads: usize, groups: usize) -> Result<[Tensor
     c.parts(packed, 1, [heads, groups, groups])
 }
 
-/// Where in the cache each of `length` new tokens goes, `[B or 1, 1, length, 1]`. A first prompt
-/// starts at 0, and later tokens end at their row's entry in `lasts`.
-fn new_places(
+/// Fails if the present may not be the past and `length` more steps. It is not if the caller's past
+/// has room to spare, which only the total length tells.
+fn check_total(c: &mut Call, length: usize) -> Result<()> {
+    let (total, expected) = (c.input(6)?, Extent { slope: 1, offset: length as i64 });
+    let is_right = match c.known_extents(total) {
+        Some(known) => *known == [expected],
+        None => c.growth.as_ref().is_some_and(|growth| !growth.returns_presents),
+    };
+    ensure!(is_right, "its total sequence length is not that of the past and the new tokens");
+    Ok(())
+}
+
+/// The position of each of `length` new tokens, `[B or 1, length]`.
+fn rotary_positions(
     c: &mut Call,
-    lasts: TensorId,
+    mut starts: TensorId,
     length: usize,
     is_first_prompt: bool,
 ) -> Result<TensorId> {
-    let steps = c.count_along(DataType::Int64, length, 2, 4)?;
-    if is_first_prompt {
-        return Ok(steps);
+    if let Some(given) = c.optional(9)? {
+        if !is_first_prompt {
+            return Ok(given);
+        }
+        // In a first prompt, every row's positions start at the first position id.
+        let ids = c.flatten_from(given, 0)?;
+        starts = c.narrow(ids, 0, 0, 1)?;
     }
-    let firsts = c.minus(lasts, length as f64 - 1.0)?;
-    c.plus(firsts, steps)
+    let steps = c.count_along(c.data_type(starts), length, 1, 2)?;
+    let starts = c.along(starts, 0, 2)?;
+    c.plus(steps, starts)
 }
 
-/// The cache in the input `index`, grown to at least `total` steps, with `new` at `places` and
-/// zeros after them.
+/// The past, grown to at least `total` steps, with `new` at `starts` and zeros after it.
 fn store(
     c: &mut Call,
-    index: usize,
+    past: Option<TensorId>,
     new: TensorId,
-    places: TensorId,
+    starts: TensorId,
     total: usize,
 ) -> Result<TensorId> {
-    let mut cache = c.optional(index)?.map_or_else(|| c.narrow(new, 2, 0, 0), Ok)?;
+    // An empty past may have any width, since files leave that open.
+    let past = past.filter(|&past| c.element_count(past) > 0);
+    let mut cache = past.map_or_else(|| c.narrow(new, 2, 0, 0), Ok)?;
+    ensure!(!c.is_padded(cache), "its past must be an input of the model");
     let ([batch, _, capacity, _], length) = (c.dimensions(cache)?, c.size(new, 2)?);
+    if capacity == 0 && length == total {
+        return Ok(new);
+    }
     // Skip clearing if a single row grows by exactly its new steps: nothing is unused.
     if length > 0 && capacity > 0 && (batch > 1 || capacity + length > total) {
-        let (steps, first) =
-            (c.count_along(DataType::Int64, capacity, 3, 4)?, c.narrow(places, 2, 0, 1)?);
-        let is_used = c.test(steps, Comparison::Less, first)?;
+        let (steps, starts) =
+            (c.count_along(DataType::Int32, capacity, 3, 4)?, c.along(starts, 0, 4)?);
+        let is_used = c.test(steps, Comparison::Less, starts)?;
         cache = clear_unused(c, cache, is_used)?;
     }
-    let cache = c.pad_axis(cache, 2, [0, total.saturating_sub(c.size(cache, 2)?)], 0.0)?;
-    let shape = c.shape(new);
-    let places = c.broadcast_to(places, &shape)?;
-    Ok(c.add(ScatterElements::new().axis(2), &[cache, places, new])?)
+    let cache = c.pad_axis(cache, 2, [0, total.saturating_sub(capacity)], 0.0)?;
+    write(c, cache, new, starts)
+}
+
+fn write(c: &mut Call, cache: TensorId, new: TensorId, starts: TensorId) -> Result<TensorId> {
+    Ok(c.add(UpdateSlice::new().axis(2), &[cache, new, starts])?)
 }

@@ -43,8 +43,10 @@ fn constant_of_shape(node: &mut Node) -> Result<Lowering> {
     ensure!(value.info.element_count() == 1, "`value` must be one number, not {}", value.info);
     value.info = value.info.with_shape([]);
     layers(move |c| {
-        let (value, shape) = (c.literal(&value)?, types::shape(&c.ints(0)?)?);
-        c.broadcast_to(value, &shape)
+        let (value, (sizes, growing)) = (c.literal(&value)?, c.padded_shape(0)?);
+        let y = c.broadcast_to(value, &types::shape(&sizes)?)?;
+        c.set_growing(y, growing);
+        Ok(y)
     })
 }
 
@@ -68,7 +70,17 @@ fn range(node: &mut Node) -> Result<Lowering> {
             let count = ((limit - start) / step).ceil() as usize;
             return c.table(data_type, &[count], |index| start + index as f64 * step);
         }
-        let bounds = [c.int(0)?, c.int(1)?, c.int(2)?];
-        c.range(data_type, bounds)
+        let (&[start], &[limit], step) = (&c.sizes(0)?[..], &c.sizes(1)?[..], c.int(2)?) else {
+            bail!("its start and its limit must be one value each");
+        };
+        if start.slope == 0 && limit.slope == 0 {
+            return c.range(data_type, [start.offset, limit.offset, step]);
+        }
+        ensure!(step == 1, "it counts the cache's rows in steps of {step}");
+        let (count, grows) = c.padded_size(limit - start)?;
+        let steps = c.range(data_type, [0, count, 1])?;
+        c.set_growing(steps, grows.then_some(0));
+        let start = c.extents(data_type, &[1], &[start])?;
+        c.plus(steps, start)
     })
 }

@@ -2,7 +2,7 @@
 
 use tenon_graph::layers::{
     BinaryFunction, Comparison, Gather, GatherElements, GatherNd, ScatterElements, ScatterFunction,
-    ScatterNd,
+    ScatterNd, UpdateSlice,
 };
 use tenon_graph::{DataType, Op, TensorId};
 
@@ -153,15 +153,19 @@ fn tensor_scatter(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         let [cache, update] = c.inputs()?;
         let (axis, shape) = (c.axis(cache, axis)?, c.shape(update));
-        let mut places =
-            c.count_along(DataType::Int64, c.size(update, axis)?, axis, shape.len())?;
-        if let Some(starts) = c.optional(2)? {
-            let starts = c.along(starts, 0, shape.len())?;
-            places = c.plus(places, starts)?;
+        let (starts, size) = (c.optional(2)?, c.size(cache, axis)? as f64);
+        let starts = starts.map_or_else(|| c.indices(&[0]), Ok)?;
+        if !wraps {
+            // A start that is out of range stays so in 32 bits.
+            let starts = c.apply(BinaryFunction::Min, starts, size)?;
+            let starts = c.apply(BinaryFunction::Max, starts, -size - 1.0)?;
+            let starts = c.cast(starts, DataType::Int32)?;
+            return Ok(c.add(UpdateSlice::new().axis(axis), &[cache, update, starts])?);
         }
-        if wraps {
-            places = c.apply(BinaryFunction::FloorMod, places, c.size(cache, axis)? as f64)?;
-        }
+        let steps = c.count_along(DataType::Int64, c.size(update, axis)?, axis, shape.len())?;
+        let starts = c.along(starts, 0, shape.len())?;
+        let places = c.plus(steps, starts)?;
+        let places = c.apply(BinaryFunction::FloorMod, places, size)?;
         let places = c.broadcast_to(places, &shape)?;
         Ok(c.add(ScatterElements::new().axis(axis), &[cache, places, update])?)
     })

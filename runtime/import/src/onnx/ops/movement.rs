@@ -1,12 +1,13 @@
 //! Operators that move elements without looking at them.
 
-use tenon_graph::layers::{BinaryFunction, Comparison, Pad, PadMode};
+use tenon_graph::layers::{BinaryFunction, Comparison, Pad, PadMode, Reshape};
 use tenon_graph::{DataType, Shape, TensorId};
 
 use super::shape::List;
 use super::{MANY, Operator, op};
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{bail, ensure};
+use crate::growth::Extent;
 use crate::lower::{DepthOrder, Stride, resolve_axis};
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
@@ -84,17 +85,77 @@ fn slice(node: &mut Node, inputs_since: i64) -> Result<Lowering> {
     );
     let axes = List::new(node, "axes", 3, inputs_since)?;
     layers(move |c| {
-        let (x, starts, ends) = (c.movable(0)?, starts.read(c)?, ends.read(c)?);
+        let (x, starts, ends) = (c.movable(0)?, starts.read_sizes(c)?, ends.read_sizes(c)?);
         let axes = listed_axes(&axes.read(c)?, starts.len(), c.rank(x))?;
         let steps = c.optional_ints(4)?.unwrap_or_else(|| vec![1; axes.len()]);
-        let fits = ends.len() == axes.len() && steps.len() == axes.len();
-        ensure!(fits, "{starts:?}, {ends:?} and {steps:?} must be of one length");
-        let mut strides = c.whole(x);
+        let counts = [starts.len(), ends.len(), steps.len()];
+        ensure!(
+            counts == [axes.len(); 3],
+            "its starts, ends and steps have the lengths {counts:?}"
+        );
+        let (mut strides, mut varying) = (c.whole(x), Vec::new());
         for (i, &axis) in axes.iter().enumerate() {
-            strides[axis] = stride(c.size(x, axis)?, starts[i], ends[i], steps[i])?;
+            if c.grows(x, axis) || starts[i].slope != 0 || ends[i].slope != 0 {
+                ensure!(steps[i] == 1, "it takes the cache's rows in steps of {}", steps[i]);
+                varying.push((axis, [starts[i], ends[i]]));
+            } else {
+                strides[axis] =
+                    stride(c.size(x, axis)?, starts[i].offset, ends[i].offset, steps[i])?;
+            }
         }
-        c.slice(x, &strides)
+        let x = c.slice(x, &strides)?;
+        varying.into_iter().try_fold(x, |x, (axis, bounds)| slice_by_length(c, x, axis, bounds))
     })
+}
+
+/// A slice whose bounds, or whose axis, depend on the length of a cache.
+fn slice_by_length(
+    c: &mut Call,
+    mut x: TensorId,
+    axis: usize,
+    bounds: [Extent; 2],
+) -> Result<TensorId> {
+    c.follow_growth([&mut x])?;
+    let (size, lengths) = (c.true_shape(x)?[axis], c.lengths());
+    let place = |bound: Extent| {
+        let from_end = match lengths.map(|length| bound.at(length) < 0) {
+            [true, true] => bound + size,
+            [false, false] => bound,
+            _ => return None,
+        };
+        Some(from_end.order(0.into(), lengths)?[1].order(size, lengths)?[0])
+    };
+    let [Some(start), Some(end)] = bounds.map(place) else {
+        let [start, end] = bounds;
+        bail!(
+            "the slice from {start} to {end} passes the end of an axis of size {size} at some \
+             lengths only; a lower capacity may help"
+        );
+    };
+    let (count, grows) = c.padded_size(end - start)?;
+    let count = count.max(0) as usize;
+    if start.slope != 0 {
+        ensure!(!grows, "it takes the rows from {start} to {end}");
+        let places = Vec::from_iter((0..count as i64).map(|step| start + step.into()));
+        let places = c.extents(DataType::Int64, &[count], &places)?;
+        return c.gather(x, places, axis);
+    }
+    let others = Vec::from_iter(c.growing_axes(x).iter().copied().filter(|&other| other != axis));
+    let is_growing = |other: &usize| others.contains(other) || (*other == axis && grows);
+    let growing = Vec::from_iter((0..c.rank(x)).filter(is_growing));
+    // Taken as a `Gather`, a part that does not grow is not mistaken for one that does.
+    if c.grows(x, axis) && !grows {
+        let places = c.range(DataType::Int64, [start.offset, start.offset + count as i64, 1])?;
+        return c.gather(x, places, axis);
+    }
+    let mut y = c.narrow(x, axis, start.offset as usize, count)?;
+    if y == x && !c.grows(x, axis) {
+        // Other readers of `x` take all of that axis.
+        let same = Reshape::new().shape(c.shape(x).to_vec());
+        y = c.add(same, &[x])?;
+    }
+    c.set_growing(y, growing);
+    Ok(y)
 }
 
 /// ONNX's slice differs from Python's in two ways. A backward slice clamps its start to the first

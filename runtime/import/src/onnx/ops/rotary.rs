@@ -1,12 +1,12 @@
 //! Rotary position embeddings.
 
+use tenon_graph::layers::Rotary;
 use tenon_graph::{DataType, TensorId};
 
 use super::attention::{merge_heads, split_heads};
 use super::{Operator, op};
 use crate::Result;
 use crate::error::ensure;
-use crate::lower::Stride;
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -22,24 +22,14 @@ pub(super) fn rotate(
     [cos, sin]: [TensorId; 2],
     is_interleaved: bool,
 ) -> Result<TensorId> {
-    let (x, cos, sin) = (c.widen(input)?, c.widen(cos)?, c.widen(sin)?);
-    let ([_, _, pairs], [_, _, _, depth]) = (c.dimensions(cos)?, c.dimensions(x)?);
-    ensure!(2 * pairs <= depth, "a head of {depth} does not hold {pairs} pairs");
-    let (cos, sin) = (c.unsqueeze(cos, &[1])?, c.unsqueeze(sin, &[1])?);
-    let (step, partner) = if is_interleaved { (2, 1) } else { (1, pairs) };
-    let first = c.slice_axis(x, 3, Stride { start: 0, step, count: pairs })?;
-    let second = c.slice_axis(x, 3, Stride { start: partner, step, count: pairs })?;
-    let straight = [c.times(first, cos)?, c.times(second, cos)?];
-    let crossed = [c.times(second, sin)?, c.times(first, sin)?];
-    let mut parts = vec![c.minus(straight[0], crossed[0])?, c.plus(straight[1], crossed[1])?];
-    if is_interleaved {
-        let woven = c.stack(&parts, 4)?;
-        parts = vec![c.flatten_from(woven, 3)?];
+    if c.last_size(cos)? == 0 {
+        return Ok(input);
     }
-    if 2 * pairs < depth {
-        parts.push(c.narrow(x, 3, 2 * pairs, depth - 2 * pairs)?);
+    let mut operands = [input, cos, sin];
+    if operands.iter().any(|&operand| c.data_type(operand) != c.data_type(input)) {
+        operands = [c.widen(input)?, c.widen(cos)?, c.widen(sin)?];
     }
-    let y = c.concat(&parts, 3)?;
+    let y = c.add(Rotary::new().interleaved(is_interleaved), &operands)?;
     c.cast_like(y, input)
 }
 

@@ -5,6 +5,7 @@ use tenon_graph::DataType;
 use super::{Operator, op};
 use crate::Result;
 use crate::error::{ensure, invalid};
+use crate::growth::Extent;
 use crate::lower::{Stride, broadcast_shapes, resolve_axes, resolve_shape};
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
@@ -46,6 +47,14 @@ impl List {
         Ok(list)
     }
 
+    /// Like [`read`](Self::read), for a list that is required and may depend on a cache's length.
+    pub fn read_sizes(&self, c: &mut Call) -> Result<Vec<Extent>> {
+        match self {
+            Self::Attribute(values) => Ok(values.iter().flatten().map(|&it| it.into()).collect()),
+            Self::Input(index) => c.sizes(*index),
+        }
+    }
+
     /// Empty if the list is left out.
     pub fn read(&self, c: &mut Call) -> Result<Vec<i64>> {
         Ok(match self {
@@ -58,9 +67,9 @@ impl List {
 fn shape(node: &mut Node) -> Result<Lowering> {
     let (start, end) = (node.optional_int("start")?, node.optional_int("end")?);
     layers(move |c| {
-        let shape = c.shape(c.labelled(0)?);
+        let shape = c.true_shape(c.labelled(0)?)?;
         let Stride { start, count, .. } = Stride::python(shape.len(), start, end, 1)?;
-        c.indices(&Vec::from_iter(shape[start..][..count].iter().map(|&size| size as i64)))
+        c.extents(DataType::Int64, &[count], &shape[start..][..count])
     })
 }
 
@@ -74,7 +83,8 @@ fn size(_: &mut Node) -> Result<Lowering> {
 fn reshape(node: &mut Node) -> Result<Lowering> {
     let zero_copies = !node.flag("allowzero", false)?;
     layers(move |c| {
-        let (x, mut sizes) = (c.movable(0)?, c.ints(1)?);
+        let (x, longest) = (c.movable(0)?, c.lengths()[1]);
+        let mut sizes = Vec::from_iter(c.sizes(1)?.iter().map(|size| size.at(longest)));
         let mut source = c.shape(x);
         let mut copied = Vec::new();
         // Leave copied axes out when resolving -1, so that a copied size of 0 does not divide by 0.
@@ -126,8 +136,17 @@ fn unsqueeze(node: &mut Node) -> Result<Lowering> {
 
 fn expand(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
-        let (x, sizes) = (c.movable(0)?, types::shape(&c.ints(1)?)?);
-        let shape = broadcast_shapes(&c.shape(x), &sizes)?;
-        c.broadcast_to(x, &shape)
+        let (x, (sizes, growing)) = (c.movable(0)?, c.padded_shape(1)?);
+        let (shape, own_sizes) =
+            (broadcast_shapes(&c.shape(x), &types::shape(&sizes)?)?, c.true_shape(x)?);
+        let [own, asked] = [c.rank(x), sizes.len()].map(|rank| shape.len() - rank);
+        let grows = |&axis: &usize| {
+            axis.checked_sub(own).is_some_and(|axis| own_sizes[axis].slope != 0)
+                || axis.checked_sub(asked).is_some_and(|axis| growing.contains(&axis))
+        };
+        let growing = Vec::from_iter((0..shape.len()).filter(grows));
+        let y = c.broadcast_to(x, &shape)?;
+        c.set_growing(y, growing);
+        Ok(y)
     })
 }

@@ -1,6 +1,6 @@
 //! Operators that write elements by index.
 
-use tenon_graph::layers::{BinaryFunction, Comparison, ScatterFunction, ScatterNd};
+use tenon_graph::layers::{BinaryFunction, Comparison, ScatterFunction, ScatterNd, UpdateSlice};
 use tenon_graph::{DataType, TensorId};
 
 use super::creation::counting;
@@ -73,6 +73,11 @@ fn dynamic_update_slice(t: &mut Tracer, operands: &Operands) -> Result<TensorId>
     let start = t.slice_axis(start, 0, Stride::contiguous(0, depth))?;
     let start = t.binary_scalar(BinaryFunction::Max, start, 0.0)?;
     let start = t.binary(BinaryFunction::Min, start, room)?;
+    if part[..last] == shape[..last] {
+        let start = t.slice_axis(start, 0, Stride::contiguous(last, 1))?;
+        let start = t.cast(start, DataType::Int32)?;
+        return Ok(t.add(UpdateSlice::new().axis(last), &[x, update, start])?);
+    }
     let mut offsets = Vec::new();
     for axis in 0..depth {
         let along = counting(t, data_type, &grid, axis)?;

@@ -1,0 +1,303 @@
+//! Decoders whose cache a session keeps, or the caller feeds. Both must give the logits that one run
+//! on the whole text gives, which has no cache to get wrong.
+
+use std::time::Duration;
+
+use tenon::{Error, ImportOptions, Model, Network, Session};
+use tenon_graph::DataType::{Float32, Int64};
+use tenon_graph::{Op, Tensor, TensorInfo};
+
+use crate::decoders::{Export, POSITIONS, VOCABULARY, decoder, feed};
+use crate::write::{Graph, Message, Node, flags, floats, ints, node};
+use crate::{BACKENDS, assert_mentions, load, open, run};
+
+const EXPORTS: [Export; 6] = [
+    Export::Concat,
+    Export::Sliced,
+    Export::Merged,
+    Export::GroupQuery,
+    Export::Attention,
+    Export::TensorScatter,
+];
+
+fn open_cached(file: Message, capacity: usize) -> Result<Model, String> {
+    let mut options = ImportOptions::default();
+    options.kv_cache = Some(capacity);
+    Model::from_bytes(file, &options).map_err(|error| error.to_string())
+}
+
+fn cached(export: Export, capacity: usize, backends: &[&str]) -> Network {
+    load(open_cached(decoder(export), capacity).unwrap(), backends).unwrap()
+}
+
+/// The inputs of the model as it is exported, before any token.
+fn with_empty_pasts(export: Export, mut inputs: Vec<Tensor>) -> Vec<Tensor> {
+    let (batch, is_merged) = (inputs[0].info().shape()[0], export == Export::Merged);
+    let rows = if export == Export::TensorScatter { 40 } else { 0 };
+    let past = Tensor::zeros(TensorInfo::new(Float32, [batch, 2, rows, 4])).unwrap();
+    inputs.extend(is_merged.then(|| flags(&[1], &[0])));
+    inputs.extend(vec![past; 4 + usize::from(is_merged)]);
+    inputs
+}
+
+/// A batch of texts, with the logits of all their tokens.
+struct Text {
+    export: Export,
+    padding: Vec<usize>,
+    seed: usize,
+    logits: Tensor,
+}
+
+impl Text {
+    fn new(export: Export, padding: &[usize], length: usize, seed: usize) -> Self {
+        let network = load(open(decoder(export)).unwrap(), BACKENDS[1]).unwrap();
+        let inputs = with_empty_pasts(export, feed(export, padding, 0, length, seed));
+        let logits = run(&network, &inputs).unwrap().pop().unwrap();
+        Self { export, padding: padding.to_vec(), seed, logits }
+    }
+
+    fn feed(&self, start: usize, end: usize) -> Vec<Tensor> {
+        feed(self.export, &self.padding, start, end, self.seed)
+    }
+
+    /// Checks the logits of the tokens up to `end`, except those of padding.
+    #[track_caller]
+    fn check(&self, logits: &Tensor, end: usize) {
+        let (count, length) = (logits.info().shape()[1], self.logits.info().shape()[1]);
+        let expected = Vec::from_iter(self.logits.as_slice::<f32>().unwrap().chunks(VOCABULARY));
+        for (index, found) in logits.as_slice::<f32>().unwrap().chunks(VOCABULARY).enumerate() {
+            let (row, at) = (index / count, end - count + index % count);
+            let expected = expected[row * length + at];
+            let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-4);
+            let export = self.export;
+            assert!(
+                is_close || at < self.padding[row],
+                "{export:?} at {at}: {found:?}, {expected:?}"
+            );
+        }
+    }
+
+    fn try_to(&self, session: &mut Session, end: usize) -> tenon::Result<Vec<Tensor>> {
+        let inputs = self.feed(session.cache_length(), end);
+        session.run(&Vec::from_iter(inputs.iter().map(Tensor::view)))
+    }
+
+    /// Feeds the text up to each of `ends` in turn.
+    #[track_caller]
+    fn advance(&self, session: &mut Session, ends: &[usize]) {
+        for &end in ends {
+            self.check(&self.try_to(session, end).unwrap()[0], end);
+            assert_eq!(session.cache_length(), end);
+        }
+    }
+}
+
+fn paddings(export: Export) -> [&'static [usize]; 2] {
+    let takes_padding = !matches!(export, Export::GroupQuery | Export::TensorScatter);
+    [&[0], if takes_padding { &[2, 0, 4] } else { &[0, 0] }]
+}
+
+#[test]
+fn a_kept_cache_gives_the_logits_of_the_whole_text() {
+    for export in EXPORTS {
+        for (backends, padding) in BACKENDS.into_iter().zip(paddings(export).into_iter().rev()) {
+            let (text, network) = (Text::new(export, padding, 20, 0), cached(export, 20, backends));
+            assert_eq!(network.outputs().len(), 1);
+            let mut session = network.session();
+            text.advance(&mut session, &[3, 4, 5, 9, 10, 19, 20]);
+            // With one token in the cache and 19 new ones, only one length is possible.
+            session.truncate_cache(1).unwrap();
+            text.advance(&mut session, &[20]);
+            session.reset();
+            Text::new(export, &[0; 4], 6, 1).advance(&mut session, &[1, 2, 6]);
+        }
+    }
+}
+
+#[test]
+fn a_token_makes_no_plan_and_writes_only_its_rows() {
+    for export in EXPORTS {
+        let (text, network) = (Text::new(export, &[0], 12, 0), cached(export, 500, BACKENDS[1]));
+        let mut session = network.session();
+        text.advance(&mut session, &[4, 5]);
+        let planned = network.planning_time();
+        text.advance(&mut session, &[6, 7, 8, 9, 10, 11]);
+        assert_eq!(network.planning_time(), planned, "{export:?}");
+        let inputs = text.feed(11, 12);
+        let stages = session.stages_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+        let [stage] = &stages[..] else { panic!("{export:?} has {} stages", stages.len()) };
+        assert_eq!(stage.plan.graph().updates_in_place().count(), 4, "{export:?}");
+        let layers = stage.plan.graph().layers().iter();
+        let counted = layers.filter(|it| matches!(&it.op, Op::Attention(op) if op.counted));
+        assert_eq!(counted.count(), 2, "{export:?}");
+        assert_eq!(network.fallbacks(), [], "{export:?}");
+    }
+}
+
+#[test]
+fn a_cache_that_is_cut_back_forgets_the_rest() {
+    for export in EXPORTS {
+        let [first, second] = [0, 1].map(|seed| Text::new(export, &[0], 12, seed));
+        let mut session = cached(export, 16, BACKENDS[1]).session();
+        // The two texts share only their first token.
+        first.advance(&mut session, &[1, 12]);
+        let mut copy = session.clone();
+        session.truncate_cache(1).unwrap();
+        second.advance(&mut session, &[2, 5]);
+        copy.truncate_cache(10).unwrap();
+        first.advance(&mut copy, &[11]);
+        assert_mentions(&session.truncate_cache(6).unwrap_err().to_string(), &["holds only 5"]);
+        session.truncate_cache(0).unwrap();
+        first.advance(&mut session, &[2, 3]);
+    }
+}
+
+#[test]
+fn a_run_that_fails_leaves_the_cache_intact() {
+    for export in EXPORTS {
+        let text = Text::new(export, &[0], 9, 0);
+        let mut session = cached(export, 8, BACKENDS[1]).session();
+        for reached in [0, 5] {
+            let error = text.try_to(&mut session, 9).unwrap_err();
+            assert!(
+                matches!(error, Error::CacheFull { length, capacity: 8, .. } if length == reached)
+            );
+            let mut inputs = text.feed(reached, reached + 1);
+            inputs[0].as_mut_slice::<i64>().unwrap()[0] = 99;
+            let error = session.run(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap_err();
+            assert_mentions(&error.to_string(), &["99"]);
+            text.advance(&mut session, &[reached + 1, (reached + 5).min(8)]);
+        }
+    }
+    let mut session = cached(Export::Concat, 8, BACKENDS[1]).session();
+    let inputs = feed(Export::Concat, &[0], 3, 4, 0);
+    let error = session.run(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap_err();
+    assert_mentions(&error.to_string(), &["`attention_mask` must cover the 0 tokens", "[1, 4]"]);
+}
+
+#[test]
+fn the_ordinary_loop_plans_once_for_many_lengths() {
+    for export in EXPORTS.into_iter().filter(|&export| export != Export::TensorScatter) {
+        let text = Text::new(export, paddings(export)[1], 14, 0);
+        let [network, exact] =
+            [(); 2].map(|()| load(open(decoder(export)).unwrap(), BACKENDS[1]).unwrap());
+        let mut inputs = with_empty_pasts(export, text.feed(0, 5));
+        let (first_past, mut planned) =
+            (inputs.len() - 4 - usize::from(export == Export::Merged), None);
+        for end in 5..14 {
+            let mut outputs = run(&network, &inputs).unwrap();
+            text.check(&outputs.pop().unwrap(), end);
+            // A plan that was prepared for these very shapes is used instead.
+            exact.plans_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+            for (found, expected) in outputs.iter().zip(run(&exact, &inputs).unwrap()) {
+                assert_eq!(found.info(), expected.info());
+                let [found, expected] = [found, &expected].map(|it| it.as_slice::<f32>().unwrap());
+                assert!(
+                    found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-4),
+                    "{export:?}"
+                );
+            }
+            outputs.truncate(if end == 5 { 5 } else { 4 });
+            inputs.splice(first_past..first_past + outputs.len(), outputs);
+            inputs.splice(..2, text.feed(end, end + 1).into_iter().take(2));
+            if export == Export::Merged {
+                inputs[3] = flags(&[1], &[1]);
+            }
+            if end > 5 {
+                let time: &mut Duration = planned.get_or_insert(network.planning_time());
+                assert_eq!(network.planning_time(), *time, "{export:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn only_the_last_logits_are_computed() {
+    let mut options = ImportOptions::default();
+    (options.kv_cache, options.logits_to_keep) = (Some(16), Some(2));
+    let model = Model::from_bytes(decoder(Export::GroupQuery), &options).unwrap();
+    let (text, network) =
+        (Text::new(Export::GroupQuery, &[0], 9, 0), load(model, BACKENDS[1]).unwrap());
+    let mut session = network.session();
+    for (end, rows) in [(5, 2), (6, 1), (9, 2)] {
+        let logits = text.try_to(&mut session, end).unwrap().remove(0);
+        assert_eq!(logits.info().shape(), [1, rows, VOCABULARY]);
+        text.check(&logits, end);
+    }
+    for plan in
+        network.plans_for(&Vec::from_iter(text.feed(0, 5).iter().map(Tensor::view))).unwrap()
+    {
+        let shapes = Vec::from_iter(plan.graph().operands().iter().map(|it| it.info.shape()));
+        assert!(!shapes.contains(&&[1, 5, VOCABULARY][..]));
+    }
+}
+
+/// A decoder whose present is the past and the tokens, and whose logits are `nodes` of that.
+fn summarizing(nodes: impl IntoIterator<Item = Node>) -> Message {
+    let graph = Graph::default()
+        .input("input_ids", Int64, "1 tokens")
+        .input("past", Float32, "1 length")
+        .constant("zero", ints(&[0]))
+        .constant("one", ints(&[1]))
+        .constant("minus_three", ints(&[-3]))
+        .constant("end", ints(&[i64::MAX]))
+        .node(node("Cast", "input_ids", "new").int("to", 1))
+        .node(node("Concat", "past new", "present").int("axis", 1));
+    let graph = nodes.into_iter().fold(graph, Graph::node);
+    graph.output("logits", Float32, None).output("present", Float32, None).model(17)
+}
+
+#[test]
+fn sizes_and_indices_are_those_of_the_filled_part() {
+    let count = [node("Shape", "present", "shape"), node("Cast", "shape", "logits").int("to", 1)];
+    let last_but_one = [
+        node("Sub", "minus_three zero", "back"),
+        node("Add", "back one", "index"),
+        node("Gather", "present index", "logits").int("axis", 1),
+    ];
+    let cases: [(Vec<Node>, &[f32]); 5] = [
+        (count.into(), &[1.0, 3.0]),
+        (last_but_one.into(), &[-7.0]),
+        (vec![node("ReduceMax", "present", "logits")], &[-2.0]),
+        (vec![node("ReduceSum", "present one", "logits")], &[-14.0]),
+        (vec![node("Transpose", "present", "t"), node("MatMul", "present t", "logits")], &[78.0]),
+    ];
+    for (nodes, expected) in cases {
+        let network = load(open_cached(summarizing(nodes), 9).unwrap(), BACKENDS[1]).unwrap();
+        let mut session = network.session();
+        let say = |session: &mut Session, words: &[i64]| {
+            let ids = Tensor::from_slice([1, words.len()], words).unwrap();
+            session.run(&[ids.view()]).unwrap().remove(0)
+        };
+        say(&mut session, &[-5, -7, 100, 100, 100]);
+        session.truncate_cache(2).unwrap();
+        assert_eq!(say(&mut session, &[-2]).as_slice::<f32>().unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_cache_that_cannot_be_kept_is_refused_at_the_load() {
+    let refusal = |file, capacity| {
+        let error =
+            open_cached(file, capacity).and_then(|model| load(model, BACKENDS[1])).unwrap_err();
+        assert_mentions(&error, &["key-value cache cannot be kept"]);
+        error
+    };
+    let mean = || summarizing([node("ReduceMean", "present", "logits").named("average")]);
+    assert_mentions(&refusal(mean(), 9), &["`average` (ReduceMean)"]);
+    let window = [node("Slice", "present minus_three end one", "logits")];
+    assert_mentions(&refusal(summarizing(window), 9), &["(Slice)", "some lengths only"]);
+    assert_mentions(
+        &refusal(summarizing([node("Neg", "present", "logits")]), 9),
+        &["`logits` grows"],
+    );
+    assert_mentions(&refusal(decoder(Export::Sliced), POSITIONS + 1), &["lower capacity"]);
+    assert_mentions(&refusal(decoder(Export::Concat), 0), &["capacity must be"]);
+    let plain = Graph::default().input("x", Float32, "1").output("x", Float32, "1").model(17);
+    assert_mentions(&refusal(plain, 9), &["export it with its past"]);
+
+    // The caller can still feed such a cache.
+    let network = load(open(mean()).unwrap(), BACKENDS[1]).unwrap();
+    let inputs = [Tensor::from_slice([1, 1], &[6i64]).unwrap(), floats(&[1, 2], &[1.0, 2.0])];
+    assert_eq!(run(&network, &inputs).unwrap()[0], floats(&[1, 1], &[3.0]));
+}
