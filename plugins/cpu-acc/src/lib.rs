@@ -14,6 +14,7 @@ mod machine;
 mod memory;
 mod plan;
 mod simd;
+mod slabs;
 mod steps;
 #[cfg(test)]
 mod testing;

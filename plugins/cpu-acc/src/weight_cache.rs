@@ -10,6 +10,7 @@ use tenon_plugin::graph::{DataType, Quantization};
 
 use crate::machine::{Allocation, Machine};
 use crate::memory::{elements, elements_mut};
+use crate::slabs::Slabs;
 use crate::weights::{View, Weights};
 
 /// How many derived tables a packing remembers. Each layer that shares it may have its own.
@@ -65,18 +66,42 @@ type Packings = HashMap<u64, Forms>;
 /// A packing lasts as long as a step holds it. Weights may be computed from an input's shape, so
 /// keeping them all would let a network grow with every new shape.
 #[derive(Default)]
-pub struct WeightCache(Mutex<Packings>);
+pub struct WeightCache {
+    packings: Mutex<Packings>,
+    slabs: Slabs,
+}
 
 impl WeightCache {
     /// The packed weights. On a miss it loads the weights, and `pack` fills `words` zeroed words.
-    /// `name` and `layout` must distinguish all the ways in which `pack` may arrange the weights.
+    /// The `key` must distinguish all the ways in which `pack` may arrange the weights.
     pub fn get<T: Pod>(
         &self,
         machine: &Machine,
         weights: &Weights,
-        (name, layout): (&'static str, &[usize]),
+        key: (&'static str, &[usize]),
         words: usize,
         pack: impl FnOnce(&Weights, &mut [T]),
+    ) -> Result<Arc<Packed>> {
+        self.get_or_make(weights, key, || {
+            // Allocate first, so that the host can refuse the memory before the weights are expanded.
+            let mut memory = self.allocate(machine, words.saturating_mul(size_of::<T>()))?;
+            let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
+            pack(&loaded, elements_mut(&mut memory));
+            Ok(memory)
+        })
+    }
+
+    /// Memory for a packing.
+    pub fn allocate(&self, machine: &Machine, size: usize) -> Result<Allocation> {
+        self.slabs.allocate(machine, size)
+    }
+
+    /// Like [`get`](Self::get), for a packing whose size is known only once the weights are read.
+    pub fn get_or_make(
+        &self,
+        weights: &Weights,
+        (name, layout): (&'static str, &[usize]),
+        make: impl FnOnce() -> Result<Allocation>,
     ) -> Result<Arc<Packed>> {
         let form = Key {
             data_type: weights.info.data_type(),
@@ -88,11 +113,8 @@ impl WeightCache {
         if let Some(packed) = self.with_forms(weights, |forms| find(forms, &form)) {
             return Ok(packed);
         }
-        // Allocate first, so that the host can refuse the memory before the weights are expanded.
-        let mut memory = machine.services.allocate(words.saturating_mul(size_of::<T>()))?;
-        let loaded = Weights { data: weights.data.load()?, ..weights.clone() };
         // No lock is held here. If two plans race, the first packing to finish serves both.
-        pack(&loaded, elements_mut(&mut memory));
+        let memory = make()?;
         Ok(self.with_forms(weights, |forms| {
             find(forms, &form).unwrap_or_else(|| {
                 let packed = Arc::new(Packed { memory, derived: Mutex::default() });
@@ -103,7 +125,7 @@ impl WeightCache {
     }
 
     fn with_forms<R>(&self, weights: &Weights, action: impl FnOnce(&mut Forms) -> R) -> R {
-        let mut packings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut packings = self.packings.lock().unwrap_or_else(PoisonError::into_inner);
         if packings.len() == packings.capacity() {
             packings.retain(|_, forms| forms.iter().any(|(_, packed)| packed.strong_count() > 0));
             // Doubling the capacity amortizes the cost of these sweeps.
@@ -145,6 +167,6 @@ mod tests {
         assert_eq!(get(&weights, 1, 3).words::<u8>(), [3]);
         (0..1000).for_each(|_| drop(get(&fresh(), 0, 4)));
         assert!(Arc::ptr_eq(&held, &get(&weights, 0, 5)));
-        assert!(cache.0.lock().unwrap().len() < 16);
+        assert!(cache.packings.lock().unwrap().len() < 16);
     }
 }

@@ -15,7 +15,7 @@ mod widening;
 pub use conv::{Conv, MAX_INT8_DEPTH, Output};
 pub use dynamic::DynamicGemm;
 pub use integer::{integer_conv, integer_matmul};
-pub use pack::specialize;
+pub use pack::{keeps_floats_verbatim, specialize};
 pub use packed::{Destination, PackedGemm};
 pub use panel::{Panel, pack_in_parallel, panels};
 pub use staging::{Staged, Staging};

@@ -53,6 +53,16 @@ pub fn specialize(machine: &Machine, cache: &WeightCache, conv: &mut Conv) -> Re
     Ok(measured)
 }
 
+/// Whether these are large float weights whose packing will only move them.
+pub fn keeps_floats_verbatim(machine: &Machine, conv: &Conv) -> bool {
+    let data_type = conv.weights.info.data_type();
+    let is_narrow = || narrow_form(machine, conv).is_some() && data_type.is_float();
+    conv.has_large_weights()
+        && conv.depth(machine).length() >= MIN_SPECIALIZED_DEPTH
+        && !machine.fast_math
+        && (data_type == DataType::Float32 || is_narrow())
+}
+
 /// For each position in a filter, the largest magnitude that any filter has there.
 fn max_magnitudes(weights: &Weights, largest: &mut [u8]) {
     let (flip, filters) = (weights.signed_offset() as u8, weights.info.shape()[0]);

@@ -14,7 +14,7 @@ use super::{Conv, Panel, Staged, panels};
 use crate::codec::Codec;
 use crate::kernels::{
     Epilogue, FloatMode, Gemm, Microkernel, NO_BIAS, PlaneType, Requantizer, Row, Scaling, Span,
-    Spec, TILE_MULTIPLE,
+    Spec, TILE_MULTIPLE, transpose_bytes,
 };
 use crate::machine::Machine;
 use crate::memory::SharedSlice;
@@ -146,6 +146,16 @@ impl PackedGemm {
     pub fn weight_sums(&self) -> Vec<i32> {
         let by_lane = &self.packed.words::<i32>()[self.words * self.lanes.bias.len()..];
         self.panels.iter().flat_map(|it| &by_lane[it.first_lane..][..it.columns]).copied().collect()
+    }
+
+    /// Copies a filter of elements of this `size`, which the packing has only
+    /// [moved](super::keeps_floats_verbatim).
+    pub fn copy_filter(&self, filter: usize, size: usize, output: &mut [u8]) {
+        let panel = &self.panels[self.panels.partition_point(|it| it.first_column <= filter) - 1];
+        let start = 4 * panel.first_lane * self.words + size * (filter - panel.first_column);
+        let column = (&self.packed.words()[start..], size * panel.lanes);
+        let shape = [output.len() / size, 1];
+        transpose_bytes(size, column, (output, size * shape[0]), shape);
     }
 
     /// The scratch memory of [`multiply_widening`](Self::multiply_widening).

@@ -4,6 +4,7 @@
 //! reaches the kernels through [`Kernels`], and so is compiled only once.
 
 mod binary;
+mod blocks;
 mod convert;
 mod depthwise;
 mod dequantize_sums;
@@ -33,6 +34,9 @@ mod unary;
 mod winograd;
 
 pub use binary::{Binary, Operator, Side};
+pub use blocks::{
+    BlockLayout, BlockProduct, InputGroup, STEP, ScaleType, VECTORS, interleave_weights, place,
+};
 pub use convert::{Quant8, Quant16, Quantizer};
 pub use depthwise::{ByteTaps, Depthwise, DepthwiseEpilogue, PlaneType};
 pub use dequantize_sums::RowOfSums;
@@ -57,6 +61,8 @@ pub use transpose_bytes::transpose_bytes;
 pub use unary::Function;
 pub use winograd::{InputTile, OutputTile, PanelWeights, bias_point, sign_bits, tap_factors};
 
+use std::ops::Range;
+
 use crate::simd::{Dot, Simd};
 
 /// Declares [`Kernels`], and forwards each listed method to the generic function after its `=`.
@@ -68,6 +74,7 @@ macro_rules! kernels {
         pub trait Kernels: Send + Sync {
             fn lanes(&self) -> usize;
             fn dot(&self) -> Dot;
+            fn has_fast_bytes(&self) -> bool;
             fn microkernels(&self) -> Microkernels;
             /// # Safety
             /// The output must be writable, and no other thread may touch the job's part of it.
@@ -78,6 +85,13 @@ macro_rules! kernels {
             /// # Safety
             /// As for [`depthwise`](Self::depthwise).
             unsafe fn winograd_direct(&self, x: &InputTile, w: PanelWeights, job: &OutputTile);
+            fn quantize_groups(&self, layout: &BlockLayout, x: &[f32], y: &mut [InputGroup]);
+            /// # Safety
+            /// As for [`depthwise`](Self::depthwise).
+            unsafe fn integer_product(&self, job: &BlockProduct, input: &[InputGroup]);
+            /// # Safety
+            /// As for [`depthwise`](Self::depthwise).
+            unsafe fn float_product(&self, job: &BlockProduct, input: &[f32]);
             $(fn $name(&self, $($arg: $type),*) $(-> $result)?;)*
         }
 
@@ -88,6 +102,10 @@ macro_rules! kernels {
 
             fn dot(&self) -> Dot {
                 S::DOT
+            }
+
+            fn has_fast_bytes(&self) -> bool {
+                S::FAST_BYTES
             }
 
             fn microkernels(&self) -> Microkernels {
@@ -109,6 +127,20 @@ macro_rules! kernels {
                 unsafe { winograd::direct_tile(self.floats(), x, w, job) }
             }
 
+            fn quantize_groups(&self, layout: &BlockLayout, x: &[f32], y: &mut [InputGroup]) {
+                blocks::quantize_groups(*self, layout, x, y);
+            }
+
+            unsafe fn integer_product(&self, job: &BlockProduct, input: &[InputGroup]) {
+                // SAFETY: passed on to the caller.
+                unsafe { blocks::integer_product(*self, job, input) }
+            }
+
+            unsafe fn float_product(&self, job: &BlockProduct, input: &[f32]) {
+                // SAFETY: passed on to the caller.
+                unsafe { blocks::float_product(self.floats(), job, input) }
+            }
+
             $(fn $name(&self, $($arg: $type),*) $(-> $result)? {
                 $function(self.floats(), $($arg),*)
             })*
@@ -127,6 +159,8 @@ kernels! {
     widen_panel(panel: &NarrowPanel, output: &mut [u32]) = narrow::widen_panel;
     narrow_gemv(panel: &NarrowPanel, row: (&[u8], &[Span]), sums: &mut [u32; MAX_PANEL_LANES])
         = narrow::narrow_gemv;
+    expand_blocks(layout: &BlockLayout, panel: &[u8], groups: Range<usize>, output: &mut [f32])
+        = blocks::expand_blocks;
     dequantize16(format: Quant16, input: &[i16], output: &mut [f32]) = convert::dequantize16;
     quantize16(format: Quant16, to_even: bool, x: &[f32], y: &mut [i16]) = convert::quantize16;
     unary(function: Function, input: Option<&[f32]>, output: &mut [f32]) = unary::unary;

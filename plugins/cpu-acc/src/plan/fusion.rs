@@ -46,6 +46,7 @@ impl<'a> Nodes<'a> {
                 Node::Packing { inputs, .. } | Node::Fusing { inputs, .. } => {
                     layer.inputs[..*inputs].to_vec()
                 }
+                Node::Lookup(_) => vec![layer.inputs[1]],
                 _ => layer.inputs.clone(),
             });
             nodes.free.push(Some(node));

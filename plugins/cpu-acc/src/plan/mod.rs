@@ -64,7 +64,7 @@ pub fn plan(
         let action = match node {
             Node::View => Action::View,
             Node::Unfused(step) => Action::Run(step),
-            Node::Packing { pack, .. } => Action::Run(pack(machine, cache)?),
+            Node::Packing { pack, .. } | Node::Lookup(pack) => Action::Run(pack(machine, cache)?),
             Node::Fusing { build, .. } => Action::Run(build(machine, cache, fusion.post_ops())?),
             Node::PerOutput(parts) => {
                 for (part, &output) in parts.into_iter().zip(&layer.outputs) {

@@ -52,6 +52,24 @@ fn dot_i16(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
     sums
 }
 
+/// One `asm!` block, as [`dot_i16`] is.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn dot_pairs(mut sums: __m256, inputs: __m256, weights: __m256) -> __m256 {
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {weights}, {inputs}",
+            "vpaddw {sums}, {sums}, {products}",
+            sums = inout(ymm_reg) sums,
+            inputs = in(ymm_reg) inputs,
+            weights = in(ymm_reg) weights,
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 /// Permutes words, and then the bytes within each 128 bits. In assembly, so that the compiler
 /// cannot merge the two shuffles into a longer sequence.
 #[target_feature(enable = "avx2")]
@@ -208,12 +226,20 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         min(a, b) = _mm256_min_ps(a, b);
         and(a, b) = _mm256_and_ps(a, b);
         xor(a, b) = _mm256_xor_ps(a, b);
+        or(a, b) = _mm256_or_ps(a, b);
+        add_halves(a) = lanes(_mm256_madd_epi16(ints(a), _mm256_set1_epi16(1)));
+        dot_pairs(sums, inputs, weights) = dot_pairs(sums, inputs, weights);
         add_int(a, b) = lanes(_mm256_add_epi32(ints(a), ints(b)));
         mul_int(a, b) = lanes(_mm256_mullo_epi32(ints(a), ints(b)));
         clamp_int(a, min, max) = lanes(_mm256_min_epi32(_mm256_max_epi32(ints(a), ints(min)), ints(max)));
         to_exponent(a) = lanes(_mm256_slli_epi32::<23>(ints(a)));
         to_float(a) = _mm256_cvtepi32_ps(ints(a));
         to_int(a) = lanes(_mm256_cvttps_epi32(a));
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: __m256, bits: usize) -> __m256 {
+        unsafe { lanes(_mm256_srl_epi32(ints(a), _mm_cvtsi32_si128(bits as i32))) }
     }
 
     #[inline(always)]

@@ -56,6 +56,25 @@ fn dot_i16(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
     sums
 }
 
+/// One `asm!` block, as [`dot_i16`] is.
+#[target_feature(enable = "avx512bw")]
+#[inline]
+fn dot_pairs(mut sums: __m512, inputs: __m512, weights: __m512) -> __m512 {
+    let _products: __m512;
+    unsafe {
+        asm!(
+            "vpmaddubsw {products}, {weights}, {inputs}",
+            "vpaddw {sums}, {sums}, {products}",
+            sums = inout(zmm_reg) sums,
+            inputs = in(zmm_reg) inputs,
+            weights = in(zmm_reg) weights,
+            products = out(zmm_reg) _products,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 /// Permutes words, and then the bytes within each 128 bits. Given intrinsics, the compiler merges
 /// the two shuffles and makes seven instructions of them.
 #[target_feature(enable = "avx512bw")]
@@ -184,12 +203,20 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         min(a, b) = _mm512_min_ps(a, b);
         and(a, b) = _mm512_and_ps(a, b);
         xor(a, b) = _mm512_xor_ps(a, b);
+        or(a, b) = _mm512_or_ps(a, b);
+        add_halves(a) = lanes(_mm512_madd_epi16(ints(a), _mm512_set1_epi16(1)));
+        dot_pairs(sums, inputs, weights) = dot_pairs(sums, inputs, weights);
         add_int(a, b) = lanes(_mm512_add_epi32(ints(a), ints(b)));
         mul_int(a, b) = lanes(_mm512_mullo_epi32(ints(a), ints(b)));
         clamp_int(a, min, max) = lanes(_mm512_min_epi32(_mm512_max_epi32(ints(a), ints(min)), ints(max)));
         to_exponent(a) = lanes(_mm512_slli_epi32::<23>(ints(a)));
         to_float(a) = _mm512_cvtepi32_ps(ints(a));
         to_int(a) = lanes(_mm512_cvttps_epi32(a));
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: __m512, bits: usize) -> __m512 {
+        unsafe { lanes(_mm512_srl_epi32(ints(a), _mm_cvtsi32_si128(bits as i32))) }
     }
 
     #[inline(always)]

@@ -69,6 +69,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const BY_LANE: bool = false;
     /// Whether [`prefetch`](Self::prefetch) does anything.
     const PREFETCHES: bool = false;
+    /// Whether multiplying bytes is faster than multiplying floats.
+    const FAST_BYTES: bool = true;
 
     /// A register, read as floats or as integers according to the operation.
     type Vector: Copy;
@@ -112,6 +114,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Shifts zeros into each lane. `bits` is below 32, and should be a constant.
+    fn shift_right(self, a: Self::Vector, bits: usize) -> Self::Vector;
     /// Wraps, as does all integer arithmetic here.
     fn add_int(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_int(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -123,6 +128,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn to_int(self, a: Self::Vector) -> Self::Vector;
     /// Adds each lane's products, as [`DOT`](Self::DOT) says, to `sums`. Nothing saturates.
     fn dot(self, sums: Self::Vector, inputs: Self::Vector, weights: Self::Vector) -> Self::Vector;
+    /// Multiplies bytes, and adds each two neighbouring products to one of the 16-bit `sums`. The
+    /// `weights` are below 128, and the `inputs` are signed.
+    fn dot_pairs(
+        self,
+        sums: Self::Vector,
+        inputs: Self::Vector,
+        weights: Self::Vector,
+    ) -> Self::Vector;
+    /// The sum of the two `i16` in each lane.
+    fn add_halves(self, a: Self::Vector) -> Self::Vector;
 
     /// Widens `LANES` float16 values to floats. Subnormals are kept, whatever the float mode.
     #[inline(always)]

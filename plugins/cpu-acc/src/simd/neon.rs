@@ -174,12 +174,35 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         min(a, b) = vbslq_f32(vcltq_f32(a, b), a, b);
         and(a, b) = lanes(vandq_s32(ints(a), ints(b)));
         xor(a, b) = lanes(veorq_s32(ints(a), ints(b)));
+        or(a, b) = lanes(vorrq_s32(ints(a), ints(b)));
+        add_halves(a) = lanes(vpaddlq_s16(vreinterpretq_s16_f32(a)));
         add_int(a, b) = lanes(vaddq_s32(ints(a), ints(b)));
         mul_int(a, b) = lanes(vmulq_s32(ints(a), ints(b)));
         clamp_int(a, min, max) = lanes(vminq_s32(vmaxq_s32(ints(a), ints(min)), ints(max)));
         to_exponent(a) = lanes(vshlq_n_s32::<23>(ints(a)));
         to_float(a) = vcvtq_f32_s32(ints(a));
         to_int(a) = lanes(vcvtq_s32_f32(a));
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: float32x4_t, bits: usize) -> float32x4_t {
+        unsafe {
+            vreinterpretq_f32_u32(vshlq_u32(vreinterpretq_u32_f32(a), vdupq_n_s32(-(bits as i32))))
+        }
+    }
+
+    #[inline(always)]
+    fn dot_pairs(
+        self,
+        sums: float32x4_t,
+        inputs: float32x4_t,
+        weights: float32x4_t,
+    ) -> float32x4_t {
+        unsafe {
+            let (x, w) = (vreinterpretq_s8_f32(inputs), vreinterpretq_s8_f32(weights));
+            let pairs = vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w)), vmull_high_s8(x, w));
+            vreinterpretq_f32_s16(vaddq_s16(vreinterpretq_s16_f32(sums), pairs))
+        }
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Vectors as plain arrays, for any processor.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::{Dot, Simd};
 
 /// The token that needs no detection. Compilers map its arrays to the target's baseline vectors.
@@ -49,6 +51,7 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
     const REGISTERS: usize = REGISTERS;
     const DOT: Dot = if BYTES { Dot::U8I8 } else { Dot::I16I16 };
     const MASKS: bool = N >= 16;
+    const FAST_BYTES: bool = BYTES;
 
     type Vector = [f32; N];
     type Floats = Self;
@@ -187,6 +190,16 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
     }
 
     #[inline]
+    fn or(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        int_lanes(|i| int(a[i]) | int(b[i]))
+    }
+
+    #[inline]
+    fn shift_right(self, a: [f32; N], bits: usize) -> [f32; N] {
+        lanes(|i| f32::from_bits(a[i].to_bits() >> bits))
+    }
+
+    #[inline]
     fn add_int(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
         int_lanes(|i| int(a[i]).wrapping_add(int(b[i])))
     }
@@ -223,6 +236,22 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
             let product = if BYTES { dot_u8i8(input, weight) } else { dot_i16(input, weight) };
             int(sums[i]).wrapping_add(product)
         })
+    }
+
+    #[inline]
+    fn dot_pairs(self, mut sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
+        let [inputs, weights] = [&inputs, &weights].map(|it| cast_slice::<f32, i16>(it));
+        for (i, sum) in cast_slice_mut::<f32, i16>(&mut sums).iter_mut().enumerate() {
+            let low = (inputs[i] << 8 >> 8).wrapping_mul(weights[i] & 0xff);
+            let high = (inputs[i] >> 8).wrapping_mul(weights[i] >> 8);
+            *sum = sum.wrapping_add(low).wrapping_add(high);
+        }
+        sums
+    }
+
+    #[inline]
+    fn add_halves(self, a: [f32; N]) -> [f32; N] {
+        int_lanes(|i| dot_i16(int(a[i]), 0x0001_0001))
     }
 }
 

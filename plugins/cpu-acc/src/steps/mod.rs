@@ -2,6 +2,7 @@
 
 pub mod arg_reduce;
 pub mod attention;
+pub mod blocks;
 pub mod broadcast;
 pub mod chain;
 mod combine;
@@ -19,6 +20,7 @@ pub mod generic;
 pub mod indexed;
 pub mod integer_matmul;
 pub mod local_response;
+pub mod lookup;
 pub mod lstm;
 pub mod matmul;
 pub mod non_zero;

@@ -4,6 +4,7 @@ mod arithmetic;
 mod convolution;
 mod movement;
 mod scalar;
+mod tables;
 
 use tenon_plugin::graph::{Graph, Layer, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
@@ -50,25 +51,21 @@ pub enum Node {
         inputs: usize,
         build: Build,
     },
+    /// Like `Packing`, but a run reads only its second input.
+    Lookup(Pack),
     /// One step for each output.
     PerOutput(Vec<Copies>),
 }
 
 /// The node for a layer, or the reason why CpuAcc leaves it to another backend.
 ///
-/// The first of these that takes the layer wins: [`movement`], [`scalar`], [`arithmetic`], and last
-/// the float32 fallback. So a `Cast` to its own type is a view, one from `int32` to float32 is
-/// arithmetic, and all others are scalar. A refusal by the first two is final.
+/// The first of these that takes the layer wins: [`movement`], [`tables`], [`scalar`],
+/// [`arithmetic`], and last the float32 fallback. So a `Cast` to its own type is a view, one from
+/// `int32` to float32 is arithmetic, and all others are scalar. A refusal by the first three is final.
 pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
     let is_empty = |&id| graph.info(id).element_count() == 0;
     if matches!(layer.op, Op::Custom(_)) || layer.inputs.is_empty() || layer.outputs.is_empty() {
         return Err(no_kernel(layer));
-    }
-    let first = graph.info(layer.inputs[0]);
-    if layer.inputs.iter().chain(&layer.outputs).any(|&id| graph.info(id).data_type().bits() == 2)
-        || matches!(&layer.op, Op::Gather(op) if op.dequantizes(first))
-    {
-        return Err(Error::unsupported("it reads neither 2-bit values nor quantized rows"));
     }
     if let Some(node) = movement::describe(machine, graph, layer)? {
         return Ok(node);
@@ -78,6 +75,9 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     }
     if has_long_side(graph, layer) {
         return Err(Error::unsupported("the sides of its images must be at most 2^24"));
+    }
+    if let Some(node) = tables::describe(machine, graph, layer)? {
+        return Ok(node);
     }
     if let Some(step) = scalar::describe(machine, graph, layer)? {
         return Ok(Node::Unfused(step));

@@ -7,6 +7,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tenon_plugin::graph::{
     Constant, DataType, Granularity, Graph, Layer, Op, Quantization, Tensor, TensorInfo,
+    read_integer,
 };
 use tenon_plugin::{Error, Result};
 
@@ -78,13 +79,10 @@ pub fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
 }
 
 fn real_values(info: &TensorInfo, bytes: &[u8], values: &mut [f32]) {
-    if info.data_type().bits() == 4 {
-        let sign = if info.data_type() == DataType::Int4 { 8 } else { 0 };
-        let nibbles = bytes.iter().flat_map(|byte| [byte & 0xf, byte >> 4]);
-        values
-            .iter_mut()
-            .zip(nibbles)
-            .for_each(|(x, it)| *x = f32::from(it ^ sign) - f32::from(sign));
+    if info.data_type().bits() < 8 {
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = read_integer(info.data_type(), bytes, index) as f32;
+        }
     } else if info.data_type() == DataType::Float16 {
         elements::<f16>(bytes).convert_to_f32_slice(values);
     } else {
