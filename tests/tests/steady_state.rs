@@ -11,7 +11,9 @@ mod write;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tenon::graph::layers::{Conv2d, Fft, Gru, Reshape, RoiAlign, Softmax, UnaryFunction};
+use tenon::graph::layers::{
+    Attention, Conv2d, Fft, Gru, Reshape, RoiAlign, Rotary, Softmax, UnaryFunction, UpdateSlice,
+};
 use tenon::graph::{Graph, GraphBuilder};
 use tenon::{DataType, LoadOptions, Model, Network, Selector, Tensor, TensorInfo};
 
@@ -99,6 +101,21 @@ fn graph_with_tables() -> tenon::graph::Result<Graph> {
     b.finish(&outputs)
 }
 
+/// Some tokens of a decoder, whose cache is the graph's input.
+fn graph_with_cache(tokens: usize) -> tenon::graph::Result<Graph> {
+    let mut b = GraphBuilder::new();
+    let cache = b.input("cache", TensorInfo::new(DataType::Float32, [1, 1, 200, 8]))?;
+    let [new, angles] = [&[1, 1, tokens, 8][..], &[1, tokens, 4]]
+        .map(|shape| b.constant(Tensor::zeros(TensorInfo::new(DataType::Float32, shape))?));
+    let [start, count] =
+        [90, 90 + tokens as i32].map(|it| b.constant(Tensor::from_slice([1], &[it])?));
+    let (new, angles) = (new?, angles?);
+    let cache = b.add(UpdateSlice::new().axis(2).in_place(true), &[cache, new, start?])?;
+    let y = b.add(Attention::new().causal(true).counted(true), &[new, cache, cache, count?])?;
+    let y = b.add(Rotary::new(), &[y, angles, angles])?;
+    b.finish(&[y, cache])
+}
+
 /// The allocations of each of some runs after the first.
 fn allocations(network: &Network) -> Vec<usize> {
     let port = &network.inputs()[0];
@@ -144,6 +161,10 @@ fn a_steady_run_allocates_nothing() {
         let alone = LoadOptions::new().backends([backend]);
         let network = runtime(1, false).load_with(graph_with_tables().unwrap(), &alone);
         assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}");
+        for tokens in [1, 20] {
+            let network = runtime(1, false).load_with(graph_with_cache(tokens).unwrap(), &alone);
+            assert_eq!(allocations(&network.unwrap()), [0; 10], "{backend}, {tokens} tokens");
+        }
     }
 
     assert_eq!(allocations(&runtime(1, false).load(noisy_scan()).unwrap()), [0; 10]);

@@ -3,6 +3,7 @@
 
 #[cfg(unix)]
 mod buffers;
+mod cache;
 mod case;
 mod convolution;
 mod elementwise;

@@ -1,5 +1,6 @@
 use tenon::graph::layers::{
     Gather, GatherElements, GatherNd, NonZero, ScatterElements, ScatterFunction, ScatterNd,
+    UpdateSlice,
 };
 
 use crate::support::{Quantized, check, check_all, check_fails, empty, floats, tensor};
@@ -77,4 +78,21 @@ fn non_zero() {
         &[&empty([0])],
         &[&tensor::<i64>([0, 1], &[]), &tensor([1], &[0i64])],
     );
+}
+
+#[test]
+fn update_slice_replaces_consecutive_rows() {
+    let data = tensor([2, 4], &[1u8, 2, 3, 4, 5, 6, 7, 8]);
+    let update = tensor([2, 2], &[10u8, 20, 30, 40]);
+    for in_place in [false, true] {
+        let op = UpdateSlice::new().axis(1).in_place(in_place);
+        let run = |starts: &[i32], expected: [u8; 8]| {
+            let starts = tensor([starts.len()], starts);
+            check(op.clone(), &[&data, &update, &starts], &tensor([2, 4], &expected));
+        };
+        run(&[1], [1, 10, 20, 4, 5, 30, 40, 8]);
+        run(&[2, 0], [1, 2, 10, 20, 30, 40, 7, 8]);
+        run(&[-2, -1], [1, 2, 10, 20, 40, 6, 7, 30]);
+        check_fails(op, &[&data, &update, &tensor([1], &[3i32])], "the index 4 is outside");
+    }
 }

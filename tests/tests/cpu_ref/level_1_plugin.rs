@@ -1,6 +1,6 @@
 //! A loaded plugin of level 1 gets each layer of level 2 as its decomposition.
 
-use tenon::graph::layers::{Fft, Gru, Lstm, RoiAlign};
+use tenon::graph::layers::{Attention, Fft, Gru, Lstm, RoiAlign, Rotary, UpdateSlice};
 use tenon::graph::{Op, Tensor};
 use tenon::{LoadOptions, Network, Runtime};
 use tenon_tests::PluginFolder;
@@ -99,6 +99,51 @@ fn roi_align() {
         let op = op.sampling_ratio(ratio).maximum(maximum);
         plugin.compare(op.clone().half_pixel(true), &inputs);
         plugin.compare(op, &inputs);
+    }
+}
+
+/// The plugin only adds its masks, and still the NaN in the unused rows must not spread.
+#[test]
+fn attention_over_a_cache() {
+    let plugin = Plugin::open();
+    for flags in 1..64 {
+        let flag = |bit: usize| flags >> bit & 1 == 1;
+        let op = Attention::new().counted(flag(0)).window(if flag(1) { 2 } else { 0 });
+        let op = op.soft_cap(if flag(2) { 0.7 } else { 0.0 }).zeroes_nan_weights(flag(3));
+        let mut inputs = noises(&[&[3, 4, 3, 4], &[3, 2, 6, 4], &[3, 2, 6, 5]]);
+        inputs.extend(flag(5).then(|| noise([1, 4, 3, 6], 9)));
+        if op.counted {
+            for (input, width) in [(1, 4), (2, 5)] {
+                inputs[input].as_mut_slice().unwrap()[2 * width..6 * width].fill(f32::NAN);
+            }
+            inputs.push(lengths());
+        }
+        if flags % 16 > 0 {
+            plugin.compare(op.scale(0.8).causal(flag(4)), &inputs);
+        }
+    }
+}
+
+#[test]
+fn rotary() {
+    let plugin = Plugin::open();
+    for angles in [[2, 4, 3], [1, 4, 2], [2, 1, 1]] {
+        let inputs = noises(&[&[2, 3, 4, 6], &angles, &angles]);
+        plugin.compare(Rotary::new(), &inputs);
+        plugin.compare(Rotary::new().interleaved(true), &inputs);
+    }
+}
+
+#[test]
+fn update_slice() {
+    let plugin = Plugin::open();
+    for (axis, starts) in [(0, &[1][..]), (1, &[3]), (1, &[0, -1, 2]), (2, &[-3, 2, 1])] {
+        let mut update = [3, 5, 4];
+        update[axis] = 2;
+        let mut inputs = noises(&[&[3, 5, 4], &update]);
+        inputs.push(tensor::<i32>([starts.len()], starts));
+        plugin.compare(UpdateSlice::new().axis(axis), &inputs);
+        plugin.compare(UpdateSlice::new().axis(axis).in_place(true), &inputs);
     }
 }
 

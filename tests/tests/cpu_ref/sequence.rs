@@ -1,6 +1,6 @@
 use std::f64::consts::LN_2;
 
-use tenon::graph::layers::{Attention, CellActivation, Gru, Lstm};
+use tenon::graph::layers::{Attention, CellActivation, Gru, Lstm, Rotary};
 
 use crate::support::{Quantized, check, check_all, empty, floats, tensor};
 
@@ -25,6 +25,45 @@ fn neighbouring_heads_share_a_group() {
         &floats([1, 2, 1, 1], &[3, 5]),
     ];
     check(Attention::new(), &operands, &floats([1, 4, 1, 1], &[3, 3, 5, 5]));
+}
+
+/// All scores are equal, so a result is the mean of the values that its query sees.
+#[test]
+fn counts_and_windows_choose_the_keys() {
+    let nan = f64::NAN;
+    let (queries, keys) = (floats([1, 1, 2, 1], &[0, 0]), floats([1, 1, 4, 1], &[1., 2., 3., nan]));
+    let values = floats([1, 1, 4, 1], &[3.0, 9.0, 24.0, nan]);
+    let run = |op: Attention, count: i32, expected: [f64; 2]| {
+        let operands = [&queries, &keys, &values, &tensor([1], &[count])];
+        check(op.counted(true), &operands, &floats([1, 1, 2, 1], &expected));
+    };
+    run(Attention::new(), 3, [12.0, 12.0]);
+    run(Attention::new().causal(true), 3, [6.0, 12.0]);
+    run(Attention::new().causal(true).window(2), 3, [6.0, 16.5]);
+    run(Attention::new().window(1), 3, [16.5, 24.0]);
+    run(Attention::new().causal(true), 1, [nan, 3.0]);
+    run(Attention::new().causal(true).zeroes_nan_weights(true), 1, [0.0, 3.0]);
+    run(Attention::new(), -4, [nan, nan]);
+    run(Attention::new().causal(true), 99, [12.0, nan]);
+}
+
+/// The cap turns scores of 1000 and -1000 into `ln 2` and `-ln 2`, and the mask comes after it.
+#[test]
+fn a_soft_cap_bounds_the_scores() {
+    let (query, keys) = (floats([1, 1, 1, 1], &[10]), floats([1, 1, 2, 1], &[100, -100]));
+    let (values, mask) = (floats([1, 1, 2, 1], &[5, 20]), floats([1, 1, 1, 2], &[0.0, 2.0 * LN_2]));
+    let op = Attention::new().soft_cap(LN_2 as f32);
+    check(op.clone(), &[&query, &keys, &values], &floats([1; 4], &[8]));
+    check(op, &[&query, &keys, &values, &mask], &floats([1; 4], &[12.5]));
+}
+
+/// The first pair turns by a quarter, the second by a half, and the last element stays.
+#[test]
+fn rotary_turns_pairs() {
+    let (cosines, sines) = (floats([1, 1, 2], &[0, -1]), floats([1, 1, 2], &[1, 0]));
+    let operands = [&floats([1, 1, 1, 5], &[1, 2, 3, 4, 5]), &cosines, &sines];
+    check(Rotary::new(), &operands, &floats([1, 1, 1, 5], &[-3, -2, 1, -4, 5]));
+    check(Rotary::new().interleaved(true), &operands, &floats([1, 1, 1, 5], &[-2, 1, -3, -4, 5]));
 }
 
 /// The gates stand at 1/2, 1/4 and 3/4, so `cell = cell / 4 + (x + hidden) / 2`.

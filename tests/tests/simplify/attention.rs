@@ -2,8 +2,8 @@
 
 use tenon::{LoadOptions, Pass};
 use tenon_graph::layers::BinaryFunction::{Add, Div, Mul};
-use tenon_graph::layers::UnaryFunction::IsNan;
-use tenon_graph::layers::{Broadcast, MatMul, Select, Softmax};
+use tenon_graph::layers::UnaryFunction::{IsNan, Tanh};
+use tenon_graph::layers::{Broadcast, Compare, Comparison, MatMul, Select, Softmax, UpdateSlice};
 use tenon_graph::{DataType, Op, Tensor, TensorId, TensorInfo};
 
 use crate::net::{Net, kinds, numbers};
@@ -104,7 +104,86 @@ fn a_nan_guard_still_zeroes_hidden_rows_and_still_shows_bad_values() {
     let (is_nan, zero) = (net.add(IsNan, &[weights]), net.scalar(weights, 0.0));
     let weights = net.add(Select::new(), &[is_nan, zero, weights]);
     let y = net.add(MatMul::new(), &[weights, values]);
-    net.becomes(&[y], Pass::Attention, "Attention Mul Reduce IsNan Select");
+    let (graph, results) = net.run(&[y], &[]);
+    assert_eq!(kinds(&graph), "Attention");
+    // The second query sees no key, so no value has any weight in its result.
+    let mut expected = numbers(&net.run(&[y], Pass::ALL).1[0]);
+    assert!([2, 7, 12].iter().all(|&at| expected[at].is_nan()));
+    expected[7] = 0.0;
+    for (found, expected) in numbers(&results[0]).into_iter().zip(expected) {
+        assert!((found - expected).abs() < 1e-5 || (found.is_nan() && expected.is_nan()));
+    }
+}
+
+#[test]
+fn a_tanh_between_factors_is_a_soft_cap() {
+    for factor in [2.0, -3.0] {
+        let mut net = Net::new(9);
+        let [queries, keys, values] = [(); 3].map(|()| net.input(&SHAPE));
+        let (scores, mask) = (scores(&mut net, queries, keys), net.input(&[1, 1, 3, 3]));
+        let scores = net.with(Div, scores, 2.0);
+        let scores = net.add(Tanh, &[scores]);
+        let scores = net.with(Mul, scores, factor);
+        let masked = net.add(Add, &[scores, mask]);
+        let y = mix(&mut net, masked, values);
+        net.becomes(&[y], Pass::Attention, "Attention");
+        let capped_late = net.add(Tanh, &[masked]);
+        let y = mix(&mut net, capped_late, values);
+        net.is_left_by(&[y], Pass::Attention);
+    }
+}
+
+/// Three queries after one earlier token, with a cache of six rows whose unused ones hold NaN. The
+/// scores and the values are cut off at these `counts`, by comparison with these `numbers`.
+fn cached_attention(net: &mut Net, numbers: [i32; 6], counts: [i32; 2]) -> Vec<TensorId> {
+    let integer = |net: &mut Net, it: i32| net.input_of(Tensor::from_slice([1], &[it]).unwrap());
+    let (start, count) = (integer(net, 1), integer(net, counts[0]));
+    let other_count = if counts[0] == counts[1] { count } else { integer(net, counts[1]) };
+    let caches = [(); 2].map(|()| {
+        let mut data = net.noise(&[2, 2, 6, 5], -1.0, 1.0);
+        data.as_mut_slice().unwrap().chunks_mut(30).for_each(|rows| rows[20..].fill(f32::NAN));
+        let (data, new) = (net.input_of(data), net.input(&[2, 2, 3, 5]));
+        net.add(UpdateSlice::new().axis(2).in_place(true), &[data, new, start])
+    });
+    let [keys, values] = caches.map(|x| {
+        let x = net.reshape(x, &[2, 2, 1, 6, 5]);
+        let x = net.add(Broadcast::new().shape(vec![2, 2, 2, 6, 5]), &[x]);
+        net.reshape(x, &[2, 4, 6, 5])
+    });
+    let cut = |net: &mut Net, x, shape: [usize; 4], count, filler| {
+        let numbers = net.constant(Tensor::from_slice(shape, &numbers).unwrap());
+        let (count, filler) = (net.reshape(count, &[1; 4]), net.scalar(x, filler));
+        let filled = net.add(Compare::new().comparison(Comparison::Less), &[numbers, count]);
+        net.add(Select::new(), &[filled, x, filler])
+    };
+    // Causal for a full cache. The causal flag would hide more of this one.
+    let triangle = (0..18).map(|at| if at % 6 > at / 6 + 3 { f32::MIN } else { 0.0 });
+    let (queries, mask) = (net.input(&SHAPE), net.floats(&[1, 1, 3, 6], &Vec::from_iter(triangle)));
+    let scores = scores(net, queries, keys);
+    let scores = net.add(Add, &[scores, mask]);
+    let scores = cut(net, scores, [1, 1, 1, 6], count, f32::NEG_INFINITY);
+    let values = cut(net, values, [1, 1, 6, 1], other_count, 0.0);
+    vec![mix(net, scores, values), caches[0], caches[1]]
+}
+
+#[test]
+fn selections_of_the_filled_rows_become_counts_beside_any_backend() {
+    let mut net = Net::new(10);
+    let outputs = cached_attention(&mut net, [0, 1, 2, 3, 4, 5], [4, 4]);
+    let expected = "UpdateSlice UpdateSlice Broadcast Attention";
+    let graph = net.becomes(&outputs, Pass::Attention, expected);
+    assert_eq!(graph.updates_in_place().count(), 2);
+    assert_eq!(graph.layers()[3].inputs[1..3], graph.outputs()[1..]);
+    assert_eq!(kinds(&net.simplified_without(&outputs, &[Pass::SelectMasks])), expected);
+}
+
+#[test]
+fn other_selections_are_no_counts() {
+    for (numbers, counts) in [([0, 1, 2, 7, 4, 5], [4, 4]), ([0, 1, 2, 3, 4, 5], [4, 2])] {
+        let mut net = Net::new(11);
+        let outputs = cached_attention(&mut net, numbers, counts);
+        assert!(kinds(&net.simplified_without(&outputs, &[])).contains("Select"));
+    }
 }
 
 #[test]

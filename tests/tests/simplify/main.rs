@@ -9,6 +9,7 @@ mod net;
 mod patterns;
 mod quantized;
 mod random;
+mod rotary;
 mod selection;
 mod storage;
 mod tidying;

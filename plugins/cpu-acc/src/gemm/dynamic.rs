@@ -15,10 +15,6 @@ pub struct DynamicGemm {
     transposed: bool,
     pub panels: Vec<Panel>,
     rows: Vec<Row>,
-    /// Whether to prefetch the next panel: all panels are packed ahead, and overflow the L2 cache.
-    pub streams: bool,
-    /// Whether the result is added to what the output holds.
-    pub accumulates: bool,
 }
 
 impl DynamicGemm {
@@ -26,25 +22,12 @@ impl DynamicGemm {
     pub fn new(machine: &Machine, [rows, depth, columns]: [usize; 3], transposed: bool) -> Self {
         let row = |row: usize| Row { input: 4 * row * depth, output: 4 * row * columns };
         let panels = panels(columns, machine.lanes, machine.gemm.float32.spec().vectors);
-        Self {
-            depth,
-            columns,
-            transposed,
-            panels,
-            rows: (0..rows).map(row).collect(),
-            streams: false,
-            accumulates: false,
-        }
+        Self { depth, columns, transposed, panels, rows: (0..rows).map(row).collect() }
     }
 
     /// The words of the widest panel.
     pub fn panel_words(&self) -> usize {
         self.panels.iter().map(|panel| panel.lanes * self.depth).max().unwrap_or(0)
-    }
-
-    /// The words of all panels.
-    pub fn words(&self) -> usize {
-        self.panels.iter().map(|panel| panel.lanes * self.depth).sum()
     }
 
     /// Writes one panel of `matrix` to the start of `packed`. Its spare lanes keep what they held:
@@ -82,32 +65,13 @@ impl DynamicGemm {
             bias: &NO_BIAS,
             columns: panel.columns,
             correction: None,
-            epilogue: Epilogue::Float {
-                bounds: Bounds::NONE,
-                residual: self.accumulates.then_some(output),
-            },
-            lookahead: if self.streams { 4 * panel.lanes * self.depth } else { 0 },
+            epilogue: Epilogue::Float { bounds: Bounds::NONE, residual: None },
+            lookahead: 0,
             output,
             vector_pitch: 4 * machine.lanes,
         };
         let _mode = FloatMode::flushing();
         // SAFETY: the rows ascend, and the rest is passed on to the caller.
         unsafe { machine.gemm.float32.run(&job) };
-    }
-
-    /// Packs every panel, into [`words`](Self::words).
-    pub fn pack_all(&self, matrix: &[u32], packed: &mut [u32]) {
-        for panel in &self.panels {
-            self.pack(panel, matrix, &mut packed[panel.first_lane * self.depth..]);
-        }
-    }
-
-    /// Multiplies by what [`pack_all`](Self::pack_all) wrote.
-    pub fn multiply_all(&self, machine: &Machine, input: &[u8], packed: &[u32], output: &mut [u8]) {
-        for panel in &self.panels {
-            let packed = &packed[panel.first_lane * self.depth..];
-            // SAFETY: the output is borrowed exclusively.
-            unsafe { self.multiply(machine, input, (panel, packed), SharedSlice::new(output)) };
-        }
     }
 }

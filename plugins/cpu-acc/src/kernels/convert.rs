@@ -1,9 +1,9 @@
-//! Quantization and dequantization of 8-bit and 16-bit values.
+//! Quantization and dequantization of 8-bit and 16-bit values, and widening of 16-bit floats.
 
 use super::lanes::{for_vectors, load};
 use super::math::with_sign;
 use super::requantize::MAGIC_BIAS;
-use crate::simd::Simd;
+use crate::simd::{MAX_LANES, Simd};
 
 /// The quantization of an 8-bit tensor.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -152,6 +152,31 @@ pub fn quantize16<S: Simd>(
                     if (steps - even).abs() == tie { steps + tie.copysign(steps) } else { even };
                 *stored = (rounded + (MAGIC_BIAS + zero)).to_bits() as i16;
             }
+        },
+    );
+}
+
+/// Widens float16 or bfloat16 values.
+pub fn widen_floats<S: Simd>(simd: S, is_bfloat: bool, input: &[u16], output: &mut [f32]) {
+    let (len, from, to) = (output.len(), input[..output.len()].as_ptr(), output.as_mut_ptr());
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            for_vectors::<S>(
+                len,
+                #[inline(always)]
+                // SAFETY: both slices have `len` elements, and the array is as long as any vector.
+                move |at, count| unsafe {
+                    let (mut from, mut last) = (from.add(at), [0; MAX_LANES]);
+                    if count < S::LANES {
+                        from.copy_to_nonoverlapping(last.as_mut_ptr(), count);
+                        from = last.as_ptr();
+                    }
+                    let floats =
+                        if is_bfloat { simd.load_bfloat16(from) } else { simd.load_float16(from) };
+                    simd.store_first(to.add(at), floats, count);
+                },
+            );
         },
     );
 }

@@ -3,6 +3,7 @@
 //! A kernel checks its bounds once, on entry, and then works on pointers. The rest of the crate
 //! reaches the kernels through [`Kernels`], and so is compiled only once.
 
+mod attention;
 mod binary;
 mod blocks;
 mod convert;
@@ -24,6 +25,7 @@ mod planes;
 mod reduce;
 mod regions;
 mod requantize;
+mod rotary;
 mod softmax;
 mod sum;
 #[cfg(test)]
@@ -33,6 +35,7 @@ mod transpose_bytes;
 mod unary;
 mod winograd;
 
+pub use attention::{KeyScores, Product};
 pub use binary::{Binary, Operator, Side};
 pub use blocks::{
     BlockLayout, BlockProduct, InputGroup, STEP, ScaleType, VECTORS, interleave_weights, place,
@@ -55,7 +58,8 @@ pub use planes::{Conversion, PackPlanes};
 pub use reduce::{Pool, Reduction};
 pub use regions::{Bin, Tap};
 pub use requantize::Requantizer;
-pub use softmax::{OnlineSoftmax, Softmax};
+pub use rotary::Rotation;
+pub use softmax::{ColumnSoftmax, OnlineSoftmax, Softmax};
 pub use transpose::transpose;
 pub use transpose_bytes::transpose_bytes;
 pub use unary::Function;
@@ -171,6 +175,14 @@ kernels! {
     softmax(job: Softmax, input: Option<&[f32]>, output: &mut [f32]) = softmax::softmax;
     online_softmax(scores: &mut [f32], states: &mut [OnlineSoftmax], sums: &mut [f32])
         = softmax::online_softmax;
+    online_softmax_columns(job: ColumnSoftmax, scores: &mut [f32])
+        = softmax::online_softmax_columns;
+    panel_vectors() -> usize = attention::panel_vectors;
+    panel_product(job: &Product, output: &mut [f32]) = attention::panel_product;
+    key_scores(job: &KeyScores, scores: &mut [f32]) = attention::key_scores;
+    mix_values(job: &Product, output: &mut [f32]) = attention::mix_values;
+    rotate(job: &Rotation, output: &mut [f32]) = rotary::rotate;
+    widen_floats(is_bfloat: bool, input: &[u16], output: &mut [f32]) = convert::widen_floats;
     layer_norm(job: &LayerNorm, input: &[f32], output: &mut [f32]) = layer_norm::layer_norm;
     lerp_pixels(lerps: &[Lerp], channels: usize, x: &[f32], y: &mut [f32]) = lerp::lerp_pixels;
     lerp_rows(rows: [&[f32]; 2], weight: f32, output: &mut [f32]) = lerp::lerp_rows;

@@ -113,6 +113,7 @@ impl Rewrite<'_> {
             return Ok(());
         }
         let is_wide = is_widenable
+            && !self.attends_to_cache(layer)
             && (is_continuous(&layer.op) || (only_moves(&layer.op) && self.is_mostly_wide(layer)));
         let is_gemm = matches!(layer.op, Op::FullyConnected(_) | Op::Conv2d(_));
         let input = |(place, &id): (usize, &TensorId)| {
@@ -148,6 +149,15 @@ impl Rewrite<'_> {
             (self.source.info(id).element_count(), self.forms[id.index()].is_made_wide)
         };
         shorts.map(rank).max().is_some_and(|(_, is_wide)| is_wide)
+    }
+
+    /// Whether the layer is attention to keys and values that exist only in 16 bits, and that
+    /// outnumber the queries or are counted. Its kernels then widen just the rows that they read.
+    fn attends_to_cache(&self, layer: &Layer) -> bool {
+        let Op::Attention(op) = &layer.op else { return false };
+        let rows = |place: usize| self.source.info(layer.inputs[place]).shape()[2];
+        (op.counted || rows(1) > rows(0))
+            && layer.inputs[1..3].iter().all(|id| !self.forms[id.index()].is_made_wide)
     }
 
     fn stored(&mut self, id: TensorId) -> Result<TensorId> {

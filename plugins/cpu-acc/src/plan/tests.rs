@@ -402,5 +402,12 @@ fn matmuls_and_attention() {
         let inputs = shapes.map(|shape| maker.input(&shape));
         let y = maker.add(Attention::new().scale(0.5).causal(rows <= columns), &inputs);
         maker.check(y, &format!("seed {seed}"));
+
+        // So few queries that some instruction sets, or all, take them as they do in decoding.
+        let (mut maker, rows) = (Maker::new(seed, DataType::Float32), 1 + rows % 8);
+        let shapes = [[2, 6, rows, depth], [2, 2, columns, depth], [2, 2, columns, 35]];
+        let inputs = shapes.map(|shape| maker.input(&shape));
+        let y = maker.add(Attention::new().window(seed as usize % 2 * 70), &inputs);
+        maker.check(y, &format!("seed {seed}"));
     }
 }

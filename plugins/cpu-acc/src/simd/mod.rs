@@ -139,6 +139,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The sum of the two `i16` in each lane.
     fn add_halves(self, a: Self::Vector) -> Self::Vector;
 
+    /// The [`sum`](Self::sum) of each vector, though its lanes may be added in another order.
+    #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [Self::Vector; 4]) -> [f32; 4] {
+        [self.sum(a), self.sum(b), self.sum(c), self.sum(d)]
+    }
+
     /// Widens `LANES` float16 values to floats. Subnormals are kept, whatever the float mode.
     #[inline(always)]
     unsafe fn load_float16(self, from: *const u16) -> Self::Vector {

@@ -221,6 +221,11 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [float32x4_t; 4]) -> [f32; 4] {
+        unsafe { transmute(vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d))) }
+    }
+
+    #[inline(always)]
     fn reduce_max(self, a: float32x4_t) -> f32 {
         unsafe { vmaxvq_f32(a) }
     }

@@ -7,8 +7,8 @@ use tenon::graph::{Graph, Layer};
 
 use super::builder::{CaseBuilder, Outputs};
 use super::{
-    chain, detection, elementwise, fourier, indexing, matrix, movement, recurrent, reduction,
-    spatial,
+    attention, chain, detection, elementwise, fourier, indexing, matrix, movement, recurrent,
+    reduction, spatial,
 };
 use crate::tolerance::Class;
 
@@ -52,6 +52,7 @@ pub(super) static ALL: LazyLock<Vec<Family>> = LazyLock::new(|| {
     let groups = [
         spatial::families(),
         matrix::families(),
+        attention::families(),
         recurrent::families(),
         elementwise::families(),
         reduction::families(),

@@ -2,6 +2,7 @@
 
 use tenon::graph::layers::{
     Gather, GatherElements, GatherNd, NonZero, ScatterElements, ScatterFunction, ScatterNd,
+    UpdateSlice,
 };
 use tenon::graph::{Graph, Layer, Op, Result, TensorId};
 use tenon::{DataType, TensorInfo};
@@ -22,6 +23,8 @@ pub(super) fn families() -> Vec<Family> {
         Family::new("ScatterElements", scatter_elements, 16, scatter_class)
             .of(ScatterFunction::ALL),
         Family::new("ScatterNd", scatter_nd, 16, scatter_class).of(ScatterFunction::ALL),
+        Family::new("UpdateSlice", update_slice, 32, |_, _| Class::Moved)
+            .named(["into a copy", "in place"]),
         Family::new("NonZero", non_zero, 16, |_, _| Class::Exact),
     ]
 }
@@ -155,6 +158,26 @@ fn scatter_nd(s: &mut CaseBuilder) -> Outputs {
     let (function, data) = (s.variant(ScatterFunction::ALL), s.any_first_input(1, Values::Any)?);
     let indices = by_coordinates(s, data, 0)?;
     scatter(s, ScatterNd::new().function(function).into(), GatherNd::new().into(), [data, indices])
+}
+
+fn update_slice(s: &mut CaseBuilder) -> Outputs {
+    let (in_place, (data, mut shape)) = (s.variant(&[false, true]), moved(s, 1)?);
+    let axis = axis(s, data);
+    let (size, rows) = (shape[axis] as i128, s.sampler.size("rows").min(shape[axis]));
+    shape[axis] = rows;
+    let update = s.operand("update", s.like(data, &shape), Values::Any, false)?;
+    let last = size - rows as i128;
+    // Stray starts put a row outside the axis, and must fail the run.
+    let values = match s.sampler.pick("start_range", &[0, 0, 0, 1, 0, 0, 0, 1, 2, 3]) {
+        _ if shape.contains(&0) => Values::Stored(0, 0),
+        0 => Values::Stored(0, last),
+        1 => Values::Stored(-size, last),
+        2 => Values::Stored(last + 1, last + 1),
+        _ => Values::Stored(-size - 1, -size - 1),
+    };
+    let count = if axis > 0 && s.sampler.flag("start_per_row") { shape[0] } else { 1 };
+    let starts = s.either("starts", TensorInfo::new(DataType::Int32, [count]), values)?;
+    s.add(UpdateSlice::new().axis(axis).in_place(in_place), &[data, update, starts])
 }
 
 fn non_zero(s: &mut CaseBuilder) -> Outputs {

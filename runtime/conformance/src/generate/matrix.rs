@@ -1,12 +1,12 @@
-//! Matrix products and attention.
+//! Matrix products.
 
-use tenon::graph::layers::{Attention, FullyConnected, InputPrecision, IntegerMatMul, MatMul};
+use tenon::graph::layers::{FullyConnected, InputPrecision, IntegerMatMul, MatMul};
 use tenon::graph::{Quantization, Result, TensorId};
 use tenon::{DataType, TensorInfo};
 
 use super::builder::{CaseBuilder, Outputs, unusable};
 use super::families::Family;
-use super::fill::{Fill, Values, specials};
+use super::fill::{Values, specials};
 use crate::tolerance::Class;
 
 pub(super) fn families() -> Vec<Family> {
@@ -15,7 +15,6 @@ pub(super) fn families() -> Vec<Family> {
             .named(WeightForm::NAMES),
         Family::new("MatMul", mat_mul, 100, |_, _| Class::Sum),
         Family::new("IntegerMatMul", integer_mat_mul, 320, |_, _| Class::Sum),
-        Family::new("Attention", attention, 80, |_, _| Class::Composite),
     ]
 }
 
@@ -183,32 +182,4 @@ fn integer_mat_mul(s: &mut CaseBuilder) -> Outputs {
     let a_zero = s.either("a_zero", s.like(a, &a_zero), Values::Any)?;
     let b_zero = s.parameter("b_zero", s.like(b, &b_zero), Values::Any)?;
     s.add(IntegerMatMul::new(), &[a, b, a_zero, b_zero])
-}
-
-fn attention(s: &mut CaseBuilder) -> Outputs {
-    let (batch, groups) = (s.sampler.int("batch", 1..=2), s.sampler.int("groups", 1..=3));
-    let (heads, causal) = (groups * s.sampler.int("heads", 1..=3), s.sampler.flag("causal"));
-    let length = s.sampler.size("queries") * s.sampler.seldom(8, "long", &[1, 5]);
-    let sources = s.sampler.size("keys") + if causal { length - 1 } else { 0 };
-    let depth = s.sampler.width("depth");
-    let width = if s.sampler.flag("other_width") { s.sampler.width("width") } else { depth };
-    s.afford(&[batch, heads, length, sources, depth + width])?;
-    let queries = s.first_input(&[batch, heads, length, depth], Values::Within(-2.0, 2.0))?;
-    let keys = s.like(queries, &[batch, groups, sources, depth]);
-    // Level 1 lets a backend add its masks, so only one that promises more is given NaN.
-    let has_nan = s.arithmetic.ignores_hidden_keys && !s.is_chain && s.sampler.flag("nan");
-    let fill = |values| Fill { values, specials: if has_nan { &[f64::NAN] } else { &[] } };
-    let mut operands =
-        vec![queries, s.operand("keys", keys, fill(Values::Within(-2.0, 2.0)), false)?];
-    let values = s.like(queries, &[batch, groups, sources, width]);
-    operands.push(s.operand("values", values, fill(Values::Any), false)?);
-    if s.sampler.flag("mask") {
-        let shape = s.sampler.narrowed("mask_axes", &[batch, heads, length, sources]);
-        let specials: &[f64] =
-            if s.sampler.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };
-        let fill = Fill { values: Values::Any, specials };
-        operands.push(s.either("mask", s.like(queries, &shape), fill)?);
-    }
-    let scale = s.sampler.pick("scale", &[1.0, 1.0, 0.5, 2.0]) / (depth as f32).sqrt();
-    s.add(Attention::new().scale(scale).causal(causal), &operands)
 }

@@ -1,5 +1,6 @@
 //! Makes cases from their recipes. Nothing here knows of a backend.
 
+mod attention;
 mod builder;
 mod chain;
 mod detection;

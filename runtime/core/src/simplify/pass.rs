@@ -30,7 +30,7 @@ pub enum Pass {
     Functions,
     /// Recognises layer and RMS normalisation where they are spelt out.
     LayerNorm,
-    /// Recognises attention where it is spelt out.
+    /// Recognises attention and rotary embeddings where they are spelt out.
     Attention,
     /// Moves `Slice` and `Gather` before row-wise layers, so that unused rows are not computed.
     Selections,

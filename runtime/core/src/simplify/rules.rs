@@ -6,6 +6,7 @@ use super::common::Seen;
 use super::draft::{Draft, NodeId, ValueId, Values};
 use super::fuse::{activation, channels, context, matrix, padding};
 use super::layout::{Merger, unwrap_shuffle, wrap_shuffle};
+use super::recognize::rotary::Rotations;
 use super::recognize::{attention, functions, norm, squares};
 use super::{Pass, identities, quantized, selection};
 
@@ -49,6 +50,7 @@ const FUSING: &[(Pass, Rule)] = &[
 pub(super) struct Rules {
     seen: Option<Seen>,
     merger: Option<Merger>,
+    rotations: Option<Rotations>,
     tidying: Vec<Rule>,
     fusing: Vec<Rule>,
 }
@@ -73,6 +75,7 @@ impl Rules {
         Self {
             seen: is_on(Pass::CommonSubexpressions).then(Seen::default),
             merger: is_on(Pass::Layout).then(Merger::default),
+            rotations: is_on(Pass::Attention).then(Rotations::default),
             tidying: enabled(TIDYING),
             fusing: enabled(&[FUSING, own].concat()),
         }
@@ -93,6 +96,12 @@ impl Rules {
         let &[output] = &draft[node].outputs[..] else { return None };
         let fits = |draft: &Draft, value| draft.info(value) == draft.info(output);
         if let Some(value) = self.merger.as_mut().and_then(|merger| merger.merge(draft, node))
+            && fits(draft, value)
+        {
+            return Some(value);
+        }
+        if !draft.is_foldable(output)
+            && let Some(value) = self.rotations.as_mut().and_then(|it| it.recognize(draft, node))
             && fits(draft, value)
         {
             return Some(value);

@@ -13,7 +13,7 @@ pub fn rank_of(kind: &str) -> Option<usize> {
     match kind {
         "Conv3d" | "Pool3d" => Some(5),
         "Conv2d" | "DepthwiseConv2d" | "TransposeConv2d" | "Pool2d" | "Resize" | "Attention"
-        | "RoiAlign" | "IntegerConv2d" => Some(4),
+        | "Rotary" | "RoiAlign" | "IntegerConv2d" => Some(4),
         "Lstm" | "Gru" | "DetectionPostProcess" | "NonMaxSuppression" => Some(3),
         _ => None,
     }
@@ -116,7 +116,24 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
             let (indices, picks) = coordinates(s, shape, 0)?;
             Some(vec![x, indices, s.like(x, &picks)?])
         }
-        Op::Attention(_) => attention(s, x, shape),
+        Op::UpdateSlice(update) => {
+            let mut rows = shape.clone();
+            let size = rows.get_mut(update.axis)?;
+            *size = s.fuzz.size().min(*size);
+            let count = if update.axis > 0 { s.fuzz.pick(&[1, shape[0]]) } else { 1 };
+            let starts = s.operand(TensorInfo::new(DataType::Int32, [count]))?;
+            // Only an input that nothing else reads can be updated in place.
+            let info = s.builder.info(x).clone();
+            let data = if update.in_place { s.source(info, false)? } else { x };
+            Some(vec![data, s.like(x, &rows)?, starts])
+        }
+        Op::Attention(layer) => attention(s, x, shape, layer.counted),
+        Op::Rotary(_) => {
+            let &[batch, _, length, depth] = &shape[..] else { return None };
+            let mut angles = s.fuzz.narrowed(&[batch, length]);
+            angles.push(s.fuzz.pick(&[depth / 2, 1, depth / 4]));
+            Some(vec![x, s.like(x, &angles)?, s.like(x, &angles)?])
+        }
         Op::Lstm(layer) => lstm(s, layer, x, shape),
         Op::Gru(layer) => gru(s, layer, x, shape),
         Op::Fft(layer) => {
@@ -297,7 +314,7 @@ fn coordinates(
     Some((indices, [&outer, &shape[batch + depth..]].concat()))
 }
 
-fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize]) -> Inputs {
+fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], counted: bool) -> Inputs {
     let &[batch, heads, length, depth] = shape else { return None };
     let groups = s.fuzz.pick(&[heads, 1]);
     let (sources, width) = (s.fuzz.size().saturating_add(s.fuzz.pick(&[length, 0])), s.fuzz.size());
@@ -309,6 +326,9 @@ fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize]) -> Inputs {
     if s.fuzz.one_in(2) {
         let mask = s.fuzz.narrowed(&[batch, heads, length, sources]);
         inputs.push(s.like(x, &mask)?);
+    }
+    if counted {
+        inputs.push(s.operand(TensorInfo::new(DataType::Int32, [batch]))?);
     }
     Some(inputs)
 }

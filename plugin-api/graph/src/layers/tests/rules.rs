@@ -130,6 +130,31 @@ fn attention() {
     refuses(Attention::new(), &masked(&[2, 2, 3, 5]), "do not broadcast");
     let few_keys = [floats(&[1, 1, 3, 8]), floats(&[1, 1, 2, 8]), floats(&[1, 1, 2, 8])];
     refuses(Attention::new().causal(true), &few_keys, "as many keys");
+    let counted = |counts| [&operands[..], &[counts]].concat();
+    let op = Attention::new().counted(true);
+    gives(op.clone(), &counted(TensorInfo::new(Int32, [2])), &[&[2, 6, 3, 4]]);
+    refuses(op, &counted(indices(&[2])), "the counts of keys must be");
+    refuses(Attention::new().soft_cap(-1.0), &operands, "no valid soft cap");
+}
+
+#[test]
+fn rotary() {
+    let with = |angles: &[usize]| [floats(&[2, 6, 3, 9]), floats(angles), floats(angles)];
+    gives(Rotary::new(), &with(&[1, 3, 4]), &[&[2, 6, 3, 9]]);
+    refuses(Rotary::new(), &with(&[1, 3, 5]), "cannot rotate 5 pairs");
+    refuses(Rotary::new(), &with(&[1, 2, 4]), "do not go with");
+}
+
+#[test]
+fn update_slice() {
+    let with = |update: &[usize], starts: usize| {
+        [floats(&[2, 5, 3]), floats(update), TensorInfo::new(Int32, [starts])]
+    };
+    let op = || UpdateSlice::new().axis(1);
+    gives(op(), &with(&[2, 4, 3], 2), &[&[2, 5, 3]]);
+    refuses(op(), &with(&[2, 6, 3], 1), "does not fit");
+    refuses(op(), &with(&[1, 4, 3], 1), "does not fit");
+    refuses(op().axis(0), &with(&[1, 5, 3], 2), "cannot hold the starts");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Each kernel on each instruction set against a naive loop, below, at and above its tile size.
 
+mod attention;
 mod blocks;
 mod depthwise;
 mod elementwise;

@@ -12,7 +12,7 @@ use crate::gemm::{Conv, integer_conv, integer_matmul};
 use crate::kernels::Function;
 use crate::machine::Machine;
 use crate::steps::arg_reduce::ArgReduce;
-use crate::steps::attention::Attention;
+use crate::steps::attention::attention;
 use crate::steps::broadcast::Broadcast;
 use crate::steps::cum_sum::CumSum;
 use crate::steps::dynamic_quantize::DynamicQuantize;
@@ -27,6 +27,7 @@ use crate::steps::post_ops::PostOps;
 use crate::steps::reduce::Reduce;
 use crate::steps::regions::RoiAlign;
 use crate::steps::resize::Resize;
+use crate::steps::rotary::Rotary;
 use crate::steps::rows::{Chunked, Rows};
 use crate::steps::select::Select;
 use crate::steps::{Step, dynamic_range, lstm, transposed};
@@ -67,7 +68,8 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         }
         Op::TransposeConv2d(op) => transposed::describe(graph, layer, op).map(Node::Transposed),
         Op::MatMul(op) => Shapes::new(graph, layer, op).map(Node::MatMul),
-        Op::Attention(op) => unfused(Box::new(Attention::new(machine, graph, layer, op)?)),
+        Op::Attention(op) => unfused(attention(machine, &input_infos(graph, layer), op)?),
+        Op::Rotary(op) => rows(Box::new(Rotary::new(&input_infos(graph, layer), op)?)),
         Op::IntegerMatMul(_) => match integer_matmul(graph, layer) {
             Ok(conv) => Ok(Node::Convolution(conv)),
             Err(_) => unfused(Box::new(IntegerMatMul::new(machine, &input_infos(graph, layer))?)),

@@ -6,6 +6,7 @@ use tenon_plugin::graph::{Graph, Layer, Op};
 use super::{Node, input_infos};
 use crate::machine::Machine;
 use crate::steps::copy::{Copies, RowConcat};
+use crate::steps::update_slice::UpdateSlice;
 
 pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Option<Node>> {
     let infos @ [input, output] = [graph.info(layer.inputs[0]), graph.info(layer.outputs[0])];
@@ -22,6 +23,10 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Optio
         Op::Cast(_) if input.data_type() == output.data_type() => return Ok(Some(Node::View)),
         Op::Split(op) => {
             return Ok(Some(Node::PerOutput(Copies::split(machine, graph, layer, op.axis))));
+        }
+        Op::UpdateSlice(op) => {
+            let step = UpdateSlice::new(&input_infos(graph, layer), op);
+            return Ok(Some(Node::Unfused(Box::new(step))));
         }
         Op::Concat(op) => Copies::concat(machine, graph, layer, op.axis),
         Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) if output.element_count() == 0 => {

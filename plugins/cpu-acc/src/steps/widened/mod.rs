@@ -8,7 +8,7 @@ use tenon_plugin::graph::layers::{BinaryFunction, Clamp, Rounding};
 use tenon_plugin::graph::{DataType, Graph, GraphBuilder, Layer, Op, TensorInfo};
 use tenon_plugin::{Error, Result};
 
-use self::storage::Storage;
+pub use self::storage::Storage;
 use self::weights::float_parameters;
 pub use self::weights::floats;
 use super::{Buffers, Step};
@@ -33,7 +33,7 @@ pub fn computes_on_reals(op: &Op) -> bool {
         Op::Unary(_) | Op::Clamp(_) | Op::Quantize(_) | Op::Dequantize(_) => true,
         Op::Pool2d(_) | Op::Resize(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Softmax(_) => true,
         Op::MatMul(_) | Op::Attention(_) | Op::LayerNorm(_) | Op::LocalResponseNorm(_) => true,
-        Op::Fft(_) | Op::RoiAlign(_) | Op::Pool3d(_) | Op::CumSum(_) => true,
+        Op::Fft(_) | Op::RoiAlign(_) | Op::Pool3d(_) | Op::CumSum(_) | Op::Rotary(_) => true,
         _ => op.has_weights(),
     }
 }

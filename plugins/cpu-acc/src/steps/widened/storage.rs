@@ -50,8 +50,8 @@ impl Storage {
         match self {
             Self::Bytes(bytes) => kernels.dequantize(bytes, stored, floats),
             Self::Int16(format) => kernels.dequantize16(format, elements(stored), floats),
-            Self::Float16 => elements::<f16>(stored).convert_to_f32_slice(floats),
-            Self::BFloat16 => elements::<bf16>(stored).convert_to_f32_slice(floats),
+            Self::Float16 => kernels.widen_floats(false, elements(stored), floats),
+            Self::BFloat16 => kernels.widen_floats(true, elements(stored), floats),
         }
     }
 

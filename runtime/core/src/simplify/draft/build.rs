@@ -27,9 +27,18 @@ impl Draft<'_> {
         inputs: &[ValueId],
         info: TensorInfo,
     ) -> Option<ValueId> {
-        let op = op.into();
-        op.check(&self.infos(inputs), std::slice::from_ref(&info)).ok()?;
-        Some(self.push(op, inputs, [info])[0])
+        Some(self.add_many_as(op.into(), inputs, &[info])?[0])
+    }
+
+    /// Adds a layer whose outputs are `infos`.
+    pub fn add_many_as(
+        &mut self,
+        op: Op,
+        inputs: &[ValueId],
+        infos: &[TensorInfo],
+    ) -> Option<Values> {
+        op.check(&self.infos(inputs), infos).ok()?;
+        Some(self.push(op, inputs, infos.iter().cloned()))
     }
 
     /// Adds a layer whose one output can stand in for `like`.

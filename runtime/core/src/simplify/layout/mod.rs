@@ -13,6 +13,7 @@ mod shuffle;
 mod survey;
 mod view;
 
+pub(super) use arrange::is_movable;
 pub(super) use choose::Layouts;
 pub(super) use merge::Merger;
 pub(super) use shuffle::{unwrap_shuffle, wrap_shuffle};

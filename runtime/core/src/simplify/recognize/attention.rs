@@ -1,18 +1,17 @@
 //! Recognises `softmax(scale * Q * Kᵀ + mask) * V`, working back from the second `MatMul`.
 
 use smallvec::SmallVec;
-use tenon_graph::layers::{
-    Attention, BinaryFunction, MatMul, Reduce, ReduceFunction, Select, UnaryFunction,
-};
+use tenon_graph::layers::{Attention, MatMul, UnaryFunction};
 use tenon_graph::{Op, Shape};
 
+use super::counted::Counted;
 use super::mask::{self, Mask};
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
 use crate::simplify::fuse::matrix::swapped;
 use crate::simplify::layout::View;
 
 /// How many layers may lie between the first `MatMul` and the softmax.
-const DEPTH: u32 = 12;
+const DEPTH: u32 = 16;
 
 /// Attention whose masks, if any, are added.
 pub fn recognize_attention(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -36,6 +35,8 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     let (softmax, is_guarded) = softmax(draft, weights)?;
     let Op::Softmax(layer) = &draft[softmax].op else { return None };
     let logits = draft.input(softmax);
+    let counted = Counted::of(draft, logits, values).filter(|_| !values_are_swapped);
+    let (logits, values) = counted.map_or((logits, values), |it| (it.scores, it.values));
     let mut scores = Scores::of(draft, logits, DEPTH)?;
     if layer.log
         || selects != matches!(scores.masks.first(), Some(Mask::Replaced { .. }))
@@ -44,7 +45,7 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     {
         return None;
     }
-    scores.scale *= layer.beta;
+    scores = scores.times(layer.beta);
 
     // Masks broadcast, so they decide how the leading axes divide into batches and heads.
     let shape = Shape::from_slice(draft.shape(scores.masked.unwrap_or(weights)));
@@ -56,7 +57,8 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     let queries = matrices(draft, queries, scores.product.transpose_a, [batch, heads])?;
     let keys = matrices(draft, keys, !scores.product.transpose_b, [batch, heads])?;
     let values = matrices(draft, values, values_are_swapped, [batch, heads])?;
-    if !scores.scale.is_normal() || length * sources == 0 {
+    if !scores.scale.is_normal() || !scores.cap.is_none_or(f32::is_normal) || length * sources == 0
+    {
         return None;
     }
 
@@ -67,12 +69,17 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     for input in &mut inputs {
         *input = draft.cast(*input, data_type)?;
     }
-    let (mask, causal) = mask::combine(draft, &scores.masks, [length, sources], data_type)?;
+    // The causal flag would place the last query at the last counted key, and not where a mask does.
+    let size = counted.is_none().then_some([length, sources]);
+    let (mask, causal) = mask::combine(draft, &scores.masks, size, data_type)?;
     inputs.extend(mask);
-    let mut result = draft.add(Attention::new().scale(scores.scale).causal(causal), &inputs)?;
-    if is_guarded {
-        result = guard(draft, result, inputs[2])?;
+    if let Some(Counted { count, .. }) = counted {
+        let count = draft.reshape(count, &[1])?;
+        inputs.push(draft.broadcast(count, &[batch])?);
     }
+    let attention = Attention::new().scale(scores.scale).causal(causal).counted(counted.is_some());
+    let attention = attention.soft_cap(scores.cap.unwrap_or(0.0)).zeroes_nan_weights(is_guarded);
+    let result = draft.add(attention, &inputs)?;
     let result = draft.cast(result, draft.data_type(weights))?;
     draft.reshape(result, &Shape::from_slice(draft.shape(draft.output(node))))
 }
@@ -101,11 +108,12 @@ fn recast(draft: &Draft, value: ValueId) -> Option<ValueId> {
     (matrix(draft.input(node))? == matrix(value)?).then(|| draft.input(node))
 }
 
-/// The attention scores: a `MatMul`, scaled and then masked, that nothing else reads.
+/// The attention scores: a `MatMul`, scaled, capped and then masked, that nothing else reads.
 struct Scores {
     node: NodeId,
     product: MatMul,
     scale: f32,
+    cap: Option<f32>,
     masks: SmallVec<[Mask; 2]>,
     /// The scores in the shape in which they meet the masks.
     masked: Option<ValueId>,
@@ -116,7 +124,7 @@ impl Scores {
         let node = draft.private_producer(value)?;
         if let Op::MatMul(product) = &draft[node].op {
             let (product, masks) = (product.clone(), SmallVec::new());
-            return Some(Self { node, product, scale: 1.0, masks, masked: None });
+            return Some(Self { node, product, scale: 1.0, cap: None, masks, masked: None });
         }
         let depth = depth.checked_sub(1)?;
         if let Some(source) = recast(draft, value) {
@@ -124,7 +132,12 @@ impl Scores {
         }
         if let Some((source, by)) = draft.scaled(value) {
             let scores = Self::of(draft, source, depth).filter(|scores| scores.masks.is_empty())?;
-            return Some(Self { scale: scores.scale * by, ..scores });
+            return Some(scores.times(by));
+        }
+        if let Some(source) = draft.unary(value, UnaryFunction::Tanh) {
+            let scores = Self::of(draft, source, depth)?;
+            let is_bare = scores.masks.is_empty() && scores.cap.is_none();
+            return is_bare.then_some(Self { cap: Some(1.0), ..scores });
         }
         Mask::readings(draft, value)?.into_iter().find_map(|(source, mask)| {
             let mut scores = Self::of(draft, source, depth)?;
@@ -135,6 +148,11 @@ impl Scores {
             scores.masks.push(mask);
             (fits && is_in_order).then_some(Self { masked: Some(value), ..scores })
         })
+    }
+
+    /// A factor after the cap scales the cap too: `c * tanh(x)` is `c * x` with a cap of `|c|`.
+    fn times(self, factor: f32) -> Self {
+        Self { scale: self.scale * factor, cap: self.cap.map(|cap| cap * factor.abs()), ..self }
     }
 
     /// If the queries or keys are `x * c`, moves `c` into the scale and returns `x`.
@@ -191,16 +209,4 @@ pub fn share_groups(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     };
     (inputs[1], inputs[2]) = (unrepeat(inputs[1])?, unrepeat(inputs[2])?);
     draft.add(draft[node].op.clone(), &inputs)
-}
-
-/// Applies the softmax's guard to the fused result. A softmax row is all NaN or has no NaN, so the
-/// guard turns a NaN row into `sum(0 * v)`: zero, unless the values hold NaN or infinity.
-fn guard(draft: &mut Draft, result: ValueId, values: ValueId) -> Option<ValueId> {
-    let zero = draft.filled(&[1; 4], 0.0f32)?;
-    let zero = draft.cast(zero, draft.data_type(values))?;
-    let zeroed = draft.add(BinaryFunction::Mul, &[values, zero])?;
-    let instead =
-        draft.add(Reduce::new().function(ReduceFunction::Sum).axes(vec![2]), &[zeroed])?;
-    let is_nan = draft.add(UnaryFunction::IsNan, &[result])?;
-    draft.add(Select::new(), &[is_nan, instead, result])
 }

@@ -59,11 +59,12 @@ impl Mask {
     }
 }
 
-/// The mask to add, if any, and whether attention is causal. `size` counts queries and keys.
+/// The mask to add, if any, and whether attention is causal. `size` counts queries and keys, and
+/// without it no mask becomes the causal flag.
 pub fn combine(
     draft: &mut Draft,
     masks: &[Mask],
-    size: [usize; 2],
+    size: Option<[usize; 2]>,
     data_type: DataType,
 ) -> Option<(Option<ValueId>, bool)> {
     let (mut sum, mut causal) = (None, false);
@@ -78,6 +79,7 @@ pub fn combine(
         // Only a lone mask becomes the flag. If two masks together hide all of a query's keys,
         // their finite values decide the result, and the flag would change that.
         if masks.len() == 1
+            && let Some(size) = size
             && draft.shape(mask)[2..] == size
             && known.is_some_and(|terms| is_causal(terms, size))
         {

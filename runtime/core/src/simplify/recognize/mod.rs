@@ -1,9 +1,11 @@
 //! Recognises layers that an exporter has decomposed into simpler float layers of up to 32 bits.
 
 pub(super) mod attention;
+mod counted;
 pub(super) mod functions;
 mod mask;
 pub(super) mod norm;
+pub(super) mod rotary;
 pub(super) mod squares;
 
 use tenon_graph::{DataType, bf16, f16};
