@@ -138,30 +138,33 @@ fn convolutions_that_suit_winograd() {
 
 #[test]
 fn transposed_convolutions() {
-    for_cases(60, REALS, transposed);
+    for_cases(160, REALS, transposed);
 }
 
 fn transposed(case: &mut Case) -> TensorId {
-    let (mut strides, mut overlap, mut size) =
-        (case.pair(1..=3), case.pair(0..=3), case.pair(1..=6));
+    let (strides, dilations) = (case.pair(1..=4), case.pair(1..=4));
+    let dilations = if case.rng.bool() { dilations } else { [1; 2] };
+    let (mut kernel, mut size) = (case.pair(1..=5), case.pair(1..=6));
     let is_flat = case.rng.u8(..4) == 0;
     if is_flat {
-        (strides[0], overlap[0], size) = (1, 0, [1, 60]);
+        (kernel[0], size) = (1, [1, 60]);
     }
-    let pads = overlap.map(|overlap| case.size(0..=overlap));
-    let mut output =
-        [0, 1].map(|axis| size[axis] * strides[axis] + case.size(0..=overlap[axis] + 2));
-    output[0] = if is_flat { 1 } else { output[0].saturating_sub(2).max(1) };
+    let reach = [0, 1].map(|it| (size[it] - 1) * strides[it] + (kernel[it] - 1) * dilations[it]);
+    // The output may be any part that holds a cell which some tap reaches.
+    let reached = [0, 1].map(|it| {
+        case.size(0..=size[it] - 1) * strides[it] + case.size(0..=kernel[it] - 1) * dilations[it]
+    });
+    let pads = reached.map(|cell| if case.rng.bool() { case.size(0..=cell) } else { cell.min(1) });
+    let mut output = [0, 1].map(|it| case.size(reached[it] + 1..=reach[it] + 4) - pads[it]);
+    if is_flat {
+        output[0] = 1;
+    }
     let (groups, depth, filters) = (case.size(1..=2), case.size(1..=9), case.channels());
-    let op = TransposeConv2d::new().strides(strides).pads_before(pads).output_size(output);
-    let (op, batch) = (op.groups(groups).activation(case.bounds()), case.size(1..=2));
+    let op = TransposeConv2d::new().strides(strides).dilations(dilations).pads_before(pads);
+    let op = op.output_size(output).groups(groups).activation(case.bounds());
+    let batch = case.size(1..=2);
     let x = case.input(&[batch, size[0], size[1], depth * groups], 1.0);
-    case.weighted(
-        op,
-        x,
-        &[filters * groups, strides[0] + overlap[0], strides[1] + overlap[1], depth],
-        0,
-    )
+    case.weighted(op, x, &[filters * groups, kernel[0], kernel[1], depth], 0)
 }
 
 /// With `lengths` windows along each axis, some of which may hold only padding.

@@ -36,6 +36,8 @@ pub struct Staging {
     is_direct: bool,
     /// The most output rows of a band.
     band: usize,
+    /// The window that gives the output's first column.
+    first_column: usize,
     summing: Option<Summing>,
 }
 
@@ -70,6 +72,11 @@ pub fn spans(conv: &Conv, depth: Depth) -> Vec<Span> {
 
 impl Staging {
     pub fn new(machine: &Machine, conv: &Conv, band: usize) -> Self {
+        Self::from_column(machine, conv, band, 0)
+    }
+
+    /// For an output whose rows start at a later window than the first.
+    pub fn from_column(machine: &Machine, conv: &Conv, band: usize, first_column: usize) -> Self {
         let depth = conv.depth(machine);
         let offset = conv.microkernel(machine).spec().input_offset();
         // The image has no [`SLACK`] after it, so reading in place needs spans of whole words.
@@ -78,8 +85,15 @@ impl Staging {
         let is_direct = !conv.is_padded()
             && depth.element_size == conv.input.size()
             && conv.input.bytes().is_none_or(is_native);
-        let mut staging =
-            Self { conv: conv.clone(), depth, offset, is_direct, band, summing: None };
+        let mut staging = Self {
+            conv: conv.clone(),
+            depth,
+            offset,
+            is_direct,
+            band,
+            first_column,
+            summing: None,
+        };
         if needs_sums(conv, depth) {
             let mut ones = vec![0; depth.words() * machine.lanes];
             for (word, vector) in ones.chunks_mut(machine.lanes).enumerate() {
@@ -106,7 +120,7 @@ impl Staging {
         let [vertical, horizontal] = self.conv.windows;
         let steps = [vertical.stride * self.row_size(), horizontal.stride * self.pixel_size()];
         let row = |y: usize, x: usize| Row {
-            input: y * steps[0] + x * steps[1],
+            input: y * steps[0] + (self.first_column + x) * steps[1],
             output: y * pitches[0] + x * pitches[1],
         };
         let width = self.conv.output_size[1];

@@ -27,6 +27,11 @@ impl Requantizer {
         simd.clamp_int(rounded, simd.splat(self.min), simd.splat(self.max))
     }
 
+    /// The stored value of one sum.
+    pub fn byte(self, sum: i32, scale: f32) -> u8 {
+        (sum as f32).mul_add(scale, self.zero).clamp(self.min, self.max).to_bits() as u8
+    }
+
     /// A result of [`round`](Self::round) minus the zero point, as a float.
     #[inline(always)]
     pub fn centered<S: Simd>(self, simd: S, rounded: S::Vector) -> S::Vector {

@@ -338,11 +338,12 @@ fn transposed_convolutions() {
     for seed in 0..18 {
         let mut maker = Maker::new(seed, TYPES[seed as usize % 3]);
         let mut rng = maker.rng.fork();
-        let (depth, filters, size) = (rng.usize(1..20), rng.usize(1..70), rng.usize(3..=4));
+        let (depth, filters, size) = (rng.usize(1..20), rng.usize(1..70), rng.usize(1..=4));
         let x = maker.input(&[rng.usize(1..=2), 9, 7, depth]);
         let op = TransposeConv2d::new()
             .strides([2; 2])
-            .pads_before([1, 0])
+            .dilations([rng.usize(1..=3), rng.usize(1..=3)])
+            .pads_before([rng.usize(..6), rng.usize(..6)])
             .output_size([rng.usize(16..21), 15]);
         let y = maker.weighted(op, x, &[filters, size, size, depth], 4 * depth);
         maker.check(y, &format!("seed {seed}"));
@@ -374,7 +375,7 @@ fn weights_that_are_inputs() {
             0 => maker.add(Conv2d::new().pads_before([1; 2]), &inputs),
             _ => {
                 let op = TransposeConv2d::new().strides([2; 2]).output_size([2 * height + 1, 28]);
-                maker.add(op, &inputs)
+                maker.add(op.dilations([1 + seed as usize / 4, 1]), &inputs)
             }
         };
         let residual = maker.input(maker.builder.info(y).clone().shape());

@@ -25,6 +25,7 @@ pub mod lstm;
 pub mod matmul;
 pub mod non_zero;
 pub mod normalize;
+mod phases;
 pub mod pool;
 pub mod post_ops;
 pub mod ranking;

@@ -1,34 +1,30 @@
-//! Transposed convolution, as one plain convolution for each phase of the stride.
-//!
-//! A phase is the outputs whose positions are equal modulo the stride. They use the same few taps,
-//! reversed, on consecutive inputs. So no inserted zeros are multiplied, and nothing is scattered.
+//! A transposed convolution by constant weights, as one GEMM for each of its [`Phases`].
 
-use tenon_plugin::graph::layers::{TransposeConv2d, Window};
+use tenon_plugin::graph::layers::TransposeConv2d;
 use tenon_plugin::graph::{Graph, Layer};
 use tenon_plugin::{Error, Result};
 
 use super::convolution::cached_height;
+use super::phases::{Phase, PhaseBands, Phases, has_phases};
 use super::post_ops::PostOps;
 use super::{Buffers, Step};
-use crate::gemm::{Conv, Destination, PackedGemm, Staging, cost};
-use crate::kernels::Row;
+use crate::gemm::{Conv, Destination, PackedGemm, cost};
 use crate::machine::{Machine, Workers};
 use crate::memory::SharedSlice;
 use crate::weight_cache::WeightCache;
-use crate::weights::View;
 
 /// Checks a layer. The result has the layer's own windows, which slide over the output.
 pub fn describe(graph: &Graph, layer: &Layer, op: &TransposeConv2d) -> Result<Conv> {
-    let mut conv = Conv::spatial(graph, layer, |size| op.windows(size), op.groups, op.activation)?;
-    for window in &conv.windows {
-        if window.dilation > 1 || window.size < window.stride {
-            return Err(Error::unsupported(
-                "its taps must be undilated, and no fewer than its stride",
-            ));
-        }
-        if window.pad_before > window.size - window.stride {
-            return Err(Error::unsupported("it cuts off more than its windows overlap"));
-        }
+    // The phases pad their input by up to a window, which is too much only at a vast dilation.
+    let windows = |size| {
+        op.windows(size).map(|mut window| {
+            window.pad_after = (window.span() - 1) / window.stride;
+            window
+        })
+    };
+    let mut conv = Conv::spatial(graph, layer, windows, op.groups, op.activation)?;
+    if !has_phases(&conv) {
+        return Err(Error::unsupported("it cuts off every output that its input reaches"));
     }
     if conv.input_size[0] == 1 && conv.output_size[0] == 1 && conv.windows[0].size == 1 {
         conv.swap_axes();
@@ -36,41 +32,27 @@ pub fn describe(graph: &Graph, layer: &Layer, op: &TransposeConv2d) -> Result<Co
     Ok(conv)
 }
 
-/// The window, and the layer's taps in it, that make the `count` outputs from `phase` on.
-fn phase_window(layer: &Window, phase: usize, inputs: usize, count: usize) -> (Window, Vec<usize>) {
-    let (shifted, mut window) = (phase + layer.pad_before, *layer);
-    let taps: Vec<_> = (shifted % layer.stride..layer.size).step_by(layer.stride).rev().collect();
-    (window.size, window.stride) = (taps.len(), 1);
-    window.pad_before = taps.len() - 1 - shifted / layer.stride;
-    window.pad_after = (count + taps.len() - 1).saturating_sub(window.pad_before + inputs);
-    (window, taps)
-}
-
-/// The plain convolution that makes the outputs from the pixel `phase` on.
-pub fn phase_conv(layer: &Conv, phase: [usize; 2]) -> Conv {
-    let output_size = [0, 1]
-        .map(|axis| (layer.output_size[axis] - phase[axis]).div_ceil(layer.windows[axis].stride));
-    let [(vertical, rows), (horizontal, columns)] = [0, 1].map(|axis| {
-        phase_window(&layer.windows[axis], phase[axis], layer.input_size[axis], output_size[axis])
-    });
-    let taps = rows.iter().flat_map(|y| columns.iter().map(move |x| y * layer.windows[1].size + x));
-    let mut conv = Conv { output_size, windows: [vertical, horizontal], ..layer.clone() };
-    conv.weights.view = View::Taps(taps.collect());
-    conv
-}
-
-struct Phase {
-    gemm: PackedGemm,
-    staging: Staging,
-    rows: Vec<Row>,
-    size: [usize; 2],
-    /// The phase's first pixel in an image of the output.
-    start: usize,
+/// A pixel of the output that no tap reaches.
+fn bias_pixel(layer: &Conv) -> Result<Vec<u8>> {
+    let biases = layer.biases()?.into_iter();
+    Ok(match layer.requantizer() {
+        Some(requantizer) => {
+            let byte =
+                |(filter, bias): (_, u32)| requantizer.byte(bias as i32, layer.scale(filter));
+            biases.enumerate().map(byte).collect()
+        }
+        None => {
+            let clamp = |bias| f32::from_bits(bias).clamp(layer.bounds.min, layer.bounds.max);
+            biases.flat_map(|bias| clamp(bias).to_ne_bytes()).collect()
+        }
+    })
 }
 
 pub struct Transposed {
     layer: Conv,
-    phases: Vec<Phase>,
+    phases: Vec<(PackedGemm, PhaseBands)>,
+    /// What the output is filled with first, if the phases leave gaps.
+    background: Option<Vec<u8>>,
     /// The rows of each phase that a task takes.
     band_height: usize,
     post_ops: PostOps,
@@ -84,25 +66,20 @@ impl Transposed {
         layer: Conv,
         post_ops: PostOps,
     ) -> Result<Self> {
-        let ([height, width], [down, across]) =
-            (layer.output_size, layer.windows.map(|window| window.stride));
-        let first = phase_conv(&layer, [0; 2]);
+        let ([height, width], all) = (layer.output_size, Phases::transposed(&layer));
+        let (heaviest, rows) = (all.heaviest(), height.div_ceil(all.strides[0]));
         let threads = machine
-            .threads_for(layer.batch * height * width * cost::cycles_per_pixel(machine, &first));
-        let bands = first.output_size[0].div_ceil(cached_height(machine, &first, usize::MAX));
-        let band_height = first.output_size[0].div_ceil(bands.next_multiple_of(threads));
-        let phase = |(y, x): (usize, usize)| {
-            let (conv, pixel_size) = (phase_conv(&layer, [y, x]), layer.output_pixel_size());
-            let gemm = PackedGemm::new(machine, cache, &conv)?;
-            let staging = Staging::new(machine, &conv, band_height);
-            let rows = staging.rows(band_height, [down * width * pixel_size, across * pixel_size]);
-            Ok(Phase { gemm, staging, rows, size: conv.output_size, start: y * width + x })
+            .threads_for(layer.batch * height * width * cost::cycles_per_pixel(machine, heaviest));
+        let bands = rows.div_ceil(cached_height(machine, heaviest, usize::MAX));
+        let band_height = rows.div_ceil(bands.next_multiple_of(threads));
+        let phase = |phase: &Phase| {
+            let bands = PhaseBands::new(machine, (&layer, all.strides), phase, band_height);
+            Ok((PackedGemm::new(machine, cache, &phase.conv)?, bands))
         };
-        let places =
-            (0..down.min(height)).flat_map(|y| (0..across.min(width)).map(move |x| (y, x)));
-        let phases = places.map(phase).collect::<Result<Vec<_>>>()?;
-        let scratch = phases.iter().map(|phase| phase.staging.scratch_size()).max().unwrap_or(0);
+        let phases = all.list.iter().map(phase).collect::<Result<Vec<_>>>()?;
+        let scratch = phases.iter().map(|(_, it)| it.staging.scratch_size()).max().unwrap_or(0);
         Ok(Self {
+            background: all.has_gaps.then(|| bias_pixel(&layer)).transpose()?,
             layer,
             phases,
             band_height,
@@ -130,15 +107,18 @@ impl Step for Transposed {
             let pixels = pixel(top)..pixel(top + self.band_height);
             // SAFETY: no other task has these rows of this image.
             let block = unsafe { output.slice(pixels.start * pixel_size..pixels.end * pixel_size) };
-            for phase in self.phases.iter().filter(|phase| top < phase.size[0]) {
-                let rows = top..phase.size[0].min(top + self.band_height);
-                let staged = phase.staging.stage(machine, image, &rows, scratch);
-                let output = SharedSlice::new(&mut block[phase.start * pixel_size..]);
-                let (table, panels) =
-                    (&phase.rows[..rows.len() * phase.size[1]], 0..phase.gemm.panels().len());
+            if let Some(pixel) = &self.background {
+                block.chunks_exact_mut(pixel_size).for_each(|to| to.copy_from_slice(pixel));
+            }
+            for (gemm, bands) in &self.phases {
+                let rows = top..top + self.band_height;
+                let Some((staged, rows)) = bands.stage(machine, image, rows, scratch) else {
+                    continue;
+                };
+                let output = SharedSlice::new(&mut block[bands.offset..]);
                 let destination = Destination::Pixels { output, residual: None };
                 // SAFETY: the output is borrowed exclusively.
-                unsafe { phase.gemm.multiply(staged, table, panels, destination) };
+                unsafe { gemm.multiply(staged, rows, 0..gemm.panels().len(), destination) };
             }
             self.post_ops.apply(machine, inputs, pixels.start * self.layer.filters, block);
         });
