@@ -148,6 +148,24 @@ fn update_slice() {
 }
 
 #[test]
+fn roi_align_keeps_nan_and_infinity_in_the_bins_that_sample_them() {
+    let mut images = noise([2, 9, 9, 4], 0);
+    let cells = images.as_mut_slice::<f32>().unwrap();
+    let [near, next] = [1, 2].map(|column| (9 + column) * 4);
+    cells[near..][..4].copy_from_slice(&[f32::NAN, f32::INFINITY, -f32::INFINITY, f32::INFINITY]);
+    cells[next + 3] = -f32::INFINITY;
+    // Around those cells, far from them, and at their place in the other image.
+    let boxes = [[0.3, 0.3, 7.1, 7.1], [4.2, 4.2, 7.9, 7.9], [0.3, 0.3, 7.1, 7.1]];
+    let inputs = [images, floats([3, 4], boxes.as_flattened()), tensor([3], &[0i64, 0, 1])];
+    let op = RoiAlign::new().output_size([2, 2]);
+    let expected = run(op.clone(), &Vec::from_iter(&inputs)).unwrap();
+    let is_special =
+        Vec::from_iter(expected[0].as_slice::<f32>().unwrap().iter().map(|it| !it.is_finite()));
+    assert!(is_special[..4] == [true; 4] && !is_special[4..].contains(&true));
+    Plugin::open().compare(op, &inputs);
+}
+
+#[test]
 fn a_plugin_that_lacks_one_part_still_gets_the_others() {
     let inputs = noises(&[&[4, 3, 6], &[3, 5], &[15, 6], &[15, 5], &[15], &[15]]);
     let inputs = Vec::from_iter(&inputs);

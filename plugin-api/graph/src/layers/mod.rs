@@ -31,8 +31,7 @@
 //!   and data-moving layers, and so are a `Gru` and an `Lstm` with `lengths` of up to 16,384 steps;
 //! - `Fft` becomes a `FullyConnected` layer, if its matrix has at most 2^26 elements;
 //! - `RoiAlign` becomes `Gather`, `Reduce` and elementwise layers. With a `sampling_ratio` of 0 the
-//!   mean also takes two `MatMul` layers, which spread any NaN or infinity in the images, and the
-//!   maximum does not decompose;
+//!   mean also takes `MatMul` and `Select` layers, and the maximum does not decompose;
 //! - `DynamicQuantize` becomes `Reduce`, `Cast`, `Reshape` and elementwise layers;
 //! - `IntegerMatMul` becomes `Cast`, `Binary` and `MatMul` layers on `Int32`;
 //! - `IntegerConv2d` becomes `IntegerMatMul` and data-moving layers;

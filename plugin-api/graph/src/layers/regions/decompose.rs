@@ -2,10 +2,11 @@
 
 use super::RoiAlign;
 use crate::layers::BinaryFunction::{Add, Div, Max, Min, Mul, Sub};
+use crate::layers::Comparison::{Greater, GreaterOrEqual, LessOrEqual};
 use crate::layers::widen::in_float32;
 use crate::layers::{
     BinaryFunction, Bounds, Cast, Clamp, Compare, Comparison, Gather, MatMul, Reduce,
-    ReduceFunction, Split, UnaryFunction,
+    ReduceFunction, Select, Split, UnaryFunction,
 };
 use crate::{DataType, GraphBuilder, Result, Tensor, TensorId, TensorInfo};
 
@@ -151,13 +152,32 @@ impl Sampler<'_> {
         let down = self.b.reshape(down, [count, rows, 1, height, 1])?;
         let down = self.b.add(Mul, &[down, is_chosen])?;
         let down = self.b.reshape(down, [count * rows, batch * height])?;
-        let x = self.b.reshape(x, [batch * height, width * channels])?;
-        let strips = self.b.add(MatMul::new(), &[down, x])?;
-        let strips = self.b.reshape(strips, [count, rows, width, channels])?;
-
         let across = self.cell_weights(sides[1])?;
         let across = self.b.reshape(across, [count, 1, columns, width])?;
-        self.b.add(MatMul::new(), &[across, strips])
+        let means = |b: &mut GraphBuilder, x: TensorId| {
+            let x = b.reshape(x, [batch * height, width * channels])?;
+            let strips = b.add(MatMul::new(), &[down, x])?;
+            let strips = b.reshape(strips, [count, rows, width, channels])?;
+            b.add(MatMul::new(), &[across, strips])
+        };
+
+        // A weight of zero would not cancel a NaN or an infinity, so those stay out of the product.
+        // Each infinity is added to the bins in which it has any weight. NaN counts as both.
+        let number = |b: &mut GraphBuilder, it: f32| b.constant(Tensor::from_slice([1; 4], &[it])?);
+        let b = &mut *self.b;
+        let (zero, one) = (number(b, 0.0)?, number(b, 1.0)?);
+        let (mut finite, mut terms) = (x, Vec::new());
+        for (end, within) in [(f32::MAX, LessOrEqual), (f32::MIN, GreaterOrEqual)] {
+            let (end, infinity) = (number(b, end)?, number(b, end * f32::INFINITY)?);
+            let is_within = b.add(Compare::new().comparison(within), &[x, end])?;
+            finite = b.add(Select::new(), &[is_within, finite, zero])?;
+            let marks = b.add(Select::new(), &[is_within, zero, one])?;
+            let share = means(b, marks)?;
+            let is_reached = b.add(Compare::new().comparison(Greater), &[share, zero])?;
+            terms.push(b.add(Select::new(), &[is_reached, infinity, zero])?);
+        }
+        let finite = means(b, finite)?;
+        terms.into_iter().try_fold(finite, |sum, term| b.add(Add, &[sum, term]))
     }
 
     /// The weight of each cell, along axis 3, in each bin. The samples near a cell lie along axis 4.
