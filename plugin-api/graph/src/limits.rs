@@ -28,6 +28,8 @@ pub enum Limit {
     FoldingWork,
     /// The operations of one run.
     RunWork,
+    /// The iterations, in one run, of all the rolled loops whose end depends on data.
+    DataIterations,
 }
 
 impl Limit {
@@ -41,6 +43,7 @@ impl Limit {
         Self::LoopIterations,
         Self::FoldingWork,
         Self::RunWork,
+        Self::DataIterations,
     ];
 
     /// The name by which it is [set](Limits::set), such as `tensor_bytes`.
@@ -59,6 +62,7 @@ impl Limit {
             Self::LoopIterations => ("loop_iterations", "iterations", 1 << 16),
             Self::FoldingWork => ("folding_work", "operations", 1 << 34),
             Self::RunWork => ("run_work", "operations", 1 << 50),
+            Self::DataIterations => ("data_iterations", "iterations", 1 << 24),
         }
     }
 

@@ -93,6 +93,16 @@ pub struct LoopControl {
     pub locals: Range<usize>,
 }
 
+impl LoopControl {
+    /// The number of turns, unless it depends on data.
+    pub fn known_turns(&self) -> Option<u64> {
+        match (self.count, self.condition) {
+            (Count::Fixed(turns), None) => Some(turns),
+            _ => None,
+        }
+    }
+}
+
 /// A limit on a loop's turns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[doc(hidden)]

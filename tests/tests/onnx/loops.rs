@@ -390,6 +390,25 @@ fn an_endless_loop_is_refused() {
 }
 
 #[test]
+fn only_turns_that_depend_on_data_count_as_data_iterations() {
+    let x = [floats(&[2], &[0., 0.])];
+    let limited = |file| {
+        let model: Model = open(file).unwrap();
+        assert_eq!(model.limits().get(Limit::DataIterations), 1 << 24);
+        let limits = model.limits().with(Limit::DataIterations, 100);
+        load(model.with_limits(limits), BACKENDS[1]).unwrap()
+    };
+    let refusal = run(&limited(counting_to(f32::INFINITY)), &x).unwrap_err();
+    assert_mentions(&refusal, &["has not ended the loop", "101 iterations", "`data_iterations`"]);
+    assert_eq!(run(&limited(counting_up(500)), &x).unwrap(), [floats(&[2], &[500.; 2])]);
+    // The count starts anew in each run.
+    let network = limited(counting_to(100.));
+    for _ in 0..2 {
+        assert_eq!(run(&network, &x).unwrap(), [floats(&[2], &[100.; 2])]);
+    }
+}
+
+#[test]
 fn each_turn_can_be_watched_and_the_run_cancelled() {
     let (cancellation, sums) = (Cancellation::new(), Arc::new(AtomicUsize::new(0)));
     let (canceller, counted) = (cancellation.clone(), sums.clone());

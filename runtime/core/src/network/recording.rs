@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenon_graph::{Constant, Graph, Tensor, TensorInfo};
-use tenon_import::{Count, Evaluator, Loop, Noise, Stage, Step};
+use tenon_import::{Evaluator, Loop, Noise, Stage, Step};
 
 use super::traces::{Event, LoopPlan, StagePlan, Trace, forget_early, need_data};
 use super::{Loaded, Run};
@@ -157,10 +157,7 @@ impl<'a, 'l, 'r> Recording<'a, 'l, 'r> {
     fn compile_loop(&mut self, repeat: Loop, times: u64) -> Result<LoopPlan> {
         let Loop { prologue, body, control } = repeat;
         // Turns that depend on data are counted as the run takes them.
-        let turns = match control.count {
-            Count::Fixed(turns) if control.condition.is_none() => turns,
-            _ => 0,
-        };
+        let turns = control.known_turns().unwrap_or(0);
         let turn_work = body.iter().map(work_of).fold(TURN_WORK, u64::saturating_add);
         let rows = control.scan_outputs.iter().map(|scan| scan.info.byte_size() as u64);
         let stacked = rows.fold(0, u64::saturating_add).saturating_mul(turns);

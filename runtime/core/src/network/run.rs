@@ -30,6 +30,8 @@ pub(super) struct Run<'a> {
     /// How many turns its rolled loops have begun, and what those count for against `run_work`.
     pub turns: u64,
     pub turns_work: u64,
+    /// How many of those turns belong to loops whose end depends on data.
+    pub data_turns: u64,
     /// The stages that have run, if the caller wants them.
     pub watched: Option<Vec<PlannedStage>>,
     seed: RunSeed,
@@ -53,6 +55,7 @@ impl<'a> Run<'a> {
             done: 0,
             turns: 0,
             turns_work: 0,
+            data_turns: 0,
             watched: None,
             seed,
             pool: &network.values,

@@ -53,6 +53,11 @@ impl Run<'_> {
             (self.turns + 1, self.turns_work.saturating_add(*turn_work));
         let offender = format_args!("a run up to turn {turn} of the loop `{name}`");
         self.limits.check(Limit::RunWork, self.turns_work, offender)?;
+        if control.known_turns().is_none() {
+            self.data_turns += 1;
+            let offender = format_args!("a run whose data has not ended the loop `{name}`");
+            self.limits.check(Limit::DataIterations, self.data_turns, offender)?;
+        }
         if turn == 0 {
             prologue.iter().try_for_each(|stage| self.run_keeping(stage))?;
         }
