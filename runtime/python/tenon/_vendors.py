@@ -4,7 +4,8 @@ import functools
 import logging
 import os
 import sys
-from importlib.metadata import EntryPoint, distributions, entry_points
+from importlib.machinery import PathFinder
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from ._errors import BackendError
@@ -35,10 +36,33 @@ def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
 @functools.lru_cache(maxsize=1)
 def _entry_points(_search_path: tuple[tuple[str, int], ...]) -> list[EntryPoint]:
     """The search reads a file of every installed package, so it is done once for a search path."""
-    # Most environments have no vendor, and a search of the text is much quicker than parsing.
-    if not any(GROUP in (each.read_text("entry_points.txt") or "") for each in distributions()):
+    # Most environments have no vendor, and ruling one out is much quicker than parsing.
+    if not _has_own_finder() and not any(map(_may_hold_vendor, sys.path)):
         return []
     return sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+
+
+def _has_own_finder() -> bool:
+    """Whether packages may also come from somewhere else than `sys.path`."""
+    return any(hasattr(it, "find_distributions") for it in sys.meta_path if it is not PathFinder)
+
+
+def _may_hold_vendor(folder: str) -> bool:
+    try:
+        names = os.listdir(folder or ".")
+    except NotADirectoryError:  # An archive.
+        return True
+    except (OSError, TypeError, ValueError):
+        return False
+    for name in names:
+        if name.lower().endswith((".dist-info", "egg-info")):
+            try:
+                with open(os.path.join(folder, name, "entry_points.txt"), "rb", 0) as file:
+                    if GROUP.encode() in file.read():
+                        return True
+            except OSError:
+                continue
+    return False
 
 
 def _stamp(folder: str) -> tuple[str, int]:

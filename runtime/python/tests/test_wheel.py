@@ -95,7 +95,7 @@ def test_entry_points_are_searched_again_only_after_an_install(tmp_path, monkeyp
     os.utime(tmp_path, (0, 0))
     assert not tenon.discover().skipped
     with monkeypatch.context() as patch:
-        patch.delattr("tenon._vendors.distributions")
+        patch.delattr("tenon._vendors._has_own_finder")
         tenon.Session(ADDITION)
     (tmp_path / "late-1.dist-info").mkdir()
     (tmp_path / "late-1.dist-info/METADATA").write_text("Name: late\nVersion: 1\n")

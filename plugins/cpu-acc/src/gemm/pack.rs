@@ -63,7 +63,7 @@ pub fn keeps_floats_verbatim(machine: &Machine, conv: &Conv) -> bool {
         && (data_type == DataType::Float32 || is_narrow())
 }
 
-/// For each position in a filter, the largest magnitude that any filter has there.
+/// See [`Problem::max_magnitudes`].
 fn max_magnitudes(weights: &Weights, largest: &mut [u8]) {
     let (flip, filters) = (weights.signed_offset() as u8, weights.info.shape()[0]);
     let magnitude = |byte: &u8| (byte ^ flip).cast_signed().unsigned_abs();
@@ -73,8 +73,16 @@ fn max_magnitudes(weights: &Weights, largest: &mut [u8]) {
         }
         return;
     }
-    for filter in weights.filters(0..filters).chunks(largest.len()) {
-        largest.iter_mut().zip(filter).for_each(|(most, byte)| *most = magnitude(byte).max(*most));
+    // Weights that use all 8 bits show it within a few of their filters.
+    for some in weights.filters(0..filters).chunks(32 * largest.len()) {
+        for filter in some.chunks(largest.len()) {
+            for (most, byte) in largest.iter_mut().zip(filter) {
+                *most = magnitude(byte).max(*most);
+            }
+        }
+        if largest.iter().all(|&most| most > 64) {
+            return;
+        }
     }
 }
 
@@ -147,8 +155,14 @@ fn copy_columns(weights: &Weights, panel: &Panel, packed: &mut [u8]) {
 /// The sum of a filter's 8-bit weights, each less the zero point.
 fn centered_sum(weights: &Weights, filter: usize, stored: &[u8]) -> u32 {
     let flip = weights.flip();
-    let zero = weights.quantization(filter).1 as i16 + i16::from(flip);
-    // The sum of 128 fits in 16 bits, which gives the vectorized loop twice the lanes.
-    let sum = |run: &[u8]| run.iter().map(|&byte| i16::from(byte ^ flip) - zero).sum::<i16>();
-    stored.chunks(128).fold(0i32, |total, run| total.wrapping_add(sum(run).into())).cast_unsigned()
+    let zero = (weights.quantization(filter).1 + i32::from(flip)).cast_unsigned();
+    // Splitting 16-bit words needs no shuffle, and the sum of 128 of them fits in 16 bits.
+    let halves = |pair: &[u8; 2]| {
+        let word = u16::from_ne_bytes(*pair) ^ u16::from_ne_bytes([flip; 2]);
+        (word & 0xff) + (word >> 8)
+    };
+    let (pairs, odd) = stored.as_chunks();
+    let sums = pairs.chunks(128).map(|run| u32::from(run.iter().map(halves).sum::<u16>()));
+    let sum = sums.chain(odd.iter().map(|byte| u32::from(byte ^ flip))).fold(0, u32::wrapping_add);
+    sum.wrapping_sub(zero.wrapping_mul(stored.len() as u32))
 }

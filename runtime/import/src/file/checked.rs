@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
+use twox_hash::XxHash3_64;
+
 use crate::{Error, mistake};
 
 /// The bytes that one checksum covers.
@@ -29,7 +31,7 @@ pub(super) struct CheckedFile {
     path: PathBuf,
     handle: Handle,
     size: usize,
-    checksums: Vec<u32>,
+    checksums: Vec<u64>,
     last_failure: Mutex<Option<(Instant, io::Error)>>,
 }
 
@@ -48,7 +50,7 @@ impl CheckedFile {
         checksums.try_reserve_exact(size.div_ceil(BLOCK))?;
         read_pieces(size, |start, piece| {
             read_exact_at(&file, start, piece)?;
-            checksums.extend(piece.chunks(BLOCK).map(crc32fast::hash));
+            checksums.extend(piece.chunks(BLOCK).map(XxHash3_64::oneshot));
             Ok(())
         })?;
         let is_undisturbed = stamp(&file)? == before;
@@ -126,7 +128,7 @@ impl CheckedFile {
     fn read_blocks(&self, file: &File, start: usize, blocks: &mut [u8]) -> io::Result<()> {
         read_exact_at(file, start, blocks)?;
         let expected = &self.checksums[start / BLOCK..][..blocks.len().div_ceil(BLOCK)];
-        let found = blocks.chunks(BLOCK).map(crc32fast::hash);
+        let found = blocks.chunks(BLOCK).map(XxHash3_64::oneshot);
         if found.eq(expected.iter().copied()) { Ok(()) } else { Err(changed()) }
     }
 }

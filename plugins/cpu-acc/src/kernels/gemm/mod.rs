@@ -138,6 +138,7 @@ pub struct Problem<'a> {
     pub fast_math: bool,
     /// Whether the layer is 8-bit, and all zero points of its weights, made signed, are zero.
     pub is_symmetric: bool,
-    /// Gives the largest magnitude that 8-bit weights have at each position in a filter.
+    /// Gives the largest magnitude that 8-bit weights have at each position in a filter. If all
+    /// that it gives exceed 64, they may be too low.
     pub max_magnitudes: &'a mut dyn FnMut() -> Result<Vec<u8>>,
 }
