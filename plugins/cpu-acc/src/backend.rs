@@ -13,6 +13,7 @@ use crate::isa::{self, Isa};
 use crate::kernels::FloatMode;
 use crate::machine::{Caches, Machine};
 use crate::plan::{self, Action, Widened};
+use crate::short_copies::PendingCopies;
 use crate::steps::{Buffers, Step};
 use crate::threading;
 use crate::weight_cache::WeightCache;
@@ -92,17 +93,25 @@ impl WorkloadFactory for Factory {
         let mut sequence = Sequence::builder_for(request, graph);
         let proceed = || request.check_cancelled();
         let machine = threading::machine_for(&self.machine, graph);
+        let mut copies = PendingCopies::default();
         for group in plan::plan(&machine, &self.cache, graph, &proceed)? {
+            let layer = widened.as_ref().map_or(group.layer, |it| it.origins[group.layer]);
+            if let Action::Run(step) = &group.action
+                && let Some(lines) = step.short_copies()
+            {
+                copies.add(&mut sequence, (layer, &group), lines)?;
+                continue;
+            }
             match group.action {
-                Action::View => sequence.alias(group.outputs[0], group.inputs[0])?,
+                Action::View => copies.alias(&mut sequence, group.outputs[0], group.inputs[0])?,
                 Action::Run(step) => {
+                    copies.flush(&mut sequence)?;
                     let workload = Box::new(StepWorkload { machine: self.machine.clone(), step });
-                    let (inputs, outputs) = (&group.inputs, &group.outputs);
-                    let layer = widened.as_ref().map_or(group.layer, |it| it.origins[group.layer]);
-                    sequence.push(layer, &group.name, inputs, outputs, workload)?;
+                    sequence.push(layer, &group.name, &group.inputs, &group.outputs, workload)?;
                 }
             }
         }
+        copies.flush(&mut sequence)?;
         Ok(Box::new(InStandardMode(sequence.finish()?)))
     }
 }

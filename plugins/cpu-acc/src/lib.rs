@@ -13,6 +13,7 @@ mod kernels;
 mod machine;
 mod memory;
 mod plan;
+mod short_copies;
 mod simd;
 mod slabs;
 mod steps;

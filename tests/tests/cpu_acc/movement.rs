@@ -57,6 +57,30 @@ fn concatenation_and_splitting() {
     });
 }
 
+/// Short copies run as one step, in which each may read the results of those before it.
+#[test]
+fn runs_of_short_copies() {
+    for_exact_cases(24, SIZES, |case| {
+        let (rows, columns) = (case.size(2..=5), case.pick(&[2, 6, 8, 32, 64]));
+        let mut state = case.input(&[rows, columns], 1.0);
+        let mut outputs = Vec::new();
+        for _ in 0..case.size(1..=6) {
+            let row = case.input_like(case.builder.info(state).with_shape([1, columns]), 1.0);
+            let b = &mut case.builder;
+            let window = b.add(Concat::new(), &[state, row]).unwrap();
+            let flat = b.reshape(window, [(rows + 1) * columns]).unwrap();
+            let shift = Slice::new().starts(vec![columns]).sizes(vec![rows * columns]);
+            let shifted = b.add(shift.steps(vec![1]), &[flat]).unwrap();
+            let shifted = b.reshape(shifted, [rows, columns]).unwrap();
+            let split = Split::new().axis(1).sizes(vec![columns / 2; 2]);
+            let halves = b.add_many(split, &[shifted]).unwrap();
+            state = b.add(Concat::new().axis(1), &[halves[1], halves[0]]).unwrap();
+            outputs.push(case.pick(&[flat, shifted, halves[0]]));
+        }
+        [outputs, vec![state]].concat()
+    });
+}
+
 /// With many rows, each of which is written whole.
 #[test]
 fn concatenation_and_padding_along_an_inner_axis() {

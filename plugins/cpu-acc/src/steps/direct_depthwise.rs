@@ -72,6 +72,12 @@ impl DirectDepthwise {
     fn inside(&self, axis: usize, position: usize) -> (Range<usize>, usize) {
         let window = &self.windows[axis];
         let start = position * window.stride;
+        // Most windows hold no padding, and need no division to tell.
+        if let Some(first) = start.checked_sub(window.pad_before)
+            && first + window.span() <= self.input_size[axis]
+        {
+            return (0..window.size, first);
+        }
         let taps_below =
             |end: usize| end.saturating_sub(start).div_ceil(window.dilation).min(window.size);
         let taps =

@@ -64,6 +64,11 @@ pub trait Step: Send + Sync {
         0
     }
 
+    /// If the step only copies a few bytes to one output: its lines, each with its input's index.
+    fn short_copies(&self) -> Option<Vec<(usize, copy::Line)>> {
+        None
+    }
+
     /// The step must have been planned for `machine`, or for its [serial](Machine::serial) form.
     fn run(&self, machine: &Machine, buffers: Buffers) -> Result<()>;
 }

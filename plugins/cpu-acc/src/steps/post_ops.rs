@@ -32,6 +32,9 @@ pub struct Rescaling {
 impl PostOps {
     /// Applies the layers to `data`, which starts at element `first` of the output.
     pub fn apply(&self, machine: &Machine, inputs: Inputs, first: usize, data: &mut [u8]) {
+        if self.layers.is_empty() {
+            return;
+        }
         // Several layers take turns on a piece that stays in the L1 cache.
         let size = if self.layers.len() > 1 { machine.caches.l1 / 4 } else { data.len() };
         let size = size.max(1).next_multiple_of(CACHE_LINE);

@@ -9,10 +9,13 @@ use tenon_plugin::{Error, Result};
 
 pub use self::row_concat::RowConcat;
 use self::strided::Strided;
-pub use self::strided::{Axis, copy_line};
+pub use self::strided::{Axis, Line, copy_line};
 use super::{Buffers, Step};
 use crate::machine::Machine;
 use crate::steps::no_kernel;
+
+/// Beyond this many bytes, the cost of starting a step is lost in that of its copy.
+const SHORT_COPY: usize = 4 << 10;
 
 /// What fills the elements of the output that no box covers.
 enum Background {
@@ -146,6 +149,13 @@ impl Copies {
 }
 
 impl Step for Copies {
+    fn short_copies(&self) -> Option<Vec<(usize, Line)>> {
+        let Background::Covered = self.background else { return None };
+        let lines = self.boxes.iter().map(|(place, copy)| Some((*place, copy.line()?)));
+        let lines = lines.collect::<Option<Vec<_>>>()?;
+        (lines.iter().map(|(_, line)| line.size()).sum::<usize>() <= SHORT_COPY).then_some(lines)
+    }
+
     fn run(&self, machine: &Machine, Buffers { inputs, output, .. }: Buffers) -> Result<()> {
         match &self.background {
             Background::Covered => {}

@@ -55,17 +55,13 @@ impl Strided {
         Self { starts, axes, unit, dense, chunk, workers: machine.workers(threads, 0) }
     }
 
-    #[inline]
-    pub fn run(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
-        // Most of a streaming model's copies are one short run of bytes.
-        if let [Axis { size: 1, .. }] = self.axes[..] {
-            let [from, to] = self.starts;
-            return output[to..][..self.unit].copy_from_slice(&input[from..][..self.unit]);
-        }
-        self.run_box(machine, input, output);
+    /// The box, if it has a single axis.
+    pub fn line(&self) -> Option<Line> {
+        let [axis] = self.axes[..] else { return None };
+        Some(Line { starts: self.starts, axis, unit: self.unit })
     }
 
-    fn run_box(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
+    pub fn run(&self, machine: &Machine, input: &[u8], output: &mut [u8]) {
         let first = self.axes[0];
         // A single task needs no workers.
         if self.chunk == first.size {
@@ -106,14 +102,39 @@ impl Strided {
     }
 }
 
+/// A box with one axis, which the calling thread copies.
+pub struct Line {
+    starts: [usize; 2],
+    axis: Axis,
+    unit: usize,
+}
+
+impl Line {
+    /// Its bytes.
+    pub fn size(&self) -> usize {
+        self.axis.size * self.unit
+    }
+
+    #[inline]
+    pub fn copy(&self, input: &[u8], output: &mut [u8]) {
+        let (from, output) = (self.starts[0], &mut output[self.starts[1]..]);
+        match self.axis.size {
+            1 => output[..self.unit].copy_from_slice(&input[from..][..self.unit]),
+            _ => copy_line(self.axis, self.unit, (input, from), output),
+        }
+    }
+}
+
 /// Copies `unit` bytes for each index along an axis, from a byte of the input on.
 pub fn copy_line(axis: Axis, unit: usize, source: (&[u8], usize), output: &mut [u8]) {
-    // A constant size makes each copy a single move.
+    // A constant size makes each copy a move or two, rather than a call.
     match unit {
         1 => line(axis, 1, source, output),
         2 => line(axis, 2, source, output),
         4 => line(axis, 4, source, output),
         8 => line(axis, 8, source, output),
+        16 => line(axis, 16, source, output),
+        32 => line(axis, 32, source, output),
         _ => line(axis, unit, source, output),
     }
 }
