@@ -117,7 +117,7 @@ fn floats() {
     for_close_cases(30, FLOAT, |case| {
         let activation = case.pick(&[Tanh, Tanh, Sigmoid, Relu, Relu6, Identity]);
         let op = Lstm::new().activation(activation).cell_clip(case.pick(&[f32::INFINITY, 0.8]));
-        let op = op.lengths(case.rng.u8(..3) == 0);
+        let op = op.lengths(case.rng.u8(..3) == 0).gate_clip(case.pick(&[f32::INFINITY, 0.4]));
         let shape = [case.size(1..=5), case.pick(&[1, 1, 3, 40])];
         lstm(case, op, shape)
     });

@@ -69,6 +69,12 @@ fn lstm_with_lengths() {
 }
 
 #[test]
+fn lstm_with_a_gate_clip() {
+    let inputs = noises(&[&[4, 3, 6], &[3, 5], &[3, 5], &[20, 6], &[20, 5], &[20]]);
+    Plugin::open().compare(Lstm::new().gate_clip(0.4), &inputs);
+}
+
+#[test]
 fn fft() {
     let plugin = Plugin::open();
     for flags in 0..32 {

@@ -82,6 +82,7 @@ fn lstm_carries_its_state_either_way() {
     run(Lstm::new(), &[2.0, 11.0], &[3.0, 6.0], [6.0, 8.0]);
     run(Lstm::new().reverse(true), &[11.0, 2.0], &[6.0, 3.0], [6.0, 8.0]);
     run(Lstm::new().cell_clip(6.0), &[2.0, 11.0], &[3.0, 4.5], [4.5, 6.0]);
+    run(Lstm::new().gate_clip(5.0), &[2.0, 11.0], &[3.0, 2.625], [2.625, 3.5]);
     let operands = [&empty([0, 1, 1]), &hidden, &cell, &weights, &weights, &bias];
     check_all(Lstm::new(), &operands, &[&empty([0, 1, 1]), &hidden, &cell]);
 }

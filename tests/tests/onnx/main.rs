@@ -23,6 +23,7 @@ mod overwritten;
 mod packed;
 mod quantized;
 mod random;
+mod recurrent;
 mod refusals;
 mod shapes;
 mod sketched;

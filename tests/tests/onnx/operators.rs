@@ -198,7 +198,6 @@ fn lstm_gates_are_in_the_order_input_output_forget_cell() {
     let expected = [floats(&[1, 1, 1], &[0.5 * cell.tanh()]), floats(&[1, 1, 1], &[cell])];
     let lstm = node("LSTM", "a b c _ _ _ d", "_ y z");
     check_node(14, lstm.clone(), &inputs, &expected);
-    // With a clip it is unrolled.
     check_node(14, lstm.float("clip", 1000.0), &inputs, &expected);
 }
 

@@ -28,7 +28,7 @@
 //! - `Rotary` becomes `Binary` and data-moving layers;
 //! - `UpdateSlice` loses `in_place`, and then becomes `ScatterNd` with computed indices;
 //! - a float `Lstm` of up to 256 steps is unrolled into `FullyConnected`, `LayerNorm`, elementwise
-//!   and data-moving layers, and so are a `Gru` and an `Lstm` with `lengths` of up to 16,384 steps;
+//!   and data-moving layers, and so are a `Gru` and an `Lstm` of level 2, of up to 16,384 steps;
 //! - `Fft` becomes a `FullyConnected` layer, if its matrix has at most 2^26 elements;
 //! - `RoiAlign` becomes `Gather`, `Reduce` and elementwise layers. With a `sampling_ratio` of 0 the
 //!   mean also takes `MatMul` and `Select` layers, and the maximum does not decompose;

@@ -71,6 +71,8 @@ layer! {
         11 @ 1 => hidden_zero_point: i32 = 0,
         /// Whether each sample has a length of its own.
         12 @ 2 => lengths: bool = false,
+        /// In the float form, the greatest magnitude of each gate before its activation.
+        13 @ 2 => gate_clip: f32 = f32::INFINITY,
     }
 }
 
@@ -125,7 +127,8 @@ impl Lstm {
     }
 
     fn check_attributes(&self) -> Checked<()> {
-        ensure!(self.cell_clip > 0.0 && self.projection_clip > 0.0, "its clips must be positive");
+        let clips = [self.cell_clip, self.projection_clip, self.gate_clip];
+        ensure!(clips.iter().all(|&clip| clip > 0.0), "its clips must be positive");
         let is_scale = |scale: &f32| scale.is_finite() && *scale > 0.0;
         ensure!(
             self.gate_scales.iter().all(is_scale) && is_scale(&self.hidden_scale),
@@ -149,6 +152,9 @@ impl Rule for Lstm {
         let roles =
             self.roles(inputs).ok_or_else(|| format!("{count} inputs do not fit its flags"))?;
         self.check_attributes()?;
+        if self.gate_clip.is_finite() {
+            float(roles.sequence)?;
+        }
         [roles.sequence, roles.hidden, roles.cell].into_iter().try_for_each(real)?;
         let [steps, batch, depth] = dimensions("sequence", roles.sequence)?;
         let [_, cells] = dimensions("cell state", roles.cell)?;

@@ -26,7 +26,8 @@ pub(super) fn lstm(
     b: &mut GraphBuilder,
     inputs: &[TensorId],
 ) -> Result<Option<Vec<TensorId>>> {
-    let most = if layer.lengths { MOST_LEVEL_2_STEPS } else { MOST_STEPS };
+    let is_level_2 = layer.lengths || layer.gate_clip.is_finite();
+    let most = if is_level_2 { MOST_LEVEL_2_STEPS } else { MOST_STEPS };
     if !(1..=most).contains(&b.info(inputs[0]).shape()[0]) {
         return Ok(None);
     }
@@ -201,6 +202,9 @@ fn lstm_step(
         }
         if let Some([scale, bias]) = gates[gate].norm {
             sum = b.add(LayerNorm::new().epsilon(1e-8), &[sum, scale, bias])?;
+        }
+        if layer.gate_clip.is_finite() {
+            sum = b.add(Clamp::new().bounds(within(layer.gate_clip)), &[sum])?;
         }
         activate(b, activation, sum)
     };

@@ -215,6 +215,7 @@ impl Recurrence {
             values.iter_mut().zip(parameters).for_each(|(y, (scale, bias))| *y = *y * scale + bias);
         }
         for y in values {
+            *y = clip(*y, self.op.gate_clip);
             *y = match gate {
                 CELL => self.activate(self.activated, *y),
                 _ => self.activated.fixed(logistic16::sigmoid, *y).unwrap_or_else(|| sigmoid(*y)),

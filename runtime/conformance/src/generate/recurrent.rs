@@ -73,6 +73,9 @@ fn attributes(s: &mut CaseBuilder) -> Lstm {
         op.hidden_scale = s.sampler.pick("hidden_scale", &[op.hidden_scale, 0.011]);
         op.hidden_zero_point = s.sampler.pick("hidden_zero_point", &[0, -7]);
     }
+    if !s.elements.quantized && s.sampler.one_in(6, "gate_clip") {
+        op.gate_clip = 0.5;
+    }
     op.lengths(!s.elements.quantized && s.sampler.one_in(3, "lengths"))
 }
 

@@ -26,6 +26,7 @@ pub struct FloatGates {
     count: usize,
     activation: Function,
     clip: f32,
+    gate_clip: f32,
     peephole: Option<Vec<f32>>,
     /// Scales and biases.
     norm: Option<[Vec<f32>; 2]>,
@@ -40,6 +41,7 @@ impl FloatGates {
             count: op.gate_count(),
             activation: activation(op.activation)?,
             clip: op.cell_clip,
+            gate_clip: op.gate_clip,
             peephole: roles.peephole.map(floats).transpose()?,
             norm: roles.norm_scales.map(norm).transpose()?,
         })
@@ -68,11 +70,19 @@ impl FloatGates {
         }
         let function = if is_candidate { self.activation } else { Function::Sigmoid };
         let Some([scale, bias]) = &self.norm else {
+            self.clip_gate(spare);
             return kernels.unary(function, Some(spare), values);
         };
         let (scale, bias) = (&scale[own.clone()], Some(&bias[own]));
         kernels.layer_norm(&LayerNorm { scale, bias, epsilon: 1e-8, rms: false }, spare, values);
+        self.clip_gate(values);
         kernels.unary(function, None, values);
+    }
+
+    fn clip_gate(&self, sums: &mut [f32]) {
+        if self.gate_clip.is_finite() {
+            sums.iter_mut().for_each(|sum| *sum = sum.clamp(-self.gate_clip, self.gate_clip));
+        }
     }
 }
 

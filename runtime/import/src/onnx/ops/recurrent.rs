@@ -1,6 +1,6 @@
 //! Recurrent networks. Each direction is one layer, or is unrolled if no layer has its form.
 
-use tenon_graph::layers::{CellActivation, Comparison, FullyConnected, Gru, Lstm};
+use tenon_graph::layers::{CellActivation, Comparison, FullyConnected, Gru, Lstm, UnaryFunction};
 use tenon_graph::{DataType, TensorId};
 
 use super::activation::Activation;
@@ -154,9 +154,14 @@ impl Network {
             let state = state.collect::<Result<Vec<_>>>()?;
             let given = [x].into_iter().chain(state.iter().copied()).chain(lengths);
             let mut results = match (self.cell, self.cell_activations[direction]) {
-                (Cell::Lstm { is_coupled: false }, Some(activation)) if self.clip.is_none() => {
-                    let layer = Lstm::new().activation(activation).reverse(is_reversed);
-                    weights.lstm_layer(c, layer.lengths(lengths.is_some()), given.collect())?
+                (Cell::Lstm { is_coupled }, Some(activation)) => {
+                    let layer = Lstm::new()
+                        .coupled_gates(is_coupled)
+                        .gate_clip(self.clip.unwrap_or(f32::INFINITY))
+                        .activation(activation)
+                        .reverse(is_reversed)
+                        .lengths(lengths.is_some());
+                    weights.lstm_layer(c, layer, given.collect())?
                 }
                 (Cell::Plain | Cell::Gru { .. }, Some(activation)) => {
                     let layer = Gru::new()
@@ -315,9 +320,15 @@ impl Weights {
         let width = c.last_size(inputs[2])?;
         let bias = c.plus(self.biases[0], self.biases[1])?;
         for gates in [self.input, self.recurrent, bias].into_iter().chain(self.peepholes) {
-            let rest = c.size(gates, 0)?.saturating_sub(2 * width);
-            let [input, output, others] = c.parts(gates, 0, [width, width, rest])?;
-            inputs.push(c.concat(&[input, others, output], 0)?);
+            let rest = c.size(gates, 0)?.saturating_sub(3 * width);
+            let [input, output, forget, cell] = c.parts(gates, 0, [width, width, width, rest])?;
+            // ONNX derives the forget gate from the input gate, and the layer does the reverse.
+            // One minus the sigmoid of a sum is the sigmoid of its negative.
+            let first = match layer.coupled_gates {
+                true => vec![c.add(UnaryFunction::Neg, &[input])?],
+                false => vec![input, forget],
+            };
+            inputs.push(c.concat(&[&first[..], &[cell, output]].concat(), 0)?);
         }
         Ok(c.add_many(layer.peephole(self.peepholes.is_some()), &inputs)?)
     }
