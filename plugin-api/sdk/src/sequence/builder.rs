@@ -27,7 +27,8 @@ impl<'a> SequenceBuilder<'a> {
         };
         let mut roots: Vec<_> = (0..graph.operands().len()).map(constant).collect();
         graph.inputs().iter().for_each(|&id| roots[id.index()] = Some(id));
-        Self { request, graph, steps: Vec::new(), lifetimes: vec![None; roots.len()], roots }
+        let steps = Vec::with_capacity(graph.layers().len());
+        Self { request, graph, steps, lifetimes: vec![None; roots.len()], roots }
     }
 
     /// Adds a step that reads and writes these tensors. A profile shows it as `name`, under the

@@ -29,8 +29,9 @@ pub struct Nodes<'a> {
 impl<'a> Nodes<'a> {
     pub fn new(machine: &Machine, graph: &'a Graph) -> Result<Self> {
         let flushed = flushed_tensors(graph);
-        let mut nodes =
-            Self { graph, free: Vec::new(), inputs: Vec::new(), readers: Vec::new(), flushed };
+        let count = graph.layers().len();
+        let (free, inputs) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut nodes = Self { graph, free, inputs, readers: Vec::new(), flushed };
         for layer in graph.layers() {
             let node = describe(machine, graph, layer)?;
             nodes.inputs.push(match &node {

@@ -57,7 +57,7 @@ pub fn plan(
 ) -> Result<Vec<Group>> {
     let _mode = FloatMode::standard();
     let mut nodes = Nodes::new(machine, graph)?;
-    let mut groups = Vec::new();
+    let mut groups = Vec::with_capacity(graph.layers().len());
     for (index, layer) in graph.layers().iter().enumerate() {
         proceed()?;
         let Some((node, mut fusion)) = nodes.start(index) else { continue };

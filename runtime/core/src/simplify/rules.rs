@@ -13,37 +13,49 @@ use super::{Pass, identities, quantized, selection};
 /// Returns a replacement for a node's only output, or `None` if the rule does not match.
 type Rule = fn(&mut Draft, NodeId) -> Option<ValueId>;
 
+/// A rule with its pass, and a test of the kinds of node at which it can match. Most nodes are of
+/// a kind that few rules want, and every new shape is simplified again.
+type Entry = (Pass, Rule, fn(&Op) -> bool);
+
+macro_rules! at {
+    ($($kind:ident)|+) => {
+        |op| matches!(op, $(Op::$kind(_))|+)
+    };
+}
+
+const ANYWHERE: fn(&Op) -> bool = |_| true;
+
 /// These rules also apply to layers on constants, where they save a copy of the weights.
-const TIDYING: &[(Pass, Rule)] = &[
-    (Pass::Identities, identities::drop_idle),
-    (Pass::Identities, identities::drop_empty_parts),
-    (Pass::Identities, identities::drop_broadcasts),
-    (Pass::Identities, identities::cheapen_arithmetic),
-    (Pass::Quantized, quantized::cancel_relabelling),
-    (Pass::Quantized, quantized::gather_first),
+const TIDYING: &[Entry] = &[
+    (Pass::Identities, identities::drop_idle, ANYWHERE),
+    (Pass::Identities, identities::drop_empty_parts, at!(Concat)),
+    (Pass::Identities, identities::drop_broadcasts, at!(Binary | Compare | Select)),
+    (Pass::Identities, identities::cheapen_arithmetic, at!(Binary)),
+    (Pass::Quantized, quantized::cancel_relabelling, at!(Cast)),
+    (Pass::Quantized, quantized::gather_first, at!(Gather)),
 ];
 
 /// Rules for whole patterns come first, since a smaller fusion could break up such a pattern.
-const FUSING: &[(Pass, Rule)] = &[
-    (Pass::Quantized, quantized::fuse_quantize),
-    (Pass::Quantized, quantized::keep_weights_quantized),
-    (Pass::Functions, functions::recognize_function),
-    (Pass::LayerNorm, norm::recognize_mean),
-    (Pass::LayerNorm, norm::recognize_norm),
-    (Pass::LayerNorm, norm::recognize_distributed_norm),
-    (Pass::Attention, attention::recognize_attention),
-    (Pass::SelectMasks, attention::recognize_selecting_attention),
-    (Pass::Attention, attention::share_groups),
-    (Pass::MatrixProducts, matrix::to_fully_connected),
-    (Pass::MatrixProducts, matrix::absorb_transposes),
-    (Pass::ChannelArithmetic, channels::fuse_batch_norm),
-    (Pass::ChannelArithmetic, channels::fuse_arithmetic_after),
-    (Pass::ChannelArithmetic, channels::fuse_arithmetic_before),
-    (Pass::Padding, padding::fuse_pad),
-    (Pass::Activations, activation::clamp_extremum),
-    (Pass::Activations, activation::fuse_clamp),
-    (Pass::MatrixProducts, context::split_off_context),
-    (Pass::Selections, selection::select_first),
+const FUSING: &[Entry] = &[
+    (Pass::Quantized, quantized::fuse_quantize, at!(Quantize)),
+    (Pass::Quantized, quantized::keep_weights_quantized, at!(FullyConnected)),
+    (Pass::Functions, functions::recognize_function, at!(Binary)),
+    (Pass::LayerNorm, norm::recognize_mean, at!(Binary)),
+    (Pass::LayerNorm, norm::recognize_norm, at!(Binary)),
+    (Pass::LayerNorm, norm::recognize_distributed_norm, at!(Binary)),
+    (Pass::Attention, attention::recognize_attention, at!(MatMul)),
+    (Pass::SelectMasks, attention::recognize_selecting_attention, at!(MatMul)),
+    (Pass::Attention, attention::share_groups, at!(Attention)),
+    (Pass::MatrixProducts, matrix::to_fully_connected, at!(MatMul)),
+    (Pass::MatrixProducts, matrix::absorb_transposes, at!(MatMul)),
+    (Pass::ChannelArithmetic, channels::fuse_batch_norm, at!(BatchNorm)),
+    (Pass::ChannelArithmetic, channels::fuse_arithmetic_after, at!(Binary)),
+    (Pass::ChannelArithmetic, channels::fuse_arithmetic_before, at!(Conv2d | DepthwiseConv2d)),
+    (Pass::Padding, padding::fuse_pad, ANYWHERE),
+    (Pass::Activations, activation::clamp_extremum, at!(Binary)),
+    (Pass::Activations, activation::fuse_clamp, at!(Clamp)),
+    (Pass::MatrixProducts, context::split_off_context, at!(Conv2d)),
+    (Pass::Selections, selection::select_first, at!(Gather | Slice)),
 ];
 
 /// The rules of the passes that are on, with what they remember during one sweep.
@@ -51,33 +63,37 @@ pub(super) struct Rules {
     seen: Option<Seen>,
     merger: Option<Merger>,
     rotations: Option<Rotations>,
-    tidying: Vec<Rule>,
-    fusing: Vec<Rule>,
+    /// The tidying rules, and the fusing rules.
+    enabled: [Vec<Entry>; 2],
+    /// By layer kind, once a node has had it: the enabled rules that can match there.
+    by_kind: Vec<Option<[Vec<Rule>; 2]>>,
 }
 
 impl Rules {
     pub fn before_layout(is_on: impl Fn(Pass) -> bool) -> Self {
-        Self::new(is_on, &[(Pass::Layout, wrap_shuffle)])
+        Self::new(is_on, &[(Pass::Layout, wrap_shuffle, at!(Reshape))])
     }
 
     pub fn after_layout(is_on: impl Fn(Pass) -> bool) -> Self {
         // `widen_squares` runs in the second sweep, so that `LayerNorm` is recognised first.
         Self::new(
             is_on,
-            &[(Pass::Layout, unwrap_shuffle), (Pass::LayerNorm, squares::widen_squares)],
+            &[
+                (Pass::Layout, unwrap_shuffle, at!(Gather)),
+                (Pass::LayerNorm, squares::widen_squares, at!(Unary | Binary)),
+            ],
         )
     }
 
-    fn new(is_on: impl Fn(Pass) -> bool, own: &[(Pass, Rule)]) -> Self {
-        let enabled = |rules: &[(Pass, Rule)]| {
-            rules.iter().filter(|(pass, _)| is_on(*pass)).map(|&(_, rule)| rule).collect()
-        };
+    fn new(is_on: impl Fn(Pass) -> bool, own: &[Entry]) -> Self {
+        let enabled =
+            |rules: &[Entry]| rules.iter().filter(|(pass, ..)| is_on(*pass)).copied().collect();
         Self {
             seen: is_on(Pass::CommonSubexpressions).then(Seen::default),
             merger: is_on(Pass::Layout).then(Merger::default),
             rotations: is_on(Pass::Attention).then(Rotations::default),
-            tidying: enabled(TIDYING),
-            fusing: enabled(&[FUSING, own].concat()),
+            enabled: [enabled(TIDYING), enabled(&[FUSING, own].concat())],
+            by_kind: Vec::new(),
         }
     }
 
@@ -106,10 +122,22 @@ impl Rules {
         {
             return Some(value);
         }
-        let fusing = if draft.is_foldable(output) { &[] } else { &self.fusing[..] };
-        self.tidying.iter().chain(fusing).find_map(|rule| {
+        let [tidying, fusing] = self.rules_for(&draft[node].op);
+        let fusing = if draft.is_foldable(output) { &[] } else { &fusing[..] };
+        tidying.iter().chain(fusing).find_map(|rule| {
             draft.name_after(node);
             rule(draft, node).filter(|&value| fits(draft, value))
         })
+    }
+
+    fn rules_for(&mut self, op: &Op) -> &[Vec<Rule>; 2] {
+        let kind = op.schema().kind as usize;
+        if self.by_kind.len() <= kind {
+            self.by_kind.resize(kind + 1, None);
+        }
+        let matching = |entries: &Vec<Entry>| {
+            entries.iter().filter(|(.., can_match)| can_match(op)).map(|entry| entry.1).collect()
+        };
+        self.by_kind[kind].get_or_insert_with(|| self.enabled.each_ref().map(matching))
     }
 }

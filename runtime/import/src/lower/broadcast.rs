@@ -28,10 +28,16 @@ impl Tracer<'_> {
         if self.rank(x) >= rank {
             return Ok(x);
         }
-        let Operand { name, info, constant, .. } = self.graph().operand(x);
-        let shape = with_leading_ones(info.shape(), rank);
-        match constant.as_ref().filter(|_| info.quantization().is_none()) {
-            // Every bias and scalar comes this way, and a layer would be folded at each new shape.
+        self.align(x, with_leading_ones(self.info(x).shape(), rank))
+    }
+
+    /// Reshapes an operand so that it broadcasts against another.
+    pub fn align(&mut self, x: TensorId, shape: impl AsRef<[usize]>) -> Result<TensorId> {
+        let (Operand { name, info, constant, .. }, shape) =
+            (self.graph().operand(x), shape.as_ref());
+        match constant.as_ref().filter(|_| info.quantization().is_none() && info.shape() != shape) {
+            // Every bias, scale and zero point comes this way, and a layer would be folded at each
+            // new shape.
             Some(data) => {
                 let (name, info, data) = (name.clone(), info.with_shape(shape), data.clone());
                 Ok(self.shared_constant(name, info, data)?)

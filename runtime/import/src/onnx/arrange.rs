@@ -46,7 +46,10 @@ impl Call<'_, '_> {
     /// The elements of `x` along `axis` of a tensor whose other axes have size 1.
     pub fn along(&mut self, x: TensorId, axis: usize, rank: usize) -> Result<TensorId> {
         let count = self.element_count(x);
-        self.view(x, Shape::from_iter((0..rank).map(|other| if other == axis { count } else { 1 })))
+        self.align(
+            x,
+            Shape::from_iter((0..rank).map(|other| if other == axis { count } else { 1 })),
+        )
     }
 
     pub fn move_axis(&mut self, x: TensorId, from: usize, to: usize) -> Result<TensorId> {

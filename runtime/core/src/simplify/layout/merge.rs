@@ -1,7 +1,6 @@
 //! Merges neighbouring transposes and reshapes.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenon_graph::{Op, Shape};
 
 use super::view::{Runs, View};
