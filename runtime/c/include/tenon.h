@@ -71,6 +71,12 @@
 // Unsigned, 64 bits.
 #define TENON_DATA_TYPE_UINT64 15
 
+// Signed, four to a byte over the whole tensor, the first in the low bits.
+#define TENON_DATA_TYPE_INT2 16
+
+// Unsigned, packed like `Int2`.
+#define TENON_DATA_TYPE_UINT2 17
+
 // Something failed.
 #define TENON_LOG_ERROR 1
 

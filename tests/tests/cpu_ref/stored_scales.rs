@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tenon::graph::DataType::{
     self, BFloat16, Float16, Float32, Int2, Int4, Int8, Uint2, Uint4, Uint8,
 };
-use tenon::graph::layers::{FullyConnected, Gather};
+use tenon::graph::layers::{FullyConnected, Gather, InputPrecision};
 use tenon::graph::{
-    Constant, ConstantTensor, Error, Granularity, Graph, GraphBuilder, Quantization, Tensor,
+    Constant, ConstantTensor, Error, Granularity, Graph, GraphBuilder, Op, Quantization, Tensor,
     TensorInfo, ZeroPoints, bf16, f16,
 };
 use tenon::plugin::__private::wire::{EncodedGraph, decode_graph};
@@ -102,20 +102,30 @@ fn weights(
 }
 
 /// Runs [`tied`] on `backend` alone. `CpuRef` must give the same from lists of the same parameters.
-fn compare(runtime: &Runtime, backend: &str, weights: &Tensor) -> Graph {
+fn compare(runtime: &Runtime, backend: &str, weights: &Tensor) {
     let outputs = |backend, weights| {
         let (graph, inputs) = tied(weights);
         let network = runtime.load_with(graph, &LoadOptions::new().backends([backend])).unwrap();
-        (network.run(&inputs.each_ref().map(Tensor::view)).unwrap(), network)
+        network.run(&inputs.each_ref().map(Tensor::view)).unwrap()
     };
-    let (found, network) = outputs(backend, weights);
+    let found = outputs(backend, weights);
     let stored = weights.info().quantization().unwrap();
     let listed =
         weights.clone().grouped(stored.granularity(), stored.scales(), stored.zero_points());
-    for (found, expected) in found.iter().zip(&outputs("CpuRef", &listed).0) {
+    for (found, expected) in found.iter().zip(&outputs("CpuRef", &listed)) {
         assert_matches(found, expected, &Gather::new().into());
     }
-    network.plan().unwrap().graph().clone()
+}
+
+/// Both layers of [`tied`] as their decompositions.
+fn decomposed(weights: &Tensor) -> Graph {
+    let (mut b, inputs) = (GraphBuilder::new(), tied(weights).1);
+    let [x, rows] = inputs.map(|input| b.input("", input.info().clone()).unwrap());
+    let weights = b.constant(weights.clone()).unwrap();
+    let product = FullyConnected::new().input_precision(InputPrecision::Int8);
+    let outputs = [(Op::from(product), [x, weights]), (Gather::new().into(), [weights, rows])]
+        .map(|(op, inputs)| op.decompose(&mut b, &inputs).unwrap().unwrap()[0]);
+    b.finish(&outputs).unwrap()
 }
 
 #[test]
@@ -128,7 +138,8 @@ fn a_plugin_of_level_1_gets_packed_weights_and_no_table_of_floats() {
             [(24, true, Float16), (20, true, Float32), (21, true, BFloat16), (24, false, Float16)]
         {
             let weights = weights(data_type, [40, columns], in_blocks, scale_type);
-            let graph = compare(&runtime, "QuirkyA", &weights);
+            compare(&runtime, "QuirkyA", &weights);
+            let graph = decomposed(&weights);
             let product = graph.layers().iter().find(|it| it.op.name() == "FullyConnected");
             let given = graph.info(product.unwrap().inputs[1]);
             assert_eq!(given.data_type().bits(), data_type.bits().max(4));

@@ -110,9 +110,8 @@ impl Matrix {
 /// The kind and the quantized operand of each layer that has one.
 fn readers(model: Model, inputs: &[Tensor]) -> Vec<(Op, Operand)> {
     let network = load(model, BACKENDS[0]).unwrap();
-    run(&network, inputs).unwrap();
-    let plan = network.plan().unwrap();
-    let (graph, mut readers) = (plan.graph(), Vec::new());
+    let plans = network.plans_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+    let (graph, mut readers) = (plans[0].graph(), Vec::new());
     for layer in graph.layers() {
         let operands = layer.inputs.iter().map(|&id| graph.operand(id));
         let quantized = operands.filter(|it| it.info.quantization().is_some());

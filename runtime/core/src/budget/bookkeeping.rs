@@ -30,7 +30,17 @@ pub(super) const SUBGRAPH: u64 = 6144;
 /// The bytes that a trace records each time that it runs a stage.
 pub(super) const STAGE: u64 = 2048;
 
+/// A scale and a zero point, in lists.
+const GROUP: usize = size_of::<f32>() + size_of::<i32>();
+
 impl Rates {
+    /// What the stored scales of `graph` take if they are expanded into lists.
+    pub fn of_stored_scales(&self, graph: &Graph) -> u64 {
+        let stored = graph.quantizations().filter(|it| it.as_stored().is_some());
+        let sizes = stored.map(|it| self.copies * (it.group_count() * GROUP) as u64);
+        sizes.fold(0, u64::saturating_add)
+    }
+
     pub fn of(&self, graph: &Graph) -> u64 {
         let layer = |Layer { name, op, inputs, outputs, .. }: &Layer| {
             let options = if let Op::Custom(custom) = op { custom.options.len() } else { 0 };
@@ -44,7 +54,7 @@ impl Rates {
             let scales = info.quantization().filter(|it| it.as_stored().is_none());
             let scales = scales.map(|it| it.scales()).filter(|it| seen.insert(it.as_ptr()));
             let groups = scales.map_or(0, <[f32]>::len);
-            let scales = groups * (size_of::<f32>() + size_of::<i32>());
+            let scales = groups * GROUP;
             self.tensor + self.copies * (name.len() + size_of_val(info.shape()) + scales) as u64
         };
         let sizes = graph.layers().iter().map(layer).chain(graph.operands().iter().map(tensor));

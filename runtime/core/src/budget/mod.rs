@@ -156,10 +156,12 @@ impl<'a> Budget<'a> {
         *run = run.saturating_sub(bytes as u64);
     }
 
-    /// Checks that there is enough memory to simplify, place and compile `graph`.
-    pub fn begin_plan(&self, graph: &Graph) -> Result<()> {
+    /// Checks that there is enough memory to simplify, place and compile `graph`. With
+    /// `lists_scales`, a backend of level 1 may need its stored scales as lists.
+    pub fn begin_plan(&self, graph: &Graph, lists_scales: bool) -> Result<()> {
         let spent = &mut *self.spent.borrow_mut();
-        spent.planning = bookkeeping::PEAK.of(graph);
+        let lists = if lists_scales { bookkeeping::PEAK.of_stored_scales(graph) } else { 0 };
+        spent.planning = sum([bookkeeping::PEAK.of(graph), lists]);
         self.check_memory(spent, 0, format_args!("planning {} layers", graph.layers().len()))
     }
 

@@ -81,7 +81,8 @@ impl Loaded {
         // The machine that compiled it may have had other limits.
         let mut budget = self.budget(&compiler.options.stop);
         budget.charge_run(&placement.graph).map_err(|reason| unusable(path, reason))?;
-        budget.begin_plan(&placement.graph).map_err(|reason| unusable(path, reason))?;
+        let planning = budget.begin_plan(&placement.graph, compiler.has_level_1_backend());
+        planning.map_err(|reason| unusable(path, reason))?;
         let create = |part: &Part, compiled: &Option<Vec<u8>>, control: CompileControl<'_>| {
             let member = &compiler.members[part.member];
             let network = member.backend.check_level(&part.graph).and(member.network.clone());

@@ -111,6 +111,10 @@ impl Compiler {
         self.place_by(graph, budget, false, compile)
     }
 
+    pub fn has_level_1_backend(&self) -> bool {
+        self.members.iter().any(|member| member.backend.description.level == 1)
+    }
+
     /// With `tries_whole`, `compile` must create the workload, which is then the test of support.
     fn place_by<T>(
         &self,
@@ -122,7 +126,7 @@ impl Compiler {
         let (mut folder, stop) = (lock(&self.folder), budget.stop);
         let mut folding = Folding::new(&mut folder, budget);
         stop.check()?;
-        budget.begin_plan(&graph)?;
+        budget.begin_plan(&graph, self.has_level_1_backend())?;
         let backends = self.members.iter().map(|member| member.backend.capabilities());
         let skipped = passes_to_skip(&self.options.disabled_passes, backends);
         let graph = Arc::new(simplify(graph, &skipped, &mut folding)?);

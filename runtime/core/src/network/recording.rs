@@ -207,8 +207,7 @@ impl Evaluator for Recording<'_, '_, '_> {
     }
 
     fn reads_for_level_1(&self) -> bool {
-        let mut members = self.network.compiler.members.iter();
-        members.any(|member| member.backend.description.level == 1)
+        self.network.compiler.has_level_1_backend()
     }
 
     fn ignores_hidden_keys(&self) -> bool {

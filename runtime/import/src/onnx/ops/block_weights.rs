@@ -79,6 +79,9 @@ fn gather(node: &mut Node) -> Result<Lowering> {
     if (2..4).any(|index| node.has_input(index) && node.constant(index).is_none()) {
         return gather_with_computed_scales(node, table, blocks);
     }
+    for Literal { info, .. } in (2..4).filter_map(|index| node.constant(index)) {
+        ensure!(info.rank() == 2, "it needs a tensor of rank 2, not {info}");
+    }
     let table = blocks.weights(node, 0)?;
     layers(move |c| {
         let (table, indices, scales) = (c.literal(&table)?, c.input(1)?, c.input(2)?);
