@@ -13,7 +13,7 @@ const TOLERANCE: f32 = 1e-4;
 
 /// CpuAcc with one instruction set and thread count.
 pub struct Subject {
-    name: String,
+    pub name: String,
     runtime: Runtime,
 }
 

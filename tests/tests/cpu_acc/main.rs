@@ -1,6 +1,7 @@
 //! CpuAcc, loaded as a library, against CpuRef: with every instruction set that this processor has,
 //! on one thread and on two.
 
+mod blocks;
 #[cfg(unix)]
 mod buffers;
 mod cache;

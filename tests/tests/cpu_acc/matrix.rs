@@ -78,7 +78,7 @@ fn floats_times_quantized_weights() {
 }
 
 #[test]
-fn floats_times_weights_of_four_bits_or_in_blocks() {
+fn floats_times_weights_that_must_be_expanded() {
     for_cases(12, FLOAT, |case| {
         let (shape, axis, size) = ([case.channels(), case.channels()], case.size(0..=1), 8);
         let (granularity, groups) = match case.rng.bool() {
@@ -88,10 +88,12 @@ fn floats_times_weights_of_four_bits_or_in_blocks() {
             false => (Granularity::Axis(1), shape[1]),
         };
         let scales = (0..groups).map(|_| case.rng.f32() / 50.0).collect();
-        let zeros = (0..groups).map(|_| case.rng.i32(0..8)).collect();
-        let info =
-            TensorInfo::new(case.pick(&[DataType::Int4, DataType::Uint4, DataType::Int8]), shape)
-                .with_quantization(Quantization::new(granularity, scales, zeros));
+        let zeros = (0..groups).map(|_| case.rng.i32(0..4)).collect();
+        let info = TensorInfo::new(
+            case.pick(&[DataType::Int4, DataType::Uint4, DataType::Int8, DataType::Uint2]),
+            shape,
+        )
+        .with_quantization(Quantization::new(granularity, scales, zeros));
         let inputs = [case.input(&[5, shape[1]], 1.0), case.constant(info, 1.0)];
         case.add(FullyConnected::new(), &inputs, 0.0)
     });
