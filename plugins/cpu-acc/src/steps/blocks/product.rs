@@ -25,8 +25,12 @@ const PASS_TERMS: usize = 576;
 /// With this many rows, a thread takes far longer to multiply by a panel than to unpack it.
 const MIN_ROWS_PER_THREAD: usize = 32;
 
-/// A thread's columns are not cut into tasks shorter than this. Each prepares the input again.
+/// A thread's columns are cut into up to this many tasks.
+const MAX_SHARES: usize = 8;
+
+/// Those have at least this much work and this many panels, since each stages the input again.
 const MIN_SHARE_CYCLES: usize = 100_000;
+const MIN_SHARE_PANELS: usize = 64;
 
 /// The fewest columns that the post-ops are applied to at once.
 const MIN_CHUNK_COLUMNS: usize = 256;
@@ -80,16 +84,8 @@ impl Product {
         let pass = groups.div_ceil(depth.div_ceil(PASS_TERMS));
         let row_size =
             if rounds { groups * size_of::<InputGroup>() } else { 4 * pass * layout.group() };
-        let mut bands = rows.div_ceil((machine.caches.l2 / 2 / row_size).max(MIN_ROWS_PER_THREAD));
-        // Threads that keep to their own rows pass nothing to each other between layers.
-        if bands > threads || rows >= threads * MIN_ROWS_PER_THREAD || panels < threads {
-            bands = bands.next_multiple_of(threads);
-        }
-        let band_height = rows.div_ceil(bands).next_multiple_of(4).min(rows);
-        // Cores are seldom equally fast, and with more tasks the faster core takes more of them.
-        let shares =
-            if threads > 1 { (cycles / threads / MIN_SHARE_CYCLES).clamp(1, 4) } else { 1 };
-        let splits = if rows.div_ceil(band_height) < threads { shares * threads } else { 1 };
+        let cached = (machine.caches.l2 / 2 / row_size).max(MIN_ROWS_PER_THREAD);
+        let (band_height, splits) = cut([rows, panels], cached, (threads, cycles));
 
         let (method, scratch) = if rounds {
             (Method::Integers, band_height * row_size)
@@ -113,7 +109,7 @@ impl Product {
             filters,
             method,
             band_height,
-            splits: splits.min(panels),
+            splits,
             chunk: (machine.caches.l2 / 16 / band_height).max(MIN_CHUNK_COLUMNS) / lanes,
             post_ops,
             workers: machine.workers(threads, scratch),
@@ -178,6 +174,22 @@ impl Product {
     }
 }
 
+/// The height of a band, which is at most about `cached`, and how many tasks share its panels.
+fn cut(
+    [rows, panels]: [usize; 2],
+    cached: usize,
+    (threads, cycles): (usize, usize),
+) -> (usize, usize) {
+    // Threads that keep to their own rows pass nothing to each other between layers.
+    let most = (rows / MIN_ROWS_PER_THREAD).max(threads / panels).min(threads);
+    let by_rows = (1..=most).rev().find(|&it| threads.is_multiple_of(it)).unwrap_or(1);
+    let (bands, by_columns) = (rows.div_ceil(cached).next_multiple_of(by_rows), threads / by_rows);
+    // Cores are seldom equally fast, and with more tasks the faster core takes more of them.
+    let shares = (cycles / threads / MIN_SHARE_CYCLES).min(panels / by_columns / MIN_SHARE_PANELS);
+    let splits = by_columns * shares.clamp(1, if threads > 1 { MAX_SHARES } else { 1 });
+    (rows.div_ceil(bands).next_multiple_of(4).min(rows), splits.min(panels))
+}
+
 /// # Safety
 /// No other thread may touch the job's part of the output.
 unsafe fn multiply_expanded(
@@ -235,9 +247,9 @@ impl Step for Product {
             (SharedSlice::new(output), self.weights.layout);
         let bands = self.rows.div_ceil(self.band_height);
         self.workers.run(machine, bands * self.splits, scratch, &|task, scratch| {
-            let top = task % bands * self.band_height;
+            let top = task / self.splits * self.band_height;
             let rows = top..self.rows.min(top + self.band_height);
-            let panels = share(self.filters.div_ceil(lanes), self.splits, task / bands);
+            let panels = share(self.filters.div_ceil(lanes), self.splits, task % self.splits);
             let input = &elements(inputs(0))[rows.start * depth..rows.end * depth];
             let staged = self.stage(machine, input, scratch);
             let output = output.skip(4 * top * self.filters);
