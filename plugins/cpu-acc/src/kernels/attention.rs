@@ -4,6 +4,10 @@ use super::lanes::{for_vectors, load};
 use crate::memory::CACHE_LINE;
 use crate::simd::{Simd, unroll};
 
+/// The bytes that will be read next, whose prefetches are spread over a product. They are in two
+/// places, since two streams come from memory faster than one.
+pub type Ahead<'a> = [&'a [u8]; 2];
+
 /// `[rows, terms]` times `[terms, columns]`. The right operand and the result are dense.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
@@ -14,8 +18,7 @@ pub struct Product<'a> {
     pub columns: usize,
     /// Whether the result is added to what the output holds.
     pub accumulates: bool,
-    /// What will be read next. Its prefetches are spread over the product.
-    pub ahead: &'a [u8],
+    pub ahead: Ahead<'a>,
 }
 
 /// The dot product of each query with each key.
@@ -24,8 +27,7 @@ pub struct KeyScores<'a> {
     pub queries: &'a [f32],
     pub keys: &'a [f32],
     pub depth: usize,
-    /// As in [`Product`].
-    pub ahead: &'a [u8],
+    pub ahead: Ahead<'a>,
 }
 
 /// The most vectors of a [`panel_product`].
@@ -47,14 +49,18 @@ pub fn panel_product<S: Simd>(simd: S, job: &Product, output: &mut [f32]) {
 
 fn panel<S: Simd, const NV: usize>(simd: S, job: &Product, output: &mut [f32]) {
     let (job, [rows, terms]) = (*job, job.check(output));
-    let mut lines = job.ahead.chunks(CACHE_LINE);
-    let lines_per_tile = lines.len().div_ceil(rows.div_ceil(6));
+    let mut streams = job.ahead.map(|bytes| {
+        let lines = bytes.chunks(CACHE_LINE);
+        (lines.len().div_ceil(rows.div_ceil(6)), lines)
+    });
     simd.vectorize(
         #[inline(always)]
         move || {
             let (to, mut row) = (output.as_mut_ptr(), 0);
             while row < rows {
-                lines.by_ref().take(lines_per_tile).for_each(|line| simd.prefetch(line.as_ptr()));
+                for (share, lines) in &mut streams {
+                    lines.take(*share).for_each(|line| simd.prefetch(line.as_ptr()));
+                }
                 let tile = Tile { job, terms, corner: [row, 0], last_lanes: S::LANES, to };
                 // SAFETY: the job is checked, and no tile is taller than the rows that are left.
                 row += unsafe {
@@ -78,7 +84,7 @@ macro_rules! for_bands {
         let bands = rows.div_ceil(if S::REGISTERS >= 32 { 4 } else { 3 });
         for band in 0..bands {
             let [first, end] = [band, band + 1].map(|band| rows * band / bands);
-            let ahead = &ahead[ahead.len() * first / rows..ahead.len() * end / rows];
+            let ahead = ahead.map(|it| &it[it.len() * first / rows..it.len() * end / rows]);
             match end - first {
                 1 => $function::<S, 1>($simd, $job, first, ahead, $output),
                 2 => $function::<S, 2>($simd, $job, first, ahead, $output),
@@ -101,13 +107,13 @@ fn mix_band<S: Simd, const MR: usize>(
     simd: S,
     job: &Product,
     first: usize,
-    ahead: &[u8],
+    ahead: Ahead,
     output: &mut [f32],
 ) {
     let (job, [rows, terms]) = (*job, job.check(output));
     assert!(first + MR <= rows);
     let wide = job.columns / (4 * S::LANES) * 4 * S::LANES;
-    let calls = wide / 16 + (job.columns - wide).div_ceil(S::LANES);
+    let calls = wide / 16 + 2 * (job.columns - wide).div_ceil(S::LANES);
     let mut ahead = Prefetcher::new(ahead, terms * calls, job.right);
     simd.vectorize(
         #[inline(always)]
@@ -128,7 +134,7 @@ fn mix_band<S: Simd, const MR: usize>(
                     Tile { job, terms, corner: [first, column], last_lanes, to }.run::<S, MR, 1>(
                         simd,
                         #[inline(always)]
-                        || ahead.line(simd),
+                        || ahead.two_lines(simd),
                     );
                 }
             }
@@ -145,7 +151,7 @@ fn score_band<S: Simd, const MR: usize>(
     simd: S,
     &KeyScores { queries, keys, depth, .. }: &KeyScores,
     first: usize,
-    ahead: &[u8],
+    ahead: Ahead,
     scores: &mut [f32],
 ) {
     let count = keys.len() / depth;
@@ -238,6 +244,11 @@ impl Tile<'_> {
         unsafe {
             let to = |r: usize, v| self.to.add((row + r) * job.columns + column + v * S::LANES);
             unroll!(r < MR, { left[r] = left[r].add((row + r) * job.strides[0]) });
+            if const { MR > 4 } {
+                // If it sees that the rows are evenly spaced, the compiler recomputes their
+                // addresses for every term.
+                left = std::hint::black_box(left);
+            }
             if job.accumulates {
                 unroll!(r < MR, {
                     unroll!(v < NV, { sums[r][v] = load(simd, to(r, v), lanes(v)) });
@@ -276,28 +287,33 @@ impl Tile<'_> {
     }
 }
 
-/// Walks through some bytes in even steps of at most a cache line.
+/// Walks through two streams of bytes in even steps of at most a cache line.
 struct Prefetcher {
-    at: *const u8,
-    step: usize,
+    at: [*const u8; 2],
+    steps: [usize; 2],
 }
 
 impl Prefetcher {
-    /// For a kernel that prefetches `lines` times. Without `bytes` it stays at `idle`, because each
-    /// prefetch of an unmapped page would walk the page tables.
-    fn new(bytes: &[u8], lines: usize, idle: &[f32]) -> Self {
-        let at = if bytes.is_empty() { idle.as_ptr().cast() } else { bytes.as_ptr() };
-        Self { at, step: (bytes.len() / lines.max(1)).min(CACHE_LINE) }
+    /// For a kernel that prefetches `lines` times in all. A stream without bytes stays at `idle`,
+    /// because each prefetch of an unmapped page would walk the page tables.
+    fn new(ahead: Ahead, lines: usize, idle: &[f32]) -> Self {
+        Self {
+            at: ahead.map(|it| if it.is_empty() { idle.as_ptr().cast() } else { it.as_ptr() }),
+            steps: ahead.map(|it| (2 * it.len() / lines.max(1)).min(CACHE_LINE)),
+        }
     }
 
+    /// Prefetches a line of each stream.
     #[inline(always)]
-    fn line<S: Simd>(&mut self, simd: S) {
-        simd.prefetch(self.at);
-        self.at = self.at.wrapping_add(self.step);
+    fn two_lines<S: Simd>(&mut self, simd: S) {
+        unroll!(stream < 2, {
+            simd.prefetch(self.at[stream]);
+            self.at[stream] = self.at[stream].wrapping_add(self.steps[stream]);
+        });
     }
 
     #[inline(always)]
     fn four_vectors<S: Simd>(&mut self, simd: S) {
-        unroll!(_line < S::LANES / 4, { self.line(simd) });
+        unroll!(_pair < S::LANES / 8, { self.two_lines(simd) });
     }
 }

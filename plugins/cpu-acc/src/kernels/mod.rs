@@ -35,7 +35,7 @@ mod transpose_bytes;
 mod unary;
 mod winograd;
 
-pub use attention::{KeyScores, Product};
+pub use attention::{Ahead, KeyScores, Product};
 pub use binary::{Binary, Operator, Side};
 pub use blocks::{
     BlockLayout, BlockProduct, InputGroup, STEP, ScaleType, VECTORS, interleave_weights, place,

@@ -22,7 +22,7 @@ fn check_product(
             (0..terms).map(term).sum::<f32>() + if accumulates { old } else { 0.0 }
         }));
         [&mut found, &mut expected].into_iter().for_each(|all| all.push(UNTOUCHED));
-        let ahead = if accumulates { &[0; 300][..] } else { &[] };
+        let ahead = [&[0; 300][..], &[]];
         let job = Product { left: &left, strides, right: &right, columns, accumulates, ahead };
         kernel(&job, &mut found[..count]);
         assert_close(&found, &expected, 1e-5, &format!("{context}, {rows} by {columns}"));
@@ -60,7 +60,7 @@ fn scores_of_a_few_queries() {
                 queries.chunks(depth).flat_map(|it| keys.chunks(depth).map(|key| dot(it, key)));
             let expected = Vec::<f32>::from_iter(scores.chain([UNTOUCHED]));
             let mut found = vec![UNTOUCHED; expected.len()];
-            let job = KeyScores { queries: &queries, keys: &keys, depth, ahead: &[] };
+            let job = KeyScores { queries: &queries, keys: &keys, depth, ahead: [&[]; 2] };
             kernels.key_scores(&job, &mut found[..rows * count]);
             assert_close(&found, &expected, 1e-5, &format!("{name}, {rows} by {count} by {depth}"));
         }

@@ -141,20 +141,25 @@ impl Decoding {
             let (scores, values) =
                 (&mut scores[..self.rows * keys.len()], operands.values(group, &keys));
 
+            // The prefetches run a block ahead in the keys, and half a block ahead in the values.
+            let (next, next_keys) = blocks.peek().cloned().unwrap_or_default();
+            let next_values = halves(operands.values(next / self.segments, &next_keys));
+            let next_keys = halves(operands.keys(next / self.segments, &next_keys));
+
             let floats = operands.floats(operands.keys(group, &keys), buffer);
-            let job = KeyScores { queries, keys: floats, depth: *depth, ahead: values };
+            let ahead = [next_keys[0], halves(values)[1]];
+            let job = KeyScores { queries, keys: floats, depth: *depth, ahead };
             kernels.key_scores(&job, scores);
             operands.apply_soft_cap(scores);
             self.apply_masks(operands, group, &keys, scores);
             kernels.online_softmax(scores, elements_mut(states), elements_mut(sums));
-            let next = blocks.peek().map(|(next, keys)| operands.keys(next / self.segments, keys));
             let job = Product {
                 left: scores,
                 strides: [keys.len(), 1],
                 right: operands.floats(values, buffer),
                 columns: *width,
                 accumulates,
-                ahead: next.unwrap_or_default(),
+                ahead: [next_keys[1], next_values[0]],
             };
             kernels.mix_values(&job, elements_mut(sums));
         }
@@ -200,6 +205,10 @@ impl Decoding {
             result.iter_mut().for_each(|result| *result *= inverse);
         }
     }
+}
+
+fn halves(bytes: &[u8]) -> [&[u8]; 2] {
+    bytes.split_at(bytes.len() / 2).into()
 }
 
 impl Step for Decoding {

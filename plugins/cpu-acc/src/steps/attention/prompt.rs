@@ -16,7 +16,8 @@ use tenon_plugin::Result;
 use super::KEY_BLOCK;
 use super::operands::{Operands, Problem, blocks, overlap, span};
 use crate::kernels::{
-    ColumnSoftmax, FloatMode, MAX_PANEL_LANES, OnlineSoftmax, Operator, Product, Side, transpose,
+    Ahead, ColumnSoftmax, FloatMode, MAX_PANEL_LANES, OnlineSoftmax, Operator, Product, Side,
+    transpose,
 };
 use crate::machine::{Machine, Workers, share};
 use crate::memory::{SharedSlice, elements_mut, split_scratch, total_scratch};
@@ -168,7 +169,8 @@ impl Prompt {
                 if !own.is_empty() {
                     let skipped = own.start - block.start;
                     let rows = [&keys[skipped * depth..], &values[skipped * width..]];
-                    let ahead = ahead.map(|bytes| &bytes[share(bytes.len(), count, index)]);
+                    let ahead = [2 * index, 2 * index + 1]
+                        .map(|part| ahead.map(|bytes| &bytes[share(bytes.len(), 2 * count, part)]));
                     self.add_block(operands, (group, own), (rows, ahead), panel, &mut temporaries);
                 }
             }
@@ -251,7 +253,7 @@ impl Prompt {
         &self,
         operands: Operands,
         (group, block): (usize, Range<usize>),
-        ([keys, values], ahead): ([&[f32]; 2], [&[u8]; 2]),
+        ([keys, values], ahead): ([&[f32]; 2], [Ahead; 2]),
         panel: &mut Panel,
         Temporaries { scores, terms, rows }: &mut Temporaries,
     ) {
