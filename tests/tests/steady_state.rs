@@ -5,8 +5,11 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 #[allow(dead_code)]
+#[path = "contract/decoder.rs"]
+mod decoder;
+#[allow(dead_code)]
 #[path = "onnx/write.rs"]
-mod write;
+mod onnx;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -66,7 +69,7 @@ fn graph() -> tenon::graph::Result<Graph> {
 /// A loop that reads and gives a row in each turn, and adds noise.
 fn noisy_scan() -> Model {
     use DataType::Float32;
-    use write::{Graph, floats, node};
+    use onnx::{Graph, floats, node};
 
     let body = Graph::default()
         .input("sum", Float32, None)
@@ -130,6 +133,19 @@ fn allocations(network: &Network) -> Vec<usize> {
     (0..10).map(&mut count).collect()
 }
 
+/// The allocations of each of some steps of a decoder, once it is under way.
+fn allocations_in_session(network: &Network) -> Vec<usize> {
+    let (mut session, inputs) = (network.session(), decoder::inputs(&[1.0], &[0]));
+    let inputs = inputs.each_ref().map(Tensor::view);
+    let mut logits = session.run(&inputs).unwrap();
+    let mut count = |_| {
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        session.run_into(&inputs, &mut [logits[0].view_mut()]).unwrap();
+        ALLOCATIONS.load(Ordering::Relaxed) - before
+    };
+    Vec::from_iter((0..12).map(&mut count)).split_off(2)
+}
+
 #[test]
 fn a_steady_run_allocates_nothing() {
     let runtime = |threads, queues: bool| {
@@ -168,6 +184,21 @@ fn a_steady_run_allocates_nothing() {
     }
 
     assert_eq!(allocations(&runtime(1, false).load(noisy_scan()).unwrap()), [0; 10]);
+
+    // A session's cache costs none either, wherever it lives and however many tensors it has.
+    let on_device = tenon_tests::builder().backend_path(tenon_tests::mock_folder()).threads(1);
+    let on_device = on_device.option("MockB.handles", "true").build().unwrap();
+    let in_helper = tenon_tests::isolated(tenon_tests::builder_with_cpu_acc()).build().unwrap();
+    for (runtime, backend, layers) in [
+        (&runtime(1, false), "CpuAcc", 200),
+        (&runtime(1, false), "CpuRef", 60),
+        (&on_device, "MockB", 60),
+        (&in_helper, "CpuAcc", 60),
+    ] {
+        let options = LoadOptions::new().backends([backend, "CpuRef"]);
+        let network = runtime.load_with(decoder::model(layers, 16), &options).unwrap();
+        assert_eq!(allocations_in_session(&network), [0; 10], "{backend}");
+    }
 
     // Nor does the way to a helper, in the host.
     let isolated = tenon_tests::isolated(tenon_tests::builder_with_cpu_acc()).build().unwrap();

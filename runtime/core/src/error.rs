@@ -68,6 +68,9 @@ pub enum Error {
         "nothing is prepared for the inputs {0}; call `prepare` or `plans_for` with them first"
     )]
     NotPrepared(String),
+    /// A session's state is gone, for this reason. Its runs fail until it is reset.
+    #[error("the session's state is lost, since {0}; reset the session and feed it again")]
+    StateLost(String),
     /// What was asked needs shapes that are not known yet.
     #[error("{0}")]
     ShapesUnknown(String),

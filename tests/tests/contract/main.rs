@@ -4,6 +4,7 @@
 
 mod blame;
 mod compiling;
+mod decoder;
 mod embedding;
 mod graphs;
 mod hosts;
@@ -22,6 +23,7 @@ mod running;
 mod shapes;
 mod sharing;
 mod splitting;
+mod state;
 mod stored;
 
 // Only a file can have open shapes or state.

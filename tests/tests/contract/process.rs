@@ -2,26 +2,26 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use tenon::RunOptions;
 use tenon::graph::layers::UnaryFunction;
-use tenon::{Network, RunOptions};
 
 use crate::graphs::{CHAIN_OUTPUT, INPUT, answer, build, chain, input};
 use crate::rig::{Rig, on};
 
-/// Has a forked child check `network` and drop it, and gives it back to the parent.
-fn in_child(network: Network, check: impl FnOnce(&Network) -> bool) -> Network {
-    // SAFETY: the child uses only this network, and leaves without returning to the harness.
+/// Has a forked child check `subject` and drop it, and gives it back to the parent.
+pub fn in_child<T>(subject: T, check: impl FnOnce(&mut T) -> bool) -> T {
+    // SAFETY: the child uses only the subject, and leaves without returning to the harness.
     unsafe {
         let child = libc::fork();
         if child == 0 {
             libc::alarm(60);
-            let holds = catch_unwind(AssertUnwindSafe(move || check(&network)));
+            let holds = catch_unwind(AssertUnwindSafe(move || check(&mut { subject })));
             libc::_exit(if holds.unwrap_or(false) { 0 } else { 1 });
         }
         let mut status = -1;
         assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
     }
-    network
+    subject
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_device_that_has_no_layers_is_not_in_a_forked_childs_way() {
     let (runtime, options) = (rig.runtime(), on(&["MockA", "CpuRef"]));
     in_child(runtime.load_with(graph.clone(), &options).unwrap(), |inherited| {
         let fresh = runtime.load_with(graph, &options).unwrap();
-        [inherited, &fresh].into_iter().all(|network| answer(network) == INPUT.map(|x| -x))
+        [&*inherited, &fresh].into_iter().all(|network| answer(network) == INPUT.map(|x| -x))
     });
 }
 

@@ -41,6 +41,28 @@ impl Handle {
         })
     }
 
+    /// Imports a dense tensor at the start of `memory`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`import`](Self::import).
+    pub unsafe fn import_host(
+        network: &Arc<BackendNetwork>,
+        info: &TensorInfo,
+        memory: *mut [u8],
+    ) -> Outcome<Self> {
+        let external = TenonExternalMemory {
+            source: abi::TENON_SOURCE_HOST_POINTER,
+            file_descriptor: -1,
+            pointer: memory.cast(),
+            offset: 0,
+            capacity: memory.len() as u64,
+            strides: std::ptr::null(),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Self::import(network, info, &external) }
+    }
+
     /// # Safety
     ///
     /// The part must lie within this tensor, and be dropped before it.
@@ -71,6 +93,10 @@ impl Handle {
 
     pub fn backend(&self) -> &Backend {
         &self.network.backend
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn raw(&self) -> *mut Void {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use tenon_plugin::Error;
 
-use super::Backend;
+use super::{Backend, Outcome};
 
 /// The process that an isolated backend lives in.
 pub(crate) trait HelperProcess: Send + Sync {
@@ -17,6 +17,14 @@ pub(crate) trait HelperProcess: Send + Sync {
 
     /// Whether it was lost to a fork or to an interruption, which are no fault of the plugin's.
     fn is_blameless(&self) -> bool;
+
+    /// Zeroed memory that it maps too. A workload's buffer that begins there is not copied.
+    fn share_memory(self: Arc<Self>, size: usize) -> Outcome<Box<dyn HelperMemory>>;
+}
+
+/// Whole pages that a helper process has mapped, until this is dropped.
+pub(crate) trait HelperMemory: Send {
+    fn start(&self) -> *mut u8;
 }
 
 #[derive(Default)]
@@ -29,6 +37,13 @@ pub(super) struct Health {
 impl Backend {
     pub fn process(&self) -> Option<&dyn HelperProcess> {
         self.health.process.as_deref()
+    }
+
+    /// Memory that its helper process maps too. Fails unless it is isolated.
+    pub fn share_memory(&self, size: usize) -> crate::Result<Box<dyn HelperMemory>> {
+        let process =
+            self.health.process.clone().ok_or_else(|| Error::failed("it is not isolated"));
+        process.and_then(|process| process.share_memory(size)).map_err(|cause| self.error(cause))
     }
 
     /// Why it can no longer be used.

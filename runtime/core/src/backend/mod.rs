@@ -28,7 +28,7 @@ pub use executor::Executor;
 pub(crate) use executor::with_executor;
 pub(crate) use handle::Handle;
 pub(crate) use instance::{Backend, Environment};
-pub(crate) use loss::HelperProcess;
+pub(crate) use loss::{HelperMemory, HelperProcess};
 pub(crate) use network::{Acquisition, BackendNetwork};
 pub(crate) use optimize::Substitution;
 pub(crate) use pool::Pool;

@@ -70,9 +70,11 @@ impl Workload {
         workload.reservation = Some(workload.backend().budget.reserve(raw.device_size)?);
         if workload.backend().capabilities().tensor_handles {
             // A subgraph whose tensors could never be allocated is better placed elsewhere.
+            let size = |id: TensorId| graph.info(id).byte_size() as u64;
             let edges = graph.inputs().iter().chain(graph.outputs());
-            let sizes = edges.map(|&id| graph.info(id).byte_size() as u64);
-            workload.backend().budget.reserve(sizes.fold(0, u64::saturating_add))?;
+            let total = edges.map(|&id| size(id)).fold(0, u64::saturating_add);
+            let empty = graph.updates_in_place().map(|(data, _)| size(data));
+            workload.backend().budget.reserve(empty.fold(total, u64::saturating_sub))?;
         }
         Ok(workload)
     }

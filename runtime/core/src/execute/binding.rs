@@ -1,73 +1,82 @@
 //! A caller's tensor, for the length of one run.
 
-use smallvec::SmallVec;
 use tenon_graph::{Tensor, TensorInfo, TensorView, TensorViewMut};
 
-use super::SharedBuffer;
+use super::state::{Access, HostNeeds};
+use super::{SharedBuffer, StateTensor};
 use crate::Result;
-
-/// Large enough that a run of any usual model needs no allocation for its lists.
-pub(crate) type Bindings<'a> = SmallVec<[Binding<'a>; 64]>;
 
 /// Dense memory that holds a tensor, and is borrowed for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct Binding<'a> {
     info: &'a TensorInfo,
+    /// Null for a state, whose place depends on the plan.
     data: *mut u8,
+    /// The bytes that can be read past the tensor.
+    padding: u32,
     writable: bool,
-    shared: Option<&'a SharedBuffer>,
+    owner: Owner<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Owner<'a> {
+    Caller,
+    Registered(&'a SharedBuffer),
+    Session(&'a StateTensor),
 }
 
 impl<'a> Binding<'a> {
+    fn new(info: &'a TensorInfo, data: *mut u8, writable: bool) -> Self {
+        Self { info, data, padding: 0, writable, owner: Owner::Caller }
+    }
+
     pub fn read(view: &'a TensorView<'_>) -> Self {
-        Self {
-            info: view.info(),
-            data: view.bytes().as_ptr().cast_mut(),
-            writable: false,
-            shared: None,
-        }
+        Self::new(view.info(), view.bytes().as_ptr().cast_mut(), false)
     }
 
     pub fn read_tensor(tensor: &'a Tensor) -> Self {
-        Self {
-            info: tensor.info(),
-            data: tensor.bytes().as_ptr().cast_mut(),
-            writable: false,
-            shared: None,
-        }
+        Self::new(tensor.info(), tensor.bytes().as_ptr().cast_mut(), false)
     }
 
     pub fn write(view: &'a mut TensorViewMut<'_>) -> Self {
-        Self {
-            data: view.bytes_mut().as_mut_ptr(),
-            info: view.info(),
-            writable: true,
-            shared: None,
-        }
+        let data = view.bytes_mut().as_mut_ptr();
+        Self::new(view.info(), data, true)
     }
 
     pub fn write_tensor(tensor: &'a mut Tensor) -> Self {
-        Self {
-            data: tensor.bytes_mut().as_mut_ptr(),
-            info: tensor.info(),
-            writable: true,
-            shared: None,
-        }
+        let data = tensor.bytes_mut().as_mut_ptr();
+        Self::new(tensor.info(), data, true)
     }
 
     /// Binds the start of `bytes`. Panics if the tensor does not fit.
     pub fn read_bytes(info: &'a TensorInfo, bytes: &'a [u8]) -> Self {
-        let data = bytes[..info.byte_size()].as_ptr().cast_mut();
-        Self { info, data, writable: false, shared: None }
+        Self::new(info, bytes[..info.byte_size()].as_ptr().cast_mut(), false)
     }
 
     /// Like [`read_bytes`](Self::read_bytes), for an output.
     pub fn write_bytes(info: &'a TensorInfo, bytes: &'a mut [u8]) -> Self {
-        Self { info, data: bytes[..info.byte_size()].as_mut_ptr(), writable: true, shared: None }
+        Self::new(info, bytes[..info.byte_size()].as_mut_ptr(), true)
+    }
+
+    /// Binds the start of `memory`, whose rest is padding. `None` if the tensor does not fit.
+    ///
+    /// # Safety
+    ///
+    /// The memory must be valid for `'a`, and aligned for the elements. If the run writes it,
+    /// nothing else may use it, except as the data that the run updates in place.
+    pub unsafe fn raw(info: &'a TensorInfo, memory: *mut [u8]) -> Option<Self> {
+        let padding = memory.len().checked_sub(info.byte_size())?.try_into().unwrap_or(u32::MAX);
+        Some(Self { padding, ..Self::new(info, memory.cast(), true) })
     }
 
     pub fn shared(buffer: &'a mut SharedBuffer) -> Self {
-        Self { info: buffer.info(), data: buffer.dense(), writable: true, shared: Some(buffer) }
+        Self { owner: Owner::Registered(buffer), ..Self::new(buffer.info(), buffer.dense(), true) }
+    }
+
+    /// No other run may use the state meanwhile. This one may bind it to both an output and
+    /// [that output's twin](super::Executable::twin_of).
+    pub fn of_state(state: &'a StateTensor) -> Self {
+        Self { owner: Owner::Session(state), ..Self::new(state.info(), std::ptr::null_mut(), true) }
     }
 
     pub fn info(&self) -> &'a TensorInfo {
@@ -80,15 +89,26 @@ impl<'a> Binding<'a> {
     }
 
     /// An input's value, between the runs of two plans.
-    pub fn bytes(&self) -> &[u8] {
-        self.shared.inspect(|buffer| buffer.gather());
+    pub fn bytes(&self) -> Result<&[u8]> {
+        let mut data = self.data;
+        match self.owner {
+            Owner::Caller => {}
+            Owner::Registered(buffer) => buffer.gather(),
+            Owner::Session(state) => {
+                state.settle(Access::Read, None, Some(HostNeeds::NONE))?;
+                (data, _) = state.addresses();
+            }
+        }
         // SAFETY: the memory is borrowed, and no step is running.
-        unsafe { std::slice::from_raw_parts(self.data, self.info.byte_size()) }
+        Ok(unsafe { std::slice::from_raw_parts(data, self.info.byte_size()) })
     }
 
     /// A copy of an input's value.
     pub fn to_tensor(self) -> Result<Tensor> {
-        Ok(Tensor::from_bytes(self.info.clone(), self.bytes())?)
+        match self.owner {
+            Owner::Session(state) => state.to_tensor(),
+            _ => Ok(Tensor::from_bytes(self.info.clone(), self.bytes()?)?),
+        }
     }
 
     pub(super) fn is_writable(&self) -> bool {
@@ -99,7 +119,19 @@ impl<'a> Binding<'a> {
         self.data
     }
 
+    pub(super) fn padding(&self) -> usize {
+        self.padding as usize
+    }
+
     pub(super) fn buffer(&self) -> Option<&'a SharedBuffer> {
-        self.shared
+        if let Owner::Registered(buffer) = self.owner { Some(buffer) } else { None }
+    }
+
+    pub(super) fn state(&self) -> Option<&'a StateTensor> {
+        if let Owner::Session(state) = self.owner { Some(state) } else { None }
+    }
+
+    pub(super) fn is_same_state(&self, other: &Self) -> bool {
+        self.state().zip(other.state()).is_some_and(|(one, other)| std::ptr::eq(one, other))
     }
 }

@@ -4,21 +4,26 @@
 //! enough, a run allocates nothing. `schedule` defines the terms part, region and slot.
 
 mod binding;
+mod bindings;
 mod plan_memory;
 mod pool;
+mod ports;
 mod shared_buffer;
+mod state;
 mod steps;
 mod working_memory;
 
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use binding::{Binding, Bindings};
+pub(crate) use binding::Binding;
+pub(crate) use bindings::Bindings;
 use plan_memory::PlanMemory;
 pub(crate) use pool::MemoryPool;
 pub use shared_buffer::{BufferLayout, SharedBuffer, SharedMemory};
+pub(crate) use state::StateTensor;
 use tenon_graph::{Graph, TensorId};
 
-use crate::backend::{Executor, Workload};
+use crate::backend::{BackendNetwork, Executor, Workload};
 use crate::cancel::Stop;
 use crate::load_options::TensorCallback;
 use crate::place::{Part, Placement};
@@ -46,8 +51,6 @@ pub(crate) struct Executable {
     id: u64,
     schedule: Schedule,
     parts: Vec<Part>,
-    /// By output of the graph.
-    in_place: Vec<bool>,
     workloads: Vec<Arc<Workload>>,
     on_tensor: Option<Arc<TensorCallback>>,
     /// The names of the model's inputs, for error messages. `None` in a helper process, which
@@ -70,8 +73,6 @@ impl Executable {
             layers: part.layers.clone(),
             is_view: schedule.tasks[index].is_none(),
         };
-        let updated = foldhash::HashSet::from_iter(graph.updates_in_place().map(|(_, id)| id));
-        let in_place = graph.outputs().iter().map(|id| updated.contains(id)).collect();
         let decisions = Decisions {
             graph,
             refusals,
@@ -86,7 +87,6 @@ impl Executable {
             memory,
             schedule,
             parts,
-            in_place,
             workloads,
             on_tensor: options.on_tensor.clone(),
             model_inputs: None,
@@ -103,11 +103,6 @@ impl Executable {
         self.plan.graph()
     }
 
-    /// Whether the graph's output with this number may be given the buffer of the input that it updates.
-    pub fn updates_in_place(&self, output: usize) -> bool {
-        self.in_place[output]
-    }
-
     /// `ports` are the graph's inputs and then its outputs.
     pub fn run(&self, ports: &[Binding<'_>], context: RunContext<'_>) -> Result<()> {
         let (inputs, outputs) = (self.graph().inputs(), self.graph().outputs());
@@ -122,8 +117,20 @@ impl Executable {
                 "the tensors are not those that the plan was made for".into(),
             ));
         }
-        let mut loan = self.memory.lend(self)?;
+        match self.settle_states(ports) {
+            // Other plans may be holding the device's memory.
+            Err(error) if error.is_out_of_memory() => {
+                self.memory.release();
+                self.settle_states(ports)
+            }
+            settled => settled,
+        }?;
+        let mut loan = self.memory.lend(self, ports)?;
         interrupt::Flag::with(|flag| steps::run(self, loan.memory(), ports, context, flag))
+    }
+
+    fn network_of(&self, slot: usize) -> &Arc<BackendNetwork> {
+        &self.workloads[self.schedule.slots[slot].part].network
     }
 
     /// Whether all its workloads are [light](tenon_plugin::Capabilities::light_workloads).

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use tenon_abi::{self as abi, TenonBuffer, TenonExternalMemory};
+use tenon_abi::{self as abi, TenonBuffer};
 use tenon_plugin::ErrorKind;
 
-use super::Executable;
+use super::{Binding, Executable};
 use crate::Result;
 use crate::backend::{Handle, Outcome};
 use crate::schedule::{Region, RegionSource, Slot, SlotSource};
@@ -14,12 +14,14 @@ use crate::schedule::{Region, RegionSource, Slot, SlotSource};
 pub(super) struct PlanMemory {
     /// The id of the executable that it is laid out for.
     pub plan: Option<u64>,
-    /// By slot.
-    pub handles: Vec<Handle>,
+    /// By slot. A slot has none for as long as a session's state has replaced it in every run.
+    handles: Vec<Option<Handle>>,
     /// By slot: whether the slot aliases the other end of its transfer, so no copy is needed.
     pub slot_is_shared: Vec<bool>,
-    /// By slot: the handle of a caller's buffer that replaces the slot in this run, or null.
-    pub stand_ins: Vec<*mut abi::Void>,
+    /// By slot: the port whose handle replaces the slot in this run, and that handle.
+    pub stand_ins: Vec<Option<(usize, *mut abi::Void)>>,
+    /// By port: whether its tensor is already where the port's copy would take it, in this run.
+    pub port_is_shared: Vec<bool>,
     /// By region: its bytes in an arena, or null.
     pub blocks: Vec<*mut u8>,
     /// By region: where it is in this run.
@@ -41,6 +43,7 @@ impl PlanMemory {
     pub fn lay_out(
         &mut self,
         executable: &Executable,
+        ports: &[Binding<'_>],
         arena: impl Fn(usize) -> *mut u8,
     ) -> Result<()> {
         let schedule = &executable.schedule;
@@ -52,21 +55,23 @@ impl PlanMemory {
         self.plan = None;
         self.blocks.clear();
         self.blocks.extend(schedule.regions.iter().map(block));
-        for slot in &schedule.slots {
-            let blame = |cause| executable.workloads[slot.part].backend().error(cause);
-            let (handle, is_shared) = self.make_handle(executable, slot).map_err(blame)?;
-            self.handles.push(handle);
-            self.slot_is_shared.push(is_shared);
-            self.stand_ins.push(std::ptr::null_mut());
+        self.port_is_shared.resize(ports.len(), false);
+        self.handles.resize_with(schedule.slots.len(), || None);
+        self.slot_is_shared.resize(schedule.slots.len(), false);
+        self.stand_ins.resize(schedule.slots.len(), None);
+        let mut holds_state = vec![false; schedule.slots.len()];
+        for (port, binding) in schedule.ports.iter().zip(ports) {
+            port.slot.inspect(|&slot| holds_state[slot] = binding.state().is_some());
+        }
+        for slot in (0..schedule.slots.len()).filter(|&slot| !holds_state[slot]) {
+            self.ensure_handle(executable, slot)?;
         }
         self.starts.clear();
         for (region, &block) in schedule.regions.iter().zip(&self.blocks) {
             self.starts.push(match &region.source {
                 RegionSource::Constant(constant) => constant.bytes()?.as_ptr().cast_mut(),
-                RegionSource::Export(slot) => {
-                    exported(&self.handles[*slot], region).unwrap_or(block)
-                }
-                RegionSource::Arena | RegionSource::Port => block,
+                RegionSource::Export(slot) => exported(self.handle(*slot), region).unwrap_or(block),
+                RegionSource::Arena | RegionSource::Port | RegionSource::Empty => block,
             });
         }
         self.buffers.clear();
@@ -80,28 +85,45 @@ impl PlanMemory {
         Ok(())
     }
 
+    pub fn ensure_handle(&mut self, executable: &Executable, slot: usize) -> Result<()> {
+        if self.handles[slot].is_none() {
+            let made = self.make_handle(executable, &executable.schedule.slots[slot]);
+            let blame = |cause| executable.network_of(slot).backend.error(cause);
+            let (handle, is_shared) = made.map_err(blame)?;
+            (self.handles[slot], self.slot_is_shared[slot]) = (Some(handle), is_shared);
+        }
+        Ok(())
+    }
+
+    /// The handle of a slot that has no stand-in.
+    pub fn handle(&self, slot: usize) -> &Handle {
+        self.handles[slot].as_ref().expect("only a slot with a stand-in lacks a handle")
+    }
+
     /// Creates a slot's handle. The flag says whether the handle imported another's memory.
     fn make_handle(&self, executable: &Executable, slot: &Slot) -> Outcome<(Handle, bool)> {
         let (network, info) =
             (&executable.workloads[slot.part].network, executable.graph().info(slot.tensor));
-        let external = match slot.source {
+        let imported = match slot.source {
             SlotSource::Own => return Ok((Handle::create(network, info)?, false)),
             SlotSource::Within { slot, offset } => {
                 // SAFETY: the schedule nests it within its parent, which `drop` destroys after it.
-                return Ok((unsafe { self.handles[slot].sub_tensor(info, offset) }?, false));
+                return Ok((unsafe { self.handle(slot).sub_tensor(info, offset) }?, false));
             }
-            SlotSource::Shared { slot, source } => self.handles[slot].export(source),
-            SlotSource::Host { region, offset } => Ok(TenonExternalMemory {
-                source: abi::TENON_SOURCE_HOST_POINTER,
-                file_descriptor: -1,
-                pointer: self.blocks[region].wrapping_add(offset),
-                offset: 0,
-                capacity: (info.byte_size() + executable.schedule.regions[region].over_read) as u64,
-                strides: std::ptr::null(),
-            }),
+            SlotSource::Shared { slot, source } => {
+                let memory = self.handle(slot).export(source);
+                // SAFETY: the memory is an earlier handle's, which is dropped after this one.
+                memory.and_then(|memory| unsafe { Handle::import(network, info, &memory) })
+            }
+            SlotSource::Host { region, offset } => {
+                let size = info.byte_size() + executable.schedule.regions[region].over_read;
+                let start = self.blocks[region].wrapping_add(offset);
+                let memory = std::ptr::slice_from_raw_parts_mut(start, size);
+                // SAFETY: the memory is an arena's, which is dropped after the handle.
+                unsafe { Handle::import_host(network, info, memory) }
+            }
         };
-        // SAFETY: the memory is an arena's or an earlier handle's, which are dropped after it.
-        match external.and_then(|memory| unsafe { Handle::import(network, info, &memory) }) {
+        match imported {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 tracing::debug!(
                     backend = &*network.backend.id,

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use tenon_plugin::ErrorKind;
 
 use super::working_memory::WorkingMemory;
-use super::{Executable, PlanMemory};
+use super::{Binding, Executable, PlanMemory};
 use crate::sync::{lock, wait_while};
 use crate::{Error, Result};
 
@@ -57,7 +57,7 @@ impl MemoryPool {
         state.on_devices.remove(&plan);
     }
 
-    pub(super) fn lend(&self, executable: &Executable) -> Result<Loan<'_>> {
+    pub(super) fn lend(&self, executable: &Executable, ports: &[Binding<'_>]) -> Result<Loan<'_>> {
         let (mut state, plan) = (lock(&self.state), executable.id);
         let memory = loop {
             if let Some(index) =
@@ -68,7 +68,7 @@ impl MemoryPool {
             // Allocate under the lock, or two runs could each get half of a backend's budget.
             let (is_new, mut memory) =
                 (state.idle.is_empty(), state.idle.pop().unwrap_or_default());
-            let Err(error) = memory.lay_out(executable) else {
+            let Err(error) = memory.lay_out(executable, ports) else {
                 state.on_devices.extend((!executable.schedule.slots.is_empty()).then_some(plan));
                 break memory;
             };

@@ -9,13 +9,14 @@ use tenon_abi::TenonBuffer;
 use tenon_graph::{Tensor, TensorId};
 
 use super::{Binding, Executable, PlanMemory, RunContext};
-use crate::backend::{Buffers, RunControl};
-use crate::schedule::{Location, Port, Sharing, Step};
+use crate::backend::{Buffers, Handle, Outcome, RunControl};
+use crate::schedule::{Location, Sharing, Step};
 use crate::{EventKind, Result, blame, interrupt};
 
 struct Execution<'a> {
     executable: &'a Executable,
     memory: &'a mut PlanMemory,
+    ports: &'a [Binding<'a>],
     context: RunContext<'a>,
     control: RunControl<'a>,
 }
@@ -34,60 +35,16 @@ pub(super) fn run(
         priority,
         events: recorder.map(|recorder| &recorder.reported),
     };
-    let mut execution = Execution { executable, memory, context, control };
-    let (schedule, input_count) = (&executable.schedule, executable.graph().inputs().len());
-    for (index, (port, binding)) in schedule.ports.iter().zip(ports).enumerate() {
-        execution.bind(port, binding, index < input_count);
-    }
-    for &step in &schedule.steps {
+    memory.bind(executable, ports)?;
+    let mut execution = Execution { executable, memory, ports, context, control };
+    for &step in &executable.schedule.steps {
         execution.take(step)?;
     }
-    for (port, binding) in schedule.ports.iter().zip(ports).skip(input_count) {
-        execution.deliver(port, binding);
-    }
+    execution.memory.deliver(executable, ports);
     Ok(())
 }
 
 impl Execution<'_> {
-    /// Uses the caller's buffer in place if it has the required alignment and padding. Otherwise
-    /// the tensor goes through the port's block in the arena.
-    fn bind(&mut self, port: &Port, binding: &Binding<'_>, is_input: bool) {
-        let (executable, memory) = (self.executable, &mut *self.memory);
-        if let Some(slot) = port.slot {
-            let backend = &executable.workloads[executable.schedule.slots[slot].part].network;
-            let imported = binding.buffer().and_then(|buffer| buffer.handle_for(backend));
-            memory.stand_ins[slot] = imported.map_or(std::ptr::null_mut(), |handle| handle.raw());
-            memory.slot_is_shared[slot] = imported.is_some();
-            if imported.is_some() {
-                return;
-            }
-        }
-        let region = &executable.schedule.regions[port.region];
-        let suits = region.over_read == 0 && binding.data().addr().is_multiple_of(region.alignment);
-        let start = if suits { binding.data() } else { memory.blocks[port.region] };
-        memory.starts[port.region] = start;
-        if is_input {
-            binding.buffer().inspect(|buffer| buffer.gather());
-            if !suits {
-                // SAFETY: a port that may reject the caller's buffer has a full-size block.
-                unsafe { start.copy_from_nonoverlapping(binding.data(), region.size) };
-            }
-        }
-    }
-
-    fn deliver(&self, port: &Port, binding: &Binding<'_>) {
-        if port.slot.is_some_and(|slot| self.memory.slot_is_shared[slot]) {
-            return;
-        }
-        let (start, size) =
-            (self.memory.starts[port.region], self.executable.schedule.regions[port.region].size);
-        if start != binding.data() {
-            // SAFETY: as in `bind`, and an output is writable.
-            unsafe { binding.data().copy_from_nonoverlapping(start, size) };
-        }
-        binding.buffer().inspect(|buffer| buffer.scatter());
-    }
-
     fn take(&mut self, step: Step) -> Result<()> {
         match step {
             Step::Run(part) => self.start(part, false),
@@ -158,12 +115,7 @@ impl Execution<'_> {
         self.end(part, began, outcome)
     }
 
-    fn end(
-        &self,
-        part: usize,
-        began: Option<Instant>,
-        outcome: crate::backend::Outcome,
-    ) -> Result<()> {
+    fn end(&self, part: usize, began: Option<Instant>, outcome: Outcome) -> Result<()> {
         let backend = self.executable.workloads[part].backend();
         backend.permits.give_back();
         outcome.map_err(|cause| backend.error(self.explain(part, cause)))?;
@@ -222,12 +174,17 @@ impl Execution<'_> {
             self.context.recorder.map(|_| Instant::now()),
         );
         let size = operand.info.byte_size();
+        if let (Location::Host { .. }, Location::Host { .. }) = (from, to)
+            && self.buffer(from, size).data == self.buffer(to, size).data
+        {
+            // One buffer holds both the data and the output of an update in place.
+            return Ok(());
+        }
         let (direction, device) = match (from, to) {
             (_, Location::Slot(slot)) => {
-                let handle = &self.memory.handles[slot];
+                let source = self.buffer(from, size).data;
                 // SAFETY: a slot is only ever filled from host memory of its tensor's size.
-                unsafe { handle.write(self.buffer(from, size).data) }
-                    .map_err(|cause| handle.backend().error(cause))?;
+                self.with_handle(slot, |handle| unsafe { handle.write(source) })?;
                 ("from the host", Some(slot))
             }
             (from, Location::Host { .. }) => {
@@ -239,7 +196,7 @@ impl Execution<'_> {
             }
         };
         if let Some((recorder, began)) = self.context.recorder.zip(began) {
-            let backend = device.map_or("", |slot| &self.memory.handles[slot].backend().id);
+            let backend = device.map_or("", |slot| &self.executable.network_of(slot).backend.id);
             recorder.add(EventKind::Copy, &operand.name, direction, backend, began);
         }
         Ok(())
@@ -249,20 +206,28 @@ impl Execution<'_> {
         // SAFETY: both callers pass room for the tensor at `from`.
         unsafe {
             let Location::Slot(slot) = from else {
-                let from = self.buffer(from, size).data;
-                if from != to {
-                    to.copy_from(from, size);
-                }
+                to.copy_from(self.buffer(from, size).data, size);
                 return Ok(());
             };
-            let handle = &self.memory.handles[slot];
-            handle.read(to).map_err(|cause| handle.backend().error(cause))
+            self.with_handle(slot, |handle| handle.read(to))
         }
+    }
+
+    /// Copies to or from a slot, or the state that replaces it. No copy involves a slot that a
+    /// registered buffer replaces.
+    fn with_handle(&self, slot: usize, copy: impl FnOnce(&Handle) -> Outcome) -> Result<()> {
+        let copied =
+            match self.memory.stand_ins[slot].and_then(|(port, _)| self.ports[port].state()) {
+                Some(state) => state.with_handle(copy),
+                None => copy(self.memory.handle(slot)),
+            };
+        copied.map_err(|cause| self.executable.network_of(slot).backend.error(cause))
     }
 
     fn is_shared(&self, sharing: Sharing) -> bool {
         match sharing {
             Sharing::Slot(slot) => self.memory.slot_is_shared[slot],
+            Sharing::Port(port) => self.memory.port_is_shared[port],
             Sharing::Region(region) => self.memory.starts[region] != self.memory.blocks[region],
         }
     }
@@ -276,11 +241,11 @@ impl Execution<'_> {
                 handle: std::ptr::null_mut(),
             },
             Location::Slot(slot) => {
-                let stand_in = Some(memory.stand_ins[slot]).filter(|handle| !handle.is_null());
+                let stand_in = memory.stand_ins[slot].map(|(_, handle)| handle);
                 TenonBuffer {
                     data: std::ptr::null_mut(),
                     size,
-                    handle: stand_in.unwrap_or(memory.handles[slot].raw()),
+                    handle: stand_in.unwrap_or_else(|| memory.handle(slot).raw()),
                 }
             }
         }

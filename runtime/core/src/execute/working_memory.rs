@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Executable, PlanMemory};
+use super::{Binding, Executable, PlanMemory};
 use crate::Result;
 use crate::backend::Acquisition;
 use crate::memory::{Allocator, Arena};
@@ -30,7 +30,7 @@ impl WorkingMemory {
     }
 
     /// After this, [`laid_out_for`](Self::laid_out_for) finds the executable.
-    pub fn lay_out(&mut self, executable: &Executable) -> Result<()> {
+    pub fn lay_out(&mut self, executable: &Executable, ports: &[Binding<'_>]) -> Result<()> {
         for workload in &executable.workloads {
             if !self.acquisitions.iter().any(|held| held.is_of(&workload.network)) {
                 let acquired = workload.network.acquire();
@@ -44,10 +44,10 @@ impl WorkingMemory {
             arena.expect("it has just been reserved").start()
         };
         if executable.schedule.slots.is_empty() {
-            return self.on_host.lay_out(executable, start);
+            return self.on_host.lay_out(executable, ports, start);
         }
         let mut memory = PlanMemory::default();
-        memory.lay_out(executable, start)?;
+        memory.lay_out(executable, ports, start)?;
         self.on_devices.push((memory, self.arenas.clone()));
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! In the host, a [`proxy`] implements the SDK's traits and is reached through a table like any
 //! backend. Each call borrows a *connection* to the helper, whose thread for that connection calls
 //! the real plugin. A separate pipe carries *orders*, such as to cancel a call, to the helper's
-//! main thread. Weights and tensors travel in shared memory. The host starts no thread and installs
+//! main thread. Weights, tensors and state are in shared memory. The host starts no thread and installs
 //! no signal handler for any of this.
 
 mod description;
@@ -16,6 +16,7 @@ mod os;
 mod process;
 mod protocol;
 mod proxy;
+mod states;
 mod tensors;
 mod transport;
 mod watchdog;

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use tenon_plugin::{Error, ErrorKind};
@@ -13,8 +13,9 @@ use super::frame::Frame;
 use super::launcher::Limits;
 use super::os;
 use super::protocol::{self, Order, Reply, Request};
+use super::states::{self, States};
 use super::transport::Transport;
-use crate::backend::{HelperProcess, Outcome};
+use crate::backend::{HelperMemory, HelperProcess, Outcome};
 use crate::sync::lock;
 
 /// The greeting runs no plugin code, so the user's timeout, which may be short, does not apply.
@@ -39,6 +40,7 @@ pub(crate) struct Process {
     pub(super) turn: OnceLock<Mutex<()>>,
     /// Whether the backend has been created. Before that, the code that starts it reports a death.
     pub(super) is_serving: AtomicBool,
+    pub(super) states: States,
     end: OnceLock<End>,
     host: u32,
 }
@@ -88,6 +90,7 @@ impl Process {
             next_connection: AtomicU64::new(0),
             turn: OnceLock::new(),
             is_serving: AtomicBool::new(false),
+            states: States::default(),
             end: OnceLock::new(),
             host: std::process::id(),
         }
@@ -271,6 +274,10 @@ impl HelperProcess for Process {
 
     fn is_blameless(&self) -> bool {
         self.is_inherited() || matches!(self.end.get(), Some(End::Interrupted))
+    }
+
+    fn share_memory(self: Arc<Self>, size: usize) -> Outcome<Box<dyn HelperMemory>> {
+        states::share(&self, size)
     }
 }
 

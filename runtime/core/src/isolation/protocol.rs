@@ -79,6 +79,9 @@ pub(super) enum Request {
         region: u64,
     },
     ForgetWeights(Vec<u64>),
+    /// The shared memory of the state with this number follows.
+    ShareState(u64),
+    ForgetState(u64),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use tenon_graph::{Tensor, TensorInfo};
 use tenon_import::{CachePorts, Model};
 
 use super::padding::Padding;
-use super::rows::{Rows, resized};
+use super::rows::resized;
 use super::{Loaded, ports, recording, stages};
-use crate::execute::Binding;
+use crate::execute::{Binding, StateTensor};
 use crate::{Error, Result};
 
 /// A model's cache, with its capacity.
@@ -49,15 +49,10 @@ impl<'a> KvCache<'a> {
     }
 
     /// The states that hold the presents of a first run.
-    pub fn adopt(self, presents: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    pub fn adopt(self, presents: Vec<Tensor>) -> Vec<StateTensor> {
         let pad = |(entry, present): (&tenon_import::CacheEntry, Tensor)| {
-            let Some(axis) = entry.growing_axis() else { return Ok(present) };
-            // Pages that no token has reached take no memory.
-            let mut state = Tensor::zeros(resized(present.info(), axis, self.capacity))?;
-            let rows = Rows::along(present.info(), axis);
-            let padded = rows.with_count(self.capacity);
-            rows.copy(present.bytes(), padded, state.bytes_mut(), 0..rows.count);
-            Ok(state)
+            let Some(axis) = entry.growing_axis() else { return present.into() };
+            StateTensor::padded(resized(present.info(), axis, self.capacity), present, axis)
         };
         self.ports.entries.iter().zip(presents).map(pad).collect()
     }

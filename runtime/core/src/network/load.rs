@@ -2,6 +2,7 @@
 //!
 //! Workloads keep nothing between runs, and state is committed only on success. So whatever was
 //! under way is simply done again, on a new load of the model with the backends that there are now.
+//! Only a session whose state was on the lost device cannot go on.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -78,7 +79,7 @@ impl Network {
 
     /// Like [`retry`](Self::retry) for a run, whose outputs stand even if a backend is lost
     /// just after it.
-    pub(super) fn retry_run<T>(&self, mut run: impl FnMut(&Loaded) -> Result<T>) -> Result<T> {
+    pub(super) fn retry_run<T>(&self, mut run: impl FnMut(&Arc<Loaded>) -> Result<T>) -> Result<T> {
         loop {
             let loaded = self.loaded()?;
             let result = contain(|| run(&loaded));

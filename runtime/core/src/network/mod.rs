@@ -225,13 +225,22 @@ impl Network {
         context: RunContext<'_>,
         mut finish: impl FnMut(&Run<'_>, &StagePlan) -> Result<T>,
     ) -> Result<T> {
+        self.attempt(inputs, context, |loaded, run| {
+            let trace = stages::advance(loaded, run, false)?;
+            finish(run, &trace.last)
+        })
+    }
+
+    /// Calls `body` with a new run, and again whenever a backend was lost meanwhile.
+    fn attempt<T>(
+        &self,
+        inputs: &[Binding<'_>],
+        context: RunContext<'_>,
+        mut body: impl FnMut(&Arc<Loaded>, &mut Run<'_>) -> Result<T>,
+    ) -> Result<T> {
         let seed = RunSeed { run: self.0.runs.fetch_add(1, Ordering::Relaxed), ..self.next_seed() };
         with_executor(context.executor, || {
-            self.retry_run(|loaded| {
-                let mut run = Run::new(loaded, inputs, context, seed);
-                let trace = stages::advance(loaded, &mut run, false)?;
-                finish(&run, &trace.last)
-            })
+            self.retry_run(|loaded| body(loaded, &mut Run::new(loaded, inputs, context, seed)))
         })
     }
 
@@ -246,7 +255,7 @@ impl Network {
         inputs: Bindings<'a>,
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
-        let inputs = self.with_states(inputs, self.0.model.states())?;
+        let inputs = self.with_states(inputs.iter().copied(), self.0.model.states())?;
         if let Some(padded) = self.run_padded(&inputs, context) {
             return padded?.deliver(|_, info| Ok(Tensor::zeros(info.clone())?), Tensor::bytes_mut);
         }

@@ -108,11 +108,11 @@ impl Network {
                 buffers.pasts.push(Tensor::zeros(info)?);
             }
             let (padded, bytes) = (rows.with_count(capacity), buffers.pasts[index].bytes_mut());
-            rows.copy(past.bytes(), padded, bytes, 0..length);
+            rows.copy(past.bytes()?, padded, bytes, 0..length);
             // A short row of a batch does not write these, and they may hold another caller's keys.
             padded.clear(bytes, length..total);
         }
-        let mut inputs = Bindings::from_slice(given);
+        let mut inputs = Bindings::from_iter(given.iter().copied());
         for (entry, padded) in cache.entries.iter().zip(&mut buffers.pasts) {
             inputs[entry.past] = Binding::write_tensor(padded);
         }
@@ -121,7 +121,7 @@ impl Network {
         let outputs = self.drive(&inputs, context, |run, last| {
             let (graph, mut pasts) = (last.executable.graph(), vec![None; self.outputs().len()]);
             let in_place =
-                cache.entries.iter().filter(|it| last.executable.updates_in_place(it.present));
+                cache.entries.iter().filter(|it| last.twin_of(it.present) == Some(it.past));
             in_place.for_each(|entry| pasts[entry.present] = Some(inputs[entry.past]));
             let allocate = |(past, &id): (&Option<_>, _)| {
                 past.is_none().then(|| Tensor::zeros(graph.info(id).clone())).transpose()

@@ -72,7 +72,7 @@ impl<'a> Run<'a> {
             }
             self.done += 1;
             if let Event::Expect(value, expected) = event
-                && self.bind(*value)?.bytes() != expected.bytes()
+                && self.bind(*value)?.bytes()? != expected.bytes()
             {
                 return Ok(Some(*value));
             }

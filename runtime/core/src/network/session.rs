@@ -5,16 +5,21 @@ use tenon_graph::{Tensor, TensorView, TensorViewMut};
 use super::kv_cache::KvCache;
 use super::padding::Padding;
 use super::state::State;
-use super::{Network, PlannedStage, Run, RunOptions, ports, stages};
-use crate::execute::{Binding, Bindings};
-use crate::{Error, Result};
+use super::{Loaded, Network, PlannedStage, Run, RunOptions, ports, stages};
+use crate::execute::{Binding, Bindings, RunContext, StateTensor};
+use crate::profile::Recorder;
+use crate::{Error, Plan, ProfileEvent, Result};
 
 /// A sequence of runs of one network, each of which starts from the state that the last one left.
 /// A run that fails leaves the state as it was.
+///
+/// State stays on the device that uses it, and is [lost](Error::StateLost) with that device. A clone
+/// has a copy of the state, in host memory.
 #[derive(Debug, Clone)]
 pub struct Session {
-    network: Network,
+    /// Before the network, so that its tensor handles are gone by the unload.
     state: State,
+    network: Network,
     /// The tokens in the key-value cache. While there are none, `state` is of no use.
     length: usize,
     padding: Option<Padding>,
@@ -34,7 +39,7 @@ impl Network {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn session(&self) -> Session {
-        let state = State::new(self.0.model.states().to_vec());
+        let state = State::new(self.0.model.states().iter().map(StateTensor::copy_of).collect());
         Session { network: self.clone(), state, length: 0, padding: None }
     }
 }
@@ -42,12 +47,11 @@ impl Network {
 impl Session {
     /// As [`Network::run`].
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
-        let model = &self.network.0.model;
-        if model.states().is_empty() && model.kv_cache().is_none() {
+        if self.is_stateless() {
             return self.network.run(inputs);
         }
         let mut outputs = Vec::new();
-        self.advance(inputs, Outputs::Fresh(&mut outputs)).map(|()| outputs)
+        self.advance(inputs, Outputs::Fresh(&mut outputs), None).map(|()| outputs)
     }
 
     /// As [`Network::run_into`], and state costs no allocation.
@@ -57,7 +61,20 @@ impl Session {
         outputs: &mut [TensorViewMut<'_>],
     ) -> Result<()> {
         ports::check_count("output", self.network.outputs(), outputs.len())?;
-        self.advance(inputs, Outputs::Given(outputs))
+        self.advance(inputs, Outputs::Given(outputs), None)
+    }
+
+    /// As [`Network::profile`], from the present state. The state stays as it is.
+    pub fn profile(
+        &mut self,
+        inputs: &[TensorView<'_>],
+    ) -> Result<(Vec<Tensor>, Vec<ProfileEvent>)> {
+        if self.is_stateless() {
+            return self.network.profile(inputs);
+        }
+        let (recorder, mut outputs) = (Recorder::new(), Vec::new());
+        self.advance(inputs, Outputs::Fresh(&mut outputs), Some(&recorder))?;
+        Ok((outputs, recorder.finish()))
     }
 
     /// How many tokens the [key-value cache](crate::ImportOptions::kv_cache) holds for each row of
@@ -81,7 +98,18 @@ impl Session {
         Ok(())
     }
 
-    fn advance(&mut self, inputs: &[TensorView<'_>], mut outputs: Outputs<'_, '_>) -> Result<()> {
+    fn is_stateless(&self) -> bool {
+        let model = &self.network.0.model;
+        model.states().is_empty() && model.kv_cache().is_none()
+    }
+
+    /// One run. A run with a `recorder` is only a trial, and does not move the state on.
+    fn advance(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        mut outputs: Outputs<'_, '_>,
+        recorder: Option<&Recorder>,
+    ) -> Result<()> {
         let Self { network, state, length, padding } = self;
         let cache = KvCache::of(&network.0.model);
         let mut inputs = network.with_states(inputs.iter().map(Binding::read), &[])?;
@@ -90,15 +118,18 @@ impl Session {
         if is_first {
             *state = State::default();
         }
-        let (own, (current, mut next)) = (inputs.len(), state.bind());
-        inputs.extend(current);
+        let (own, mut bound_state) = (inputs.len(), state.bind(&mut inputs));
         if let Some(cache) = cache.filter(|_| !is_first) {
             let padding =
                 padding.take().map_or_else(Padding::new, Ok).map(|it| padding.insert(it))?;
             let length = padding.bind(cache.ports, &mut inputs, [*length, cache.capacity])?;
             inputs.push(length);
         }
-        let presents = network.drive(&inputs, RunOptions::new().context(), |run, last| {
+        let options = RunOptions::new();
+        let context = RunContext { recorder, ..options.context() };
+        let presents = network.attempt(&inputs, context, |loaded, run| {
+            bound_state.move_to(loaded);
+            let last = &stages::advance(loaded, run, false)?.last;
             let mut bound = Bindings::new();
             match &mut outputs {
                 Outputs::Given(views) => bound.extend(views.iter_mut().map(Binding::write)),
@@ -107,19 +138,32 @@ impl Session {
                     bound.extend(tensors.iter_mut().map(Binding::write_tensor));
                 }
             }
-            next.bind(&last.executable, &inputs[own..], &mut bound)?;
+            bound_state.bind_next(last, own, &mut bound);
             network.run_last_stage(run, last, &bound)
-        })?;
+        });
         drop(inputs);
+        state.end_run(presents.as_ref().err());
+        let presents = presents?;
+        if recorder.is_some() {
+            return Ok(());
+        }
         match cache.filter(|_| is_first) {
-            Some(cache) => *state = State::new(cache.adopt(presents)?),
+            Some(cache) => *state = State::new(cache.adopt(presents)),
             None => state.commit(),
         }
         *length = next_length;
         Ok(())
     }
 
-    /// Like [`Network::plans_for`], from the present state and with each stage's inputs, so that
+    /// Like [`Network::plans_for`], from the present state, which stays as it is.
+    pub fn plans_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Plan>> {
+        self.look_ahead(inputs, |loaded, run| {
+            let trace = stages::advance(loaded, run, true)?;
+            Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
+        })
+    }
+
+    /// Like [`plans_for`](Self::plans_for), with each stage's inputs, so that
     /// parts of the next run can be tried on their own. The state stays as it is. A rolled loop's
     /// body is given for the turns 0, 1, 2, 4, 8 and so on.
     ///
@@ -132,21 +176,35 @@ impl Session {
     /// # Ok::<(), tenon::Error>(())
     /// ```
     pub fn stages_for(&self, inputs: &[TensorView<'_>]) -> Result<Vec<PlannedStage>> {
+        self.look_ahead(inputs, |loaded, run| {
+            run.watched = Some(Vec::new());
+            let trace = stages::advance(loaded, run, true)?;
+            run.watch(&trace.last)?;
+            Ok(run.watched.take().unwrap_or_default())
+        })
+    }
+
+    /// Calls `body` with a run that starts from a copy of the state.
+    fn look_ahead<T>(
+        &self,
+        inputs: &[TensorView<'_>],
+        body: impl Fn(&Loaded, &mut Run<'_>) -> Result<T>,
+    ) -> Result<T> {
         let cache = KvCache::of(&self.network.0.model);
-        let states = if cache.is_some() && self.length == 0 { &[] } else { self.state.tensors() };
+        let states = if cache.is_some() && self.length == 0 {
+            Vec::new()
+        } else {
+            self.state.to_tensors()?
+        };
         let mut padding = Padding::new()?;
-        let mut inputs = self.network.with_states(inputs.iter().map(Binding::read), states)?;
+        let mut inputs = self.network.with_states(inputs.iter().map(Binding::read), &states)?;
         if let Some(cache) = cache.filter(|_| self.length > 0) {
             cache.length_after(self.length, &inputs)?;
             let length = padding.bind(cache.ports, &mut inputs, [self.length, cache.capacity])?;
             inputs.push(length);
         }
         self.network.retry(|loaded| {
-            let mut run = Run::new(loaded, &inputs, loaded.context(), self.network.next_seed());
-            run.watched = Some(Vec::new());
-            let trace = stages::advance(loaded, &mut run, true)?;
-            run.watch(&trace.last)?;
-            Ok(run.watched.take().unwrap_or_default())
+            body(loaded, &mut Run::new(loaded, &inputs, loaded.context(), self.network.next_seed()))
         })
     }
 

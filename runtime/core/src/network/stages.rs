@@ -28,8 +28,9 @@ pub(super) fn advance(network: &Loaded, run: &mut Run<'_>, prepares: bool) -> Re
             return Ok(trace);
         };
         let (found, done) = (run.bind(value)?, run.done);
+        let found = found.bytes()?;
         known = network.traces.find(|other| {
-            let history = trace.expectations(done - 1).chain([found.bytes()]);
+            let history = trace.expectations(done - 1).chain([found]);
             other.has_shapes(shapes()) && other.expectations(done).eq(history)
         });
         left = Some(trace);

@@ -1,43 +1,73 @@
 //! The tensors that a session carries from run to run.
 
-use tenon_graph::Tensor;
+use std::fmt;
+use std::sync::Arc;
 
-use crate::Result;
-use crate::execute::{Binding, Bindings, Executable};
+use tenon_graph::Tensor;
+use tenon_plugin::ErrorKind;
+
+use super::Loaded;
+use super::traces::StagePlan;
+use crate::execute::{Binding, Bindings, StateTensor};
+use crate::{Error, Result};
 
 /// A run reads each state's current tensor. It updates that in place if its plan can, and otherwise
 /// writes a spare one, which becomes current once the run has succeeded.
-#[derive(Debug, Clone, Default)]
+#[derive(Default)]
 pub(super) struct State {
-    current: Vec<Tensor>,
+    current: Vec<StateTensor>,
     next: Vec<Next>,
+    /// The load on whose devices some tensors are. It is dropped after their handles, so that its
+    /// backends hear of the unload last.
+    load: Option<Arc<Loaded>>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Default)]
 struct Next {
-    spare: Option<Tensor>,
+    spare: Option<StateTensor>,
     is_written: bool,
 }
 
-/// Where a run puts the next states.
-pub(super) struct NextStates<'a>(&'a mut [Next]);
+/// The state during a run.
+pub(super) struct BoundState<'a> {
+    current: &'a [StateTensor],
+    next: &'a mut [Next],
+    load: &'a mut Option<Arc<Loaded>>,
+}
 
 impl State {
-    pub fn new(current: Vec<Tensor>) -> Self {
-        Self { next: vec![Next::default(); current.len()], current }
+    pub fn new(current: Vec<StateTensor>) -> Self {
+        Self { next: current.iter().map(|_| Next::default()).collect(), current, load: None }
     }
 
-    pub fn tensors(&self) -> &[Tensor] {
-        &self.current
+    /// Copies of the current values.
+    pub fn to_tensors(&self) -> Result<Vec<Tensor>> {
+        self.current.iter().map(StateTensor::to_tensor).collect()
     }
 
-    /// The states as a run's inputs, and what gives its outputs.
-    pub fn bind(&mut self) -> (impl ExactSizeIterator<Item = Binding<'_>>, NextStates<'_>) {
-        self.next.iter_mut().for_each(|next| next.is_written = false);
-        (self.current.iter_mut().map(Binding::write_tensor), NextStates(&mut self.next))
+    /// Adds the states to a run's `inputs`.
+    pub fn bind<'a>(&'a mut self, inputs: &mut Bindings<'a>) -> BoundState<'a> {
+        let Self { current, next, load } = self;
+        next.iter_mut().for_each(|next| next.is_written = false);
+        inputs.extend(current.iter().map(Binding::of_state));
+        BoundState { current, next, load }
     }
 
-    /// Follows a run that has succeeded.
+    /// Follows every run, with its error if it has failed.
+    pub fn end_run(&mut self, error: Option<&Error>) {
+        let spares = self.next.iter().flat_map(|next| &next.spare);
+        let mut tensors = self.current.iter().chain(spares);
+        if let Some(Error::Backend { backend, cause }) = error
+            && cause.kind() == ErrorKind::DeviceLost
+        {
+            tensors.clone().for_each(|tensor| tensor.note_loss(backend, cause));
+        }
+        if !tensors.any(StateTensor::is_on_device) {
+            self.load = None;
+        }
+    }
+
+    /// Moves on to what a run has written.
     pub fn commit(&mut self) {
         for (current, next) in self.current.iter_mut().zip(&mut self.next) {
             if let Some(spare) = next.spare.as_mut().filter(|_| next.is_written) {
@@ -47,30 +77,43 @@ impl State {
     }
 }
 
-impl NextStates<'_> {
-    /// Adds a binding for each output of `last` that `outputs` lacks. Those are the next values of
-    /// the leading states, which were bound as `current`. Any other states stay as they are.
-    pub fn bind<'b>(
-        &'b mut self,
-        last: &Executable,
-        current: &[Binding<'b>],
-        outputs: &mut Bindings<'b>,
-    ) -> Result<()> {
-        for (next, &current) in self.0.iter_mut().zip(current) {
-            let Some(&id) = last.graph().outputs().get(outputs.len()) else { break };
-            next.is_written = !last.updates_in_place(outputs.len());
-            if !next.is_written {
-                outputs.push(current);
-                continue;
-            }
-            // A variable may change its shape.
-            let info = last.graph().info(id);
-            let spare = match next.spare.take().filter(|spare| spare.info() == info) {
-                Some(spare) => spare,
-                None => Tensor::zeros(info.clone())?,
-            };
-            outputs.push(Binding::write_tensor(next.spare.insert(spare)));
+impl BoundState<'_> {
+    /// Leaves the devices of an earlier load, which the loss of a backend has ended.
+    pub fn move_to(&mut self, load: &Arc<Loaded>) {
+        if self.load.as_ref().is_some_and(|earlier| !Arc::ptr_eq(earlier, load)) {
+            self.current.iter().for_each(StateTensor::leave_device);
+            self.next.fill_with(Next::default);
         }
-        Ok(())
+        *self.load = Some(load.clone());
+    }
+
+    /// Adds a binding for each output of `last` that `outputs` lacks. Those are the next values of
+    /// the leading states, which are the values from `first` on. Any other states stay as they are.
+    pub fn bind_next<'b>(&'b mut self, last: &StagePlan, first: usize, outputs: &mut Bindings<'b>) {
+        let graph = last.executable.graph();
+        for (value, (current, next)) in (first..).zip(self.current.iter().zip(&mut *self.next)) {
+            let Some(&id) = graph.outputs().get(outputs.len()) else { break };
+            next.is_written = last.twin_of(outputs.len()) != Some(value);
+            let target = if next.is_written {
+                // A variable may change its shape.
+                next.spare.take_if(|spare| spare.info() != graph.info(id));
+                next.spare.get_or_insert_with(|| StateTensor::zeros(graph.info(id).clone()))
+            } else {
+                current
+            };
+            outputs.push(Binding::of_state(target));
+        }
+    }
+}
+
+impl Clone for State {
+    fn clone(&self) -> Self {
+        Self::new(self.current.clone())
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.current.iter().map(StateTensor::info)).finish()
     }
 }

@@ -110,6 +110,11 @@ impl Event {
 }
 
 impl StagePlan {
+    /// The value whose buffer may also serve the output with this number.
+    pub fn twin_of(&self, output: usize) -> Option<usize> {
+        Some(self.inputs[self.executable.twin_of(output)?])
+    }
+
     /// A tensor for each of these outputs.
     pub fn allocate_outputs(&self, numbers: Range<usize>) -> Result<Vec<Tensor>> {
         let graph = self.executable.graph();

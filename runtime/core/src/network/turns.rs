@@ -79,7 +79,7 @@ impl Run<'_> {
         let index = position(name, scan.start.saturating_add(index), size)?;
         let length = byte_size(info, scan.axis + 1);
         if length > 0 {
-            let blocks = whole.bytes().chunks_exact(size * length);
+            let blocks = whole.bytes()?.chunks_exact(size * length);
             for (to, block) in row.bytes_mut().chunks_exact_mut(length).zip(blocks) {
                 to.copy_from_slice(&block[index * length..][..length]);
             }

@@ -59,7 +59,7 @@ pub(super) fn allocate(
 impl Region {
     fn block_needed(&self, last_step: usize) -> Option<MemoryBlock> {
         let steps = match self.source {
-            RegionSource::Constant(_) => return None,
+            RegionSource::Constant(_) | RegionSource::Empty => return None,
             RegionSource::Port if self.alignment == 1 && self.over_read == 0 => return None,
             // A port's copy is filled before the first step or read after the last.
             RegionSource::Port => 0..=last_step,

@@ -11,12 +11,14 @@
 //! each attempt to share memory is backed by a copy, which is skipped if the attempt succeeds.
 
 mod arenas;
+mod ports;
 mod routes;
 mod views;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub(crate) use ports::{Port, Twin};
 use tenon_graph::{Constant, TensorId};
 
 use crate::backend::Workload;
@@ -51,11 +53,12 @@ pub(crate) enum Step {
     Transfer { tensor: TensorId, from: Location, to: Location, skip_if: Option<Sharing> },
 }
 
-/// The slot or region that may alias the other end of a transfer. If so, the transfer is skipped.
+/// The slot, region or port that may alias the other end of a transfer. If so, the transfer is skipped.
 #[derive(Clone, Copy)]
 pub(crate) enum Sharing {
     Slot(usize),
     Region(usize),
+    Port(usize),
 }
 
 pub(crate) struct Task {
@@ -83,7 +86,7 @@ pub(crate) struct Region {
     /// own, as for a constant, or a port that accepts any buffer of the caller's.
     pub block: Option<(usize, usize)>,
     /// The first part that uses the region. That part's backend supplies the allocator.
-    owner: Option<usize>,
+    pub owner: Option<usize>,
     steps: Option<RangeInclusive<usize>>,
     uses: usize,
 }
@@ -95,6 +98,8 @@ pub(crate) enum RegionSource {
     Constant(Constant),
     /// This slot's memory, if its backend exports it.
     Export(usize),
+    /// No memory, for the data that a part updates in place.
+    Empty,
 }
 
 /// A tensor handle.
@@ -123,13 +128,6 @@ pub(crate) enum SlotSource {
         slot: usize,
         offset: usize,
     },
-}
-
-pub(crate) struct Port {
-    pub region: usize,
-    /// The slot that is the port's only user. If the caller passes a buffer that the backend has
-    /// imported, that buffer replaces the slot and nothing is copied.
-    pub slot: Option<usize>,
 }
 
 impl Schedule {

@@ -10,9 +10,11 @@ use tenon_abi::{TENON_SOURCE_FILE_DESCRIPTOR, TENON_SOURCE_HOST_POINTER};
 use tenon_graph::{Graph, TensorId};
 use tenon_plugin::Capabilities;
 
+use super::ports::{self, Update};
 use super::views::Views;
 use super::{
     Domain, Location, Port, Region, RegionSource, Schedule, Sharing, Slot, SlotSource, Step, Task,
+    Twin,
 };
 use crate::backend::Workload;
 use crate::place::{Part, Placement};
@@ -36,6 +38,7 @@ struct Router<'a> {
     pending: Vec<usize>,
     /// By tensor: the parts that write its bytes. A view passes on the writers of its inputs.
     writers: Vec<Vec<usize>>,
+    updates: Vec<Update>,
 }
 
 /// With `is_observed`, each part is waited for at once and no port replaces a slot, so that the
@@ -62,6 +65,7 @@ pub(super) fn route(
         replicas: HashMap::new(),
         pending: Vec::new(),
         writers: vec![Vec::new(); graph.operands().len()],
+        updates: Vec::new(),
     };
     router.open_ports();
     for (index, part) in parts.iter().enumerate() {
@@ -71,10 +75,16 @@ pub(super) fn route(
         }
     }
     router.deliver_outputs();
+    let Router { mut schedule, replicas, updates, .. } = router;
     if !is_observed {
-        router.find_replaceable_slots();
+        let home = |tensor| {
+            let (location, _) = replicas.get(&(tensor, views.home(tensor)))?;
+            (views.root(tensor).0 == tensor).then_some(*location)
+        };
+        ports::find_replaceable_slots(&mut schedule, graph.inputs().len(), home);
     }
-    router.schedule
+    ports::pair_updates(&mut schedule, graph, &updates);
+    schedule
 }
 
 impl<'a> Router<'a> {
@@ -100,7 +110,7 @@ impl<'a> Router<'a> {
             {
                 self.regions.entry(holder).or_insert(region);
             }
-            self.schedule.ports.push(Port { region, slot: None });
+            self.schedule.ports.push(Port { region, ..Port::default() });
         }
     }
 
@@ -150,13 +160,21 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Puts `data` where the part `reader` will update it to `output`. Nothing is copied if the
-    /// caller has given one buffer for both. Returns a place for the part's empty input.
+    /// Puts `data` where the part `reader` will update it to `output`. Returns the place of the
+    /// part's empty input.
     fn prefill(&mut self, data: TensorId, output: TensorId, reader: usize) -> Location {
         let ((from, _), to) = (self.fetch(data, None), self.home(output));
-        self.add_step(Step::Transfer { tensor: data, from, to, skip_if: None });
+        let port = self.input_port(data, from);
+        self.updates.extend(port.map(|port| Update { port, output, home: to }));
+        self.add_step(Step::Transfer { tensor: data, from, to, skip_if: port.map(Sharing::Port) });
         self.add_edge(data, Some(reader), EdgeStrategy::Direct);
-        Location::Host { region: self.add_region(RegionSource::Arena, 0), offset: 0 }
+        Location::Host { region: self.add_region(RegionSource::Empty, 0), offset: 0 }
+    }
+
+    /// The port of `tensor`, which lies at `location`, if it is an input.
+    fn input_port(&self, tensor: TensorId, location: Location) -> Option<usize> {
+        let Location::Host { region, .. } = location else { return None };
+        (self.graph.inputs().get(region) == Some(&tensor)).then_some(region)
     }
 
     fn deliver_outputs(&mut self) {
@@ -165,7 +183,10 @@ impl<'a> Router<'a> {
             let (from, mut strategy) = self.fetch(tensor, None);
             if !matches!(from, Location::Host { region, .. } if region == port) {
                 let to = Location::Host { region: port, offset: 0 };
-                self.add_step(Step::Transfer { tensor, from, to, skip_if: None });
+                let twin = self.input_port(tensor, from).map(Twin::Repeats);
+                let skip_if = twin.map(|_| Sharing::Port(port));
+                self.schedule.ports[port].twin = twin;
+                self.add_step(Step::Transfer { tensor, from, to, skip_if });
                 strategy = EdgeStrategy::Copy;
             }
             let padding =
@@ -173,32 +194,6 @@ impl<'a> Router<'a> {
             self.add_edge(tensor, None, strategy.max(padding.unwrap_or(strategy)));
         }
         self.pending.clone().into_iter().for_each(|part| self.wait_for(part));
-    }
-
-    fn find_replaceable_slots(&mut self) {
-        let Schedule { steps, regions, slots, ports, .. } = &mut self.schedule;
-        let lender = |slot: &Slot| match slot.source {
-            SlotSource::Shared { slot, .. } | SlotSource::Within { slot, .. } => Some(slot),
-            _ => None,
-        };
-        let lent: HashSet<_> = slots.iter().filter_map(lender).collect();
-        for step in steps {
-            let Step::Transfer { tensor, from, to, skip_if } = step else { continue };
-            let ((Location::Host { region, .. }, Location::Slot(slot))
-            | (Location::Slot(slot), Location::Host { region, .. })) = (*from, *to)
-            else {
-                continue;
-            };
-            // The ports' regions were made first, so a port has the index of its region.
-            if let Some(port) = ports.get_mut(region)
-                && regions[region].uses == 1
-                && matches!(slots[slot].source, SlotSource::Own)
-                && !lent.contains(&slot)
-                && self.views.root(*tensor).0 == *tensor
-            {
-                (port.slot, *skip_if) = (Some(slot), Some(Sharing::Slot(slot)));
-            }
-        }
     }
 
     fn can_fence(&self, writer: usize, reader: usize) -> bool {

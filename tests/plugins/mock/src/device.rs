@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::ThreadId;
 use std::time::Duration;
 
-use tenon_plugin::{Capabilities, Error, Host, Options, Result, Setup, Sources};
+use tenon_plugin::{Capabilities, Error, ErrorKind, Host, Options, Result, Setup, Sources};
 
 pub struct Device {
     pub host: Host,
@@ -84,7 +84,9 @@ impl Device {
     pub fn check(&self, call: &str) -> Result<()> {
         self.panic_if_told(call);
         assert!(self.is_on_right_thread(), "{call} is on the wrong thread");
-        if self.text("fail_at") == call {
+        if self.has_file("unplugged") {
+            Err(Error::new(ErrorKind::DeviceLost, "it is unplugged"))
+        } else if self.text("fail_at") == call {
             Err(Error::failed(format!("told to fail at {call}")))
         } else {
             Ok(())
@@ -97,11 +99,15 @@ impl Device {
 
     /// Waits until the test removes the gate, or `check_cancelled` fails.
     pub fn pass_gate(&self, check_cancelled: impl Fn() -> Result<()>) -> Result<()> {
-        while !self.text("gate").is_empty() && Path::new(self.text("gate")).exists() {
+        while self.has_file("gate") {
             check_cancelled()?;
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
+    }
+
+    fn has_file(&self, option: &str) -> bool {
+        !self.text(option).is_empty() && Path::new(self.text(option)).exists()
     }
 
     fn is_on_right_thread(&self) -> bool {

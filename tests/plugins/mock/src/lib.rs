@@ -22,6 +22,7 @@ const SOURCES: &[&str] = &["none", "pointer", "descriptor", "both"];
 const OPTIONS: &[OptionInfo] = &[
     OptionInfo::text("journal", "", "A file to which each call is appended"),
     OptionInfo::text("gate", "", "A file; runs and compilations wait for as long as it exists"),
+    OptionInfo::text("unplugged", "", "A file; the device is lost for as long as it exists"),
     OptionInfo::text("refuse", "", "Refuses layers whose name or kind holds this"),
     OptionInfo::text("hand_back", "", "Hands back layers whose name holds this"),
     OptionInfo::text("fail_at", "", "The call that fails"),
@@ -47,13 +48,13 @@ const OPTIONS: &[OptionInfo] = &[
     OptionInfo::real("factor", 3.0, "What its custom operator multiplies by"),
 ];
 
-/// `MockA` for 0, `MockB` for 1, and the single-threaded `MockSolo` for 2.
+/// `MockA` for 0, `MockB`, which is at level 2, for 1, and the single-threaded `MockSolo` for 2.
 pub struct Mock<const WHICH: usize>(Arc<Device>);
 
 impl<const WHICH: usize> Backend for Mock<WHICH> {
     const INFO: BackendInfo = match WHICH {
         0 => BackendInfo::new("MockA", "1", 1).priority(300),
-        1 => BackendInfo::new("MockB", "1", 1).priority(200),
+        1 => BackendInfo::new("MockB", "1", 2).priority(200),
         _ => BackendInfo::new("MockSolo", "1", 1).priority(400).single_threaded().only_when_named(),
     }
     .options(OPTIONS);

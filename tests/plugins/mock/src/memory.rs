@@ -112,7 +112,8 @@ impl Buffer {
 
 impl TensorHandle for Buffer {
     fn map(&self, access: Access, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        self.device.enter(if access == Access::Read { "download" } else { "upload" }, "")?;
+        let call = if access == Access::Read { "download" } else { "upload" };
+        self.device.enter(call, self.place.count * 4)?;
         assert!(self.place.rows.is_none(), "the host maps a caller's buffer");
         // SAFETY: the tensor is dense, and the host uses it from one run at a time.
         visit(unsafe { std::slice::from_raw_parts_mut(self.place.start, self.place.count * 4) });

@@ -1,5 +1,7 @@
-//! The mock's arithmetic. Every tensor of a subgraph is a stretch of one list of floats.
+//! The mock's arithmetic. Every tensor of a subgraph is a stretch of one list of floats, in
+//! which an index keeps its bits.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use tenon_plugin::graph::layers::{BinaryFunction, Bounds, UnaryFunction};
@@ -11,9 +13,57 @@ pub enum Kernel {
     Map(fn([f32; 3], f32) -> f32, f32),
     /// The inputs' elements, one after another, become the outputs'.
     Move,
+    /// `UpdateSlice` with one start.
+    Update(Rows),
+    /// `Gather` of whole rows.
+    Pick(Rows),
+}
+
+/// A tensor as blocks of `count` rows, each of `length` elements.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    count: usize,
+    length: usize,
+}
+
+impl Rows {
+    fn along(shape: &[usize], axis: usize) -> Self {
+        Self { count: shape[axis], length: shape[axis + 1..].iter().product() }
+    }
+
+    /// The place of each element of these rows in `tensor`, block by block.
+    fn elements(
+        self,
+        tensor: &Range<usize>,
+        rows: impl Iterator<Item = i32> + Clone,
+    ) -> impl Iterator<Item = usize> {
+        let start = move |row: i32| row.rem_euclid(self.count as i32) as usize * self.length;
+        let blocks = tensor.clone().step_by(self.count * self.length);
+        let starts = blocks.flat_map(move |block| rows.clone().map(move |row| block + start(row)));
+        starts.flat_map(move |start| start..start + self.length)
+    }
+}
+
+/// The kernel of a layer that moves rows of `float32` by the `Int32` indices in its last input.
+fn indexing_kernel(graph: &Graph, layer: &Layer) -> Option<Kernel> {
+    let (data, indices) = (graph.info(*layer.inputs.first()?), graph.info(*layer.inputs.last()?));
+    let kernel = match &layer.op {
+        Op::UpdateSlice(update) if indices.element_count() == 1 => {
+            Kernel::Update(Rows::along(data.shape(), update.axis))
+        }
+        Op::Gather(gather) if gather.batch_axes == 0 => {
+            Kernel::Pick(Rows::along(data.shape(), gather.axis))
+        }
+        _ => return None,
+    };
+    let types = [data.data_type(), indices.data_type()];
+    (types == [DataType::Float32, DataType::Int32] && data.byte_size() > 0).then_some(kernel)
 }
 
 pub fn kernel(graph: &Graph, layer: &Layer, factor: f32) -> Result<Kernel> {
+    if let Some(kernel) = indexing_kernel(graph, layer) {
+        return Ok(kernel);
+    }
     let mut tensors = layer.inputs.iter().chain(&layer.outputs);
     if layer.outputs.is_empty()
         || tensors.any(|&id| graph.info(id).data_type() != DataType::Float32)
@@ -53,6 +103,8 @@ type Stretches = Vec<Range<usize>>;
 pub struct Program {
     pub inputs: Stretches,
     pub outputs: Stretches,
+    /// By input: the output that holds its value, if it is updated in place.
+    pub updated: Vec<Option<usize>>,
     pub size: usize,
     constants: Vec<(Range<usize>, Vec<f32>)>,
     steps: Vec<(Kernel, Stretches, Stretches)>,
@@ -73,14 +125,21 @@ impl Program {
         let mut constants = Vec::new();
         for (index, operand) in graph.operands().iter().enumerate() {
             if let Some(value) = operand.value()? {
-                constants.push((stretch(index), value.as_slice()?.to_vec()));
+                let (words, _) = value.bytes().as_chunks();
+                let floats = words.iter().copied().map(f32::from_ne_bytes).collect();
+                constants.push((stretch(index), floats));
             }
         }
         let step = |layer: &Layer| {
             Ok((kernel(graph, layer, factor)?, stretches(&layer.inputs), stretches(&layer.outputs)))
         };
         let steps = graph.layers().iter().map(step).collect::<Result<_>>()?;
+        let updated = |&input: &TensorId| {
+            let (_, output) = graph.updates_in_place().find(|&(data, _)| data == input)?;
+            graph.outputs().iter().position(|&id| id == output)
+        };
         Ok(Self {
+            updated: graph.inputs().iter().map(updated).collect(),
             inputs: stretches(graph.inputs()),
             outputs: stretches(graph.outputs()),
             size,
@@ -102,6 +161,20 @@ impl Program {
                     .flatten()
                     .zip(targets)
                     .for_each(|(from, to)| floats[to] = floats[from]),
+                Kernel::Update(rows) => {
+                    floats.copy_within(inputs[0].clone(), outputs[0].start);
+                    let start = floats[inputs[2].start].to_bits() as i32;
+                    let count = inputs[1].len() * rows.count / inputs[0].len();
+                    let targets = rows.elements(&outputs[0], start..start + count as i32);
+                    inputs[1].clone().zip(targets).for_each(|(from, to)| floats[to] = floats[from]);
+                }
+                Kernel::Pick(rows) => {
+                    let cells = Cell::from_mut(&mut *floats).as_slice_of_cells();
+                    let indices = cells[inputs[1].clone()].iter();
+                    let indices = indices.map(|index| index.get().to_bits() as i32);
+                    let sources = rows.elements(&inputs[0], indices);
+                    sources.zip(targets).for_each(|(from, to)| cells[to].set(cells[from].get()));
+                }
                 Kernel::Map(function, parameter) => {
                     for (index, target) in targets.enumerate() {
                         let operand = |slot: usize| {

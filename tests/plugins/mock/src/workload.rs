@@ -130,6 +130,11 @@ impl Job {
     }
 
     fn place(&self, run: &mut Run<'_>, index: usize) -> Result<Place> {
+        if let Some(&Some(output)) = self.program.updated.get(index) {
+            let data = &run.inputs[index];
+            assert!(data.bytes().is_empty() && data.handle::<Buffer>().is_err(), "data is given");
+            return self.place(run, run.inputs.len() + output);
+        }
         Ok(match (index.checked_sub(run.inputs.len()), self.device.capabilities.tensor_handles) {
             (None, true) => run.inputs[index].handle::<Buffer>()?.place,
             (None, false) => self.host_place(run.inputs[index].bytes()),

@@ -5,6 +5,7 @@ pub(super) mod fuzz;
 mod outbox;
 mod running;
 mod server;
+mod state;
 mod weights;
 
 use std::collections::HashMap;

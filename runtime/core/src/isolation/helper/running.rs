@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenon_graph::{Graph, TensorView, TensorViewMut};
+use tenon_graph::Graph;
 use tenon_plugin::{Error, ErrorKind, NetworkId};
 
 use super::Connection;
 use super::server::out_of_order;
-use crate::backend::{Outcome, Workload};
+use super::state::SharedState;
+use crate::backend::{BackendNetwork, Outcome, Workload};
 use crate::cancel::Stop;
 use crate::execute::{Binding, Bindings, Executable, MemoryPool, RunContext};
 use crate::isolation::protocol::{Event, Run};
@@ -24,6 +25,7 @@ pub(super) struct Runnable {
     pub network: NetworkId,
     /// Shared with the other workloads of the network.
     pub memory: Arc<MemoryPool>,
+    backend: Arc<BackendNetwork>,
     executable: Executable,
     layout: Layout,
 }
@@ -45,32 +47,49 @@ impl Runnable {
         };
         let refusals = vec![Vec::new(); graph.layers().len()];
         let placement = Placement { graph, refusals, parts: vec![part] };
+        let backend = workload.network.clone();
         let (workloads, options) = (vec![Arc::new(workload)], LoadOptions::new());
         let executable = Executable::new(placement, workloads, memory.clone(), &options);
-        Ok(Self { network, memory, executable: executable.map_err(cause)?, layout })
+        Ok(Self { network, memory, backend, executable: executable.map_err(cause)?, layout })
     }
 
-    pub fn run(&self, run: &Run, connection: &mut Connection) -> Outcome<Vec<Event>> {
+    /// `state` finds a state that the host has shared.
+    pub fn run(
+        &self,
+        run: &Run,
+        connection: &Connection,
+        state: impl Fn(u64) -> Outcome<Arc<SharedState>>,
+    ) -> Outcome<Vec<Event>> {
         let (graph, stop) = (self.executable.graph(), stop(connection, run.timeout));
-        // SAFETY: this is the helper, during a run.
-        let bytes = unsafe { connection.tensors.as_mut().ok_or_else(out_of_order)?.bytes_mut() };
-        let (mut rest, mut taken) = (bytes, 0);
-        let mut next = |range: &std::ops::Range<usize>| {
-            let bytes = rest.split_off_mut(..range.end - taken).ok_or_else(out_of_order)?;
-            Outcome::Ok(&mut bytes[range.start - std::mem::replace(&mut taken, range.end)..])
+        let tensors = connection.tensors.as_ref().filter(|it| it.size() >= self.layout.size);
+        let tensors = tensors.ok_or_else(out_of_order)?;
+        let state_of = |port: usize| {
+            let mut number = [0; size_of::<u64>()];
+            tensors.read(Layout::entry(port), &mut number);
+            Some(u64::from_ne_bytes(number)).filter(|&number| number > 0).map(&state).transpose()
         };
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-        for (&id, range) in graph.inputs().iter().zip(&self.layout.inputs) {
-            inputs.push(TensorView::from_bytes(graph.info(id).clone(), next(range)?)?);
+        let infos = || graph.inputs().iter().chain(graph.outputs()).map(|&id| graph.info(id));
+        let states = (0..self.layout.ports.len()).map(state_of).collect::<Outcome<Vec<_>>>()?;
+        let mut imports = Vec::new();
+        for ((state, twin), info) in states.iter().zip(&self.layout.twins).zip(infos()) {
+            let updated = state.as_ref().filter(|_| twin.is_some());
+            imports.push(updated.map(|state| state.import(&self.backend, info)).transpose()?);
         }
-        for (&id, range) in graph.outputs().iter().zip(&self.layout.outputs) {
-            outputs.push(TensorViewMut::from_bytes(graph.info(id).clone(), next(range)?)?);
+        let imported =
+            Vec::from_iter(imports.iter().map(|import| {
+                Some(Binding::of_state(import.as_ref()?.as_ref()?.tensor.as_ref()?))
+            }));
+        let mut ports = Bindings::new();
+        for (port, info) in infos().enumerate() {
+            // Data that is updated in place lies in its output's memory.
+            let port = self.layout.twins[port].map_or(port, |twin| twin.max(port));
+            let own = || tensors.part(&self.layout.ports[port]);
+            let memory = states[port].as_ref().map_or_else(own, |state| state.memory.whole());
+            // SAFETY: the mappings outlive the run, and the host keeps off them until it has the
+            // reply. The ranges are aligned and apart, and so are the buffers that the proxy got.
+            let bytes = unsafe { Binding::raw(info, memory) };
+            ports.push(imported[port].or(bytes).ok_or_else(out_of_order)?);
         }
-        let ports: Bindings<'_> = inputs
-            .iter()
-            .map(Binding::read)
-            .chain(outputs.iter_mut().map(Binding::write))
-            .collect();
         let recorder = run.profiles.then(Recorder::new);
         let context = RunContext {
             stop: &stop,

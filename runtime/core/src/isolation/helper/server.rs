@@ -9,6 +9,7 @@ use tenon_plugin::{Error, NetworkId};
 
 use super::Connection;
 use super::running::{Runnable, stop};
+use super::state::SharedState;
 use super::weights::Weights;
 use crate::backend::options::{self, Setting};
 use crate::backend::{
@@ -34,6 +35,7 @@ pub(super) struct Server {
     networks: Table<BackendNetwork>,
     workloads: Table<Runnable>,
     weights: Weights,
+    states: Table<SharedState>,
 }
 
 /// Objects by the numbers that the host has given them.
@@ -77,25 +79,35 @@ impl Server {
                 })
             }
             Request::Run(run) => {
-                self.workloads.get(run.workload)?.run(&run, connection).map(Reply::Ran)
+                let workload = self.workloads.get(run.workload)?;
+                workload.run(&run, connection, |number| self.states.get(number)).map(Reply::Ran)
             }
             Request::ReleaseMemory(network) => {
                 self.memory_of(network).release();
                 Ok(Reply::Done)
             }
             Request::DestroyWorkload(number) => Ok(self.workloads.remove(number)),
-            Request::DestroyNetwork(id) => Ok(self.networks.remove(id)),
+            Request::DestroyNetwork(id) => {
+                let states = Vec::from_iter(lock(&self.states.0).values().cloned());
+                if let Ok(network) = self.networks.get(id) {
+                    states.iter().for_each(|state| state.forget(&network));
+                }
+                Ok(self.networks.remove(id))
+            }
             Request::Destroy => {
                 let _backend = lock(&self.backend).take();
                 Ok(Reply::Done)
             }
             Request::Exit => std::process::exit(0),
             Request::ShareTensors => {
-                let tensors =
-                    os::receive_file(connection.pipe.as_ref()).and_then(|file| Tensors::map(&file));
-                connection.tensors = Some(tensors.map_err(cannot_map)?);
+                connection.tensors = Some(receive_tensors(connection)?);
                 Ok(Reply::Done)
             }
+            Request::ShareState(number) => {
+                let state = SharedState::new(receive_tensors(connection)?);
+                Ok(self.states.insert(number, Arc::new(state)))
+            }
+            Request::ForgetState(number) => Ok(self.states.remove(number)),
             Request::ShareWeights { region } => os::receive_file(connection.pipe.as_ref())
                 .and_then(|file| self.weights.add(region, &file))
                 .map(done)
@@ -222,6 +234,11 @@ impl<T> Table<T> {
 
 pub(super) fn out_of_order() -> Error {
     Error::failed("its helper was asked for something that it does not have")
+}
+
+fn receive_tensors(connection: &Connection) -> Outcome<Tensors> {
+    let file = os::receive_file(connection.pipe.as_ref());
+    file.and_then(|file| Tensors::map(&file)).map_err(cannot_map)
 }
 
 fn cannot_map(error: std::io::Error) -> Error {

@@ -99,7 +99,8 @@ impl Drop for Factory {
 }
 
 impl Workload for RemoteWorkload {
-    /// The caller's outputs are written only after the helper has said that all went well.
+    /// Except for shared states, the caller's outputs are written only after the helper has said
+    /// that all went well.
     fn run(&self, run: Run<'_>) -> Result<()> {
         let (control, layout) = (run.control, &self.layout);
         let is_cancelled = || control.check_cancelled().is_err();
@@ -107,8 +108,15 @@ impl Workload for RemoteWorkload {
             Call { job: Some(self.size), is_cancelled: &is_cancelled, ..Call::new("running") };
         let mut exchange = self.remote.process.begin(call)?;
         let tensors = exchange.tensors(layout.size)?;
-        for (input, range) in run.inputs.iter().zip(&layout.inputs) {
-            tensors.write(range.start, input.bytes());
+        let (states, input_count) = (&self.remote.process.states, run.inputs.len());
+        let inputs = run.inputs.iter().map(|input| input.bytes());
+        let outputs = run.outputs.iter_mut().map(|output| &*output.bytes_mut());
+        for (port, bytes) in inputs.chain(outputs).enumerate() {
+            let state = states.number_of(bytes);
+            tensors.write(Layout::entry(port), &state.unwrap_or(0).to_ne_bytes());
+            if state.is_none() && (port < input_count || layout.twins[port].is_some()) {
+                tensors.write(layout.ports[port].start, bytes);
+            }
         }
         let request = Request::Run(protocol::Run {
             workload: self.number,
@@ -118,8 +126,10 @@ impl Workload for RemoteWorkload {
         });
         let Reply::Ran(events) = exchange.ask(&request)? else { return Err(exchange.unexpected()) };
         let tensors = exchange.tensors(layout.size)?;
-        for (output, range) in run.outputs.iter_mut().zip(&layout.outputs) {
-            tensors.read(range.start, output.bytes_mut());
+        for (output, range) in run.outputs.iter_mut().zip(&layout.ports[input_count..]) {
+            if states.number_of(output.bytes_mut()).is_none() {
+                tensors.read(range.start, output.bytes_mut());
+            }
         }
         for Event { name, layer, start_ns, duration_ns } in events {
             let [start, duration] = [start_ns, duration_ns].map(Duration::from_nanos);
