@@ -95,7 +95,8 @@ typedef struct tenon_network tenon_network;
 // Backends and threads, which networks share.
 typedef struct tenon_runtime tenon_runtime;
 
-// One thread's runs of a network. It holds their latest outputs, and any recurrent state.
+// One thread's runs of a network. It holds their latest outputs, and any recurrent state or
+// key-value cache.
 typedef struct tenon_session tenon_session;
 
 // `TENON_OK`, or one of `TENON_ERROR_*`. Take any other value as an error too.
@@ -220,6 +221,12 @@ typedef struct tenon_buffer {
 // The model asks for more than a limit allows. The message names the limit.
 #define TENON_ERROR_LIMIT 11
 
+// The tokens do not fit in the session's key-value cache, which is as it was.
+#define TENON_ERROR_CACHE_FULL 12
+
+// The session's state is gone with its device. Runs fail until `tenon_session_reset`.
+#define TENON_ERROR_STATE_LOST 13
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -338,8 +345,14 @@ tenon_status tenon_session_run_into(tenon_session *session,
                                     const tenon_buffer *outputs,
                                     size_t output_count);
 
-// Goes back to the model's first recurrent state.
+// Goes back to the model's first recurrent state, and empties a key-value cache.
 tenon_status tenon_session_reset(tenon_session *session);
+
+// How many tokens the key-value cache holds. It is 0 without the setting "kv-cache".
+tenon_status tenon_session_cache_length(const tenon_session *session, size_t *length);
+
+// Keeps only the first `length` tokens of the key-value cache, which must hold that many.
+tenon_status tenon_session_truncate_cache(tenon_session *session, size_t length);
 
 // The message of this thread's latest failed call, or "" if there was none. It is valid until
 // another call fails on this thread, or the thread ends.

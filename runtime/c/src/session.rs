@@ -7,7 +7,8 @@ use crate::network::Network;
 use crate::status::{Failure, Result, Status, guard};
 use crate::tensor::{Buffer, Tensor, each};
 
-/// One thread's runs of a network. It holds their latest outputs, and any recurrent state.
+/// One thread's runs of a network. It holds their latest outputs, and any recurrent state or
+/// key-value cache.
 pub struct Session {
     inner: tenon::Session,
     outputs: Vec<Tensor>,
@@ -113,11 +114,35 @@ pub unsafe extern "C" fn tenon_session_run_into(
     })
 }
 
-/// Goes back to the model's first recurrent state.
+/// Goes back to the model's first recurrent state, and empties a key-value cache.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_session_reset(session: *mut Session) -> Status {
     // SAFETY: the header's rules.
     guard(|| unsafe { borrow_mut(session, "session") }.map(|session| session.inner.reset()))
+}
+
+/// How many tokens the key-value cache holds. It is 0 without the setting "kv-cache".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_session_cache_length(
+    session: *const Session,
+    length: *mut usize,
+) -> Status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (length, session) = unsafe { (result(length, "length")?, borrow(session, "session")?) };
+        *length = session.inner.cache_length();
+        Ok(())
+    })
+}
+
+/// Keeps only the first `length` tokens of the key-value cache, which must hold that many.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_session_truncate_cache(
+    session: *mut Session,
+    length: usize,
+) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| Ok(unsafe { borrow_mut(session, "session") }?.inner.truncate_cache(length)?))
 }
 
 fn check_apart(inputs: &[Tensor], outputs: &[Buffer]) -> Result {

@@ -36,6 +36,10 @@ pub const TENON_ERROR_OUT_OF_MEMORY: Status = 9;
 pub const TENON_ERROR_INTERNAL: Status = 10;
 /// The model asks for more than a limit allows. The message names the limit.
 pub const TENON_ERROR_LIMIT: Status = 11;
+/// The tokens do not fit in the session's key-value cache, which is as it was.
+pub const TENON_ERROR_CACHE_FULL: Status = 12;
+/// The session's state is gone with its device. Runs fail until `tenon_session_reset`.
+pub const TENON_ERROR_STATE_LOST: Status = 13;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -80,6 +84,8 @@ fn status_of(error: &Error) -> Status {
             _ => TENON_ERROR_BACKEND,
         },
         Error::CompiledFile { .. } | Error::PlacementFile { .. } => TENON_ERROR_FILE,
+        Error::CacheFull { .. } => TENON_ERROR_CACHE_FULL,
+        Error::StateLost(_) => TENON_ERROR_STATE_LOST,
         Error::Panic(_) => TENON_ERROR_INTERNAL,
         _ => TENON_ERROR_OTHER,
     }

@@ -58,6 +58,10 @@ static void null_pointers(void) {
   IS_NULL(tenon_session_output(NULL, 0, &output), "session");
   IS_NULL(tenon_session_output(session, 0, NULL), "output");
   IS_NULL(tenon_session_reset(NULL), "session");
+  IS_NULL(tenon_session_cache_length(NULL, &count), "session");
+  IS_NULL(tenon_session_cache_length(session, NULL), "length");
+  IS_NULL(tenon_session_truncate_cache(NULL, 0), "session");
+  FAILS(tenon_session_truncate_cache(session, 0), TENON_ERROR_SETTING, "kv-cache");
   CHECK(!no_network && !no_session && !backend && !port && !output && count == 0);
 
   tenon_runtime_destroy(NULL);

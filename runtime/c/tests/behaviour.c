@@ -80,6 +80,39 @@ static void state_and_buffers(void) {
   tenon_session_destroy(session);
 }
 
+// decoder.onnx appends its tokens, of two floats each, to its cache, and gives the row `pick`.
+static tenon_status decode(tenon_session *session, const float *tokens, int64_t count, int32_t pick) {
+  const int64_t shape[] = {1, count, 2}, one[] = {1};
+  const tenon_tensor inputs[] = {{TENON_DATA_TYPE_FLOAT32, 3, shape, tokens, count * 8},
+                                 {TENON_DATA_TYPE_INT32, 1, one, &pick, sizeof pick}};
+  return tenon_session_run(session, inputs, 2);
+}
+
+static int holds(const tenon_session *session, size_t length, float picked) {
+  const tenon_tensor *logits;
+  size_t held;
+  OK(tenon_session_cache_length(session, &held));
+  OK(tenon_session_output(session, 0, &logits));
+  return held == length && *(const float *)logits->data == picked;
+}
+
+static void key_value_cache(void) {
+  static const float tokens[] = {1, 0, 2, 0, 3, 0};
+  tenon_session *session = open_session(NULL, "decoder.onnx", SETTINGS("kv-cache=4", "logits-to-keep=1"));
+  OK(decode(session, tokens, 2, 1));
+  OK(decode(session, tokens + 4, 1, 0));
+  CHECK(holds(session, 3, 1));
+  FAILS(decode(session, tokens, 2, 0), TENON_ERROR_CACHE_FULL, "no room for 2");
+  FAILS(tenon_session_truncate_cache(session, 4), TENON_ERROR_SETTING, "holds only 3");
+  OK(tenon_session_truncate_cache(session, 1));
+  OK(decode(session, tokens + 4, 1, 1));
+  CHECK(holds(session, 2, 3));
+  OK(tenon_session_reset(session));
+  OK(decode(session, tokens + 2, 1, 0));
+  CHECK(holds(session, 1, 2));
+  tenon_session_destroy(session);
+}
+
 static void *run_batches(void *network) {
   static const float pixels[256 * 64];
   tenon_session *session;
@@ -199,6 +232,7 @@ int main(void) {
   CHECK(strcmp(tenon_version(), VERSION) == 0);
   ports_and_fallbacks();
   state_and_buffers();
+  key_value_cache();
   threads_and_shapes();
   preparing();
   failing_backends();

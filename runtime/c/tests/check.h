@@ -1,4 +1,4 @@
-// What the tests share. They run in a folder that holds the two models and plugins/.
+// What the tests share. They run in a folder that holds the models and plugins/.
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -22,6 +22,7 @@ mod progress;
 mod report;
 mod saved;
 mod session;
+mod step;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

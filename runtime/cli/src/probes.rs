@@ -15,6 +15,7 @@ use crate::files::{names, npy};
 use crate::inputs::views;
 use crate::report::{profile, text, trace};
 use crate::session::Session;
+use crate::step::Step;
 
 /// What the probes found. Nothing is written until `drafts` are committed.
 pub struct Probed {
@@ -29,7 +30,13 @@ pub fn check(arguments: &ProbeArguments, sources: &Sources) -> Result<()> {
     arguments.profile.iter().try_for_each(|path| sources.check(path))
 }
 
-pub fn run(session: &Session, arguments: &ProbeArguments, sources: &Sources) -> Result<Probed> {
+/// The profile is of `step`, if there is one.
+pub fn run(
+    session: &Session,
+    step: Option<Step>,
+    arguments: &ProbeArguments,
+    sources: &Sources,
+) -> Result<Probed> {
     let mut drafts = Drafts::new(sources);
     if let Some(folder) = &arguments.dump {
         drafts = dump(session, folder, drafts)?;
@@ -37,8 +44,12 @@ pub fn run(session: &Session, arguments: &ProbeArguments, sources: &Sources) -> 
     let Some(path) = &arguments.profile else { return Ok(Probed { drafts, tables: Vec::new() }) };
     let inputs = views(&session.inputs);
     // Warm up, since the first run also allocates its memory.
-    session.network.run(&inputs)?;
-    let (_, events) = session.network.profile(&inputs)?;
+    let (_, events) = match step {
+        Some(mut step) => {
+            step.with(|it, inputs| it.profile(inputs).and_then(|_| it.profile(inputs)))?
+        }
+        None => session.network.run(&inputs).and_then(|_| session.network.profile(&inputs))?,
+    };
     drafts.add(path, text::json(&trace::json(&events)).into())?;
     Ok(Probed { drafts, tables: profile::tables(&events, session.network.planning_time()) })
 }

@@ -83,6 +83,8 @@ pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
     let flags = Flags::default()
         .each("signature", &arguments.signature)
         .each("limit", &arguments.limits)
+        .each("kv-cache", &arguments.kv_cache)
+        .each("logits-to-keep", &arguments.logits_to_keep)
         .switch("copy", arguments.copy)
         .switch("mmap", arguments.mmap);
     Ok(Model::from_file_with(&arguments.path, &flags.parse()?.import)?)

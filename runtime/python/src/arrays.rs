@@ -4,9 +4,9 @@ use pyo3::intern;
 use pyo3::prelude::{Bound, Py, PyAny, PyAnyMethods, PyResult, Python};
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyDictMethods, PyString, PyTuple, PyType};
-use tenon::{DataType, Port, Tensor};
+use tenon::{DataType, Port};
 
-use crate::memory::{Borrowed, Memory};
+use crate::memory::{Borrowed, Output};
 
 fn ndarray(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static TYPE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -24,11 +24,9 @@ fn dtype(py: Python<'_>, data_type: DataType) -> PyResult<&Py<PyAny>> {
     })
 }
 
-/// A new array over the tensor's memory.
-pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let (shape, dtype) =
-        (PyTuple::new(py, tensor.info().shape())?, dtype(py, tensor.info().data_type())?);
-    ndarray(py)?.call1((shape, dtype, Memory::from(tensor)))
+/// A new array over the output's memory.
+pub fn to_array(py: Python<'_>, Output { info, memory }: Output) -> PyResult<Bound<'_, PyAny>> {
+    ndarray(py)?.call1((PyTuple::new(py, info.shape())?, dtype(py, info.data_type())?, memory))
 }
 
 /// The memory of each input, if the feed is exactly what the model takes. That is the usual case,

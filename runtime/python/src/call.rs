@@ -9,8 +9,10 @@ use tenon::{ModelError, graph};
 mod exception {
     pyo3::import_exception!(tenon, Error);
     pyo3::import_exception!(tenon, BackendError);
+    pyo3::import_exception!(tenon, CacheFull);
     pyo3::import_exception!(tenon, InvalidArgument);
     pyo3::import_exception!(tenon, ModelError);
+    pyo3::import_exception!(tenon, StateLost);
 }
 
 pub fn detached<T: Send>(
@@ -38,6 +40,8 @@ pub fn raise(error: impl Into<tenon::Error>) -> PyErr {
         Binding(_) | Setting(_) | ShapesUnknown(_) | Graph(graph::Error::Setting(_)) => {
             exception::InvalidArgument::new_err(message)
         }
+        tenon::Error::CacheFull { .. } => exception::CacheFull::new_err(message),
+        tenon::Error::StateLost(_) => exception::StateLost::new_err(message),
         Backend { .. } | Unplaced { .. } => exception::BackendError::new_err(message),
         Model(error) => match io_kind(&error) {
             Some(kind) => std::io::Error::new(kind, message).into(),

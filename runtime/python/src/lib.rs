@@ -6,6 +6,7 @@ mod log;
 mod memory;
 mod model;
 mod network;
+mod outputs;
 mod runtime;
 mod settings;
 mod signals;

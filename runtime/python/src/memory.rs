@@ -5,7 +5,9 @@ use std::ptr::NonNull;
 
 use pyo3::prelude::{Bound, PyAny, PyErr, PyResult};
 use pyo3::{ffi, pyclass, pymethods};
-use tenon::{DataType, Tensor, TensorInfo, TensorView};
+use tenon::{DataType, Network, RunOptions, Tensor, TensorInfo, TensorView, TensorViewMut};
+
+use crate::outputs::{Block, OutputPool};
 
 /// The dense memory of an array, which cannot be freed or resized while this lives.
 ///
@@ -55,18 +57,49 @@ unsafe fn slice<'a, T>(first: *const T, count: usize) -> &'a [T] {
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Memory {
     bytes: NonNull<[u8]>,
-    /// Never looked at again, since Python may be writing its bytes.
-    _owner: Tensor,
+    /// Its bytes are never looked at again, since Python may be writing them.
+    owner: Block,
 }
 
-// SAFETY: the pointer is to the owner's heap memory, and only Python uses it.
+// SAFETY: the pointer is to the owner's heap memory, which a run and then Python use alone.
 unsafe impl Send for Memory {}
 // SAFETY: as above.
 unsafe impl Sync for Memory {}
 
-impl From<Tensor> for Memory {
-    fn from(mut tensor: Tensor) -> Self {
-        Self { bytes: tensor.bytes_mut().into(), _owner: tensor }
+/// An output, before it becomes an array.
+pub struct Output {
+    pub info: TensorInfo,
+    pub memory: Memory,
+}
+
+impl Output {
+    fn new(info: TensorInfo, mut owner: Block) -> Self {
+        let bytes = (&mut owner.bytes_mut()[..info.byte_size()]).into();
+        Self { info, memory: Memory { bytes, owner } }
+    }
+
+    /// Runs `network` into memory from `pool`.
+    pub fn of_run(
+        network: &Network,
+        inputs: &[TensorView<'_>],
+        pool: &OutputPool,
+    ) -> tenon::Result<Vec<Self>> {
+        let mut outputs = Vec::with_capacity(network.outputs().len());
+        network.run_allocating(inputs, &RunOptions::new(), |_, info| {
+            let output = Self::new(info.clone(), pool.take(info.byte_size())?);
+            let mut bytes = output.memory.bytes;
+            outputs.push(output);
+            // SAFETY: `outputs` outlives the views, and nothing else uses the bytes until then.
+            Ok(TensorViewMut::from_bytes(info.clone(), unsafe { bytes.as_mut() })?)
+        })?;
+        pool.end_run(outputs.iter().map(|output| &output.memory.owner));
+        Ok(outputs)
+    }
+}
+
+impl From<Tensor> for Output {
+    fn from(tensor: Tensor) -> Self {
+        Self::new(tensor.info().clone(), tensor.into())
     }
 }
 

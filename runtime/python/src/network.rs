@@ -8,11 +8,14 @@ use pyo3::prelude::{Bound, Py, PyAny, PyResult, Python};
 use pyo3::types::PyString;
 use pyo3::{IntoPyObject, pyclass, pymethods};
 use tenon::graph::{Granularity, Layer};
-use tenon::{Dimension, Fallback, LayerPlacement, ProfileEvent, Refusal, TensorView};
+use tenon::{
+    Dimension, Fallback, LayerPlacement, Plan, ProfileEvent, Refusal, Session, TensorView,
+};
 
 use crate::arrays::{exact_feed, to_array};
 use crate::call::{detached, raise};
-use crate::memory::Borrowed;
+use crate::memory::{Borrowed, Output};
+use crate::outputs::OutputPool;
 use crate::signals::SlowToDrop;
 use crate::state::State;
 
@@ -39,10 +42,11 @@ thread_local! {
 
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Network {
-    /// Only for a model with recurrent state. It goes first, so that `network` does the unloading.
+    /// Only for a model with state. It goes first, so that `network` does the unloading.
     state: Option<State>,
     network: SlowToDrop<tenon::Network>,
     input_names: Vec<Py<PyString>>,
+    outputs: OutputPool,
     /// Whether a plugin in this process may have threads or a driver, which a fork would lose.
     has_plugin: bool,
     /// How many calls are under way. Changed only with the GIL, which a fork also needs.
@@ -59,7 +63,8 @@ impl Network {
         let state = has_state.then(|| State::new(network.session()));
         let name = |port: &tenon::Port| PyString::intern(py, &port.name).unbind();
         let input_names = network.inputs().iter().map(name).collect();
-        Self { state, network, input_names, has_plugin, calls: AtomicUsize::new(0) }
+        let (outputs, calls) = Default::default();
+        Self { state, network, input_names, outputs, has_plugin, calls }
     }
 
     fn call<T: Send>(
@@ -84,10 +89,30 @@ impl Network {
         result
     }
 
+    /// For a model without state any session will do, so threads need not take turns.
+    fn with_session<T>(
+        &self,
+        work: impl FnOnce(&mut Session) -> tenon::Result<T>,
+    ) -> tenon::Result<T> {
+        match &self.state {
+            Some(state) => state.with_session(work),
+            None => work(&mut self.network.session()),
+        }
+    }
+
+    fn plans_for(&self, py: Python<'_>, arrays: &Arrays<'_>) -> PyResult<Vec<Plan>> {
+        self.call(py, &borrow(arrays)?, |inputs| {
+            self.with_session(|session| session.plans_for(inputs))
+        })
+    }
+
     fn run_on<'py>(&self, py: Python<'py>, inputs: &[Borrowed]) -> PyResult<Arrays<'py>> {
         let outputs = self.call(py, inputs, |inputs| match &self.state {
-            Some(state) => state.with_session(|session| session.run(inputs)),
-            None => self.network.run(inputs),
+            Some(state) => {
+                let outputs = state.with_session(|session| session.run(inputs))?;
+                Ok(outputs.into_iter().map(Output::from).collect())
+            }
+            None => Output::of_run(&self.network, inputs, &self.outputs),
         })?;
         outputs.into_iter().map(|output| to_array(py, output)).collect()
     }
@@ -122,22 +147,30 @@ impl Network {
     }
 
     fn prepare_like(&self, py: Python<'_>, arrays: Arrays<'_>) -> PyResult<()> {
-        self.call(py, &borrow(&arrays)?, |inputs| self.network.plans_for(inputs).map(drop))
+        self.plans_for(py, &arrays).map(drop)
     }
 
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
-        let Some(state) = &self.state else { return Ok(()) };
         self.call(py, &[], |_| {
-            state.with_session(|session| {
+            self.with_session(|session| {
                 session.reset();
                 Ok(())
             })
         })
     }
 
+    fn cache_length(&self, py: Python<'_>) -> PyResult<usize> {
+        self.call(py, &[], |_| self.with_session(|session| Ok(session.cache_length())))
+    }
+
+    fn truncate_cache(&self, py: Python<'_>, length: usize) -> PyResult<()> {
+        self.call(py, &[], |_| self.with_session(|session| session.truncate_cache(length)))
+    }
+
     fn profile(&self, py: Python<'_>, arrays: Arrays<'_>) -> PyResult<Vec<Event>> {
-        let (_, events) =
-            self.call(py, &borrow(&arrays)?, |inputs| self.network.profile(inputs))?;
+        let (_, events) = self.call(py, &borrow(&arrays)?, |inputs| {
+            self.with_session(|session| session.profile(inputs))
+        })?;
         let event = |ProfileEvent { kind, name, detail, backend, start, duration, .. }| {
             let kind = format!("{kind:?}").to_lowercase();
             (kind, name, detail, backend, start.as_secs_f64(), duration.as_secs_f64())
@@ -148,9 +181,7 @@ impl Network {
     /// For these inputs, or else for the model's own shapes.
     fn placement(&self, py: Python<'_>, arrays: Option<Arrays<'_>>) -> PyResult<Vec<Placed>> {
         let plans = match arrays {
-            Some(arrays) => {
-                self.call(py, &borrow(&arrays)?, |inputs| self.network.plans_for(inputs))?
-            }
+            Some(arrays) => self.plans_for(py, &arrays)?,
             None => self.call(py, &[], |_| self.network.plans())?,
         };
         let placed = |(layer, place): (&Layer, &LayerPlacement)| {

@@ -59,7 +59,8 @@ impl Runtime {
     }
 
     fn load(&self, py: Python<'_>, model: &Model, settings: Pairs) -> PyResult<Network> {
-        let (has_state, model) = (!model.0.states().is_empty(), model.0.clone());
+        let model = model.0.clone();
+        let has_state = !model.states().is_empty() || model.kv_cache().is_some();
         let (network, has_plugin) = detached(py, || {
             let settings = settings::defaults().set_all(settings)?;
             let network = self.0.load_with(model, &settings.load)?;

@@ -1,4 +1,4 @@
-//! The recurrent state of a model, at which threads take turns.
+//! A model's recurrent state or key-value cache, at which threads take turns.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};

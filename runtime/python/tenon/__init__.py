@@ -7,7 +7,7 @@ outputs = session.run(None, {session.get_inputs()[0].name: array})
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._errors import BackendError, Error, InvalidArgument, ModelError
+from ._errors import BackendError, CacheFull, Error, InvalidArgument, ModelError, StateLost
 from ._native import VERSION as __version__
 
 # The `tenon` command starts through this file, and should not wait for NumPy.
@@ -42,6 +42,7 @@ else:
 __all__ = [
     "Backend",
     "BackendError",
+    "CacheFull",
     "Discovery",
     "Error",
     "InvalidArgument",
@@ -52,6 +53,7 @@ __all__ = [
     "Quantization",
     "Session",
     "Skipped",
+    "StateLost",
     "__version__",
     "discover",
 ]

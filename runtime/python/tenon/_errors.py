@@ -23,3 +23,15 @@ class BackendError(Error):
     """A backend failed, or none takes a layer."""
 
     __module__ = "tenon"
+
+
+class CacheFull(Error):
+    """The tokens do not fit in the key-value cache, which is as it was."""
+
+    __module__ = "tenon"
+
+
+class StateLost(BackendError):
+    """The session's state is gone with its device. Runs fail until `reset_state`."""
+
+    __module__ = "tenon"

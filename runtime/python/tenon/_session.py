@@ -68,6 +68,9 @@ class Session:
         copy: Keeps a copy of the files in memory, so that overwriting them is never an error.
         mmap: Maps the files rather than reading them. They must then not be overwritten in place.
         limits: What the model may ask for, as in `{"tensor_bytes": "1G"}`. `None` lifts one.
+        kv_cache: Keeps a decoder's keys and values in the session, for up to this many tokens. The
+            past and present ports are then gone.
+        logits_to_keep: Computes a decoder's logits for only this many of the last tokens.
     """
 
     def __init__(
@@ -86,6 +89,8 @@ class Session:
         copy: bool = False,
         mmap: bool = False,
         limits: Mapping[str, int | str | None] | None = None,
+        kv_cache: int | None = None,
+        logits_to_keep: int | None = None,
     ) -> None:
         self._source: str | bytes
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
@@ -99,6 +104,8 @@ class Session:
             "seed": seed,
             "copy": bool(copy),
             "mmap": bool(mmap),
+            "kv-cache": kv_cache,
+            "logits-to-keep": logits_to_keep,
             "limit": [
                 f"{name}={'none' if most is None else most}"
                 for name, most in dict(limits or {}).items()
@@ -164,13 +171,24 @@ class Session:
         return self._runtime.discovery()
 
     def profile(self, input_feed: Mapping[str, ArrayLike]) -> list[ProfileEvent]:
-        """Runs once, and gives where the time went. Recurrent state is left as it is."""
+        """Runs once, and gives where the time went. The state or cache is left as it is."""
         loaded = self._loaded_for(input_feed)
         return [ProfileEvent(*event) for event in loaded.network.profile(loaded.arrays(input_feed))]
 
     def reset_state(self) -> None:
-        """Takes a model with recurrent state, which lasts from run to run, back to its first."""
+        """Takes recurrent state back to its first value, and empties a key-value cache."""
         self._loaded().reset()
+
+    @property
+    def cache_length(self) -> int:
+        """How many tokens the key-value cache holds."""
+        return self._loaded().cache_length()
+
+    def truncate_cache(self, length: int) -> None:
+        """Keeps only the first `length` tokens of the key-value cache."""
+        if not 0 <= operator.index(length) <= sys.maxsize:
+            raise InvalidArgument(f"a cache cannot have the length {length}")
+        self._loaded().truncate_cache(length)
 
     def __repr__(self) -> str:
         source = self._source
@@ -204,6 +222,11 @@ class Session:
             return plain
         fed = tuple(name for name in self._optional if name in feed)
         if fed not in self._networks:
+            if any(name == "kv-cache" for name, _ in self._settings):
+                # Another set of inputs is another network, which would have a cache of its own.
+                raise InvalidArgument(
+                    f"with a key-value cache, name {list(fed)} in the option `feed` to feed them"
+                )
             model = functools.reduce(_native.Model.feeding, fed, self._model)
             network = self._runtime.native.load(model, self._settings)
             self._networks.setdefault(fed, _Loaded(network))

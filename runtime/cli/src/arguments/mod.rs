@@ -70,6 +70,12 @@ pub struct ModelArguments {
     /// Map the model's files; overwriting one meanwhile can then give wrong answers or a crash
     #[arg(long)]
     pub mmap: bool,
+    /// Keep a decoder's keys and values as state, for up to this many tokens
+    #[arg(long, value_name = "TOKENS", value_parser = setting("kv-cache"))]
+    pub kv_cache: Option<String>,
+    /// Compute a decoder's logits for only this many of the last tokens
+    #[arg(long, value_name = "N", value_parser = setting("logits-to-keep"))]
+    pub logits_to_keep: Option<String>,
 }
 
 #[derive(Args)]

@@ -16,6 +16,7 @@ use crate::probes;
 use crate::report::table::Table;
 use crate::report::text::{self, bytes, milliseconds};
 use crate::session::Session;
+use crate::step::Step;
 
 #[derive(Args)]
 pub struct BenchArguments {
@@ -39,9 +40,20 @@ pub fn execute(arguments: &BenchArguments) -> Result<String> {
     let at_start = memory_figure("VmRSS:");
     let opened = Opened::for_session(&arguments.session)?;
     let session = Session::open(&opened, &arguments.session, Missing::Fill)?;
-    let (first, times) = measure(&session, arguments)?;
+    let (inputs, start) = (views(&session.inputs), Instant::now());
+    let mut step = Step::after_prompt(&session)?;
+    let mut outputs = if step.is_some() { Vec::new() } else { session.network.run(&inputs)? };
+    let first = start.elapsed();
+    if let Some(step) = &mut step {
+        outputs = step.with(tenon::Session::run)?;
+    }
+    let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
+    let times = measure(arguments, || match &mut step {
+        Some(step) => step.with(|session, inputs| session.run_into(inputs, &mut outputs)),
+        None => Ok(session.network.run_into(&inputs, &mut outputs)?),
+    })?;
     let results = report(&session, arguments, at_start, first, &times);
-    let results = probes::run(&session, &arguments.session.probes, &opened.sources)?
+    let results = probes::run(&session, step, &arguments.session.probes, &opened.sources)?
         .finish(results, arguments.json)?;
     match arguments.max_ms.filter(|&limit| median(&times).as_secs_f64() * 1e3 > limit) {
         None => Ok(results),
@@ -90,25 +102,20 @@ fn report(
     table.to_string()
 }
 
-/// The time of the first inference, and those of the timed ones in ascending order.
-fn measure(session: &Session, arguments: &BenchArguments) -> Result<(Duration, Vec<Duration>)> {
-    let inputs = views(&session.inputs);
-    let start = Instant::now();
-    let mut outputs = session.network.run(&inputs)?;
-    let first = start.elapsed();
-
-    let mut outputs: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
-    for _ in 0..arguments.warmup {
-        session.network.run_into(&inputs, &mut outputs)?;
-    }
+/// The times of the inferences that follow the warm-up, in ascending order.
+fn measure(
+    arguments: &BenchArguments,
+    mut infer: impl FnMut() -> Result<()>,
+) -> Result<Vec<Duration>> {
+    (0..arguments.warmup).try_for_each(|_| infer())?;
     let mut times = Vec::new();
     for _ in 0..arguments.iterations.get() {
         let start = Instant::now();
-        session.network.run_into(&inputs, &mut outputs)?;
+        infer()?;
         times.push(start.elapsed());
     }
     times.sort_unstable();
-    Ok((first, times))
+    Ok(times)
 }
 
 /// Known on Linux only. `getrusage` would count the memory of the process that started this one.

@@ -74,7 +74,7 @@ pub fn execute(arguments: &DiffArguments) -> Result<String> {
         let network = runtime.load_with(model.clone(), &options)?;
         let load_time = Default::default();
         let session = session::Session { runtime, model, inputs, options, network, load_time };
-        match probes::run(&session, probes, &sources) {
+        match probes::run(&session, None, probes, &sources) {
             Ok(probed) => results = probed.finish(results, arguments.json)?,
             // The findings say more about a backend that cannot finish a run.
             Err(error) if complaint.is_some() => tracing::warn!("{error:#}"),

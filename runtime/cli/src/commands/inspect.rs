@@ -84,10 +84,16 @@ fn as_json(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Val
         "inputs": Value::from_iter(model.inputs().iter().map(port)),
         "outputs": Value::from_iter(model.outputs().iter().map(port)),
         "states": Value::from_iter(model.states().iter().map(state)),
+        "kv_cache": kv_cache(model).map(|(capacity, tensors)| json!({"capacity": capacity, "tensors": tensors})),
         "layer_counts": contents.map(|contents| Value::from_iter(contents.kinds.clone())),
         "file_bytes": file_bytes,
         "constant_bytes": contents.map(|contents| contents.constant_bytes),
     })
+}
+
+/// The capacity and the number of tensors.
+fn kv_cache(model: &Model) -> Option<(usize, usize)> {
+    Some((model.kv_cache()?, model.cache_ports()?.entries.len()))
 }
 
 fn quantization_json(quantization: &Quantization) -> Value {
@@ -119,6 +125,10 @@ fn as_text(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Str
     if let states @ [_, ..] = model.states() {
         let size = bytes(states.iter().map(|state| state.bytes().len()).sum());
         sizes.row([&"State", &format!("{size} in {}", counted(states.len(), "tensor"))]);
+    }
+    if let Some((capacity, tensors)) = kv_cache(model) {
+        let size = format!("{} in {}", counted(capacity, "token"), counted(tensors, "tensor"));
+        sizes.row([&"Key-value cache", &size]);
     }
     sections.push(sizes.to_string());
     sections.join("\n")

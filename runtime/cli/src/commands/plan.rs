@@ -9,6 +9,7 @@ use crate::opened::Opened;
 use crate::probes;
 use crate::report::{dot, placement, plan_json, structure, text};
 use crate::session::Session;
+use crate::step::Step;
 
 #[derive(Args)]
 pub struct PlanArguments {
@@ -25,7 +26,11 @@ pub struct PlanArguments {
 pub fn execute(arguments: &PlanArguments) -> Result<String> {
     let opened = Opened::for_session(&arguments.session)?;
     let session = Session::open(&opened, &arguments.session, Missing::Fill)?;
-    let plans = session.network.plans_for(&views(&session.inputs))?;
+    let mut step = Step::after_prompt(&session)?;
+    let plans = match &mut step {
+        Some(step) => step.with(|session, inputs| session.plans_for(inputs))?,
+        None => session.network.plans_for(&views(&session.inputs))?,
+    };
     let results = if arguments.json {
         text::json(&plan_json::describe(&plans))
     } else if arguments.dot {
@@ -36,6 +41,6 @@ pub fn execute(arguments: &PlanArguments) -> Result<String> {
         sections.extend(structure::tables(&plans));
         sections.join("\n")
     };
-    probes::run(&session, &arguments.session.probes, &opened.sources)?
+    probes::run(&session, step, &arguments.session.probes, &opened.sources)?
         .finish(results, arguments.json || arguments.dot)
 }

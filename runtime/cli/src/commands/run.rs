@@ -64,7 +64,7 @@ pub fn execute(arguments: &RunArguments) -> Result<String> {
     let session = Session::open(&opened, &arguments.session, Missing::Refuse)?;
     let (network, inputs) = (&session.network, views(&session.inputs));
     let saved = Saved::read(&arguments.compare, network.outputs())?;
-    let results = network.run(&inputs)?;
+    let results = network.session().run(&inputs)?;
 
     let mut sections = vec![match ranking {
         Some(Ranking { labels, origin, outputs, count }) => {
@@ -77,7 +77,7 @@ pub fn execute(arguments: &RunArguments) -> Result<String> {
         sections.push(placement::backends(&session.runtime, &network.plans_for(&inputs)?));
     }
     let Probed { mut drafts, tables } =
-        probes::run(&session, &arguments.session.probes, &opened.sources)?;
+        probes::run(&session, None, &arguments.session.probes, &opened.sources)?;
     sections.extend(tables);
     let Comparison { table, complaint } = saved.compare(&results, arguments.dequantize)?;
     sections.extend(table);

@@ -37,7 +37,7 @@ pub fn gather(
     arguments: &InputArguments,
     missing: Missing,
 ) -> Result<Vec<Tensor>> {
-    let given = bind_files(model, &arguments.files)?;
+    let mut given = bind_files(model, &arguments.files)?;
     let ports = model.inputs();
     let shapes = bind_shapes(ports, &arguments.shapes)?;
 
@@ -54,9 +54,10 @@ pub fn gather(
         "--scaling, --mean and --std scale pictures, but no input is a picture"
     );
 
-    let make = |((port, given), shape): ((&Port, Option<Given>), Option<&[usize]>)| {
+    let make = |index: usize, given: Option<Given>, tokens: Option<&Tensor>| {
+        let (port, shape) = (&ports[index], shapes[index]);
         let Some(Given { path, content }) = given else {
-            return filler::fill(port, shape, model.limits())
+            return filler::fill(model, index, shape, tokens)
                 .with_context(|| format!("input `{}`", port.name));
         };
         let tensor = match content {
@@ -66,7 +67,14 @@ pub fn gather(
         };
         tensor.with_context(|| format!("cannot use {} for input `{}`", path.display(), port.name))
     };
-    ports.iter().zip(given).zip(shapes).map(make).collect()
+    // A decoder's tokens come first, since the sizes of its other inputs follow from theirs.
+    let first = model.cache_ports().filter(|_| model.kv_cache().is_some()).map(|it| it.tokens);
+    let tokens = first.map(|index| make(index, given[index].take(), None)).transpose()?;
+    let make = |(index, given)| match &tokens {
+        Some(tokens) if first == Some(index) => Ok(tokens.clone()),
+        _ => make(index, given, tokens.as_ref()),
+    };
+    given.into_iter().enumerate().map(make).collect()
 }
 
 /// The model with inputs that take `shapes`, as [`gather`] needs it.

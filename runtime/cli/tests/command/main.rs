@@ -2,6 +2,7 @@
 
 mod arrays;
 mod check;
+mod decoders;
 mod diff;
 mod failures;
 mod harness;
@@ -18,13 +19,16 @@ mod reports;
 mod text;
 mod tune;
 
-// Only a TFLite file can have quantized ports or state.
+// Only a TFLite file can have quantized ports or recurrent state.
 #[allow(dead_code)]
 #[path = "../../../../tests/tests/tflite/code.rs"]
 mod code;
 #[allow(dead_code)]
 #[path = "../../../../tests/tests/tflite/flat.rs"]
 mod flat;
+#[allow(dead_code)]
+#[path = "../../../../tests/tests/onnx/write.rs"]
+mod onnx;
 #[allow(dead_code)]
 #[path = "../../../../tests/tests/tflite/writer.rs"]
 mod writer;
