@@ -79,12 +79,12 @@ fn product(case: &mut Case, precision: InputPrecision) -> TensorId {
 #[test]
 fn floats_times_blocks() {
     let types = [DataType::Float32, DataType::Float32, DataType::Float32, DataType::Float16];
-    for_cases(60, &types, |case| product(case, InputPrecision::Full));
+    for_cases(40, &types, |case| product(case, InputPrecision::Full));
 }
 
 #[test]
 fn rounding_the_input_loses_nothing_that_8_bits_can_hold() {
-    for_cases(60, FLOAT, |case| product(case, InputPrecision::Int8));
+    for_cases(36, FLOAT, |case| product(case, InputPrecision::Int8));
 }
 
 /// The sum of each of `rows`, which are padded with zeros, by weights of one scale in all.

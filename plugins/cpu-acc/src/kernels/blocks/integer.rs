@@ -27,9 +27,10 @@ pub unsafe fn integer_product<S: Simd>(simd: S, job: &BlockProduct, input: &[Inp
         8 => tiles::<S, 8>(),
         bits => unreachable!("weights of {bits} bits"),
     };
+    let (first, size) = (Cursor::new(simd, &job.layout, job.weights, 0), job.layout.panel_size());
     // A panel stays in the L1 cache while all rows pass over it.
     for panel in 0..job.panels() {
-        let start = Cursor::new(simd, &job.layout, job.weights, panel * job.layout.panel_size());
+        let start = first.ahead(panel * size);
         let mut row = 0;
         while row < job.rows {
             let top = row - row % strip_height::<S>();
@@ -67,6 +68,7 @@ unsafe fn tile<S: Simd, const BITS: usize, const MR: usize>(
     simd.vectorize(
         #[inline(always)]
         move || {
+            job.prefetch_output::<S, MR>(simd, corner);
             let (mut cursor, mut totals) = (*start, [[simd.splat(0.0); VECTORS]; MR]);
             let is_long = job.layout.group() > STEP;
             let corrects = BITS == 8 || job.layout.zero_point.is_none();

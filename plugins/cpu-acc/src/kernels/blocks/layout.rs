@@ -148,6 +148,12 @@ impl<S: Simd> Cursor<S> {
         (VECTORS * S::LANES * (2 * STEP * bits / 8 + 4)).div_ceil(CACHE_LINE)
     }
 
+    /// From the start of one panel to that of another, this many bytes further on.
+    #[inline(always)]
+    pub fn ahead(self, bytes: usize) -> Self {
+        Self { next: self.next.wrapping_add(bytes), ..self }
+    }
+
     /// Goes past some groups of the first block.
     #[inline(always)]
     pub fn skip(&mut self, layout: &BlockLayout, groups: usize) {

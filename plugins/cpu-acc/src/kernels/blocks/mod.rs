@@ -47,6 +47,15 @@ impl BlockProduct<'_> {
         assert!(4 * ((self.rows - 1) * self.pitch + self.columns) <= self.output.len());
     }
 
+    /// A tile's rows lie far apart in the output, so the processor would not fetch them in time.
+    #[inline(always)]
+    fn prefetch_output<S: Simd, const MR: usize>(&self, simd: S, [row, panel]: [usize; 2]) {
+        unroll!(r < MR, {
+            let first = (row + r) * self.pitch + panel * VECTORS * S::LANES;
+            simd.prefetch(self.output.as_ptr().wrapping_add(4 * first));
+        });
+    }
+
     /// Adds the bias to a tile, clamps it and stores it.
     ///
     /// # Safety
@@ -60,7 +69,7 @@ impl BlockProduct<'_> {
         totals: Totals<S, MR>,
     ) {
         let (min, max) = (simd.splat(self.bounds.min), simd.splat(self.bounds.max));
-        for v in 0..VECTORS {
+        unroll!(v < VECTORS, {
             let column = (panel * VECTORS + v) * S::LANES;
             if column >= self.columns {
                 return;
@@ -79,6 +88,6 @@ impl BlockProduct<'_> {
                 });
                 super::lanes::store_column::<S, false, MR>(simd, results, MR, count);
             }
-        }
+        });
     }
 }
