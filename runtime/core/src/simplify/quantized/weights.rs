@@ -27,8 +27,10 @@ pub fn integer_operands(draft: &mut Draft, node: NodeId, output: &TensorInfo) ->
     let input = stored_activation(draft, draft.input(node))?;
     let weights = stored(draft, draft[node].inputs[1])?;
     let (input_scale, _) = draft.info(input).uniform_quantization()?;
-    let units = draft.info(weights).quantization()?.scales().iter().map(|s| s * input_scale);
-    let units: Vec<f32> = units.collect();
+    // No integer layer takes blocks, whose scales should stay in the file.
+    let is_in_blocks = |it: &&Quantization| matches!(it.granularity(), Granularity::Block { .. });
+    let label = draft.info(weights).quantization().filter(|it| !is_in_blocks(it))?;
+    let units = Vec::from_iter(label.scales().iter().map(|scale| scale * input_scale));
     if !units.iter().all(|&unit| unit.is_normal() && unit > 0.0) {
         return None;
     }
