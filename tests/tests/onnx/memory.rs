@@ -8,7 +8,7 @@ use tenon_graph::DataType::Float32;
 use tenon_graph::layers::{FullyConnected, Transpose};
 use tenon_graph::{Constant, Error, Graph, GraphBuilder, TensorInfo};
 
-use crate::write::{self, floats, node, tensor};
+use crate::write::{self, floats, node};
 
 const SIDE: usize = 512;
 
@@ -63,16 +63,17 @@ fn weights_that_cannot_be_loaded_are_an_error() {
 
 #[test]
 fn weights_count_at_the_size_that_a_backend_gives_them() {
-    // Half a mebibyte of 4-bit weights, which CpuAcc holds as four of float32.
-    let sizes = [("K", 1024), ("N", 1024), ("bits", 4), ("block_size", 128)];
-    let product = node("com.microsoft::MatMulNBits", "x w scales", "y");
+    // Half a mebibyte of 4-bit weights. Their blocks lie across the sums, so CpuAcc holds them as
+    // four mebibytes of float32.
+    let weights = write::header("w", 21, &[1024, 1024]).bytes(9, vec![0x11u8; 1 << 19]);
     let file = write::Graph::default()
         .input("x", Float32, "1 1024")
-        .constant("w", tensor(&[1024, 8, 64], &vec![0x99u8; 1 << 19]))
-        .constant("scales", floats(&[8192], &[1.0; 8192]))
-        .node(sizes.into_iter().fold(product, |node, (name, size)| node.int(name, size)))
+        .initializer(weights)
+        .constant("scales", floats(&[1024, 8], &[1.0; 8192]))
+        .node(node("DequantizeLinear", "w scales", "real").int("axis", 1).int("block_size", 128))
+        .node(node("MatMul", "x real", "y"))
         .output("y", Float32, "1 1024")
-        .model(18);
+        .model(21);
     let model = crate::open(file).unwrap();
     let runtime = tenon_tests::builder_with_cpu_acc().threads(1).build().unwrap();
     let load = |most: u64| {
