@@ -8,6 +8,9 @@
 #[path = "contract/decoder.rs"]
 mod decoder;
 #[allow(dead_code)]
+#[path = "onnx/decoders.rs"]
+mod decoders;
+#[allow(dead_code)]
 #[path = "onnx/write.rs"]
 mod onnx;
 
@@ -146,6 +149,26 @@ fn allocations_in_session(network: &Network) -> Vec<usize> {
     Vec::from_iter((0..12).map(&mut count)).split_off(2)
 }
 
+/// The allocations for each of some tokens, in a session that keeps its cache.
+fn allocations_for_tokens(runtime: &tenon::Runtime, export: decoders::Export) -> Vec<usize> {
+    let mut options = tenon::ImportOptions::default();
+    options.kv_cache = Some(64);
+    let model = Model::from_bytes(decoders::decoder(export), &options).unwrap();
+    let mut session = runtime.load(model).unwrap().session();
+    let mut logits =
+        Tensor::from_slice([1, 1, decoders::VOCABULARY], &[0f32; decoders::VOCABULARY]).unwrap();
+    let mut count = |at| {
+        let inputs = decoders::feed(export, &[0], at, at + 1, 0);
+        let (inputs, mut outputs) =
+            (Vec::from_iter(inputs.iter().map(Tensor::view)), [logits.view_mut()]);
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        session.run_into(&inputs, &mut outputs).unwrap();
+        ALLOCATIONS.load(Ordering::Relaxed) - before
+    };
+    // The first token and the second each have a plan of their own.
+    Vec::from_iter((0..12).map(&mut count)).split_off(2)
+}
+
 #[test]
 fn a_steady_run_allocates_nothing() {
     let runtime = |threads, queues: bool| {
@@ -198,6 +221,10 @@ fn a_steady_run_allocates_nothing() {
         let options = LoadOptions::new().backends([backend, "CpuRef"]);
         let network = runtime.load_with(decoder::model(layers, 16), &options).unwrap();
         assert_eq!(allocations_in_session(&network), [0; 10], "{backend}");
+    }
+    for export in [decoders::Export::Concat, decoders::Export::Merged, decoders::Export::GroupQuery]
+    {
+        assert_eq!(allocations_for_tokens(&runtime(1, false), export), [0; 10], "{export:?}");
     }
 
     // Nor does the way to a helper, in the host.

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use tenon::{Error, ImportOptions, Model, Network, Session};
+use tenon::{Error, ImportOptions, LoadOptions, Model, Network, Session};
 use tenon_graph::DataType::{Float32, Int64};
 use tenon_graph::{Op, Tensor, TensorInfo};
+use tenon_tests::PluginFolder;
 
 use crate::decoders::{Export, POSITIONS, VOCABULARY, decoder, feed};
 use crate::write::{Graph, Message, Node, flags, floats, ints, node};
@@ -135,6 +136,29 @@ fn a_token_makes_no_plan_and_writes_only_its_rows() {
 }
 
 #[test]
+fn plugins_of_level_1_give_the_same_logits() {
+    let folder = PluginFolder::default();
+    folder.add_example("quirky_a", "tenon-quirky");
+    folder.add_c("level1", "tests/released/0.1/c-plugin/plugin.c", &[]);
+    let runtime = tenon_tests::builder().backend_path(folder.path()).build().unwrap();
+    // `QuirkyA` takes every layer of level 1, so it needs no other backend.
+    for (export, backends) in EXPORTS
+        .into_iter()
+        .flat_map(|export| [(export, &["QuirkyA"][..]), (export, &["Level1", "CpuRef"])])
+    {
+        let options = LoadOptions::new().backends(backends.iter().copied());
+        let network =
+            runtime.load_with(open_cached(decoder(export), 12).unwrap(), &options).unwrap();
+        let (text, mut session) =
+            (Text::new(export, paddings(export)[1], 12, 0), network.session());
+        text.advance(&mut session, &[5, 6, 8, 9]);
+        let inputs = text.feed(9, 10);
+        let stages = session.stages_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+        assert!(stages[0].plan.layers().iter().any(|layer| layer.backend == backends[0]));
+    }
+}
+
+#[test]
 fn a_cache_that_is_cut_back_forgets_the_rest() {
     for export in EXPORTS {
         let [first, second] = [0, 1].map(|seed| Text::new(export, &[0], 12, seed));
@@ -209,6 +233,25 @@ fn the_ordinary_loop_plans_once_for_many_lengths() {
             }
         }
     }
+}
+
+#[test]
+fn prepared_plans_serve_a_whole_conversation() {
+    let options = LoadOptions::new().compile_in_runs(false);
+    let model = open_cached(decoder(Export::Concat), 8).unwrap();
+    let runtime = tenon_tests::builder().build().unwrap();
+    assert_mentions(
+        &runtime.compile_to_bytes(model.clone(), &options).unwrap_err().to_string(),
+        &["one plan", "`kv-cache`"],
+    );
+    let network = runtime.load_with(model, &options).unwrap();
+    for count in [1, 3] {
+        network.prepare(&[[1, count]; 2]).unwrap();
+    }
+    let (text, mut session) = (Text::new(Export::Concat, &[0], 8, 0), network.session());
+    text.advance(&mut session, &[3, 4, 5]);
+    assert!(matches!(text.try_to(&mut session, 7), Err(Error::NotPrepared(_))));
+    text.advance(&mut session, &[8]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod damage;
 mod damaged;
 mod fields;
 mod flat;
+mod kv_cache;
 mod limits;
 mod operators;
 mod ports;

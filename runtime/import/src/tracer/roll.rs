@@ -466,10 +466,9 @@ impl Tracer<'_> {
 /// all traces of a model at one set of shapes have to begin alike.
 fn is_accident(error: &Error) -> bool {
     match error {
-        Error::KvCache(cause)
-        | Error::Node { cause, .. }
-        | Error::File { cause, .. }
-        | Error::KvCache(cause) => is_accident(cause),
+        Error::Node { cause, .. } | Error::File { cause, .. } | Error::KvCache(cause) => {
+            is_accident(cause)
+        }
         Error::Graph(error) => matches!(error, tenon_graph::Error::OutOfMemory(_)),
         Error::Invalid(_) | Error::Unsupported(_) => false,
         Error::Io { .. } | Error::Evaluation(_) => true,
