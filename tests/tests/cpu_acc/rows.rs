@@ -55,6 +55,21 @@ fn reductions() {
 }
 
 #[test]
+fn reductions_of_integers_wrap() {
+    use DataType::{Int32, Int64, Uint8};
+    use ReduceFunction::{Max, Min, Product, Sum};
+    for_exact_cases(48, &[Uint8, Int32, Int64], |case| {
+        let (mut shape, function) = (case.shape(), case.pick(&[Sum, Product, Max, Min]));
+        let long = case.size(0..=shape.len() - 1);
+        shape[long] += 300;
+        let first = case.size(0..=shape.len() - 1);
+        let axes = Vec::from_iter(first..=case.size(first..=shape.len() - 1));
+        let x = case.input(&shape, 100.0);
+        vec![case.add(Reduce::new().function(function).axes(axes), &[x], 1.0)]
+    });
+}
+
+#[test]
 fn resizing() {
     for_cases(96, REALS, |case| {
         let sampling =

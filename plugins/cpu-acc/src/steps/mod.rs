@@ -19,6 +19,7 @@ pub mod gather;
 pub mod generic;
 pub mod indexed;
 pub mod integer_matmul;
+pub mod integer_reduce;
 pub mod local_response;
 pub mod lookup;
 pub mod lstm;

@@ -1,7 +1,7 @@
 //! Sums, means and extremes along neighbouring axes.
 
 use tenon_plugin::graph::layers::{self, Bounds, ReduceFunction};
-use tenon_plugin::graph::{Graph, Layer};
+use tenon_plugin::graph::{Graph, Layer, TensorInfo};
 use tenon_plugin::{Error, Result};
 
 use super::elementwise::unclamped;
@@ -24,6 +24,22 @@ pub struct Reduce {
     sink: Sink,
 }
 
+/// The shape as `[outer, length, inner]`, where `length` is that of all the `axes`.
+pub fn around_axes(info: &TensorInfo, axes: &[usize]) -> Result<[usize; 3]> {
+    let mut shape = [1; 3];
+    for (axis, &size) in info.shape().iter().enumerate().filter(|(_, size)| **size > 1) {
+        match (axes.contains(&axis), shape) {
+            (true, [_, _, 1]) => shape[1] *= size,
+            (true, _) => {
+                return Err(Error::unsupported("the axes that it reduces must be neighbours"));
+            }
+            (false, [_, 1, _]) => shape[0] *= size,
+            (false, _) => shape[2] *= size,
+        }
+    }
+    Ok(shape)
+}
+
 impl Reduce {
     pub fn new(graph: &Graph, layer: &Layer, op: &layers::Reduce) -> Result<Self> {
         let reduction = match op.function {
@@ -33,17 +49,7 @@ impl Reduce {
             other => return Err(no_kernel(other)),
         };
         let info = graph.info(layer.inputs[0]);
-        let mut shape = [1; 3];
-        for (axis, &size) in info.shape().iter().enumerate().filter(|(_, size)| **size > 1) {
-            match (op.axes.contains(&axis), shape) {
-                (true, [_, _, 1]) => shape[1] *= size,
-                (true, _) => {
-                    return Err(Error::unsupported("the axes that it reduces must be neighbours"));
-                }
-                (false, [_, 1, _]) => shape[0] *= size,
-                (false, _) => shape[2] *= size,
-            }
-        }
+        let shape = around_axes(info, &op.axes)?;
         let mut divisor = if op.function == ReduceFunction::Mean { shape[1] as f64 } else { 1.0 };
         let mut input = Codec::of(info)?;
         if let (Codec::Bytes(bytes), Reduction::Sum) = (input, reduction) {

@@ -19,6 +19,7 @@ use crate::steps::dynamic_quantize::DynamicQuantize;
 use crate::steps::elementwise::{Elementwise, function_of};
 use crate::steps::fourier::Fft;
 use crate::steps::integer_matmul::IntegerMatMul;
+use crate::steps::integer_reduce::IntegerReduce;
 use crate::steps::local_response::LocalResponse;
 use crate::steps::matmul::Shapes;
 use crate::steps::normalize::{LayerNorm, Softmax};
@@ -102,6 +103,9 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         Op::Pool3d(op) => rows(Box::new(Pool::new(graph, layer, op)?)),
         Op::CumSum(op) => rows(Box::new(CumSum::new(input, op)?)),
         Op::ArgReduce(op) => rows(Box::new(ArgReduce::new(graph, layer, op)?)),
+        Op::Reduce(op) if !input.data_type().is_float() && input.quantization().is_none() => {
+            rows(Box::new(IntegerReduce::new(input, op)?))
+        }
         Op::Reduce(op) => rows(Box::new(Reduce::new(graph, layer, op)?)),
         Op::Resize(_) if input == output => Ok(Node::View),
         Op::Resize(op) => rows(Box::new(Resize::new(graph, layer, op)?)),
