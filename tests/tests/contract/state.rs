@@ -133,9 +133,9 @@ fn a_device_of_level_1_swaps_two_handles() {
     for run in 1..=5 {
         assert_eq!(count(&mut session).unwrap(), run as f32);
     }
-    // Beside the state's first value, only the model's own input and output cross.
+    // The state is uploaded once, and backed up in each run.
     let calls = ["create_handle", "upload", "download"].map(|call| rig.count(call));
-    assert_eq!(calls, [1 + 2, 1 + 5, 5]);
+    assert_eq!(calls, [1 + 2, 1 + 5, 5 + 5]);
 }
 
 #[test]
@@ -158,25 +158,35 @@ fn a_run_that_fails_or_is_only_profiled_leaves_the_state() {
 }
 
 #[test]
-fn state_is_lost_with_its_device_and_a_reset_starts_anew() {
+fn recurrent_state_outlasts_its_device() {
+    let rig = Rig::new("handles=true");
+    let unplugged = rig.path("unplugged");
+    let builder = rig.builder().option("MockA.unplugged", unplugged.to_str().unwrap());
+    let mut session = counter(&builder.build().unwrap());
+    assert_eq!([count(&mut session).unwrap(), count(&mut session).unwrap()], [1.0, 2.0]);
+    std::fs::write(&unplugged, "").unwrap();
+    assert_eq!([count(&mut session).unwrap(), count(&mut session).unwrap()], [3.0, 4.0]);
+}
+
+#[test]
+fn a_cache_is_lost_with_its_device_and_a_reset_starts_anew() {
     for recovery in [Recovery::FallBack, Recovery::Restart(1), Recovery::Fail] {
-        let rig = Rig::new("handles=true");
+        let rig = rig("handles=true");
         let unplugged = rig.path("unplugged");
-        let builder = rig.builder().option("MockA.unplugged", unplugged.to_str().unwrap());
-        let mut session = counter(&builder.recovery(recovery).build().unwrap());
-        assert_eq!([count(&mut session).unwrap(), count(&mut session).unwrap()], [1.0, 2.0]);
+        let builder = rig.builder().option("MockB.unplugged", unplugged.to_str().unwrap());
+        let mut session = begun(&load(&builder.recovery(recovery).build().unwrap(), CAPACITY));
         let mut saved = session.clone();
         std::fs::write(&unplugged, "").unwrap();
-        count(&mut session).unwrap_err();
+        step(&mut session, &[5.0], &[0]).unwrap_err();
         std::fs::remove_file(&unplugged).unwrap();
         for mut session in [session.clone(), session] {
-            let error = count(&mut session).unwrap_err();
+            let error = step(&mut session, &[5.0], &[0]).unwrap_err();
             assert!(matches!(error, Error::StateLost(_)), "{recovery:?}: {error}");
-            assert_mentions(error, &["MockA", "unplugged", "reset"]);
+            assert_mentions(error, &["MockB", "unplugged", "reset"]);
             session.reset();
-            assert_eq!(count(&mut session).unwrap(), 1.0);
+            go_on(&mut session, 2);
         }
-        assert_eq!(count(&mut saved).unwrap(), 3.0);
+        go_on(&mut saved, 1);
     }
 }
 

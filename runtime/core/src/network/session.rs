@@ -13,8 +13,8 @@ use crate::{Error, Plan, ProfileEvent, Result};
 /// A sequence of runs of one network, each of which starts from the state that the last one left.
 /// A run that fails leaves the state as it was.
 ///
-/// State stays on the device that uses it, and is [lost](Error::StateLost) with that device. A clone
-/// has a copy of the state, in host memory.
+/// A key-value cache stays on the device that uses it, and is [lost](Error::StateLost) with that
+/// device. A clone has a copy of the state, in host memory.
 #[derive(Debug, Clone)]
 pub struct Session {
     /// Before the network, so that its tensor handles are gone by the unload.
@@ -139,7 +139,13 @@ impl Session {
                 }
             }
             bound_state.bind_next(last, own, &mut bound);
-            network.run_last_stage(run, last, &bound)
+            let presents = network.run_last_stage(run, last, &bound)?;
+            drop(bound);
+            // A cache can be made again from its tokens. Recurrent state cannot, and is small.
+            if cache.is_none() {
+                bound_state.back_up_next()?;
+            }
+            Ok(presents)
         });
         drop(inputs);
         state.end_run(presents.as_ref().err());

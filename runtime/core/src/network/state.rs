@@ -104,6 +104,12 @@ impl BoundState<'_> {
             outputs.push(Binding::of_state(target));
         }
     }
+
+    /// Copies what the run has written on a device to the host.
+    pub fn back_up_next(&self) -> Result<()> {
+        let written = self.next.iter().filter(|next| next.is_written);
+        written.flat_map(|next| &next.spare).try_for_each(StateTensor::back_up)
+    }
 }
 
 impl Clone for State {

@@ -122,6 +122,15 @@ impl StateTensor {
         Ok(tensor)
     }
 
+    /// Makes sure that the host has the value too, so that it outlasts a device.
+    pub fn back_up(&self) -> Result<()> {
+        let mut copies = lock(&self.copies);
+        if copies.current == Current::Device {
+            copies.bring_to_host(&self.info, HostNeeds::NONE)?;
+        }
+        Ok(())
+    }
+
     /// Moves the value to the host, and frees the handle. If that fails, the value is lost.
     pub fn leave_device(&self) {
         let mut copies = lock(&self.copies);
