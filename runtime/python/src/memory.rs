@@ -84,14 +84,15 @@ impl Output {
         inputs: &[TensorView<'_>],
         pool: &OutputPool,
     ) -> tenon::Result<Vec<Self>> {
-        let mut outputs = Vec::with_capacity(network.outputs().len());
-        network.run_allocating(inputs, &RunOptions::new(), |_, info| {
+        let mut outputs = Vec::from_iter(network.outputs().iter().map(|_| None));
+        network.run_allocating(inputs, &RunOptions::new(), |index, info| {
             let output = Self::new(info.clone(), pool.take(info.byte_size())?);
             let mut bytes = output.memory.bytes;
-            outputs.push(output);
+            outputs[index] = Some(output);
             // SAFETY: `outputs` outlives the views, and nothing else uses the bytes until then.
             Ok(TensorViewMut::from_bytes(info.clone(), unsafe { bytes.as_mut() })?)
         })?;
+        let outputs = Vec::from_iter(outputs.into_iter().flatten());
         pool.end_run(outputs.iter().map(|output| &output.memory.owner));
         Ok(outputs)
     }

@@ -60,15 +60,24 @@ impl OutputPool {
 }
 
 impl Spare {
+    /// If no block fits, frees as much as a new one takes, so that the pool never adds to the peak.
     fn take(&mut self, size: usize) -> Option<Tensor> {
         let fits = |block: &Tensor| (size..=size.saturating_mul(2)).contains(&block.bytes().len());
-        let block = self.blocks.remove(self.blocks.iter().rposition(fits)?)?;
+        let Some(place) = self.blocks.iter().rposition(fits) else {
+            self.trim_to(self.bytes.saturating_sub(size));
+            return None;
+        };
+        let block = self.blocks.remove(place)?;
         self.bytes -= block.bytes().len();
         Some(block)
     }
 
     fn trim(&mut self) {
-        while self.bytes > self.most_bytes
+        self.trim_to(self.most_bytes);
+    }
+
+    fn trim_to(&mut self, most: usize) {
+        while self.bytes > most
             && let Some(block) = self.blocks.pop_front()
         {
             self.bytes -= block.bytes().len();

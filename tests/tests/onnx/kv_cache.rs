@@ -8,7 +8,7 @@ use tenon_graph::DataType::{Float32, Int64};
 use tenon_graph::{Op, Tensor, TensorInfo};
 use tenon_tests::PluginFolder;
 
-use crate::decoders::{Export, POSITIONS, VOCABULARY, decoder, feed};
+use crate::decoders::{Export, POSITIONS, VOCABULARY, decoder, feed, noise};
 use crate::write::{Graph, Message, Node, flags, floats, ints, node};
 use crate::{BACKENDS, assert_mentions, load, open, run};
 
@@ -236,6 +236,26 @@ fn the_ordinary_loop_plans_once_for_many_lengths() {
 }
 
 #[test]
+fn the_ordinary_loop_takes_any_past_and_rows_of_any_length() {
+    let export = Export::GroupQuery;
+    let [network, exact] =
+        [(); 2].map(|()| load(open(decoder(export)).unwrap(), BACKENDS[1]).unwrap());
+    for (seed, padding) in [[0, 0], [0, 2], [0, 0]].iter().enumerate() {
+        // To this operator, a mask with zeros says that the row is shorter.
+        let mut inputs = feed(export, padding, 6, 7, 0);
+        inputs.extend((0..4).map(|past| noise(&[2, 2, 6, 4], 4 * seed + past)));
+        exact.plans_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+        let [found, expected] = [&network, &exact].map(|it| run(it, &inputs).unwrap());
+        for (found, expected) in found.iter().zip(&expected) {
+            let [found, expected] = [found, expected].map(|it| it.as_slice::<f32>().unwrap());
+            // Beyond a row's length, the exact plan gives zeros.
+            assert!(found.iter().zip(expected).all(|(a, b)| *b == 0.0 || (a - b).abs() < 2e-4));
+        }
+        assert_eq!(found[0].as_slice::<f32>().unwrap().last() == Some(&0.0), padding[1] > 0);
+    }
+}
+
+#[test]
 fn prepared_plans_serve_a_whole_conversation() {
     let options = LoadOptions::new().compile_in_runs(false);
     let model = open_cached(decoder(Export::Concat), 8).unwrap();
@@ -343,4 +363,13 @@ fn a_cache_that_cannot_be_kept_is_refused_at_the_load() {
     let network = load(open(mean()).unwrap(), BACKENDS[1]).unwrap();
     let inputs = [Tensor::from_slice([1, 1], &[6i64]).unwrap(), floats(&[1, 2], &[1.0, 2.0])];
     assert_eq!(run(&network, &inputs).unwrap()[0], floats(&[1, 1], &[3.0]));
+
+    // Even one whose present does not grow as its ports suggest.
+    let sliding = Graph::default()
+        .input("input_ids", Int64, "1 tokens")
+        .input("past", Float32, "1 length")
+        .node(node("Neg", "past", "present"))
+        .output("present", Float32, None);
+    let network = load(open(sliding.model(17)).unwrap(), BACKENDS[1]).unwrap();
+    assert_eq!(run(&network, &inputs).unwrap(), [floats(&[1, 2], &[-1.0, -2.0])]);
 }

@@ -5,16 +5,17 @@
 //! to start, so a busy pool, a second caller or a forked child only means fewer hands.
 
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tenon_abi::TenonTask;
+use tenon_abi::{TenonTask, Void};
 
 use super::executor::{self, Executor, Route};
 use crate::heartbeat::Heartbeat;
 use crate::interrupt;
+use crate::sync::lock;
 
 /// Longer than the gap between two layers or two runs in a loop, shorter than a time slice.
 const LINGER: Duration = Duration::from_micros(500);
@@ -103,6 +104,19 @@ impl Pool {
 
     pub fn heartbeat(&self) -> &Heartbeat {
         &self.shared.heartbeat
+    }
+
+    /// A parallel loop of the runtime's own. `work` must not panic.
+    pub fn for_each<T: Send>(&self, items: Vec<T>, work: impl Fn(&mut T) + Sync) {
+        unsafe extern "C" fn call(context: *mut Void, index: u64, _: u32) {
+            // SAFETY: `context` is the reference below, which outlives the loop.
+            (unsafe { *context.cast::<&(dyn Fn(usize) + Sync)>() })(index as usize);
+        }
+        let items = Vec::from_iter(items.into_iter().map(Mutex::new));
+        let mut task: &(dyn Fn(usize) + Sync) = &|index| work(&mut lock(&items[index]));
+        let task = TenonTask { context: (&raw mut task).cast(), call };
+        // SAFETY: the closure is `Sync`, and has an item for each index.
+        unsafe { self.parallel_for(items.len() as u64, &task) };
     }
 
     /// # Safety

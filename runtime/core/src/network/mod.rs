@@ -1,6 +1,7 @@
 //! A loaded model.
 
 mod ahead;
+mod allocated;
 mod compiler;
 mod inspect;
 mod kv_cache;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use allocated::{Allocated, Buffer};
 use compiler::Compiler;
 use loaded::Loaded;
 use noise::RunSeed;
@@ -122,7 +124,8 @@ impl Network {
     }
 
     /// Runs the model into buffers that `allocate` gives once their shapes are known, which for some
-    /// models is only late in the run. It is called once for each output, with the output's index.
+    /// models is only late in the run. It is called once for each output, in any order, with the
+    /// output's index.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -145,28 +148,7 @@ impl Network {
         options: &RunOptions,
         mut allocate: impl FnMut(usize, &TensorInfo) -> Result<TensorViewMut<'o>>,
     ) -> Result<Vec<TensorViewMut<'o>>> {
-        let (states, context) = (self.0.model.states(), options.context());
-        let inputs = self.with_states(inputs.iter().map(Binding::read), states)?;
-        if let Some(padded) = self.run_padded(&inputs, context) {
-            return padded?.deliver(
-                |index, info| {
-                    let view = allocate(index, info)?;
-                    ports::check_output(&self.outputs()[index], info, view.info()).map(|()| view)
-                },
-                TensorViewMut::bytes_mut,
-            );
-        }
-        let mut outputs = Vec::new();
-        self.drive(&inputs, context, |run, last| {
-            let graph = last.executable.graph();
-            // A run that is repeated after the loss of a backend keeps the buffers that it has.
-            for index in outputs.len()..self.outputs().len() {
-                outputs.push(allocate(index, graph.info(graph.outputs()[index]))?);
-            }
-            let outputs: Bindings<'_> = outputs.iter_mut().map(Binding::write).collect();
-            self.run_last_stage(run, last, &outputs)
-        })?;
-        Ok(outputs)
+        self.run_asking(inputs.iter().map(Binding::read), options.context(), &mut allocate)
     }
 
     /// Runs the model, and also gives where the time went.
@@ -255,13 +237,28 @@ impl Network {
         inputs: Bindings<'a>,
         context: RunContext<'_>,
     ) -> Result<Vec<Tensor>> {
-        let inputs = self.with_states(inputs.iter().copied(), self.0.model.states())?;
-        if let Some(padded) = self.run_padded(&inputs, context) {
-            return padded?.deliver(|_, info| Ok(Tensor::zeros(info.clone())?), Tensor::bytes_mut);
+        self.run_asking(inputs.iter().copied(), context, &mut |_, info| {
+            Ok(Tensor::zeros(info.clone())?)
+        })
+    }
+
+    /// From the first state, into what `allocate` gives.
+    fn run_asking<'a, T: Buffer>(
+        &'a self,
+        inputs: impl Iterator<Item = Binding<'a>>,
+        context: RunContext<'_>,
+        allocate: &mut dyn FnMut(usize, &TensorInfo) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let inputs = self.with_states(inputs, self.0.model.states())?;
+        let mut outputs = Allocated::new(self.outputs(), allocate);
+        if !self.run_padded(&inputs, context, &mut outputs)? {
+            self.drive(&inputs, context, |run, last| {
+                outputs.request_rest(last)?;
+                let bound = outputs.buffers().iter_mut().flatten().map(T::bind);
+                self.run_last_stage(run, last, &Bindings::from_iter(bound))
+            })?;
         }
-        let mut outputs = self.drive(&inputs, context, |run, last| run.run_into(last, &[]))?;
-        outputs.truncate(self.outputs().len());
-        Ok(outputs)
+        Ok(outputs.finish())
     }
 
     /// From the first state, into the caller's buffers.

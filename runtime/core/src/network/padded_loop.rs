@@ -1,18 +1,24 @@
 //! The ordinary decoding loop, in which the caller feeds each run's presents as the next one's pasts.
 //!
 //! Every token brings new shapes, and planning for them would take longer than the run. So the
-//! pasts are copied into buffers with room to spare, for which one plan serves every length, and the
-//! presents are copied out. A model that cannot be traced like that is planned for each shape.
+//! pasts are copied into buffers with room to spare, for which one plan serves every length. A model
+//! that cannot be traced like that is planned for each shape.
+//!
+//! With a long cache the copies cost as much as the model, so each past is read only once. That pass
+//! begins its present, and writes to the padded buffer only what has changed since the last token.
+//! After the run, only the new rows are left to copy.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tenon_graph::{Tensor, TensorInfo};
-use tenon_import::CachePorts;
+use tenon_import::{CacheEntry, CachePorts};
 
-use super::Network;
+use super::allocated::{Allocated, Buffer};
 use super::padding::Padding;
 use super::rows::{Rows, resized};
+use super::{Network, Run, stages};
+use crate::backend::with_executor;
 use crate::execute::{Binding, Bindings, RunContext};
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -22,6 +28,8 @@ const MOST_TOKENS: usize = 16;
 /// Rows that are not filled cost a backend of level 2 next to nothing, and each capacity costs a plan.
 const LEAST_CAPACITY: usize = 512;
 const GROWTH: usize = 4;
+/// The bytes that are compared and then copied while they are in the L1 cache.
+const PIECE: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct PaddedLoop {
@@ -37,14 +45,16 @@ struct Buffers {
     padding: Padding,
 }
 
-/// A run that has succeeded, whose outputs are still padded.
-pub(super) struct PaddedRun<'a> {
-    owner: &'a PaddedLoop,
+/// One step of the loop.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    network: &'a Network,
     cache: &'a CachePorts,
-    buffers: Buffers,
-    /// `None` for a present that has been written into its past.
-    outputs: Vec<Option<Tensor>>,
+    given: &'a [Binding<'a>],
+    /// The rows of the pasts, of the presents, and of the padded buffers.
+    length: usize,
     total: usize,
+    capacity: usize,
 }
 
 impl PaddedLoop {
@@ -54,120 +64,175 @@ impl PaddedLoop {
 }
 
 impl Network {
-    /// Runs a step of such a loop. Gives `None`, having run nothing, for any other inputs.
-    pub(super) fn run_padded(
+    /// Runs a step of such a loop. Returns `false` if the inputs must be run at their own shapes.
+    pub(super) fn run_padded<T: Buffer>(
         &self,
-        inputs: &[Binding<'_>],
-        context: RunContext<'_>,
-    ) -> Option<Result<PaddedRun<'_>>> {
-        let cache = self.0.model.cache_ports().filter(|cache| cache.capacity.is_none())?;
-        let (owner, [length, total]) = (&self.0.padded_loop, lengths(cache, inputs)?);
-        let mut capacities =
-            std::iter::successors(Some(LEAST_CAPACITY), |it| it.checked_mul(GROWTH));
-        let capacity = capacities.find(|&capacity| capacity >= total)?;
-        let loaded = self.last_loaded()?;
-        let (options, shapes) =
-            (&loaded.compiler.options, || inputs.iter().map(|it| it.info().shape()));
-        if (1..=capacity).contains(&owner.refused.load(Ordering::Relaxed))
-            || options.on_tensor.is_some()
-            || !options.compile_in_runs
-            || loaded.traces.find(|trace| trace.has_shapes(shapes())).is_some()
-        {
-            return None;
-        }
-        drop(loaded);
-        match self.run_at_capacity(cache, inputs, [length, total, capacity], context) {
-            Err(error @ (Error::Model(_) | Error::Graph(_) | Error::Unplaced { .. })) => {
-                tracing::debug!("planning for each length of the key-value cache: {error}");
-                owner.refused.store(capacity, Ordering::Relaxed);
-                None
-            }
-            // If the inputs are at fault, the run at their own shapes fails too, and names them.
-            Err(error) if !matches!(error, Error::Cancelled) => None,
-            outcome => Some(outcome),
-        }
-    }
-
-    fn run_at_capacity<'a>(
-        &'a self,
-        cache: &'a CachePorts,
         given: &[Binding<'_>],
-        [length, total, capacity]: [usize; 3],
         context: RunContext<'_>,
-    ) -> Result<PaddedRun<'a>> {
-        let owner = &self.0.padded_loop;
+        outputs: &mut Allocated<'_, T>,
+    ) -> Result<bool> {
+        let (Some(step), owner) = (Step::of(self, given), &self.0.padded_loop) else {
+            return Ok(false);
+        };
         let idle = lock(&owner.idle).pop();
         let fresh = || Ok::<_, Error>(Buffers { pasts: Vec::new(), padding: Padding::new()? });
         let mut buffers = idle.map_or_else(fresh, Ok)?;
-        for (index, entry) in cache.entries.iter().enumerate() {
-            let (past, axis) = (given[entry.past], entry.growing_axis().unwrap_or(0));
-            let (info, rows) =
-                (resized(past.info(), axis, capacity), Rows::along(past.info(), axis));
+        // Until there is a plan, nothing says that the presents have the shapes that they should.
+        match step.plan(&mut buffers, context) {
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Err(error) => {
+                tracing::debug!("planning for each length of the key-value cache: {error}");
+                owner.refused.store(step.capacity, Ordering::Relaxed);
+                return Ok(false);
+            }
+            Ok(()) => {}
+        }
+        with_executor(context.executor, || step.copy_pasts(&mut buffers.pasts, outputs))?;
+        let outcome = step.run(&mut buffers, context, outputs);
+        lock(&owner.idle).push(buffers);
+        match outcome {
+            // If the inputs are at fault, the run at their own shapes fails too, and names them.
+            Err(Error::Backend { .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
+
+impl<'a> Step<'a> {
+    fn of(network: &'a Network, given: &'a [Binding<'a>]) -> Option<Self> {
+        let cache = network.0.model.cache_ports().filter(|cache| cache.capacity.is_none())?;
+        let [length, total] = lengths(cache, given)?;
+        let mut capacities =
+            std::iter::successors(Some(LEAST_CAPACITY), |it| it.checked_mul(GROWTH));
+        let (capacity, loaded) = (capacities.find(|&it| it >= total)?, network.last_loaded()?);
+        let (options, shapes) =
+            (&loaded.compiler.options, || given.iter().map(|it| it.info().shape()));
+        let is_exact = (1..=capacity)
+            .contains(&network.0.padded_loop.refused.load(Ordering::Relaxed))
+            || options.on_tensor.is_some()
+            || !options.compile_in_runs
+            || loaded.traces.find(|trace| trace.has_shapes(shapes())).is_some();
+        (!is_exact).then_some(Self { network, cache, given, length, total, capacity })
+    }
+
+    /// The rows of an entry's past, present and padded buffer.
+    fn rows(self, entry: &CacheEntry) -> [Rows; 3] {
+        let rows = Rows::along(self.given[entry.past].info(), axis_of(entry));
+        [self.length, self.total, self.capacity].map(|count| rows.with_count(count))
+    }
+
+    /// The description of an entry's past, with this many rows.
+    fn info(self, entry: &CacheEntry, rows: usize) -> TensorInfo {
+        resized(self.given[entry.past].info(), axis_of(entry), rows)
+    }
+
+    /// The inputs of the padded plan.
+    fn bind<'b>(self, Buffers { pasts, padding }: &'b mut Buffers) -> Result<Bindings<'b>>
+    where
+        'a: 'b,
+    {
+        let mut inputs = Bindings::from_iter(self.given.iter().copied());
+        for (entry, padded) in self.cache.entries.iter().zip(pasts) {
+            inputs[entry.past] = Binding::write_tensor(padded);
+        }
+        let length = padding.bind(self.cache, &mut inputs, [self.length, self.capacity])?;
+        inputs.push(length);
+        Ok(inputs)
+    }
+
+    /// Gives the buffers their shapes, and finds or makes the plan for them.
+    fn plan(self, buffers: &mut Buffers, context: RunContext<'_>) -> Result<()> {
+        for (index, entry) in self.cache.entries.iter().enumerate() {
+            let info = self.info(entry, self.capacity);
             if buffers.pasts.get(index).is_none_or(|padded| *padded.info() != info) {
                 buffers.pasts.truncate(index);
                 buffers.pasts.push(Tensor::zeros(info)?);
             }
-            let (padded, bytes) = (rows.with_count(capacity), buffers.pasts[index].bytes_mut());
-            rows.copy(past.bytes()?, padded, bytes, 0..length);
+        }
+        let (inputs, seed) = (self.bind(buffers)?, self.network.next_seed());
+        self.network.retry(|loaded| {
+            stages::advance(loaded, &mut Run::new(loaded, &inputs, context, seed), false).map(drop)
+        })
+    }
+
+    /// Copies each past to its padded buffer and to its present, and clears the buffer's new rows.
+    fn copy_pasts<T: Buffer>(
+        self,
+        padded: &mut [Tensor],
+        outputs: &mut Allocated<T>,
+    ) -> Result<()> {
+        for entry in &self.cache.entries {
+            outputs.request(entry.present, &self.info(entry, self.total))?;
+        }
+        let mut presents = Vec::from_iter(outputs.buffers().iter_mut().map(Option::as_mut));
+        let mut lines = Vec::new();
+        for (entry, padded) in self.cache.entries.iter().zip(padded) {
+            let [past_line, present_line, padded_line] = self.rows(entry).map(Rows::line);
+            let present = presents[entry.present].take().map_or(&mut [][..], T::bytes_mut);
+            let targets =
+                present.chunks_mut(present_line).zip(padded.bytes_mut().chunks_mut(padded_line));
+            lines.extend(self.given[entry.past].bytes()?.chunks(past_line).zip(targets));
+        }
+        self.network.0.runtime.0.pool.for_each(lines, |(past, (present, padded))| {
+            let targets = present.chunks_mut(PIECE).zip(padded.chunks_mut(PIECE));
+            for (piece, (present, padded)) in past.chunks(PIECE).zip(targets) {
+                if padded[..piece.len()] != *piece {
+                    padded[..piece.len()].copy_from_slice(piece);
+                }
+                present[..piece.len()].copy_from_slice(piece);
+            }
             // A short row of a batch does not write these, and they may hold another caller's keys.
-            padded.clear(bytes, length..total);
-        }
-        let mut inputs = Bindings::from_iter(given.iter().copied());
-        for (entry, padded) in cache.entries.iter().zip(&mut buffers.pasts) {
-            inputs[entry.past] = Binding::write_tensor(padded);
-        }
-        let length = buffers.padding.bind(cache, &mut inputs, [length, capacity])?;
-        inputs.push(length);
-        let outputs = self.drive(&inputs, context, |run, last| {
-            let (graph, mut pasts) = (last.executable.graph(), vec![None; self.outputs().len()]);
-            let in_place =
-                cache.entries.iter().filter(|it| last.twin_of(it.present) == Some(it.past));
-            in_place.for_each(|entry| pasts[entry.present] = Some(inputs[entry.past]));
-            let allocate = |(past, &id): (&Option<_>, _)| {
-                past.is_none().then(|| Tensor::zeros(graph.info(id).clone())).transpose()
+            padded[past.len()..present.len()].fill(0);
+        });
+        Ok(())
+    }
+
+    fn run<T: Buffer>(
+        self,
+        buffers: &mut Buffers,
+        context: RunContext<'_>,
+        outputs: &mut Allocated<T>,
+    ) -> Result<()> {
+        let (entries, inputs) = (&self.cache.entries, self.bind(buffers)?);
+        // The presents that the plan does not write into their pasts.
+        let separate = self.network.drive(&inputs, context, |run, last| {
+            outputs.request_rest(last)?;
+            let allocate = |entry: &CacheEntry| {
+                let is_separate = last.twin_of(entry.present) != Some(entry.past);
+                is_separate.then(|| Tensor::zeros(inputs[entry.past].info().clone())).transpose()
             };
-            let outputs = pasts.iter().zip(graph.outputs()).map(allocate);
-            let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-            let bound = outputs.iter_mut().zip(pasts);
-            let bound =
-                bound.filter_map(|(own, past)| own.as_mut().map(Binding::write_tensor).or(past));
-            run.run_into(last, &Bindings::from_iter(bound))?;
-            Ok(outputs)
+            let mut separate = entries.iter().map(allocate).collect::<Result<Vec<_>, _>>()?;
+            let mut bound =
+                Bindings::from_iter(outputs.buffers().iter_mut().flatten().map(T::bind));
+            for (entry, own) in entries.iter().zip(&mut separate) {
+                bound[entry.present] =
+                    own.as_mut().map_or(inputs[entry.past], Binding::write_tensor);
+            }
+            run.run_into(last, &bound)?;
+            drop(bound);
+            Ok(separate)
         })?;
         drop(inputs);
-        Ok(PaddedRun { owner, cache, buffers, outputs, total })
+        for ((entry, past), own) in entries.iter().zip(&buffers.pasts).zip(&separate) {
+            let [old, rows, padded] = self.rows(entry);
+            let Some(present) = &mut outputs.buffers()[entry.present] else { continue };
+            let sources = own.as_ref().unwrap_or(past).bytes().chunks(padded.line());
+            for (source, line) in sources.zip(present.bytes_mut().chunks_mut(rows.line())) {
+                // An update in place writes as many consecutive rows as there are new tokens. If it
+                // has written the last row, which was cleared, it has left the old rows alone.
+                let last_row = &source[rows.bytes(self.total - 1)..line.len()];
+                let is_appended = own.is_none() && last_row.iter().any(|&byte| byte != 0);
+                let changed = if is_appended { old.line() } else { 0 }..line.len();
+                line[changed.clone()].copy_from_slice(&source[changed]);
+            }
+        }
+        Ok(())
     }
 }
 
-impl PaddedRun<'_> {
-    /// Copies each output at its true size into the `bytes` of what `allocate` gives for it.
-    pub fn deliver<T>(
-        self,
-        mut allocate: impl FnMut(usize, &TensorInfo) -> Result<T>,
-        bytes: impl Fn(&mut T) -> &mut [u8],
-    ) -> Result<Vec<T>> {
-        let mut sources = Vec::from_iter(self.outputs.iter().map(|own| (own.as_ref(), None)));
-        for (entry, past) in self.cache.entries.iter().zip(&self.buffers.pasts) {
-            let (source, axis) = &mut sources[entry.present];
-            (*source, *axis) = (source.or(Some(past)), entry.growing_axis());
-        }
-        let mut delivered = Vec::with_capacity(sources.len());
-        for (source, axis) in sources.into_iter().filter_map(|(source, axis)| Some((source?, axis)))
-        {
-            let info = axis.map(|axis| resized(source.info(), axis, self.total));
-            let mut output = allocate(delivered.len(), info.as_ref().unwrap_or(source.info()))?;
-            match axis.map(|axis| Rows::along(source.info(), axis)) {
-                Some(rows) => {
-                    let exact = rows.with_count(self.total);
-                    rows.copy(source.bytes(), exact, bytes(&mut output), 0..self.total);
-                }
-                None => bytes(&mut output).copy_from_slice(source.bytes()),
-            }
-            delivered.push(output);
-        }
-        lock(&self.owner.idle).push(self.buffers);
-        Ok(delivered)
-    }
+/// Where the caller feeds the pasts, every entry grows.
+fn axis_of(entry: &CacheEntry) -> usize {
+    entry.growing_axis().unwrap_or(0)
 }
 
 /// The tokens in the pasts, and those with the new ones, if the inputs are a step of such a loop.

@@ -46,7 +46,7 @@ impl Padding {
                 self.masks.push(Tensor::zeros(resized(info, axis, capacity))?);
             }
             let (rows, padded) = (Rows::along(info, axis), self.masks[index].bytes_mut());
-            rows.copy(inputs[mask].bytes()?, rows.with_count(capacity), padded, 0..rows.count);
+            rows.copy(inputs[mask].bytes()?, rows.with_count(capacity), padded);
         }
         for (&mask, padded) in cache.masks.iter().zip(&self.masks) {
             inputs[mask] = Binding::read_tensor(padded);

@@ -1,7 +1,5 @@
 //! Copies between a tensor and one that has room for more rows along an axis.
 
-use std::ops::Range;
-
 use tenon_graph::TensorInfo;
 
 /// A tensor seen as lines, each of which holds the rows along one axis.
@@ -25,25 +23,22 @@ impl Rows {
         Self { count, ..self }
     }
 
-    /// Copies the `rows` of each line of `source` to the same rows of `target`.
-    pub fn copy(self, source: &[u8], to: Self, target: &mut [u8], rows: Range<usize>) {
-        let bytes = rows.start * self.width..rows.end * self.width;
-        if !bytes.is_empty() {
-            for (from, to) in source.chunks(self.line()).zip(target.chunks_mut(to.line())) {
-                to[bytes.clone()].copy_from_slice(&from[bytes.clone()]);
-            }
-        }
+    /// The bytes of this many rows.
+    pub fn bytes(self, rows: usize) -> usize {
+        rows * self.width
     }
 
-    pub fn clear(self, target: &mut [u8], rows: Range<usize>) {
-        let bytes = rows.start * self.width..rows.end * self.width;
-        if !bytes.is_empty() {
-            target.chunks_mut(self.line()).for_each(|line| line[bytes.clone()].fill(0));
-        }
+    /// The bytes of a line, and at least 1, so that an empty tensor can be cut into none.
+    pub fn line(self) -> usize {
+        self.bytes(self.count).max(1)
     }
 
-    fn line(self) -> usize {
-        self.count * self.width
+    /// Copies the rows that both have from each line of `source` to `target`.
+    pub fn copy(self, source: &[u8], to: Self, target: &mut [u8]) {
+        let size = self.bytes(self.count.min(to.count));
+        for (from, to) in source.chunks(self.line()).zip(target.chunks_mut(to.line())) {
+            to[..size].copy_from_slice(&from[..size]);
+        }
     }
 }
 

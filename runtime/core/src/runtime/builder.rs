@@ -220,9 +220,10 @@ impl RuntimeBuilder {
                     self.spawn_helper,
                 )
             });
+            let pool = Arc::new(Pool::new(threads, self.thread_pool, self.executor));
             let setup = Setup {
                 settings,
-                pool: Arc::new(Pool::new(threads, self.thread_pool, self.executor)),
+                pool: pool.clone(),
                 allocators: self.allocators,
                 default_allocator: HugePages::shared().clone(),
                 compile_only: self.compile_only,
@@ -232,14 +233,7 @@ impl RuntimeBuilder {
             };
             let backends = registry::register_all(sources, setup, &mut report)?;
             let cache = self.cache.map(|folder| Cache::new(folder, self.cache_limit));
-            Ok(Runtime::assemble(
-                backends,
-                report,
-                self.recovery,
-                threads,
-                cache,
-                self.compile_only,
-            ))
+            Ok(Runtime::assemble(backends, report, self.recovery, pool, cache, self.compile_only))
         })
     }
 

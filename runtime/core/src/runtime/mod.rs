@@ -14,7 +14,7 @@ use run_queue::RunQueue;
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Pool};
 use crate::compile::Cache;
 use crate::registry::Registration;
 use crate::suggest::hint;
@@ -36,7 +36,7 @@ pub(crate) struct Shared {
     /// The warnings that are given only once.
     warned: Mutex<HashSet<String>>,
     pub recovery: Recovery,
-    thread_count: usize,
+    pub pool: Arc<Pool>,
     next_network: AtomicU64,
     pub run_queue: RunQueue,
     pub cache: Option<Cache>,
@@ -64,18 +64,18 @@ impl Runtime {
         registrations: Vec<Registration>,
         discovery: Discovery,
         recovery: Recovery,
-        thread_count: usize,
+        pool: Arc<Pool>,
         cache: Option<Cache>,
         compile_only: bool,
     ) -> Self {
-        let (run_queue, next_network) = (RunQueue::new(thread_count), AtomicU64::new(0));
+        let (run_queue, next_network) = (RunQueue::new(pool.thread_count()), AtomicU64::new(0));
         Self(Arc::new(Shared {
             registrations,
             discovery,
             listing: OnceLock::new(),
             warned: Mutex::default(),
             recovery,
-            thread_count,
+            pool,
             next_network,
             run_queue,
             cache,
@@ -159,7 +159,7 @@ impl Runtime {
 
     /// How many threads one run may use.
     pub fn thread_count(&self) -> usize {
-        self.0.thread_count
+        self.0.pool.thread_count()
     }
 
     /// Asks a backend about the layer at this index of `graph`. Gives its reason if it refuses.

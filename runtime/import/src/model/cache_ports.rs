@@ -3,6 +3,8 @@
 //! A *past* is an input that holds earlier tokens' keys or values, and its *present* is the output
 //! that the caller feeds back to it in the next run.
 
+use std::collections::HashSet;
+
 use super::Imported;
 use crate::error::{bail, ensure};
 use crate::{Dimension, Port, Result};
@@ -87,6 +89,9 @@ impl CachePorts {
                 entries.push(CacheEntry { past, present, kind: kind_of(port)? });
             }
         }
+        let mut presents = HashSet::new();
+        let is_shared = entries.iter().any(|entry| !presents.insert(entry.present));
+        ensure!(!is_shared, "two of its pasts have the same present");
         entries.sort_by_key(|entry| entry.kind == Kind::Encoder);
         ensure!(
             entries.first().is_some_and(|entry| entry.kind != Kind::Encoder),
