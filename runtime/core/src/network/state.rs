@@ -55,6 +55,9 @@ impl State {
 
     /// Follows every run, with its error if it has failed.
     pub fn end_run(&mut self, error: Option<&Error>) {
+        if self.load.is_none() {
+            return;
+        }
         let spares = self.next.iter().flat_map(|next| &next.spare);
         let mut tensors = self.current.iter().chain(spares);
         if let Some(Error::Backend { backend, cause }) = error
@@ -84,7 +87,9 @@ impl BoundState<'_> {
             self.current.iter().for_each(StateTensor::leave_device);
             self.next.fill_with(Next::default);
         }
-        *self.load = Some(load.clone());
+        let mut members = load.compiler.members.iter();
+        let has_device = members.any(|member| member.backend.capabilities().tensor_handles);
+        *self.load = has_device.then(|| load.clone());
     }
 
     /// Adds a binding for each output of `last` that `outputs` lacks. Those are the next values of
@@ -107,7 +112,7 @@ impl BoundState<'_> {
 
     /// Copies what the run has written on a device to the host.
     pub fn back_up_next(&self) -> Result<()> {
-        let written = self.next.iter().filter(|next| next.is_written);
+        let written = self.next.iter().filter(|next| next.is_written && self.load.is_some());
         written.flat_map(|next| &next.spare).try_for_each(StateTensor::back_up)
     }
 }
