@@ -12,7 +12,7 @@ mod decoder;
 mod decoders;
 #[allow(dead_code)]
 #[path = "onnx/write.rs"]
-mod onnx;
+mod write;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -22,6 +22,8 @@ use tenon::graph::layers::{
 };
 use tenon::graph::{Graph, GraphBuilder};
 use tenon::{DataType, LoadOptions, Model, Network, Selector, Tensor, TensorInfo};
+// The name under which `decoder` looks for it.
+use write as onnx;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -72,7 +74,7 @@ fn graph() -> tenon::graph::Result<Graph> {
 /// A loop that reads and gives a row in each turn, and adds noise.
 fn noisy_scan() -> Model {
     use DataType::Float32;
-    use onnx::{Graph, floats, node};
+    use write::{Graph, floats, node};
 
     let body = Graph::default()
         .input("sum", Float32, None)
