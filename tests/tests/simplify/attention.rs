@@ -215,6 +215,15 @@ fn repeated_keys_and_values_become_groups() {
 }
 
 #[test]
+fn keys_and_values_that_the_products_broadcast_are_one_group() {
+    let mut net = Net::new(12);
+    let (queries, [keys, values]) = (net.input(&SHAPE), [(); 2].map(|()| net.input(&[2, 1, 3, 5])));
+    let scores = scores(&mut net, queries, keys);
+    let y = mix(&mut net, scores, values);
+    net.becomes(&[y], Pass::Attention, "Attention");
+}
+
+#[test]
 fn near_misses_stay() {
     let mut net = Net::new(6);
     let [queries, keys, values] = [(); 3].map(|()| net.input(&SHAPE));

@@ -55,8 +55,11 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     let [queries, keys] =
         [0, 1].map(|side| scores.unscaled(draft, draft[scores.node].inputs[side]));
     let queries = matrices(draft, queries, scores.product.transpose_a, [batch, heads])?;
-    let keys = matrices(draft, keys, !scores.product.transpose_b, [batch, heads])?;
-    let values = matrices(draft, values, values_are_swapped, [batch, heads])?;
+    // In multi-query attention the products broadcast one group's keys and values to all heads.
+    let has_one_group = |value| draft.shape(value).len() == 4 && draft.shape(value)[1] == 1;
+    let groups = if has_one_group(keys) && has_one_group(values) { 1 } else { heads };
+    let keys = matrices(draft, keys, !scores.product.transpose_b, [batch, groups])?;
+    let values = matrices(draft, values, values_are_swapped, [batch, groups])?;
     if !scores.scale.is_normal() || !scores.cap.is_none_or(f32::is_normal) || length * sources == 0
     {
         return None;
@@ -65,7 +68,13 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     draft.name_after(softmax);
     let mut inputs = Values::from_slice(&[queries, keys, values]);
     let terms = scores.masks.iter().map(|mask| mask.term());
-    let data_type = draft.common_type(&Values::from_iter(inputs.iter().copied().chain(terms)));
+    let mut data_type = draft.common_type(&Values::from_iter(inputs.iter().copied().chain(terms)));
+    // Widening a 16-bit cache for the sake of its mask would take time for every unused row.
+    if let (Some(_), &[Mask::Added(mask)]) = (counted, &scores.masks[..])
+        && mask::fits_exactly(draft, mask, draft.common_type(&inputs))
+    {
+        data_type = draft.common_type(&inputs);
+    }
     for input in &mut inputs {
         *input = draft.cast(*input, data_type)?;
     }
