@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use tenon::{Error, ImportOptions, LoadOptions, Model, Network, Session};
-use tenon_graph::DataType::{Float32, Int64};
+use tenon_graph::DataType::{Bool, Float16, Float32, Int32, Int64};
 use tenon_graph::{Op, Tensor, TensorInfo};
 use tenon_tests::PluginFolder;
 
 use crate::decoders::{Export, POSITIONS, VOCABULARY, decoder, feed, noise};
-use crate::write::{Graph, Message, Node, flags, floats, ints, node};
+use crate::write::{Graph, Message, Node, flags, floats, halves, ints, node, scalar, tensor};
 use crate::{BACKENDS, assert_mentions, load, open, run};
 
 const EXPORTS: [Export; 6] = [
@@ -197,6 +197,9 @@ fn a_run_that_fails_leaves_the_cache_intact() {
     let inputs = feed(Export::Concat, &[0], 3, 4, 0);
     let error = session.run(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap_err();
     assert_mentions(&error.to_string(), &["`attention_mask` must cover the 0 tokens", "[1, 4]"]);
+    Text::new(Export::Concat, &[0], 3, 0).advance(&mut session, &[3]);
+    let error = Text::new(Export::Concat, &[0, 0], 4, 0).try_to(&mut session, 4).unwrap_err();
+    assert_mentions(&error.to_string(), &["has 2 rows", "begun with 1"]);
 }
 
 #[test]
@@ -303,6 +306,8 @@ fn summarizing(nodes: impl IntoIterator<Item = Node>) -> Message {
         .constant("zero", ints(&[0]))
         .constant("one", ints(&[1]))
         .constant("minus_three", ints(&[-3]))
+        .constant("two_rows", ints(&[2, 1]))
+        .constant("table", floats(&[9], &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]))
         .constant("end", ints(&[i64::MAX]))
         .node(node("Cast", "input_ids", "new").int("to", 1))
         .node(node("Concat", "past new", "present").int("axis", 1));
@@ -318,7 +323,24 @@ fn sizes_and_indices_are_those_of_the_filled_part() {
         node("Add", "back one", "index"),
         node("Gather", "present index", "logits").int("axis", 1),
     ];
-    let cases: [(Vec<Node>, &[f32]); 5] = [
+    let by_coordinates = [
+        node("Concat", "zero minus_three", "coordinates").int("axis", 0),
+        node("GatherND", "present coordinates", "logits"),
+    ];
+    // The end of a table, as long as the cache: ALiBi in MPT.
+    let from_table = [
+        node("Shape", "present", "total").int("start", 1),
+        node("Neg", "minus_three", "three"),
+        node("Mul", "three three", "nine"),
+        node("Sub", "nine total", "first"),
+        node("Slice", "table first end", "weights"),
+        node("MatMul", "present weights", "logits"),
+    ];
+    let twice = [node("Tile", "present two_rows", "rows"), node("ReduceSum", "rows", "logits")];
+    let cases: [(Vec<Node>, &[f32]); 8] = [
+        (by_coordinates.into(), &[-5.0]),
+        (from_table.into(), &[-30.0 - 49.0 - 16.0]),
+        (twice.into(), &[-28.0]),
         (count.into(), &[1.0, 3.0]),
         (last_but_one.into(), &[-7.0]),
         (vec![node("ReduceMax", "present", "logits")], &[-2.0]),
@@ -335,6 +357,66 @@ fn sizes_and_indices_are_those_of_the_filled_part() {
         say(&mut session, &[-5, -7, 100, 100, 100]);
         session.truncate_cache(2).unwrap();
         assert_eq!(say(&mut session, &[-2]).as_slice::<f32>().unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_float16_cache_is_read_as_it_lies_under_a_float32_mask() {
+    let graph = Graph::default()
+        .input("input_ids", Float16, "1 1 tokens 2")
+        .input("attention_mask", Bool, "1 1 1 total")
+        .input("past", Float16, "1 1 length 2")
+        .constant("seen", floats(&[], &[0.0]))
+        .constant("hidden", floats(&[], &[f32::NEG_INFINITY]))
+        .node(node("Concat", "past input_ids", "present").int("axis", 2))
+        .node(node("Transpose", "present", "keys").ints("perm", &[0, 1, 3, 2]))
+        .node(node("MatMul", "input_ids keys", "narrow"))
+        .node(node("Cast", "narrow", "scores").int("to", 1))
+        .node(node("Where", "attention_mask seen hidden", "mask"))
+        .node(node("Add", "scores mask", "masked"))
+        .node(node("Softmax", "masked", "wide"))
+        .node(node("Cast", "wide", "weights").int("to", 10))
+        .node(node("MatMul", "weights present", "logits"))
+        .output("logits", Float16, None)
+        .output("present", Float16, None);
+    let network = load(open_cached(graph.model(17), 50).unwrap(), BACKENDS[1]).unwrap();
+    let mut session = network.session();
+    let inputs = |token: [f32; 2], mask: &[u8]| {
+        [halves(&[1, 1, 1, 2], &token), flags(&[1, 1, 1, mask.len()], mask)]
+    };
+    session.run(&inputs([4.0, 2.0], &[1]).each_ref().map(Tensor::view)).unwrap();
+    session.run(&inputs([9.0, 9.0], &[1, 0]).each_ref().map(Tensor::view)).unwrap();
+    let last = inputs([0.0, 0.0], &[1, 0, 1]);
+    let plan = session.plans_for(&last.each_ref().map(Tensor::view)).unwrap().remove(0);
+    let is_cache = |info: &&TensorInfo| info.element_count() == 100;
+    let caches = plan.graph().operands().iter().map(|it| &it.info).filter(is_cache);
+    assert_eq!(Vec::from_iter(caches.map(TensorInfo::data_type)), [Float16; 2]);
+    let logits = session.run(&last.each_ref().map(Tensor::view)).unwrap();
+    assert_eq!(logits, [halves(&[1, 1, 1, 2], &[2.0, 1.0])]);
+}
+
+#[test]
+fn a_windowed_cache_is_served_only_where_the_session_keeps_it() {
+    let inputs = "zeros zeros input_ids past.k past.v last total";
+    let attention =
+        node("com.microsoft::GroupQueryAttention", inputs, "logits present.k present.v");
+    let attention = attention.int("num_heads", 1).int("kv_num_heads", 1);
+    let file = Graph::default()
+        .input("input_ids", Float32, "1 tokens 1")
+        .input("last", Int32, "1")
+        .input("total", Int32, "")
+        .input("past.k", Float32, "1 1 window 1")
+        .input("past.v", Float32, "1 1 window 1")
+        .node(node("Sub", "input_ids input_ids", "zeros"))
+        .node(attention.int("local_window_size", 2).int("sliding_window_cache", 1));
+    let outputs = ["logits", "present.k", "present.v"].into_iter();
+    let file = outputs.fold(file, |graph, name| graph.output(name, Float32, None)).model(21);
+    assert_mentions(&open(file.clone()).unwrap_err(), &["`sliding_window_cache`", "`kv-cache`"]);
+    let mut session = load(open_cached(file, 9).unwrap(), BACKENDS[1]).unwrap().session();
+    for (at, (value, mean)) in (0i32..).zip([(2.0, 2.0), (4.0, 3.0), (8.0, 6.0), (2.0, 5.0)]) {
+        let inputs = [floats(&[1, 1, 1], &[value]), tensor(&[1], &[at]), scalar(at + 1)];
+        let logits = session.run(&inputs.each_ref().map(Tensor::view)).unwrap();
+        assert_eq!(logits, [floats(&[1, 1, 1], &[mean])]);
     }
 }
 

@@ -13,6 +13,14 @@ use super::{Loaded, ports, recording, stages};
 use crate::execute::{Binding, StateTensor};
 use crate::{Error, Result};
 
+/// How much a cache holds.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Fill {
+    pub batch: usize,
+    /// The tokens of each row of the batch.
+    pub length: usize,
+}
+
 /// A model's cache, with its capacity.
 #[derive(Clone, Copy)]
 pub(super) struct KvCache<'a> {
@@ -26,16 +34,33 @@ impl<'a> KvCache<'a> {
         Some(Self { ports: model.cache_ports()?, capacity: model.kv_cache()?, model })
     }
 
-    /// The length after a run on `inputs`, or why there can be no such run.
-    pub fn length_after(self, length: usize, inputs: &[Binding<'_>]) -> Result<usize> {
-        let (tokens, capacity) = (self.ports.tokens, self.capacity);
-        let [_, added] = CachePorts::count_tokens(inputs[tokens].info().shape());
+    /// What it holds after a run on `inputs`, or why there can be no such run.
+    pub fn fill_after(self, fill: Fill, inputs: &[Binding<'_>]) -> Result<Fill> {
+        let (tokens, capacity, length) = (self.ports.tokens, self.capacity, fill.length);
+        let [batch, added] = CachePorts::count_tokens(inputs[tokens].info().shape());
         let name = |input: usize| &self.model.inputs()[input].name;
         if added == 0 {
             return Err(Error::Binding(format!("the input `{}` holds no token", name(tokens))));
         }
+        if length > 0 && batch != fill.batch {
+            return Err(Error::Binding(format!(
+                "the input `{}` has {batch} rows, but the key-value cache was begun with {}; reset \
+                 the session to change the batch size",
+                name(tokens),
+                fill.batch
+            )));
+        }
         if added > capacity - length {
             return Err(Error::CacheFull { length, added, capacity });
+        }
+        if let Some(positions) = self.ports.positions
+            && inputs[positions].info().shape().last().is_some_and(|&count| count > added)
+        {
+            return Err(Error::Binding(format!(
+                "the input `{}` must have the positions of only the {added} new tokens, but is {}",
+                name(positions),
+                ports::bare(inputs[positions].info())
+            )));
         }
         match Padding::wrong_mask(self.ports, inputs, length + added) {
             Some(mask) => Err(Error::Binding(format!(
@@ -44,7 +69,7 @@ impl<'a> KvCache<'a> {
                 name(mask),
                 ports::bare(inputs[mask].info())
             ))),
-            None => Ok(length + added),
+            None => Ok(Fill { batch, length: length + added }),
         }
     }
 

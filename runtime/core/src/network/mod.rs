@@ -251,13 +251,13 @@ impl Network {
     ) -> Result<Vec<T>> {
         let inputs = self.with_states(inputs, self.0.model.states())?;
         let mut outputs = Allocated::new(self.outputs(), allocate);
-        if !self.run_padded(&inputs, context, &mut outputs)? {
+        self.run_padded_or(&inputs, context, &mut outputs, |outputs| {
             self.drive(&inputs, context, |run, last| {
                 outputs.request_rest(last)?;
                 let bound = outputs.buffers().iter_mut().flatten().map(T::bind);
-                self.run_last_stage(run, last, &Bindings::from_iter(bound))
-            })?;
-        }
+                self.run_last_stage(run, last, &Bindings::from_iter(bound)).map(drop)
+            })
+        })?;
         Ok(outputs.finish())
     }
 

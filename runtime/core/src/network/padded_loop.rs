@@ -64,36 +64,36 @@ impl PaddedLoop {
 }
 
 impl Network {
-    /// Runs a step of such a loop. Returns `false` if the inputs must be run at their own shapes.
-    pub(super) fn run_padded<T: Buffer>(
+    /// Runs a step of such a loop with a padded plan, and anything else by calling `exactly`.
+    pub(super) fn run_padded_or<T: Buffer>(
         &self,
         given: &[Binding<'_>],
         context: RunContext<'_>,
         outputs: &mut Allocated<'_, T>,
-    ) -> Result<bool> {
+        exactly: impl FnOnce(&mut Allocated<'_, T>) -> Result<()>,
+    ) -> Result<()> {
         let (Some(step), owner) = (Step::of(self, given), &self.0.padded_loop) else {
-            return Ok(false);
+            return exactly(outputs);
         };
         let idle = lock(&owner.idle).pop();
         let fresh = || Ok::<_, Error>(Buffers { pasts: Vec::new(), padding: Padding::new()? });
         let mut buffers = idle.map_or_else(fresh, Ok)?;
         // Until there is a plan, nothing says that the presents have the shapes that they should.
-        match step.plan(&mut buffers, context) {
-            Err(Error::Cancelled) => return Err(Error::Cancelled),
-            Err(error) => {
-                tracing::debug!("planning for each length of the key-value cache: {error}");
-                owner.refused.store(step.capacity, Ordering::Relaxed);
-                return Ok(false);
-            }
-            Ok(()) => {}
+        if let Err(error) = step.plan(&mut buffers, context) {
+            drop(buffers);
+            // If this fails too, the inputs are at fault rather than the model.
+            exactly(outputs)?;
+            tracing::debug!("planning for each length of the key-value cache: {error}");
+            owner.refused.store(step.capacity, Ordering::Relaxed);
+            return Ok(());
         }
         with_executor(context.executor, || step.copy_pasts(&mut buffers.pasts, outputs))?;
         let outcome = step.run(&mut buffers, context, outputs);
         lock(&owner.idle).push(buffers);
         match outcome {
-            // If the inputs are at fault, the run at their own shapes fails too, and names them.
-            Err(Error::Backend { .. }) => Ok(false),
-            outcome => outcome.map(|()| true),
+            // A layer may have failed on what lies in the padding.
+            Err(Error::Backend { .. }) => exactly(outputs),
+            outcome => outcome,
         }
     }
 }

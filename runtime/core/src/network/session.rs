@@ -2,7 +2,7 @@
 
 use tenon_graph::{Tensor, TensorView, TensorViewMut};
 
-use super::kv_cache::KvCache;
+use super::kv_cache::{Fill, KvCache};
 use super::padding::Padding;
 use super::state::State;
 use super::{Loaded, Network, PlannedStage, Run, RunOptions, ports, stages};
@@ -20,8 +20,8 @@ pub struct Session {
     /// Before the network, so that its tensor handles are gone by the unload.
     state: State,
     network: Network,
-    /// The tokens in the key-value cache. While there are none, `state` is of no use.
-    length: usize,
+    /// Of the key-value cache. While that holds no token, `state` is of no use.
+    fill: Fill,
     padding: Option<Padding>,
 }
 
@@ -40,7 +40,7 @@ impl Network {
     /// ```
     pub fn session(&self) -> Session {
         let state = State::new(self.0.model.states().iter().map(StateTensor::copy_of).collect());
-        Session { network: self.clone(), state, length: 0, padding: None }
+        Session { network: self.clone(), state, fill: Fill::default(), padding: None }
     }
 }
 
@@ -80,7 +80,7 @@ impl Session {
     /// How many tokens the [key-value cache](crate::ImportOptions::kv_cache) holds for each row of
     /// the batch. It is 0 for a model without one.
     pub fn cache_length(&self) -> usize {
-        self.length
+        self.fill.length
     }
 
     /// Keeps only the first `length` tokens in the key-value cache, as if no later one had been fed.
@@ -88,13 +88,13 @@ impl Session {
         if self.network.0.model.kv_cache().is_none() {
             return Err(Error::Setting("the model was opened without `kv-cache`".into()));
         }
-        if length > self.length {
-            let held = self.length;
+        if length > self.fill.length {
+            let held = self.fill.length;
             return Err(Error::Setting(format!(
                 "the key-value cache cannot be cut to {length} tokens, since it holds only {held}"
             )));
         }
-        self.length = length;
+        self.fill.length = length;
         Ok(())
     }
 
@@ -110,11 +110,11 @@ impl Session {
         mut outputs: Outputs<'_, '_>,
         recorder: Option<&Recorder>,
     ) -> Result<()> {
-        let Self { network, state, length, padding } = self;
+        let Self { network, state, fill, padding } = self;
         let cache = KvCache::of(&network.0.model);
         let mut inputs = network.with_states(inputs.iter().map(Binding::read), &[])?;
-        let next_length = cache.map_or(Ok(0), |cache| cache.length_after(*length, &inputs))?;
-        let is_first = cache.is_some() && *length == 0;
+        let next_fill = cache.map_or(Ok(*fill), |cache| cache.fill_after(*fill, &inputs))?;
+        let is_first = cache.is_some() && fill.length == 0;
         if is_first {
             *state = State::default();
         }
@@ -122,7 +122,7 @@ impl Session {
         if let Some(cache) = cache.filter(|_| !is_first) {
             let padding =
                 padding.take().map_or_else(Padding::new, Ok).map(|it| padding.insert(it))?;
-            let length = padding.bind(cache.ports, &mut inputs, [*length, cache.capacity])?;
+            let length = padding.bind(cache.ports, &mut inputs, [fill.length, cache.capacity])?;
             inputs.push(length);
         }
         let options = RunOptions::new();
@@ -157,7 +157,7 @@ impl Session {
             Some(cache) => *state = State::new(cache.adopt(presents)),
             None => state.commit(),
         }
-        *length = next_length;
+        *fill = next_fill;
         Ok(())
     }
 
@@ -197,16 +197,17 @@ impl Session {
         body: impl Fn(&Loaded, &mut Run<'_>) -> Result<T>,
     ) -> Result<T> {
         let cache = KvCache::of(&self.network.0.model);
-        let states = if cache.is_some() && self.length == 0 {
+        let states = if cache.is_some() && self.fill.length == 0 {
             Vec::new()
         } else {
             self.state.to_tensors()?
         };
         let mut padding = Padding::new()?;
         let mut inputs = self.network.with_states(inputs.iter().map(Binding::read), &states)?;
-        if let Some(cache) = cache.filter(|_| self.length > 0) {
-            cache.length_after(self.length, &inputs)?;
-            let length = padding.bind(cache.ports, &mut inputs, [self.length, cache.capacity])?;
+        if let Some(cache) = cache.filter(|_| self.fill.length > 0) {
+            cache.fill_after(self.fill, &inputs)?;
+            let length =
+                padding.bind(cache.ports, &mut inputs, [self.fill.length, cache.capacity])?;
             inputs.push(length);
         }
         self.network.retry(|loaded| {

@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 use tenon_graph::layers::{
-    Attention, BinaryFunction, Gather, MatMul, Pad, Reduce, ReduceFunction, ScatterNd,
+    Attention, BinaryFunction, Comparison, Gather, MatMul, Pad, Reduce, ReduceFunction, ScatterNd,
 };
 use tenon_graph::{DataType, Layer, Op, TensorId};
 
@@ -93,6 +93,9 @@ impl Tracer<'_> {
             Op::Reduce(reduce) => axes = self.follow_reduce(reduce, &mut inputs[0])?,
             Op::MatMul(product) => axes = self.follow_product(product, &mut inputs)?,
             Op::Gather(gather) => axes = self.follow_gather(gather, &mut inputs)?,
+            Op::GatherNd(gather) if gather.batch_axes == 0 => {
+                axes = self.follow_gather_nd(&mut inputs)?;
+            }
             Op::ScatterNd(scatter) => return Ok(vec![self.follow_scatter(scatter, &inputs)?]),
             Op::Attention(attention) if self.counts_all_growth(attention, &inputs) => axes.clear(),
             op => return Err(no_rule(op)),
@@ -196,20 +199,70 @@ impl Tracer<'_> {
         for axis in own {
             inputs[1] = self.fill_unused(inputs[1], axis, 0.0)?;
         }
-        let (source, cell) = (self.source_of(data), self.shape(data)[axis + 1..].iter().product());
-        let along = match *self.growing_axes(source) {
-            _ if source == data => self.grows(data, axis).then_some((axis, 1)),
+        let source = self.source_of(data);
+        match *self.growing_axes(source) {
+            _ if source == data => inputs[1] = self.count_from_start(inputs[1], data, axis)?,
             [merged] if axis == 0 => {
-                let step: usize = self.shape(source)[merged + 1..].iter().product();
+                let [step, cell]: [usize; 2] = [(source, merged), (data, 0)]
+                    .map(|(x, axis)| self.shape(x)[axis + 1..].iter().product());
                 ensure!(cell > 0 && step.is_multiple_of(cell), "it picks several steps at once");
-                Some((merged, (step / cell) as i64))
+                let size = self.true_size(source, merged);
+                inputs[1] = self.skip_unused(inputs[1], size, (step / cell) as i64)?;
             }
             _ => bail!("it picks from an axis that has the cache's length as a factor"),
-        };
-        if let Some((growing, step)) = along {
-            inputs[1] = self.skip_unused(inputs[1], self.true_size(source, growing), step)?;
         }
         Ok(axes)
+    }
+
+    fn follow_gather_nd(&mut self, inputs: &mut [TensorId]) -> Result<Axes> {
+        let (data, last) = (inputs[0], self.rank(inputs[1]) - 1);
+        let depth = self.shape(inputs[1])[last];
+        let whole = self.growing_axes(data).iter().filter(|&&axis| axis >= depth);
+        let picked = self.growing_axes(inputs[1]).iter().copied();
+        let axes = picked.chain(whole.map(|axis| axis - depth + last)).collect();
+        inputs[1] = self.padded_coordinates(inputs[1], data, |_| 0)?;
+        Ok(axes)
+    }
+
+    /// Indices along an axis of `data`, of which none counts from the end of the unused part.
+    fn count_from_start(
+        &mut self,
+        indices: TensorId,
+        data: TensorId,
+        axis: usize,
+    ) -> Result<TensorId> {
+        if !self.grows(data, axis) {
+            return Ok(indices);
+        }
+        let size = self.extents(self.data_type(indices), &[], &[self.true_size(data, axis)])?;
+        let zero = self.scalar_like(indices, 0.0)?;
+        let is_negative = self.compare(Comparison::Less, indices, zero)?;
+        let from_start = self.binary(BinaryFunction::Add, indices, size)?;
+        self.select(is_negative, from_start, indices)
+    }
+
+    /// Coordinates in `data` that count from the start. Those that are not filled become `unused` of
+    /// their axis.
+    fn padded_coordinates(
+        &mut self,
+        indices: TensorId,
+        data: TensorId,
+        unused: impl Fn(usize) -> usize,
+    ) -> Result<TensorId> {
+        let (last, growing) =
+            (self.rank(indices) - 1, Axes::from_slice(self.growing_axes(indices)));
+        ensure!(!growing.contains(&last), "the number of its coordinates grows with the cache");
+        let mut coordinates = Vec::new();
+        for axis in 0..self.shape(indices)[last] {
+            let own = self.slice_axis(indices, last, Stride::contiguous(axis, 1))?;
+            let mut own = self.count_from_start(own, data, axis)?;
+            self.set_growing(own, growing.clone());
+            for &along in &growing {
+                own = self.fill_unused(own, along, unused(axis) as f64)?;
+            }
+            coordinates.push(own);
+        }
+        self.concat(&coordinates, last)
     }
 
     /// Turns indices into rows of `size * step` elements into indices into the padded rows. A
@@ -230,31 +283,17 @@ impl Tracer<'_> {
     /// An assignment to a slice, as in `mask[..., :length] = rows`. The updates that are not filled
     /// are sent to one more row of the data, which is then cut off.
     fn follow_scatter(&mut self, scatter: &ScatterNd, inputs: &[TensorId]) -> Result<TensorId> {
-        let &[data, indices, updates] = inputs else {
-            return Err(no_rule(&scatter.clone().into()));
+        let (data, depth) = (inputs[0], self.shape(inputs[1])[self.rank(inputs[1]) - 1]);
+        let (shape, axis) = match *self.growing_axes(data) {
+            [axis] if axis < depth => (self.shape(data), axis),
+            _ => return Err(no_rule(&scatter.clone().into())),
         };
-        let (shape, last) = (self.shape(data), self.rank(indices) - 1);
-        let depth = self.shape(indices)[last];
-        let (&[axis], &[along]) = (self.growing_axes(data), self.growing_axes(indices)) else {
-            return Err(no_rule(&scatter.clone().into()));
-        };
-        ensure!(axis < depth && along < last, "{}", no_rule(&scatter.clone().into()));
-        let one_at = |count: usize, value: usize| {
-            Vec::from_iter((0..count).map(|other| if other == axis { value } else { 0 }))
-        };
-        // Only the coordinate along the growing axis is moved, and only if it is negative.
-        let signed = |values: Vec<usize>| Vec::from_iter(values.into_iter().map(|it| it as i64));
-        let data_type = self.data_type(indices);
-        let moved = self.skip_unused(indices, self.true_size(data, axis), 1)?;
-        let moved = self.binary_scalar(BinaryFunction::FloorMod, moved, shape[axis] as f64)?;
-        let is_growing = self.integers(DataType::Bool, &[depth], &signed(one_at(depth, 1)))?;
-        let moved = self.select(is_growing, moved, indices)?;
-        self.set_growing(moved, [along]);
-        let spare_row = self.integers(data_type, &[depth], &signed(one_at(depth, shape[axis])))?;
-        let indices = self.replace_unused(moved, along, spare_row)?;
-        let room = Pad::new().before(vec![0; shape.len()]).after(one_at(shape.len(), 1));
+        let only_there = |value: usize| move |other: usize| if other == axis { value } else { 0 };
+        let indices = self.padded_coordinates(inputs[1], data, only_there(shape[axis]))?;
+        let after = (0..shape.len()).map(only_there(1)).collect();
+        let room = Pad::new().before(vec![0; shape.len()]).after(after);
         let room = self.add(room, &[data])?;
-        let written = self.add(scatter.clone(), &[room, indices, updates])?;
+        let written = self.add(scatter.clone(), &[room, indices, inputs[2]])?;
         let y = self.slice_axis(written, axis, Stride::contiguous(0, shape[axis]))?;
         self.set_growing(y, [axis]);
         Ok(y)

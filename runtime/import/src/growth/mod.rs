@@ -204,10 +204,6 @@ impl Tracer<'_> {
     /// knows these layers, and turns them into a count of keys.
     pub fn fill_unused(&mut self, x: TensorId, axis: usize, value: f64) -> Result<TensorId> {
         let rest = self.scalar_like(x, value)?;
-        self.replace_unused(x, axis, rest)
-    }
-
-    fn replace_unused(&mut self, x: TensorId, axis: usize, rest: TensorId) -> Result<TensorId> {
         let (rank, size) = (self.rank(x), self.info(x).shape()[axis]);
         let numbers = self.numbers(size)?;
         let shape = Shape::from_iter((0..rank).map(|other| if other == axis { size } else { 1 }));

@@ -22,6 +22,8 @@ pub struct CachePorts {
     pub capacity: Option<usize>,
     /// The input that has an element, or a row, for each new token.
     pub tokens: usize,
+    /// The input whose last axis has the position of each new token.
+    pub positions: Option<usize>,
     /// The inputs whose last axis has an element for each token so far, old and new.
     pub masks: Vec<usize>,
     /// Those that change in every run come first.
@@ -119,7 +121,8 @@ impl CachePorts {
                 && last.is_some_and(|last| is_open(last) && !static_axes.contains(&last))
         };
         let masks = others.clone().filter(is_growing_mask).collect();
-        Ok(Self { capacity: None, tokens, masks, entries, branch: place(BRANCH) })
+        let (positions, branch) = (place("position_ids"), place(BRANCH));
+        Ok(Self { capacity: None, tokens, positions, masks, entries, branch })
     }
 }
 

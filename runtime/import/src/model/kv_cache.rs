@@ -47,6 +47,7 @@ pub(super) fn keep(model: Arc<Imported>, capacity: usize) -> Result<Imported> {
     let states = CachePorts {
         capacity: Some(capacity),
         tokens: renumber(cache.tokens),
+        positions: cache.positions.map(renumber),
         masks: cache.masks.iter().copied().map(renumber).collect(),
         entries: entries.iter().enumerate().map(as_state).collect(),
         branch: None,

@@ -24,6 +24,7 @@ pub(super) fn compile<'m>(
     model: &'m proto::Model,
     graph: &'m proto::Graph,
     literals: Literals<'m>,
+    keeps_cache: bool,
 ) -> Result<Imported> {
     let (declared, (required, defaulted)) =
         (Ports::new(graph, literals.budget), ports::inputs(graph));
@@ -37,6 +38,7 @@ pub(super) fn compile<'m>(
     let key = |f: &'m proto::Function| (domain(&f.domain), f.name.as_str(), f.overload.as_str());
     let mut compiler = Compiler {
         literals,
+        keeps_cache,
         functions: model.functions.iter().map(|function| (key(function), function)).collect(),
         declarations: Declarations::new(&inputs),
         scope: Scope { opsets: opsets(&model.opsets).collect(), ..Scope::default() },
@@ -86,6 +88,8 @@ pub(super) fn compile<'m>(
 
 pub(super) struct Compiler<'m> {
     pub literals: Literals<'m>,
+    /// Whether a session will keep the key-value cache, so that its layout is Tenon's own affair.
+    pub keeps_cache: bool,
     functions: HashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
     declarations: Declarations<'m>,
     scope: Scope<'m>,

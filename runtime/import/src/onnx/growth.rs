@@ -17,11 +17,12 @@ use crate::tracer::Tracer;
 const KNOW_GROWTH: &[&str] = &[
     "Abs", "Add", "And", "Attention", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "Cast", "CastLike",
     "Ceil", "Clip", "Concat", "ConstantOfShape", "Cos", "CumSum", "Div", "Dropout", "Equal", "Exp",
-    "Expand", "Flatten", "Floor", "Gather", "Greater", "GreaterOrEqual", "Identity", "If", "IsInf",
-    "IsNaN", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or",
-    "Pow", "Range", "Reciprocal", "ReduceMax", "ReduceMin", "ReduceSum", "Reshape", "Round",
-    "ScatterND", "Shape", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Split", "Sqrt", "Squeeze",
-    "Sub", "Sum", "Tanh", "Transpose", "Trilu", "Unsqueeze", "Where", "Xor",
+    "Expand", "Flatten", "Floor", "Gather", "GatherND", "Greater", "GreaterOrEqual", "Identity",
+    "If", "IsInf", "IsNaN", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul",
+    "Neg", "Not", "Or", "Pow", "Range", "Reciprocal", "ReduceMax", "ReduceMin", "ReduceSum",
+    "Reshape", "Round", "ScatterND", "Shape", "Sigmoid", "Sign", "Sin", "Slice", "Softmax", "Split",
+    "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+    "Xor",
     "com.microsoft::FusedMatMul", "com.microsoft::GroupQueryAttention",
     "com.microsoft::MultiHeadAttention",
 ];

@@ -61,7 +61,7 @@ pub(crate) fn import(
         "the ONNX model is truncated: it names no opset; download it again"
     );
     let literals = Literals { file, budget, external: ExternalFiles::new(path, options.access()) };
-    compile::compile(&model, graph, literals)
+    compile::compile(&model, graph, literals, options.kv_cache.is_some())
 }
 
 struct Owner(FileBytes);

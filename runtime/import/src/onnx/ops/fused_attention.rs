@@ -23,7 +23,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Attention", 1, 2..=6, attention).outputs(2).note(PLAIN),
     op("GroupQueryAttention", 1, 1..=11, group_query_attention)
         .outputs(3)
-        .note("no smooth softmax, head sinks, norms or quantized cache"),
+        .note("no smooth softmax, head sinks, norms or quantized cache; a windowed cache only with `kv-cache`"),
     op("MultiHeadAttention", 1, 3..=8, multi_head_attention)
         .outputs(3)
         .note("separate queries, keys and values, and no buffer shared by past and present"),
@@ -187,7 +187,11 @@ fn multi_head_attention(node: &mut Node) -> Result<Lowering> {
 fn group_query_attention(node: &mut Node) -> Result<Lowering> {
     node.only("qk_output", 0)?;
     node.only("causal", 1)?;
-    node.only("sliding_window_cache", 0)?;
+    // A session's cache is no port, so it may as well hold every token.
+    ensure!(
+        !node.flag("sliding_window_cache", false)? || node.compiler.keeps_cache,
+        "a `sliding_window_cache` needs the setting `kv-cache`"
+    );
     node.choice("k_quant_type", &[("NONE", ())])?;
     node.choice("v_quant_type", &[("NONE", ())])?;
     // These matter only to a quantized cache, or with the inputs that hold the norms' weights.

@@ -134,20 +134,15 @@ fn slice_by_length(
     };
     let (count, grows) = c.padded_size(end - start)?;
     let count = count.max(0) as usize;
-    if start.slope != 0 {
-        ensure!(!grows, "it takes the rows from {start} to {end}");
-        let places = Vec::from_iter((0..count as i64).map(|step| start + step.into()));
-        let places = c.extents(DataType::Int64, &[count], &places)?;
+    if start.slope != 0 || (c.grows(x, axis) && !grows) {
+        let steps = c.range(DataType::Int64, [0, count as i64, 1])?;
+        c.set_growing(steps, grows.then_some(0));
+        let start = c.extents(DataType::Int64, &[1], &[start])?;
+        let places = c.plus(steps, start)?;
         return c.gather(x, places, axis);
     }
-    let others = Vec::from_iter(c.growing_axes(x).iter().copied().filter(|&other| other != axis));
-    let is_growing = |other: &usize| others.contains(other) || (*other == axis && grows);
+    let is_growing = |&other: &usize| if other == axis { grows } else { c.grows(x, other) };
     let growing = Vec::from_iter((0..c.rank(x)).filter(is_growing));
-    // Taken as a `Gather`, a part that does not grow is not mistaken for one that does.
-    if c.grows(x, axis) && !grows {
-        let places = c.range(DataType::Int64, [start.offset, start.offset + count as i64, 1])?;
-        return c.gather(x, places, axis);
-    }
     let mut y = c.narrow(x, axis, start.offset as usize, count)?;
     if y == x && !c.grows(x, axis) {
         // Other readers of `x` take all of that axis.
