@@ -3,7 +3,7 @@
 import argparse
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,14 +22,14 @@ Step = Callable[[list[int], int], object]
 Engine = Callable[[], Callable[[Path, int], Step]]
 
 
-def feed(session: Any, tokens: list[int], earlier: int) -> dict[str, Any]:
+def feed(names: Container[str], tokens: list[int], earlier: int) -> dict[str, Any]:
     total = earlier + len(tokens)
     usual = {
         "input_ids": np.array([tokens]),
         "attention_mask": np.ones((1, total), np.int64),
         "position_ids": np.arange(earlier, total)[None],
     }
-    return {name: usual[name] for name in usual.keys() & session}
+    return {name: array for name, array in usual.items() if name in names}
 
 
 def ordinary_loop(session: Any, head_size: int) -> Step:
@@ -47,11 +47,11 @@ def ordinary_loop(session: Any, head_size: int) -> Step:
     return step
 
 
-def tenon_keeping() -> Callable[[Path, int], Step]:
+def tenon_keeping(capacity: int) -> Callable[[Path, int], Step]:
     from tenon import Session
 
     def load(model: Path, threads: int) -> Step:
-        session = Session(model, threads=threads, kv_cache=CAPACITY, logits_to_keep=1)
+        session = Session(model, threads=threads, kv_cache=capacity, logits_to_keep=1)
         inputs = {port.name for port in session.get_inputs()}
 
         def step(tokens: list[int], earlier: int) -> None:
@@ -128,7 +128,8 @@ def main() -> None:
     arguments = parser.parse_args()
     engines: dict[str, dict[str, Engine]] = {
         ".onnx": {
-            "Tenon, `kv_cache`": tenon_keeping,
+            "Tenon, `kv_cache`": partial(tenon_keeping, CAPACITY),
+            "Tenon, `kv_cache=32768`": partial(tenon_keeping, 32768),
             "Tenon, ordinary loop": partial(tenon_fed, arguments.head_size),
             "ONNX Runtime": partial(onnx_runtime, arguments.head_size),
         },
