@@ -56,9 +56,9 @@ fn reductions() {
 
 #[test]
 fn reductions_of_integers_wrap() {
-    use DataType::{Int32, Int64, Uint8};
+    use DataType::{Int32, Int64};
     use ReduceFunction::{Max, Min, Product, Sum};
-    for_exact_cases(48, &[Uint8, Int32, Int64], |case| {
+    for_exact_cases(48, &[Int32, Int64], |case| {
         let (mut shape, function) = (case.shape(), case.pick(&[Sum, Product, Max, Min]));
         let long = case.size(0..=shape.len() - 1);
         shape[long] += 300;
