@@ -47,6 +47,10 @@ pub enum Granularity {
 #[derive(Debug, Clone)]
 pub struct Quantization(Arc<Parameters>);
 
+// Stored scales hide their source behind a trait, but no panic can leave them half changed.
+impl std::panic::UnwindSafe for Quantization {}
+impl std::panic::RefUnwindSafe for Quantization {}
+
 #[derive(Debug)]
 struct Parameters {
     granularity: Granularity,

@@ -39,7 +39,7 @@ mod signal;
 #[cfg(test)]
 mod table;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
@@ -171,7 +171,8 @@ impl Operator {
 }
 
 pub(super) fn find(domain: &str, name: &str) -> Option<&'static Operator> {
-    static BY_NAME: LazyLock<HashMap<(&str, &str), &Operator>> = LazyLock::new(|| {
+    // Valgrind would report a hash table as possibly lost, since it points into its block.
+    static BY_NAME: LazyLock<BTreeMap<(&str, &str), &Operator>> = LazyLock::new(|| {
         let entries = |domain: &'static Domain| {
             domain.operators.iter().copied().flatten().map(|op| ((domain.name, op.name), op))
         };
