@@ -375,8 +375,9 @@ fn a_float16_cache_is_read_as_it_lies_under_a_float32_mask() {
         .node(node("Where", "attention_mask seen hidden", "mask"))
         .node(node("Add", "scores mask", "masked"))
         .node(node("Softmax", "masked", "wide"))
-        .node(node("Cast", "wide", "weights").int("to", 10))
-        .node(node("MatMul", "weights present", "logits"))
+        .node(node("Cast", "present", "values").int("to", 1))
+        .node(node("MatMul", "wide values", "mixed"))
+        .node(node("Cast", "mixed", "logits").int("to", 10))
         .output("logits", Float16, None)
         .output("present", Float16, None);
     let network = load(open_cached(graph.model(17), 50).unwrap(), BACKENDS[1]).unwrap();
@@ -393,6 +394,26 @@ fn a_float16_cache_is_read_as_it_lies_under_a_float32_mask() {
     assert_eq!(Vec::from_iter(caches.map(TensorInfo::data_type)), [Float16; 2]);
     let logits = session.run(&last.each_ref().map(Tensor::view)).unwrap();
     assert_eq!(logits, [halves(&[1, 1, 1, 2], &[2.0, 1.0])]);
+}
+
+#[test]
+fn a_causal_operator_must_not_get_the_cache_as_new_keys() {
+    let file = |is_causal| {
+        let attention = node("Attention", "input_ids present present", "logits");
+        let attention = attention.int("q_num_heads", 1).int("kv_num_heads", 1);
+        let graph = Graph::default()
+            .input("input_ids", Float32, "1 tokens 1")
+            .input("past", Float32, "1 length 1")
+            .node(node("Concat", "past input_ids", "present").int("axis", 1))
+            .node(attention.int("is_causal", is_causal));
+        graph.output("logits", Float32, None).output("present", Float32, None).model(23)
+    };
+    let [plain, causal] = [0, 1].map(|it| load(open_cached(file(it), 9).unwrap(), BACKENDS[1]));
+    assert_mentions(&causal.unwrap_err(), &["gets the cache as new keys"]);
+    let mut session = plain.unwrap().session();
+    session.run(&[floats(&[1, 1, 1], &[6.0]).view()]).unwrap();
+    let logits = session.run(&[floats(&[1, 1, 1], &[0.0]).view()]).unwrap();
+    assert_eq!(logits, [floats(&[1, 1, 1], &[3.0])]);
 }
 
 #[test]

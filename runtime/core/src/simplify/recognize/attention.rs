@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tenon_graph::layers::{Attention, MatMul, UnaryFunction};
-use tenon_graph::{Op, Shape};
+use tenon_graph::{DataType, Op, Shape};
 
 use super::counted::Counted;
 use super::mask::{self, Mask};
@@ -70,10 +70,11 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     let terms = scores.masks.iter().map(|mask| mask.term());
     let mut data_type = draft.common_type(&Values::from_iter(inputs.iter().copied().chain(terms)));
     // Widening a 16-bit cache for the sake of its mask would take time for every unused row.
+    let stored = draft.data_type(keys);
     if let (Some(_), &[Mask::Added(mask)]) = (counted, &scores.masks[..])
-        && mask::fits_exactly(draft, mask, draft.common_type(&inputs))
+        && inputs.iter().chain([&mask]).all(|&it| fits_exactly(draft, it, stored))
     {
-        data_type = draft.common_type(&inputs);
+        data_type = stored;
     }
     for input in &mut inputs {
         *input = draft.cast(*input, data_type)?;
@@ -91,6 +92,17 @@ fn recognize(draft: &mut Draft, node: NodeId, selects: bool) -> Option<ValueId> 
     let result = draft.add(attention, &inputs)?;
     let result = draft.cast(result, draft.data_type(weights))?;
     draft.reshape(result, &Shape::from_slice(draft.shape(draft.output(node))))
+}
+
+/// Whether `value` is known to lose nothing in the float type `to`.
+fn fits_exactly(draft: &Draft, value: ValueId, to: DataType) -> bool {
+    let is_in_any_type = |term| [0.0, f32::NEG_INFINITY].map(Some).contains(&draft.scalar(term));
+    let selects_such_terms = draft.producer(value).is_some_and(|node| {
+        matches!(draft[node].op, Op::Select(_))
+            && draft[node].inputs[1..].iter().copied().all(is_in_any_type)
+    });
+    let mut forms = [value].into_iter().chain(draft.cast_source(value));
+    selects_such_terms || forms.any(|form| draft.data_type(form) == to)
 }
 
 /// The producer of `weights`, which should be a softmax, and whether a *guard* follows it:

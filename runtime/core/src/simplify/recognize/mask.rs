@@ -59,16 +59,6 @@ impl Mask {
     }
 }
 
-/// Whether `mask` is known to lose nothing in the float type `to`.
-pub fn fits_exactly(draft: &Draft, mask: ValueId, to: DataType) -> bool {
-    let is_in_any_type = |term| [0.0, f32::NEG_INFINITY].map(Some).contains(&draft.scalar(term));
-    let selects_such_terms = draft.producer(mask).is_some_and(|node| {
-        matches!(draft[node].op, Op::Select(_))
-            && draft[node].inputs[1..].iter().copied().all(is_in_any_type)
-    });
-    selects_such_terms || draft.cast_source(mask).is_some_and(|it| draft.data_type(it) == to)
-}
-
 /// The mask to add, if any, and whether attention is causal. `size` counts queries and keys, and
 /// without it no mask becomes the causal flag.
 pub fn combine(

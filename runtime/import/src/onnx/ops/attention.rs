@@ -44,7 +44,8 @@ pub(super) struct Heads {
 }
 
 impl Heads {
-    pub fn new(c: &mut Call, operands: [TensorId; 3], scale: Option<f32>) -> Result<Self> {
+    pub fn new(c: &mut Call, mut operands: [TensorId; 3], scale: Option<f32>) -> Result<Self> {
+        c.follow_growth(&mut operands)?;
         let [queries, keys, values] = operands;
         let (mask, causal, mut counts) = Default::default();
         if c.grows(keys, 2) {
@@ -274,6 +275,13 @@ pub(super) fn merge_heads(c: &mut Call, y: TensorId) -> Result<TensorId> {
     c.flatten_from(y, 2)
 }
 
+/// Queries take their places after the past. If a cache comes as the `new` keys instead, that is
+/// before the cache's rows, where a count of keys cannot put them.
+pub(super) fn check_places(c: &Call, new: TensorId) -> Result<()> {
+    ensure!(!c.is_padded(new), "it is causal or has a window, but gets the cache as new keys");
+    Ok(())
+}
+
 /// `new` after the steps in `past`, if there are any.
 pub(super) fn append_to_cache(
     c: &mut Call,
@@ -304,6 +312,9 @@ fn attention(node: &mut Node) -> Result<Lowering> {
         let (keys, values) = (append_to_cache(c, past[0], k)?, append_to_cache(c, past[1], v)?);
         let queries = split_heads(c, q, head_count)?;
         let mut heads = Heads { cap, ..Heads::new(c, [queries, keys, values], scale)? };
+        if is_causal || left.or(right).is_some() {
+            check_places(c, k)?;
+        }
         let sources = c.size(keys, 2)?;
         if let Some(mut mask) = c.optional(3)? {
             // A mask that is too short hides the other keys.

@@ -3,7 +3,9 @@
 use tenon_graph::layers::{BinaryFunction, Comparison, UpdateSlice};
 use tenon_graph::{DataType, TensorId, f16};
 
-use super::attention::{Heads, append_to_cache, clear_unused, merge_heads, split_heads};
+use super::attention::{
+    Heads, append_to_cache, check_places, clear_unused, merge_heads, split_heads,
+};
 use super::integer::real_product;
 use super::matrix::multiply;
 use super::rotary::rotate;
@@ -64,6 +66,7 @@ impl Settings {
         let queries = split_heads(c, q, self.heads)?;
         let mut heads = Heads::new(c, [queries, keys, values], self.scale)?;
         if self.is_causal && c.size(heads.queries, 2)? > 1 {
+            check_places(c, k)?;
             heads.causal = Some(c.size(keys, 2)? - c.size(k, 2)?);
         }
         if let Some(padding) = padding {
