@@ -158,8 +158,9 @@ pub use tenon_graph::{
 };
 #[doc(hidden)]
 pub use tenon_import::is_same_file;
-pub use tenon_import::{Dimension, ImportOptions, Model, Normalization, Port, PortMetadata};
+pub use tenon_import::{Dimension, ImportOptions, Model, Port};
 pub use tenon_import::{Error as ModelError, Unsupported as UnsupportedNode};
+pub use tenon_import::{ModelMetadata, Normalization, PortMetadata};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
 pub use tune::Trial;
 

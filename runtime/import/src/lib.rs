@@ -25,7 +25,7 @@ mod tracer;
 pub use error::{Error, Result, Unsupported};
 #[doc(hidden)]
 pub use file::{ModelFile, PageReuse};
-pub use metadata::{Normalization, PortMetadata};
+pub use metadata::{ModelMetadata, Normalization, PortMetadata};
 #[doc(hidden)]
 pub use model::cache_ports::{CacheEntry, CachePorts};
 #[doc(hidden)]

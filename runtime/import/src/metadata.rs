@@ -1,4 +1,31 @@
-//! What a model's file says about the meaning of an input or output.
+//! What a model's file says about the model, and about the meaning of an input or output.
+
+use std::collections::BTreeMap;
+
+/// What the file says about the model as a whole. It has no effect on a run.
+///
+/// A text that the file lacks is empty. Bytes that are not UTF-8 read as U+FFFD.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ModelMetadata {
+    /// The tool that wrote an ONNX file.
+    pub producer_name: String,
+    /// The version of that tool.
+    pub producer_version: String,
+    /// An ONNX model's namespace, such as `com.example`.
+    pub domain: String,
+    /// An ONNX model's own version.
+    pub version: Option<i64>,
+    /// ONNX's `doc_string`, or TFLite's `description`.
+    pub description: String,
+    /// The name of the graph that is run.
+    pub graph_name: String,
+    /// The `doc_string` of an ONNX model's graph.
+    pub graph_description: String,
+    /// ONNX's `metadata_props`, where the last value of a key counts. From TFLite's metadata,
+    /// whichever it has of `name`, `description`, `version`, `author` and `license`.
+    pub properties: BTreeMap<String, String>,
+}
 
 /// What the file says about a [`Port`](crate::Port) beyond its type and shape. TFLite files may
 /// carry this. It describes the model, and has no effect on a run.

@@ -20,7 +20,8 @@ use crate::budget::Budget;
 use crate::error::{bail, ensure};
 use crate::file::{Access, FileBytes, ModelFile};
 use crate::tracer::Tracer;
-use crate::{Error, Evaluator, Port, Result, Stage, capacity, mistake, onnx, tflite};
+use crate::{Error, Evaluator, ModelMetadata, Port, Result, Stage};
+use crate::{capacity, mistake, onnx, tflite};
 
 /// How a model is read.
 #[derive(Debug, Clone, Default)]
@@ -134,6 +135,7 @@ pub(crate) trait Program: Send + Sync {
 #[derive(Clone)]
 pub struct Model {
     imported: Arc<Imported>,
+    metadata: Arc<ModelMetadata>,
     file: Option<ModelFile>,
     path: Option<PathBuf>,
     signature: Option<String>,
@@ -170,9 +172,10 @@ impl Model {
 
     fn read(file: ModelFile, path: Option<&Path>, options: &ImportOptions) -> Result<Self> {
         let options = &ImportOptions { limits: capacity::fit(options.limits), ..options.clone() };
-        let imported = Arc::new(import(&FileBytes::of(&file, &options.limits)?, path, options)?);
+        let (imported, metadata) = import(&FileBytes::of(&file, &options.limits)?, path, options)?;
         Ok(Self {
-            imported,
+            imported: Arc::new(imported),
+            metadata: Arc::new(metadata),
             file: Some(file),
             path: path.map(Path::to_path_buf),
             signature: options.signature.clone(),
@@ -185,6 +188,7 @@ impl Model {
     pub(crate) fn without_file(imported: Imported) -> Self {
         Self {
             imported: Arc::new(imported),
+            metadata: Arc::default(),
             file: None,
             path: None,
             signature: None,
@@ -209,6 +213,11 @@ impl Model {
     /// The signature that was chosen when the model was opened, if any.
     pub fn signature(&self) -> Option<&str> {
         self.signature.as_deref()
+    }
+
+    /// What the file says about the model: who made it, and any properties that its author added.
+    pub fn metadata(&self) -> &ModelMetadata {
+        &self.metadata
     }
 
     /// The inputs, in the model's order.
@@ -349,12 +358,23 @@ impl Format {
     }
 }
 
-fn import(file: &FileBytes, path: Option<&Path>, options: &ImportOptions) -> Result<Imported> {
+fn import(
+    file: &FileBytes,
+    path: Option<&Path>,
+    options: &ImportOptions,
+) -> Result<(Imported, ModelMetadata)> {
     let budget = Budget::new(options.limits);
-    let mut imported = match Format::of(file.bytes(), path)? {
-        Format::Tflite => tflite::import(file, options, &budget)?,
-        Format::Onnx => onnx::import(file, path, options, &budget)?,
+    let (mut imported, metadata) = match Format::of(file.bytes(), path)? {
+        Format::Tflite => {
+            (tflite::import(file, options, &budget)?, tflite::metadata(file, options))
+        }
+        Format::Onnx => (onnx::import(file, path, options, &budget)?, onnx::metadata(file)),
     };
+    // No run depends on metadata, so invalid metadata only gives a warning.
+    let metadata = metadata.unwrap_or_else(|error| {
+        tracing::warn!("the model's description cannot be used: {error}");
+        ModelMetadata::default()
+    });
     if let Some(count @ 1..) = options.logits_to_keep {
         imported = last_logits::keep(imported.into(), count)?;
     }
@@ -373,7 +393,7 @@ fn import(file: &FileBytes, path: Option<&Path>, options: &ImportOptions) -> Res
         input_bytes = input_bytes.saturating_add(info.byte_size());
     }
     options.limits.check(Limit::TotalBytes, input_bytes, "holding the inputs")?;
-    Ok(imported)
+    Ok((imported, metadata))
 }
 
 impl From<Graph> for Model {

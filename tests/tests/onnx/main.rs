@@ -18,6 +18,7 @@ mod kv_cache;
 mod limits;
 mod loops;
 mod memory;
+mod metadata;
 mod operators;
 mod overwritten;
 mod packed;

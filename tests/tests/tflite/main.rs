@@ -9,6 +9,7 @@ mod fields;
 mod flat;
 mod kv_cache;
 mod limits;
+mod metadata;
 mod operators;
 mod ports;
 mod refusals;

@@ -13,6 +13,7 @@ mod external;
 mod foreign;
 mod growth;
 mod literal;
+mod metadata;
 mod node;
 mod ops;
 mod order;
@@ -36,7 +37,7 @@ use crate::budget::Budget;
 use crate::error::{bail, ensure, invalid};
 use crate::file::FileBytes;
 use crate::model::Imported;
-use crate::{ImportOptions, Result};
+use crate::{ImportOptions, ModelMetadata, Result};
 
 /// Whether the bytes begin as an ONNX model does, with a small version number or a producer's name.
 pub(crate) fn recognizes(bytes: &[u8]) -> bool {
@@ -62,6 +63,11 @@ pub(crate) fn import(
     );
     let literals = Literals { file, budget, external: ExternalFiles::new(path, options.access()) };
     compile::compile(&model, graph, literals, options.kv_cache.is_some())
+}
+
+/// Reads the metadata of a file that [`import`] has accepted.
+pub(crate) fn metadata(file: &FileBytes) -> Result<ModelMetadata> {
+    metadata::read(Bytes::from_owner(Owner(file.clone())))
 }
 
 struct Owner(FileBytes);

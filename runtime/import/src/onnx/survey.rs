@@ -3,7 +3,7 @@
 //! The protobuf decoder can turn two bytes into a struct of hundreds, aborts when memory runs out,
 //! and does not say what is wrong with a file. So the limits are checked here first.
 
-use super::proto;
+use super::{metadata, proto};
 use crate::Result;
 use crate::budget::{Budget, reserve};
 use crate::error::{bail, ensure, invalid};
@@ -60,6 +60,7 @@ impl Kind {
             (Self::Model, 8) | (Self::Function, 9) | (Self::Tensor, 13) | (Self::Shape, 1) => {
                 Message(Self::Flat, size_of::<proto::Entry>())
             }
+            (Self::Model, 14) => Message(Self::Flat, size_of::<metadata::Property>()),
             (Self::Tensor, 9) => Bytes(0),
             (Self::Tensor, 5) => Bytes(size_of::<i32>()),
             (Self::Tensor, 1 | 7 | 11) | (Self::Attribute, 8) | (Self::SparseTensor, 3) => {

@@ -20,7 +20,7 @@ mod walk;
 use crate::budget::Budget;
 use crate::file::FileBytes;
 use crate::model::Imported;
-use crate::{ImportOptions, Result};
+use crate::{ImportOptions, ModelMetadata, Result};
 
 /// Whether `bytes` carry TFLite's file identifier.
 pub(crate) fn recognizes(bytes: &[u8]) -> bool {
@@ -33,4 +33,9 @@ pub(crate) fn import(
     budget: &Budget,
 ) -> Result<Imported> {
     program::import(read::model(file, budget)?, options.signature.as_deref(), budget)
+}
+
+/// Reads the metadata of a file that [`import`] has accepted.
+pub(crate) fn metadata(file: &FileBytes, options: &ImportOptions) -> Result<ModelMetadata> {
+    read::model_metadata(file.bytes(), options.signature.as_deref())
 }

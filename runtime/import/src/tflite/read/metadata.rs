@@ -1,6 +1,7 @@
-//! The model's metadata: a second FlatBuffer, of identifier `M001`, that describes its ports.
+//! The model's metadata: a second FlatBuffer, of identifier `M001`, that describes the model and
+//! its ports.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::each;
 use super::table::{self, Source, Table};
@@ -8,7 +9,14 @@ use crate::error::ensure;
 use crate::tflite::description::Subgraph;
 use crate::{Normalization, PortMetadata, Result};
 
+/// What the model's list of metadata calls this FlatBuffer.
+pub(super) const BUFFER_NAME: &str = "TFLITE_METADATA";
+
 const SUBGRAPHS: u16 = 3;
+
+/// The fields that hold a text about the model.
+const PROPERTIES: [(&str, u16); 5] =
+    [("name", 0), ("description", 1), ("version", 2), ("author", 4), ("license", 5)];
 
 mod subgraph_field {
     pub const INPUTS: u16 = 2;
@@ -40,12 +48,30 @@ const NORMALIZATION: u8 = 1;
 /// The type of a file that names each index along an axis.
 const AXIS_LABELS: u8 = 2;
 
+fn check_format(bytes: &[u8]) -> Result<()> {
+    ensure!(bytes.get(4..8) == Some(b"M001"), "its format is unknown");
+    Ok(())
+}
+
+/// What `bytes` say about the model.
+pub(super) fn properties(bytes: &[u8]) -> Result<BTreeMap<String, String>> {
+    check_format(bytes)?;
+    let limits = table::limits(bytes.len());
+    let source = Source::new(bytes, &limits);
+    let mut properties = BTreeMap::new();
+    for (name, field) in PROPERTIES {
+        properties.insert(name.to_owned(), source.root()?.text(field)?);
+    }
+    properties.retain(|_, text| !text.is_empty());
+    Ok(properties)
+}
+
 /// What `bytes` say about each port, by its subgraph and its tensor.
 pub(super) fn ports(
     bytes: &[u8],
     subgraphs: &[Subgraph],
 ) -> Result<HashMap<(usize, usize), PortMetadata>> {
-    ensure!(bytes.get(4..8) == Some(b"M001"), "its format is unknown");
+    check_format(bytes)?;
     let limits = table::limits(bytes.len());
     let source = Source::new(bytes, &limits);
     let mut ports = HashMap::new();

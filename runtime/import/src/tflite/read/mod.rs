@@ -17,10 +17,10 @@ pub(super) use flex::flex_options;
 use table::{Source, Table};
 
 use super::description::{Description, Signature, Subgraph};
-use crate::Result;
 use crate::budget::{Budget, Effort, reserve};
 use crate::error::{bail, ensure};
 use crate::file::FileBytes;
+use crate::{ModelMetadata, Result};
 
 const SCHEMA_VERSION: u32 = 3;
 
@@ -28,6 +28,7 @@ mod model_field {
     pub const VERSION: u16 = 0;
     pub const OPERATOR_CODES: u16 = 1;
     pub const SUBGRAPHS: u16 = 2;
+    pub const DESCRIPTION: u16 = 3;
     pub const BUFFERS: u16 = 4;
     pub const METADATA: u16 = 6;
     pub const SIGNATURES: u16 = 7;
@@ -50,6 +51,7 @@ mod subgraph_field {
     pub const INPUTS: u16 = 1;
     pub const OUTPUTS: u16 = 2;
     pub const OPERATORS: u16 = 3;
+    pub const NAME: u16 = 4;
 }
 
 mod signature_field {
@@ -94,7 +96,7 @@ pub(super) fn model(file: &FileBytes, budget: &Budget) -> Result<Description> {
     let subgraphs = each(model, model_field::SUBGRAPHS, |table| subgraph(table, &shared))?;
     ensure!(!subgraphs.is_empty(), "the TFLite model has no subgraph");
     let signatures = each(model, model_field::SIGNATURES, |table| signature(table, &subgraphs))?;
-    let described = named_buffer(model, "TFLITE_METADATA")?.map(|index| {
+    let described = named_buffer(model, metadata::BUFFER_NAME)?.map(|index| {
         let range = shared.buffers[checked_index(index, shared.buffers.len(), "buffer")?].clone();
         metadata::ports(&file.bytes()[range], &subgraphs)
     });
@@ -104,6 +106,35 @@ pub(super) fn model(file: &FileBytes, budget: &Budget) -> Result<Description> {
         None
     });
     Ok(Description { subgraphs, signatures, metadata: metadata.unwrap_or_default() })
+}
+
+/// What the file says about the model, and about the subgraph that `signature` leads to.
+pub(super) fn model_metadata(file: &[u8], signature: Option<&str>) -> Result<ModelMetadata> {
+    let limits = table::limits(file.len());
+    let source = Source::new(file, &limits);
+    let model = source.root()?;
+    let element = |field, index: u32, what| {
+        let tables = model.tables(field)?;
+        checked_index(index, tables.len(), what).map(|index| tables[index])
+    };
+    let mut entry = 0;
+    for table in model.tables(model_field::SIGNATURES)? {
+        if signature == Some(&table.text(signature_field::KEY)?) {
+            entry = table.scalar(signature_field::SUBGRAPH)?;
+            break;
+        }
+    }
+    let properties = named_buffer(model, metadata::BUFFER_NAME)?.map(|index| {
+        metadata::properties(&file[buffer(element(model_field::BUFFERS, index, "buffer")?)?])
+    });
+    Ok(ModelMetadata {
+        description: model.text(model_field::DESCRIPTION)?,
+        graph_name: element(model_field::SUBGRAPHS, entry, "subgraph")?
+            .text(subgraph_field::NAME)?,
+        // Reading the ports has warned of a faulty buffer already.
+        properties: properties.and_then(Result::ok).unwrap_or_default(),
+        ..ModelMetadata::default()
+    })
 }
 
 /// The index of the buffer that the model's list of metadata has under `name`.
