@@ -1,5 +1,6 @@
 //! An opened model, from which any number of networks can be loaded.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::{PyResult, Python};
@@ -16,6 +17,10 @@ enum Source {
     File(PathBuf),
 }
 
+/// The fields of `tenon.ModelMetadata`, in their order.
+type Metadata =
+    (String, String, String, Option<i64>, String, String, String, BTreeMap<String, String>);
+
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Model(pub tenon::Model);
 
@@ -31,6 +36,20 @@ impl Model {
             };
             settings.feed(model?).map(Self)
         })
+    }
+
+    fn metadata(&self) -> Metadata {
+        let metadata = self.0.metadata().clone();
+        (
+            metadata.producer_name,
+            metadata.producer_version,
+            metadata.domain,
+            metadata.version,
+            metadata.description,
+            metadata.graph_name,
+            metadata.graph_description,
+            metadata.properties,
+        )
     }
 
     fn optional_inputs(&self) -> Vec<Port> {

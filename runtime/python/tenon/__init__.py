@@ -15,16 +15,20 @@ _HOMES = {
     "Backend": "_discovery",
     "Discovery": "_discovery",
     "Layer": "_reports",
+    "ModelMetadata": "_metadata",
     "NodeArg": "_ports",
     "ProfileEvent": "_reports",
     "Quantization": "_ports",
     "Session": "_session",
     "Skipped": "_discovery",
     "discover": "_discovery",
+    "get_delegate_path": "_delegate",
 }
 
 if TYPE_CHECKING:
+    from ._delegate import get_delegate_path
     from ._discovery import Backend, Discovery, Skipped, discover
+    from ._metadata import ModelMetadata
     from ._ports import NodeArg, Quantization
     from ._reports import Layer, ProfileEvent
     from ._session import Session
@@ -48,6 +52,7 @@ __all__ = [
     "InvalidArgument",
     "Layer",
     "ModelError",
+    "ModelMetadata",
     "NodeArg",
     "ProfileEvent",
     "Quantization",
@@ -56,4 +61,5 @@ __all__ = [
     "StateLost",
     "__version__",
     "discover",
+    "get_delegate_path",
 ]

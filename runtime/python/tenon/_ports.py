@@ -38,6 +38,17 @@ class NodeArg:
     quantization: Quantization | None
 
 
+def onnx_type(data_type: str) -> str:
+    """ONNX's name for tensors of a type that Tenon and NumPy call `data_type`."""
+    return f"tensor({_ONNX_NAMES.get(data_type, data_type)})"
+
+
+def data_type_of(tensor_type: str) -> str:
+    """The reverse of `onnx_type`."""
+    name = tensor_type.removeprefix("tensor(").removesuffix(")")
+    return next((own for own, onnx in _ONNX_NAMES.items() if onnx == name), name)
+
+
 def describe(port: "_Port") -> NodeArg:
     name, data_type, shape, quantization = port
     try:
@@ -46,7 +57,7 @@ def describe(port: "_Port") -> NodeArg:
         dtype = None
     return NodeArg(
         name,
-        f"tensor({_ONNX_NAMES.get(data_type, data_type)})",
+        onnx_type(data_type),
         shape or [],
         dtype,
         None if quantization is None else Quantization(*quantization),

@@ -14,6 +14,7 @@ from . import _native, _vendors
 from ._arrays import conform, with_batch
 from ._discovery import Discovery, Runtime
 from ._errors import InvalidArgument
+from ._metadata import ModelMetadata
 from ._ports import NodeArg, describe
 from ._reports import Layer, ProfileEvent
 from ._settings import Options, Path, absolute, for_runtime, from_options, joined, refuse_single
@@ -151,6 +152,11 @@ class Session:
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, in the model's order."""
         return [describe(port) for port in self._loaded().outputs()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the file says about the model, with any properties that its author added."""
+        self._loaded()
+        return ModelMetadata(*self._model.metadata())
 
     def get_placement(self, input_feed: Mapping[str, ArrayLike] | None = None) -> list[Layer]:
         """Where each layer runs. It takes a feed if shapes or branches are open until a run."""

@@ -1,0 +1,3 @@
+"""ONNX Runtime's other name for its extension module."""
+
+from .onnxruntime_pybind11_state import *  # noqa: F403
