@@ -130,6 +130,9 @@ impl Error {
             Self::Model(tenon_import::Error::Node { index: Some(index), cause, .. }) => {
                 [(*index, cause.to_string())].into()
             }
+            Self::Model(tenon_import::Error::Unsupported(nodes)) => {
+                nodes.iter().filter_map(|node| Some((node.index?, node.reason.clone()))).collect()
+            }
             _ => BTreeMap::new(),
         };
         reasons.into_iter().map(|(index, reason)| RefusedNode { index, reason }).collect()

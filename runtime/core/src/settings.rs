@@ -140,6 +140,21 @@ impl Settings {
         Ok(self)
     }
 
+    /// Like [`set`](Self::set), for a front whose options have each name only once. One value holds
+    /// all the repeats of a setting: paths are joined as in `PATH`, and rules by commas.
+    pub fn set_joined(self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
+        let value = Value { name, raw: value.as_ref() };
+        match name {
+            "backend-path" | "backend-file" => {
+                let paths =
+                    std::env::split_paths(value.raw).filter(|it| !it.as_os_str().is_empty());
+                self.set_all(paths.map(|path| (name, path)))
+            }
+            "pin" | "forbid" => self.set_all(value.list()?.map(|rule| (name, rule))),
+            _ => self.set(name, value.raw),
+        }
+    }
+
     /// Applies settings in order.
     pub fn set_all(
         self,

@@ -5,8 +5,6 @@ use tenon::{Limits, LoadOptions, Runtime, Scope, Settings};
 use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, dispatcher};
 
-const REFERENCE: &str = "CpuRef";
-
 /// Other names for Tenon's settings. The first three are Arm NN's.
 const ALIASES: &[(&str, &str)] = &[
     ("cached-network-filepath", "cache"),
@@ -67,7 +65,7 @@ impl Setup {
             let runtime = settings.runtime.build()?;
             let backends = match requested {
                 Some(requested) => available(&runtime, requested, forbids_fallback)?,
-                None => default_backends(&runtime, forbids_fallback)?,
+                None => runtime.backends_for_host(forbids_fallback)?,
             };
             // When new shapes come, it is too late to give nodes back to LiteRT.
             let (load, limits) =
@@ -110,20 +108,12 @@ impl Options {
             "logging-severity" => self.severity = severity(value)?,
             #[cfg(test)]
             "panic" => panic!("told to {value}"),
-            // A name occurs only once in Python's dictionary, so one value holds all.
-            name @ ("backend-path" | "backend-file") => {
-                let paths =
-                    std::env::split_paths(value).filter(|path| !path.as_os_str().is_empty());
-                self.settings = self.settings.set_all(paths.map(|path| (name, path)))?;
-            }
-            name @ ("pin" | "forbid") => {
-                self.settings = self.settings.set_all(list(value).map(|rule| (name, rule)))?
-            }
-            name @ ("backends" | "isolate" | "disable-pass" | "limit") => {
-                self.settings = self.settings.set(name, Vec::from_iter(list(value)).join(","))?;
+            name @ ("backends" | "disable-pass" | "forbid" | "isolate" | "limit" | "pin") => {
+                self.settings =
+                    self.settings.set_joined(name, Vec::from_iter(list(value)).join(","))?;
             }
             name if WITHOUT_EFFECT.contains(&name) => self.ignored.push(name.into()),
-            name => self.settings = self.settings.set(name, value)?,
+            name => self.settings = self.settings.set_joined(name, value)?,
         }
         Ok(self)
     }
@@ -153,17 +143,6 @@ fn severity(value: &str) -> Result<LevelFilter> {
         "fatal" => LevelFilter::OFF,
         _ => bail!("`{value}` is none of trace, debug, info, warning, error and fatal"),
     })
-}
-
-/// LiteRT's own kernels are faster than `CpuRef`, so that is used only if there is nothing else.
-fn default_backends(runtime: &Runtime, is_strict: bool) -> Result<Vec<String>> {
-    if is_strict {
-        runtime.check_no_backend_is_missing()?;
-    }
-    runtime.warn_of_missing_backends();
-    let usual = runtime.default_backends().filter(|backend| backend.id != REFERENCE);
-    let ids: Vec<_> = usual.map(|backend| backend.id.clone()).collect();
-    Ok(if ids.is_empty() { vec![REFERENCE.into()] } else { ids })
 }
 
 /// Drops the backends that cannot be used, saying why.

@@ -30,6 +30,10 @@ macro_rules! ensure {
 
 pub(crate) use {bail, ensure, invalid};
 
+/// What to do about nodes that ONNX Runtime has and Tenon lacks.
+pub const PROVIDER_ADVICE: &str = "ONNX Runtime can run such nodes, and give the others to Tenon's \
+    execution provider, TenonExecutionProvider; see docs/onnx-runtime.md";
+
 /// The result of reading or specializing a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -152,6 +156,9 @@ pub struct Unsupported {
     pub operator: String,
     /// What about it is unsupported.
     pub reason: String,
+    /// Its [index](tenon_graph::SourceNode::index), if it is a node of an ONNX model.
+    pub index: Option<usize>,
+    pub(crate) is_onnx: bool,
 }
 
 impl Unsupported {
@@ -160,7 +167,8 @@ impl Unsupported {
         if reason.is_exhaustion() || matches!(reason, Error::Node { .. }) {
             return Err(reason.in_node(node, operator, None));
         }
-        Ok(Self { node: node.into(), operator: operator.into(), reason: reason.to_string() })
+        let (node, operator, reason) = (node.into(), operator.into(), reason.to_string());
+        Ok(Self { node, operator, reason, index: None, is_onnx: false })
     }
 }
 
@@ -168,7 +176,7 @@ impl Unsupported {
 fn list(nodes: &[Unsupported]) -> String {
     const NAMES_SHOWN: usize = 3;
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for Unsupported { node, operator, reason } in nodes {
+    for Unsupported { node, operator, reason, .. } in nodes {
         groups.entry((operator, reason)).or_default().push(format!("`{node}`"));
     }
     let mut text = String::new();
@@ -178,6 +186,9 @@ fn list(nodes: &[Unsupported]) -> String {
             names.push(format!("and {hidden} more"));
         }
         let _ = write!(text, "\n  {operator}: {reason} (at {})", names.join(", "));
+    }
+    if nodes.iter().any(|node| node.is_onnx) {
+        let _ = write!(text, "\n{PROVIDER_ADVICE}");
     }
     text
 }

@@ -22,6 +22,8 @@ mod stage;
 mod tflite;
 mod tracer;
 
+#[doc(hidden)]
+pub use error::PROVIDER_ADVICE;
 pub use error::{Error, Result, Unsupported};
 #[doc(hidden)]
 pub use file::{ModelFile, PageReuse};
@@ -31,6 +33,8 @@ pub use model::cache_ports::{CacheEntry, CachePorts};
 #[doc(hidden)]
 pub use model::overwrite::is_same_file;
 pub use model::{ImportOptions, Model};
+#[doc(hidden)]
+pub use onnx::fragment as onnx_fragment;
 pub use port::{Dimension, Port};
 #[doc(hidden)]
 pub use stage::{Carried, Count, Loop, LoopControl, ScanInput, ScanOutput, Step, Update};

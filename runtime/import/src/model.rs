@@ -115,6 +115,11 @@ pub(crate) trait Program: Send + Sync {
         Vec::new()
     }
 
+    /// Each input whose buffer the caller gives to an output too, as the numbers of the two ports.
+    fn in_place(&self) -> Vec<[usize; 2]> {
+        Vec::new()
+    }
+
     /// The inputs that have a default in the file, and are constants unless they are fed.
     fn optional_inputs(&self) -> Vec<Port> {
         Vec::new()
@@ -332,7 +337,12 @@ impl Model {
             None => program.trace(&mut tracer, &ids)?,
         };
         let mut stage = tracer.finish(&results)?;
-        cache.inspect(|cache| padded::update_in_place(&mut stage, &cache.entries));
+        match cache {
+            Some(cache) => {
+                stage.update_in_place(cache.entries.iter().map(|it| [it.past, it.present]))
+            }
+            None => stage.update_in_place(program.in_place().into_iter()),
+        }
         Ok(stage)
     }
 }
@@ -382,7 +392,7 @@ fn import(
         Some(capacity) => {
             imported = kv_cache::keep(imported.into(), capacity).map_err(Error::in_kv_cache)?;
         }
-        None => imported.cache = CachePorts::find(&imported).ok().and_then(CachePorts::growing),
+        None => imported.cache = CachePorts::fed(&imported),
     }
     // Callers allocate inputs from these shapes, so check them against the limits now.
     let mut input_bytes = 0usize;

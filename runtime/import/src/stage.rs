@@ -24,6 +24,19 @@ pub struct Stage {
     pub importer_bytes: usize,
 }
 
+impl Stage {
+    /// For each pair of a model's input and output: has the output updated in place, if the stage
+    /// only writes rows into that input.
+    pub(crate) fn update_in_place(&mut self, pairs: impl Iterator<Item = [usize; 2]>) {
+        let place = |input| self.inputs.iter().position(|&value| value == input);
+        let pairs =
+            Vec::from_iter(pairs.filter_map(|[input, output]| Some([place(input)?, output])));
+        if !pairs.is_empty() {
+            self.graph.update_in_place(&pairs);
+        }
+    }
+}
+
 /// Random `Float32` values, which the host draws anew for each run. To a backend they are one more
 /// input, so no plugin needs a generator and no run needs a new plan.
 #[derive(Debug, Clone, PartialEq, Eq)]

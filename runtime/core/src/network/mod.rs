@@ -25,6 +25,7 @@ mod state;
 mod support;
 mod traces;
 mod turns;
+mod updating;
 mod values;
 
 use std::fmt;

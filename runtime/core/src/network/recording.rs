@@ -90,6 +90,7 @@ pub(super) fn graphs(network: &Loaded, infos: &[TensorInfo]) -> Result<Vec<Graph
         }
     }
     let mut recording = Recording::new(network, &network.compiler.options.stop, None);
+    recording.blames_reader = true;
     let (last, mut graphs) = (network.model.specialize(infos, &mut recording)?, Vec::new());
     recording.pending.into_iter().for_each(|step| add(step, &mut graphs));
     graphs.push(last.graph);
@@ -103,6 +104,8 @@ struct Recording<'a, 'l, 'r> {
     clock: PlanningClock<'a>,
     live: Option<LiveRun<'l, 'r>>,
     rolls_loops: bool,
+    /// Whether a lack of data is the fault of the node that needs it, and not the caller's.
+    blames_reader: bool,
     events: Vec<Event>,
     /// The steps that follow `events`. They are compiled only once a value is read or the model
     /// ends, so a specialization that fails for lack of data has compiled nothing.
@@ -119,7 +122,17 @@ impl<'a, 'l, 'r> Recording<'a, 'l, 'r> {
         let (budget, (events, pending, sizes)) = (network.budget(stop), Default::default());
         let recorder = live.as_ref().and_then(|live| live.run.context.recorder);
         let clock = PlanningClock::start(&network.planning_time, recorder);
-        Self { network, budget, clock, live, rolls_loops: true, events, pending, sizes }
+        Self {
+            network,
+            budget,
+            clock,
+            live,
+            rolls_loops: true,
+            blames_reader: false,
+            events,
+            pending,
+            sizes,
+        }
     }
 
     fn compile_pending(&mut self) -> Result<()> {
@@ -221,6 +234,11 @@ impl Evaluator for Recording<'_, '_, '_> {
     }
 
     fn read(&mut self, value: usize) -> tenon_import::Result<Tensor> {
+        if self.blames_reader {
+            return Err(tenon_import::Error::Invalid(
+                "its shapes or branches depend on data".into(),
+            ));
+        }
         if self.live.is_some() {
             self.compile_pending()?;
         }

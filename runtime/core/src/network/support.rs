@@ -6,8 +6,8 @@ use tenon_import::{Dimension, Model, Port};
 use super::{Loaded, Network, recording};
 use crate::{Error, LoadOptions, RefusedNode, Result, Runtime, placement_file};
 
-/// The size that is tried for an open axis, if the model does not work out at a size of 1.
-const TRIAL_SIZE: usize = 256;
+/// The sizes that are tried in turn for an open axis, if the model does not work out at a size of 1.
+const TRIAL_SIZES: [usize; 2] = [256, 32];
 
 /// What the backends say of a model.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,6 +15,9 @@ const TRIAL_SIZE: usize = 256;
 pub struct Support {
     /// The nodes that the host has to run itself. It is empty if the backends take the whole model.
     pub refused: Vec<RefusedNode>,
+    /// Whether the backends were asked. If not, `refused` has only the first node that cannot be
+    /// turned into layers at these shapes, or not without data.
+    pub is_complete: bool,
     /// The input shapes that the backends were asked about.
     pub input_shapes: Vec<Shape>,
 }
@@ -26,7 +29,8 @@ impl Runtime {
     /// So a host that keeps the refused nodes should ask again about each partition that is left.
     ///
     /// The shapes are those of [`LoadOptions::input_shapes`], or else the model's own, with 1 for an
-    /// open axis. If the model does not work out at 1, each such axis except the batch becomes 256.
+    /// open axis. If the model does not work out at 1, each such axis except the batch becomes 256,
+    /// and then 32.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -49,16 +53,28 @@ impl Runtime {
         let place_at = |shapes: &[Shape]| {
             Network::open(self, model.clone(), &options, |loaded| loaded.place(shapes)).map(drop)
         };
-        let (mut input_shapes, larger): (Vec<_>, _) = (trial_shapes(1)?, trial_shapes(TRIAL_SIZE)?);
+        let mut input_shapes: Vec<_> = trial_shapes(1)?;
         let mut outcome = place_at(&input_shapes);
-        if matches!(outcome, Err(Error::Model(_))) && larger != input_shapes {
-            (outcome, input_shapes) = (place_at(&larger), larger);
+        let halt = |outcome: &Result<()>| match outcome {
+            Err(error @ Error::Model(_)) => Some(error.refused_nodes().first().map(|it| it.index)),
+            _ => None,
+        };
+        for size in TRIAL_SIZES {
+            let larger = trial_shapes(size)?;
+            if halt(&outcome).is_some() && larger != input_shapes {
+                // Of two trials that halt, the one that got further had the better guess.
+                let other = place_at(&larger);
+                if halt(&other).is_none() || halt(&other) > halt(&outcome) {
+                    (outcome, input_shapes) = (other, larger);
+                }
+            }
         }
+        let is_complete = halt(&outcome).is_none();
         let refused = outcome.as_ref().err().map(Error::refused_nodes).unwrap_or_default();
         if refused.is_empty() {
             outcome?;
         }
-        Ok(Support { refused, input_shapes })
+        Ok(Support { refused, is_complete, input_shapes })
     }
 }
 

@@ -210,6 +210,11 @@ impl<'a> Assignment<'a> {
         } else {
             ""
         };
+        let is_of_onnx_runtime = |&layer: &usize| matches!(&self.graph.layers()[layer].op, Op::Custom(it) if it.operator.starts_with("com.microsoft"));
+        let mut advice = String::from(advice);
+        if layers.iter().any(is_of_onnx_runtime) {
+            advice = format!("{advice}\n{}", tenon_import::PROVIDER_ADVICE);
+        }
         let describe = |index: usize| {
             let layer = &self.graph.layers()[index];
             let kind = match &layer.op {
@@ -223,9 +228,6 @@ impl<'a> Assignment<'a> {
                 sources: layer.sources.to_vec(),
             }
         };
-        Error::Unplaced {
-            layers: layers.into_iter().map(describe).collect(),
-            advice: advice.into(),
-        }
+        Error::Unplaced { layers: layers.into_iter().map(describe).collect(), advice }
     }
 }

@@ -122,6 +122,18 @@ impl Runtime {
         Err(Error::Backend { backend, cause: tenon_plugin::Error::new(kind, message) })
     }
 
+    /// The default backends for a host that runs refused nodes itself. The host's kernels are faster
+    /// than `CpuRef`, so that is listed only if there is nothing else.
+    ///
+    /// Like a load without a list, it warns of a backend that is missing, or fails if `is_strict`.
+    pub fn backends_for_host(&self, is_strict: bool) -> Result<Vec<String>> {
+        let mut ids = self.default_list(is_strict)?;
+        if ids.len() > 1 {
+            ids.retain(|&id| id != REFERENCE);
+        }
+        Ok(ids.into_iter().map(String::from).collect())
+    }
+
     fn missed(&self) -> impl Iterator<Item = &Skipped> {
         self.0.discovery.skipped.iter().filter(|skipped| skipped.is_missed)
     }

@@ -25,7 +25,7 @@ use crate::error::{ensure, invalid};
 use crate::{Error, Result, mistake};
 
 /// Constants of at least this many bytes are deferred.
-const LARGE: usize = 8 << 10;
+pub(crate) const LARGE: usize = 8 << 10;
 
 /// A file of up to this size is kept in memory, which costs less than a descriptor.
 const SMALL_FILE: usize = 64 << 10;
@@ -286,6 +286,10 @@ impl FileBytes {
             _ => None,
         };
         Ok(Self { file: file.clone(), outline })
+    }
+
+    pub fn whole(&self) -> &ModelFile {
+        &self.file
     }
 
     /// The whole file, except that the elements of dense tensors may read as zeros: take those

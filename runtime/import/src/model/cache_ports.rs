@@ -68,11 +68,12 @@ impl CachePorts {
         }
     }
 
-    /// Only the entries that grow, unless there are none. A caller who feeds the pasts gives the
-    /// others the same shape in every run.
-    pub(super) fn growing(mut self) -> Option<Self> {
-        self.entries.retain(|entry| entry.growing_axis().is_some());
-        Some(self).filter(|cache| !cache.entries.is_empty())
+    /// The entries that grow, if there are any. A caller who feeds the pasts gives the others the
+    /// same shape in every run.
+    pub(crate) fn fed(model: &Imported) -> Option<Self> {
+        let mut cache = Self::find(model).ok()?;
+        cache.entries.retain(|entry| entry.growing_axis().is_some());
+        Some(cache).filter(|cache| !cache.entries.is_empty())
     }
 
     /// Fails with the reason if the model has no cache that can be kept.

@@ -3,11 +3,11 @@
 use tenon_graph::TensorId;
 
 use super::Program;
-use super::cache_ports::{CacheEntry, CachePorts};
+use super::cache_ports::CachePorts;
 use crate::error::{ensure, invalid};
 use crate::lower::Stride;
 use crate::tracer::Tracer;
-use crate::{Port, Result, Stage};
+use crate::{Port, Result};
 
 /// The outputs of `program`, whose growing presents are as large as its pasts. `length` says how
 /// many tokens the pasts hold, which must be at least one, and leave room for the new tokens.
@@ -55,12 +55,4 @@ pub(super) fn trace(
         );
     }
     Ok(results)
-}
-
-/// Has each present updated in place, if the stage only writes rows into its past.
-pub(super) fn update_in_place(stage: &mut Stage, entries: &[CacheEntry]) {
-    let past_of = |entry: &CacheEntry| stage.inputs.iter().position(|&value| value == entry.past);
-    let pairs = entries.iter().filter_map(|entry| Some([past_of(entry)?, entry.present]));
-    let pairs = Vec::from_iter(pairs);
-    stage.graph.update_in_place(&pairs);
 }

@@ -241,6 +241,11 @@ impl<'c, 't> Call<'c, 't> {
         self.trace.model_inputs[index]
     }
 
+    /// Whether the caller gives this past room for every token, and its buffer to the present too.
+    pub fn is_shared_cache(&self, past: TensorId) -> bool {
+        self.trace.model_inputs.iter().rev().take(self.trace.shared_caches).any(|&it| it == past)
+    }
+
     /// The results of the Fourier transforms so far.
     pub fn spectra(&mut self) -> &mut HashSet<TensorId> {
         &mut self.trace.spectra

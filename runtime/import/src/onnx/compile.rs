@@ -20,11 +20,21 @@ use crate::lower::resolve_shape;
 use crate::model::Imported;
 use crate::{Error, Result, Unsupported};
 
+/// How a decoder's key-value cache is held, if not as the file says.
+#[derive(Clone, Copy)]
+pub(super) struct Caches {
+    /// Whether a session will keep it, so that its layout is Tenon's own affair.
+    pub is_kept: bool,
+    /// See [`Compiled::shared_caches`].
+    pub shared: usize,
+}
+
 pub(super) fn compile<'m>(
-    model: &'m proto::Model,
     graph: &'m proto::Graph,
+    imports: &'m [proto::Opset],
+    functions: &'m [proto::Function],
     literals: Literals<'m>,
-    keeps_cache: bool,
+    caches: Caches,
 ) -> Result<Imported> {
     let (declared, (required, defaulted)) =
         (Ports::new(graph, literals.budget), ports::inputs(graph));
@@ -38,10 +48,10 @@ pub(super) fn compile<'m>(
     let key = |f: &'m proto::Function| (domain(&f.domain), f.name.as_str(), f.overload.as_str());
     let mut compiler = Compiler {
         literals,
-        keeps_cache,
-        functions: model.functions.iter().map(|function| (key(function), function)).collect(),
+        keeps_cache: caches.is_kept,
+        functions: functions.iter().map(|function| (key(function), function)).collect(),
         declarations: Declarations::new(&inputs),
-        scope: Scope { opsets: opsets(&model.opsets).collect(), ..Scope::default() },
+        scope: Scope { opsets: opsets(imports).collect(), ..Scope::default() },
         slots: Vec::new(),
         open: Vec::new(),
         nesting: 0,
@@ -57,6 +67,7 @@ pub(super) fn compile<'m>(
         }
     }
     if !compiler.refused.is_empty() {
+        compiler.refused.iter_mut().for_each(|node| node.is_onnx = true);
         return Err(Error::Unsupported(compiler.refused));
     }
     let mut optional = Vec::new();
@@ -75,6 +86,7 @@ pub(super) fn compile<'m>(
         outputs: outputs.clone(),
         optional,
         fed: Vec::new(),
+        shared_caches: caches.shared,
     });
     Ok(Imported {
         inputs,
@@ -88,7 +100,7 @@ pub(super) fn compile<'m>(
 
 pub(super) struct Compiler<'m> {
     pub literals: Literals<'m>,
-    /// Whether a session will keep the key-value cache, so that its layout is Tenon's own affair.
+    /// See [`Caches::is_kept`].
     pub keeps_cache: bool,
     functions: HashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
     declarations: Declarations<'m>,
@@ -258,7 +270,8 @@ impl<'m> Compiler<'m> {
                 (None, Some((lower, listed)), attributes)
             }
             Err(reason) => {
-                self.refused.push(Unsupported::new(&name, &operator, reason)?);
+                let refusal = Unsupported::new(&name, &operator, reason)?;
+                self.refused.push(Unsupported { index: Some(self.main_node), ..refusal });
                 (None, None, Vec::new())
             }
         };

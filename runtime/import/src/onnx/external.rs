@@ -13,17 +13,23 @@ use crate::file::{Access, ModelFile};
 use crate::{Error, Result, mistake};
 
 /// The data files of one model, each opened once.
-pub(super) struct ExternalFiles<'m> {
-    model: Option<&'m Path>,
+#[derive(Clone)]
+pub(super) struct ExternalFiles {
+    model: Option<PathBuf>,
     access: Access,
     opened: BTreeMap<String, ModelFile>,
     /// By real path, since many locations can name the same file.
     by_path: BTreeMap<PathBuf, ModelFile>,
 }
 
-impl<'m> ExternalFiles<'m> {
-    pub fn new(model: Option<&'m Path>, access: Access) -> Self {
-        Self { model, access, opened: BTreeMap::new(), by_path: BTreeMap::new() }
+impl ExternalFiles {
+    pub fn new(model: Option<&Path>, access: Access) -> Self {
+        Self {
+            model: model.map(Into::into),
+            access,
+            opened: BTreeMap::new(),
+            by_path: BTreeMap::new(),
+        }
     }
 
     pub fn into_opened(self) -> BTreeMap<String, ModelFile> {
@@ -76,7 +82,7 @@ impl<'m> ExternalFiles<'m> {
     }
 
     fn locate(&self, location: &str) -> Result<PathBuf> {
-        let model = self.model.ok_or_else(|| {
+        let model = self.model.as_deref().ok_or_else(|| {
             invalid!("the weights are in the file `{location}`, so load the model by its path")
         })?;
         let outside = || invalid!("the data file `{location}` lies outside the model's folder");

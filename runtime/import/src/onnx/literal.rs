@@ -34,7 +34,7 @@ impl Literal {
 pub(super) struct Literals<'m> {
     pub file: &'m FileBytes,
     pub budget: &'m Budget,
-    pub external: ExternalFiles<'m>,
+    pub external: ExternalFiles,
 }
 
 impl Literals<'_> {
@@ -48,6 +48,9 @@ impl Literals<'_> {
         } else if is_listed {
             let listed = FileBytes::new(listed(tensor, info.data_type())?);
             listed.constant(name, &info, 0..listed.bytes().len())?
+        } else if !self.file.bytes().as_ptr_range().contains(&tensor.raw.as_ptr()) {
+            // A fragment's tensor may have memory of its own.
+            FileBytes::new(tensor.raw.clone()).constant(name, &info, 0..tensor.raw.len())?
         } else {
             // `raw` borrows from the file's outline, where weights may read as zeros. So use only
             // its position and length.

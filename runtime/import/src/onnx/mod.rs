@@ -11,6 +11,7 @@ mod call;
 mod compile;
 mod external;
 mod foreign;
+pub mod fragment;
 mod growth;
 mod literal;
 mod metadata;
@@ -31,6 +32,7 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 
+use self::compile::Caches;
 use self::external::ExternalFiles;
 use self::literal::Literals;
 use crate::budget::Budget;
@@ -51,9 +53,7 @@ pub(crate) fn import(
     budget: &Budget,
 ) -> Result<Imported> {
     ensure!(options.signature.is_none(), "an ONNX model has no signatures to choose from");
-    survey::check(file.bytes(), budget)?;
-    let model = proto::Model::decode(Bytes::from_owner(Owner(file.clone())))
-        .map_err(|error| invalid!("the ONNX model is damaged ({error})"))?;
+    let model = decode(file, budget)?;
     let Some(graph) = &model.graph else {
         bail!("the ONNX model is truncated: it has no graph; download it again");
     };
@@ -62,7 +62,14 @@ pub(crate) fn import(
         "the ONNX model is truncated: it names no opset; download it again"
     );
     let literals = Literals { file, budget, external: ExternalFiles::new(path, options.access()) };
-    compile::compile(&model, graph, literals, options.kv_cache.is_some())
+    let caches = Caches { is_kept: options.kv_cache.is_some(), shared: 0 };
+    compile::compile(graph, &model.opsets, &model.functions, literals, caches)
+}
+
+fn decode(file: &FileBytes, budget: &Budget) -> Result<proto::Model> {
+    survey::check(file.bytes(), budget)?;
+    proto::Model::decode(Bytes::from_owner(Owner(file.clone())))
+        .map_err(|error| invalid!("the ONNX model is damaged ({error})"))
 }
 
 /// Reads the metadata of a file that [`import`] has accepted.

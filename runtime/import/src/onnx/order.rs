@@ -59,7 +59,7 @@ fn sorted(nodes: &[proto::Node]) -> Result<Vec<usize>> {
 }
 
 /// A node's inputs, and whatever its subgraphs take from outside.
-fn reads(node: &proto::Node) -> Vec<&str> {
+pub fn reads(node: &proto::Node) -> Vec<&str> {
     let mut names: Vec<_> = node.inputs.iter().map(String::as_str).collect();
     for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_deref()) {
         let own: HashSet<_> = (graph.inputs.iter().map(|input| &input.name))

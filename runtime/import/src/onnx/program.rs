@@ -22,6 +22,9 @@ pub(super) struct Compiled {
     pub optional: Vec<(Port, Slot)>,
     /// The slots of those that are fed, which follow the model's own inputs.
     pub fed: Vec<Slot>,
+    /// How many of the last inputs are pasts that have room for every token, and are given the same
+    /// buffers as the last outputs.
+    pub shared_caches: usize,
 }
 
 /// The model's graph, or a branch or loop body.

@@ -1,10 +1,14 @@
 //! The fields of an ONNX file that Tenon reads. Protobuf skips the others.
 
+#![allow(missing_docs, reason = "the standard describes them")]
+
 use bytes::Bytes;
 use prost::Message;
 
 #[derive(Clone, Message)]
-pub(super) struct Model {
+pub struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -14,7 +18,7 @@ pub(super) struct Model {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Opset {
+pub struct Opset {
     #[prost(string, tag = "1")]
     pub domain: String,
     #[prost(int64, tag = "2")]
@@ -22,7 +26,7 @@ pub(super) struct Opset {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Function {
+pub struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "4")]
@@ -42,7 +46,7 @@ pub(super) struct Function {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Graph {
+pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
@@ -58,7 +62,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Node {
+pub struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -76,7 +80,7 @@ pub(super) struct Node {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Attribute {
+pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
@@ -113,7 +117,7 @@ impl Attribute {
 
 /// The values of [`Attribute::kind`].
 #[derive(Debug, Clone, Copy)]
-pub(super) enum AttributeKind {
+pub enum AttributeKind {
     Float = 1,
     Integer = 2,
     Text = 3,
@@ -126,7 +130,7 @@ pub(super) enum AttributeKind {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Tensor {
+pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub shape: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -153,7 +157,7 @@ pub(super) struct Tensor {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Entry {
+pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]
@@ -161,7 +165,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct SparseTensor {
+pub struct SparseTensor {
     #[prost(message, required, tag = "1")]
     pub values: Tensor,
     #[prost(message, required, tag = "2")]
@@ -171,7 +175,7 @@ pub(super) struct SparseTensor {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct ValueInfo {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
@@ -179,13 +183,13 @@ pub(super) struct ValueInfo {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Type {
+pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
 }
 
 #[derive(Clone, Message)]
-pub(super) struct TensorType {
+pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub data_type: i32,
     #[prost(message, optional, tag = "2")]
@@ -193,13 +197,13 @@ pub(super) struct TensorType {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Shape {
+pub struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dimensions: Vec<Dimension>,
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Dimension {
+pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,
     #[prost(string, tag = "2")]

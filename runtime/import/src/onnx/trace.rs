@@ -20,6 +20,8 @@ pub(super) struct Walk {
     constants: Arc<[Option<Literal>]>,
     values: Vec<Option<Value>>,
     pub model_inputs: Vec<TensorId>,
+    /// See [`Compiled::shared_caches`].
+    pub shared_caches: usize,
     /// How often each random node has drawn, by its output. In a loop it draws in every pass.
     pub draws: HashMap<Option<Slot>, u32>,
     /// The results of Fourier transforms.
@@ -37,6 +39,7 @@ impl Program for Compiled {
             constants: self.constants.clone(),
             values,
             model_inputs: inputs.to_vec(),
+            shared_caches: self.shared_caches,
             draws: HashMap::new(),
             spectra: HashSet::new(),
             stacks: HashMap::new(),
@@ -66,6 +69,11 @@ impl Program for Compiled {
         let is_scatter = |step: &&Step| step.operator.contains("Scatter");
         let pair = |it: &Step| Some([place(inputs, &it.inputs)?, place(outputs, &it.outputs)?]);
         steps.iter().filter(is_scatter).filter_map(pair).collect()
+    }
+
+    fn in_place(&self) -> Vec<[usize; 2]> {
+        let (inputs, outputs) = ((0..self.body.inputs.len()).rev(), (0..self.outputs.len()).rev());
+        inputs.zip(outputs).take(self.shared_caches).map(Into::into).collect()
     }
 
     fn optional_inputs(&self) -> Vec<Port> {

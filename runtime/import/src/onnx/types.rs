@@ -44,7 +44,7 @@ pub(super) fn shape(sizes: &[i64]) -> Result<Shape> {
 }
 
 /// The tensor that `info` declares.
-pub(super) fn port(info: &proto::ValueInfo) -> Result<Port> {
+pub fn port(info: &proto::ValueInfo) -> Result<Port> {
     port_or(info, None)
 }
 

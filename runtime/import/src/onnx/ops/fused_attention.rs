@@ -215,9 +215,12 @@ fn group_query_attention(node: &mut Node) -> Result<Lowering> {
         let pasts = [c.optional(3)?, c.optional(4)?];
         // A cache of fixed capacity has room already, and is not empty.
         let caches = pasts[0].zip(pasts[1]).and_then(|(k, v)| c.cache_of(k).zip(c.cache_of(v)));
-        let total = match caches {
-            Some((keys, _)) => check_total(c, length).and(c.size(keys, 2))?,
-            None => to_size(c.int(6)?)?,
+        let shared = pasts[0].zip(pasts[1]).filter(|&(keys, _)| c.is_shared_cache(keys));
+        let total = match (caches, shared) {
+            (Some((keys, _)), _) => check_total(c, length).and(c.size(keys, 2))?,
+            (_, Some(_)) if length > 1 && has_total(c, length)? => length,
+            (_, Some((keys, _))) => c.size(keys, 2)?,
+            (None, None) => to_size(c.int(6)?)?,
         };
         let is_first_prompt = length == total;
         // A first prompt starts at 0, and later tokens end at their row's entry in `lasts`.
@@ -231,7 +234,7 @@ fn group_query_attention(node: &mut Node) -> Result<Lowering> {
             let angles = [c.gather(cos, positions, 0)?, c.gather(sin, positions, 0)?];
             (q, k) = (rotate(c, q, angles, is_interleaved)?, rotate(c, k, angles, is_interleaved)?);
         }
-        let (keys, values) = match caches {
+        let (keys, values) = match caches.or(shared) {
             Some((keys, values)) => (write(c, keys, k, starts)?, write(c, values, v, starts)?),
             None => (store(c, pasts[0], k, starts, total)?, store(c, pasts[1], v, starts, total)?),
         };
@@ -282,6 +285,13 @@ fn check_total(c: &mut Call, length: usize) -> Result<()> {
     };
     ensure!(is_right, "its total sequence length is not that of the past and the new tokens");
     Ok(())
+}
+
+/// Whether the total length is `length`. Reading that length itself would take a plan for each value.
+fn has_total(c: &mut Call, length: usize) -> Result<bool> {
+    let total = c.input(6)?;
+    let is_equal = c.test(total, Comparison::Equal, length as f64)?;
+    Ok(c.read_i64(is_equal)? != 0)
 }
 
 /// The position of each of `length` new tokens, `[B or 1, length]`.
