@@ -8,8 +8,6 @@ from importlib.machinery import PathFinder
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
-from ._errors import BackendError
-
 GROUP = "tenon.backends"
 
 
@@ -26,6 +24,8 @@ def folders() -> tuple[list[str], list[tuple[str, str]]]:
 
 def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
     """Treats broken entry points as the runtime treats broken plugins."""
+    from ._errors import BackendError
+
     for name, reason in broken:
         if strict:
             advice = "to go on without it, list the backends to use"

@@ -1,0 +1,1 @@
+../../python/tenon/_vendors.py

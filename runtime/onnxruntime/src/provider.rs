@@ -1,0 +1,171 @@
+//! One session's provider: it claims partitions of each graph, and then hands over their kernels.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context as _, Result, bail};
+use ort_sys::OrtGraph;
+use tenon_import::onnx_fragment::{Node, Weights};
+use tracing::{info, warn};
+
+use crate::ep_context::{self, Content};
+use crate::graph::{Graph, Left, describe, has_subgraphs};
+use crate::kernel::{Kernel, Program};
+use crate::options::{Entries, Setup};
+use crate::ort::{Lent, Offer, Ports, abi};
+use crate::selection::select;
+use crate::trial::Trial;
+
+/// Before this release, a fused node is not given what its nodes' subgraphs take from outside.
+const FUSES_CONTROL_FLOW: u32 = 26;
+
+pub struct Provider {
+    setup: Setup,
+    contexts: ep_context::Options,
+    takes_control_flow: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    model_path: Option<PathBuf>,
+    /// Kept from a subgraph's offer for the next, since opening the model's file reads all of it.
+    weights: Option<Weights>,
+    /// The partitions of the latest offer, until ONNX Runtime asks for them.
+    claims: Vec<Claim>,
+}
+
+struct Claim {
+    /// What the graph calls the program's inputs and outputs.
+    ports: Ports,
+    /// Nothing else can run an `EPContext` node, so its failure is kept to fail the session with.
+    program: Result<Program>,
+    content: Option<Result<Content>>,
+}
+
+impl Provider {
+    pub fn new(entries: &Entries, release: u32) -> Result<Self> {
+        Ok(Self {
+            setup: Setup::new(entries)?,
+            contexts: ep_context::Options::new(entries),
+            takes_control_flow: release >= FUSES_CONTROL_FLOW,
+            state: Mutex::default(),
+        })
+    }
+
+    /// ONNX Runtime offers each subgraph before the graph that holds it.
+    pub fn claim(
+        &self,
+        graph: Lent<'_, OrtGraph>,
+        support: Lent<'_, abi::SupportInfo>,
+    ) -> Result<()> {
+        let (mut state, parent) = (self.state(), graph.parent_operator()?);
+        // Only a model's own nodes can become `EPContext` nodes.
+        if parent.is_some() && self.contexts.is_written {
+            return Ok(());
+        }
+        state.model_path = graph.model_path()?;
+        let mut weights = state
+            .weights
+            .take()
+            .unwrap_or_else(|| Weights::new(state.model_path.clone(), &self.setup.import));
+        let offer = graph.offer(&mut weights)?;
+        state.claims.clear();
+        for (nodes, claim) in self.claims(&offer, &weights, parent.as_deref(), &state) {
+            offer.claim(support, &nodes)?;
+            state.claims.push(claim);
+        }
+        state.weights = parent.map(|_| weights);
+        Ok(())
+    }
+
+    /// The kernel of the fused node `name`, and its `EPContext` node if those are written.
+    pub fn compile(&self, name: &str, fused: &Ports) -> Result<(Kernel, Option<Node>)> {
+        let mut state = self.state();
+        let is_it = |claim: &Claim| match fused.outputs.first() {
+            Some(output) => claim.ports.outputs.contains(output),
+            None => claim.ports.outputs.is_empty(),
+        };
+        let Some(place) = state.claims.iter().position(is_it) else {
+            bail!("ONNX Runtime asks for the partition {name}, which was not claimed");
+        };
+        let Claim { ports, program, content } = state.claims.swap_remove(place);
+        let kernel = Kernel::new(program?, &ports, fused)?;
+        let write =
+            |content| self.contexts.write(name, ports, content, state.model_path.as_deref());
+        let node = content.map(|content| content.and_then(write)).transpose();
+        Ok((kernel, node.context("cannot make an EPContext node")?))
+    }
+
+    fn claims(
+        &self,
+        offer: &Offer<'_>,
+        weights: &Weights,
+        parent: Option<&str>,
+        state: &State,
+    ) -> Vec<(Vec<usize>, Claim)> {
+        let (graph, trial) =
+            (Graph::new(&offer.graph, &offer.opsets), Trial { setup: &self.setup, weights });
+        let (mut left, mut claims) = (offer.unavailable.clone(), Vec::new());
+        for (place, node) in graph.nodes.iter().enumerate() {
+            if ep_context::is_ours(node) {
+                let program = self.contexts.load(&self.setup, node, state.model_path.as_deref());
+                let program = program.with_context(|| format!("cannot load {}", describe(node)));
+                let ports = Ports { inputs: node.inputs.clone(), outputs: node.outputs.clone() };
+                claims.push((vec![place], Claim { ports, program, content: None }));
+                left.insert(place, String::new());
+            } else if has_subgraphs(node) && !self.takes_control_flow {
+                left.insert(
+                    place,
+                    format!("control flow needs ONNX Runtime 1.{FUSES_CONTROL_FLOW}"),
+                );
+            }
+        }
+        // A body that is taken whole is claimed with its parent, so that a loop runs inside Tenon.
+        if self.takes_control_flow
+            && matches!(parent, Some("If" | "Loop" | "Scan"))
+            && left.is_empty()
+        {
+            left = trial.refusals(
+                &graph,
+                &Vec::from_iter(0..graph.nodes.len()),
+                &graph.derived(&left),
+            );
+            if left.is_empty() {
+                return claims;
+            }
+        }
+        for partition in select(&trial, &graph, &mut left) {
+            let content =
+                self.contexts.is_written.then(|| Content::of(&self.setup, weights, &partition));
+            let ports = partition.program.ports();
+            claims
+                .push((partition.nodes, Claim { ports, program: Ok(partition.program), content }));
+        }
+        left.retain(|&place, _| !ep_context::is_ours(&graph.nodes[place]));
+        self.report(&graph, &left, &claims);
+        claims
+    }
+
+    fn report(&self, graph: &Graph<'_>, left: &Left, claims: &[(Vec<usize>, Claim)]) {
+        let taken: usize = claims.iter().map(|(nodes, _)| nodes.len()).sum();
+        let (all, count) = (graph.nodes.len(), claims.len());
+        info!(
+            "takes {taken} of {all} nodes, in {count} partition{}",
+            if count == 1 { "" } else { "s" }
+        );
+        for (&place, reason) in left {
+            let node = describe(&graph.nodes[place]);
+            // The session is then about to fail, with a message that does not say why.
+            if self.setup.forbids_fallback {
+                warn!("ONNX Runtime keeps {node}: {reason}");
+            } else {
+                info!("ONNX Runtime keeps {node}: {reason}");
+            }
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
