@@ -7,7 +7,6 @@ cp tests/examples/{digits.tflite,seven.png,labels.txt} "$away"
 
 # unpack_archive ARGUMENT...: makes the archive, and moves its tree to an awkward $prefix.
 unpack_archive() {
-  debian jq
   local archive
   archive=$(./make-archive "$@")
   tar -xzf "$archive" -C "$away"

@@ -15,7 +15,7 @@ expect() { grep -Eq "$2" <<<"$1" || fail "as $QEMU_CPU, no line matches '$2' in:
 for core in cortex-a53:neon cortex-a76:neon-dot max:neon-dot; do
   export QEMU_CPU=${core%:*}
   level=${core#*:}
-  shown=$("${kernel_tests[@]}" -- --show-output) || fail "$shown"
+  shown=$(qemu-aarch64 "$tests" --show-output) || fail "$shown"
   expect "$shown" "^$level: tested$"
   [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: bf16 tested$'
 

@@ -1,5 +1,4 @@
 # The dependencies run as docs/architecture.md draws them.
-debian jq
 
 # The workspace's crates that each may use, by its folder. Tests may use any.
 declare -A may_use=(

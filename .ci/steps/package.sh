@@ -1,7 +1,6 @@
 # Cargo's own verification builds every package apart, with its dependencies, which takes minutes.
 # This checks the same unpacked files in one workspace, where the dependencies are checked already.
 source .ci/installed.sh
-debian jq
 cargo package --locked --workspace --no-verify --allow-dirty --quiet
 public=$(cargo metadata --no-deps --format-version 1 |
   jq -r '.packages[] | select(.publish != []) | "\(.name) \(.name)-\(.version)"')

@@ -16,8 +16,10 @@ install_and_try() {
   has_line "$shown" '^on CpuRef: \[\]$'
 }
 
-"$bin/pip" wheel -q --no-deps -w "$away" .
-install_and_try "$away"/tenon_runtime-*-abi3-*.whl
+# Later steps install this wheel too.
+rm -f target/wheels/tenon_runtime-*.whl
+"$bin/pip" wheel -q --no-deps -w target/wheels .
+install_and_try target/wheels/tenon_runtime-*-abi3-*.whl
 "$bin/pytest" -q runtime/python
 for client in tests/released/*/python/client.py; do
   "$bin/python" "$client"

@@ -1,13 +1,12 @@
 # The public Rust API breaks nothing of any release, except what tests/released/rust-breaks.txt lists.
-debian jq
 use_semver_checks
 
-# describe FOLDER: writes the rustdoc JSON of that workspace's public crates to its target/doc.
+# describe FOLDER [ARGUMENT...]: writes the rustdoc JSON of its public crates to its target/doc.
 describe() {
   RUSTDOC=$PWD/.ci/rustdoc-json \
     RUSTDOCFLAGS='-Zunstable-options --output-format json --document-private-items --document-hidden-items --cap-lints allow' \
     env -C "$1" cargo doc --quiet --no-deps --features tenon-runtime/ndarray \
-    -p tenon-runtime -p tenon-graph -p tenon-plugin -p tenon-import
+    -p tenon-runtime -p tenon-graph -p tenon-plugin -p tenon-import "${@:2}"
 }
 
 # breaks OLD_JSON NEW_JSON: a line `LINT: ITEM` for each break, without its place in the source.
@@ -43,7 +42,8 @@ all_breaks() {
     { grep -wF "$imported" || true; } | sed "s/^/$1 tenon_import /"
 }
 
-describe .
+# With the command, the dependencies have the features with which they are checked already.
+describe . -p tenon-cli
 for commit in tests/released/*/commit; do
   release=$(basename "${commit%/*}")
   released_source "$release"
