@@ -1,6 +1,7 @@
 """Classifies a digit in LiteRT, with Tenon as its delegate.
 
-python runtime/delegate/examples/classify.py target/release/libtenon_delegate.so
+python runtime/delegate/examples/classify.py            # the delegate of Tenon's wheel
+python runtime/delegate/examples/classify.py LIBRARY    # or a libtenon_delegate.so
 """
 
 import sys
@@ -21,7 +22,14 @@ SEVEN = [
     "...#....",
 ]
 
-delegate = load_delegate(sys.argv[1], {"backends": "CpuAcc", "logging-severity": "info"})
+if len(sys.argv) > 1:
+    library = sys.argv[1]
+else:
+    import tenon
+
+    library = tenon.get_delegate_path()
+
+delegate = load_delegate(library, {"backends": "CpuAcc", "logging-severity": "info"})
 interpreter = Interpreter(model_path=str(MODEL), experimental_delegates=[delegate])
 interpreter.allocate_tensors()
 

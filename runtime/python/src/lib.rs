@@ -16,6 +16,9 @@ use std::ffi::OsString;
 
 use pyo3::prelude::{Bound, PyModule, PyModuleMethods, PyResult, Python};
 use pyo3::{pyfunction, pymodule, wrap_pyfunction};
+// Linking the crate exports its entry points, so this library is the LiteRT delegate too, and the
+// wheel holds the runtime once.
+use tenon_delegate as _;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,6 +1,7 @@
-"""The command that the wheel carries, and the wheels of vendors."""
+"""The command and the LiteRT delegate that the wheel carries, and the wheels of vendors."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -9,13 +10,16 @@ import sysconfig
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, load_delegate
 from models import ADDITION, DIGITS, FEED, FOUR, ROOT
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
 
 COMMAND = Path(sysconfig.get_path("scripts")) / "tenon"
+PICTURE = np.random.default_rng(0).random((1, 8, 8, 1), np.float32)
 
 
 def command(*arguments, **environment):
@@ -45,6 +49,37 @@ def test_the_command_keeps_its_statuses():
     usage = command("--no-such-flag")
     assert usage.returncode == 2
     assert "Usage: tenon" in usage.stderr
+
+
+def delegate(**options):
+    return load_delegate(tenon.get_delegate_path(), {"logging-severity": "info"} | options)
+
+
+def scores_in_litert(*delegates):
+    interpreter = Interpreter(model_path=str(DIGITS), experimental_delegates=list(delegates))
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], PICTURE)
+    interpreter.invoke()
+    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+@pytest.mark.parametrize("options", [{}, {"isolate": "CpuAcc", "helper": COMMAND}])
+def test_the_delegate_runs_a_model_in_litert(options, capfd):
+    scores = scores_in_litert(delegate(backends="CpuAcc", **options))
+    assert "delegated 7 of 7 nodes" in capfd.readouterr().err
+    assert_allclose(scores, scores_in_litert(), atol=1e-5)
+
+
+def test_the_delegate_and_sessions_keep_their_own_logs(tmp_path, capfd, caplog):
+    caplog.set_level(logging.INFO, "tenon")
+    (tmp_path / "damaged_backend.so").write_text("no library")
+    tenon.Session(ADDITION)
+    living = delegate()
+    scores_in_litert(living)
+    tenon.Session(ADDITION, backend_paths=[tmp_path])
+    stderr = capfd.readouterr().err
+    assert "delegated" in stderr and "delegated" not in caplog.text
+    assert "damaged_backend" in caplog.text and "damaged_backend" not in stderr
 
 
 @pytest.fixture(scope="module")
