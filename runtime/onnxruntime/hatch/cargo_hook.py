@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 NAME = "onnxruntime_ep_tenon"
 # With the command's library, each dependency has the features that the workspace's other builds
 # give it, so what they have compiled is reused.
-BUILD = "cargo build --locked --release --lib -p tenon-cli -p tenon-onnxruntime".split()
+BUILD = "cargo build --locked --release --lib -p tenon-cli -p tenon-onnxruntime"
 
 
 class CargoHook(BuildHookInterface):  # type: ignore[misc]
@@ -26,7 +26,7 @@ class CargoHook(BuildHookInterface):  # type: ignore[misc]
 
 def build_library(crate: str) -> Path:
     """Cargo says where the file is, which depends on its settings."""
-    command = [*BUILD, "--message-format=json-render-diagnostics"]
+    command = [*BUILD.split(), "--message-format=json-render-diagnostics"]
     messages = map(json.loads, subprocess.check_output(command, cwd=crate).splitlines())
     [library] = (
         file
