@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "onnxruntime":
+            return import_module("tenon.onnxruntime")
         if name not in _HOMES:
             raise AttributeError(f"module 'tenon' has no attribute {name!r}")
         return getattr(import_module(f"tenon.{_HOMES[name]}"), name)

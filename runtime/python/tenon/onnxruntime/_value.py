@@ -56,7 +56,7 @@ def view_memory(
         return np.empty(shape, dtype)
     if not address:
         raise RuntimeError(f"a tensor of the shape {list(shape)} cannot have a null pointer")
-    return np.ndarray(shape, dtype, (ctypes.c_byte * size).from_address(address))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_byte * size).from_address(address)))
 
 
 class OrtValue:
