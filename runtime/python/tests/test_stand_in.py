@@ -1,10 +1,12 @@
 """`tenon.onnxruntime`, which stands in for ONNX Runtime."""
 
+import json
 import logging
 import queue
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -188,9 +190,17 @@ def test_a_setting_that_cannot_be_honoured_is_refused(named, change):
         ort.InferenceSession(ADDITION, options)
 
 
-def test_profiling_gives_a_warning():
-    with pytest.warns(UserWarning, match="no profile"):
-        session = ort.InferenceSession(ADDITION, ort.SessionOptions(enable_profiling=True))
+def test_a_profile_has_an_event_for_each_run(tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "sum")
+    session = ort.InferenceSession(ADDITION, options)
+    for _ in range(2):
+        session.run(None, FEED)
+    path = Path(session.end_profiling())
+    assert list(tmp_path.glob("sum_*.json")) == [path]
+    first, second = json.loads(path.read_text())
+    assert first["name"] == second["name"] == "model_run"
+    assert 0 <= first["ts"] <= first["ts"] + first["dur"] <= second["ts"]
     assert session.end_profiling() == ""
 
 

@@ -1,7 +1,7 @@
 """The options of a session and of a run.
 
 Most only tune ONNX Runtime's speed or memory, so they are kept and have no effect. One that would
-change results, or write a file, is refused.
+change results, or write a model, is refused.
 """
 
 import operator
@@ -84,7 +84,7 @@ class _Options:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class SessionOptions(_Options):
-    """Of its attributes, only `intra_op_num_threads` has an effect."""
+    """Of its attributes, only `intra_op_num_threads` and those for profiling have an effect."""
 
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True

@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from ._binding import IOBinding
 from ._errors import Fail, InvalidArgument, ModelRefused, NoSuchFile
 from ._options import RunOptions, SessionOptions
 from ._process import CPU_PROVIDER, TENON_PROVIDER
+from ._profile import Profile
 from ._value import OrtValue
 
 __all__ = ["InferenceSession", "ModelMetadata", "NodeArg"]
@@ -82,8 +84,8 @@ class InferenceSession:
             self._model_path, self._model_bytes = os.fspath(path_or_bytes), None
         self._sess_options = copy.deepcopy(sess_options or SessionOptions())
         self._sess_options._check()
-        if self._sess_options.enable_profiling:
-            warnings.warn("Tenon writes no profile; see tenon.Session.profile", stacklevel=2)
+        prefix = self._sess_options.profile_file_prefix
+        self._profile = Profile(prefix) if self._sess_options.enable_profiling else None
         self._load(_choose(providers, provider_options))
 
     def run(
@@ -170,8 +172,9 @@ class InferenceSession:
         """Does nothing: there is no other provider to fall back to."""
 
     def end_profiling(self) -> str:
-        """Gives no file's name, as ONNX Runtime does where it has written no profile."""
-        return ""
+        """Writes the profile and gives its path, which is empty unless the session is profiling."""
+        profile, self._profile = self._profile, None
+        return profile.write() if profile else ""
 
     def _load(self, providers: dict[str, Options]) -> None:
         threads, fixed = self._sess_options.intra_op_num_threads, self._sess_options._dimensions
@@ -212,7 +215,8 @@ class InferenceSession:
                 raise InvalidArgument(message)
         _check_terminate(run_options)
         try:
-            outputs = self._tenon.run(output_names or None, feed)
+            with self._profile.record_run() if self._profile else nullcontext():
+                outputs = self._tenon.run(output_names or None, feed)
         except InvalidArgument:
             raise
         except (Error, OSError) as error:
