@@ -18,3 +18,4 @@ python3 .ci/links.py "$prefix"/share/doc/tenon/{,docs/}*.md "$prefix"/share/teno
 # With or without a device to run on, the library must be found.
 has_line "$("$prefix/bin/tenon" backends)" "$prefix/lib/tenon/backends/libtenon_gpucl_backend\.so"
 has_line "$(nm -D --defined-only "$prefix/lib/libtenon_delegate.so")" ' tflite_plugin_create_delegate$'
+has_line "$(nm -D --defined-only "$prefix/lib/libonnxruntime_ep_tenon.so")" ' CreateEpFactories$'

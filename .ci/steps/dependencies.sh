@@ -14,8 +14,9 @@ declare -A may_use=(
   [runtime/conformance]='runtime'
   [runtime/cli]='runtime conformance'
   [runtime/c]='runtime'
-  [runtime/python]='runtime cli'
+  [runtime/python]='runtime cli delegate'
   [runtime/delegate]='runtime import'
+  [runtime/onnxruntime]='runtime import'
 )
 edges=$(cargo metadata --no-deps --format-version 1 | jq -r '.workspace_root as $root | .packages[] |
   (.manifest_path | ltrimstr($root + "/") | rtrimstr("/Cargo.toml")) as $folder |
@@ -28,5 +29,5 @@ done <<<"$edges"
 
 python3 .ci/modules.py runtime/core/src
 
-! grep -rnE '__private|tenon_abi' plugins runtime/{conformance,cli,c,python,delegate}/src --include='*.rs' ||
+! grep -rnE '__private|tenon_abi' plugins runtime/{conformance,cli,c,python,delegate,onnxruntime}/src --include='*.rs' ||
   fail "only the runtime's core may use the SDK's hidden items"
