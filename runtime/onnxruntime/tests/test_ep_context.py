@@ -1,0 +1,82 @@
+"""Models whose partitions travel as EPContext nodes."""
+
+import shutil
+
+import onnx
+import onnxruntime
+import pytest
+from rig import NAME, agree, noise, parse, partitions, session
+
+SPLIT = parse(
+    "g (float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w)  b = Asinh(a)  y = Sub(b, a) }",
+    w=noise(64, 64),
+)
+FIXED = parse("g (float[4] x) => (float[4] y) { a = Neg(x)  y = Mul(a, x) }")
+
+
+def export(model, folder, is_embedded, options=None):
+    """Gives the new model, in a folder that has been moved and no longer has the source."""
+    (folder / "made").mkdir()
+    (source := folder / "made/m.onnx").write_bytes(model)
+    config = {"ep.context_enable": 1, "ep.context_embed_mode": int(is_embedded)}
+    session(source, options, config)
+    source.unlink()
+    return shutil.move(folder / "made", folder / "moved") / "m_ctx.onnx"
+
+
+@pytest.mark.parametrize("is_embedded", [False, True])
+def test_a_model_travels_and_takes_any_shape(tmp_path, is_embedded):
+    path = export(SPLIT, tmp_path, is_embedded)
+    graph = onnx.load(path).graph
+    assert [node.op_type for node in graph.node] == ["EPContext", "Asinh", "EPContext"]
+    assert not graph.initializer
+    assert len(list(path.parent.iterdir())) == (1 if is_embedded else 3)
+    ours = session(path.read_bytes() if is_embedded else path)
+    assert partitions(ours) == [["EPContext"]] * 2
+    agree(ours, SPLIT, {"x": noise(1, 64)}, {"x": noise(9, 64)})
+
+
+@pytest.mark.parametrize("is_embedded", [False, True])
+def test_a_backend_s_compiler_runs_only_in_the_export(device, tmp_path, is_embedded):
+    path, journal = export(FIXED, tmp_path, is_embedded, device), device["Device.journal"]
+    assert "compile" in journal.read_text()
+    journal.unlink()
+    agree(session(path, device), FIXED, {"x": noise(4)})
+    assert "run" in journal.read_text()
+    assert "compile" not in journal.read_text()
+    with pytest.raises(Exception, match="it needs the backend Device"):
+        session(path)
+
+
+def test_onnx_runtime_s_compiler_makes_such_a_model():
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices([it for it in onnxruntime.get_ep_devices() if it.ep_name == NAME], {})
+    model = onnxruntime.ModelCompiler(options, SPLIT, embed_compiled_data_into_model=True)
+    agree(session(model.compile_to_bytes()), SPLIT, {"x": noise(2, 64)})
+
+
+def test_content_that_is_missing_or_damaged_fails_the_session(tmp_path):
+    path = export(FIXED, tmp_path, is_embedded=False)
+    with pytest.raises(Exception, match="load the model by its path"):
+        session(path.read_bytes())
+    agree(session(path.read_bytes(), config={"ep.context_file_path": path}), FIXED, {"x": noise(4)})
+    [content] = set(path.parent.iterdir()) - {path}
+    content.write_bytes(content.read_bytes()[:-20])
+    with pytest.raises(Exception, match=f"{content.name}: the ONNX model is truncated"):
+        session(path)
+    content.write_bytes(parse("g (float[4] x, float[4] z) => (float[4] y) { y = Add(x, z) }"))
+    with pytest.raises(Exception, match="its content belongs to another node"):
+        session(path)
+    content.unlink()
+    with pytest.raises(Exception, match=f"cannot read .*{content.name}"):
+        session(path)
+
+
+def test_content_is_not_read_from_outside_the_model_s_folder(tmp_path):
+    path = export(FIXED, tmp_path, is_embedded=False)
+    model = onnx.load(path)
+    [name] = [it for it in model.graph.node[0].attribute if it.name == "ep_cache_context"]
+    name.s = b"../moved/" + name.s
+    onnx.save(model, path)
+    with pytest.raises(Exception, match="outside the model's folder"):
+        session(path)
