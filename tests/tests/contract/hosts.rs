@@ -98,6 +98,22 @@ fn open_axes_are_tried_at_a_size_that_works() {
     assert_eq!((&support.input_shapes[0][..], support.refused.len()), (&[1, 256][..], 0));
     let support = runtime.support(pairs("batch 3"), &LoadOptions::new()).unwrap();
     assert_eq!(Vec::from_iter(support.refused.iter().map(|node| node.index)), [1]);
+    assert!(!support.is_complete);
+}
+
+#[test]
+fn a_trial_halts_at_the_node_that_needs_data() {
+    let graph =
+        onnx::Graph::default().input("x", Float32, "4").input("sizes", tenon::DataType::Int64, "2");
+    let graph = graph.node(node("Abs", "x", "abs")).node(node("Reshape", "abs sizes", "y"));
+    let (runtime, model) =
+        (tenon_tests::builder().build().unwrap(), model(graph.output("y", Float32, None)));
+    let support = runtime.support(model, &LoadOptions::new()).unwrap();
+    assert_eq!(
+        (support.is_complete, support.refused.len(), support.refused[0].index),
+        (false, 1, 1)
+    );
+    assert_mentions(&support.refused[0].reason, &["depend on data"]);
 }
 
 #[test]

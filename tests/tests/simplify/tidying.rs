@@ -136,3 +136,14 @@ fn long_chains_need_no_deep_stack() {
     assert_eq!(kinds(&graph), "");
     assert_eq!(results[0].as_slice::<f32>().unwrap(), [1.0, 2.0]);
 }
+
+#[test]
+fn nothing_is_computed_for_an_empty_result() {
+    let mut net = Net::new(9);
+    let (x, empty) = (net.input(&[1, 3]), net.input(&[0, 3]));
+    let x = net.add(Exp, &[x]);
+    let none = net.add(Add, &[x, empty]);
+    let none = net.add(Tanh, &[none]);
+    let y = net.add(Concat::new(), &[x, none]);
+    net.becomes(&[y, none], Pass::Identities, "Exp");
+}

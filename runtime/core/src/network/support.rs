@@ -1,12 +1,14 @@
 //! Tells a host which of its nodes the backends take, without compiling any.
 
+use std::cmp::Reverse;
+
 use tenon_graph::Shape;
 use tenon_import::{Dimension, Model, Port};
 
 use super::{Loaded, Network, recording};
 use crate::{Error, LoadOptions, RefusedNode, Result, Runtime, placement_file};
 
-/// The sizes that are tried in turn for an open axis, if the model does not work out at a size of 1.
+/// The sizes that are tried in turn for an open axis, if a size of 1 does not suit.
 const TRIAL_SIZES: [usize; 2] = [256, 32];
 
 /// What the backends say of a model.
@@ -29,8 +31,8 @@ impl Runtime {
     /// So a host that keeps the refused nodes should ask again about each partition that is left.
     ///
     /// The shapes are those of [`LoadOptions::input_shapes`], or else the model's own, with 1 for an
-    /// open axis. If the model does not work out at 1, each such axis except the batch becomes 256,
-    /// and then 32.
+    /// open axis. If the model does not work out at 1, or is refused, each such axis except the batch
+    /// becomes 256, and then 32. The answer is for the shapes that fare best.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();
@@ -55,26 +57,45 @@ impl Runtime {
         };
         let mut input_shapes: Vec<_> = trial_shapes(1)?;
         let mut outcome = place_at(&input_shapes);
-        let halt = |outcome: &Result<()>| match outcome {
-            Err(error @ Error::Model(_)) => Some(error.refused_nodes().first().map(|it| it.index)),
-            _ => None,
-        };
         for size in TRIAL_SIZES {
             let larger = trial_shapes(size)?;
-            if halt(&outcome).is_some() && larger != input_shapes {
-                // Of two trials that halt, the one that got further had the better guess.
+            if matches!(merit(&outcome), Merit::Halted(_) | Merit::Refused(_))
+                && larger != input_shapes
+            {
                 let other = place_at(&larger);
-                if halt(&other).is_none() || halt(&other) > halt(&outcome) {
+                if merit(&other) > merit(&outcome) {
                     (outcome, input_shapes) = (other, larger);
                 }
             }
         }
-        let is_complete = halt(&outcome).is_none();
+        let is_complete = !matches!(merit(&outcome), Merit::Halted(_));
         let refused = outcome.as_ref().err().map(Error::refused_nodes).unwrap_or_default();
         if refused.is_empty() {
             outcome?;
         }
         Ok(Support { refused, is_complete, input_shapes })
+    }
+}
+
+/// How well a guess at the shapes has turned out, worst first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Merit {
+    Failed,
+    /// At this node.
+    Halted(Option<usize>),
+    /// So many layers.
+    Refused(Reverse<usize>),
+    Accepted,
+}
+
+fn merit(outcome: &Result<()>) -> Merit {
+    match outcome {
+        Ok(()) => Merit::Accepted,
+        Err(Error::Unplaced { layers, .. }) => Merit::Refused(Reverse(layers.len())),
+        Err(error @ Error::Model(_)) => {
+            Merit::Halted(error.refused_nodes().first().map(|it| it.index))
+        }
+        Err(_) => Merit::Failed,
     }
 }
 

@@ -1,15 +1,16 @@
 //! The user's say in which backends a layer may use.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, Once};
 
 use tenon_graph::{Graph, Layer, Op};
 use wildmatch::WildMatch;
 
 use super::{Member, Placement, Policy};
 use crate::suggest::hint;
+use crate::sync::lock;
 use crate::{Error, REFERENCE, Result};
 
 /// Selects layers of the simplified graph.
@@ -89,6 +90,8 @@ pub(crate) struct Steering {
     ids: Vec<String>,
     /// The member that is asked after those, once the load is over.
     last_resort: Option<usize>,
+    /// The layers that it has been given.
+    helped: Mutex<HashSet<LayerKey>>,
     is_loaded: AtomicBool,
     preferences: Arc<Preferences>,
     /// The placement file that the preferences are from.
@@ -118,6 +121,7 @@ impl Steering {
             last_resort: (listed..members.len()).find(|&member| {
                 policy.has_last_resort && *members[member].backend.id == *REFERENCE
             }),
+            helped: Mutex::default(),
             is_loaded: false.into(),
             preferences: policy.preferences.clone(),
             file: policy.file.clone(),
@@ -129,12 +133,13 @@ impl Steering {
         self.is_loaded.store(true, Ordering::Relaxed);
     }
 
-    /// Warns if the last resort has layers that were not pinned to it.
+    /// Warns if the last resort has layers that were not pinned to it, unless it has had them before.
     pub fn warn_of_last_resort(&self, Placement { graph, refusals, parts }: &Placement) {
         let parts = parts.iter().filter(|part| Some(part.member) == self.last_resort);
         let layers = parts.flat_map(|part| &part.layers);
+        let refused = layers.filter_map(|&at| Some((&graph.layers()[at], refusals[at].first()?)));
         let mut refused =
-            layers.filter_map(|&at| Some((&graph.layers()[at], refusals[at].first()?)));
+            refused.filter(|(layer, _)| lock(&self.helped).insert(LayerKey::of(layer)));
         if let Some((layer, refusal)) = refused.next() {
             let shapes = Vec::from_iter(graph.inputs().iter().map(|&id| graph.info(id).shape()));
             tracing::warn!(

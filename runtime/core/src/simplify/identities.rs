@@ -1,7 +1,7 @@
 //! Layers that do nothing, or that a cheaper layer can do.
 
-use tenon_graph::Op;
 use tenon_graph::layers::{BinaryFunction, Bounds, UnaryFunction};
+use tenon_graph::{Op, Tensor};
 
 use super::draft::{Draft, NodeId, ValueId, Values};
 
@@ -12,10 +12,20 @@ pub(super) fn drop_idle(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
         Op::Reshape(_) | Op::Broadcast(_) | Op::Cast(_) | Op::Quantize(_) | Op::Pad(_) => true,
         Op::Reduce(_) | Op::Split(_) | Op::Concat(_) | Op::Resize(_) => true,
         Op::Slice(slice) => slice.steps.iter().zip(&slice.sizes).all(|(&by, &n)| by == 1 || n == 1),
+        Op::ScatterElements(_) | Op::ScatterNd(_) => {
+            draft.info(draft[node].inputs[2]).element_count() == 0
+        }
         Op::Clamp(clamp) => clamp.bounds == Bounds::NONE,
         _ => false,
     };
     is_idle.then(|| draft.input(node))
+}
+
+/// A result with no elements needs no layer. Few backends would take one.
+pub(super) fn drop_empty_result(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
+    let info =
+        Some(draft.info(draft.output(node))).filter(|info| info.element_count() == 0)?.clone();
+    Some(draft.constant(info.clone(), Tensor::zeros(info).ok()?.into()))
 }
 
 pub(super) fn cheapen_arithmetic(draft: &mut Draft, node: NodeId) -> Option<ValueId> {

@@ -28,6 +28,7 @@ const ANYWHERE: fn(&Op) -> bool = |_| true;
 /// These rules also apply to layers on constants, where they save a copy of the weights.
 const TIDYING: &[Entry] = &[
     (Pass::Identities, identities::drop_idle, ANYWHERE),
+    (Pass::Identities, identities::drop_empty_result, ANYWHERE),
     (Pass::Identities, identities::drop_empty_parts, at!(Concat)),
     (Pass::Identities, identities::drop_broadcasts, at!(Binary | Compare | Select)),
     (Pass::Identities, identities::cheapen_arithmetic, at!(Binary)),
