@@ -45,6 +45,24 @@ def onnx_runtime() -> Load:
     return load
 
 
+def provider() -> Load:
+    import onnxruntime
+    import onnxruntime_ep_tenon as package
+
+    onnxruntime.disable_telemetry_events()
+    onnxruntime.register_execution_provider_library("tenon", package.get_library_path())
+
+    def load(model: str, threads: int) -> Callable[[Feed], object]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        providers = [(package.get_ep_name(), {"backends": "CpuAcc,CpuRef"})]
+        session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        return lambda feed: session.run(None, feed)
+
+    return load
+
+
 def xnnpack() -> Load:
     from ai_edge_litert.interpreter import Interpreter
 
@@ -115,11 +133,12 @@ def measure(engine: Callable[[], Load], model: Path, feeds: list[Feed], threads:
     return Figures(1e3 * each, 1e3 * (started - began), megabytes("VmHWM") - before)
 
 
-def race(model: Path, feeds: list[Feed], threads: int, rounds: int) -> Race:
+def race(model: Path, feeds: list[Feed], threads: int, rounds: int, is_provider: bool) -> Race:
     """Each measurement is a process of its own, and the engines take turns."""
-    name, peer = PEERS[model.suffix.lower()]
+    subject = provider if is_provider else tenon
+    name, peer = ("Session", tenon) if is_provider else PEERS[model.suffix.lower()]
     ours, theirs = list[Figures](), list[Figures]()
-    for engine, found in [(peer, theirs), (tenon, ours)] * rounds:
+    for engine, found in [(peer, theirs), (subject, ours)] * rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             found.append(process.submit(measure, engine, model, feeds, threads).result())
     return Race(model.stem, threads, Figures.best(ours), {name: Figures.best(theirs)})
@@ -133,6 +152,9 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--provider", action="store_true", help="races the execution provider against Session"
+    )
     arguments = parser.parse_args()
     races, (least, most) = [], arguments.sizes
     for model in arguments.models:
@@ -141,7 +163,8 @@ def main() -> None:
             feeds = recorded_feeds(archive)
         else:
             feeds = generated_feeds(model, range(least, most + 1))
-        races += [race(model, feeds, threads, arguments.rounds) for threads in arguments.threads]
+        for threads in arguments.threads:
+            races.append(race(model, feeds, threads, arguments.rounds, arguments.provider))
     print(report.speed_table(races), report.start_table(races), sep="\n\n")
 
 

@@ -1,6 +1,7 @@
 """Measures a language model's prompt and tokens on Tenon and its peers. See docs/performance.md."""
 
 import argparse
+import json
 import multiprocessing
 import time
 from collections.abc import Callable, Container
@@ -83,6 +84,33 @@ def onnx_runtime(head_size: int) -> Callable[[Path, int], Step]:
     return load
 
 
+def genai(has_provider: bool) -> Callable[[Path, int], Step]:
+    import onnxruntime_ep_tenon as package
+    import onnxruntime_genai as genai
+
+    genai.register_execution_provider_library(package.get_ep_name(), package.get_library_path())
+
+    def load(model: Path, threads: int) -> Step:
+        config = genai.Config(str(model.parent))
+        options = {"session_options": {"intra_op_num_threads": threads}}
+        config.overlay(json.dumps({"model": {"decoder": options}}))
+        if has_provider:
+            config.append_provider(package.get_ep_name())
+        engine = genai.Model(config)
+        parameters = genai.GeneratorParams(engine)
+        parameters.set_search_options(max_length=CAPACITY + 1)
+        generator = genai.Generator(engine, parameters)
+
+        def step(tokens: list[int], earlier: int) -> None:
+            if not earlier:
+                generator.rewind_to(0)
+            generator.append_tokens(tokens)
+
+        return step
+
+    return load
+
+
 def llama_cpp() -> Callable[[Path, int], Step]:
     from llama_cpp import Llama
 
@@ -121,7 +149,7 @@ def measure(engine: Engine, model: Path, threads: int) -> tuple[list[float], flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, nargs="+", help="ONNX files, and GGUF for llama.cpp")
+    parser.add_argument("models", type=Path, nargs="+", help="ONNX, GGUF or genai_config.json")
     parser.add_argument("--head-size", type=int, default=64, help="which some files leave open")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
@@ -132,6 +160,10 @@ def main() -> None:
             "Tenon, `kv_cache=32768`": partial(tenon_keeping, 32768),
             "Tenon, ordinary loop": partial(tenon_fed, arguments.head_size),
             "ONNX Runtime": partial(onnx_runtime, arguments.head_size),
+        },
+        ".json": {
+            "GenAI with Tenon's provider": partial(genai, True),
+            "GenAI": partial(genai, False),
         },
         ".gguf": {"llama.cpp": llama_cpp},
     }
@@ -144,7 +176,7 @@ def main() -> None:
     rows = []
     for (model, name), results in rounds.items():
         best = [*np.max([rates for rates, _ in results], 0), min(peak for _, peak in results)]
-        label = model.parent.name if model.stem == "model" else model.stem
+        label = model.parent.name if model.stem in ("model", "genai_config") else model.stem
         rows.append([f"{label}: {name}", *map(report.number, best)])
     lengths = [f"Tokens/s at {length:,}" for length in LENGTHS]
     print(report.table(["Model", "Prompt, tokens/s", *lengths, "Peak memory, MB"], rows))

@@ -5,7 +5,6 @@ session = onnxruntime.InferenceSession("model.onnx", providers=onnxruntime_ep_te
 """
 
 import ctypes
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -28,8 +27,7 @@ def get_library_path() -> str:
     The call also tells the library where vendors' wheels have their backends.
     """
     folders, broken = _vendors.folders()
-    for name, reason in broken:
-        logging.getLogger("tenon").warning("going on without the entry point %s: %s", name, reason)
+    _vendors.warn(broken)
     helper = [sys.executable or "python3", "-I", "-S", "-c", _HELPER, _LIBRARY]
     ctypes.CDLL(_LIBRARY).tenon_onnxruntime_set_environment(_c_list(folders), _c_list(helper))
     return _LIBRARY

@@ -16,18 +16,20 @@ use crate::ort::{Lent, Offer, Ports, abi};
 use crate::selection::select;
 use crate::trial::Trial;
 
-/// Before this release, a fused node is not given what its nodes' subgraphs take from outside.
-const FUSES_CONTROL_FLOW: u32 = 26;
+/// Earlier releases do not give a fused node what its nodes' subgraphs take from outside, and may give
+/// the fused nodes of two offers the same name. With those, only the model's first offer is answered.
+const FUSES_CONTROL_FLOW: u32 = 27;
 
 pub struct Provider {
     setup: Setup,
     contexts: ep_context::Options,
-    takes_control_flow: bool,
+    is_old_release: bool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    has_answered: bool,
     model_path: Option<PathBuf>,
     /// Kept from a subgraph's offer for the next, since opening the model's file reads all of it.
     weights: Option<Weights>,
@@ -48,12 +50,13 @@ impl Provider {
         Ok(Self {
             setup: Setup::new(entries)?,
             contexts: ep_context::Options::new(entries),
-            takes_control_flow: release >= FUSES_CONTROL_FLOW,
+            is_old_release: release < FUSES_CONTROL_FLOW,
             state: Mutex::default(),
         })
     }
 
-    /// ONNX Runtime offers each subgraph before the graph that holds it.
+    /// ONNX Runtime offers each subgraph before the graph that holds it. It offers the model again if
+    /// it has replaced a node that nobody took by the node's function body.
     pub fn claim(
         &self,
         graph: Lent<'_, OrtGraph>,
@@ -61,9 +64,11 @@ impl Provider {
     ) -> Result<()> {
         let (mut state, parent) = (self.state(), graph.parent_operator()?);
         // Only a model's own nodes can become `EPContext` nodes.
-        if parent.is_some() && self.contexts.is_written {
+        let is_for_model_only = self.contexts.is_written || self.is_old_release;
+        if (parent.is_some() && is_for_model_only) || (state.has_answered && self.is_old_release) {
             return Ok(());
         }
+        state.has_answered = true;
         state.model_path = graph.model_path()?;
         let mut weights = state
             .weights
@@ -114,7 +119,7 @@ impl Provider {
                 let ports = Ports { inputs: node.inputs.clone(), outputs: node.outputs.clone() };
                 claims.push((vec![place], Claim { ports, program, content: None }));
                 left.insert(place, String::new());
-            } else if has_subgraphs(node) && !self.takes_control_flow {
+            } else if has_subgraphs(node) && self.is_old_release {
                 left.insert(
                     place,
                     format!("control flow needs ONNX Runtime 1.{FUSES_CONTROL_FLOW}"),
@@ -122,10 +127,7 @@ impl Provider {
             }
         }
         // A body that is taken whole is claimed with its parent, so that a loop runs inside Tenon.
-        if self.takes_control_flow
-            && matches!(parent, Some("If" | "Loop" | "Scan"))
-            && left.is_empty()
-        {
+        if matches!(parent, Some("If" | "Loop" | "Scan")) && left.is_empty() {
             left = trial.refusals(
                 &graph,
                 &Vec::from_iter(0..graph.nodes.len()),
@@ -142,7 +144,9 @@ impl Provider {
             claims
                 .push((partition.nodes, Claim { ports, program: Ok(partition.program), content }));
         }
-        left.retain(|&place, _| !ep_context::is_ours(&graph.nodes[place]));
+        left.retain(|&place, _| {
+            !ep_context::is_ours(&graph.nodes[place]) && !offer.is_assigned(place)
+        });
         self.report(&graph, &left, &claims);
         claims
     }

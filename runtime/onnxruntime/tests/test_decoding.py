@@ -31,11 +31,13 @@ def decoder(activation="Tanh"):
             p{i} = MatMul(h{i}, w{i})
             a{i}, "present.{i}.key", "present.{i}.value" = com.microsoft.GroupQueryAttention
                 <num_heads = {HEADS}, kv_num_heads = {GROUPS}, do_rotary = 1>
-                (p{i}, , , "past_key_values.{i}.key", "past_key_values.{i}.value", lasts, total, cos, sin)
+                (p{i}, , , "past_key_values.{i}.key", "past_key_values.{i}.value",
+                 lasts, total, cos, sin)
             s{i} = Add(a{i}, h{i})  h{i + 1} = {activation}(s{i})"""
     pasts = [f'float[batch, {GROUPS}, past, {HEAD}] "past_key_values.{it}"' for it in CACHES]
     presents = [f'float[batch, {GROUPS}, total, {HEAD}] "present.{it}"' for it in CACHES]
-    text = f"""g (int64[batch, new] input_ids, int64[batch, total] attention_mask, {", ".join(pasts)})
+    text = f"""g (int64[batch, new] input_ids, int64[batch, total] attention_mask,
+        {", ".join(pasts)})
         => (float[batch, new, {WORDS}] logits, {", ".join(presents)})
         {{ {nodes}  logits = MatMul(h{LAYERS}, head) }}"""
     return parse(text, **weights)
@@ -92,7 +94,9 @@ def test_rows_of_a_batch_may_have_other_lengths():
     model, feeds = decoder(), list(steps([6, 1, 1], 2))
     for feed in feeds:
         feed["attention_mask"][1, 3:6] = 0
-    laps = zip(shared_loop(session(model), feeds, 2), shared_loop(plain(model), feeds, 2), strict=True)
+    laps = zip(
+        shared_loop(session(model), feeds, 2), shared_loop(plain(model), feeds, 2), strict=True
+    )
     for (logits, _), (wanted, _) in laps:
         assert_allclose(logits[:, :3], wanted[:, :3], atol=1e-3)
 
@@ -100,7 +104,9 @@ def test_rows_of_a_batch_may_have_other_lengths():
 def test_a_past_with_room_to_spare_need_not_be_shared():
     model, [_, feed] = decoder(), steps([5, 1], 1)
     feed |= {f"past_key_values.{it}": noise(1, GROUPS, CAPACITY, HEAD) for it in CACHES}
-    for got, wanted in zip(session(model).run(None, feed), plain(model).run(None, feed), strict=True):
+    for got, wanted in zip(
+        session(model).run(None, feed), plain(model).run(None, feed), strict=True
+    ):
         assert_allclose(got, wanted, atol=1e-3, strict=True)
 
 
@@ -132,3 +138,12 @@ def test_genai_generates_the_same_tokens(tmp_path):
     assert len(ours) == CAPACITY
     assert len(set(ours)) > 5
     assert ours == generate(has_provider=False)
+
+
+def test_a_decoder_shares_its_buffers_as_an_ep_context_node(tmp_path):
+    model, feeds, path = decoder(), list(steps([4, 1, 1], 1)), tmp_path / "m_ctx.onnx"
+    session(model, config={"ep.context_enable": 1, "ep.context_file_path": path})
+    *_, (logits, caches) = shared_loop(session(path), feeds, 1)
+    *_, (wanted, _) = ordinary_loop(plain(model), feeds, 1)
+    assert_allclose(logits, wanted, atol=1e-3)
+    assert_array_equal(caches[0][:, :, 6:], 7)

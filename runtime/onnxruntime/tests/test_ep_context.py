@@ -50,7 +50,9 @@ def test_a_backend_s_compiler_runs_only_in_the_export(device, tmp_path, is_embed
 
 def test_onnx_runtime_s_compiler_makes_such_a_model():
     options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices([it for it in onnxruntime.get_ep_devices() if it.ep_name == NAME], {})
+    options.add_provider_for_devices(
+        [it for it in onnxruntime.get_ep_devices() if it.ep_name == NAME], {}
+    )
     model = onnxruntime.ModelCompiler(options, SPLIT, embed_compiled_data_into_model=True)
     agree(session(model.compile_to_bytes()), SPLIT, {"x": noise(2, 64)})
 

@@ -138,8 +138,20 @@ def test_a_partition_that_its_compiler_rejects_is_left(device):
 
 def test_cpu_ref_steps_in_at_a_shape_that_the_backends_refuse(device, capfd):
     model = parse("g (float[n] x, float[m] z) => (float[k] y) { y = Add(x, z) }")
-    agree(session(model, device), model, {"x": noise(4), "z": noise(1)})
-    assert "CpuRef helps with the inputs [[4], [1]]" in capfd.readouterr().err
+    agree(session(model, device), model, *({"x": noise(n), "z": noise(1)} for n in (4, 5)))
+    log = capfd.readouterr().err
+    assert "CpuRef helps with the inputs [[4], [1]]" in log
+    assert log.count("CpuRef helps") == 1
+
+
+def test_a_refusal_that_only_the_guess_causes_does_not_count():
+    text = """g (float[1, n] x) => (float y) {
+        a = Slice(x, one, end, one)  y = ReduceSum<keepdims = 0>(a)
+    }"""
+    model = parse(text, one=[1], end=[1000])
+    ours = session(model)
+    assert partitions(ours) == [["ReduceSum", "Slice"]]
+    agree(ours, model, {"x": noise(1, 5)})
 
 
 def test_a_quantized_weight_goes_with_each_of_its_readers():
@@ -157,7 +169,8 @@ def loop(operator):
     text = f"""g (float[n] x, int64 turns) => (float[n] y) {{
         step = Tanh(x)
         y = Loop<body = b (int64 i, bool go, float[n] old) => (bool on, float[n] new) {{
-            on = Identity(go)  sum = Add(old, step)  scaled = Mul(sum, half)  new = {operator}(scaled)
+            on = Identity(go)  sum = Add(old, step)  scaled = Mul(sum, half)
+            new = {operator}(scaled)
         }}>(turns, , x)
     }}"""
     return parse(text, half=np.float32(0.5))

@@ -76,7 +76,9 @@ def test_a_vendor_s_wheel_is_found(plugins, tmp_path):
 
 
 def probe(plugins, **options):
-    ours = session(SUM, {"backend-file": plugins / "probe_backend.so", "backends": "Probe"} | options)
+    ours = session(
+        SUM, {"backend-file": plugins / "probe_backend.so", "backends": "Probe"} | options
+    )
     return lambda x: ours.run(None, {"x": x, "z": np.ones(4, np.float32)})[0]
 
 

@@ -9,7 +9,7 @@ from . import _child, _native, _vendors
 def main() -> int:
     _child.restore_signals()
     folders, broken = _vendors.folders()
-    _vendors.report(broken)
+    _vendors.warn(broken)
     if folders:
         own = os.environ.get("TENON_BACKEND_PATH")
         os.environ["TENON_BACKEND_PATH"] = os.pathsep.join([own, *folders] if own else folders)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native, _vendors
 from ._arrays import conform, with_batch
 from ._discovery import Discovery, Runtime
-from ._errors import InvalidArgument
+from ._errors import BackendError, InvalidArgument
 from ._metadata import ModelMetadata
 from ._ports import NodeArg, describe
 from ._reports import Layer, ProfileEvent
@@ -211,7 +211,11 @@ class Session:
         is_listed, is_strict = _native.backend_policy(self._settings)
         self._runtime = runtime = Runtime(self._settings)
         if not is_listed:
-            _vendors.report(runtime.broken, strict=is_strict)
+            if is_strict and runtime.broken:
+                name, reason = runtime.broken[0]
+                advice = "to go on without it, list the backends to use"
+                raise BackendError(f"the entry point {name}: {reason}; {advice}")
+            _vendors.warn(runtime.broken)
         self._model = model = _native.Model(self._source, self._settings)
         network = runtime.native.load(model, self._settings)
         self._optional = [name for name, *_ in model.optional_inputs()]

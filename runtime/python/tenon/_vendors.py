@@ -1,4 +1,4 @@
-"""Finds the backends that other wheels bring."""
+"""Finds the backends that other wheels bring. The provider's package has this file too."""
 
 import functools
 import logging
@@ -22,14 +22,9 @@ def folders() -> tuple[list[str], list[tuple[str, str]]]:
     return list(dict.fromkeys(found)), broken
 
 
-def report(broken: list[tuple[str, str]], *, strict: bool = False) -> None:
+def warn(broken: list[tuple[str, str]]) -> None:
     """Treats broken entry points as the runtime treats broken plugins."""
-    from ._errors import BackendError
-
     for name, reason in broken:
-        if strict:
-            advice = "to go on without it, list the backends to use"
-            raise BackendError(f"the entry point {name}: {reason}; {advice}")
         logging.getLogger("tenon").warning("going on without the entry point %s: %s", name, reason)
 
 

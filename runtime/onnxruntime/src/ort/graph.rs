@@ -80,6 +80,11 @@ impl<'a> Lent<'a, OrtGraph> {
 }
 
 impl Offer<'_> {
+    /// Whether a provider has claimed the node before.
+    pub fn is_assigned(&self, place: usize) -> bool {
+        self.nodes[place].check_is_free().is_err()
+    }
+
     /// Claims these nodes as one partition. ONNX Runtime then frees the weights that only they read.
     pub fn claim(&self, support: Lent<'_, abi::SupportInfo>, places: &[usize]) -> Result<()> {
         let nodes = Vec::from_iter(places.iter().map(|&place| self.nodes[place].raw()));
