@@ -166,6 +166,8 @@ pub use tune::Trial;
 
 /// The id of the reference backend.
 const REFERENCE: &str = "CpuRef";
+/// The id of the fast CPU backend, which a build may lack.
+const ACCELERATED: &str = "CpuAcc";
 
 // Hosts rely on this, and a private field could take it away unnoticed.
 const _: () = {

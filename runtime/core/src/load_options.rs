@@ -109,6 +109,16 @@ impl LoadOptions {
         self
     }
 
+    /// Lets a CPU backend run the *adapters* that the listed backends refuse: layers that only
+    /// transpose, reshape, or relabel integers as quantized.
+    ///
+    /// This is for a host that gives its nodes to an accelerator alone. Tenon puts adapters around
+    /// such nodes, and the host has no node of its own that it could run in their place.
+    pub fn adapters_on_cpu(mut self, allow: bool) -> Self {
+        self.policy.has_cpu_adapters = allow;
+        self
+    }
+
     /// Switches off steps of simplification.
     pub fn disable_passes(mut self, passes: impl IntoIterator<Item = Pass>) -> Self {
         self.disabled_passes.extend(passes);

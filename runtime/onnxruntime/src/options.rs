@@ -23,6 +23,8 @@ pub struct Setup {
     pub import: ImportOptions,
     pub load: LoadOptions,
     pub backends: Vec<String>,
+    /// Whether a backend that takes nearly every layer is among those.
+    pub has_cpu: bool,
     /// Whether a node that is left over fails the session.
     pub forbids_fallback: bool,
 }
@@ -35,10 +37,12 @@ impl Setup {
         let backends = listed.map_or_else(|| runtime.backends_for_host(is_strict), Ok)?;
         // When new shapes come, it is too late to give nodes back to ONNX Runtime.
         let load = settings.load.backends(&backends).last_resort(true);
+        let has_cpu = backends.iter().any(|id| id == "CpuAcc" || id == "CpuRef");
+        let load = load.adapters_on_cpu(!has_cpu);
         // Some settings are checked only by a load, and ONNX Runtime may merely log an error then.
         runtime.support(GraphBuilder::new().finish(&[])?, &load)?;
         let forbids_fallback = is_on(entries, "session.disable_cpu_ep_fallback");
-        Ok(Self { runtime, import: settings.import, load, backends, forbids_fallback })
+        Ok(Self { runtime, import: settings.import, load, backends, has_cpu, forbids_fallback })
     }
 }
 

@@ -7,8 +7,8 @@
 
 use std::collections::HashSet;
 
-use tenon::RefusedNode;
-use tenon_import::onnx_fragment::{Dimension, Shape, Weights};
+use tenon::{Model, RefusedNode, Support};
+use tenon_import::onnx_fragment::{Dimension, Node, Shape, Weights};
 
 use crate::graph::{Graph, Left, Part, describe, has_subgraphs};
 use crate::options::Setup;
@@ -16,6 +16,9 @@ use crate::options::Setup;
 /// The nodes in a piece. That is enough for the patterns that are fused, and keeps the cost of a
 /// halt from growing with the model.
 const PIECE: usize = 32;
+
+/// The operators that become [adapters](tenon::LoadOptions::adapters_on_cpu) and nothing else.
+const ADAPTERS: &[&str] = &["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
 
 pub struct Trial<'a> {
     pub setup: &'a Setup,
@@ -73,7 +76,7 @@ impl Trial<'_> {
             shape.get_or_insert_with(|| guess_shape(graph, name));
         });
         let model = self.weights.model(&fragment, 0).map_err(tenon::Error::from);
-        match model.and_then(|model| self.setup.runtime.support(model, &self.setup.load)) {
+        match model.and_then(|model| self.support(model, &fragment.graph.nodes)) {
             Ok(support) if support.is_complete => Answer::Refused(by_place(&part, support.refused)),
             Ok(support) => Answer::Halted(
                 part.nodes[support.refused[0].index],
@@ -84,6 +87,20 @@ impl Trial<'_> {
                 refused => Answer::Refused(refused),
             },
         }
+    }
+
+    /// An accelerator is spared the adapters that Tenon adds, but not the model's own nodes of those kinds.
+    fn support(&self, model: Model, nodes: &[Node]) -> tenon::Result<Support> {
+        let Setup { runtime, load, has_cpu, .. } = self.setup;
+        let mut support = runtime.support(model.clone(), load)?;
+        let is_adapter = |node: &Node| ADAPTERS.contains(&&*node.operator);
+        if support.is_complete && !has_cpu && nodes.iter().any(is_adapter) {
+            let unaided = runtime.support(model, &load.clone().adapters_on_cpu(false))?;
+            support
+                .refused
+                .extend(unaided.refused.into_iter().filter(|it| is_adapter(&nodes[it.index])));
+        }
+        Ok(support)
     }
 
     /// Why an untried node is left, if it is.
@@ -99,8 +116,7 @@ impl Trial<'_> {
                 Some(format!("it holds {}: {reason}", describe(&body.nodes[place])))
             });
         }
-        let is_on_cpu = self.setup.backends.iter().any(|id| id == "CpuAcc" || id == "CpuRef");
-        (!is_on_cpu)
+        (!self.setup.has_cpu)
             .then(|| format!("the backends cannot be asked about it before a run: {reason}"))
     }
 }

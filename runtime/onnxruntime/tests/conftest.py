@@ -11,13 +11,14 @@ onnxruntime.register_execution_provider_library("tenon", onnxruntime_ep_tenon.ge
 
 @pytest.fixture(scope="session")
 def plugins(tmp_path_factory):
-    """A folder with Probe, which fails when told to, and Device, which has a compiler.
+    """A folder with SampleC; Probe, which fails when told to; and Device, which has a compiler.
 
-    Both take only Add, Mul and Neg, of floats that are no constants.
+    The last two take only Add, Mul and Neg, of floats that are no constants.
     """
     folder = tmp_path_factory.mktemp("plugins")
     headers = [f"-I{ROOT}/plugin-api/abi/include", f"-I{ROOT}/tests/plugins"]
-    for source in ROOT / "runtime/python/tests/probe.c", ROOT / "tests/plugins/device/device.c":
+    sources = "plugins/sample-c/sample.c runtime/python/tests/probe.c tests/plugins/device/device.c"
+    for source in map(ROOT.joinpath, sources.split()):
         library = folder / f"{source.stem}_backend.so"
         subprocess.run(["cc", "-shared", "-fPIC", *headers, source, "-o", library], check=True)
     return folder

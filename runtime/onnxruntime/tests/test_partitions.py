@@ -129,6 +129,17 @@ def test_an_accelerator_alone_gets_only_what_it_has_accepted(device):
     agree(ours, model, {"x": noise(6), "shape": np.array([2, 3])})
 
 
+def test_an_accelerator_is_spared_only_the_transposes_that_tenon_adds(plugins):
+    text = """g (float[5, 2] x) => (float[3, 2] y) {
+        a = Gemm<transA = 1>(x, w)  b = Relu(a)  y = Transpose(b)
+    }"""
+    model, level = parse(text, w=noise(5, 3)), onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options = {"backend-file": plugins / "sample_backend.so", "backends": "SampleC"}
+    ours = session(model, options, graph_optimization_level=level)
+    assert partitions(ours) == [["Gemm", "Relu"]]
+    agree(ours, model, {"x": noise(5, 2)})
+
+
 def test_a_partition_that_its_compiler_rejects_is_left(device):
     model = parse("g (float[4] x) => (float[4] y) { y = Neg(x) }")
     ours = session(model, device | {"Device.fault": "compile"})

@@ -8,7 +8,7 @@ use tenon_plugin::ErrorKind;
 use super::Notifier;
 use crate::backend::{Backend, BackendNetwork};
 use crate::place::Member;
-use crate::{Error, LoadOptions, REFERENCE, Recovery, Result, Runtime, interrupt};
+use crate::{ACCELERATED, Error, LoadOptions, REFERENCE, Recovery, Result, Runtime, interrupt};
 
 pub(super) struct Members {
     /// In the order of preference, then those that are only there for some layers.
@@ -34,6 +34,12 @@ impl Members {
         let listed = backends.len();
         for (_, id) in &policy.pins {
             add(&mut backends, runtime.instance(id)?);
+        }
+        if policy.has_cpu_adapters {
+            add(
+                &mut backends,
+                runtime.instance(ACCELERATED).or_else(|_| runtime.instance(REFERENCE))?,
+            );
         }
         if policy.has_last_resort {
             add(&mut backends, runtime.instance(REFERENCE)?);

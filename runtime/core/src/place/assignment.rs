@@ -42,7 +42,7 @@ impl<'a> Assignment<'a> {
     ) -> Self {
         support_cache.start(graph);
         let fresh = |layer| State {
-            candidates: rules.steering.candidates(layer),
+            candidates: rules.steering.candidates(graph, layer),
             refusals: Vec::new(),
             has_fallen_back: false,
             decomposed: None,

@@ -20,6 +20,8 @@ pub(crate) struct Policy {
     pub strict: bool,
     /// Whether `CpuRef` takes what the backends refuse in plans that are made after the load.
     pub has_last_resort: bool,
+    /// Whether a CPU backend that is not listed takes the adapters that the listed ones refuse.
+    pub has_cpu_adapters: bool,
     /// Whether the load is for a compiled file.
     pub is_ahead: bool,
     /// Whether each layer is a subgraph of its own, so that its outputs can be observed.

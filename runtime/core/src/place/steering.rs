@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once};
 
-use tenon_graph::{Graph, Layer, Op};
+use tenon_graph::{Graph, Layer, Op, TensorId};
 use wildmatch::WildMatch;
 
 use super::{Member, Placement, Policy};
 use crate::suggest::hint;
 use crate::sync::lock;
-use crate::{Error, REFERENCE, Result};
+use crate::{ACCELERATED, Error, REFERENCE, Result};
 
 /// Selects layers of the simplified graph.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,6 +55,15 @@ impl Preferences {
     }
 }
 
+fn is_adapter(graph: &Graph, layer: &Layer) -> bool {
+    let data_type = |ids: &[TensorId]| graph.info(ids[0]).data_type();
+    match layer.op {
+        Op::Reshape(_) | Op::Transpose(_) => true,
+        Op::Cast(_) => data_type(&layer.inputs) == data_type(&layer.outputs),
+        _ => false,
+    }
+}
+
 fn known_kind(name: &str) -> Result<&'static str> {
     let kinds = || Op::SCHEMAS.iter().map(|schema| schema.name);
     let unknown = || format!("there is no kind of layer `{name}`; {}", hint(name, kinds()));
@@ -88,7 +97,9 @@ pub(crate) struct Steering {
     bans: Vec<(Matcher, usize)>,
     /// The members that any layer may use. The others are only there for some layers.
     ids: Vec<String>,
-    /// The member that is asked after those, once the load is over.
+    /// The member that is asked after those about an adapter.
+    adapter: Option<usize>,
+    /// The member that is asked last, once the load is over.
     last_resort: Option<usize>,
     /// The layers that it has been given.
     helped: Mutex<HashSet<LayerKey>>,
@@ -114,13 +125,16 @@ impl Steering {
             }
             Ok::<_, Error>(resolved)
         };
+        let unlisted =
+            |id: &str| (listed..members.len()).find(|&it| *members[it].backend.id == *id);
         Ok(Self {
             pins: resolve(&policy.pins)?,
             bans: resolve(&policy.bans)?,
             ids: members[..listed].iter().map(|member| member.backend.id.to_string()).collect(),
-            last_resort: (listed..members.len()).find(|&member| {
-                policy.has_last_resort && *members[member].backend.id == *REFERENCE
-            }),
+            adapter: unlisted(ACCELERATED)
+                .or(unlisted(REFERENCE))
+                .filter(|_| policy.has_cpu_adapters),
+            last_resort: unlisted(REFERENCE).filter(|_| policy.has_last_resort),
             helped: Mutex::default(),
             is_loaded: false.into(),
             preferences: policy.preferences.clone(),
@@ -183,7 +197,7 @@ impl Steering {
     }
 
     /// The members that `layer` is offered to, in order.
-    pub(super) fn candidates(&self, layer: &Layer) -> VecDeque<usize> {
+    pub(super) fn candidates(&self, graph: &Graph, layer: &Layer) -> VecDeque<usize> {
         if let Some(pinned) = self.pin(layer) {
             return [pinned].into();
         }
@@ -191,7 +205,8 @@ impl Steering {
             self.preferences.of(layer).and_then(|id| self.ids.iter().position(|it| it == id));
         let others = (0..self.ids.len()).filter(|&member| Some(member) != preferred);
         let last = self.last_resort.filter(|_| self.is_loaded.load(Ordering::Relaxed));
-        preferred.into_iter().chain(others).chain(last).collect()
+        let adapter = self.adapter.filter(|_| is_adapter(graph, layer));
+        preferred.into_iter().chain(others).chain(adapter.or(last)).collect()
     }
 
     pub(super) fn forbids(&self, layer: &Layer, member: usize) -> bool {
