@@ -12,14 +12,19 @@ pub const PORTABLE: Arrays<4, 16, false> = Arrays;
 #[derive(Debug, Clone, Copy)]
 pub struct Arrays<const LANES: usize, const REGISTERS: usize, const BYTES: bool>;
 
-/// Arrays of over 4 lanes are only test models, for which compile time matters more than speed.
+/// Inlines these methods, except in unit tests. There LLVM would split each vector of the models
+/// into its lanes, and compiling their tiles would take longer than all the rest of the crate.
+macro_rules! inline_outside_tests {
+    ($($method:item)*) => {$(
+        #[cfg_attr(test, inline(never))]
+        #[cfg_attr(not(test), inline)]
+        $method
+    )*};
+}
+
 #[inline]
 fn lanes<const N: usize>(lane: impl Fn(usize) -> f32) -> [f32; N] {
-    #[inline(never)]
-    fn slowly<const N: usize>(lane: &dyn Fn(usize) -> f32) -> [f32; N] {
-        std::array::from_fn(lane)
-    }
-    if const { N > 4 } { slowly(&lane) } else { std::array::from_fn(lane) }
+    std::array::from_fn(lane)
 }
 
 #[inline]
@@ -65,193 +70,163 @@ impl<const N: usize, const REGISTERS: usize, const BYTES: bool> Simd
         kernel()
     }
 
-    #[inline]
-    fn splat(self, value: f32) -> [f32; N] {
-        [value; N]
-    }
+    inline_outside_tests! {
+        fn splat(self, value: f32) -> [f32; N] {
+            [value; N]
+        }
 
-    #[inline]
-    unsafe fn load(self, from: *const f32) -> [f32; N] {
-        // SAFETY: the caller vouches for a whole vector.
-        unsafe { from.cast::<[f32; N]>().read_unaligned() }
-    }
+        unsafe fn load(self, from: *const f32) -> [f32; N] {
+            // SAFETY: the caller vouches for a whole vector.
+            unsafe { from.cast::<[f32; N]>().read_unaligned() }
+        }
 
-    #[inline]
-    unsafe fn load_first(self, from: *const f32, count: usize) -> [f32; N] {
-        // SAFETY: the caller vouches for `count` floats.
-        lanes(|i| if i < count { unsafe { from.add(i).read_unaligned() } } else { 0.0 })
-    }
+        unsafe fn load_first(self, from: *const f32, count: usize) -> [f32; N] {
+            // SAFETY: the caller vouches for `count` floats.
+            lanes(|i| if i < count { unsafe { from.add(i).read_unaligned() } } else { 0.0 })
+        }
 
-    #[inline]
-    unsafe fn store(self, to: *mut f32, value: [f32; N]) {
-        // SAFETY: the caller vouches for a whole vector.
-        unsafe { to.cast::<[f32; N]>().write_unaligned(value) }
-    }
+        unsafe fn store(self, to: *mut f32, value: [f32; N]) {
+            // SAFETY: the caller vouches for a whole vector.
+            unsafe { to.cast::<[f32; N]>().write_unaligned(value) }
+        }
 
-    #[inline]
-    unsafe fn store_first(self, to: *mut f32, value: [f32; N], count: usize) {
-        // SAFETY: the caller vouches for `count` floats.
-        unsafe {
-            if count == N {
-                self.store(to, value);
-            } else {
-                copy_first(value, to, count);
+        unsafe fn store_first(self, to: *mut f32, value: [f32; N], count: usize) {
+            // SAFETY: the caller vouches for `count` floats.
+            unsafe {
+                if count == N {
+                    self.store(to, value);
+                } else {
+                    copy_first(value, to, count);
+                }
             }
         }
-    }
 
-    #[inline]
-    unsafe fn load_bytes(self, from: *const u8, count: usize) -> [f32; N] {
-        // SAFETY: the caller vouches for `count` bytes.
-        int_lanes(|i| if i < count { unsafe { from.add(i).read().into() } } else { 0 })
-    }
+        unsafe fn load_bytes(self, from: *const u8, count: usize) -> [f32; N] {
+            // SAFETY: the caller vouches for `count` bytes.
+            int_lanes(|i| if i < count { unsafe { from.add(i).read().into() } } else { 0 })
+        }
 
-    #[inline]
-    unsafe fn store_bytes(self, to: *mut u8, value: [f32; N], count: usize) {
-        let bytes = value.map(|lane| int(lane) as u8);
-        // SAFETY: the caller vouches for `count` bytes.
-        unsafe {
-            if count == N {
-                to.cast::<[u8; N]>().write(bytes);
-            } else {
-                copy_first(bytes, to, count);
+        unsafe fn store_bytes(self, to: *mut u8, value: [f32; N], count: usize) {
+            let bytes = value.map(|lane| int(lane) as u8);
+            // SAFETY: the caller vouches for `count` bytes.
+            unsafe {
+                if count == N {
+                    to.cast::<[u8; N]>().write(bytes);
+                } else {
+                    copy_first(bytes, to, count);
+                }
             }
         }
-    }
 
-    #[inline]
-    fn add(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i] + b[i])
-    }
-
-    #[inline]
-    fn sub(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i] - b[i])
-    }
-
-    #[inline]
-    fn mul(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i] * b[i])
-    }
-
-    #[inline]
-    fn div(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i] / b[i])
-    }
-
-    #[inline]
-    fn sqrt(self, a: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i].sqrt())
-    }
-
-    #[inline]
-    fn mul_add(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
-        lanes(|i| a[i] * b[i] + c[i])
-    }
-
-    #[inline]
-    fn max(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| if a[i] > b[i] { a[i] } else { b[i] })
-    }
-
-    #[inline]
-    fn min(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        lanes(|i| if a[i] < b[i] { a[i] } else { b[i] })
-    }
-
-    #[inline]
-    fn if_less(self, a: [f32; N], b: [f32; N], [yes, no]: [[f32; N]; 2]) -> [f32; N] {
-        lanes(|i| if a[i] < b[i] { yes[i] } else { no[i] })
-    }
-
-    #[inline]
-    fn if_nan(self, a: [f32; N], [yes, no]: [[f32; N]; 2]) -> [f32; N] {
-        lanes(|i| if a[i].is_nan() { yes[i] } else { no[i] })
-    }
-
-    #[inline]
-    fn sum(self, a: [f32; N]) -> f32 {
-        a.into_iter().sum()
-    }
-
-    #[inline]
-    fn reduce_max(self, a: [f32; N]) -> f32 {
-        a.into_iter().fold(f32::NEG_INFINITY, f32::max)
-    }
-
-    #[inline]
-    fn and(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]) & int(b[i]))
-    }
-
-    #[inline]
-    fn xor(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]) ^ int(b[i]))
-    }
-
-    #[inline]
-    fn or(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]) | int(b[i]))
-    }
-
-    #[inline]
-    fn shift_right(self, a: [f32; N], bits: usize) -> [f32; N] {
-        lanes(|i| f32::from_bits(a[i].to_bits() >> bits))
-    }
-
-    #[inline]
-    fn add_int(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]).wrapping_add(int(b[i])))
-    }
-
-    #[inline]
-    fn mul_int(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]).wrapping_mul(int(b[i])))
-    }
-
-    #[inline]
-    fn clamp_int(self, a: [f32; N], min: [f32; N], max: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]).max(int(min[i])).min(int(max[i])))
-    }
-
-    #[inline]
-    fn to_exponent(self, a: [f32; N]) -> [f32; N] {
-        int_lanes(|i| int(a[i]) << 23)
-    }
-
-    #[inline]
-    fn to_float(self, a: [f32; N]) -> [f32; N] {
-        lanes(|i| int(a[i]) as f32)
-    }
-
-    #[inline]
-    fn to_int(self, a: [f32; N]) -> [f32; N] {
-        int_lanes(|i| a[i] as i32)
-    }
-
-    #[inline]
-    fn dot(self, sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
-        int_lanes(|i| {
-            let (input, weight) = (int(inputs[i]), int(weights[i]));
-            let product = if BYTES { dot_u8i8(input, weight) } else { dot_i16(input, weight) };
-            int(sums[i]).wrapping_add(product)
-        })
-    }
-
-    #[inline]
-    fn dot_pairs(self, mut sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
-        let [inputs, weights] = [&inputs, &weights].map(|it| cast_slice::<f32, i16>(it));
-        for (i, sum) in cast_slice_mut::<f32, i16>(&mut sums).iter_mut().enumerate() {
-            let low = (inputs[i] << 8 >> 8).wrapping_mul(weights[i] & 0xff);
-            let high = (inputs[i] >> 8).wrapping_mul(weights[i] >> 8);
-            *sum = sum.wrapping_add(low).wrapping_add(high);
+        fn add(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i] + b[i])
         }
-        sums
-    }
 
-    #[inline]
-    fn add_halves(self, a: [f32; N]) -> [f32; N] {
-        int_lanes(|i| dot_i16(int(a[i]), 0x0001_0001))
+        fn sub(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i] - b[i])
+        }
+
+        fn mul(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i] * b[i])
+        }
+
+        fn div(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i] / b[i])
+        }
+
+        fn sqrt(self, a: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i].sqrt())
+        }
+
+        fn mul_add(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
+            lanes(|i| a[i] * b[i] + c[i])
+        }
+
+        fn max(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| if a[i] > b[i] { a[i] } else { b[i] })
+        }
+
+        fn min(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            lanes(|i| if a[i] < b[i] { a[i] } else { b[i] })
+        }
+
+        fn if_less(self, a: [f32; N], b: [f32; N], [yes, no]: [[f32; N]; 2]) -> [f32; N] {
+            lanes(|i| if a[i] < b[i] { yes[i] } else { no[i] })
+        }
+
+        fn if_nan(self, a: [f32; N], [yes, no]: [[f32; N]; 2]) -> [f32; N] {
+            lanes(|i| if a[i].is_nan() { yes[i] } else { no[i] })
+        }
+
+        fn sum(self, a: [f32; N]) -> f32 {
+            a.into_iter().sum()
+        }
+
+        fn reduce_max(self, a: [f32; N]) -> f32 {
+            a.into_iter().fold(f32::NEG_INFINITY, f32::max)
+        }
+
+        fn and(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]) & int(b[i]))
+        }
+
+        fn xor(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]) ^ int(b[i]))
+        }
+
+        fn or(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]) | int(b[i]))
+        }
+
+        fn shift_right(self, a: [f32; N], bits: usize) -> [f32; N] {
+            lanes(|i| f32::from_bits(a[i].to_bits() >> bits))
+        }
+
+        fn add_int(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]).wrapping_add(int(b[i])))
+        }
+
+        fn mul_int(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]).wrapping_mul(int(b[i])))
+        }
+
+        fn clamp_int(self, a: [f32; N], min: [f32; N], max: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]).max(int(min[i])).min(int(max[i])))
+        }
+
+        fn to_exponent(self, a: [f32; N]) -> [f32; N] {
+            int_lanes(|i| int(a[i]) << 23)
+        }
+
+        fn to_float(self, a: [f32; N]) -> [f32; N] {
+            lanes(|i| int(a[i]) as f32)
+        }
+
+        fn to_int(self, a: [f32; N]) -> [f32; N] {
+            int_lanes(|i| a[i] as i32)
+        }
+
+        fn dot(self, sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
+            int_lanes(|i| {
+                let (input, weight) = (int(inputs[i]), int(weights[i]));
+                let product = if BYTES { dot_u8i8(input, weight) } else { dot_i16(input, weight) };
+                int(sums[i]).wrapping_add(product)
+            })
+        }
+
+        fn dot_pairs(self, mut sums: [f32; N], inputs: [f32; N], weights: [f32; N]) -> [f32; N] {
+            let [inputs, weights] = [&inputs, &weights].map(|it| cast_slice::<f32, i16>(it));
+            for (i, sum) in cast_slice_mut::<f32, i16>(&mut sums).iter_mut().enumerate() {
+                let low = (inputs[i] << 8 >> 8).wrapping_mul(weights[i] & 0xff);
+                let high = (inputs[i] >> 8).wrapping_mul(weights[i] >> 8);
+                *sum = sum.wrapping_add(low).wrapping_add(high);
+            }
+            sums
+        }
+
+        fn add_halves(self, a: [f32; N]) -> [f32; N] {
+            int_lanes(|i| dot_i16(int(a[i]), 0x0001_0001))
+        }
     }
 }
 

@@ -75,6 +75,7 @@ fn check(
     };
     let (cells, context) =
         (ROWS * columns * pitch, format!("{name}, {form:?}, {columns} by {channels}"));
+    let sums = Vec::from_iter((0..cells).map(sum));
 
     let mut found = vec![UNTOUCHED; cells];
     run(
@@ -82,7 +83,7 @@ fn check(
         SharedSlice::new(&mut found),
         4,
     );
-    let expected = |cell| sum(cell).map_or(UNTOUCHED, |sum| sum.clamp(-90.0, 80.0));
+    let expected = |cell: usize| sums[cell].map_or(UNTOUCHED, |sum| sum.clamp(-90.0, 80.0));
     assert_eq!(found, Vec::from_iter((0..cells).map(expected)), "{context}");
 
     let scales: Vec<_> = (0..vectors * lanes).map(|lane| [0.5, 1.0, 2.0][lane % 3]).collect();
@@ -94,7 +95,7 @@ fn check(
     );
     let stored =
         |sum: f32, scale: f32| ((sum * scale).round_ties_even() + 100.0).clamp(3.0, 255.0) as u8;
-    let expected = |cell| sum(cell).map_or(0, |sum| stored(sum, scales[cell % pitch]));
+    let expected = |cell: usize| sums[cell].map_or(0, |sum| stored(sum, scales[cell % pitch]));
     assert_eq!(found, Vec::from_iter((0..cells).map(expected)), "{context}");
 }
 

@@ -87,15 +87,21 @@ fn small_results_keep_their_precision() {
     }
 }
 
-/// Calls `agrees(x, found)` for each result of each instruction set, computed in place.
-fn assert_all(function: Function, input: &[f32], agrees: impl Fn(f32, f32) -> bool) {
+/// Calls `agrees(exact, found)` for each result of each instruction set, computed in place.
+fn assert_all(function: Function, naive: Naive, input: &[f32], agrees: impl Fn(f64, f32) -> bool) {
+    let expected = Vec::from_iter(input.iter().map(|&x| naive(x.into())));
     for (name, kernels) in isas() {
         let mut found = input.to_vec();
         kernels.unary(function, None, &mut found);
-        for (&x, y) in input.iter().zip(found) {
-            assert!(agrees(x, y), "{name}: {function:?} of {x:e} is {y:e}");
+        for ((x, &exact), y) in input.iter().zip(&expected).zip(found) {
+            let is_right = if exact.is_nan() { y.is_nan() } else { agrees(exact, y) };
+            assert!(is_right, "{name}: {function:?} of {x:e} is {y:e}");
         }
     }
+}
+
+fn is_exact(exact: f64, found: f32) -> bool {
+    f64::from(found).to_bits() == exact.to_bits()
 }
 
 /// Floats of every sign and exponent, including subnormals and NaN.
@@ -111,11 +117,10 @@ fn sines_of_any_angle() {
     let eighths = (-70_000..70_000).map(|n| (f64::from(n) * FRAC_PI_4) as f32);
     let input = Vec::from_iter(any_floats().into_iter().chain(eighths));
     for (function, naive) in [(Function::Sin, f64::sin as Naive), (Function::Cos, f64::cos)] {
-        assert_all(function, &input, |x, y| match naive(x.into()) {
-            exact if exact.is_nan() => y.is_nan(),
-            exact if x == 0.0 => y.to_bits() == (exact as f32).to_bits(),
-            exact => (f64::from(y) - exact).abs() < 2e-7 && y.abs() <= 1.0,
+        assert_all(function, naive, &input, |exact, y| {
+            (f64::from(y) - exact).abs() < 2e-7 && y.abs() <= 1.0
         });
+        assert_all(function, naive, &[0.0, -0.0], is_exact);
     }
 }
 
@@ -123,10 +128,9 @@ fn sines_of_any_angle() {
 fn logarithms_of_any_float() {
     let near_one = (-2000..2000).map(|n| 1.0 + (n as f32 / 2000.0).powi(3));
     let input = Vec::from_iter(any_floats().into_iter().chain(near_one));
-    assert_all(Function::Log, &input, |x, y| match f64::from(x).ln() {
-        exact if exact.is_nan() => y.is_nan(),
-        exact if exact.is_infinite() => f64::from(y) == exact,
-        exact => (f64::from(y) - exact).abs() <= 4e-7 * exact.abs(),
+    assert_all(Function::Log, f64::ln, &input, |exact, y| match exact.is_infinite() {
+        true => is_exact(exact, y),
+        false => (f64::from(y) - exact).abs() <= 4e-7 * exact.abs(),
     });
 }
 
@@ -136,12 +140,11 @@ fn rounding_is_exact() {
         (-40..40).map(|n| n as f32 / 4.0).chain([8_388_607.5, -8_388_607.5, 8_388_609.0]);
     let input = Vec::from_iter(any_floats().into_iter().chain(quarters));
     for (function, naive) in [
-        (Function::Round, f32::round_ties_even as fn(f32) -> f32),
-        (Function::Floor, f32::floor),
-        (Function::Ceil, f32::ceil),
+        (Function::Round, f64::round_ties_even as Naive),
+        (Function::Floor, f64::floor),
+        (Function::Ceil, f64::ceil),
     ] {
-        let agrees = |x: f32, y: f32| y.to_bits() == naive(x).to_bits() || x.is_nan() && y.is_nan();
-        assert_all(function, &input, agrees);
+        assert_all(function, naive, &input, is_exact);
     }
 }
 

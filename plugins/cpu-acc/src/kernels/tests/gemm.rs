@@ -1,5 +1,8 @@
 //! Every micro-kernel of the table, through its own staging and packing.
 
+use std::iter::Sum;
+use std::ops::Mul;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
@@ -91,10 +94,18 @@ impl Case<'_> {
         [self.rows * ROW_WORDS, self.columns * WORDS.len()].map(|words| words * self.per_word())
     }
 
-    /// The indices into the input and the weights whose products make the sum at a row and column.
-    fn terms(self, r: usize, c: usize) -> impl Iterator<Item = (usize, usize)> {
-        let (n, depth) = (self.per_word(), WORDS.len() * self.per_word());
-        (0..depth).map(move |i| ((r * ROW_WORDS + WORDS[i / n]) * n + i % n, c * depth + i))
+    /// The naive product of the input's spans and the weights, by row and column.
+    fn product<T>(self, input: &[T], weights: &[T]) -> Vec<Vec<T>>
+    where
+        T: Copy + Mul<Output = T> + Sum,
+    {
+        let n = self.per_word();
+        let sums = |row: &[T]| {
+            let terms = WORDS.map(|word| &row[word * n..][..n]).concat();
+            let dot = |filter: &[T]| terms.iter().zip(filter).map(|(&x, &w)| x * w).sum();
+            weights.chunks(terms.len()).map(dot).collect()
+        };
+        input.chunks(ROW_WORDS * n).map(sums).collect()
     }
 
     /// The staged input and the packed weights.
@@ -119,10 +130,11 @@ impl Case<'_> {
     }
 
     fn expect<T: Copy>(self, untouched: T, result: impl Fn(usize, usize) -> T) -> Vec<T> {
-        let pitch = self.columns + 1;
-        let at =
-            |i| if i % pitch == self.columns { untouched } else { result(i / pitch, i % pitch) };
-        (0..self.output_len()).map(at).collect()
+        let mut output = vec![untouched; self.output_len()];
+        for (r, row) in output.chunks_mut(self.columns + 1).enumerate() {
+            (0..self.columns).for_each(|c| row[c] = result(r, c));
+        }
+        output
     }
 
     fn run<T: Pod>(
@@ -162,10 +174,10 @@ impl Case<'_> {
         let [bias, extra] = [self.lanes, self.output_len()].map(|size| floats(rng, size));
         let bounds = if rng.bool() { Bounds::NONE } else { Bounds { min: -0.5, max: 0.75 } };
         let residual = rng.bool().then(|| SharedSlice::read_only(cast_slice(&extra)));
+        let product = self.product(&a, &b);
         let expected = self.expect(UNTOUCHED, |r, c| {
-            let sum: f32 = self.terms(r, c).map(|(i, j)| a[i] * b[j]).sum();
             let term = residual.map_or(0.0, |_| extra[r * (self.columns + 1) + c]);
-            (sum + bias[c] + term).clamp(bounds.min, bounds.max)
+            (product[r][c] + bias[c] + term).clamp(bounds.min, bounds.max)
         });
         let epilogue = Epilogue::Float { bounds, residual };
         let found = self.run((&operands, cast_slice(&bias)), None, epilogue, UNTOUCHED);
@@ -195,10 +207,13 @@ impl Case<'_> {
             [lanes, lanes, rows].map(|n| Vec::from_iter((0..n).map(|_| rng.i32(-300..300))));
         let operands = (&prepared, cast_slice(&bias));
         let correction = (takes_correction && rng.bool()).then_some((&by_lane[..], &by_row[..]));
+        let offset = i32::from(spec.input_offset());
+        let product = self.product(
+            &Vec::from_iter(a.iter().map(|&x| i32::from(x ^ flip) - offset)),
+            &Vec::from_iter(b.iter().map(|&w| i32::from(w) - zero)),
+        );
         let sum = |r: usize, c: usize| {
-            let input = |i: usize| i32::from(a[i] ^ flip) - i32::from(spec.input_offset());
-            let sum: i32 = self.terms(r, c).map(|(i, j)| input(i) * (i32::from(b[j]) - zero)).sum();
-            sum + bias[c] + correction.map_or(0, |_| by_lane[c] * by_row[r])
+            product[r][c] + bias[c] + correction.map_or(0, |_| by_lane[c] * by_row[r])
         };
         let found = self.run(operands, correction, Epilogue::Int32, -1);
         assert_eq!(found, self.expect(-1, sum), "{context}");
