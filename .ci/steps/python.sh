@@ -27,7 +27,7 @@ done
 
 # Cargo goes by the times of files, so pip's clone is backdated to count as compiled.
 mkdir "$away/hooks"
-printf '#!/bin/sh\ngit ls-files -z | xargs -0 touch -h -t 200001010000\n' >"$away/hooks/post-checkout"
+printf '#!/bin/sh\nfind * -exec touch -h -t 200001010000 {} +\n' >"$away/hooks/post-checkout"
 chmod +x "$away/hooks/post-checkout"
 export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=$away/hooks
 install_and_try "git+file://$checkout"

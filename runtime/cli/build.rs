@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    let folder = |variable| PathBuf::from(env::var_os(variable).expect("cargo sets it"));
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let mut entries = Vec::new();
-    let carried = folder("CARGO_MANIFEST_DIR").join("carried");
+    // Relative, or Cargo would compile the crate again for each copy of the checkout.
+    let carried = Path::new("carried");
     for part in ["c", "sdk"] {
         list(&carried.join(part), part, &mut entries)?;
     }
     entries.sort();
-    fs::write(folder("OUT_DIR").join("carried.rs"), format!("&[\n{}]\n", entries.concat()))
+    fs::write(out.join("carried.rs"), format!("&[\n{}]\n", entries.concat()))
 }
 
 fn list(path: &Path, name: &str, entries: &mut Vec<String>) -> io::Result<()> {
     let path = follow(path);
     println!("cargo::rerun-if-changed={}", path.display());
     if !path.is_dir() {
-        entries.push(format!("({name:?}, include_str!({path:?})),\n"));
+        entries.push(format!("({name:?}, include_str!({:?})),\n", std::path::absolute(path)?));
         return Ok(());
     }
     for entry in fs::read_dir(&path)? {
