@@ -119,15 +119,10 @@ pub unsafe extern "system" fn create_factories(
     }
 }
 
-/// Frees a factory.
-///
-/// # Safety
-///
-/// `factory` must come from [`create_factories`], and not be used again.
+/// Keeps the factory's few bytes, since a session that outlives its library's registration still
+/// calls the table when it ends.
 #[unsafe(export_name = "ReleaseEpFactory")]
-pub unsafe extern "system" fn release_factory(factory: *mut abi::Factory) -> Status {
-    // SAFETY: the caller's promise.
-    unsafe { FactoryObject::release(factory) };
+pub extern "system" fn release_factory(_: *mut abi::Factory) -> Status {
     Status::default()
 }
 

@@ -65,8 +65,10 @@ impl Options {
             let model = self.path.as_deref().or(source);
             let model =
                 model.context("set `ep.context_file_path`, or set `ep.context_embed_mode` to 1")?;
-            let file =
-                format!("{}_{name}.{extension}", model.file_stem().unwrap_or_default().display());
+            // Named after its content, so that a later export cannot change what an earlier one runs.
+            let (stem, hash) =
+                (model.file_stem().unwrap_or_default(), blake3::hash(&bytes).to_hex());
+            let file = format!("{}_tenon_{}.{extension}", stem.display(), &hash[..16]);
             let path = model.with_file_name(&file);
             fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
             anyhow::Ok(file.into_bytes())

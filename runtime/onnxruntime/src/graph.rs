@@ -131,9 +131,12 @@ impl<'g> Graph<'g> {
         };
         let inputs =
             nodes.iter().flat_map(|&place| &self.reads[place]).copied().filter(is_input).collect();
+        // Whoever else reads a derived value has a copy of its node.
         let is_output = |name: &&str| {
-            self.is_output(name)
-                || self.readers(name).iter().any(|it| own.binary_search(it).is_err())
+            let is_derived =
+                self.producer(name).is_some_and(|producer| derived.contains(&producer));
+            let is_elsewhere = |reader| own.binary_search(reader).is_err();
+            self.is_output(name) || (!is_derived && self.readers(name).iter().any(is_elsewhere))
         };
         let outputs =
             own.iter().flat_map(|&place| writes(&self.nodes[place])).filter(is_output).collect();

@@ -1,10 +1,10 @@
 //! One session's provider: it claims partitions of each graph, and then hands over their kernels.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context as _, Result, bail};
-use ort_sys::OrtGraph;
+use anyhow::{Context as _, Result, anyhow, bail};
+use ort_sys::{OrtGraph, OrtNode};
 use tenon_import::onnx_fragment::{Node, Weights};
 use tracing::{info, warn};
 
@@ -17,7 +17,7 @@ use crate::selection::select;
 use crate::trial::Trial;
 
 /// Earlier releases do not give a fused node what its nodes' subgraphs take from outside, and may give
-/// the fused nodes of two offers the same name. With those, only the model's first offer is answered.
+/// the fused nodes of two offers the same name. With those, no offer is answered after the first that was compiled.
 const FUSES_CONTROL_FLOW: u32 = 27;
 
 pub struct Provider {
@@ -29,7 +29,7 @@ pub struct Provider {
 
 #[derive(Default)]
 struct State {
-    has_answered: bool,
+    has_compiled: bool,
     model_path: Option<PathBuf>,
     /// Kept from a subgraph's offer for the next, since opening the model's file reads all of it.
     weights: Option<Weights>,
@@ -43,6 +43,8 @@ struct Claim {
     /// Nothing else can run an `EPContext` node, so its failure is kept to fail the session with.
     program: Result<Program>,
     content: Option<Result<Content>>,
+    /// Whether it is an `EPContext` node, whose inputs must all be passed, constant or not.
+    is_context: bool,
 }
 
 impl Provider {
@@ -62,39 +64,62 @@ impl Provider {
         graph: Lent<'_, OrtGraph>,
         support: Lent<'_, abi::SupportInfo>,
     ) -> Result<()> {
-        let (mut state, parent) = (self.state(), graph.parent_operator()?);
-        // Only a model's own nodes can become `EPContext` nodes.
-        let is_for_model_only = self.contexts.is_written || self.is_old_release;
-        if (parent.is_some() && is_for_model_only) || (state.has_answered && self.is_old_release) {
+        let (mut state, parent) = (self.state(), graph.parent()?);
+        let operator = parent.map(Lent::operator).transpose()?;
+        if !self.may_claim(operator.as_deref(), &state) {
             return Ok(());
         }
-        state.has_answered = true;
         state.model_path = graph.model_path()?;
-        let mut weights = state
-            .weights
-            .take()
-            .unwrap_or_else(|| Weights::new(state.model_path.clone(), &self.setup.import));
-        let offer = graph.offer(&mut weights)?;
+        let fresh = Weights::new(state.model_path.clone(), &self.setup.import);
+        let mut weights = state.weights.take().unwrap_or(fresh);
         state.claims.clear();
-        for (nodes, claim) in self.claims(&offer, &weights, parent.as_deref(), &state) {
-            offer.claim(support, &nodes)?;
-            state.claims.push(claim);
+        let control =
+            parent.filter(|_| matches!(operator.as_deref(), Some("If" | "Loop" | "Scan")));
+        if !control.map_or(Ok(false), |node| self.takes_whole(node, &mut weights))? {
+            let offer = graph.offer(&mut weights)?;
+            for (nodes, claim) in self.claims(&offer, &weights, state.model_path.as_deref()) {
+                offer.claim(support, &nodes, !claim.is_context)?;
+                state.claims.push(claim);
+            }
         }
         state.weights = parent.map(|_| weights);
         Ok(())
     }
 
+    /// `parent` is the operator of the node whose subgraph is offered, if one is.
+    fn may_claim(&self, parent: Option<&str>, state: &State) -> bool {
+        match parent {
+            None => !(self.is_old_release && state.has_compiled),
+            // ONNX Runtime expands this operator, and cannot copy a fused node along with its body.
+            Some("SequenceMap") => false,
+            // Only a model's own nodes can become `EPContext` nodes.
+            Some(_) => !self.is_old_release && !self.contexts.is_written,
+        }
+    }
+
+    /// Whether all of a node's subgraphs are accepted. They are then claimed with the node itself, so
+    /// that a loop runs inside Tenon.
+    fn takes_whole(&self, node: Lent<'_, OrtNode>, weights: &mut Weights) -> Result<bool> {
+        for (_, body) in node.subgraphs()? {
+            let offer = body.offer(weights)?;
+            let (graph, trial) =
+                (Graph::new(&offer.graph, &offer.opsets), Trial { setup: &self.setup, weights });
+            if !offer.unavailable.is_empty() || !trial.refusals_of_all(&graph).is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The kernel of the fused node `name`, and its `EPContext` node if those are written.
     pub fn compile(&self, name: &str, fused: &Ports) -> Result<(Kernel, Option<Node>)> {
         let mut state = self.state();
-        let is_it = |claim: &Claim| match fused.outputs.first() {
-            Some(output) => claim.ports.outputs.contains(output),
-            None => claim.ports.outputs.is_empty(),
-        };
+        state.has_compiled = true;
+        let is_it = |claim: &Claim| fused.outputs.iter().any(|it| claim.ports.outputs.contains(it));
         let Some(place) = state.claims.iter().position(is_it) else {
             bail!("ONNX Runtime asks for the partition {name}, which was not claimed");
         };
-        let Claim { ports, program, content } = state.claims.swap_remove(place);
+        let Claim { ports, program, content, .. } = state.claims.swap_remove(place);
         let kernel = Kernel::new(program?, &ports, fused)?;
         let write =
             |content| self.contexts.write(name, ports, content, state.model_path.as_deref());
@@ -106,18 +131,20 @@ impl Provider {
         &self,
         offer: &Offer<'_>,
         weights: &Weights,
-        parent: Option<&str>,
-        state: &State,
+        model_path: Option<&Path>,
     ) -> Vec<(Vec<usize>, Claim)> {
         let (graph, trial) =
             (Graph::new(&offer.graph, &offer.opsets), Trial { setup: &self.setup, weights });
         let (mut left, mut claims) = (offer.unavailable.clone(), Vec::new());
         for (place, node) in graph.nodes.iter().enumerate() {
             if ep_context::is_ours(node) {
-                let program = self.contexts.load(&self.setup, node, state.model_path.as_deref());
+                let program = self.contexts.load(&self.setup, node, model_path);
                 let program = program.with_context(|| format!("cannot load {}", describe(node)));
                 let ports = Ports { inputs: node.inputs.clone(), outputs: node.outputs.clone() };
-                claims.push((vec![place], Claim { ports, program, content: None }));
+                let again =
+                    || Err(anyhow!("the model has such nodes already; export the original"));
+                let content = self.contexts.is_written.then(again);
+                claims.push((vec![place], Claim { ports, program, content, is_context: true }));
                 left.insert(place, String::new());
             } else if has_subgraphs(node) && self.is_old_release {
                 left.insert(
@@ -126,23 +153,14 @@ impl Provider {
                 );
             }
         }
-        // A body that is taken whole is claimed with its parent, so that a loop runs inside Tenon.
-        if matches!(parent, Some("If" | "Loop" | "Scan")) && left.is_empty() {
-            left = trial.refusals(
-                &graph,
-                &Vec::from_iter(0..graph.nodes.len()),
-                &graph.derived(&left),
-            );
-            if left.is_empty() {
-                return claims;
-            }
-        }
         for partition in select(&trial, &graph, &mut left) {
             let content =
                 self.contexts.is_written.then(|| Content::of(&self.setup, weights, &partition));
             let ports = partition.program.ports();
-            claims
-                .push((partition.nodes, Claim { ports, program: Ok(partition.program), content }));
+            claims.push((
+                partition.nodes,
+                Claim { ports, program: Ok(partition.program), content, is_context: false },
+            ));
         }
         left.retain(|&place, _| {
             !ep_context::is_ours(&graph.nodes[place]) && !offer.is_assigned(place)

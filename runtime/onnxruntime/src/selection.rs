@@ -34,6 +34,9 @@ pub fn select(trial: &Trial<'_>, graph: &Graph<'_>, left: &mut Left) -> Vec<Part
         let key = |at: usize| (groups[at].clone(), parts[at].nodes.clone());
 
         let mut refused = Left::from_iter(parts.iter().flat_map(|part| at_border(graph, part)));
+        let unread = groups.iter().zip(&parts).filter(|(_, part)| part.outputs.is_empty());
+        let unread = unread.flat_map(|(nodes, _)| nodes);
+        refused.extend(unread.map(|&place| (place, "nothing reads its results".into())));
         if refused.is_empty() {
             for at in (0..parts.len()).filter(|&at| accepted.insert(key(at))) {
                 refused.extend(trial.refusals(graph, &groups[at], &derived));
@@ -72,10 +75,14 @@ fn load(
     nodes: &[usize],
     part: &Part<'_>,
 ) -> Result<Partition, Left> {
-    // ONNX Runtime holds only a model's inputs to their declared sizes. Those of others may be stale.
-    let fragment = graph.fragment(part, |name, shape| {
-        let dimensions = shape.iter_mut().flat_map(|shape| &mut shape.dimensions);
-        dimensions.filter(|_| !graph.is_input(name)).for_each(|dimension| dimension.size = None);
+    // ONNX Runtime holds only a model's inputs to their declared shapes, and not even those if they
+    // are scalars. Any other shape may be stale. A custom operator needs the names of the axes.
+    let is_custom = |&place: &usize| !matches!(&*graph.nodes[place].domain, "" | "com.microsoft");
+    let keeps_ranks = part.nodes.iter().any(is_custom);
+    let fragment = graph.fragment(part, |name, shape| match shape {
+        Some(shape) if graph.is_input(name) && !shape.dimensions.is_empty() => {}
+        Some(shape) if keeps_ranks => shape.dimensions.iter_mut().for_each(|axis| axis.size = None),
+        _ => *shape = None,
     });
     let sizes = |name: &&str| {
         graph.shape(name)?.dimensions.iter().map(|it| it.size?.try_into().ok()).collect()

@@ -64,6 +64,10 @@ impl Trial<'_> {
         left
     }
 
+    pub fn refusals_of_all(&self, graph: &Graph<'_>) -> Left {
+        self.refusals(graph, &Vec::from_iter(0..graph.nodes.len()), &graph.derived(&Left::new()))
+    }
+
     fn ask(&self, graph: &Graph<'_>, piece: &[usize], derived: &HashSet<usize>) -> Answer {
         let mut part = graph.part(piece, derived);
         // A piece may begin or end in the middle of a sequence's life, though no partition does.
@@ -110,9 +114,7 @@ impl Trial<'_> {
     fn untried(&self, graph: &Graph<'_>, place: usize, reason: String) -> Option<String> {
         if has_subgraphs(&graph.nodes[place]) {
             return graph.subgraphs(place).find_map(|body| {
-                let nodes = Vec::from_iter(0..body.nodes.len());
-                let (place, reason) =
-                    self.refusals(&body, &nodes, &body.derived(&Left::new())).pop_first()?;
+                let (place, reason) = self.refusals_of_all(&body).pop_first()?;
                 Some(format!("it holds {}: {reason}", describe(&body.nodes[place])))
             });
         }

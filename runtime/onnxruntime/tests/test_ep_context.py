@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -82,3 +83,31 @@ def test_content_is_not_read_from_outside_the_model_s_folder(tmp_path):
     onnx.save(model, path)
     with pytest.raises(Exception, match="outside the model's folder"):
         session(path)
+
+
+def test_partitions_that_share_a_computed_weight_travel(tmp_path):
+    text = """g (float[n, 4] x) => (float[n, 4] y) {
+        d = DequantizeLinear(w, scale)  e = Transpose(d)
+        a = Mul(x, e)  b = Asinh(a)  y = Mul(b, e)
+    }"""
+    model = parse(text, w=np.int8([[1], [2], [3], [4]]), scale=np.float32(0.5))
+    for ours in session(model), session(export(model, tmp_path, is_embedded=True)):
+        assert len(partitions(ours)) == 2
+        agree(ours, model, {"x": noise(2, 4)})
+
+
+def test_an_initializer_that_was_an_input_travels(tmp_path):
+    model = parse("g (float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", w=noise(4))
+    agree(session(export(model, tmp_path, is_embedded=True)), model, {"x": noise(4)})
+
+
+def test_a_later_export_leaves_an_earlier_one_as_it_was(tmp_path):
+    text, path = "g (float[4] x) => (float[4] y) { y = Add(x, w) }", tmp_path / "m_ctx.onnx"
+    models = [parse(text, w=noise(4, seed=seed)) for seed in range(2)]
+    for number, model in enumerate(models):
+        session(model, config={"ep.context_enable": 1, "ep.context_file_path": path})
+        path.rename(tmp_path / f"{number}.onnx")
+    for number, model in enumerate(models):
+        agree(session(tmp_path / f"{number}.onnx"), model, {"x": noise(4)})
+    with pytest.raises(Exception, match="export the original"):
+        session(tmp_path / "0.onnx", config={"ep.context_enable": 1})

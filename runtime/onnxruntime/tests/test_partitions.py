@@ -211,7 +211,7 @@ def test_both_branches_give_their_results(operator):
                else_branch = e () => (float[m] b) {{ b = Concat<axis = 0>(x, x) }}>(which)
     }}""")
     ours = session(model)
-    assert (["If"] in partitions(ours)) == (operator == "Relu")
+    assert partitions(ours) == ([["If"]] if operator == "Relu" else [["Concat"]])
     agree(ours, model, *({"x": noise(3), "which": np.array(it)} for it in (True, False, True)))
 
 
@@ -221,8 +221,19 @@ def test_an_initializer_can_be_overridden():
     agree(session(model, **WHOLE), model, *feeds)
 
 
-def test_a_size_that_the_file_states_wrongly_does_not_fail_a_run():
-    model = onnx.load_from_string(AROUND)
-    model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", 1, [1, 4]))
+@pytest.mark.parametrize("stale", [[1, 4], [4], []])
+def test_a_shape_that_the_file_states_wrongly_does_not_fail_a_run(stale):
+    model = parse("g (float[] x) => (float[] y) { a = Asinh(x)  y = Neg(a) }")
+    model = onnx.load_from_string(model)
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("a", 1, stale))
     model = model.SerializeToString()
-    agree(session(model, enable_mem_reuse=False), model, {"x": noise(3, 4)})
+    ours = session(model)
+    assert partitions(ours) == [["Neg"]]
+    agree(ours, model, {"x": noise(3, 4)})
+
+
+def test_the_body_of_a_sequence_map_is_left():
+    model = parse("""g (seq(float[n]) s) => (seq(float[n]) t) {
+        t = SequenceMap<body = b (float[n] x) => (float[n] y) { y = Neg(x) }>(s)
+    }""")
+    agree(session(model), model, {"s": [noise(2), noise(3)]})

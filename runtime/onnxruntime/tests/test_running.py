@@ -177,3 +177,12 @@ def test_a_file_that_is_deleted_goes_on_working(tmp_path):
     path.unlink()
     assert partitions(ours) == [["MatMul"]]
     agree(ours, model, {"x": noise(2, 256)})
+
+
+def test_a_session_may_outlive_the_library_s_registration(tmp_path):
+    (tmp_path / "sum.onnx").write_bytes(SUM)
+    script = """ours = rig.session(sys.argv[1])
+onnxruntime.unregister_execution_provider_library("tenon")
+del ours
+print("ended")"""
+    assert in_new_process(script, tmp_path / "sum.onnx") == "ended\n"

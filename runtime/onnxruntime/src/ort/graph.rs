@@ -35,10 +35,9 @@ impl<'a> Lent<'a, OrtGraph> {
         Ok(Some(path).filter(|path| !path.as_os_str().is_empty()))
     }
 
-    /// The operator of the node whose subgraph this is, if it is one.
-    pub fn parent_operator(self) -> Result<Option<String>> {
-        let parent = self.part(self.api.Graph_GetParentNode)?;
-        parent.map(|parent| parent.text(self.api.Node_GetOperatorType)).transpose()
+    /// The node whose subgraph this is, if it is one.
+    pub fn parent(self) -> Result<Option<Lent<'a, OrtNode>>> {
+        self.part(self.api.Graph_GetParentNode)
     }
 
     pub fn offer(self, weights: &mut Weights) -> Result<Offer<'a>> {
@@ -52,7 +51,7 @@ impl<'a> Lent<'a, OrtGraph> {
             reader.graph.nodes.push(read);
         }
         let mut graph = reader.finish(self)?;
-        if self.parent_operator()?.is_some() {
+        if self.parent()?.is_some() {
             graph.intermediates.append(&mut graph.inputs);
         }
         Ok(Offer { graph, opsets: self.opsets()?, unavailable, nodes })
@@ -85,10 +84,17 @@ impl Offer<'_> {
         self.nodes[place].check_is_free().is_err()
     }
 
-    /// Claims these nodes as one partition. ONNX Runtime then frees the weights that only they read.
-    pub fn claim(&self, support: Lent<'_, abi::SupportInfo>, places: &[usize]) -> Result<()> {
+    /// Claims these nodes as one partition. With `has_constants`, the partition has taken the
+    /// constants that it reads, and ONNX Runtime frees those that nothing else does.
+    pub fn claim(
+        &self,
+        support: Lent<'_, abi::SupportInfo>,
+        places: &[usize],
+        has_constants: bool,
+    ) -> Result<()> {
         let nodes = Vec::from_iter(places.iter().map(|&place| self.nodes[place].raw()));
-        let options = abi::FusionOptions { version: VERSION, drop_constant_initializers: true };
+        let options =
+            abi::FusionOptions { version: VERSION, drop_constant_initializers: has_constants };
         // SAFETY: the nodes belong to the graph that `support` is for, and it copies the list.
         support.api.check(unsafe {
             let add = (*(support.api.GetEpApi)().cast::<abi::EpApi>()).add_nodes_to_fuse;
@@ -100,6 +106,10 @@ impl Offer<'_> {
 impl<'a> Lent<'a, OrtNode> {
     pub fn name(self) -> Result<String> {
         self.text(self.api.Node_GetName)
+    }
+
+    pub fn operator(self) -> Result<String> {
+        self.text(self.api.Node_GetOperatorType)
     }
 
     pub fn ports(self) -> Result<Ports> {
@@ -126,7 +136,7 @@ impl<'a> Lent<'a, OrtNode> {
     }
 
     /// Each with the name of its attribute.
-    fn subgraphs(self) -> Result<Vec<(String, Lent<'a, OrtGraph>)>> {
+    pub fn subgraphs(self) -> Result<Vec<(String, Lent<'a, OrtGraph>)>> {
         let (api, count) = (self.api, self.get(self.api.Node_GetNumSubgraphs)?);
         let (mut graphs, mut names) = (vec![ptr::null(); count], vec![ptr::null(); count]);
         // SAFETY: both lists have room, and the node owns what they then point to.
@@ -203,8 +213,7 @@ impl<'w> Reader<'w> {
 
     fn header(node: Lent<'_, OrtNode>) -> Result<Node> {
         let Ports { inputs, outputs } = node.ports()?;
-        let (operator, domain) =
-            (node.text(node.api.Node_GetOperatorType)?, node.text(node.api.Node_GetDomain)?);
+        let (operator, domain) = (node.operator()?, node.text(node.api.Node_GetDomain)?);
         Ok(Node { inputs, outputs, name: node.name()?, operator, domain, ..Node::default() })
     }
 
