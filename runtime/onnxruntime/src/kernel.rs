@@ -66,7 +66,9 @@ impl Kernel {
         }
         call.run(&[], |Tensors { inputs, allocate, .. }| {
             let inputs = Vec::from_iter(inputs.into_iter().flatten());
-            Ok(network.run_allocating(&inputs, &RunOptions::new(), allocate).map(drop)?)
+            let outputs = network.run_allocating(&inputs, &RunOptions::new(), allocate)?;
+            shared_cache.iter().for_each(|cache| cache.note_growth(&inputs, &outputs));
+            Ok(())
         })
     }
 }

@@ -6,9 +6,12 @@
 //! and one plan serves every token, writing only the new rows.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context as _, Result};
-use tenon::{LoadOptions, Network, Port, RunOptions, Tensor};
+use tenon::{
+    LoadOptions, Network, Port, RunOptions, Tensor, TensorInfo, TensorView, TensorViewMut,
+};
 use tenon_import::onnx_fragment::{self as onnx, Node, Weights};
 
 use crate::graph::{Graph, Left, Part, has_subgraphs, writes};
@@ -37,6 +40,8 @@ pub struct SharedCache {
     /// For the other inputs and outputs of `decoder`.
     sources: Vec<Source>,
     targets: Vec<usize>,
+    /// The rows of the last call's presents, if those were longer than its pasts, or else 0.
+    grown_to: AtomicUsize,
 }
 
 enum Source {
@@ -105,24 +110,35 @@ impl SharedCache {
             decoder: load(&decoder, caches.len(), &setup.load)?,
             sources,
             targets,
+            grown_to: 0.into(),
         }))
     }
 
     /// Runs the call if its pasts have room to spare and are its presents, and says whether it did.
     pub fn run_if_shared(&self, call: &mut Call<'_>) -> Result<bool> {
+        // A caller who feeds longer presents back is not sharing, and is spared the test.
+        if rows(call.input(self.pairs[0][0])?.info()) == self.grown_to.swap(0, Ordering::Relaxed) {
+            return Ok(false);
+        }
         let inputs = self.lengths_inputs.iter().map(|&port| call.input(port));
         let lengths = self.lengths.run(&inputs.collect::<Result<Vec<_>>>()?)?;
         let total =
             lengths[0].as_slice::<i32>()?.first().context("the total sequence length is empty")?;
         for &pair in &self.pairs {
-            let rows =
-                call.input(pair[0])?.info().shape().get(TOKENS).map_or(0, |&rows| rows as i64);
+            let room = rows(call.input(pair[0])?.info()) as i64;
             // Only with room to spare is a present known to have its past's shape.
-            if !(1..=rows).contains(&(*total).into()) || !call.is_shared(pair)? {
+            if !(1..=room).contains(&(*total).into()) || !call.is_shared(pair)? {
                 return Ok(false);
             }
         }
         call.run(&self.pairs, |tensors| self.decode(tensors, &lengths)).map(|()| true)
+    }
+
+    /// Is told of each call that was not shared.
+    pub fn note_growth(&self, inputs: &[TensorView<'_>], outputs: &[TensorViewMut<'_>]) {
+        let [past, present] = self.pairs[0];
+        let (before, after) = (rows(inputs[past].info()), rows(outputs[present].info()));
+        self.grown_to.store(if after > before { after } else { 0 }, Ordering::Relaxed);
     }
 
     fn decode(
@@ -140,6 +156,10 @@ impl SharedCache {
             .run_updating(&inputs, &mut shared, &RunOptions::new(), allocate)
             .map(drop)?)
     }
+}
+
+fn rows(cache: &TensorInfo) -> usize {
+    cache.shape().get(TOKENS).copied().unwrap_or(0)
 }
 
 /// The name of each past and its present, and the nodes that work out the lengths.
