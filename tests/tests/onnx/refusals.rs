@@ -43,6 +43,7 @@ fn everything_unsupported_is_listed_at_once() {
         ["`text`", "string"],
         ["`early`", "opset 13"],
         ["`kind`", "`axis`"],
+        ["ONNX Runtime can run such nodes", "TenonExecutionProvider"],
         ["`undeclared`", "vendor::Magic"],
         ["`inner`", "StringSplit"],
     ] {
