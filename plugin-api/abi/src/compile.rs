@@ -56,6 +56,23 @@ pub struct TenonCompile {
     ) -> u64,
 }
 
+/// A request that can take layers back. Since level 2, a `TenonCompile` is the `base` of this struct
+/// if its `size` covers all of it. A plugin of level 1 may use it after the same test.
+#[repr(C)]
+pub struct TenonCompile2 {
+    /// The request.
+    pub base: TenonCompile,
+    /// Gives layers of `base.graph` to the next backend, and takes `base.context`. Name every layer
+    /// that the compiler rejects, in any number of calls, and then return `TENON_UNSUPPORTED`. The
+    /// host asks again about the other layers, and caches what `compile` has handed back.
+    pub hand_back: unsafe extern "C" fn(
+        context: *const Void,
+        layers: *const u32,
+        layer_count: u32,
+        reason: *const c_char,
+    ),
+}
+
 /// A new workload. The struct arrives zeroed except for `size`.
 #[repr(C)]
 #[derive(StableAbi)]

@@ -34,12 +34,14 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Layers of a subgraph that a compiler gives up, with its reasons.
+    handed_back: Box<[(Vec<u32>, String)]>,
 }
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), handed_back: Box::default() }
     }
 
     /// An [`ErrorKind::Failed`].
@@ -73,6 +75,20 @@ impl Error {
     pub fn layer(&self) -> Option<(usize, &str)> {
         let (index, rest) = self.message.strip_prefix("layer ")?.split_once(": ")?;
         Some((index.parse().ok()?, rest))
+    }
+
+    /// For the host: the refusal of a compiler that has handed these layers back.
+    #[doc(hidden)]
+    pub fn handing_back(layers: Vec<(Vec<u32>, String)>) -> Self {
+        let reason = layers.first().map_or("", |(_, reason)| reason);
+        let refusal = Self::unsupported(format!("it hands back layers: {reason}"));
+        Self { handed_back: layers.into(), ..refusal }
+    }
+
+    /// What [`handing_back`](Self::handing_back) was given.
+    #[doc(hidden)]
+    pub fn handed_back(&self) -> &[(Vec<u32>, String)] {
+        &self.handed_back
     }
 
     pub(crate) fn cancelled() -> Self {

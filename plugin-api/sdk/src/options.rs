@@ -11,6 +11,7 @@ pub struct OptionInfo {
     pub(crate) help: &'static str,
     pub(crate) default: DefaultValue,
     pub(crate) choices: &'static [&'static str],
+    pub(crate) affects_compiling: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -42,24 +43,28 @@ impl DefaultValue {
 }
 
 impl OptionInfo {
+    const fn new(name: &'static str, default: DefaultValue, help: &'static str) -> Self {
+        Self { name, help, default, choices: &[], affects_compiling: true }
+    }
+
     /// `true` or `false`.
     pub const fn bool(name: &'static str, default: bool, help: &'static str) -> Self {
-        Self { name, help, default: DefaultValue::Bool(default), choices: &[] }
+        Self::new(name, DefaultValue::Bool(default), help)
     }
 
     /// A whole number.
     pub const fn integer(name: &'static str, default: i64, help: &'static str) -> Self {
-        Self { name, help, default: DefaultValue::Integer(default), choices: &[] }
+        Self::new(name, DefaultValue::Integer(default), help)
     }
 
     /// A real number.
     pub const fn real(name: &'static str, default: f64, help: &'static str) -> Self {
-        Self { name, help, default: DefaultValue::Real(default), choices: &[] }
+        Self::new(name, DefaultValue::Real(default), help)
     }
 
     /// Any text.
     pub const fn text(name: &'static str, default: &'static str, help: &'static str) -> Self {
-        Self { name, help, default: DefaultValue::Text(default), choices: &[] }
+        Self::new(name, DefaultValue::Text(default), help)
     }
 
     /// One of some words, of which the first is the default. It is read as text.
@@ -68,8 +73,22 @@ impl OptionInfo {
         choices: &'static [&'static str],
         help: &'static str,
     ) -> Self {
-        Self { name, help, default: DefaultValue::Text(choices[0]), choices }
+        Self { choices, ..Self::text(name, choices[0], help) }
     }
+
+    /// Says that the value never changes what the backend compiles, so that cached bytes serve
+    /// every value. A clock speed or a log level is such an option, and a target is not.
+    #[must_use]
+    pub const fn run_time_only(self) -> Self {
+        Self { affects_compiling: false, ..self }
+    }
+}
+
+/// The property through which the host learns of [`OptionInfo::run_time_only`], if it is needed.
+pub(crate) fn run_time_property(options: &[OptionInfo]) -> Option<(String, String)> {
+    let names = options.iter().filter(|option| !option.affects_compiling).map(|option| option.name);
+    let names = Vec::from_iter(names).join("|");
+    (!names.is_empty()).then(|| ("run_time_options".into(), names))
 }
 
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tenon_abi::{TENON_COMPILE_TRANSIENT, TenonCompile, TenonMemoryBlock};
+use tenon_abi::{TENON_COMPILE_TRANSIENT, TenonCompile, TenonCompile2, TenonMemoryBlock};
 use tenon_graph::Graph;
 
 use crate::wire::{self, decode_graph};
@@ -30,6 +30,8 @@ impl MemoryBlock {
 pub struct Request<'a> {
     graph: Graph,
     raw: &'a TenonCompile,
+    /// `None` in a host of level 1.
+    longer: Option<&'a TenonCompile2>,
 }
 
 // SAFETY: the ABI lets the request's functions be called from any thread.
@@ -38,10 +40,15 @@ unsafe impl Sync for Request<'_> {}
 impl<'a> Request<'a> {
     /// # Safety
     ///
-    /// `raw` must be a valid request from the host.
-    pub(crate) unsafe fn new(raw: &'a TenonCompile) -> Result<Self> {
-        // SAFETY: a valid request holds a valid graph.
-        Ok(Self { graph: unsafe { decode_graph(&*raw.graph) }?.graph, raw })
+    /// `request` must point at a request from the host that is valid for `'a`.
+    pub(crate) unsafe fn new(request: *const TenonCompile) -> Result<Self> {
+        // SAFETY: a valid request holds a valid graph, and is as long as its `size` says.
+        unsafe {
+            let raw = &*request;
+            let is_longer = raw.size as usize >= size_of::<TenonCompile2>();
+            let longer = is_longer.then(|| &*request.cast());
+            Ok(Self { graph: decode_graph(&*raw.graph)?.graph, raw, longer })
+        }
     }
 
     /// The subgraph. A run's buffers are in the order of its inputs and outputs.
@@ -80,6 +87,30 @@ impl<'a> Request<'a> {
     pub fn report_progress(&self, fraction: f32) {
         // SAFETY: the function is given its own context.
         unsafe { (self.raw.progress)(self.raw.context, fraction) };
+    }
+
+    /// Gives the layers with these indices to the next backend, and makes the error to return. The
+    /// host then asks again about the other layers. Name every layer that the compiler rejects, in
+    /// any number of calls, since each new attempt costs a compilation.
+    ///
+    /// A host of level 1 gives the whole subgraph to the next backend.
+    pub fn hand_back(&self, layers: &[usize], reason: impl Into<String>) -> Error {
+        let reason = reason.into();
+        if let Some(longer) = self.longer {
+            let index = |&layer: &usize| u32::try_from(layer).unwrap_or(u32::MAX);
+            let (layers, text) =
+                (Vec::from_iter(layers.iter().map(index)), wire::c_string(&reason));
+            // SAFETY: the list has this length, and the function is given its own context.
+            unsafe {
+                (longer.hand_back)(
+                    self.raw.context,
+                    layers.as_ptr(),
+                    layers.len() as u32,
+                    text.as_ptr(),
+                )
+            };
+        }
+        Error::unsupported(reason)
     }
 
     /// Lays blocks out with the host's memory strategy, so that those needed at once do not

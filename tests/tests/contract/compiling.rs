@@ -66,6 +66,18 @@ fn the_cache_key_covers_graph_weights_options_and_driver() {
 }
 
 #[test]
+fn the_cache_key_leaves_out_options_that_do_not_affect_compiling() {
+    let rig = Rig::new("compiler=full");
+    assert!(compiles(&rig, rig.builder(), chain()));
+    assert!(!compiles(&rig, rig.builder().option("MockA.clock", "2"), chain()));
+    assert!(!compiles(
+        &rig,
+        tenon_tests::isolated(rig.builder()).option("MockA.clock", "3"),
+        chain()
+    ));
+}
+
+#[test]
 fn a_damaged_or_rejected_entry_only_costs_a_compilation() {
     let rig = Rig::new("compiler=full");
     compiles(&rig, rig.builder(), chain());

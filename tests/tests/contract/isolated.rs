@@ -31,6 +31,8 @@ fn every_kind_of_device_gets_the_same_layers_and_gives_the_same_answer() {
         "handles=true budget=8",
         "all_or_nothing=true refuse=sum",
         "compiler=full fuse=well hand_back=negation",
+        "compiler=full fuse=well reject=Custom",
+        "reject=magnitude",
         "fuse=cycle",
         "fail_at=create_workload",
     ];

@@ -133,7 +133,7 @@ fn backends_describe_themselves_in_order_of_priority() {
     let mock = runtime.backends().nth(1).unwrap();
     assert!(matches!(mock.origin, Origin::File(_)) && mock.layout_checked);
     assert_eq!(mock.capabilities.concurrent_runs, Some(2));
-    assert_eq!(mock.capabilities.properties, [("chip".into(), "large".into())]);
+    assert_eq!(mock.capabilities.properties[0], ("chip".into(), "large".into()));
     let target = mock.options.iter().find(|option| option.name == "target").unwrap();
     assert_eq!((&*target.default, &*target.value), ("small", "large"));
     // MockSolo has the highest priority, but is used only when named.

@@ -7,6 +7,7 @@ mod compiling;
 mod decoder;
 mod embedding;
 mod graphs;
+mod handing_back;
 mod hosts;
 mod identity;
 mod interrupting;

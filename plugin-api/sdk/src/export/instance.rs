@@ -9,7 +9,7 @@ use tenon_graph::{Graph, Layer, TensorId};
 use super::guard::{self, guard, into_raw};
 use super::reply_level;
 use crate::optimization::Substitution;
-use crate::options::OptionValue;
+use crate::options::{OptionValue, run_time_property};
 use crate::wire::{
     self, DecodedGraph, EncodedCapabilities, EncodedGraph, EncodedTensor, c_string, decode_graph,
 };
@@ -46,7 +46,9 @@ pub(super) unsafe extern "C" fn create<B: Backend>(
                 options: Options(B::INFO.options.iter().zip(values).map(value).collect()),
                 compile_only: setup.flags & abi::TENON_SETUP_COMPILE_ONLY != 0,
             })?;
-            let capabilities = EncodedCapabilities::new(backend.capabilities());
+            let mut capabilities = backend.capabilities();
+            capabilities.properties.extend(run_time_property(B::INFO.options));
+            let capabilities = EncodedCapabilities::new(capabilities);
             *created = into_raw(Instance { backend, capabilities });
             Ok(())
         })

@@ -52,7 +52,7 @@ pub(super) unsafe extern "C" fn compile(
     // SAFETY: the contract; the bytes outlive the call that they are passed to.
     unsafe {
         guard_cancellable(poll(&*request), message, || {
-            let bytes = serve(&Request::new(&*request)?, |it| factory(network).compile(it))?;
+            let bytes = serve(&Request::new(request)?, |it| factory(network).compile(it))?;
             ((*sink).append)((*sink).context, bytes.as_ptr(), bytes.len() as u64);
             Ok(())
         })
@@ -69,7 +69,7 @@ pub(super) unsafe extern "C" fn create_workload(
     unsafe {
         guard_cancellable(poll(&*request), message, || {
             let workload =
-                serve(&Request::new(&*request)?, |it| factory(network).create_workload(it))?;
+                serve(&Request::new(request)?, |it| factory(network).create_workload(it))?;
             (*created).scratch_size = workload.scratch_size() as u64;
             (*created).device_size = workload.device_size();
             (*created).object = into_raw(workload);

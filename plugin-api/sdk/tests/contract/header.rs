@@ -48,7 +48,7 @@ pub fn declarations() -> String {
         no_includes: true,
         ..Config::default()
     };
-    config.export.include = vec!["TenonPluginEntry".into()];
+    config.export.include = vec!["TenonPluginEntry".into(), "TenonCompile2".into()];
     config.export.exclude = vec!["Void".into()];
     config.export.rename.insert("Void".into(), "void".into());
     let builder = Builder::new().with_config(config).with_src(abi_file("src/lib.rs"));

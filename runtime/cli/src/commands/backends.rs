@@ -56,6 +56,7 @@ fn backend_json(backend: &BackendDescription) -> Value {
             "default": option.default,
             "value": option.value,
             "help": option.help,
+            "affects_compiling": option.affects_compiling,
         })
     };
     let capabilities = &backend.capabilities;

@@ -68,6 +68,8 @@ pub struct OptionDescription {
     pub choices: Vec<String>,
     /// Its value in this runtime.
     pub value: String,
+    /// Whether its value may change what the backend compiles, and so is part of the cache's keys.
+    pub affects_compiling: bool,
 }
 
 /// What values an option takes.

@@ -49,7 +49,7 @@ impl Backend {
         origin: Origin,
         environment: Environment,
     ) -> Result<Self, String> {
-        let Environment { pool, allocator, options, compile_only } = environment;
+        let Environment { pool, allocator, mut options, compile_only } = environment;
         let (id, block) = (Arc::<str>::from(&*table.id), table.raw.instance);
         let single_threaded = block.flags & abi::TENON_PLUGIN_SINGLE_THREADED != 0;
         let mut caller = Caller::new(&id, single_threaded)
@@ -57,6 +57,7 @@ impl Backend {
         let services = Services::new(id.clone(), pool, allocator);
         let object = instantiate(&table, &caller, &services, &options, compile_only)?;
         let capabilities = describe(&table, &caller, object);
+        super::options::mark_run_time(&mut options, &capabilities);
         // One with a thread of its own is never called in a forked child anyway.
         if has_driver(&capabilities) && !single_threaded {
             caller.keep_device_to_this_process();

@@ -7,7 +7,7 @@ use tenon_graph::Graph;
 use tenon_plugin::__private::wire;
 use tenon_plugin::{Error, ErrorKind};
 
-use super::request::with_request;
+use super::request::{Receipt, with_request};
 use super::{Backend, CompileControl, Object, Outcome, Workload, required};
 use crate::sync::lock;
 
@@ -61,7 +61,8 @@ impl BackendNetwork {
             backend
                 .caller
                 .try_call(|message| unsafe { compile(self.object.0, request, &sink, message) })
-        })?;
+        })?
+        .verdict?;
         let no_room = || Error::new(ErrorKind::OutOfMemory, "no memory for what it has compiled");
         lock(&bytes).take().ok_or_else(no_room)
     }
@@ -77,13 +78,16 @@ impl BackendNetwork {
         let size = size_of::<TenonWorkload>() as u32;
         let mut raw =
             TenonWorkload { size, object: std::ptr::null_mut(), scratch_size: 0, device_size: 0 };
-        let slack = with_request(backend, graph, compiled, 0, control, |request| {
-            // SAFETY: the request outlives the call, and the workload keeps the constants.
-            backend
-                .caller
-                .try_call(|message| unsafe { create(self.object.0, request, &mut raw, message) })
-        })?;
-        Workload::adopt(self.clone(), &raw, graph, slack)
+        let Receipt { slack, verdict } =
+            with_request(backend, graph, compiled, 0, control, |request| {
+                // SAFETY: the request outlives the call, and the workload keeps the constants.
+                backend.caller.try_call(|message| unsafe {
+                    create(self.object.0, request, &mut raw, message)
+                })
+            })?;
+        // It is adopted whatever the verdict, so that it is destroyed.
+        let workload = Workload::adopt(self.clone(), &raw, graph, slack);
+        verdict.and(workload)
     }
 
     pub fn acquire(self: &Arc<Self>) -> Outcome<Acquisition> {

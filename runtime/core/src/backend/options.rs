@@ -2,6 +2,7 @@
 
 use tenon_abi::{self as abi, TenonOption};
 use tenon_plugin::__private::wire;
+use tenon_plugin::Capabilities;
 
 use super::{OptionDescription, OptionKind, PluginTable};
 use crate::suggest::hint;
@@ -37,6 +38,15 @@ pub(crate) fn resolve(table: &PluginTable, settings: &[Setting]) -> Result<Vec<O
     Ok(options)
 }
 
+/// Marks the options that the property `run_time_options` names.
+pub(super) fn mark_run_time(options: &mut [OptionDescription], capabilities: &Capabilities) {
+    let lists = capabilities.properties.iter().filter(|(name, _)| name == "run_time_options");
+    for name in lists.flat_map(|(_, names)| names.split('|')) {
+        let named = options.iter_mut().filter(|option| option.name == name);
+        named.for_each(|option| option.affects_compiling = false);
+    }
+}
+
 /// An option's value as the ABI's integer and real, or what it should have been.
 pub(super) fn numbers(option: &OptionDescription) -> Result<(i64, f64), &'static str> {
     let text = &option.value;
@@ -59,5 +69,13 @@ unsafe fn describe(raw: &TenonOption) -> OptionDescription {
         _ => OptionKind::Text,
     };
     let choices = choices.split_terminator('|').map(String::from).collect();
-    OptionDescription { name, kind, value: default.clone(), default, help, choices }
+    OptionDescription {
+        name,
+        kind,
+        value: default.clone(),
+        default,
+        help,
+        choices,
+        affects_compiling: true,
+    }
 }

@@ -1,11 +1,12 @@
 //! The host's side of a request to compile.
 
+use std::ffi::c_char;
 use std::sync::Mutex;
 
-use tenon_abi::{TenonCompile, TenonMemoryBlock, Void};
+use tenon_abi::{TenonCompile, TenonCompile2, TenonMemoryBlock, Void};
 use tenon_graph::{Graph, GraphBuilder, TensorId};
 use tenon_plugin::__private::wire;
-use tenon_plugin::{Error, MemoryBlock};
+use tenon_plugin::{Error, ErrorKind, MemoryBlock};
 
 use super::call::contain;
 use super::{Backend, Outcome};
@@ -30,27 +31,42 @@ struct Context<'a> {
     interrupt: interrupt::Flag<'a>,
     /// What the layouts made so far lose to gaps, or why one could not be made.
     slack: Mutex<crate::Result<usize>>,
+    handed_back: Mutex<Vec<(Vec<u32>, String)>>,
 }
 
-/// Calls `entry` with a request. Gives the bytes that the layouts it asked for lose to gaps.
+/// What a backend has left in a request that it says it has fulfilled.
+pub(super) struct Receipt {
+    /// The bytes that the layouts it asked for lose to gaps.
+    pub slack: usize,
+    /// An error if it has handed layers back all the same. What it made may lack those layers.
+    pub verdict: Outcome,
+}
+
+/// Calls `entry` with a request.
 pub(super) fn with_request(
     backend: &Backend,
     graph: &Graph,
     compiled: Option<&[u8]>,
     flags: u32,
     control: CompileControl<'_>,
-    entry: impl FnOnce(&TenonCompile) -> Outcome,
-) -> Outcome<usize> {
+    entry: impl FnOnce(*const TenonCompile) -> Outcome,
+) -> Outcome<Receipt> {
     let has_bytes = compiled.is_some() || backend.capabilities().compiles;
     let renumbered = has_bytes.then(|| renumber(graph)).transpose()?;
     let encoded = backend.encode(renumbered.as_ref().unwrap_or(graph))?;
     interrupt::Flag::with(|interrupt| {
-        let context =
-            Context { backend: &backend.id, control, interrupt, slack: Mutex::new(Ok(0)) };
-        let outcome = entry(&TenonCompile {
-            size: size_of::<TenonCompile>() as u32,
+        let context = Context {
+            backend: &backend.id,
+            control,
+            interrupt,
+            slack: Mutex::new(Ok(0)),
+            handed_back: Mutex::default(),
+        };
+        let graph = encoded.raw();
+        let base = TenonCompile {
+            size: size_of::<TenonCompile2>() as u32,
             flags,
-            graph: &encoded.raw(),
+            graph: &graph,
             compiled: compiled.map_or(std::ptr::null(), <[u8]>::as_ptr),
             compiled_size: compiled.map_or(0, <[u8]>::len) as u64,
             timeout_ns: control.stop.timeout_ns(),
@@ -58,11 +74,18 @@ pub(super) fn with_request(
             should_stop,
             progress,
             plan_memory,
-        });
+        };
+        let outcome = entry(std::ptr::from_ref(&TenonCompile2 { base, hand_back }).cast());
+        let handed_back = std::mem::take(&mut *lock(&context.handed_back));
+        let verdict =
+            if handed_back.is_empty() { Ok(()) } else { Err(Error::handing_back(handed_back)) };
         let slack = lock(&context.slack);
         match (outcome, &*slack) {
             (Err(_), Err(cause)) => Err(Error::failed(cause.to_string())),
-            (outcome, slack) => outcome.map(|()| slack.as_ref().copied().unwrap_or(0)),
+            (Err(error), _) if error.kind() == ErrorKind::Unsupported => verdict.and(Err(error)),
+            (outcome, slack) => {
+                outcome.map(|()| Receipt { slack: slack.as_ref().copied().unwrap_or(0), verdict })
+            }
         }
     })
 }
@@ -95,6 +118,20 @@ unsafe extern "C" fn progress(raw: *const Void, fraction: f32) {
     contain(|| {
         context.control.progress.map(|report| report(context.backend, fraction.clamp(0.0, 1.0)))
     });
+}
+
+unsafe extern "C" fn hand_back(
+    raw: *const Void,
+    layers: *const u32,
+    count: u32,
+    reason: *const c_char,
+) {
+    // SAFETY: the contract.
+    let (context, layers, reason) =
+        unsafe { (context(raw), wire::slice(layers, count), wire::string(reason)) };
+    if !layers.is_empty() {
+        lock(&context.handed_back).push((layers.to_vec(), reason));
+    }
 }
 
 unsafe extern "C" fn plan_memory(

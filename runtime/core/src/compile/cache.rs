@@ -7,12 +7,16 @@ use std::time::SystemTime;
 
 use blake3::Hash;
 use tenon_graph::Graph;
+use tenon_plugin::Error;
 
 use super::sealed::Format;
 use crate::BackendDescription;
+use crate::backend::Outcome;
 use crate::fingerprint::{Constants, Fingerprint};
 
 const FORMAT: Format = Format { magic: b"TENONCCH", version: 1, name: "cache entry" };
+/// Stands in an entry's place if the compiler has handed layers back. Its content is JSON.
+const HANDED_BACK: Format = Format { magic: b"TENONHBK", version: 1, name: "cache entry" };
 const EXTENSION: &str = "tenon-cache";
 
 pub(crate) struct Cache {
@@ -33,7 +37,7 @@ impl Cache {
     pub(super) fn entry(&self, backend: &BackendDescription, subgraph: &Graph) -> Entry<'_> {
         let mut key = Fingerprint::default();
         key.bytes(&backend.id).bytes(&backend.version).bytes(&backend.capabilities.fingerprint);
-        for option in &backend.options {
+        for option in backend.options.iter().filter(|option| option.affects_compiling) {
             key.bytes(&option.name).bytes(&option.value);
         }
         Entry { cache: self, key: key.graph(subgraph, Constants::ByContent).finish() }
@@ -67,15 +71,19 @@ impl Entry<'_> {
         self.cache.folder.join(format!("{}.{EXTENSION}", self.key))
     }
 
-    pub fn read(&self) -> Option<Vec<u8>> {
+    /// What `compile` answered: its bytes, or the layers that it handed back.
+    pub fn read(&self) -> Option<Outcome<Vec<u8>>> {
         let path = self.path();
         let report = |why: &io::Error| {
             if why.kind() != io::ErrorKind::NotFound {
                 tracing::info!("passing over {}: {why}", path.display());
             }
         };
-        let content = File::open(&path).and_then(|file| FORMAT.read(file, self.key.as_bytes()));
-        let content = content.inspect_err(report).ok()?;
+        let read = |format: &Format| format.read(File::open(&path)?, self.key.as_bytes());
+        let outcome = match read(&HANDED_BACK) {
+            Ok(list) => Err(Error::handing_back(serde_json::from_slice(&list).ok()?)),
+            Err(_) => Ok(read(&FORMAT).inspect_err(report).ok()?),
+        };
         // Mark the entry as recently used. Failure is ignored, so that a read-only cache works.
         drop(
             File::options()
@@ -83,10 +91,22 @@ impl Entry<'_> {
                 .open(&path)
                 .and_then(|file| file.set_modified(SystemTime::now())),
         );
-        Some(content)
+        Some(outcome)
     }
 
-    pub fn write(&self, compiled: &[u8]) {
+    /// Any other failure is not kept, since its cause may pass.
+    pub fn write(&self, outcome: &Outcome<Vec<u8>>) {
+        match outcome {
+            Ok(compiled) => self.write_as(&FORMAT, compiled),
+            Err(error) if error.handed_back().is_empty() => {}
+            Err(error) => {
+                let list = serde_json::json!(error.handed_back()).to_string();
+                self.write_as(&HANDED_BACK, list.as_bytes());
+            }
+        }
+    }
+
+    fn write_as(&self, format: &Format, compiled: &[u8]) {
         let folder = &self.cache.folder;
         if compiled.len() as u64 > self.cache.limit {
             return tracing::warn!(
@@ -95,7 +115,7 @@ impl Entry<'_> {
             );
         }
         let written = std::fs::create_dir_all(folder)
-            .and_then(|()| FORMAT.write(&self.path(), self.key.as_bytes(), &[compiled]))
+            .and_then(|()| format.write(&self.path(), self.key.as_bytes(), &[compiled]))
             .and_then(|()| self.cache.trim());
         if let Err(error) = written {
             tracing::warn!("cannot write to the cache in {}: {error}", folder.display());

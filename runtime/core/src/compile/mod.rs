@@ -63,14 +63,14 @@ fn create(
     }
     let entry = cache.map(|cache| cache.entry(&network.backend.description, subgraph));
     if let Some(cached) = entry.as_ref().and_then(cache::Entry::read) {
-        match network.create_workload(subgraph, Some(&cached), control) {
+        match network.create_workload(subgraph, Some(&cached?), control) {
             Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Failed) => {
                 tracing::info!(backend = &*network.backend.id, "compiling again: {error}");
             }
             outcome => return outcome,
         }
     }
-    let compiled = network.compile(subgraph, entry.is_none(), control)?;
+    let compiled = network.compile(subgraph, entry.is_none(), control);
     entry.inspect(|entry| entry.write(&compiled));
-    network.create_workload(subgraph, Some(&compiled), control)
+    network.create_workload(subgraph, Some(&compiled?), control)
 }

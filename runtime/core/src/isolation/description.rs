@@ -30,6 +30,7 @@ struct SentOption {
     help: String,
     choices: Vec<String>,
     value: String,
+    affects_compiling: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,9 +56,10 @@ struct SentCapabilities {
 impl Description {
     pub fn new(backend: &BackendDescription) -> Self {
         let option = |option: &OptionDescription| {
-            let OptionDescription { name, kind, default, help, choices, value } = option.clone();
+            let OptionDescription { name, kind, default, help, choices, value, affects_compiling } =
+                option.clone();
             let kind = KINDS.iter().position(|&known| known == kind).unwrap_or(KINDS.len());
-            SentOption { name, kind, default, help, choices, value }
+            SentOption { name, kind, default, help, choices, value, affects_compiling }
         };
         let has = &backend.capabilities;
         Self {
@@ -98,6 +100,7 @@ impl Description {
             help: option.help.clone(),
             choices: option.choices.clone(),
             value: option.value.clone(),
+            affects_compiling: option.affects_compiling,
         };
         backend.version.clone_from(&self.version);
         backend.level = self.level.clamp(1, tenon_abi::TENON_NEWEST_LEVEL);

@@ -130,6 +130,8 @@ pub(super) enum Reply {
     Ran(Vec<Event>),
     /// Not a final reply.
     Activity(Activity),
+    /// Answers a request to compile or to create a workload.
+    HandedBack(Vec<(Vec<u32>, String)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -158,13 +160,21 @@ impl Reply {
     }
 
     pub fn into_result(self) -> Result<Self, Error> {
-        let Self::Failed { status, message } = self else { return Ok(self) };
-        Err(Error::new(wire::error_kind(status).unwrap_or(ErrorKind::Failed), message))
+        match self {
+            Self::Failed { status, message } => {
+                Err(Error::new(wire::error_kind(status).unwrap_or(ErrorKind::Failed), message))
+            }
+            Self::HandedBack(layers) => Err(Error::handing_back(layers)),
+            reply => Ok(reply),
+        }
     }
 }
 
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
-        Self::Failed { status: error.kind() as i32, message: error.to_string() }
+        match error.handed_back() {
+            [] => Self::Failed { status: error.kind() as i32, message: error.to_string() },
+            layers => Self::HandedBack(layers.to_vec()),
+        }
     }
 }

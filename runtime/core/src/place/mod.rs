@@ -30,7 +30,7 @@ use crate::cancel::Stop;
 use crate::simplify::Folder;
 use crate::{Error, Refusal, Result};
 use assignment::Assignment;
-use part::Rejection;
+use part::{Origins, Rejection};
 use partition::Group;
 
 /// A backend that a network may use.
@@ -83,7 +83,7 @@ pub(crate) fn place<T>(
 ) -> Result<(Placement, Vec<T>)> {
     let mut assignment = Assignment::new(&graph, rules, folder, support_cache);
     let uses = graph.use_counts();
-    let mut made: HashMap<Group, (Part, Option<T>)> = HashMap::new();
+    let mut made: HashMap<Group, (Part, Origins, Option<T>)> = HashMap::new();
     let mut out_of_memory = None;
     let groups = loop {
         let (settled, shared) = (assignment.settle(), assignment.take_shared());
@@ -105,7 +105,7 @@ pub(crate) fn place<T>(
         for group in &groups {
             if !made.contains_key(group) {
                 match Part::cut(&graph, &uses, group, &assignment) {
-                    Ok(part) => drop(made.insert(group.clone(), (part, None))),
+                    Ok((part, origins)) => drop(made.insert(group.clone(), (part, origins, None))),
                     Err(Rejection::HandedBack(layers)) => {
                         layers.into_iter().for_each(|(layer, why)| assignment.evict(layer, why))
                     }
@@ -124,7 +124,8 @@ pub(crate) fn place<T>(
         }
         // Compiling can take minutes, so it waits until no backend hands anything back.
         for group in &groups {
-            let Some((part, slot @ None)) = made.get_mut(group).filter(|_| assignment.is_settled())
+            let Some((part, origins, slot @ None)) =
+                made.get_mut(group).filter(|_| assignment.is_settled())
             else {
                 continue;
             };
@@ -132,6 +133,18 @@ pub(crate) fn place<T>(
                 Ok(compiled) => *slot = Some(compiled),
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Err(Error::Cancelled),
                 Err(error) => {
+                    let error = match origins.of(error.handed_back()) {
+                        Ok(layers) if layers.is_empty() => error,
+                        Ok(layers) => {
+                            layers
+                                .into_iter()
+                                .for_each(|(layer, why)| assignment.evict(layer, why));
+                            continue;
+                        }
+                        Err(problem) => tenon_plugin::Error::failed(format!(
+                            "what it hands back is invalid: {problem}"
+                        )),
+                    };
                     rules.give_up_on(group, "compile", &error)?;
                     group.layers.iter().for_each(|&layer| {
                         assignment.evict(layer, format!("it failed to compile: {error}"))
@@ -146,7 +159,8 @@ pub(crate) fn place<T>(
         }
     };
     let finished = groups.iter().filter_map(|group| made.remove(group));
-    let (parts, compiled) = finished.filter_map(|(part, compiled)| Some((part, compiled?))).unzip();
+    let (parts, compiled) =
+        finished.filter_map(|(part, _, compiled)| Some((part, compiled?))).unzip();
     let refusals = assignment.into_refusals();
     Ok((Placement { graph, refusals, parts }, compiled))
 }

@@ -32,6 +32,39 @@ pub(super) enum Rejection {
     Failed { reason: String, cause: Error },
 }
 
+/// For each layer of a subgraph, the layers of the whole graph that it computes or helps to compute.
+pub(super) struct Origins(Vec<Arc<[usize]>>);
+
+impl Origins {
+    /// Translates what a backend has handed back into layers of the whole graph, each with the reason.
+    pub fn of(
+        &self,
+        handed_back: &[(Vec<u32>, String)],
+    ) -> Result<BTreeMap<usize, String>, String> {
+        let mut returned = BTreeMap::new();
+        for (indices, reason) in handed_back {
+            for &index in indices {
+                let origins = self
+                    .0
+                    .get(index as usize)
+                    .ok_or_else(|| format!("there is no layer {index}"))?;
+                returned
+                    .extend(origins.iter().map(|&layer| (layer, format!("handed back: {reason}"))));
+            }
+        }
+        Ok(returned)
+    }
+
+    /// Follows a [`splice`], which gave `firsts` for these replacements.
+    fn after(mut self, replacements: &[Replacement], firsts: &[usize]) -> Self {
+        for Replacement { layers, .. } in replacements {
+            let all: Arc<[_]> = layers.iter().flat_map(|&it| self.0[it].iter().copied()).collect();
+            layers.iter().for_each(|&layer| self.0[layer] = all.clone());
+        }
+        Self(firsts.iter().map(|&first| self.0[first].clone()).collect())
+    }
+}
+
 impl Part {
     /// All the layers of `whole`, as they are.
     pub(super) fn whole(whole: &Arc<Graph>, member: usize) -> Self {
@@ -56,7 +89,7 @@ impl Part {
         uses: &[usize],
         group: &Group,
         assignment: &Assignment<'_>,
-    ) -> Result<Self, Rejection> {
+    ) -> Result<(Self, Origins), Rejection> {
         let Group { member, layers } = group.clone();
         let everything = |reason: String| {
             Rejection::HandedBack(layers.iter().map(|&layer| (layer, reason.clone())).collect())
@@ -69,30 +102,24 @@ impl Part {
         let outputs = escaping(whole, uses, &layers);
         let (graph, inputs) = whole.extract(&layers, &outputs);
         let decompositions = decompositions(whole, &graph, &layers, assignment);
-        let (graph, origins) = splice(graph, &decompositions).map_err(everything)?;
+        let (graph, firsts) = splice(graph, &decompositions).map_err(everything)?;
+        let origins = Origins(firsts.iter().map(|&first| [layers[first]].into()).collect());
 
         let reply = assignment.backend(member).optimize(&graph);
         let reply = reply.map_err(|cause| Rejection::Failed {
             reason: format!("it failed to optimize: {cause}"),
             cause,
         })?;
-        let mut returned = BTreeMap::new();
-        for (indices, reason) in reply.handed_back {
-            for index in indices {
-                let origin = origins
-                    .get(index as usize)
-                    .ok_or_else(|| invalid(format!("there is no layer {index}")))?;
-                returned.insert(layers[*origin], format!("handed back: {reason}"));
-            }
-        }
+        let returned = origins.of(&reply.handed_back).map_err(invalid)?;
         if !returned.is_empty() {
             return Err(Rejection::HandedBack(returned));
         }
         let replacements =
             reply.substitutions.into_iter().map(|substitution| bind(&graph, substitution));
         let replacements = replacements.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
-        let (graph, _) = splice(graph, &replacements).map_err(invalid)?;
-        Ok(Self { member, layers: layers.clone(), graph: graph.into(), inputs, outputs })
+        let (graph, firsts) = splice(graph, &replacements).map_err(invalid)?;
+        let part = Self { member, layers: layers.clone(), graph: graph.into(), inputs, outputs };
+        Ok((part, origins.after(&replacements, &firsts)))
     }
 }
 

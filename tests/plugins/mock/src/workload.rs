@@ -15,9 +15,31 @@ use crate::device::Device;
 use crate::memory::{Buffer, Place};
 use crate::program::Program;
 
+pub const REJECTIONS: &[&str] = &["well", "one-by-one", "late", "and-succeeds", "unknown-layer"];
+
 pub struct Factory(pub Arc<Device>);
 
 impl Factory {
+    fn reject(&self, request: &Request<'_>) -> Result<()> {
+        let (unwanted, layers) = (self.0.text("reject"), request.graph().layers());
+        let is_unwanted = |&index: &usize| {
+            !unwanted.is_empty()
+                && (layers[index].name.contains(unwanted) || layers[index].op.name() == unwanted)
+        };
+        let rejected = Vec::from_iter((0..layers.len()).filter(is_unwanted));
+        let hand_back = |layers: &[usize]| request.hand_back(layers, "it does not fit a tile");
+        match self.0.text("rejects") {
+            _ if rejected.is_empty() => Ok(()),
+            "one-by-one" => Err(hand_back(&rejected[..1])),
+            "unknown-layer" => Err(hand_back(&[999])),
+            "and-succeeds" => {
+                hand_back(&rejected);
+                Ok(())
+            }
+            _ => Err(hand_back(&rejected)),
+        }
+    }
+
     /// The revision is not in the fingerprint, so that a test can make cached bytes stale.
     fn bytes_for(&self, request: &Request<'_>) -> Vec<u8> {
         let revision = std::fs::read_to_string(format!("{}.revision", self.0.text("driver")));
@@ -36,6 +58,9 @@ impl WorkloadFactory for Factory {
         self.0.enter("compile", "")?;
         request.report_progress(0.5);
         self.0.pass_gate(|| request.check_cancelled())?;
+        if self.0.text("rejects") != "late" {
+            self.reject(request)?;
+        }
         request.report_progress(1.0);
         Ok(self.bytes_for(request))
     }
@@ -49,6 +74,7 @@ impl WorkloadFactory for Factory {
         for constant in request.graph().operands().iter().flat_map(|operand| &operand.constant) {
             device.note("constant", constant.id());
         }
+        self.reject(request)?;
         match request.compiled() {
             None if device.text("compiler") != "none" => {
                 return Err(Error::unsupported("it only runs compiled models"));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tenon_plugin::{MemoryManager, NetworkId, Result, Run, Workload, WorkloadFactory};
+use tenon_plugin::{Error, MemoryManager, NetworkId, Result, Run, Workload, WorkloadFactory};
 
 use super::Remote;
 use crate::isolation::exchange::{Call, Exchange};
@@ -47,7 +47,11 @@ impl Factory {
             ..Call::new(doing)
         };
         let job = Job { network: self.network, graph, timeout: request.timeout() };
-        Ok((ask(&mut self.remote.process.begin(call)?, job)?, lease))
+        let outcome = ask(&mut self.remote.process.begin(call)?, job);
+        for (layers, reason) in outcome.as_ref().err().map_or(&[][..], Error::handed_back) {
+            request.hand_back(&Vec::from_iter(layers.iter().map(|&it| it as usize)), reason);
+        }
+        Ok((outcome?, lease))
     }
 }
 

@@ -46,7 +46,9 @@ impl Mutations {
         // The host cannot detect a changed request, changed substitute layers, or a failure that is
         // turned into a success.
         let is_request = number.is_multiple_of(2);
-        let is_trusted = |reply| matches!(reply, Reply::Optimized { .. } | Reply::Failed { .. });
+        let is_trusted = |reply| {
+            matches!(reply, Reply::Optimized { .. } | Reply::Failed { .. } | Reply::HandedBack(_))
+        };
         self.may_change_answer |= is_request || Reply::decode(message).is_ok_and(is_trusted);
         Some(replacement)
     }
