@@ -192,6 +192,13 @@ impl LoadOptions {
         self
     }
 
+    /// Makes each layer a subgraph of its own, which lets `tenon check` pass fences between them.
+    #[doc(hidden)]
+    pub fn layer_by_layer(mut self) -> Self {
+        self.policy.is_layer_by_layer = true;
+        self
+    }
+
     /// Is given each layer, the index of each of its outputs and that output's value, in every
     /// run. Each layer then runs alone, so backends cannot fuse and runs are slower.
     pub fn on_tensor(

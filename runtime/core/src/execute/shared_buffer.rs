@@ -149,6 +149,11 @@ impl SharedBuffer {
         &self.info
     }
 
+    /// Whether a backend has imported it.
+    pub fn is_imported(&self) -> bool {
+        !self.handles.is_empty()
+    }
+
     /// All of the memory.
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the memory is ours, and no run is borrowing it.
