@@ -86,7 +86,7 @@ static inline bool translate(const TenonGraph *graph, Program *program) {
 // Copies a buffer's elements to `dense`, or from it.
 typedef void Transfer(const TenonBuffer *buffer, float *dense, bool to_buffer);
 
-static void execute(const Program *program, const TenonRun *run, Transfer *transfer) {
+static inline void execute(const Program *program, const TenonRun *run, Transfer *transfer) {
   float *values[MAX_TENSORS];
   for (uint32_t i = 0; i < program->tensor_count; i++) {
     values[i] = calloc(program->lengths[i] + 1, sizeof(float));

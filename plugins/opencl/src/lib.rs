@@ -95,6 +95,8 @@ impl Backend for GpuCl {
         has.properties.clone_from(&self.properties);
         // In a forked child it leaves the driver alone, and says that its device is lost.
         has.properties.push(("fork_safe".into(), "true".into()));
+        // Given the programs of another device, it builds its own from source.
+        has.properties.push(("portable_bytes".into(), "true".into()));
         let (name, value) = Attention::IGNORES_HIDDEN_KEYS;
         has.properties.push((name.into(), value.into()));
         has

@@ -27,13 +27,15 @@ pub struct Session {
 
 impl Session {
     pub fn open(opened: &Opened, arguments: &SessionArguments, missing: Missing) -> Result<Self> {
-        let SessionArguments { load, tuned, compiled, recovery, .. } = arguments;
+        let SessionArguments { load, tuned, compiled, ignore_fingerprints, recovery, .. } =
+            arguments;
         let (mut model, opening_time) = (opened.model.clone(), opened.time);
         let inputs = inputs::gather(&mut model, &load.inputs, missing)?;
 
         let start = Instant::now();
         let runtime = caching_builder(load)?.recovery(*recovery).build()?;
         let options = tuned.iter().fold(load_options(&load.steering, &inputs)?, LoadOptions::tuned);
+        let options = options.ignore_fingerprints(*ignore_fingerprints);
         let network = match compiled {
             Some(path) => runtime.load_with(model.clone(), &options.clone().compiled(path)),
             None => runtime.load_with(model.clone(), &options),
@@ -79,7 +81,12 @@ impl Flags {
     }
 }
 
+/// Opens a model, or a compiled file in its place.
 pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
+    Ok(model_settings(arguments)?.open(&arguments.path)?)
+}
+
+pub fn model_settings(arguments: &ModelArguments) -> Result<Settings> {
     let flags = Flags::default()
         .each("signature", &arguments.signature)
         .each("limit", &arguments.limits)
@@ -87,7 +94,7 @@ pub fn open_model(arguments: &ModelArguments) -> Result<Model> {
         .each("logits-to-keep", &arguments.logits_to_keep)
         .switch("copy", arguments.copy)
         .switch("mmap", arguments.mmap);
-    Ok(Model::from_file_with(&arguments.path, &flags.parse()?.import)?)
+    Ok(flags.parse()?)
 }
 
 fn runtime_flags(arguments: &RuntimeArguments) -> Flags {

@@ -136,6 +136,7 @@ mod tune;
 pub use array::{ArrayExt, TensorExt};
 pub use backend::{BackendDescription, Executor, OptionDescription, OptionKind, Origin};
 pub use cancel::Cancellation;
+pub use compile::{CompiledBackend, CompiledContents, CompiledFile, is_compiled_file};
 pub use discovery::{Discovery, Skipped};
 pub use error::{Error, RefusedNode, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
@@ -173,6 +174,6 @@ const ACCELERATED: &str = "CpuAcc";
 const _: () = {
     const fn shared<T: Send + Sync + 'static>() {}
     shared::<(Runtime, RuntimeBuilder, Model, LoadOptions, Network, Session, Plan, Error)>();
-    shared::<(RunOptions, Cancellation, PendingRun, SharedMemory, SharedBuffer)>();
+    shared::<(CompiledFile, RunOptions, Cancellation, PendingRun, SharedMemory, SharedBuffer)>();
     shared::<(Tensor, TensorView<'static>, TensorViewMut<'static>)>();
 };

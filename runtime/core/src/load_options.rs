@@ -35,6 +35,9 @@ pub struct LoadOptions {
     pub(crate) compile_in_runs: bool,
     pub(crate) seed: Option<u64>,
     pub(crate) compiled: Option<CompiledSource>,
+    pub(crate) has_weights_in_model: bool,
+    pub(crate) ignores_fingerprints: bool,
+    pub(crate) matches_by_content: bool,
     pub(crate) stop: Stop,
     pub(crate) on_progress: Option<Arc<ProgressCallback>>,
     pub(crate) on_tensor: Option<Arc<TensorCallback>>,
@@ -53,6 +56,9 @@ impl LoadOptions {
             compile_in_runs: true,
             seed: None,
             compiled: None,
+            has_weights_in_model: false,
+            ignores_fingerprints: false,
+            matches_by_content: false,
             stop: Stop::default(),
             on_progress: None,
             on_tensor: None,
@@ -169,6 +175,29 @@ impl LoadOptions {
     /// [`Runtime::compile_to_bytes`](crate::Runtime::compile_to_bytes) gave.
     pub fn compiled_bytes(mut self, bytes: impl Into<Arc<[u8]>>) -> Self {
         self.compiled = Some(CompiledSource::Bytes(bytes.into()));
+        self
+    }
+
+    /// Has [`Runtime::compile`](crate::Runtime::compile) refer to the weights in the model's file
+    /// rather than copy them. The compiled file is then smaller, but needs its model.
+    pub fn weights_in_model(mut self, leave: bool) -> Self {
+        self.has_weights_in_model = leave;
+        self
+    }
+
+    /// Gives a backend the bytes of a compiled file even if they were compiled under another
+    /// [fingerprint](tenon_plugin::Capabilities::fingerprint). The backend may still refuse them.
+    pub fn ignore_fingerprints(mut self, ignore: bool) -> Self {
+        self.ignores_fingerprints = ignore;
+        self
+    }
+
+    /// Takes a [compiled](Self::compiled) file if its layers and weights are this model's, whatever
+    /// the order of the ports, rather than if it was compiled from the same file.
+    ///
+    /// This is for a host that has parsed the model's file itself, and gives Tenon all its nodes.
+    pub fn match_by_content(mut self, by_content: bool) -> Self {
+        self.matches_by_content = by_content;
         self
     }
 

@@ -111,16 +111,37 @@ impl PlacementFile {
         serde_json::from_str(text).map_err(|error| format!("it is damaged: {error}"))
     }
 
-    fn apply(self, runtime: &Runtime, hash: &str, options: &mut LoadOptions) -> Result<(), String> {
-        if self.model.hash != hash {
-            return Err(match &*self.model.name {
-                "" => "it was made for another model; tune this one".into(),
-                name => format!(
-                    "it was made for another model, or another version or signature of it \
-                     (`{name}`); tune this one"
-                ),
-            });
+    fn for_another_model(&self) -> String {
+        match &*self.model.name {
+            "" => "it was made for another model; tune this one".into(),
+            name => format!(
+                "it was made for another model, or another version or signature of it \
+                 (`{name}`); tune this one"
+            ),
         }
+    }
+
+    /// Gives the nodes their host's names. It fails if the file has a node that the host lacks.
+    fn rename(&mut self, names: &HashMap<&str, Vec<&str>>) -> Result<(), String> {
+        let lacking =
+            |name: &str| format!("there is no node `{name}`, so {}", self.for_another_model());
+        let find = |name: &String| names.get(name.as_str()).ok_or_else(|| lacking(name));
+        let mut renamed = Vec::new();
+        for LayerEntry { name, kind, backend, also_computes } in &self.layers {
+            let others = also_computes.iter().flatten().map(find).collect::<Result<Vec<_>, _>>()?;
+            let mut others = Vec::from_iter(others.into_iter().flatten().map(|&it| it.into()));
+            renamed.extend(find(name)?.iter().map(|&name| LayerEntry {
+                name: name.into(),
+                kind: kind.clone(),
+                backend: backend.clone(),
+                also_computes: also_computes.as_ref().map(|_| std::mem::take(&mut others)),
+            }));
+        }
+        self.layers = renamed;
+        Ok(())
+    }
+
+    fn apply(self, runtime: &Runtime, options: &mut LoadOptions) -> Result<(), String> {
         for BackendEntry { id, version } in &self.backends {
             let backend = runtime.backend(id).map_err(|cause| {
                 format!("it needs the backend {id}, or the model must be tuned again: {cause}")
@@ -166,7 +187,32 @@ pub(crate) fn resolve<'a>(
     let Some(path) = &options.policy.file else { return Ok(Cow::Borrowed(options)) };
     let (hash, mut resolved) = (identity(model)?, options.clone());
     PlacementFile::read(path)
-        .and_then(|file| file.apply(runtime, &hash, &mut resolved))
+        .and_then(|file| match file.model.hash == hash {
+            true => file.apply(runtime, &mut resolved),
+            false => Err(file.for_another_model()),
+        })
         .map_err(|reason| Error::PlacementFile { path: path.clone(), reason })?;
     Ok(Cow::Owned(resolved))
+}
+
+impl Runtime {
+    /// Reads the [`tuned`](LoadOptions::tuned) file of `options`, if they have one, for a host that
+    /// has parsed the model's file itself. The result serves every partition of the model.
+    ///
+    /// `nodes` has each node's name in the model and the name that the host gives it. Only by these
+    /// is the file known to belong to the model, which is safe since any placement computes alike.
+    pub fn tuned_for_host<'a>(
+        &self,
+        options: &LoadOptions,
+        nodes: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<LoadOptions> {
+        let mut resolved = options.clone();
+        let Some(path) = resolved.policy.file.take() else { return Ok(resolved) };
+        let mut names = HashMap::<_, Vec<_>>::new();
+        nodes.into_iter().for_each(|(own, hosts)| names.entry(own).or_default().push(hosts));
+        PlacementFile::read(&path)
+            .and_then(|mut file| file.rename(&names).and_then(|()| file.apply(self, &mut resolved)))
+            .map_err(|reason| Error::PlacementFile { path, reason })?;
+        Ok(resolved)
+    }
 }

@@ -1,11 +1,15 @@
 //! Settings as names and texts, so that every front offers the same ones.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::suggest::hint;
-use crate::{Error, ImportOptions, LoadOptions, Model, Pass, Result, RuntimeBuilder, Selector};
+use crate::{
+    CompiledFile, Error, ImportOptions, LoadOptions, Model, Pass, Result, RuntimeBuilder, Selector,
+    is_compiled_file,
+};
 
 /// What a setting applies to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +28,7 @@ pub enum Scope {
 /// ```
 /// # std::env::set_current_dir("../../tests/examples").unwrap();
 /// let settings = tenon::Settings::new().set("threads", "2")?.set("backends", "CpuRef")?;
-/// let model = settings.feed(tenon::Model::from_file_with("digits.tflite", &settings.import)?)?;
+/// let model = settings.open("digits.tflite")?;
 /// let network = settings.runtime.build()?.load_with(model, &settings.load)?;
 /// # Ok::<(), tenon::Error>(())
 /// ```
@@ -73,6 +77,7 @@ const SETTINGS: &[(&str, Setter)] = {
         ("mmap", Import(File, mmap)),
         ("compiled", Load(File, |load, value| Ok(load.compiled(value.raw)))),
         ("tuned", Load(File, |load, value| Ok(load.tuned(value.raw)))),
+        ("ignore-fingerprints", Load(Network, |load, value| Ok(load.ignore_fingerprints(value.flag()?)))),
         ("limit", Import(Network, |all, value| Ok(value.text()?.split(',').try_for_each(|one| all.import.limits.set(one))?))),
         ("backends", Load(Network, |load, value| Ok(load.backends(value.list()?)))),
         ("strict", Load(Network, |load, value| Ok(load.strict(value.flag()?)))),
@@ -161,6 +166,22 @@ impl Settings {
         settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<OsStr>)>,
     ) -> Result<Self> {
         settings.into_iter().try_fold(self, |all, (name, value)| all.set(name.as_ref(), value))
+    }
+
+    /// Opens a model's file, or a compiled file in its place, as the settings say.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Model> {
+        self.feed(match is_compiled_file(&path) {
+            true => CompiledFile::open(path, &self.import)?.model()?,
+            false => Model::from_file_with(path, &self.import)?,
+        })
+    }
+
+    /// Like [`open`](Self::open), for a file's content. It keeps `bytes` for the weights.
+    pub fn open_bytes(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Model> {
+        self.feed(match CompiledFile::recognizes(bytes.as_ref()) {
+            true => CompiledFile::from_bytes(bytes, &self.import)?.model()?,
+            false => Model::from_bytes(bytes, &self.import)?,
+        })
     }
 
     /// The model with the inputs that the setting `feed` has named.

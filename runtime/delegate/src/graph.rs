@@ -51,6 +51,13 @@ impl Graph {
         Ok(Self { tensors, nodes, indices, outputs, places })
     }
 
+    /// Each node's name as Tenon would read it from the model's file, and its name here.
+    pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
+        let namesake = |node: &Node| node.outputs.first().copied().or(reads(node).next());
+        let nodes = self.nodes.iter();
+        nodes.filter_map(move |node| Some((&*self.tensors[namesake(node)?].name, &*node.name)))
+    }
+
     /// What the nodes for which `may_copy` holds compute from constants.
     pub fn derived(&self, may_copy: impl Fn(usize) -> bool) -> Derived {
         let mut derived = Derived::new();

@@ -44,6 +44,8 @@ pub struct Setup {
     pub runtime: Runtime,
     pub load: LoadOptions,
     pub limits: Limits,
+    /// Whether `load` has a compiled file, which is for all of a graph's nodes.
+    pub is_compiled: bool,
     pub forbids_fallback: bool,
     pub profiles: bool,
     log: Dispatch,
@@ -51,7 +53,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(pairs: impl Iterator<Item = (String, String)>) -> Result<Self> {
-        let Options { settings, severity, forbids_fallback, profiles, ignored } =
+        let Options { settings, severity, forbids_fallback, profiles, ignored, compiled, tuned } =
             Options::parse(pairs)?;
         let severity = if profiles { severity.max(LevelFilter::INFO) } else { severity };
         // LiteRT shows what a delegate reports only when it fails, so the rest goes here.
@@ -63,14 +65,21 @@ impl Setup {
             }
             let requested = settings.backends().map(Vec::from);
             let runtime = settings.runtime.build()?;
-            let backends = match requested {
-                Some(requested) => available(&runtime, requested, forbids_fallback)?,
-                None => runtime.backends_for_host(forbids_fallback)?,
-            };
+            let is_compiled = compiled.is_some();
+            ensure!(!(is_compiled && tuned.is_some()), "give `compiled` or `tuned`, but not both");
             // When new shapes come, it is too late to give nodes back to LiteRT.
+            let load = settings.load.last_resort(true);
+            let load = match requested {
+                Some(requested) => load.backends(available(&runtime, requested, forbids_fallback)?),
+                // The file names the backends that it needs.
+                None if is_compiled || tuned.is_some() => load,
+                None => load.backends(runtime.backends_for_host(forbids_fallback)?),
+            };
+            let load =
+                compiled.into_iter().fold(load, LoadOptions::compiled).match_by_content(true);
             let (load, limits) =
-                (settings.load.backends(backends).last_resort(true), settings.import.limits);
-            Ok(Self { runtime, load, limits, forbids_fallback, profiles, log })
+                (tuned.into_iter().fold(load, LoadOptions::tuned), settings.import.limits);
+            Ok(Self { runtime, load, limits, is_compiled, forbids_fallback, profiles, log })
         })
     }
 
@@ -87,14 +96,23 @@ struct Options {
     profiles: bool,
     /// The names of those that were given and have no effect.
     ignored: Vec<String>,
+    compiled: Option<String>,
+    tuned: Option<String>,
 }
 
 impl Options {
     fn parse(mut pairs: impl Iterator<Item = (String, String)>) -> Result<Self> {
         let settings = Settings::within(&[Scope::Runtime, Scope::Network]);
-        let (forbids_fallback, profiles, ignored) = Default::default();
-        let defaults =
-            Self { settings, severity: LevelFilter::WARN, forbids_fallback, profiles, ignored };
+        let (forbids_fallback, profiles, ignored, compiled, tuned) = Default::default();
+        let defaults = Self {
+            settings,
+            severity: LevelFilter::WARN,
+            forbids_fallback,
+            profiles,
+            ignored,
+            compiled,
+            tuned,
+        };
         pairs.try_fold(defaults, |options, (name, value)| {
             options.with(&name, &value).with_context(|| format!("the option `{name}`"))
         })
@@ -106,6 +124,9 @@ impl Options {
             "disable-tflite-runtime-fallback" => self.forbids_fallback = flag(value)?,
             "enable-internal-profiling" => self.profiles = flag(value)?,
             "logging-severity" => self.severity = severity(value)?,
+            // Of the settings for a model's file, only these two can do without that file.
+            "compiled" => self.compiled = Some(value.into()),
+            "tuned" => self.tuned = Some(value.into()),
             #[cfg(test)]
             "panic" => panic!("told to {value}"),
             name @ ("backends" | "disable-pass" | "forbid" | "isolate" | "limit" | "pin") => {

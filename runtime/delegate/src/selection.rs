@@ -3,13 +3,15 @@
 //! Whether a backend takes a node depends on its neighbours, through folding and fusion. So the
 //! runtime is asked about each partition, the nodes that it refuses are left to LiteRT, and that is
 //! repeated until it refuses none. Only then are the partitions compiled.
+//!
+//! A compiled file has decided all that already, for the whole graph.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use tenon::{Error, Model, Network, RefusedNode, Support};
+use anyhow::{Result, bail, ensure};
+use tenon::{Error, LoadOptions, Model, Network, RefusedNode, Support};
 use tenon_import::fragment::{self, Content, Declared};
 
 use crate::graph::{self, Derived, Graph, Part};
@@ -34,6 +36,10 @@ pub fn select(
 ) -> Result<Selection> {
     let graph = Graph::read(context, tensors)?;
     let mut left = refused_outright(&graph, context);
+    if setup.is_compiled {
+        return select_compiled(context, &graph, &left, setup);
+    }
+    let options = setup.runtime.tuned_for_host(&setup.load, graph.names())?;
     let (nodes, parts, networks) = loop {
         let derived = graph.derived(|place| !left.contains_key(&place));
         let nodes = taken(&graph, &left, &derived);
@@ -41,9 +47,9 @@ pub fn select(
         let parts =
             partitions.iter().filter_map(|p| Some((*p.nodes.first()?, graph.part(p, &derived))));
         let parts: Vec<_> = parts.collect();
-        let asked = all(parts.iter().map(|(_, part)| ask(&graph, part, setup)));
+        let asked = all(parts.iter().map(|(_, part)| ask(&graph, part, setup, &options)));
         let load = |((_, part), asked): (&(_, Part), Option<_>)| {
-            asked.map(|asked| load(&graph, part, asked, setup)).transpose()
+            asked.map(|asked| load(&graph, part, asked, setup, &options)).transpose()
         };
         match asked.and_then(|asked| all(parts.iter().zip(asked).map(load))) {
             Ok(networks) => break (nodes, parts, networks),
@@ -59,6 +65,33 @@ pub fn select(
     let kernel =
         |((first, part), network)| (first, Kernel::new(first, part, network, setup.clone()));
     Ok(Selection { nodes, kernels: parts.into_iter().zip(networks).map(kernel).collect() })
+}
+
+/// One kernel for all nodes, which the runtime loads only if they compute what the file does.
+fn select_compiled(
+    context: &mut Context,
+    graph: &Graph,
+    left: &Left,
+    setup: &Arc<Setup>,
+) -> Result<Selection> {
+    ensure!(
+        left.is_empty(),
+        "a compiled file is for a whole model, but LiteRT must run these nodes:\n  {}",
+        report::left(graph, left).join("\n  ")
+    );
+    let partitions = context.partitions(&graph.indices)?;
+    let ([partition], Some(&first)) =
+        (&partitions[..], partitions.iter().flat_map(|it| &it.nodes).next())
+    else {
+        bail!("a compiled file is for one partition, but LiteRT makes {}", partitions.len());
+    };
+    let part = graph.part(partition, &Derived::new());
+    let model = graph.model(&part)?.with_limits(setup.limits).with_open_inputs();
+    let shapes = part.sources().map(|tensor| &graph.tensors[tensor].shape);
+    let network = setup.runtime.load_with(model, &setup.load.clone().input_shapes(shapes))?;
+    report::selection(graph, left, graph.nodes.len(), 1);
+    let kernel = Kernel::new(first, part, Some(network), setup.clone());
+    Ok(Selection { nodes: graph.indices.clone(), kernels: [(first, kernel)].into() })
 }
 
 /// Every result, or else every refusal.
@@ -98,12 +131,17 @@ fn taken(graph: &Graph, left: &Left, derived: &Derived) -> Vec<c_int> {
 }
 
 /// The part as a model that the backends take, unless the part has nothing to write.
-fn ask(graph: &Graph, part: &Part, setup: &Setup) -> Result<Option<(Model, Support)>, Left> {
+fn ask(
+    graph: &Graph,
+    part: &Part,
+    setup: &Setup,
+    options: &LoadOptions,
+) -> Result<Option<(Model, Support)>, Left> {
     if part.targets().next().is_none() {
         return Ok(None);
     }
     let model = graph.model(part).map_err(|error| blame(part, &error))?.with_limits(setup.limits);
-    match setup.runtime.support(model.clone(), &setup.load) {
+    match setup.runtime.support(model.clone(), options) {
         Ok(support) if support.refused.is_empty() => Ok(Some((model, support))),
         Ok(support) => Err(by_place(support.refused)),
         Err(error) => Err(blame(part, &error)),
@@ -115,8 +153,9 @@ fn load(
     part: &Part,
     (model, support): (Model, Support),
     setup: &Setup,
+    options: &LoadOptions,
 ) -> Result<Network, Left> {
-    let options = setup.load.clone().input_shapes(&support.input_shapes);
+    let options = options.clone().input_shapes(&support.input_shapes);
     let network = setup
         .runtime
         .load_with(model.with_open_inputs(), &options)

@@ -31,6 +31,8 @@ pub use metadata::{ModelMetadata, Normalization, PortMetadata};
 #[doc(hidden)]
 pub use model::cache_ports::{CacheEntry, CachePorts};
 #[doc(hidden)]
+pub use model::compiled::Interface;
+#[doc(hidden)]
 pub use model::overwrite::is_same_file;
 pub use model::{ImportOptions, Model};
 #[doc(hidden)]

@@ -50,6 +50,15 @@ pub struct Normalization {
     pub std: Vec<f32>,
 }
 
+impl Normalization {
+    /// `None` unless the numbers are as described.
+    #[doc(hidden)]
+    pub fn new(mean: Vec<f32>, std: Vec<f32>) -> Option<Self> {
+        let is_valid = |list: &[f32]| !list.is_empty() && list.iter().all(|it| it.is_finite());
+        (is_valid(&mean) && is_valid(&std) && !std.contains(&0.0)).then_some(Self { mean, std })
+    }
+}
+
 // No NaN gets past the reader.
 impl Eq for Normalization {}
 

@@ -34,6 +34,9 @@ pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
         [0x80, 2..=5, ..] if head.windows(TORCH_MAGIC.len()).any(|it| it == TORCH_MAGIC) => TORCH,
         [0x80, 2..=5, ..] => "a Python pickle; export the model that it holds to ONNX",
         [0x89, b'H', b'D', b'F', ..] => KERAS,
+        _ if head.starts_with(b"TENONAOT") => {
+            "a compiled file, not a model; `Runtime::load_compiled` and `Settings::open` take it"
+        }
         [b'G', b'G', b'U', b'F', ..] => "a GGUF file; load an ONNX export of the model",
         [_, _, _, 0, b'O', b'R', b'T', b'M', ..] => {
             "in ONNX Runtime's own .ort format; load the .onnx file that it was made from"

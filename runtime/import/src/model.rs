@@ -1,12 +1,14 @@
 //! A model, whatever its format.
 
 pub(crate) mod cache_ports;
+pub(crate) mod compiled;
 mod kv_cache;
 mod last_logits;
 pub(crate) mod overwrite;
 mod padded;
 mod resize;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -147,6 +149,8 @@ pub struct Model {
     logits_to_keep: Option<usize>,
     fed: Vec<String>,
     limits: Limits,
+    /// The runtime's reading of the compiled file that this model stands for, if it does.
+    compiled: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Model {
@@ -176,7 +180,7 @@ impl Model {
     }
 
     fn read(file: ModelFile, path: Option<&Path>, options: &ImportOptions) -> Result<Self> {
-        let options = &ImportOptions { limits: capacity::fit(options.limits), ..options.clone() };
+        let options = &ImportOptions { limits: options.fitted_limits(), ..options.clone() };
         let (imported, metadata) = import(&FileBytes::of(&file, &options.limits)?, path, options)?;
         Ok(Self {
             imported: Arc::new(imported),
@@ -187,6 +191,7 @@ impl Model {
             logits_to_keep: options.logits_to_keep.filter(|&count| count > 0),
             fed: Vec::new(),
             limits: options.limits,
+            compiled: None,
         })
     }
 
@@ -200,6 +205,7 @@ impl Model {
             logits_to_keep: None,
             fed: Vec::new(),
             limits: capacity::fit(Limits::new()),
+            compiled: None,
         }
     }
 
@@ -394,16 +400,20 @@ fn import(
         }
         None => imported.cache = CachePorts::fed(&imported),
     }
-    // Callers allocate inputs from these shapes, so check them against the limits now.
-    let mut input_bytes = 0usize;
-    for port in &imported.inputs {
+    check_inputs(&imported.inputs, &options.limits)?;
+    Ok((imported, metadata))
+}
+
+/// Callers allocate inputs from these shapes, so they are checked against the limits at once.
+fn check_inputs(inputs: &[Port], limits: &Limits) -> Result<()> {
+    let (budget, mut input_bytes) = (Budget::new(*limits), 0usize);
+    for port in inputs {
         let info = port.info(&port.least_shape());
         budget.check_tensor(&port.name, &info)?;
         info.validate().map_err(|error| Error::from(error).in_tensor(&port.name))?;
         input_bytes = input_bytes.saturating_add(info.byte_size());
     }
-    options.limits.check(Limit::TotalBytes, input_bytes, "holding the inputs")?;
-    Ok((imported, metadata))
+    Ok(limits.check(Limit::TotalBytes, input_bytes, "holding the inputs")?)
 }
 
 impl From<Graph> for Model {

@@ -38,7 +38,9 @@ pub struct Port {
 }
 
 impl Port {
-    pub(crate) fn fixed(name: &str, info: &TensorInfo) -> Self {
+    /// The port of a tensor whose shape is known.
+    #[doc(hidden)]
+    pub fn fixed(name: &str, info: &TensorInfo) -> Self {
         Self {
             name: name.into(),
             data_type: info.data_type(),

@@ -144,7 +144,8 @@ impl Content {
         };
         let (copy, options) = (
             Model::from_bytes(model.clone(), &setup.import)?,
-            setup.load.clone().input_shapes(shapes),
+            // The node holds the model too.
+            setup.load.clone().input_shapes(shapes).weights_in_model(true),
         );
         match setup.runtime.compile_to_bytes(copy, &options) {
             Err(tenon::Error::ShapesUnknown(_)) => Ok(Self { model, compiled: None }),

@@ -30,11 +30,10 @@ impl Model {
     fn new(py: Python<'_>, source: Source, settings: Pairs) -> PyResult<Self> {
         detached(py, || {
             let settings = settings::defaults().set_all(settings)?;
-            let model = match source {
-                Source::Content(bytes) => tenon::Model::from_bytes(bytes, &settings.import),
-                Source::File(path) => tenon::Model::from_file_with(path, &settings.import),
-            };
-            settings.feed(model?).map(Self)
+            Ok(Self(match source {
+                Source::Content(bytes) => settings.open_bytes(bytes)?,
+                Source::File(path) => settings.open(path)?,
+            }))
         })
     }
 

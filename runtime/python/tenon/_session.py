@@ -55,7 +55,7 @@ class Session:
     """A TFLite or ONNX model that is ready to run. Any number of threads may use it at once.
 
     Args:
-        path_or_bytes: The model's file, or its content.
+        path_or_bytes: The model's file or one from `tenon compile`, or such a file's content.
         backends: Ids, best first, taken as given. By default all by priority, then `CpuRef`.
         strict: Fails rather than fall back, if a backend refuses a layer or cannot be used.
         threads: For one run, the caller's included. By default as many as the process may use.
@@ -66,6 +66,8 @@ class Session:
         signature: Which signature of a TFLite model is run.
         seed: Makes the sequence of runs of the model's random operators repeatable.
         cache: A folder that keeps what backends compile.
+        compiled: What `tenon compile` wrote for this model. Other shapes are compiled as usual.
+        tuned: What `tenon tune` wrote for this model.
         copy: Keeps a copy of the files in memory, so that overwriting them is never an error.
         mmap: Maps the files rather than reading them. They must then not be overwritten in place.
         limits: What the model may ask for, as in `{"tensor_bytes": "1G"}`. `None` lifts one.
@@ -87,6 +89,8 @@ class Session:
         signature: str | None = None,
         seed: int | None = None,
         cache: Path | None = None,
+        compiled: Path | None = None,
+        tuned: Path | None = None,
         copy: bool = False,
         mmap: bool = False,
         limits: Mapping[str, int | str | None] | None = None,
@@ -103,6 +107,8 @@ class Session:
             "strict": bool(strict),
             "signature": signature,
             "seed": seed,
+            "compiled": None if compiled is None else absolute(compiled),
+            "tuned": None if tuned is None else absolute(tuned),
             "copy": bool(copy),
             "mmap": bool(mmap),
             "kv-cache": kv_cache,

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod c_header;
+mod compiled_file;
 #[cfg(target_os = "linux")]
 mod device;
 mod discovery;

@@ -171,7 +171,7 @@ fn a_compiled_file_that_does_not_suit_says_why() {
     let whole = std::fs::read(&file).unwrap();
     for (bytes, reason) in [
         (whole[..whole.len() - 1].to_vec(), "damaged or incomplete"),
-        ([&whole[..8], &[2], &whole[9..]].concat(), "version 2"),
+        ([&whole[..8], &[3], &whole[9..]].concat(), "version 3"),
         (b"something else".to_vec(), "no compiled file"),
     ] {
         std::fs::write(&file, bytes).unwrap();

@@ -194,8 +194,12 @@ fn a_compiled_file_reads_only_the_weights_that_it_was_compiled_for() {
         };
         fs::write(&path, file(2.0)).unwrap();
         let model = Model::from_file(&path).unwrap();
-        runtime.compile(model.clone(), &LoadOptions::new(), &compiled).unwrap();
+        let sharing = LoadOptions::new().weights_in_model(true);
+        runtime.compile(model.clone(), &sharing, &compiled).unwrap();
         sizes.push(compiled.metadata().unwrap().len());
+        let alone = runtime.load_compiled(&compiled, &LoadOptions::new()).map(drop);
+        let needs_model = alone.is_err_and(|it| it.to_string().contains("left in the model"));
+        assert_eq!(needs_model, sizes.last() < Some(&(8 << 10)));
 
         let options = LoadOptions::new().compiled(&compiled);
         let in_memory = Model::from_bytes(file(2.0), &ImportOptions::default()).unwrap();

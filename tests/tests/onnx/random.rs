@@ -58,6 +58,7 @@ fn a_compiled_file_draws_anew() {
     let compiled = options.clone().compiled(&path).compile_in_runs(false);
     let runs = |options| three_runs(&runtime().load_with(model.clone(), options).unwrap());
     assert_eq!(runs(&compiled), runs(&options));
+    assert_eq!(three_runs(&runtime().load_compiled(&path, &options).unwrap()), runs(&options));
 }
 
 #[test]

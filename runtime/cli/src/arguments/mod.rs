@@ -22,6 +22,9 @@ pub struct SessionArguments {
     /// Load what `tenon compile` wrote, instead of placing and compiling
     #[arg(long, value_name = "FILE", conflicts_with = "tuned", help_heading = "Placement")]
     pub compiled: Option<PathBuf>,
+    /// Offer a compiled file's bytes to a backend even if they were compiled for other hardware
+    #[arg(long, help_heading = "Placement")]
+    pub ignore_fingerprints: bool,
     /// What to do when a backend crashes, hangs or loses its device
     #[arg(
         long,
@@ -55,7 +58,7 @@ pub struct LoadArguments {
 
 #[derive(Args)]
 pub struct ModelArguments {
-    /// A TFLite or ONNX file
+    /// A TFLite or ONNX file, or one from `tenon compile`
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// Use this signature of a TFLite model, not its first subgraph

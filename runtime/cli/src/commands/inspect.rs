@@ -1,14 +1,15 @@
 //! `tenon inspect`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use tenon::graph::{Granularity, Quantization};
-use tenon::{Dimension, LoadOptions, Model, Normalization, Port, Tensor};
+use tenon::{CompiledFile, Dimension, LoadOptions, Model, Normalization, Port, Tensor, TensorInfo};
 
 use crate::arguments::{InputArguments, ModelArguments, RuntimeArguments};
 use crate::inputs::{self, Missing};
 use crate::opened::Opened;
+use crate::report::compiled;
 use crate::report::table::Table;
 use crate::report::text::{self, bytes, counted, tally};
 use crate::session;
@@ -31,9 +32,16 @@ pub struct InspectArguments {
 }
 
 pub fn execute(arguments: &InspectArguments) -> Result<String> {
+    let is_guided = !arguments.inputs.files.is_empty() || !arguments.inputs.shapes.is_empty();
+    if tenon::is_compiled_file(&arguments.model.path) {
+        ensure!(
+            !is_guided,
+            "a compiled file has fixed shapes, so --input and --shape do not apply"
+        );
+        return inspect_compiled(arguments);
+    }
     let mut model = Opened::new(&arguments.model, &arguments.inputs)?.model;
     let inputs = inputs::gather(&mut model, &arguments.inputs, Missing::Fill);
-    let is_guided = !arguments.inputs.files.is_empty() || !arguments.inputs.shapes.is_empty();
     let contents = match inputs.and_then(|inputs| contents(&model, &inputs)) {
         Ok(contents) => Some(contents),
         Err(error) if is_guided => return Err(error),
@@ -45,9 +53,35 @@ pub fn execute(arguments: &InspectArguments) -> Result<String> {
     };
     let file_bytes = model.file().map_or(0, |file| file.size());
     Ok(match arguments.json {
-        true => text::json(&as_json(&model, file_bytes, contents.as_ref())),
+        true => {
+            let states = model.states().iter().map(Tensor::info);
+            let mut all =
+                as_json([model.inputs(), model.outputs()], states, file_bytes, contents.as_ref());
+            all["kv_cache"] = json!(
+                kv_cache(&model)
+                    .map(|(capacity, tensors)| json!({"capacity": capacity, "tensors": tensors}))
+            );
+            text::json(&all)
+        }
         false => as_text(&model, file_bytes, contents.as_ref()),
     })
+}
+
+fn inspect_compiled(InspectArguments { json, model, .. }: &InspectArguments) -> Result<String> {
+    let file =
+        CompiledFile::open(&model.path, &session::model_settings(model)?.import)?.contents()?;
+    let (inputs, outputs) = (&file.inputs[..], &file.outputs[..]);
+    if *json {
+        let kinds = tally(file.plan.graph().layers().iter().map(|layer| layer.op.name()));
+        let contents = Contents { kinds, constant_bytes: file.constant_bytes };
+        let mut all =
+            as_json([inputs, outputs], file.states.iter(), file.file_bytes, Some(&contents));
+        all["compiled"] = compiled::describe(&file);
+        return Ok(text::json(&all));
+    }
+    let sections =
+        [port_tables(inputs, outputs), compiled::placement(&file), vec![compiled::sizes(&file)]];
+    Ok(sections.concat().join("\n"))
 }
 
 fn contents(model: &Model, inputs: &[Tensor]) -> Result<Contents> {
@@ -64,7 +98,12 @@ fn contents(model: &Model, inputs: &[Tensor]) -> Result<Contents> {
     })
 }
 
-fn as_json(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Value {
+fn as_json<'a>(
+    [inputs, outputs]: [&[Port]; 2],
+    states: impl Iterator<Item = &'a TensorInfo>,
+    file_bytes: usize,
+    contents: Option<&Contents>,
+) -> Value {
     let size = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => json!(size),
         Dimension::Variable { name, .. } => json!((!name.is_empty()).then_some(name)),
@@ -79,12 +118,13 @@ fn as_json(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Val
             "labels": port.metadata.labels,
         })
     };
-    let state = |state: &Tensor| json!({"type": state.info().data_type().to_string(), "shape": state.info().shape()});
+    let state =
+        |state: &TensorInfo| json!({"type": state.data_type().to_string(), "shape": state.shape()});
     json!({
-        "inputs": Value::from_iter(model.inputs().iter().map(port)),
-        "outputs": Value::from_iter(model.outputs().iter().map(port)),
-        "states": Value::from_iter(model.states().iter().map(state)),
-        "kv_cache": kv_cache(model).map(|(capacity, tensors)| json!({"capacity": capacity, "tensors": tensors})),
+        "inputs": Value::from_iter(inputs.iter().map(port)),
+        "outputs": Value::from_iter(outputs.iter().map(port)),
+        "states": Value::from_iter(states.map(state)),
+        "kv_cache": null,
         "layer_counts": contents.map(|contents| Value::from_iter(contents.kinds.clone())),
         "file_bytes": file_bytes,
         "constant_bytes": contents.map(|contents| contents.constant_bytes),
@@ -111,8 +151,7 @@ fn quantization_json(quantization: &Quantization) -> Value {
 }
 
 fn as_text(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> String {
-    let mut sections = vec![ports("Input", model.inputs()), ports("Output", model.outputs())];
-    sections.extend(metadata(model));
+    let mut sections = port_tables(model.inputs(), model.outputs());
     let mut sizes = Table::without_header();
     sizes.row([&"File", &bytes(file_bytes)]);
     if let Some(Contents { kinds, constant_bytes }) = contents {
@@ -134,10 +173,15 @@ fn as_text(model: &Model, file_bytes: usize, contents: Option<&Contents>) -> Str
     sections.join("\n")
 }
 
-fn metadata(model: &Model) -> Option<String> {
+fn port_tables(inputs: &[Port], outputs: &[Port]) -> Vec<String> {
+    let tables = [ports("Input", inputs), ports("Output", outputs)];
+    tables.into_iter().chain(metadata(inputs.iter().chain(outputs))).collect()
+}
+
+fn metadata<'a>(ports: impl Iterator<Item = &'a Port>) -> Option<String> {
     let list = |values: &[f32]| Vec::from_iter(values.iter().map(f32::to_string)).join(",");
     let mut table = Table::new(["Tensor", "Metadata"]);
-    for Port { name, metadata, .. } in model.inputs().iter().chain(model.outputs()) {
+    for Port { name, metadata, .. } in ports {
         if let Some(Normalization { mean, std, .. }) = &metadata.normalization {
             table.row([name, &format!("normalization: mean {}, std {}", list(mean), list(std))]);
         }

@@ -40,7 +40,7 @@ pub enum Command {
     Run(run::RunArguments),
     /// Time whole inferences
     Bench(bench::BenchArguments),
-    /// Compile a model ahead of time, for use with --compiled
+    /// Compile a model ahead of time, into a file that runs in its place
     Compile(compile::CompileArguments),
     /// Time placements on this machine, and save the best for --tuned
     Tune(tune::TuneArguments),

@@ -1,5 +1,6 @@
 //! Results as tables, JSON and graphs.
 
+pub mod compiled;
 pub mod conformance;
 pub mod dot;
 pub mod findings;

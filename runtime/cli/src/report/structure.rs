@@ -26,7 +26,7 @@ pub fn strategy_name(strategy: EdgeStrategy) -> String {
     format!("{strategy:?}").to_lowercase()
 }
 
-fn subgraphs(plans: &[Plan]) -> Option<String> {
+pub fn subgraphs(plans: &[Plan]) -> Option<String> {
     let mut table = Table::new(["Subgraph", "Backend", "Layers", "Kinds"]).numbers([0, 2]);
     let mut all = plans.iter().flat_map(|plan| plan.subgraphs().iter().map(move |it| (plan, it)));
     for (index, (plan, subgraph)) in all.by_ref().take(SUBGRAPHS_SHOWN).enumerate() {

@@ -161,3 +161,39 @@ fn a_compiled_file_carries_the_placement() {
         folder.run("digits.tflite -i seven.png --backends CpuRef")
     );
 }
+
+#[test]
+fn a_compiled_file_takes_the_place_of_its_model() {
+    let folder = Folder::new();
+    let printed = folder.succeed("compile digits.tflite --pin kind:Softmax=CpuRef -o digits.tenon");
+    assert!(printed.lines().any(|it| it.contains("CpuRef") && it.contains("Softmax")), "{printed}");
+    let expected = folder.run("digits.tflite -i seven.png --pin kind:Softmax=CpuRef");
+    std::fs::remove_file(folder.path("digits.tflite")).unwrap();
+    // The picture is scaled as the model's metadata says.
+    assert_eq!(folder.run("digits.tenon -i seven.png"), expected);
+    let plan = folder.json("plan digits.tenon --json");
+    assert_eq!(column(&plan["subgraphs"], "backend"), ["CpuAcc", "CpuRef"]);
+    folder.succeed("bench digits.tenon --iterations 1");
+    folder.fail("plan digits.tenon --shape 2,8,8,1", 1, &["has fixed shapes"]);
+    folder.fail("tune digits.tenon", 1, &["needs the model itself"]);
+    folder.fail("diff digits.tenon", 1, &["the model itself"]);
+}
+
+#[test]
+fn a_compiled_file_of_either_version_is_inspected_without_its_backends() {
+    let folder = Folder::new();
+    let old = include_bytes!("../../../../tests/released/0.1/stored/digits.compiled");
+    folder.write("old.tenon", old);
+    folder.succeed("compile digits.tflite --backends CpuRef --shape 3,8,8,1 -o new.tenon");
+    for (name, version, batch, backend) in [("old", 1, 1, "Level1"), ("new", 2, 3, "CpuRef")] {
+        let found = folder.json(&format!("inspect {name}.tenon --json"));
+        assert_eq!(found["inputs"][0]["name"], "picture");
+        assert_eq!(found["outputs"][0]["shape"][0], batch);
+        assert_eq!(found["file_bytes"], folder.read(&format!("{name}.tenon")).len());
+        let compiled = &found["compiled"];
+        assert_eq!(compiled["version"], version);
+        assert_eq!(compiled["stands_alone"], version == 2);
+        assert!(column(&compiled["backends"], "id").iter().any(|&id| id == backend), "{compiled}");
+        assert!(folder.succeed(&format!("inspect {name}.tenon")).contains(backend));
+    }
+}

@@ -28,6 +28,7 @@ pub use executor::Executor;
 pub(crate) use executor::with_executor;
 pub(crate) use handle::Handle;
 pub(crate) use instance::{Backend, Environment};
+pub(crate) use limits::{Budget as DeviceBudget, Reservation};
 pub(crate) use loss::{HelperMemory, HelperProcess};
 pub(crate) use network::{Acquisition, BackendNetwork};
 pub(crate) use optimize::Substitution;
@@ -35,7 +36,7 @@ pub(crate) use pool::Pool;
 pub(crate) use request::{CompileControl, ProgressCallback};
 pub(crate) use services::log_for;
 pub(crate) use table::{PluginTable, is_id};
-pub(crate) use workload::{BackendEvent, Buffers, RunControl, Workload};
+pub(crate) use workload::{BackendEvent, Buffers, RunControl, Workload, edge_bytes};
 
 use tenon_abi::Void;
 

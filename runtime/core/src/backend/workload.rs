@@ -70,11 +70,7 @@ impl Workload {
         workload.reservation = Some(workload.backend().budget.reserve(raw.device_size)?);
         if workload.backend().capabilities().tensor_handles {
             // A subgraph whose tensors could never be allocated is better placed elsewhere.
-            let size = |id: TensorId| graph.info(id).byte_size() as u64;
-            let edges = graph.inputs().iter().chain(graph.outputs());
-            let total = edges.map(|&id| size(id)).fold(0, u64::saturating_add);
-            let empty = graph.updates_in_place().map(|(data, _)| size(data));
-            workload.backend().budget.reserve(empty.fold(total, u64::saturating_sub))?;
+            workload.backend().budget.reserve(edge_bytes(graph))?;
         }
         Ok(workload)
     }
@@ -174,6 +170,14 @@ impl Workload {
             fence_count: 0,
         }
     }
+}
+
+/// The bytes of the handles that a subgraph's inputs and outputs need.
+pub(crate) fn edge_bytes(graph: &Graph) -> u64 {
+    let size = |id: TensorId| graph.info(id).byte_size() as u64;
+    let edges = graph.inputs().iter().chain(graph.outputs());
+    let total = edges.map(|&id| size(id)).fold(0, u64::saturating_add);
+    graph.updates_in_place().map(|(data, _)| size(data)).fold(total, u64::saturating_sub)
 }
 
 impl Drop for Workload {

@@ -9,11 +9,14 @@ mod stored_graph;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-pub(crate) use ahead::{CompiledFile, CompiledSink, CompiledSource};
+pub(crate) use ahead::{
+    Compilation, CompiledSink, CompiledSource, DeviceMemory, has_self_contained_blobs, unusable,
+};
+pub use ahead::{CompiledBackend, CompiledContents, CompiledFile, is_compiled_file};
 use blake3::Hash;
 pub(crate) use cache::Cache;
-pub(crate) use identity::identity;
-pub(crate) use stored_graph::{StoredGraph, StoredTensor, aligned_copy};
+pub(crate) use identity::{Computation, Renumbering, identity};
+pub(crate) use stored_graph::{StoredGraph, StoredTensor, aligned_copy, deferred_bytes};
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 

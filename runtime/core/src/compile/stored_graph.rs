@@ -1,6 +1,8 @@
 //! A graph in a form that can be serialised. Kinds, keys and codes are the ABI's numbers, so they
 //! never change meaning. Compiled files hold the names of the fields, so those may never change.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tenon_graph::schema::{Attribute, Value};
 use tenon_graph::{
@@ -75,6 +77,19 @@ pub(crate) fn aligned_copy(bytes: &[u8]) -> Result<Tensor> {
     Tensor::from_bytes(TensorInfo::new(DataType::Uint8, [bytes.len()]), bytes)
 }
 
+/// A deferred constant of `size` bytes, which any tensor of that size can have. `make` must give
+/// bytes that are aligned for any element type.
+pub(crate) fn deferred_bytes(
+    id: Option<u64>,
+    size: usize,
+    make: impl Fn() -> Result<Arc<dyn AsRef<[u8]> + Send + Sync>> + Send + Sync + 'static,
+) -> Constant {
+    let wide = [DataType::Uint64, DataType::Uint32, DataType::Uint16];
+    let widest = wide.into_iter().find(|it| size.is_multiple_of(it.alignment()));
+    let widest = widest.unwrap_or(DataType::Uint8);
+    Constant::deferred(id, TensorInfo::new(widest, [size / widest.alignment()]), make)
+}
+
 pub(super) fn indices(ids: &[TensorId]) -> Vec<usize> {
     ids.iter().map(|id| id.index()).collect()
 }
@@ -108,6 +123,16 @@ impl StoredGraph {
 
     /// Rebuilds the graph, with the same validation as any other graph gets.
     pub fn restore(&self, constants: &[Constant], limits: Limits) -> Result<(Graph, Restored)> {
+        self.restore_reordered(constants, limits, None)
+    }
+
+    /// Like [`restore`](Self::restore). With an `order`, the graph has the outputs of those numbers.
+    pub fn restore_reordered(
+        &self,
+        constants: &[Constant],
+        limits: Limits,
+        order: Option<&[usize]>,
+    ) -> Result<(Graph, Restored)> {
         // Decode each tensor once, so that many references to a large description stay cheap.
         let infos = self.tensors.iter().map(|tensor| tensor.info(constants));
         let infos = infos.collect::<Result<Vec<_>>>()?;
@@ -136,7 +161,13 @@ impl StoredGraph {
                 ids.define(index, id)?;
             }
         }
-        Ok((builder.finish(&ids.find(&self.outputs)?)?, ids))
+        let mut outputs = ids.find(&self.outputs)?;
+        if let Some(order) = order {
+            let pick =
+                |&number: &usize| outputs.get(number).copied().ok_or_else(|| missing(number));
+            outputs = order.iter().map(pick).collect::<Result<_>>()?;
+        }
+        Ok((builder.finish(&outputs)?, ids))
     }
 }
 

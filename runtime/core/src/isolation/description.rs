@@ -128,7 +128,7 @@ impl Description {
     }
 
     /// The real plugin's capabilities, which are shown to users.
-    fn declared_capabilities(&self) -> Capabilities {
+    pub fn declared_capabilities(&self) -> Capabilities {
         let (sent, mut has) = (&self.capabilities, self.proxy_capabilities());
         has.tensor_handles = sent.tensor_handles;
         has.sub_tensors = sent.sub_tensors;

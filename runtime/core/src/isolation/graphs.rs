@@ -1,11 +1,12 @@
 //! A graph on its way to the helper or back. Its constants keep their ids.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tenon_graph::{Constant, Error, Graph, Limits, Result};
 
-use crate::compile::{StoredGraph, aligned_copy};
+use crate::compile::{StoredGraph, aligned_copy, deferred_bytes};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentGraph {
@@ -17,6 +18,8 @@ pub(super) struct SentGraph {
 enum Data {
     Inline(Vec<u8>),
     Elsewhere(Place),
+    /// Only its size, for a receiver that will not read it.
+    Withheld(usize),
 }
 
 /// Where the receiver finds a constant.
@@ -30,6 +33,15 @@ pub(super) struct Place {
 impl SentGraph {
     /// A constant for which `locate` returns `None` is sent inline.
     pub fn new(graph: &Graph, locate: impl Fn(&Constant) -> Option<Place>) -> Result<Self> {
+        Self::withholding(graph, &HashSet::new(), locate)
+    }
+
+    /// Like [`new`](Self::new), without the data of the constants whose ids are `withheld`.
+    pub fn withholding(
+        graph: &Graph,
+        withheld: &HashSet<u64>,
+        locate: impl Fn(&Constant) -> Option<Place>,
+    ) -> Result<Self> {
         let mut constants = Vec::new();
         let graph = StoredGraph::new(graph, |constant| {
             constants.push(constant.clone());
@@ -37,6 +49,9 @@ impl SentGraph {
         });
         let send = |constant: &Constant| match locate(constant) {
             Some(place) => Ok((constant.id(), Data::Elsewhere(place))),
+            None if withheld.contains(&constant.id()) => {
+                Ok((constant.id(), Data::Withheld(constant.size())))
+            }
             None => Ok((constant.id(), Data::Inline(constant.bytes()?.to_vec()))),
         };
         Ok(Self { graph, constants: constants.iter().map(send).collect::<Result<_>>()? })
@@ -47,6 +62,9 @@ impl SentGraph {
     pub fn restore(&self, find: impl Fn(u64, Place) -> Option<Constant>) -> Result<Graph> {
         let restore = |&(id, ref data): &(u64, Data)| match data {
             Data::Inline(bytes) => Ok(Constant::with_id(id, Arc::new(aligned_copy(bytes)?))),
+            Data::Withheld(size) => Ok(deferred_bytes(Some(id), *size, move || {
+                Err(Error::Graph(format!("the constant {id:#x} was not sent")))
+            })),
             Data::Elsewhere(place) => find(id, *place)
                 .ok_or_else(|| Error::Graph(format!("the constant {id:#x} is unknown"))),
         };

@@ -39,8 +39,15 @@ pub(super) struct Lease {
 }
 
 impl Weights {
-    pub fn send(&mut self, process: &Process, graph: &Graph) -> Outcome<(SentGraph, Lease)> {
-        let large = || graph.constants().filter(|c| c.size() > LARGEST_INLINE);
+    /// The constants whose ids are `withheld` are not read.
+    pub fn send(
+        &mut self,
+        process: &Process,
+        graph: &Graph,
+        withheld: &HashSet<u64>,
+    ) -> Outcome<(SentGraph, Lease)> {
+        let is_sent = |c: &&Constant| !withheld.contains(&c.id());
+        let large = || graph.constants().filter(|c| c.size() > LARGEST_INLINE).filter(is_sent);
         let mut seen = HashSet::new();
         let is_new = |c: &&Constant| !self.places.contains_key(&c.id()) && seen.insert(c.id());
         let new: Vec<_> = large().filter(is_new).collect();
@@ -55,7 +62,8 @@ impl Weights {
             }
         }
         self.was_used = true;
-        let sent = SentGraph::new(graph, |constant| self.places.get(&constant.id()).copied())?;
+        let locate = |c: &Constant| self.places.get(&c.id()).copied().filter(|_| is_sent(&c));
+        let sent = SentGraph::withholding(graph, withheld, locate)?;
         Ok((sent, Lease { _regions: held }))
     }
 

@@ -27,7 +27,8 @@ impl Runtime {
             return Err(Error::Setting("this runtime was built only to compile".into()));
         }
         let model = model.into();
-        let options = placement_file::resolve(self, &model, options)?;
+        let options = self.open_compiled(&model, options)?;
+        let options = placement_file::resolve(self, &model, &options)?;
         Network::open(self, model, &options, Loaded::make_ready)
     }
 }
@@ -111,8 +112,9 @@ impl Network {
         *current = None;
         let loaded = contain(|| Loaded::begin(runtime, model, options))?;
         if let Some(file) = &options.compiled {
-            // If the file no longer serves, the run that follows places and compiles.
-            drop(contain(|| loaded.adopt_compiled(file)));
+            // If the file no longer serves, the run that follows places and compiles the model.
+            let adopted = contain(|| loaded.adopt_compiled(file));
+            adopted.or_else(|error| if model.is_compiled() { Err(error) } else { Ok(()) })?;
             interrupt::check()?;
         }
         loaded.end_load();

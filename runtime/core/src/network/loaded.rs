@@ -46,9 +46,13 @@ impl Loaded {
     pub fn make_ready(&self) -> Result<()> {
         let Compiler { options, members, .. } = &self.compiler;
         KvCache::of(&self.model).map_or(Ok(()), |cache| cache.check(self))?;
+        if self.model.is_compiled() {
+            self.input_infos(&self.load_shapes()?)?;
+        }
         // A compiled file fixes the placement, and may need the backend that is lost.
+        let may_fall_back = || !members.is_complete() && !self.model.is_compiled();
         let adopted = options.compiled.as_ref().map(|file| self.adopt_compiled(file));
-        match adopted.filter(|adopted| adopted.is_ok() || members.is_complete()) {
+        match adopted.filter(|adopted| adopted.is_ok() || !may_fall_back()) {
             Some(adopted) => adopted,
             None => match self.load_shapes().and_then(|shapes| self.prepare(&shapes)) {
                 Err(Error::ShapesUnknown(_)) => Ok(()),

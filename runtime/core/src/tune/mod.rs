@@ -20,7 +20,7 @@ use tenon_import::Model;
 
 use crate::place::LayerKey;
 use crate::placement_file::PlacementFile;
-use crate::{Error, LoadOptions, REFERENCE, Result, Runtime};
+use crate::{CompiledFile, Error, LoadOptions, REFERENCE, Result, Runtime};
 
 /// A placement that [`Runtime::tune`] timed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +59,9 @@ impl Runtime {
     ) -> Result<Vec<Trial>> {
         let (model, path): (Model, _) = (model.into(), file.as_ref());
         model.check_output(path)?;
+        if let Some(file) = CompiledFile::of(&model) {
+            return Err(file.error("it is compiled already, and tuning needs the model itself"));
+        }
         let unwritable = |error: std::io::Error| Error::PlacementFile {
             path: path.into(),
             reason: format!("it cannot be written: {}", error.kind()),

@@ -10,6 +10,7 @@ mod outline;
 mod pages;
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,7 +23,7 @@ use self::checked::CheckedFile;
 pub use self::pages::PageReuse;
 use self::pages::Pages;
 use crate::error::{ensure, invalid};
-use crate::{Error, Result, mistake};
+use crate::{Error, ImportOptions, Result, mistake};
 
 /// Constants of at least this many bytes are deferred.
 pub(crate) const LARGE: usize = 8 << 10;
@@ -72,7 +73,8 @@ enum Content {
 }
 
 impl ModelFile {
-    pub(crate) fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+    /// A file whose content is in memory.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self::new(Content::InMemory(Arc::new(bytes)))
     }
 
@@ -99,6 +101,26 @@ impl ModelFile {
             return Ok(file);
         }
         Ok(Self::new(Content::InMemory(file.copy(0..file.size())?)))
+    }
+
+    /// Opens a file that is no model, but is kept as one is. `vet` may refuse it by its first bytes.
+    pub fn open_other(
+        path: &Path,
+        options: &ImportOptions,
+        vet: impl FnOnce(&[u8]) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let vet = |head: &[u8]| vet(head).map_err(|cause| Error::Io { path: path.into(), cause });
+        Self::open(path, options.access(), vet).map_err(|error| match error {
+            Error::Io { cause, .. } => cause,
+            error => io::Error::other(error),
+        })
+    }
+
+    /// The bytes of `range`, which must lie within the file, aligned as `malloc` would align them.
+    /// They are copied unless they are in memory at such an address.
+    pub fn aligned(&self, range: Range<usize>) -> tenon_graph::Result<Storage> {
+        let in_memory = self.in_memory().get(range.clone()).filter(|bytes| !bytes.is_empty());
+        self.load(range, in_memory.is_some_and(|bytes| bytes.as_ptr().addr().is_multiple_of(16)))
     }
 
     /// Its length in bytes.
@@ -137,7 +159,7 @@ impl ModelFile {
     }
 
     /// Why the file could not be read, if that has happened since `start`.
-    pub(crate) fn failure_since(&self, start: Instant) -> Option<Error> {
+    pub fn failure_since(&self, start: Instant) -> Option<Error> {
         let Content::OnDisk(file) = &self.0.content else { return None };
         file.failure_since(start)
     }
@@ -174,12 +196,16 @@ impl ModelFile {
 
     fn defer(&self, info: &TensorInfo, range: Range<usize>) -> Constant {
         let (file, is_lent) = (self.clone(), self.can_lend(info, &range));
-        Constant::deferred(None, info.clone(), move || match is_lent {
-            true => Ok(Arc::new(Loan { file: file.clone(), range: range.clone() })),
-            false => file.copy(range.clone()).map_err(|error| match error {
-                Error::Graph(error) => error,
-                error => tenon_graph::Error::Graph(error.to_string()),
-            }),
+        Constant::deferred(None, info.clone(), move || file.load(range.clone(), is_lent))
+    }
+
+    fn load(&self, range: Range<usize>, is_lent: bool) -> tenon_graph::Result<Storage> {
+        if is_lent {
+            return Ok(Arc::new(Loan { file: self.clone(), range }));
+        }
+        self.copy(range).map_err(|error| match error {
+            Error::Graph(error) => error,
+            error => tenon_graph::Error::Graph(error.to_string()),
         })
     }
 

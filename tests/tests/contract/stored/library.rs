@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tenon::graph::layers::{BinaryFunction, Concat, Reshape, Softmax, Split, UnaryFunction};
 use tenon::graph::{Graph, GraphBuilder, Limit, Limits};
+use tenon::{CompiledFile, ImportOptions, Port, TensorInfo};
 use tenon::{DataType, LoadOptions, Model, Pass, Runtime, RuntimeBuilder, Selector, Tensor};
-use tenon::{ImportOptions, Port, TensorInfo};
 
 /// The header, a zero byte and the data.
 pub const COMPILED: u8 = 0;
@@ -18,7 +18,9 @@ pub const PLACEMENT: u8 = 1;
 pub const CACHED: u8 = 2;
 /// A compiled file and a cache entry, with the seal as it is given.
 const UNSEALED: u8 = 3;
-const KINDS: u8 = 4;
+/// Like `COMPILED`, but described and then loaded without the model.
+pub const ALONE: u8 = 4;
+pub const KINDS: u8 = 5;
 /// The magic, the version and the checksum.
 const SEAL: usize = 8 + 4 + 32;
 
@@ -68,6 +70,7 @@ impl Library {
             let placement = self.placement(index, hash).to_string();
             let first = |kind: u8| [kind + KINDS * index as u8];
             seeds.push([&first(COMPILED), header, &[0], data].concat());
+            seeds.push([&first(ALONE), header, &[0], data].concat());
             seeds.push([&first(PLACEMENT), placement.as_bytes()].concat());
         }
         seeds
@@ -81,10 +84,15 @@ impl Library {
         let write = |path: &PathBuf, bytes: &[u8]| std::fs::write(path, bytes).unwrap();
         let network = match first % KINDS {
             COMPILED => {
-                let (header, data) = split(content);
-                let content = [&(header.len() as u64).to_le_bytes(), header, data].concat();
-                write(&self.file(), &seal(b"TENONAOT", &[], &content));
+                write(&self.file(), &compiled_file(content));
                 self.runtime.load_with(model, &options.compiled(self.file()))
+            }
+            ALONE => {
+                let mut import = ImportOptions::default();
+                import.limits = *model.limits();
+                let file = CompiledFile::from_bytes(compiled_file(content), &import)?;
+                file.contents().inspect(|contents| _ = contents.plan.layers())?;
+                self.runtime.load(file.model()?)
             }
             PLACEMENT => {
                 write(&self.file(), content);
@@ -93,7 +101,7 @@ impl Library {
             CACHED => {
                 let key =
                     blake3::Hash::from_hex(self.entry.file_stem().unwrap().as_encoded_bytes());
-                write(&self.entry, &seal(b"TENONCCH", key.unwrap().as_bytes(), content));
+                write(&self.entry, &seal(b"TENONCCH", 1, key.unwrap().as_bytes(), content));
                 self.runtime.load_with(model, &options)
             }
             _ => {
@@ -147,9 +155,14 @@ pub fn split(content: &[u8]) -> (&[u8], &[u8]) {
     end.map_or((content, &[]), |end| (&content[..end], &content[end + 1..]))
 }
 
-fn seal(magic: &[u8; 8], context: &[u8], content: &[u8]) -> Vec<u8> {
+fn compiled_file(content: &[u8]) -> Vec<u8> {
+    let (header, data) = split(content);
+    seal(b"TENONAOT", 2, &[], &[&(header.len() as u64).to_le_bytes(), header, data].concat())
+}
+
+fn seal(magic: &[u8; 8], version: u32, context: &[u8], content: &[u8]) -> Vec<u8> {
     let sum = blake3::Hasher::new().update(context).update(content).finalize();
-    [&magic[..], &1u32.to_le_bytes(), sum.as_bytes(), content].concat()
+    [&magic[..], &version.to_le_bytes(), sum.as_bytes(), content].concat()
 }
 
 fn options(model: usize) -> LoadOptions {

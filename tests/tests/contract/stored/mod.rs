@@ -3,7 +3,7 @@
 mod library;
 mod mutate;
 
-use library::{CACHED, COMPILED, Library, PLACEMENT};
+use library::{ALONE, CACHED, COMPILED, KINDS, Library, PLACEMENT};
 use mutate::mutate;
 use serde_json::{Value, json};
 use tenon::Error;
@@ -20,7 +20,7 @@ fn a_damaged_file_is_refused_or_runs() {
     let (mut refused, mut ran) = (0, 0);
     for seed in library.seeds() {
         let answer = library.open(&seed).unwrap();
-        for _ in 0..if seed[0] == COMPILED { 100 } else { 8 } {
+        for _ in 0..if [COMPILED, ALONE].contains(&seed[0]) { 100 } else { 8 } {
             let damaged = mutate(&seed, &mut random).unwrap_or_else(|| {
                 let at = random.usize(1..seed.len());
                 [&seed[..at], &[random.u8(..)], &seed[at + 1..]].concat()
@@ -54,12 +54,39 @@ fn a_compiled_file_that_contradicts_itself_is_refused() {
         ("/subgraphs/1/inputs", header["graph"]["inputs"].clone(), "contradicts"),
         ("/subgraphs/0/outputs", header["graph"]["layers"][0]["outputs"].clone(), "contradicts"),
         ("/constants", json!([all_data, all_data]), "contradicts"),
+        // The part's backend has compiled bytes, but has not promised to do without its weights.
+        ("/constants/0", json!({"omitted": 16}), "asks for weights that the file omits"),
+        ("/constants/0", json!({"blob": {"start": 0, "end": data.len() + 1}}), "contradicts"),
         ("/graph/inputs", json!([0, 0]), "gets a value twice"),
         ("/graph/tensors/0/shape", json!([1 << 20, 1 << 20]), "tensor_bytes"),
     ] {
         let mut header = header.clone();
         *header.pointer_mut(place).unwrap() = value;
         let input = [&[COMPILED], header.to_string().as_bytes(), &[0], data].concat();
+        assert_mentions(library.open(&input).expect_err(place), &[reason]);
+    }
+}
+
+#[test]
+fn a_file_that_stands_alone_must_agree_with_its_own_ports() {
+    let library = library();
+    // The last is of the model with state.
+    let seed = library.seeds().into_iter().rfind(|seed| seed[0] % KINDS == ALONE).unwrap();
+    let (header, data) = library::split(&seed[1..]);
+    let header: Value = serde_json::from_slice(header).unwrap();
+    for (place, value, reason) in [
+        ("/interface", Value::Null, "needs its model"),
+        ("/interface/inputs", json!([]), "contradicts"),
+        ("/interface/states", json!([]), "contradicts"),
+        ("/interface/outputs/0/tensor/shape", json!([7]), "contradicts"),
+        ("/interface/inputs/0/tensor/shape", json!([1 << 20, 1 << 20]), "tensor_bytes"),
+        ("/interface/inputs/0/normalization", json!([[0.0], [0.0]]), "contradicts"),
+        ("/interface/states/0/first_value/end", json!(1u64 << 40), "contradicts"),
+        ("/backends/0/id", json!("Absent"), "needs the backend Absent"),
+    ] {
+        let mut header = header.clone();
+        *header.pointer_mut(place).unwrap() = value;
+        let input = [&seed[..1], header.to_string().as_bytes(), &[0], data].concat();
         assert_mentions(library.open(&input).expect_err(place), &[reason]);
     }
 }

@@ -3,17 +3,22 @@
 use std::collections::{HashMap, HashSet};
 
 use tenon_graph::{Graph, TensorId, TensorInfo};
-use tenon_import::Model;
+use tenon_import::{Model, Port};
 
-use super::CompiledFile;
+use super::Compilation;
 use crate::place::{Part, Placement};
 
-pub(super) fn holds(file: &CompiledFile, model: &Model) -> bool {
-    fits_model(file, model) && is_covered(&file.placement)
+/// `omitted` has the ids of the constants without data.
+pub(super) fn holds(file: &Compilation, omitted: &HashSet<u64>) -> bool {
+    let without_blob =
+        file.placement.parts.iter().zip(&file.blobs).filter(|(_, blob)| blob.is_none());
+    let mut needed =
+        file.constants_of_host().chain(without_blob.flat_map(|(part, _)| part.graph.constants()));
+    is_covered(&file.placement) && !needed.any(|constant| omitted.contains(&constant.id()))
 }
 
 /// Whether the graph's ports match the model's inputs, states, noise, outputs and next states.
-fn fits_model(file: &CompiledFile, model: &Model) -> bool {
+pub(super) fn fits_model(file: &Compilation, model: &Model) -> bool {
     let (graph, ports) = (&file.placement.graph, model.inputs().iter().zip(&file.shapes));
     let states = || model.states().iter().map(|state| state.info().clone());
     let given: Vec<_> =
@@ -29,7 +34,10 @@ fn fits_model(file: &CompiledFile, model: &Model) -> bool {
     // Each noise tensor must be an input of the graph, whose size was checked against the limits.
     let read: HashSet<_> = file.inputs.iter().collect();
     let next_states = graph.outputs().iter().skip(model.outputs().len());
+    let is_declared =
+        |(&id, port): (&TensorId, &Port)| is_like(id, &port.info(&port.least_shape()));
     file.shapes.len() == model.inputs().len()
+        && (!model.is_compiled() || graph.outputs().iter().zip(model.outputs()).all(is_declared))
         && ports.into_iter().all(|(port, shape)| port.accepts_shape(shape))
         && values.len() == given.len() + file.noise.len()
         && file.noise.iter().all(|(value, _)| read.contains(value))

@@ -1,101 +1,103 @@
 //! The bytes that a compiled file's header points at.
 
-use std::collections::HashMap;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use tenon_graph::{Constant, Error};
-use tenon_import::{Model, ModelFile};
+use tenon_graph::Constant;
+use tenon_import::ModelFile;
 
 use super::{INCONSISTENT, Result};
-use crate::compile::aligned_copy;
+use crate::compile::stored_graph::deferred_bytes;
+
+/// The data and each piece of it begin at a multiple of this in the file, so that a mapped file's
+/// weights can be used where they lie.
+pub(super) const ALIGNMENT: usize = 64;
+
+/// Smaller pieces are read at once, as a model's small tensors are.
+const LARGE: usize = 8 << 10;
 
 #[derive(Serialize, Deserialize, Clone, Copy)]
 pub(super) struct Span {
-    start: usize,
-    end: usize,
+    pub start: usize,
+    pub end: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, Clone, Copy)]
 pub(super) enum StoredConstant {
-    /// Weights that the model's own file holds are not stored again.
+    /// In the model's own file.
     #[serde(rename = "model")]
     Model(Span),
     #[serde(rename = "data")]
     Data(Span),
+    /// In the part of the data that is a blob, whose compiler copied the constant unchanged.
+    #[serde(rename = "blob")]
+    Blob(Span),
+    /// Nowhere, since nothing reads it. This is its size.
+    #[serde(rename = "omitted")]
+    Omitted(usize),
 }
 
+impl Span {
+    pub fn len(self) -> usize {
+        self.end.saturating_sub(self.start)
+    }
+}
+
+impl From<Range<usize>> for Span {
+    fn from(Range { start, end }: Range<usize>) -> Self {
+        Self { start, end }
+    }
+}
+
+/// The pieces of data that a file will have. Each is loaded only while it is written.
 #[derive(Default)]
-pub(super) struct Writer<'a> {
-    model: Option<&'a ModelFile>,
-    data: Vec<u8>,
-    constants: Vec<StoredConstant>,
-    by_id: HashMap<u64, usize>,
-    failure: Option<Error>,
+pub(super) struct Layout {
+    pieces: Vec<(usize, Constant)>,
+    pub size: usize,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(model: &'a Model) -> Self {
-        Self { model: model.file(), ..Self::default() }
+impl Layout {
+    pub fn append(&mut self, piece: &Constant) -> Span {
+        let start = self.size.next_multiple_of(ALIGNMENT);
+        self.pieces.push((start, piece.clone()));
+        self.size = start + piece.size();
+        Span { start, end: self.size }
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> Span {
-        let start = self.data.len();
-        match self.data.try_reserve(bytes.len()) {
-            Ok(()) => self.data.extend_from_slice(bytes),
-            Err(_) => self.failure = Some(Error::OutOfMemory(start + bytes.len())),
+    pub fn write(&self, sink: &mut dyn Write) -> io::Result<()> {
+        let mut end = 0;
+        for (start, piece) in &self.pieces {
+            sink.write_all(&[0; ALIGNMENT][..start - end])?;
+            let loaded = piece.load().map_err(io::Error::other)?;
+            sink.write_all(loaded.bytes().map_err(io::Error::other)?)?;
+            end = start + piece.size();
         }
-        Span { start, end: self.data.len() }
-    }
-
-    /// Stores `constant` once, and returns its index among the file's constants.
-    pub fn constant(&mut self, constant: &Constant) -> usize {
-        if let Some(&index) = self.by_id.get(&constant.id()) {
-            return index;
-        }
-        let stored = match self.model.and_then(|file| file.range_of(constant)) {
-            Some(Range { start, end }) => StoredConstant::Model(Span { start, end }),
-            None => {
-                let loaded = constant.load();
-                let bytes = loaded.as_ref().map_err(Clone::clone).and_then(Constant::bytes);
-                let bytes = bytes.map_err(|error| self.failure = Some(error)).unwrap_or_default();
-                StoredConstant::Data(self.append(bytes))
-            }
-        };
-        self.constants.push(stored);
-        *self.by_id.entry(constant.id()).or_insert(self.constants.len() - 1)
-    }
-
-    /// Fails if there was no memory for something, or a constant could not be read.
-    pub fn finish(self) -> Result<(Vec<StoredConstant>, Vec<u8>)> {
-        self.failure.map_or(Ok((self.constants, self.data)), |error| Err(error.into()))
+        Ok(())
     }
 }
 
+/// Gives out pieces of a file's data, but no more bytes than the data has. So overlapping spans
+/// cannot multiply a file's size.
 pub(super) struct Reader<'a> {
-    model: Option<&'a ModelFile>,
-    data: &'a [u8],
-    /// How many more bytes may be taken, so that overlapping spans cannot multiply a file's size.
+    file: &'a ModelFile,
+    /// Where the data begins in the file.
+    start: usize,
     unused: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(model: &'a Model, data: &'a [u8]) -> Self {
-        Self { model: model.file(), data, unused: data.len() }
+    pub fn new(file: &'a ModelFile, start: usize) -> Self {
+        Self { file, start, unused: file.size() - start }
     }
 
-    pub fn take(&mut self, Span { start, end }: Span) -> Result<&'a [u8]> {
-        let bytes = self.data.get(start..end).ok_or(INCONSISTENT)?;
-        self.unused = self.unused.checked_sub(bytes.len()).ok_or(INCONSISTENT)?;
-        Ok(bytes)
-    }
-
-    pub fn constant(&mut self, stored: &StoredConstant) -> Result<Constant> {
-        Ok(match *stored {
-            StoredConstant::Model(Span { start, end }) => {
-                self.model.and_then(|file| file.constant_at(start..end)).ok_or(INCONSISTENT)?
-            }
-            StoredConstant::Data(span) => aligned_copy(self.take(span)?)?.into(),
-        })
+    pub fn take(&mut self, Span { start, end }: Span) -> Result<Constant> {
+        if start > end || end > self.file.size() - self.start {
+            return Err(INCONSISTENT.into());
+        }
+        self.unused = self.unused.checked_sub(end - start).ok_or(INCONSISTENT)?;
+        let (file, range) = (self.file.clone(), self.start + start..self.start + end);
+        let piece = deferred_bytes(None, range.len(), move || file.aligned(range.clone()));
+        Ok(if piece.size() < LARGE { piece.load()? } else { piece })
     }
 }

@@ -4,6 +4,7 @@ mod optimization;
 mod start;
 mod workload;
 
+use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
@@ -26,6 +27,7 @@ use crate::sync::lock;
 struct Proxy {
     remote: Arc<Remote>,
     capabilities: Capabilities,
+    has_self_contained_blobs: bool,
 }
 
 /// What the proxy shares with its networks and workloads.
@@ -37,7 +39,11 @@ struct Remote {
 
 impl Remote {
     fn send(&self, graph: &Graph) -> Result<(SentGraph, Lease)> {
-        self.with_weights(|weights, process| weights.send(process, graph))
+        self.send_withholding(graph, &HashSet::new())
+    }
+
+    fn send_withholding(&self, graph: &Graph, ids: &HashSet<u64>) -> Result<(SentGraph, Lease)> {
+        self.with_weights(|weights, process| weights.send(process, graph, ids))
             .unwrap_or_else(|| Err(Process::left_behind()))
     }
 
@@ -55,7 +61,11 @@ impl Backend for Proxy {
     }
 
     fn workload_factory(&self, network: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
-        Ok(Box::new(workload::Factory::create(self.remote.clone(), network)?))
+        Ok(Box::new(workload::Factory::create(
+            self.remote.clone(),
+            network,
+            self.has_self_contained_blobs,
+        )?))
     }
 
     fn capabilities(&self) -> Capabilities {

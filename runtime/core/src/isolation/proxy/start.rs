@@ -10,6 +10,7 @@ use tenon_plugin::ErrorKind;
 use super::{Proxy, Remote};
 use crate::backend::options::Setting;
 use crate::backend::{Backend, Environment, PluginTable, StartFailure, is_id};
+use crate::compile::has_self_contained_blobs;
 use crate::isolation::exchange::Call;
 use crate::isolation::protocol::{Reply, Request};
 use crate::isolation::{Launcher, Process};
@@ -92,7 +93,9 @@ impl Probe {
         let mut table = PluginTable::linked::<Proxy>().map_err(StartFailure::Unusable)?;
         table.id = id;
         let capabilities = description.proxy_capabilities();
-        NEXT.set(Some(Proxy { remote: Arc::new(remote), capabilities }));
+        let has_self_contained_blobs =
+            has_self_contained_blobs(&description.declared_capabilities());
+        NEXT.set(Some(Proxy { remote: Arc::new(remote), capabilities, has_self_contained_blobs }));
         let mut backend =
             Backend::create(table, origin, environment).map_err(StartFailure::Unusable)?;
         description.apply_to(&mut backend.description);

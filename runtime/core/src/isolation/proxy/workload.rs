@@ -1,9 +1,11 @@
 //! The proxy's networks and workloads, each of which refers to a real one in the helper.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tenon_graph::{Constant, Quantization};
 use tenon_plugin::{Error, MemoryManager, NetworkId, Result, Run, Workload, WorkloadFactory};
 
 use super::Remote;
@@ -16,6 +18,7 @@ use crate::isolation::weights::Lease;
 pub(super) struct Factory {
     remote: Arc<Remote>,
     network: NetworkId,
+    has_self_contained_blobs: bool,
 }
 
 struct RemoteWorkload {
@@ -27,9 +30,26 @@ struct RemoteWorkload {
 }
 
 impl Factory {
-    pub fn create(remote: Arc<Remote>, network: NetworkId) -> Result<Self> {
+    pub fn create(
+        remote: Arc<Remote>,
+        network: NetworkId,
+        has_self_contained_blobs: bool,
+    ) -> Result<Self> {
         remote.process.tell("creating a network", &Request::CreateNetwork(network))?;
-        Ok(Self { remote, network })
+        Ok(Self { remote, network, has_self_contained_blobs })
+    }
+
+    /// The ids of the constants that the backend has promised not to read, and that a compiled
+    /// file may therefore lack. The helper itself reads stored scales.
+    fn unread(&self, request: &tenon_plugin::Request<'_>) -> HashSet<u64> {
+        if !self.has_self_contained_blobs || request.compiled().is_none() {
+            return HashSet::new();
+        }
+        let mut ids = HashSet::from_iter(request.graph().constants().map(Constant::id));
+        for scales in request.graph().quantizations().flat_map(Quantization::constants) {
+            ids.remove(&scales.id());
+        }
+        ids
     }
 
     /// Makes a call that may be slow, and so reports progress and can be cancelled.
@@ -39,7 +59,8 @@ impl Factory {
         request: &tenon_plugin::Request<'_>,
         ask: impl FnOnce(&mut Exchange<'_>, Job) -> Result<T>,
     ) -> Result<(T, Lease)> {
-        let (graph, lease) = self.remote.send(request.graph())?;
+        let (graph, lease) =
+            self.remote.send_withholding(request.graph(), &self.unread(request))?;
         let call = Call {
             job: Some(JobSize::of(request.graph())),
             is_cancelled: &|| request.check_cancelled().is_err(),

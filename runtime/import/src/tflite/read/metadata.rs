@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::each;
 use super::table::{self, Source, Table};
-use crate::error::ensure;
+use crate::error::{ensure, invalid};
 use crate::tflite::description::Subgraph;
 use crate::{Normalization, PortMetadata, Result};
 
@@ -113,10 +113,7 @@ fn port(table: Table) -> Result<PortMetadata> {
 fn normalization(table: Table) -> Result<Normalization> {
     let mean: Vec<f32> = table.vector(normalization_field::MEAN)?;
     let std: Vec<f32> = table.vector(normalization_field::STD)?;
-    let is_list = |list: &[f32]| !list.is_empty() && list.iter().all(|value| value.is_finite());
-    ensure!(
-        is_list(&mean) && is_list(&std) && !std.contains(&0.0),
-        "a mean of {mean:?} and a deviation of {std:?} are no normalization"
-    );
-    Ok(Normalization { mean, std })
+    Normalization::new(mean.clone(), std.clone()).ok_or_else(|| {
+        invalid!("a mean of {mean:?} and a deviation of {std:?} are no normalization")
+    })
 }
