@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tenon::Model;
 
 use crate::arguments::{InputArguments, LoadArguments, ModelArguments, SessionArguments};
@@ -20,7 +20,17 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// For a command that places the model anew, which a compiled file does not allow.
     pub fn new(model: &ModelArguments, inputs: &InputArguments) -> Result<Self> {
+        ensure!(
+            !tenon::is_compiled_file(&model.path),
+            "{} is compiled already, and this command needs the model itself",
+            model.path.display()
+        );
+        Self::model_or_compiled(model, inputs)
+    }
+
+    fn model_or_compiled(model: &ModelArguments, inputs: &InputArguments) -> Result<Self> {
         let start = Instant::now();
         let model = inputs::resize(session::open_model(model)?, &inputs.shapes)?;
         Ok(Self { time: start.elapsed(), sources: Sources::of(&model), model })
@@ -39,7 +49,7 @@ impl Opened {
 
     /// For a command that runs the model, and may look inside the run.
     pub fn for_session(arguments: &SessionArguments) -> Result<Self> {
-        let mut opened = Self::new(&arguments.load.model, &arguments.load.inputs)?;
+        let mut opened = Self::model_or_compiled(&arguments.load.model, &arguments.load.inputs)?;
         opened.sources.add("--tuned", arguments.tuned.as_deref());
         opened.sources.add("--compiled", arguments.compiled.as_deref());
         probes::check(&arguments.probes, &opened.sources)?;

@@ -48,7 +48,7 @@ def test_a_damaged_plugin_is_named_when_a_backend_is_missing(tmp_path):
         ("colour", "red", "choose from backend-path"),
         ("backends", " , ", "names no backend"),
         ("number-of-threads", -1, "must be a count, but is `-1`"),
-        ("compiled", "model.tenon", "does not apply here"),
+        ("signature", "serving", "does not apply here"),
         ("number-of-threads", 10**6, "too many"),
         ("logging-severity", "loud", "`loud` is none of"),
         ("enable-internal-profiling", "maybe", "`maybe` is none of"),

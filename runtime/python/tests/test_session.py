@@ -3,14 +3,17 @@
 import dataclasses
 import json
 import logging
+import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from cases import Maker
 from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port, product
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from recurrent import lstm
 
 import tenon
@@ -238,3 +241,43 @@ def test_a_profile_shows_the_planning_of_a_new_shape():
     session, feed = tenon.Session(DIGITS), {"picture": np.zeros((5, 8, 8, 1), "float32")}
     first, second = ([event.kind for event in session.profile(feed)] for _ in range(2))
     assert (first[0], first[1:]) == ("planning", second)
+
+
+def test_a_compiled_file_runs_alone_or_with_its_model(tmp_path, build_plugin):
+    build_plugin("tests/plugins/baker.c", tmp_path / "baker_backend.so")
+    bias, source, file = np.arange(64, dtype="float32"), tmp_path / "m.onnx", tmp_path / "m.tenon"
+    graph = helper.make_graph(
+        [helper.make_node("Add", ["x", "bias"], ["y"])],
+        "biased",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 64])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(bias, "bias")],
+    )
+    source.write_bytes(helper.make_model(graph).SerializeToString())
+    command("compile", source, "--backend-path", tmp_path, "--output", file)
+
+    board = {"backend_paths": [tmp_path], "options": {"Baker.compiler": False}}
+    alone, beside = tenon.Session(file, **board), tenon.Session(source, compiled=file, **board)
+    one, three = np.ones((1, 64), "float32"), np.ones((3, 64), "float32")
+    copies = [tenon.Session(file.read_bytes(), **board), pickle.loads(pickle.dumps(alone))]
+    for session in [alone, beside, *copies]:
+        assert [layer.backend for layer in session.get_placement()] == ["Baker"]
+        assert_array_equal(session.run(["y"], {"x": one})[0], one + bias)
+    assert alone.get_modelmeta().graph_name == "biased"
+    assert_array_equal(beside.run(None, {"x": three})[0], three + bias)
+    with pytest.raises(tenon.InvalidArgument, match=r"must be float32\[1, 64\]"):
+        alone.run(None, {"x": three})
+    with pytest.raises(tenon.Error, match="compiled from another model"):
+        tenon.Session(DIGITS, compiled=file, **board)
+
+
+def test_a_tuned_file_places_the_layers(tmp_path):
+    file = tmp_path / "placement.json"
+    command("tune", DIGITS, "--backends", "CpuAcc", "--pin", "kind:Softmax=CpuRef", "-o", file)
+    assert [layer.kind for layer in tenon.Session(DIGITS, tuned=file).get_fallbacks()] == ["Softmax"]
+    with pytest.raises(tenon.Error, match="made for another model"):
+        tenon.Session(ARITHMETIC, tuned=file)
+
+
+def command(*arguments):
+    subprocess.run([sys.executable, "-m", "tenon", *arguments], check=True, capture_output=True)

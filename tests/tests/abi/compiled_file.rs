@@ -116,7 +116,7 @@ fn a_weight_within_a_blob_can_still_be_read() {
 fn a_backend_that_reads_what_it_promised_not_to_is_stopped() {
     let (bakery, baker) = (Bakery::new(), "weights=none property=self_contained_bytes");
     bakery.compile(baker);
-    assert_says(bakery.load(baker, &both()).unwrap_err(), "Baker: the backend asks for weights");
+    assert_says(bakery.load(baker, &both()).unwrap_err(), "Baker: it asks for weights");
     #[cfg(target_os = "linux")]
     {
         let isolated = tenon_tests::isolated(bakery.builder(baker)).build().unwrap();

@@ -1,6 +1,7 @@
 //! Compiles each subgraph into a workload, reusing existing workloads and cached results.
 
 mod ahead;
+mod blobs;
 mod cache;
 mod identity;
 mod sealed;
@@ -9,14 +10,13 @@ mod stored_graph;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-pub(crate) use ahead::{
-    Compilation, CompiledSink, CompiledSource, DeviceMemory, has_self_contained_blobs, unusable,
-};
+pub(crate) use ahead::{Compilation, CompiledSink, CompiledSource, DeviceMemory, unusable};
 pub use ahead::{CompiledBackend, CompiledContents, CompiledFile, is_compiled_file};
 use blake3::Hash;
+pub(crate) use blobs::{Omissions, has_self_contained_blobs};
 pub(crate) use cache::Cache;
 pub(crate) use identity::{Computation, Renumbering, identity};
-pub(crate) use stored_graph::{StoredGraph, StoredTensor, aligned_copy, deferred_bytes};
+pub(crate) use stored_graph::{StoredGraph, StoredTensor, aligned_copy};
 use tenon_graph::Graph;
 use tenon_plugin::ErrorKind;
 

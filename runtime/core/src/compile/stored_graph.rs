@@ -79,7 +79,7 @@ pub(crate) fn aligned_copy(bytes: &[u8]) -> Result<Tensor> {
 
 /// A deferred constant of `size` bytes, which any tensor of that size can have. `make` must give
 /// bytes that are aligned for any element type.
-pub(crate) fn deferred_bytes(
+pub(super) fn deferred_bytes(
     id: Option<u64>,
     size: usize,
     make: impl Fn() -> Result<Arc<dyn AsRef<[u8]> + Send + Sync>> + Send + Sync + 'static,

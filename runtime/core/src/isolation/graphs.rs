@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tenon_graph::{Constant, Error, Graph, Limits, Result};
 
-use crate::compile::{StoredGraph, aligned_copy, deferred_bytes};
+use crate::compile::{Omissions, StoredGraph, aligned_copy};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentGraph {
@@ -60,11 +60,18 @@ impl SentGraph {
     /// Rebuilds and validates the graph. Its tensors are numbered as in any graph that has crossed
     /// the ABI, so the proxy and the helper mean the same tensor by the same index.
     pub fn restore(&self, find: impl Fn(u64, Place) -> Option<Constant>) -> Result<Graph> {
+        self.restore_noting(&mut Omissions::default(), find)
+    }
+
+    /// Like [`restore`](Self::restore). `withheld` makes the constants that came without data.
+    pub fn restore_noting(
+        &self,
+        withheld: &mut Omissions,
+        find: impl Fn(u64, Place) -> Option<Constant>,
+    ) -> Result<Graph> {
         let restore = |&(id, ref data): &(u64, Data)| match data {
             Data::Inline(bytes) => Ok(Constant::with_id(id, Arc::new(aligned_copy(bytes)?))),
-            Data::Withheld(size) => Ok(deferred_bytes(Some(id), *size, move || {
-                Err(Error::Graph(format!("the constant {id:#x} was not sent")))
-            })),
+            Data::Withheld(size) => Ok(withheld.constant(Some(id), *size)),
             Data::Elsewhere(place) => find(id, *place)
                 .ok_or_else(|| Error::Graph(format!("the constant {id:#x} is unknown"))),
         };

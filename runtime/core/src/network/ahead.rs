@@ -201,8 +201,7 @@ impl Loaded {
             });
             budget.check()?;
             file.check_reads_since(start)?;
-            let id = &member.backend.id;
-            omissions.check_unread().map_err(|reason| file.error(format!("{id}: {reason}")))?;
+            let workload = omissions.check_unread().and(workload);
             workload.map(Arc::new).map_err(|cause| match member.backend.error(cause) {
                 Error::Cancelled => Error::Cancelled,
                 // A lost device is for recovery to deal with, and no fault of the file's.

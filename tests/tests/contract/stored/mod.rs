@@ -55,7 +55,7 @@ fn a_compiled_file_that_contradicts_itself_is_refused() {
         ("/subgraphs/0/outputs", header["graph"]["layers"][0]["outputs"].clone(), "contradicts"),
         ("/constants", json!([all_data, all_data]), "contradicts"),
         // The part's backend has compiled bytes, but has not promised to do without its weights.
-        ("/constants/0", json!({"omitted": 16}), "asks for weights that the file omits"),
+        ("/constants/0", json!({"omitted": 16}), "asks for weights that were left out"),
         ("/constants/0", json!({"blob": {"start": 0, "end": data.len() + 1}}), "contradicts"),
         ("/graph/inputs", json!([0, 0]), "gets a value twice"),
         ("/graph/tensors/0/shape", json!([1 << 20, 1 << 20]), "tensor_bytes"),

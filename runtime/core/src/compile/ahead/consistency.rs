@@ -6,15 +6,15 @@ use tenon_graph::{Graph, TensorId, TensorInfo};
 use tenon_import::{Model, Port};
 
 use super::Compilation;
+use crate::compile::Omissions;
 use crate::place::{Part, Placement};
 
-/// `omitted` has the ids of the constants without data.
-pub(super) fn holds(file: &Compilation, omitted: &HashSet<u64>) -> bool {
+pub(super) fn holds(file: &Compilation, omissions: &Omissions) -> bool {
     let without_blob =
         file.placement.parts.iter().zip(&file.blobs).filter(|(_, blob)| blob.is_none());
     let mut needed =
         file.constants_of_host().chain(without_blob.flat_map(|(part, _)| part.graph.constants()));
-    is_covered(&file.placement) && !needed.any(|constant| omitted.contains(&constant.id()))
+    is_covered(&file.placement) && !needed.any(|constant| omissions.contains(constant))
 }
 
 /// Whether the graph's ports match the model's inputs, states, noise, outputs and next states.

@@ -11,9 +11,9 @@ use std::sync::{Arc, Weak};
 use tenon_graph::{Constant, Graph};
 use tenon_plugin::MemoryBlock;
 
-use super::has_self_contained_blobs;
 use crate::MemoryStrategy;
 use crate::backend::{CompileControl, DeviceBudget, Outcome, Reservation, edge_bytes};
+use crate::compile::has_self_contained_blobs;
 use crate::place::Member;
 
 /// The memory of one backend's device.

@@ -26,7 +26,6 @@ pub(crate) use device_memory::DeviceMemory;
 pub use file::{CompiledFile, is_compiled_file};
 use tenon_graph::{Constant, Quantization, Shape};
 use tenon_import::Noise;
-use tenon_plugin::Capabilities;
 
 use super::sealed::Format;
 use crate::place::Placement;
@@ -83,16 +82,6 @@ impl Compilation {
         let graphs = parts.iter().map(|part| &part.graph).chain([graph]);
         outputs.chain(graphs.flat_map(|it| it.quantizations()).flat_map(Quantization::constants))
     }
-}
-
-/// Whether a backend makes its workloads from its blobs, and loads no constant for that. Only one
-/// that loads its constants itself can be given a constant without data.
-pub(crate) fn has_self_contained_blobs(backend: &Capabilities) -> bool {
-    backend.loads_constants && declares(backend, "self_contained_bytes")
-}
-
-fn declares(backend: &Capabilities, property: &str) -> bool {
-    backend.properties.iter().any(|(name, value)| name == property && value == "true")
 }
 
 /// The error for a compiled file that cannot be written or used.

@@ -1,8 +1,6 @@
 //! Rebuilds a compiled file's graphs, and checks that they suit the model and the backends.
 
 use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use tenon_graph::{Constant, Limit, Limits, Shape};
@@ -10,38 +8,11 @@ use tenon_import::Model;
 
 use super::data::StoredConstant;
 use super::header::{StoredNoise, StoredRefusal};
-use super::{Compilation, CompiledFile, INCONSISTENT, Result, consistency, declares};
+use super::{Compilation, CompiledFile, INCONSISTENT, Result, consistency};
 use crate::Refusal;
-use crate::compile::stored_graph::deferred_bytes;
-use crate::compile::{Computation, Renumbering};
+use crate::compile::blobs::has_portable_blobs;
+use crate::compile::{Computation, Omissions, Renumbering};
 use crate::place::{Member, Part, Placement};
-
-/// Makes the constants that a file has omitted, and notices if one is asked for.
-#[derive(Default)]
-pub(crate) struct Omissions {
-    pub(super) ids: HashSet<u64>,
-    was_read: Arc<AtomicBool>,
-}
-
-const READS_OMITTED: &str = "the backend asks for weights that the file omits, since it declared \
-                             `self_contained_bytes` when it compiled them";
-
-impl Omissions {
-    fn constant(&mut self, size: usize) -> Constant {
-        let was_read = self.was_read.clone();
-        let constant = deferred_bytes(None, size, move || {
-            was_read.store(true, Ordering::Relaxed);
-            Err(tenon_graph::Error::Graph("the compiled file omits this constant".into()))
-        });
-        self.ids.insert(constant.id());
-        constant
-    }
-
-    /// A plugin is not told why a constant cannot be loaded, and might even go on without it.
-    pub fn check_unread(&self) -> std::result::Result<(), &'static str> {
-        if self.was_read.load(Ordering::Relaxed) { Err(READS_OMITTED) } else { Ok(()) }
-    }
-}
 
 impl CompiledFile {
     /// The ids of the backends that have subgraphs, best first.
@@ -63,7 +34,7 @@ impl CompiledFile {
             // An instance that only compiles may know no fingerprint.
             if !(there.is_empty() || here.is_empty() || there == here)
                 && parts.any(|part| part.compiled.is_some())
-                && !declares(&backend.capabilities, "portable_bytes")
+                && !has_portable_blobs(&backend.capabilities)
             {
                 return Err(format!(
                     "it was compiled for `{there}`, and {id} here is `{here}`; compile the model \
@@ -136,8 +107,8 @@ impl CompiledFile {
         let constant = |stored: &StoredConstant| match (*stored, model) {
             (StoredConstant::Data(span), _) => data.take(span),
             (StoredConstant::Blob(span), _) => within_blobs.take(span),
-            (StoredConstant::Omitted(size), _) => Ok(omissions.constant(size)),
-            (StoredConstant::Model(span), None) => Ok(left_in_model.constant(span.len())),
+            (StoredConstant::Omitted(size), _) => Ok(omissions.constant(None, size)),
+            (StoredConstant::Model(span), None) => Ok(left_in_model.constant(None, span.len())),
             (StoredConstant::Model(span), Some(model)) => {
                 let constant = model.file().and_then(|it| it.constant_at(span.start..span.end));
                 Ok(constant.ok_or(INCONSISTENT)?)
@@ -179,7 +150,7 @@ impl CompiledFile {
                 *value = *values.get(value).ok_or(INCONSISTENT)?;
             }
         }
-        let holds = consistency::holds(&compilation, &omissions.ids);
+        let holds = consistency::holds(&compilation, &omissions);
         if holds { Ok((compilation, omissions)) } else { Err(INCONSISTENT.into()) }
     }
 }

@@ -11,11 +11,11 @@ use super::header::{
     Header, StoredBackend, StoredNoise, StoredPart, StoredRefusal, external_hashes,
 };
 use super::interface::StoredInterface;
-use super::{Compilation, CompiledSink, FORMAT, Result, has_self_contained_blobs, verbatim};
+use super::{Compilation, CompiledSink, FORMAT, Result, verbatim};
 use crate::Refusal;
 use crate::compile::sealed::{SEAL, replace};
 use crate::compile::stored_graph::indices;
-use crate::compile::{Computation, StoredGraph, identity};
+use crate::compile::{Computation, StoredGraph, has_self_contained_blobs, identity};
 use crate::place::{Member, Part, Placement};
 
 impl Compilation {

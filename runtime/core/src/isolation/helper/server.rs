@@ -15,7 +15,7 @@ use crate::backend::options::{self, Setting};
 use crate::backend::{
     Backend, BackendNetwork, CompileControl, Environment, Outcome, PluginTable, Pool,
 };
-use crate::compile::StoredTensor;
+use crate::compile::{Omissions, StoredTensor};
 use crate::execute::MemoryPool;
 use crate::isolation::description::Description;
 use crate::isolation::graphs::{Place, SentGraph};
@@ -66,13 +66,14 @@ impl Server {
                 Ok(self.networks.insert(id, BackendNetwork::create(&self.backend()?, id)?))
             }
             Request::Compile { job, is_transient } => {
-                self.work(&job, connection, |network, graph, control| {
+                self.work(&job, connection, |network, graph, _, control| {
                     network.compile(&graph, is_transient, control).map(Reply::Compiled)
                 })
             }
             Request::CreateWorkload { job, compiled, workload: number } => {
-                self.work(&job, connection, |network, graph, control| {
-                    let workload = network.create_workload(&graph, compiled.as_deref(), control)?;
+                self.work(&job, connection, |network, graph, withheld, control| {
+                    let workload = network.create_workload(&graph, compiled.as_deref(), control);
+                    let workload = withheld.check_unread().and(workload)?;
                     let runnable =
                         Runnable::new(job.network, graph, workload, self.memory_of(job.network))?;
                     Ok(self.workloads.insert(number, Arc::new(runnable)))
@@ -191,7 +192,7 @@ impl Server {
         &self,
         job: &Job,
         connection: &Connection,
-        work: impl FnOnce(&Arc<BackendNetwork>, Graph, CompileControl<'_>) -> Outcome<Reply>,
+        work: impl FnOnce(&Arc<BackendNetwork>, Graph, &Omissions, CompileControl<'_>) -> Outcome<Reply>,
     ) -> Outcome<Reply> {
         let (outbox, pipe) = (connection.outbox.clone(), connection.pipe.clone());
         let control = CompileControl {
@@ -199,7 +200,8 @@ impl Server {
             progress: Some(&move |_, fraction| outbox.progress(&pipe, fraction)),
             strategy: &GreedyPacking,
         };
-        work(&self.networks.get(job.network)?, self.weights.restore(&job.graph)?, control)
+        let (network, mut withheld) = (self.networks.get(job.network)?, Omissions::default());
+        work(&network, self.weights.restore_noting(&job.graph, &mut withheld)?, &withheld, control)
     }
 
     /// The pool lives for as long as some workload of the network does.

@@ -10,6 +10,7 @@ use memmap2::Mmap;
 use tenon_graph::{Constant, Graph};
 
 use crate::backend::Outcome;
+use crate::compile::Omissions;
 use crate::isolation::graphs::{Place, SentGraph};
 use crate::sync::lock;
 
@@ -38,7 +39,12 @@ impl Weights {
     }
 
     pub fn restore(&self, graph: &SentGraph) -> Outcome<Graph> {
-        Ok(graph.restore(|id, Place { region, offset, size }| {
+        self.restore_noting(graph, &mut Omissions::default())
+    }
+
+    /// `withheld` makes the constants that came without data.
+    pub fn restore_noting(&self, graph: &SentGraph, withheld: &mut Omissions) -> Outcome<Graph> {
+        Ok(graph.restore_noting(withheld, |id, Place { region, offset, size }| {
             let mapping = lock(&self.0).get(&region)?.clone();
             let range = offset..offset.checked_add(size).filter(|&end| end <= mapping.len())?;
             Some(Constant::with_id(id, Arc::new(Slice(mapping, range))))
