@@ -13,7 +13,7 @@ install_and_try() {
   reads_seven built-in "$bin/tenon" run
   shown=$(cd "$away" && "$bin/python" "$checkout/runtime/python/examples/classify.py")
   has_line "$shown" '^digit: 7$'
-  has_line "$shown" '^on CpuRef: \[\]$'
+  has_line "$shown" '^fell back: \[\]$'
 }
 
 # Later steps install this wheel too.

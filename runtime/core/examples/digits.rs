@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("{}: {port}, quantization {:?}", port.name, port.quantization);
     }
     for layer in network.fallbacks() {
-        println!("on CpuRef: {layer}");
+        println!("fell back to {}: {layer}", layer.backend);
     }
 
     let picture =

@@ -149,7 +149,7 @@ pub use memory::{Allocator, GreedyPacking, MemoryStrategy, NoReuse};
 pub use network::{Input, Network, Output, PendingRun, PlannedStage, RunOptions, Session, Support};
 pub use place::Selector;
 pub use plan::{Edge, EdgeStrategy, Fallback, LayerPlacement, MemoryUse, Plan, Refusal, Subgraph};
-pub use profile::{EventKind, ProfileEvent};
+pub use profile::{EventKind, ProfileEvent, Profiler};
 pub use registry::Recovery;
 pub use runtime::{Priority, Runtime, RuntimeBuilder};
 pub use settings::{Scope, Settings};
@@ -175,5 +175,6 @@ const _: () = {
     const fn shared<T: Send + Sync + 'static>() {}
     shared::<(Runtime, RuntimeBuilder, Model, LoadOptions, Network, Session, Plan, Error)>();
     shared::<(CompiledFile, RunOptions, Cancellation, PendingRun, SharedMemory, SharedBuffer)>();
+    shared::<Profiler>();
     shared::<(Tensor, TensorView<'static>, TensorViewMut<'static>)>();
 };

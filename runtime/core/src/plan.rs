@@ -73,7 +73,8 @@ pub struct LayerPlacement {
     pub backend: String,
     /// The index of its subgraph.
     pub subgraph: usize,
-    /// The backends that were asked before.
+    /// The backends that were asked before. For a layer on the CPU, also those that are
+    /// [missing](crate::Runtime::warn_of_missing_backends).
     pub refusals: Vec<Refusal>,
 }
 
@@ -85,6 +86,11 @@ pub struct Refusal {
     pub backend: String,
     /// Its reason, or the host's.
     pub reason: String,
+}
+
+impl Refusal {
+    /// The reason for a layer that the caller has kept off a backend. Compiled files store it.
+    pub(crate) const FORBIDDEN: &str = "the caller forbids it there";
 }
 
 /// Layers that one backend runs as one workload.
@@ -135,7 +141,8 @@ pub struct MemoryUse {
     pub least: usize,
 }
 
-/// A layer that runs on `CpuRef`, which is right but slow.
+/// A layer that a preferred backend refused or was not there to take, or that runs on the slow
+/// `CpuRef` for any reason. Forbidding a backend is no refusal.
 ///
 /// It is shown as ``Softmax `scores` (Npu: it has no exponential)``.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -145,23 +152,30 @@ pub struct Fallback {
     pub name: String,
     /// Its kind, such as `Conv2d`.
     pub kind: String,
-    /// The backends that were asked before; none if `CpuRef` was the first choice.
+    /// The id of the backend that runs it.
+    pub backend: String,
+    /// Why each preferred backend does not; none if `CpuRef` was the first choice.
     pub refusals: Vec<Refusal>,
 }
 
 impl Plan {
-    /// The layers that run on `CpuRef`, in the graph's order. One that only renames memory, such
+    /// The layers that have fallen back, in the graph's order. One that only renames memory, such
     /// as a `Reshape` between two backends, does not run and is left out.
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        if self.subgraphs().iter().all(|subgraph| subgraph.backend != REFERENCE) {
+        let was_refused = |all: &Vec<Refusal>| all.iter().any(|it| it.reason != Refusal::FORBIDDEN);
+        if self.subgraphs().iter().all(|subgraph| subgraph.backend != REFERENCE)
+            && !self.0.refusals.iter().any(was_refused)
+        {
             return Vec::new();
         }
         let layers = self.graph().layers().iter().zip(self.layers());
         layers
-            .filter(|(_, at)| at.backend == REFERENCE && !self.subgraphs()[at.subgraph].is_view)
+            .filter(|(_, at)| at.backend == REFERENCE || was_refused(&at.refusals))
+            .filter(|(_, at)| !self.subgraphs()[at.subgraph].is_view)
             .map(|(layer, at)| Fallback {
                 name: layer.name.to_string(),
                 kind: layer.op.name().into(),
+                backend: at.backend.clone(),
                 refusals: at.refusals.clone(),
             })
             .collect()

@@ -1,6 +1,6 @@
 //! Where the time of a run goes.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tenon_graph::Graph;
@@ -41,6 +41,35 @@ pub enum EventKind {
     /// Making the plan for a shape or a branch that the network had not met: tracing the model,
     /// simplifying, placing and compiling.
     Planning,
+}
+
+/// Records where the time goes in the runs that are [given it](crate::RunOptions::profiler), which
+/// must not overlap. Events are timed from when it was made. Clones share one record.
+#[derive(Clone)]
+pub struct Profiler(pub(crate) Arc<Recorder>);
+
+impl Profiler {
+    /// One that has recorded nothing.
+    pub fn new() -> Self {
+        Self(Arc::new(Recorder::new()))
+    }
+
+    /// Removes the events so far, and gives them in the order in which they began.
+    pub fn take_events(&self) -> Vec<ProfileEvent> {
+        self.0.finish()
+    }
+}
+
+impl Default for Profiler {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Profiler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Profiler").finish_non_exhaustive()
+    }
 }
 
 pub(crate) struct Recorder {
@@ -116,7 +145,7 @@ impl Recorder {
         lock(&self.events).extend(lock(&self.reported).drain(..).map(translate));
     }
 
-    pub fn finish(self) -> Vec<ProfileEvent> {
+    pub fn finish(&self) -> Vec<ProfileEvent> {
         let mut events = std::mem::take(&mut *lock(&self.events));
         events.sort_by_key(|event| event.start);
         events

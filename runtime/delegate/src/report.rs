@@ -29,7 +29,7 @@ pub fn selection(graph: &Graph, refused: &Left, taken: usize, partitions: usize)
     }
 }
 
-/// A partition's inputs and outputs, and its layers on `CpuRef`.
+/// A partition's inputs and outputs, and its layers that fell back.
 pub fn partition(first_node: c_int, network: &Network, shapes: &[Shape], outputs: &[TensorInfo]) {
     if !tracing::enabled!(target: "tenon", Level::INFO) {
         return;
@@ -42,7 +42,7 @@ pub fn partition(first_node: c_int, network: &Network, shapes: &[Shape], outputs
         info!(target: "tenon", "  writes `{}` {info}", port.name);
     }
     for layer in network.fallbacks() {
-        info!(target: "tenon", "  runs on CpuRef: {layer}");
+        info!(target: "tenon", "  runs on {}: {layer}", layer.backend);
     }
 }
 

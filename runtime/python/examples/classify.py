@@ -25,4 +25,4 @@ for port in session.get_inputs() + session.get_outputs():
 picture = np.array([[pixel == "#" for pixel in row] for row in SEVEN], np.float32)
 [scores] = session.run(None, {"picture": picture.reshape(1, 8, 8, 1)})
 print("digit:", scores.argmax())
-print("on CpuRef:", [layer.name for layer in session.get_fallbacks()])
+print("fell back:", [layer.name for layer in session.get_fallbacks()])

@@ -194,8 +194,8 @@ impl Network {
 
     fn fallbacks(&self, py: Python<'_>) -> PyResult<Vec<Placed>> {
         let layers = self.call(py, &[], |_| Ok(self.network.fallbacks()))?;
-        let placed = |Fallback { name, kind, refusals, .. }| {
-            (name, kind, "CpuRef".into(), reasons(&refusals))
+        let placed = |Fallback { name, kind, backend, refusals, .. }| {
+            (name, kind, backend, reasons(&refusals))
         };
         Ok(layers.into_iter().map(placed).collect())
     }

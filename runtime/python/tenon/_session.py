@@ -174,7 +174,7 @@ class Session:
         return [Layer(*layer[:3], dict(layer[3])) for layer in layers]
 
     def get_fallbacks(self) -> list[Layer]:
-        """The layers on the slow `CpuRef`, at the model's own shapes and those of recent runs."""
+        """The layers that fell back, at the model's own shapes and those of recent runs."""
         return [Layer(*layer[:3], dict(layer[3])) for layer in self._loaded().fallbacks()]
 
     def get_discovery(self) -> Discovery:

@@ -95,6 +95,9 @@ def test_placement_and_fallbacks(probe):
     assert session.get_placement(FEED) == [tenon.Layer("sum", "Binary", "Probe", {}), fallback]
     with pytest.raises(tenon.BackendError, match="Probe: no such layer"):
         tenon.Session(content, **probe).run(None, FEED)
+    session = tenon.Session(content, **probe | {"backends": ["Probe", "CpuAcc"]})
+    session.run(None, FEED)
+    assert session.get_fallbacks() == [tenon.Layer("z", "Unary", "CpuAcc", fallback.refusals)]
 
 
 def test_reports_are_plain_objects(tmp_path):

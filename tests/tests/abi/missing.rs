@@ -41,6 +41,21 @@ fn it_gets_one_warning_unless_a_list_leaves_it_out() {
 }
 
 #[test]
+fn the_layers_that_the_cpu_runs_meanwhile_have_fallen_back() {
+    for (folder, said) in unusable() {
+        let runtime = runtime(&folder);
+        let network = runtime.load(arithmetic()).unwrap();
+        assert_eq!(network.fallbacks().len(), network.plan().unwrap().layers().len());
+        network.fallbacks().iter().for_each(|layer| assert_says(layer, said));
+
+        let pinned = LoadOptions::new().pin(tenon::Selector::Name("*".into()), "CpuAcc");
+        for options in [on(&["CpuAcc"]), pinned] {
+            assert_eq!(runtime.load_with(arithmetic(), &options).unwrap().fallbacks(), []);
+        }
+    }
+}
+
+#[test]
 fn it_fails_a_strict_load_and_a_compilation() {
     for (folder, said) in unusable() {
         let (runtime, file) = (runtime(&folder), folder.path().join("compiled"));

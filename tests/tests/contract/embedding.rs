@@ -35,6 +35,21 @@ fn fallbacks_are_the_layers_that_the_reference_runs() {
     assert_eq!(network.fallbacks(), []);
 }
 
+#[test]
+fn so_are_the_layers_that_a_preferred_backend_leaves_to_any_other() {
+    let homes = |settings, options: tenon::LoadOptions| {
+        let network = Rig::new(settings).runtime().load_with(chain(), &options).unwrap();
+        Vec::from_iter(network.fallbacks().into_iter().map(|layer| layer.backend))
+    };
+    for next in ["CpuAcc", "MockB"] {
+        let (options, unary) = (on(&["MockA", next]), tenon::Selector::Kind("Unary".into()));
+        assert_eq!(homes("refuse=Unary", options.clone()), [next; 2]);
+        assert_eq!(homes("fail_at=before_load", options.clone()).len(), chain().layers().len());
+        assert_eq!(homes("", options.clone().forbid(unary.clone(), "MockA")), [""; 0]);
+        assert_eq!(homes("", options.pin(unary, next)), [""; 0]);
+    }
+}
+
 #[track_caller]
 fn assert_panicked<T>(result: tenon::Result<T>, message: &str) {
     let error = result.err();

@@ -158,6 +158,32 @@ fn padded_frames_are_registered_once_and_reused() {
 }
 
 #[test]
+fn a_profile_shows_each_copy_of_a_registered_buffer() {
+    for (settings, pitch, expected) in [
+        ("handles=true imports=pointer", 32, 0),
+        ("", 8, 0),
+        ("", 32, 2),
+        ("handles=true", 8, 2),
+        ("handles=true", 32, 4),
+    ] {
+        let network = Rig::new(settings).runtime().load_with(chain(), &on(&["MockA"])).unwrap();
+        let [mut frame, mut result] = [(); 2].map(|()| {
+            // SAFETY: nothing else has the file.
+            let memory = unsafe { SharedMemory::from_descriptor(memfd(100).into()) }.unwrap();
+            network.register(info(), memory, &BufferLayout::default().strides([pitch, 4])).unwrap()
+        });
+        let profiler = tenon::Profiler::new();
+        let options = RunOptions::new().profiler(&profiler);
+        let (frame, result) = (Input::Shared(&mut frame), Output::Shared(&mut result));
+        network.session().run_with(&mut [frame], &mut [result], &options).unwrap();
+        let events = profiler.take_events();
+        let count = |kind| events.iter().filter(|event| event.kind == kind).count();
+        let counts = [tenon::EventKind::Subgraph, tenon::EventKind::Copy].map(count);
+        assert_eq!(counts, [1, expected], "{settings} {pitch}");
+    }
+}
+
+#[test]
 fn a_registered_buffer_may_be_misaligned_but_must_hold_its_tensor() {
     let network = Rig::new("").runtime().load_with(chain(), &on(&["CpuRef"])).unwrap();
     let register =

@@ -79,6 +79,14 @@ impl<'a> Binding<'a> {
         Self { owner: Owner::Session(state), ..Self::new(state.info(), std::ptr::null_mut(), true) }
     }
 
+    /// The same binding, for a list that also borrows from something shorter-lived.
+    pub fn shorten<'b>(self) -> Binding<'b>
+    where
+        'a: 'b,
+    {
+        self
+    }
+
     pub fn info(&self) -> &'a TensorInfo {
         self.info
     }

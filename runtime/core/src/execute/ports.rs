@@ -1,9 +1,12 @@
 //! Binds a run's tensors to its plan's ports: in place, through a copy, or as a tensor handle.
 
+use std::time::Instant;
+
 use super::state::{Access, HostNeeds};
 use super::{Binding, Executable, PlanMemory};
-use crate::Result;
+use crate::profile::Recorder;
 use crate::schedule::{Port, Twin};
+use crate::{EventKind, Result};
 
 impl Executable {
     /// The input whose buffer may serve this output too, since the plan updates it in place or
@@ -50,7 +53,12 @@ impl Executable {
 
 impl PlanMemory {
     /// Gives each port its memory. States must have been settled.
-    pub fn bind(&mut self, executable: &Executable, bindings: &[Binding<'_>]) -> Result<()> {
+    pub fn bind(
+        &mut self,
+        executable: &Executable,
+        bindings: &[Binding<'_>],
+        recorder: Option<&Recorder>,
+    ) -> Result<()> {
         for (index, (port, binding)) in executable.schedule.ports.iter().zip(bindings).enumerate() {
             let stand_in = match binding.state() {
                 Some(_) if executable.access(index, bindings).is_none() => {
@@ -69,7 +77,9 @@ impl PlanMemory {
                     });
                     if imported.is_none() {
                         let is_input = index < executable.graph().inputs().len();
+                        let timer = recorder.filter(|_| is_input).map(|it| (it, Instant::now()));
                         self.bind_bytes(executable, port, binding, is_input);
+                        self.record_copy(executable, index, binding, timer);
                     }
                     imported
                 }
@@ -109,7 +119,12 @@ impl PlanMemory {
     }
 
     /// Copies the outputs that were not written in place.
-    pub fn deliver(&self, executable: &Executable, bindings: &[Binding<'_>]) {
+    pub fn deliver(
+        &self,
+        executable: &Executable,
+        bindings: &[Binding<'_>],
+        recorder: Option<&Recorder>,
+    ) {
         let (schedule, input_count) = (&executable.schedule, executable.graph().inputs().len());
         for (index, (port, binding)) in
             schedule.ports.iter().zip(bindings).enumerate().skip(input_count)
@@ -118,11 +133,30 @@ impl PlanMemory {
                 continue;
             }
             let (start, size) = (self.starts[port.region], schedule.regions[port.region].size);
+            let timer = recorder.map(|recorder| (recorder, Instant::now()));
             if start != binding.data() {
                 // SAFETY: as in `bind_bytes`, and an output is writable.
                 unsafe { binding.data().copy_from_nonoverlapping(start, size) };
             }
             binding.buffer().inspect(|buffer| buffer.scatter());
+            self.record_copy(executable, index, binding, timer);
+        }
+    }
+
+    /// Shows in a profile that the host has had to copy a registered buffer.
+    fn record_copy(
+        &self,
+        executable: &Executable,
+        port: usize,
+        binding: &Binding<'_>,
+        timer: Option<(&Recorder, Instant)>,
+    ) {
+        let Some(((recorder, began), buffer)) = timer.zip(binding.buffer()) else { return };
+        let (graph, region) = (executable.graph(), executable.schedule.ports[port].region);
+        if (buffer.is_staged() || self.starts[region] != binding.data())
+            && let Some(&id) = graph.inputs().iter().chain(graph.outputs()).nth(port)
+        {
+            recorder.add(EventKind::Copy, &graph.operand(id).name, "within the host", "", began);
         }
     }
 }

@@ -47,9 +47,11 @@ impl SharedMemory {
         use std::os::fd::AsRawFd;
 
         let mut file = std::fs::File::from(descriptor);
-        // A dma-buf reports its size through `lseek`.
-        let map = file
-            .seek(SeekFrom::End(0))
+        // A dma-buf reports its size through `lseek`. In a file, that would move the position
+        // of the caller's duplicates too.
+        let size = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+        let map = size
+            .map_or_else(|| file.seek(SeekFrom::End(0)), Ok)
             .and_then(|size| memmap2::MmapOptions::new().len(size as usize).map_raw(&file));
         let map =
             map.map_err(|error| Error::System(format!("cannot map the descriptor: {error}")))?;
@@ -176,6 +178,11 @@ impl SharedBuffer {
     /// The address of the dense tensor: the staging copy if there is one, else the memory itself.
     pub(super) fn dense(&self) -> *mut u8 {
         self.staging.as_ref().map_or(self.memory.start.wrapping_add(self.offset), Arena::start)
+    }
+
+    /// Whether the host uses the tensor through a dense copy.
+    pub(super) fn is_staged(&self) -> bool {
+        self.staging.is_some()
     }
 
     pub(super) fn gather(&self) {

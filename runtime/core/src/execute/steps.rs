@@ -35,12 +35,12 @@ pub(super) fn run(
         priority,
         events: recorder.map(|recorder| &recorder.reported),
     };
-    memory.bind(executable, ports)?;
+    memory.bind(executable, ports, recorder)?;
     let mut execution = Execution { executable, memory, ports, context, control };
     for &step in &executable.schedule.steps {
         execution.take(step)?;
     }
-    execution.memory.deliver(executable, ports);
+    execution.memory.deliver(executable, ports, recorder);
     Ok(())
 }
 

@@ -73,11 +73,15 @@ impl Compiler {
 
     pub fn compile(&self, graph: Graph, budget: &mut Budget<'_>) -> Result<Arc<Executable>> {
         let cache = self.runtime.0.cache.as_ref();
-        let (placement, workloads) =
-            self.place_by(graph, budget, true, |network, part, control| {
-                lock(&self.workloads).get(network, &part.graph, cache, control)
-            })?;
+        let mut failure = None;
+        let placed = self.place_by(graph, budget, true, |network, part, control| {
+            let workload = lock(&self.workloads).get(network, &part.graph, cache, control);
+            workload.inspect_err(|cause| failure = Some((part.member, cause.clone())))
+        });
+        let (mut placement, workloads) =
+            placed.map_err(|error| self.members.blame_busy(error, failure))?;
         self.steering.warn_of_last_resort(&placement);
+        self.members.note_missing(&mut placement, &self.steering);
         self.assemble(placement, workloads)
     }
 

@@ -28,9 +28,13 @@ impl Network {
     /// Like [`plan`](Self::plan), with a plan for each stage: what comes before a rolled loop, its
     /// body, and what follows.
     pub fn plans(&self) -> Result<Vec<Plan>> {
+        self.plans_at(&self.retry(|loaded| loaded.load_shapes())?)
+    }
+
+    /// Like [`plans`](Self::plans), for these input shapes.
+    pub fn plans_at(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Vec<Plan>> {
         self.retry(|loaded| {
-            let trace =
-                stages::prepare(loaded, &loaded.input_infos(&loaded.load_shapes()?)?, true)?;
+            let trace = stages::prepare(loaded, &loaded.input_infos(shapes)?, true)?;
             Ok(trace.stages().map(|stage| stage.executable.plan.clone()).collect())
         })
     }
@@ -70,8 +74,8 @@ impl Network {
         })
     }
 
-    /// The layers that run on `CpuRef` in any plan that the network holds, once for each name and
-    /// kind. A model that could not be compiled at its load has no plan before its first run.
+    /// The layers that have [fallen back](Fallback) in any plan that the network holds, once for each
+    /// name and kind. A model that could not be compiled at its load has no plan before its first run.
     ///
     /// ```
     /// # std::env::set_current_dir("../../tests/examples").unwrap();

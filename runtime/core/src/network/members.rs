@@ -7,14 +7,19 @@ use tenon_plugin::ErrorKind;
 
 use super::Notifier;
 use crate::backend::{Backend, BackendNetwork};
-use crate::place::Member;
-use crate::{ACCELERATED, Error, LoadOptions, REFERENCE, Recovery, Result, Runtime, interrupt};
+use crate::place::{Member, Placement, Steering};
+use crate::{
+    ACCELERATED, Error, LoadOptions, REFERENCE, Recovery, Refusal, Result, Runtime, Skipped,
+    interrupt,
+};
 
 pub(super) struct Members {
     /// In the order of preference, then those that are only there for some layers.
     members: Vec<Member>,
     /// How many of the former there are.
     pub listed: usize,
+    /// The backends that this load would have used, had they started.
+    missing: Vec<Refusal>,
     recovery: Recovery,
 }
 
@@ -30,7 +35,7 @@ impl Members {
     /// Tells each backend that `options` name that a load begins.
     pub fn join(runtime: &Runtime, options: &LoadOptions, notifier: &mut Notifier) -> Result<Self> {
         let (policy, recovery) = (&options.policy, runtime.0.recovery);
-        let mut backends = listed_backends(runtime, options)?;
+        let (mut backends, missing) = listed_backends(runtime, options)?;
         let listed = backends.len();
         for (_, id) in &policy.pins {
             add(&mut backends, runtime.instance(id)?);
@@ -69,11 +74,38 @@ impl Members {
             Ok(Member { backend, network, was_lost })
         };
         let members = backends.into_iter().map(join).collect::<Result<_>>()?;
-        Ok(Self { members, listed, recovery })
+        Ok(Self { members, listed, missing, recovery })
     }
 
     fn find(&self, id: &str) -> Option<&Member> {
         self.iter().find(|member| *member.backend.id == *id)
+    }
+
+    /// Adds the missing backends to the refusals of the layers on the CPU, which they might have taken.
+    pub fn note_missing(&self, placement: &mut Placement, steering: &Steering) {
+        let Placement { graph, refusals, parts } = placement;
+        let is_cpu = |member: usize| [ACCELERATED, REFERENCE].contains(&&*self[member].backend.id);
+        let parts = parts.iter().filter(|part| !self.missing.is_empty() && is_cpu(part.member));
+        for &layer in parts.flat_map(|part| &part.layers) {
+            if steering.pin(&graph.layers()[layer]).is_none() {
+                refusals[layer].splice(..0, self.missing.iter().cloned());
+            }
+        }
+    }
+
+    /// If layers find no place because a backend is busy, that is the error to report, since the
+    /// caller may try again. `failure` is the latest that a member's compiler has reported.
+    pub fn blame_busy(&self, error: Error, failure: Option<(usize, tenon_plugin::Error)>) -> Error {
+        let Error::Unplaced { layers, .. } = &error else { return error };
+        let absent =
+            self.iter().filter_map(|it| Some((&*it.backend.id, it.network.as_ref().err()?)));
+        let has_refused = |id| layers.iter().flat_map(|it| &it.refusals).any(|it| it.backend == id);
+        let mut causes =
+            absent.chain(failure.iter().map(|(at, cause)| (&*self[*at].backend.id, cause)));
+        match causes.find(|&(id, cause)| cause.kind() == ErrorKind::Busy && has_refused(id)) {
+            Some((id, cause)) => Error::Backend { backend: id.into(), cause: cause.clone() },
+            None => error,
+        }
     }
 
     /// Whether none was lost before this load.
@@ -119,19 +151,29 @@ impl Members {
     }
 }
 
-/// The backends of the caller's list, or of the default one, without those that died at the start.
-fn listed_backends(runtime: &Runtime, options: &LoadOptions) -> Result<Vec<Arc<Backend>>> {
+/// The backends of the caller's list, or of the default one, and why any others are not among them.
+fn listed_backends(
+    runtime: &Runtime,
+    options: &LoadOptions,
+) -> Result<(Vec<Arc<Backend>>, Vec<Refusal>)> {
     let needs_all = options.policy.needs_every_backend();
     let may_fall_back = runtime.0.recovery != Recovery::Fail && !needs_all;
     let ids = match &options.backends {
         Some(ids) => ids.iter().map(String::as_str).collect(),
         None => runtime.default_list(needs_all)?,
     };
+    let refusal = |Skipped { id, path, reason, .. }: &Skipped| Refusal {
+        backend: id.clone().unwrap_or_else(|| path.display().to_string()),
+        reason: reason.clone(),
+    };
+    let missed = runtime.missed().filter(|_| options.backends.is_none());
+    let mut missing = Vec::from_iter(missed.map(refusal));
     let (mut backends, mut first_error) = (Vec::new(), None);
     for id in ids {
         match runtime.instance(id) {
             Err(error) if may_fall_back && runtime.may_have_died(id) => {
                 runtime.warn_once(format!("going on without {id}: {error}"));
+                missing.push(Refusal { backend: id.into(), reason: error.to_string() });
                 first_error.get_or_insert(error);
             }
             backend => add(&mut backends, backend?),
@@ -140,7 +182,7 @@ fn listed_backends(runtime: &Runtime, options: &LoadOptions) -> Result<Vec<Arc<B
     if backends.is_empty() {
         return Err(first_error.unwrap_or(Error::Setting("the list of backends is empty".into())));
     }
-    Ok(backends)
+    Ok((backends, missing))
 }
 
 fn add(backends: &mut Vec<Arc<Backend>>, backend: Arc<Backend>) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::cancel::Stop;
 use crate::execute::RunContext;
-use crate::{Cancellation, Executor, Priority};
+use crate::{Cancellation, Executor, Priority, Profiler};
 
 /// How one run is to go.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +15,7 @@ pub struct RunOptions {
     pub(super) priority: Priority,
     stop: Stop,
     executor: Option<Arc<dyn Executor>>,
+    profiler: Option<Profiler>,
 }
 
 // The options never change, and a panic in the executor does not leave the loop that it serves.
@@ -49,11 +50,16 @@ impl RunOptions {
         Self { executor: Some(executor), ..self }
     }
 
+    /// Records where the run's time goes.
+    pub fn profiler(self, profiler: &Profiler) -> Self {
+        Self { profiler: Some(profiler.clone()), ..self }
+    }
+
     pub(super) fn context(&self) -> RunContext<'_> {
         RunContext {
             stop: &self.stop,
             priority: self.priority as i32,
-            recorder: None,
+            recorder: self.profiler.as_ref().map(|profiler| &*profiler.0),
             executor: self.executor.as_ref(),
         }
     }

@@ -5,10 +5,9 @@ use tenon_graph::{Tensor, TensorView, TensorViewMut};
 use super::kv_cache::{Fill, KvCache};
 use super::padding::Padding;
 use super::state::State;
-use super::{Loaded, Network, PlannedStage, Run, RunOptions, ports, stages};
+use super::{Input, Loaded, Network, Output, PlannedStage, Run, RunOptions, ports, stages};
 use crate::execute::{Binding, Bindings, RunContext, StateTensor};
-use crate::profile::Recorder;
-use crate::{Error, Plan, ProfileEvent, Result};
+use crate::{Error, Plan, ProfileEvent, Profiler, Result};
 
 /// A sequence of runs of one network, each of which starts from the state that the last one left.
 /// A run that fails leaves the state as it was.
@@ -47,11 +46,17 @@ impl Network {
 impl Session {
     /// As [`Network::run`].
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
-        if self.is_stateless() {
-            return self.network.run(inputs);
-        }
-        let mut outputs = Vec::new();
-        self.advance(inputs, Outputs::Fresh(&mut outputs), None).map(|()| outputs)
+        let options = RunOptions::new();
+        self.run_fresh(inputs.iter().map(Binding::read), options.context(), Effect::Commit)
+    }
+
+    /// Like [`run`](Self::run), with registered buffers as inputs, and with options.
+    pub fn run_to_tensors(
+        &mut self,
+        inputs: &mut [Input<'_>],
+        options: &RunOptions,
+    ) -> Result<Vec<Tensor>> {
+        self.run_fresh(inputs.iter_mut().map(Input::bind), options.context(), Effect::Commit)
     }
 
     /// As [`Network::run_into`], and state costs no allocation.
@@ -61,7 +66,20 @@ impl Session {
         outputs: &mut [TensorViewMut<'_>],
     ) -> Result<()> {
         ports::check_count("output", self.network.outputs(), outputs.len())?;
-        self.advance(inputs, Outputs::Given(outputs), None)
+        let (inputs, options) = (inputs.iter().map(Binding::read), RunOptions::new());
+        self.advance(inputs, Outputs::Views(outputs), options.context(), Effect::Commit)
+    }
+
+    /// As [`Network::run_with`], and state costs no allocation.
+    pub fn run_with(
+        &mut self,
+        inputs: &mut [Input<'_>],
+        outputs: &mut [Output<'_>],
+        options: &RunOptions,
+    ) -> Result<()> {
+        ports::check_count("output", self.network.outputs(), outputs.len())?;
+        let inputs = inputs.iter_mut().map(Input::bind);
+        self.advance(inputs, Outputs::Ports(outputs), options.context(), Effect::Commit)
     }
 
     /// As [`Network::profile`], from the present state. The state stays as it is.
@@ -69,12 +87,11 @@ impl Session {
         &mut self,
         inputs: &[TensorView<'_>],
     ) -> Result<(Vec<Tensor>, Vec<ProfileEvent>)> {
-        if self.is_stateless() {
-            return self.network.profile(inputs);
-        }
-        let (recorder, mut outputs) = (Recorder::new(), Vec::new());
-        self.advance(inputs, Outputs::Fresh(&mut outputs), Some(&recorder))?;
-        Ok((outputs, recorder.finish()))
+        let profiler = Profiler::new();
+        let (inputs, options) =
+            (inputs.iter().map(Binding::read), RunOptions::new().profiler(&profiler));
+        let outputs = self.run_fresh(inputs, options.context(), Effect::Discard)?;
+        Ok((outputs, profiler.take_events()))
     }
 
     /// How many tokens the [key-value cache](crate::ImportOptions::kv_cache) holds for each row of
@@ -103,16 +120,31 @@ impl Session {
         model.states().is_empty() && model.kv_cache().is_none()
     }
 
-    /// One run. A run with a `recorder` is only a trial, and does not move the state on.
-    fn advance(
+    /// One run, into new tensors.
+    fn run_fresh<'a>(
         &mut self,
-        inputs: &[TensorView<'_>],
+        inputs: impl Iterator<Item = Binding<'a>>,
+        context: RunContext<'_>,
+        effect: Effect,
+    ) -> Result<Vec<Tensor>> {
+        if self.is_stateless() {
+            return self.network.run_fresh(inputs.map(Binding::shorten).collect(), context);
+        }
+        let mut outputs = Vec::new();
+        self.advance(inputs, Outputs::Fresh(&mut outputs), context, effect).map(|()| outputs)
+    }
+
+    /// One run.
+    fn advance<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = Binding<'a>>,
         mut outputs: Outputs<'_, '_>,
-        recorder: Option<&Recorder>,
+        context: RunContext<'_>,
+        effect: Effect,
     ) -> Result<()> {
         let Self { network, state, fill, padding } = self;
         let cache = KvCache::of(&network.0.model);
-        let mut inputs = network.with_states(inputs.iter().map(Binding::read), &[])?;
+        let mut inputs = network.with_states(inputs.map(Binding::shorten), &[])?;
         let next_fill = cache.map_or(Ok(*fill), |cache| cache.fill_after(*fill, &inputs))?;
         let is_first = cache.is_some() && fill.length == 0;
         if is_first {
@@ -125,14 +157,13 @@ impl Session {
             let length = padding.bind(cache.ports, &mut inputs, [fill.length, cache.capacity])?;
             inputs.push(length);
         }
-        let options = RunOptions::new();
-        let context = RunContext { recorder, ..options.context() };
         let presents = network.attempt(&inputs, context, |loaded, run| {
             bound_state.move_to(loaded);
             let last = &stages::advance(loaded, run, false)?.last;
             let mut bound = Bindings::new();
             match &mut outputs {
-                Outputs::Given(views) => bound.extend(views.iter_mut().map(Binding::write)),
+                Outputs::Views(views) => bound.extend(views.iter_mut().map(Binding::write)),
+                Outputs::Ports(ports) => bound.extend(ports.iter_mut().map(Output::bind)),
                 Outputs::Fresh(tensors) => {
                     **tensors = last.allocate_outputs(0..network.outputs().len())?;
                     bound.extend(tensors.iter_mut().map(Binding::write_tensor));
@@ -150,7 +181,7 @@ impl Session {
         drop(inputs);
         state.end_run(presents.as_ref().err());
         let presents = presents?;
-        if recorder.is_some() {
+        if effect == Effect::Discard {
             return Ok(());
         }
         match cache.filter(|_| is_first) {
@@ -223,6 +254,14 @@ impl Session {
 
 /// Where a run puts the model's own outputs.
 enum Outputs<'a, 'v> {
-    Given(&'a mut [TensorViewMut<'v>]),
+    Views(&'a mut [TensorViewMut<'v>]),
+    Ports(&'a mut [Output<'v>]),
     Fresh(&'a mut Vec<Tensor>),
+}
+
+/// What becomes of the state that a run has written.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Commit,
+    Discard,
 }

@@ -10,7 +10,7 @@ use super::{Network, RunOptions};
 use crate::contain::contain;
 use crate::execute::Binding;
 use crate::sync::{lock, wait_while};
-use crate::{Error, Result};
+use crate::{Error, Priority, Result};
 
 /// The outputs of a run that was spawned: a future for any executor, or something to wait for.
 /// Dropping it does not cancel the run.
@@ -75,6 +75,12 @@ impl Network {
             };
             callback(contain(run));
         };
+        self.enqueue(priority, job)
+    }
+
+    /// Queues `job` among the spawned runs. It is for a run that [`spawn`](Self::spawn) cannot
+    /// describe, such as a session's or one with registered buffers. It must not wait for another.
+    pub fn enqueue(&self, priority: Priority, job: impl FnOnce() + Send + 'static) -> Result<()> {
         self.0.runtime.0.run_queue.push(priority, Box::new(job))
     }
 }

@@ -173,7 +173,7 @@ impl<'a> Assignment<'a> {
 
     fn offer(&mut self, layer: usize, member: usize) -> Outcome<Option<Replacement>> {
         if self.rules.steering.forbids(&self.graph.layers()[layer], member) {
-            return Err(tenon_plugin::Error::unsupported("the caller forbids it there"));
+            return Err(tenon_plugin::Error::unsupported(Refusal::FORBIDDEN));
         }
         self.rules.members[member].network.as_ref().map_err(Clone::clone)?;
         if self.support_cache.has_accepted(member, self.graph, layer) {

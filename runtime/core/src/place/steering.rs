@@ -192,7 +192,7 @@ impl Steering {
         self.pins.is_empty() && self.bans.is_empty() && layers.is_empty() && nodes.is_empty()
     }
 
-    fn pin(&self, layer: &Layer) -> Option<usize> {
+    pub fn pin(&self, layer: &Layer) -> Option<usize> {
         self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)).map(|&(_, member)| member)
     }
 

@@ -134,7 +134,7 @@ impl Runtime {
         Ok(ids.into_iter().map(String::from).collect())
     }
 
-    fn missed(&self) -> impl Iterator<Item = &Skipped> {
+    pub(crate) fn missed(&self) -> impl Iterator<Item = &Skipped> {
         self.0.discovery.skipped.iter().filter(|skipped| skipped.is_missed)
     }
 

@@ -84,8 +84,8 @@ impl RunQueue {
 }
 
 impl Drop for RunQueue {
-    /// Each job holds the runtime, so none is left. The last one may be what is dropping it, which
-    /// is why the threads are not joined.
+    /// The threads end once they have served any jobs that are left. A job may be what is dropping
+    /// the queue, which is why they are not joined.
     fn drop(&mut self) {
         if !self.is_forked() {
             lock(&self.shared.0).closed = true;

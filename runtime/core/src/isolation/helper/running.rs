@@ -98,7 +98,7 @@ impl Runnable {
             executor: None,
         };
         self.executable.run(&ports, context).map_err(cause)?;
-        let events = recorder.into_iter().flat_map(Recorder::finish);
+        let events = recorder.iter().flat_map(Recorder::finish);
         Ok(events.filter_map(|event| translate(graph, event)).collect())
     }
 }
