@@ -14,5 +14,5 @@ cd "$away"
 aarch64-linux-gnu-gcc "$prefix/share/tenon/example/digits.c" -I"$prefix/include" -L"$prefix/lib" \
   -ltenon -Wl,-rpath,"$prefix/lib" -o digits
 shown=$(qemu-aarch64 digits digits.tflite)
-has_line "$shown" '^0 layers on CpuRef$'
+has_line "$shown" '^0 layers fell back$'
 has_line "$shown" '^digit 7,'

@@ -44,11 +44,11 @@ static void describe(const tenon_network *network) {
 
   size_t count;
   check(tenon_network_fallback_count(network, &count));
-  printf("%zu layers on CpuRef\n", count);
+  printf("%zu layers fell back\n", count);
   for (size_t i = 0; i < count; i++) {
     const tenon_fallback *layer;
     check(tenon_network_fallback(network, i, &layer));
-    printf("  %s %s: %s\n", layer->kind, layer->name, layer->reason);
+    printf("  %s %s is on %s: %s\n", layer->kind, layer->name, layer->backend, layer->reason);
   }
 }
 

@@ -1,20 +1,21 @@
 // libtenon: runs TFLite and ONNX models on backends that are plugins.
 //
 // A runtime finds the backends and loads networks, and a session runs a network. Any threads may
-// share a runtime or a network; a session serves one thread at a time. Handles may be destroyed in
-// any order.
+// share a runtime, a network, a plan or a registered buffer. A session serves one thread at a time,
+// except where a call says otherwise. Handles may be destroyed in any order, even while a started
+// run is under way.
 //
 // - A call that can fail returns a status, and `tenon_last_error` then says why. Whatever it was
 //   to give through a pointer is NULL or 0.
 // - NULL is an error wherever it is not said to be allowed. Any other pointer must be valid.
 // - Text is UTF-8 and ends with a zero byte. On Unix a path may be any bytes.
-// - No argument is kept after the call, except for the context of `tenon_set_log`.
+// - No argument is kept after the call, except for callbacks, their contexts and registered memory.
 // - Settings are a list of "name=value" texts that ends with NULL, or NULL for none.
 //   The manual lists them in settings.md.
 //
 // A program built with this header works with every later libtenon. Later versions only add
-// functions, settings, statuses, data types, and fields at the end of the structs that the library
-// gives by pointer and says may grow.
+// functions, settings, statuses, data types, kinds of event, and fields at the end of the structs
+// that the library gives by pointer and says may grow.
 //
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
@@ -89,15 +90,48 @@
 // What is going on, in detail.
 #define TENON_LOG_DEBUG 4
 
+// Still served, however many more urgent runs there are.
+#define TENON_PRIORITY_LOW -1
+
+// The default.
+#define TENON_PRIORITY_NORMAL 0
+
+// Served first.
+#define TENON_PRIORITY_HIGH 1
+
+// A timeout that never passes.
+#define TENON_NO_TIMEOUT UINT64_MAX
+
+// A whole subgraph, as the runtime timed it.
+#define TENON_PROFILE_SUBGRAPH 1
+
+// A layer, with whatever was fused into it, as its backend timed it.
+#define TENON_PROFILE_LAYER 2
+
+// A copy of a tensor.
+#define TENON_PROFILE_COPY 3
+
+// Anything else that a backend reported.
+#define TENON_PROFILE_BACKEND 4
+
+// Compiling for shapes that the network had not met.
+#define TENON_PROFILE_PLANNING 5
+
 // A model that is ready to run.
 typedef struct tenon_network tenon_network;
+
+// What a network does at one set of input shapes. It never changes.
+typedef struct tenon_plan tenon_plan;
 
 // Backends and threads, which networks share.
 typedef struct tenon_runtime tenon_runtime;
 
-// One thread's runs of a network. It holds their latest outputs, and any recurrent state or
-// key-value cache.
+// A sequence of runs of a network, one at a time. It holds their options, their bound buffers,
+// the latest outputs, and any recurrent state or key-value cache.
 typedef struct tenon_session tenon_session;
+
+// A tensor in the caller's memory, which is registered with a network. One run at a time uses it.
+typedef struct tenon_shared_buffer tenon_shared_buffer;
 
 // `TENON_OK`, or one of `TENON_ERROR_*`. Take any other value as an error too.
 typedef int32_t tenon_status;
@@ -143,7 +177,8 @@ typedef struct tenon_port {
   size_t block_size;
 } tenon_port;
 
-// A layer that runs on the slow reference backend, CpuRef. It belongs to its network, and may grow.
+// A layer that a preferred backend refused or was not there to take, or that runs on the slow
+// reference backend, CpuRef. It belongs to its network, and may grow.
 typedef struct tenon_fallback {
   // The layer's name.
   const char *name;
@@ -151,7 +186,33 @@ typedef struct tenon_fallback {
   const char *kind;
   // Why each better backend refused it, or "" if none was asked.
   const char *reason;
+  // The id of the backend that runs it.
+  const char *backend;
 } tenon_fallback;
+
+// Why a backend does not run a layer. This struct never changes.
+typedef struct tenon_refusal {
+  // The backend's id, or the path of a plugin that did not get as far as giving one.
+  const char *backend;
+  // Its reason.
+  const char *reason;
+} tenon_refusal;
+
+// A layer of the simplified model, and where it runs. It belongs to its plan, and may grow.
+typedef struct tenon_layer {
+  // The layer's name.
+  const char *name;
+  // Its kind, such as "Conv2d".
+  const char *kind;
+  // The id of the backend that runs it.
+  const char *backend;
+  // The number of its subgraph, which its backend runs as one workload.
+  size_t subgraph;
+  // How many preferred backends do not run it.
+  size_t refusal_count;
+  // The reason of each.
+  const tenon_refusal *refusals;
+} tenon_layer;
 
 // A backend that can be used. It belongs to its runtime, and may grow.
 typedef struct tenon_backend {
@@ -184,6 +245,44 @@ typedef struct tenon_buffer {
   // Its size in bytes, exactly.
   size_t size;
 } tenon_buffer;
+
+// Is told that a started run has ended, with `tenon_last_error` set if it has failed. It may use
+// the session, start its next run or destroy it. It must return, without throwing and without
+// waiting for another run.
+typedef void (*tenon_run_callback)(void *context, tenon_status status);
+
+// Something that took time in a run. It belongs to its session, and may grow.
+typedef struct tenon_event {
+  // One of `TENON_PROFILE_*`.
+  uint32_t kind;
+  // The name of the subgraph, layer, tensor or event.
+  const char *name;
+  // What a backend calls a layer's step, or the direction of a copy.
+  const char *detail;
+  // The backend's id, or "" if the runtime did the work.
+  const char *backend;
+  // When it began, from the start of the run.
+  uint64_t start_ns;
+  // How long it took.
+  uint64_t duration_ns;
+} tenon_event;
+
+// Where a tensor lies in memory that is registered. This struct never changes.
+typedef struct tenon_layout {
+  // One of `TENON_DATA_TYPE_*`.
+  uint32_t data_type;
+  // The number of axes.
+  int32_t rank;
+  // The size along each axis. May be NULL if there is none.
+  const int64_t *shape;
+  // The distance in bytes between neighbours along each axis, or NULL for dense row-major order.
+  const size_t *strides;
+  // The byte at which the first element is.
+  size_t offset;
+} tenon_layout;
+
+// Is told that libtenon has finished with some memory. It must return, without throwing.
+typedef void (*tenon_release_callback)(void *context);
 
 // Success.
 #define TENON_OK 0
@@ -227,6 +326,21 @@ typedef struct tenon_buffer {
 // The session's state is gone with its device. Runs fail until `tenon_session_reset`.
 #define TENON_ERROR_STATE_LOST 13
 
+// A backend's device is taken, perhaps by another process. The same call may succeed later.
+#define TENON_ERROR_BUSY 14
+
+// The run was cancelled.
+#define TENON_ERROR_CANCELLED 15
+
+// The run did not end within the session's timeout.
+#define TENON_ERROR_DEADLINE 16
+
+// A run that has not ended has the session, or one of its buffers.
+#define TENON_ERROR_IN_USE 17
+
+// The setting "compile-in-runs" is off, and the network is not prepared for these shapes.
+#define TENON_ERROR_NOT_PREPARED 18
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -256,7 +370,8 @@ tenon_status tenon_network_load_bytes(const tenon_runtime *runtime,
                                       const char *const *settings,
                                       tenon_network **network);
 
-// Frees the handle, which may be NULL. The model is unloaded when its last session has gone too.
+// Frees the handle, which may be NULL. The model is unloaded when its last session and registered
+// buffer have gone too.
 void tenon_network_destroy(tenon_network *network);
 
 // Compiles for the shapes of these inputs now, and keeps the plan for as long as the network lives.
@@ -265,6 +380,10 @@ void tenon_network_destroy(tenon_network *network);
 tenon_status tenon_network_prepare(const tenon_network *network,
                                    const tenon_tensor *inputs,
                                    size_t input_count);
+
+// Frees the working memory that no run is using, on the host and on devices. The next run takes it
+// again. Sessions keep their state, and buffers stay registered.
+tenon_status tenon_network_release_memory(const tenon_network *network);
 
 // How many inputs the model has.
 tenon_status tenon_network_input_count(const tenon_network *network, size_t *count);
@@ -282,14 +401,38 @@ tenon_status tenon_network_output(const tenon_network *network,
                                   size_t index,
                                   const tenon_port **output);
 
-// How many layers have been placed on CpuRef. A run at new shapes may add to them, and a model
-// whose shapes are open has none before its first run.
-tenon_status tenon_network_fallback_count(const tenon_network *network, size_t *count);
+// How many layers have fallen back. A run at new shapes or the loss of a device may add to them, and
+// a model whose shapes are open has none before its first run.
+tenon_status tenon_network_fallback_count(const tenon_network *network,
+                                          size_t *count);
 
 // One of them.
 tenon_status tenon_network_fallback(const tenon_network *network,
                                     size_t index,
                                     const tenon_fallback **fallback);
+
+// Does what `tenon_network_prepare` does, and gives the plan. With no inputs, it is the plan for
+// the model's default shapes.
+tenon_status tenon_network_plan(const tenon_network *network,
+                                const tenon_tensor *inputs,
+                                size_t input_count,
+                                tenon_plan **plan);
+
+// Frees the handle, which may be NULL. The network stays prepared for those shapes.
+void tenon_plan_destroy(tenon_plan *plan);
+
+// How many layers the plan has.
+tenon_status tenon_plan_layer_count(const tenon_plan *plan, size_t *count);
+
+// One of them. A layer comes after those whose results it reads.
+tenon_status tenon_plan_layer(const tenon_plan *plan,
+                              size_t index,
+                              const tenon_layer **layer);
+
+// The type, shape and size that one of the model's outputs has in this plan. Its `data` is NULL.
+tenon_status tenon_plan_output(const tenon_plan *plan,
+                               size_t index,
+                               const tenon_tensor **output);
 
 // Finds and starts the backends. One that cannot be used is no error, but a warning
 // when a network goes without it; see also `tenon_runtime_skipped`.
@@ -321,18 +464,19 @@ tenon_status tenon_runtime_skipped(const tenon_runtime *runtime,
 tenon_status tenon_session_create(const tenon_network *network,
                                   tenon_session **session);
 
-// Frees the handle, which may be NULL, and its outputs.
+// Frees the handle, which may be NULL, and its outputs. It first cancels a started run, and waits
+// for that run and its callback. If the run was still queued, this thread calls the callback.
 void tenon_session_destroy(tenon_session *session);
 
 // Runs the model on its inputs, given in the model's order, and keeps the outputs for
 // `tenon_session_output`. New shapes are compiled for first. The last run's outputs may be among
-// the inputs. A run that fails leaves the session as it was.
+// the inputs. A run that fails leaves the session's outputs and state as they were.
 tenon_status tenon_session_run(tenon_session *session,
                                const tenon_tensor *inputs,
                                size_t input_count);
 
-// An output of the latest `tenon_session_run` that succeeded. It is valid until another does, or
-// the session is destroyed.
+// An output of the latest run that succeeded and had no buffers for its outputs. It is valid
+// until another such run succeeds or is started, or the session is destroyed.
 tenon_status tenon_session_output(const tenon_session *session,
                                   size_t index,
                                   const tenon_tensor **output);
@@ -345,7 +489,61 @@ tenon_status tenon_session_run_into(tenon_session *session,
                                     const tenon_buffer *outputs,
                                     size_t output_count);
 
-// Goes back to the model's first recurrent state, and empties a key-value cache.
+// Has `tenon_session_run_bound` and `tenon_session_start` read this input from `buffer`, until
+// another is bound. NULL unbinds the input. The run checks the type and shape.
+tenon_status tenon_session_bind_input(tenon_session *session,
+                                      size_t index,
+                                      tenon_shared_buffer *buffer);
+
+// Likewise for an output, which may overlap no other input or output. Bind every output, or bind
+// none and have the run keep them for `tenon_session_output`.
+tenon_status tenon_session_bind_output(tenon_session *session,
+                                       size_t index,
+                                       tenon_shared_buffer *buffer);
+
+// Like `tenon_session_run`, on the bound buffers.
+tenon_status tenon_session_run_bound(tenon_session *session);
+
+// Queues a run on the bound buffers for one of the runtime's threads, and returns at once. If it
+// returns `TENON_OK`, `callback` will be called exactly once, unless it is NULL.
+//
+// Until the run has ended, the session can be waited for, cancelled or destroyed. Any other call on
+// it gives `TENON_ERROR_IN_USE`, and so does another session's run with one of its buffers.
+tenon_status tenon_session_start(tenon_session *session,
+                                 tenon_run_callback callback,
+                                 void *context);
+
+// Waits until the run that was started last has ended and its callback has returned, and gives the
+// run's status. If `timeout_ns` pass first, it gives `TENON_ERROR_IN_USE` and the run goes on. The
+// timeout may be 0 or `TENON_NO_TIMEOUT`. Any thread may call it.
+tenon_status tenon_session_wait(tenon_session *session, uint64_t timeout_ns);
+
+// Asks the session's present run, if it has one, to end with `TENON_ERROR_CANCELLED`. The run stops
+// between subgraphs, or sooner if the backend looks, so it may still succeed. Later runs are not
+// affected. Any thread may call it.
+tenon_status tenon_session_cancel(tenon_session *session);
+
+// Gives later runs one of `TENON_PRIORITY_*`. It orders the runtime's queue of started runs, and
+// backends are told of it in every run.
+tenon_status tenon_session_set_priority(tenon_session *session, int32_t priority);
+
+// Gives each later run a deadline, this long after the call that runs or starts it. The run then
+// stops as if it were cancelled, with `TENON_ERROR_DEADLINE`. The default is `TENON_NO_TIMEOUT`.
+tenon_status tenon_session_set_timeout(tenon_session *session, uint64_t timeout_ns);
+
+// Unless `enabled` is 0, later runs record where their time goes, for `tenon_session_event`.
+tenon_status tenon_session_set_profiling(tenon_session *session, int enabled);
+
+// How many events the latest run has recorded, even if it failed.
+tenon_status tenon_session_event_count(const tenon_session *session, size_t *count);
+
+// One of them, in the order in which they began. It is valid until the session's next run.
+tenon_status tenon_session_event(const tenon_session *session,
+                                 size_t index,
+                                 const tenon_event **event);
+
+// Goes back to the model's first recurrent state, and empties a key-value cache. The options and
+// the bound buffers stay.
 tenon_status tenon_session_reset(tenon_session *session);
 
 // How many tokens the key-value cache holds. It is 0 without the setting "kv-cache".
@@ -353,6 +551,31 @@ tenon_status tenon_session_cache_length(const tenon_session *session, size_t *le
 
 // Keeps only the first `length` tokens of the key-value cache, which must hold that many.
 tenon_status tenon_session_truncate_cache(tenon_session *session, size_t length);
+
+// Registers a tensor in a dma-buf, a memfd or any other descriptor that can be mapped for reading
+// and writing. Each of the network's backends that can import it does so now. The descriptor is
+// duplicated, so the caller may close its own. It needs Unix.
+//
+// The memory must not shrink. During a run that uses the tensor, nothing else may write to the
+// tensor, nor read it if it is an output.
+tenon_status tenon_network_register_descriptor(const tenon_network *network,
+                                               const tenon_layout *layout,
+                                               int descriptor,
+                                               tenon_shared_buffer **buffer);
+
+// Like `tenon_network_register_descriptor`, for a tensor in the `size` bytes at `data`. They must
+// stay valid until the buffer is destroyed and no session has it bound. The call that brings that
+// about then calls `release`, unless it is NULL. If registering fails, `release` is not called.
+tenon_status tenon_network_register_memory(const tenon_network *network,
+                                           const tenon_layout *layout,
+                                           void *data,
+                                           size_t size,
+                                           tenon_release_callback release,
+                                           void *context,
+                                           tenon_shared_buffer **buffer);
+
+// Frees the handle, which may be NULL. The buffer lives on in the sessions that have it bound.
+void tenon_shared_buffer_destroy(tenon_shared_buffer *buffer);
 
 // The message of this thread's latest failed call, or "" if there was none. It is valid until
 // another call fails on this thread, or the thread ends.

@@ -17,11 +17,6 @@ pub(crate) unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a 
     unsafe { pointer.as_ref() }.ok_or_else(|| null(name))
 }
 
-pub(crate) unsafe fn borrow_mut<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
-    // SAFETY: see the head of this file.
-    unsafe { pointer.as_mut() }.ok_or_else(|| null(name))
-}
-
 /// Where a result goes. It is cleared at once, so that a failure leaves nothing stale.
 pub(crate) unsafe fn result<'a, T: Default>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
     if pointer.is_null() {
@@ -56,7 +51,7 @@ pub(crate) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a 
 /// Frees a handle, or does nothing with null.
 pub(crate) unsafe fn destroy<T>(handle: *mut T) {
     guard(|| {
-        // SAFETY: see the head of this file. Every handle comes from `Box::into_raw`.
+        // SAFETY: see the head of this file. The handle comes from `Box::into_raw`.
         drop((!handle.is_null()).then(|| unsafe { Box::from_raw(handle) }));
         Ok(())
     });

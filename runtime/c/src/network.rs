@@ -10,7 +10,7 @@ use crate::arguments::{self, Store, array, borrow, destroy, element, result, tex
 use crate::port::Port;
 use crate::runtime::Runtime;
 use crate::settings;
-use crate::status::{Status, guard};
+use crate::status::{Result, Status, guard};
 use crate::tensor::{Tensor, each};
 
 /// A model that is ready to run.
@@ -22,7 +22,8 @@ pub struct Network {
     _store: Store,
 }
 
-/// A layer that runs on the slow reference backend, CpuRef. It belongs to its network, and may grow.
+/// A layer that a preferred backend refused or was not there to take, or that runs on the slow
+/// reference backend, CpuRef. It belongs to its network, and may grow.
 #[repr(C)]
 pub struct Fallback {
     /// The layer's name.
@@ -31,6 +32,8 @@ pub struct Fallback {
     pub kind: *const c_char,
     /// Why each better backend refused it, or "" if none was asked.
     pub reason: *const c_char,
+    /// The id of the backend that runs it.
+    pub backend: *const c_char,
 }
 
 /// Only ever added to, since other threads may be holding pointers and indices.
@@ -51,6 +54,20 @@ impl Network {
         Box::into_raw(Box::new(network))
     }
 
+    /// Gives a plan for each stage. The inputs' pointers must be null or valid.
+    pub(crate) unsafe fn prepare(&self, inputs: &[Tensor]) -> Result<Vec<tenon::Plan>> {
+        Ok(if inputs.iter().all(|input| input.data.is_null()) {
+            // SAFETY: the caller's promise.
+            let shapes = each("input", inputs, |input| unsafe { input.sizes() })?;
+            // Only this also prepares the steps that follow a decoder's prompt.
+            self.inner.prepare(&shapes)?;
+            self.inner.plans_at(&shapes)?
+        } else {
+            // SAFETY: as above.
+            self.inner.plans_for(&each("input", inputs, |input| unsafe { input.view() })?)?
+        })
+    }
+
     fn fallbacks(&self) -> MutexGuard<'_, Fallbacks> {
         self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -61,9 +78,9 @@ impl Network {
         for layer in self.inner.fallbacks() {
             if seen.insert((layer.name.clone(), layer.kind.clone())) {
                 let reasons = Vec::from_iter(layer.refusals.iter().map(Refusal::to_string));
-                let [name, kind, reason] =
-                    [layer.name, layer.kind, reasons.join("; ")].map(|text| store.text(text));
-                list.push(store.array([Fallback { name, kind, reason }]));
+                let texts = [layer.name, layer.kind, reasons.join("; "), layer.backend];
+                let [name, kind, reason, backend] = texts.map(|text| store.text(text));
+                list.push(store.array([Fallback { name, kind, reason, backend }]));
             }
         }
         fallbacks
@@ -119,7 +136,8 @@ pub unsafe extern "C" fn tenon_network_load_bytes(
     })
 }
 
-/// Frees the handle, which may be NULL. The model is unloaded when its last session has gone too.
+/// Frees the handle, which may be NULL. The model is unloaded when its last session and registered
+/// buffer have gone too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_network_destroy(network: *mut Network) {
     // SAFETY: the header's rules.
@@ -135,19 +153,18 @@ pub unsafe extern "C" fn tenon_network_prepare(
     inputs: *const Tensor,
     input_count: usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (network, inputs) =
-            unsafe { (borrow(network, "network")?, array(inputs, input_count, "inputs")?) };
-        if inputs.iter().all(|input| input.data.is_null()) {
-            // SAFETY: as above.
-            network.inner.prepare(&each("input", inputs, |input| unsafe { input.sizes() })?)?;
-        } else {
-            // SAFETY: as above.
-            network.inner.plans_for(&each("input", inputs, |input| unsafe { input.view() })?)?;
-        }
-        Ok(())
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        borrow(network, "network")?.prepare(array(inputs, input_count, "inputs")?).map(drop)
     })
+}
+
+/// Frees the working memory that no run is using, on the host and on devices. The next run takes it
+/// again. Sessions keep their state, and buffers stay registered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_network_release_memory(network: *const Network) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { borrow(network, "network") }.map(|network| network.inner.release_memory()))
 }
 
 /// How many inputs the model has.
@@ -208,8 +225,8 @@ pub unsafe extern "C" fn tenon_network_output(
     })
 }
 
-/// How many layers have been placed on CpuRef. A run at new shapes may add to them, and a model
-/// whose shapes are open has none before its first run.
+/// How many layers have fallen back. A run at new shapes or the loss of a device may add to them, and
+/// a model whose shapes are open has none before its first run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_network_fallback_count(
     network: *const Network,

@@ -40,21 +40,36 @@ pub const TENON_ERROR_LIMIT: Status = 11;
 pub const TENON_ERROR_CACHE_FULL: Status = 12;
 /// The session's state is gone with its device. Runs fail until `tenon_session_reset`.
 pub const TENON_ERROR_STATE_LOST: Status = 13;
+/// A backend's device is taken, perhaps by another process. The same call may succeed later.
+pub const TENON_ERROR_BUSY: Status = 14;
+/// The run was cancelled.
+pub const TENON_ERROR_CANCELLED: Status = 15;
+/// The run did not end within the session's timeout.
+pub const TENON_ERROR_DEADLINE: Status = 16;
+/// A run that has not ended has the session, or one of its buffers.
+pub const TENON_ERROR_IN_USE: Status = 17;
+/// The setting "compile-in-runs" is off, and the network is not prepared for these shapes.
+pub const TENON_ERROR_NOT_PREPARED: Status = 18;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
+#[derive(Clone)]
 pub(crate) struct Failure {
-    status: Status,
+    pub status: Status,
     message: String,
 }
 
 impl Failure {
+    pub fn new(status: Status, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
+    }
+
     pub fn argument(message: impl Into<String>) -> Self {
-        Self { status: TENON_ERROR_ARGUMENT, message: message.into() }
+        Self::new(TENON_ERROR_ARGUMENT, message)
     }
 
     pub fn setting(message: impl Into<String>) -> Self {
-        Self { status: TENON_ERROR_SETTING, message: message.into() }
+        Self::new(TENON_ERROR_SETTING, message)
     }
 
     /// Says what it is about.
@@ -81,11 +96,14 @@ fn status_of(error: &Error) -> Status {
         Error::Backend { cause, .. } => match cause.kind() {
             ErrorKind::OutOfMemory => TENON_ERROR_OUT_OF_MEMORY,
             ErrorKind::DeviceLost => TENON_ERROR_DEVICE_LOST,
+            ErrorKind::Busy => TENON_ERROR_BUSY,
             _ => TENON_ERROR_BACKEND,
         },
         Error::CompiledFile { .. } | Error::PlacementFile { .. } => TENON_ERROR_FILE,
         Error::CacheFull { .. } => TENON_ERROR_CACHE_FULL,
         Error::StateLost(_) => TENON_ERROR_STATE_LOST,
+        Error::Cancelled => TENON_ERROR_CANCELLED,
+        Error::NotPrepared(_) => TENON_ERROR_NOT_PREPARED,
         Error::Panic(_) => TENON_ERROR_INTERNAL,
         _ => TENON_ERROR_OTHER,
     }
@@ -116,11 +134,20 @@ thread_local! {
 
 /// Runs a call's body, out of which nothing may unwind.
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> Status {
-    let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+    report(catch(body))
+}
+
+/// Turns a panic into a failure.
+pub(crate) fn catch(body: impl FnOnce() -> Result) -> Result {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let formatted = || panic.downcast_ref::<String>().map(String::as_str);
         let text = panic.downcast_ref::<&str>().copied().or_else(formatted);
         Err(Error::Panic(text.unwrap_or("no message").into()).into())
-    });
+    })
+}
+
+/// Makes a failure's message this thread's last error.
+pub(crate) fn report(outcome: Result) -> Status {
     let Err(Failure { status, message }) = outcome else { return TENON_OK };
     // The slot is gone when a call comes from `atexit` or from another thread-local's destructor.
     let _ = LAST_ERROR.try_with(|last| last.replace(Some(c_text(message))));

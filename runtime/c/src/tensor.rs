@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tenon::graph::Shape;
 use tenon::{DataType, TensorInfo, TensorView, TensorViewMut};
 
-use crate::arguments::{array, c_text};
+use crate::arguments::{Store, array, c_text};
 use crate::status::{Failure, Result};
 
 /// Large enough that a run of any usual model needs no allocation for its lists.
@@ -45,6 +45,21 @@ pub struct Buffer {
 }
 
 impl Tensor {
+    pub(crate) fn without_data(info: &TensorInfo, store: &mut Store) -> Self {
+        Self {
+            data_type: info.data_type() as u32,
+            rank: info.rank() as i32,
+            shape: store.array(info.shape().iter().map(|&size| size as i64)),
+            data: std::ptr::null(),
+            size: info.byte_size(),
+        }
+    }
+
+    /// It points into `tensor`, which must outlive it.
+    pub(crate) fn of(tensor: &tenon::Tensor, store: &mut Store) -> Self {
+        Self { data: tensor.bytes().as_ptr().cast(), ..Self::without_data(tensor.info(), store) }
+    }
+
     /// The pointers must be null or valid, and nothing may write to the data meanwhile.
     pub(crate) unsafe fn view(&self) -> Result<TensorView<'_>> {
         // SAFETY: the caller's promise.
@@ -84,17 +99,23 @@ impl Buffer {
     }
 }
 
-/// Also checks the size, before a slice of that length is made.
-unsafe fn info(data_type: u32, rank: i32, shape: *const i64, size: usize) -> Result<TensorInfo> {
-    let wrong = Failure::argument;
+/// `shape` must be null or valid.
+pub(crate) unsafe fn describe(data_type: u32, rank: i32, shape: *const i64) -> Result<TensorInfo> {
     let data_type = DataType::from_code(data_type)
-        .ok_or_else(|| wrong(format!("{data_type} is no data type")))?;
+        .ok_or_else(|| Failure::argument(format!("{data_type} is no data type")))?;
     // SAFETY: the caller's promise.
     let info = TensorInfo::new(data_type, unsafe { sizes(rank, shape) }?);
     info.validate()?;
+    Ok(info)
+}
+
+/// Also checks the size, before a slice of that length is made.
+unsafe fn info(data_type: u32, rank: i32, shape: *const i64, size: usize) -> Result<TensorInfo> {
+    // SAFETY: the caller's promise.
+    let info = unsafe { describe(data_type, rank, shape) }?;
     match info.byte_size() {
         needed if needed == size => Ok(info),
-        needed => Err(wrong(format!("{info} needs {needed} bytes, but has {size}"))),
+        needed => Err(Failure::argument(format!("{info} needs {needed} bytes, but has {size}"))),
     }
 }
 

@@ -17,6 +17,11 @@ static void null_pointers(void) {
   const tenon_port *port;
   const tenon_fallback *fallback;
   const tenon_tensor *output;
+  const tenon_layer *layer;
+  const tenon_event *event;
+  const tenon_layout layout = {TENON_DATA_TYPE_FLOAT32, 1, PAIR, NULL, 0};
+  tenon_shared_buffer *buffer;
+  tenon_plan *plan;
   size_t count = 1;
 
   IS_NULL(tenon_runtime_create(NULL, NULL), "runtime");
@@ -47,6 +52,24 @@ static void null_pointers(void) {
   IS_NULL(tenon_network_fallback_count(network, NULL), "count");
   IS_NULL(tenon_network_fallback(NULL, 0, &fallback), "network");
   IS_NULL(tenon_network_fallback(network, 0, NULL), "fallback");
+  IS_NULL(tenon_network_prepare(NULL, INPUTS, 2), "network");
+  IS_NULL(tenon_network_release_memory(NULL), "network");
+  IS_NULL(tenon_network_register_descriptor(NULL, &layout, 0, &buffer), "network");
+  IS_NULL(tenon_network_register_descriptor(network, &layout, 0, NULL), "buffer");
+  IS_NULL(tenon_network_register_memory(NULL, &layout, &count, 8, NULL, NULL, &buffer), "network");
+  IS_NULL(tenon_network_register_memory(network, &layout, &count, 8, NULL, NULL, NULL), "buffer");
+
+  IS_NULL(tenon_network_plan(NULL, NULL, 0, &plan), "network");
+  IS_NULL(tenon_network_plan(network, NULL, 2, &plan), "inputs");
+  IS_NULL(tenon_network_plan(network, NULL, 0, NULL), "plan");
+  IS_NULL(tenon_plan_layer_count(NULL, &count), "plan");
+  IS_NULL(tenon_plan_layer(NULL, 0, &layer), "plan");
+  IS_NULL(tenon_plan_output(NULL, 0, &output), "plan");
+  OK(tenon_network_plan(network, NULL, 0, &plan));
+  IS_NULL(tenon_plan_layer_count(plan, NULL), "count");
+  IS_NULL(tenon_plan_layer(plan, 0, NULL), "layer");
+  IS_NULL(tenon_plan_output(plan, 0, NULL), "output");
+  tenon_plan_destroy(plan);
 
   IS_NULL(tenon_session_create(NULL, &no_session), "network");
   IS_NULL(tenon_session_create(network, NULL), "session");
@@ -57,16 +80,32 @@ static void null_pointers(void) {
   IS_NULL(tenon_session_run_into(session, INPUTS, 2, NULL, 2), "outputs");
   IS_NULL(tenon_session_output(NULL, 0, &output), "session");
   IS_NULL(tenon_session_output(session, 0, NULL), "output");
+  IS_NULL(tenon_session_bind_input(NULL, 0, NULL), "session");
+  IS_NULL(tenon_session_bind_output(NULL, 0, NULL), "session");
+  IS_NULL(tenon_session_run_bound(NULL), "session");
+  IS_NULL(tenon_session_start(NULL, NULL, NULL), "session");
+  IS_NULL(tenon_session_wait(NULL, 0), "session");
+  IS_NULL(tenon_session_cancel(NULL), "session");
+  IS_NULL(tenon_session_set_priority(NULL, 0), "session");
+  IS_NULL(tenon_session_set_timeout(NULL, 0), "session");
+  IS_NULL(tenon_session_set_profiling(NULL, 0), "session");
+  IS_NULL(tenon_session_event_count(NULL, &count), "session");
+  IS_NULL(tenon_session_event_count(session, NULL), "count");
+  IS_NULL(tenon_session_event(NULL, 0, &event), "session");
+  IS_NULL(tenon_session_event(session, 0, NULL), "event");
   IS_NULL(tenon_session_reset(NULL), "session");
   IS_NULL(tenon_session_cache_length(NULL, &count), "session");
   IS_NULL(tenon_session_cache_length(session, NULL), "length");
   IS_NULL(tenon_session_truncate_cache(NULL, 0), "session");
   FAILS(tenon_session_truncate_cache(session, 0), TENON_ERROR_SETTING, "kv-cache");
   CHECK(!no_network && !no_session && !backend && !port && !output && count == 0);
+  CHECK(!layer && !event && !buffer);
 
   tenon_runtime_destroy(NULL);
   tenon_network_destroy(NULL);
   tenon_session_destroy(NULL);
+  tenon_plan_destroy(NULL);
+  tenon_shared_buffer_destroy(NULL);
 
   ARGUMENT(tenon_runtime_backend(runtime, 99, &backend), "no backend 99");
   ARGUMENT(tenon_runtime_skipped(runtime, 99, &skipped), "no skipped path 99");
@@ -74,6 +113,7 @@ static void null_pointers(void) {
   ARGUMENT(tenon_network_output(network, SIZE_MAX, &port), "no output");
   ARGUMENT(tenon_network_fallback(network, 99, &fallback), "no fallback 99");
   ARGUMENT(tenon_session_output(session, 0, &output), "no outputs before");
+  ARGUMENT(tenon_session_event(session, 0, &event), "no event 0");
 }
 
 static void settings_and_models(void) {

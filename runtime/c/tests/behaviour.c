@@ -50,6 +50,11 @@ static void ports_and_fallbacks(void) {
   OK(tenon_network_fallback_count(network, &count));
   CHECK(count == 1 && strcmp(layer->kind, "Binary") == 0 && strcmp(layer->name, "total") == 0);
   CHECK(strcmp(layer->reason, "Faulty: it only dequantizes") == 0);
+  tenon_network_destroy(network);
+  OK(tenon_network_load(runtime, "total.tflite", SETTINGS("backends=Faulty,CpuAcc"), &network));
+  OK(tenon_network_fallback_count(network, &count));
+  OK(tenon_network_fallback(network, 0, &layer));
+  CHECK(count == 1 && strcmp(layer->backend, "CpuAcc") == 0);
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("backends=Faulty,CpuRef", "strict=true"), &none),
         TENON_ERROR_UNSUPPORTED, "it only dequantizes");
   tenon_network_destroy(network);
@@ -158,7 +163,7 @@ static void preparing(void) {
   OK(tenon_runtime_create(NULL, &runtime));
   OK(tenon_network_load(runtime, "digits.tflite", SETTINGS("compile-in-runs=false"), &network));
   OK(tenon_session_create(network, &session));
-  CHECK(tenon_session_run(session, &pair, 1) != TENON_OK);
+  FAILS(tenon_session_run(session, &pair, 1), TENON_ERROR_NOT_PREPARED, "float32[2, 8, 8, 1]");
   FAILS(tenon_network_prepare(network, &wrong, 1), TENON_ERROR_ARGUMENT, "`picture`");
   OK(tenon_network_prepare(network, &bare, 1));
   OK(tenon_network_prepare(network, &triple, 1));
@@ -179,6 +184,7 @@ static tenon_status run_faulty(tenon_session *session, int8_t order) {
 static void failing_backends(void) {
   tenon_session *session = open_session(SETTINGS(WITH_FAULTY), "total.tflite", FAULTY_FIRST);
   FAILS(run_faulty(session, 1), TENON_ERROR_BACKEND, "backend Faulty: Dequantize");
+  FAILS(run_faulty(session, 4), TENON_ERROR_BUSY, "told to fail");
   FAILS(run_faulty(session, 5), TENON_ERROR_OUT_OF_MEMORY, "told to fail");
   tenon_session_destroy(session);
 

@@ -43,6 +43,6 @@ static inline int output_is(const tenon_session *session, size_t index, float fi
   OK(tenon_session_output(session, index, &output));
   CHECK(output->data_type == TENON_DATA_TYPE_FLOAT32 && output->size == 2 * sizeof(float));
   CHECK(output->rank == 1 && output->shape[0] == 2);
-  const float *values = output->data;
+  const float *values = (const float *)output->data;
   return values[0] == first && values[1] == second;
 }

@@ -17,6 +17,14 @@ const TYPES: &[(&str, &str)] = &[
     ("Session", "tenon_session"),
     ("Tensor", "tenon_tensor"),
     ("Buffer", "tenon_buffer"),
+    ("SharedBuffer", "tenon_shared_buffer"),
+    ("Layout", "tenon_layout"),
+    ("ReleaseCallback", "tenon_release_callback"),
+    ("RunCallback", "tenon_run_callback"),
+    ("Event", "tenon_event"),
+    ("Plan", "tenon_plan"),
+    ("Layer", "tenon_layer"),
+    ("Refusal", "tenon_refusal"),
 ];
 
 /// Spelled as in `tenon_plugin.h`, since a program may include both.

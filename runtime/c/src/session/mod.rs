@@ -43,7 +43,10 @@ unsafe fn share(session: *const Session) -> Result<Arc<Session>> {
 }
 
 /// The whole of a call that does something brief between runs.
-unsafe fn between_runs(session: *const Session, body: impl FnOnce(&mut Runner) -> Result) -> Status {
+unsafe fn between_runs(
+    session: *const Session,
+    body: impl FnOnce(&mut Runner) -> Result,
+) -> Status {
     // SAFETY: the header's rules.
     guard(|| unsafe { borrow(session, "session") }?.with(body))
 }
@@ -106,7 +109,8 @@ pub unsafe extern "C" fn tenon_session_run(
         // SAFETY: as above.
         let mut inputs = each("input", inputs, |input| unsafe { input.view() }.map(Input::Tensor))?;
         session.run(|runner, stop| {
-            runner.run(stop, |it, options| Ok(Some(it.session.run_to_tensors(&mut inputs, options)?)))
+            runner
+                .run(stop, |it, options| Ok(Some(it.session.run_to_tensors(&mut inputs, options)?)))
         })
     })
 }
@@ -180,7 +184,12 @@ pub unsafe extern "C" fn tenon_session_bind_output(
     unsafe { bind(session, Role::Output, index, buffer) }
 }
 
-unsafe fn bind(session: *mut Session, role: Role, index: usize, buffer: *mut SharedBuffer) -> Status {
+unsafe fn bind(
+    session: *mut Session,
+    role: Role,
+    index: usize,
+    buffer: *mut SharedBuffer,
+) -> Status {
     guard(|| {
         // SAFETY: the header's rules.
         let (session, buffer) = unsafe { (borrow(session, "session")?, buffer.as_ref()) };
@@ -236,7 +245,10 @@ pub unsafe extern "C" fn tenon_session_cancel(session: *mut Session) -> Status {
 /// Gives later runs one of `TENON_PRIORITY_*`. It orders the runtime's queue of started runs, and
 /// backends are told of it in every run.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_session_set_priority(session: *mut Session, priority: i32) -> Status {
+pub unsafe extern "C" fn tenon_session_set_priority(
+    session: *mut Session,
+    priority: i32,
+) -> Status {
     let set = |runner: &mut Runner| {
         runner.priority = match priority {
             TENON_PRIORITY_LOW => Priority::Low,
@@ -253,7 +265,10 @@ pub unsafe extern "C" fn tenon_session_set_priority(session: *mut Session, prior
 /// Gives each later run a deadline, this long after the call that runs or starts it. The run then
 /// stops as if it were cancelled, with `TENON_ERROR_DEADLINE`. The default is `TENON_NO_TIMEOUT`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_session_set_timeout(session: *mut Session, timeout_ns: u64) -> Status {
+pub unsafe extern "C" fn tenon_session_set_timeout(
+    session: *mut Session,
+    timeout_ns: u64,
+) -> Status {
     let set = |runner: &mut Runner| {
         runner.timeout = (timeout_ns != TENON_NO_TIMEOUT).then(|| Duration::from_nanos(timeout_ns));
         Ok(())
@@ -264,7 +279,10 @@ pub unsafe extern "C" fn tenon_session_set_timeout(session: *mut Session, timeou
 
 /// Unless `enabled` is 0, later runs record where their time goes, for `tenon_session_event`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tenon_session_set_profiling(session: *mut Session, enabled: c_int) -> Status {
+pub unsafe extern "C" fn tenon_session_set_profiling(
+    session: *mut Session,
+    enabled: c_int,
+) -> Status {
     let set = |runner: &mut Runner| {
         runner.is_profiling = enabled != 0;
         Ok(())
