@@ -33,6 +33,8 @@ cc -std=c11 -shared -fPIC -pthread "$checkout/tests/plugins/device/device.c" -I"
   -o device/device_backend.so
 valgrind+=(--suppressions="$prefix/share/tenon/valgrind.supp")
 flags+=(-g -pthread -Wl,-rpath,"$prefix/lib")
+"$prefix/bin/tenon" compile frame.onnx --shape 1,4,6,3 --output frame.tenon \
+  --backend-path device --option Device.journal=journal
 for test in bad_input behaviour buffers started steady; do
   cc -std=c99 "${strict[@]}" -DVERSION="\"$(pkg-config --modversion tenon)\"" \
     "$test.c" "${flags[@]}" -o "$test"

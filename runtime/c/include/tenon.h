@@ -355,6 +355,7 @@ tenon_status tenon_set_log(uint32_t level, tenon_log_callback callback, void *co
 
 // Loads a TFLite or ONNX file, and compiles it if its input shapes are known. Weights are read
 // when a plan needs them. If the file has been overwritten by then, that call fails.
+// A file from `tenon compile` may stand in for the model, and runs only at its compiled shapes.
 //
 // It takes the settings for a network and for a model's file, such as "backends=Npu,CpuRef". With
 // "mmap=true", the files must not be overwritten while the network or a session of it lives.
@@ -363,7 +364,7 @@ tenon_status tenon_network_load(const tenon_runtime *runtime,
                                 const char *const *settings,
                                 tenon_network **network);
 
-// Like `tenon_network_load`, for a model in memory. The bytes are copied.
+// Like `tenon_network_load`, for a model or a compiled file in memory. The bytes are copied.
 tenon_status tenon_network_load_bytes(const tenon_runtime *runtime,
                                       const void *data,
                                       size_t size,

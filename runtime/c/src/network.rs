@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::{c_char, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tenon::{Model, Refusal};
+use tenon::Refusal;
 
 use crate::arguments::{self, Store, array, borrow, destroy, element, result, text};
 use crate::port::Port;
@@ -89,6 +89,7 @@ impl Network {
 
 /// Loads a TFLite or ONNX file, and compiles it if its input shapes are known. Weights are read
 /// when a plan needs them. If the file has been overwritten by then, that call fails.
+/// A file from `tenon compile` may stand in for the model, and runs only at its compiled shapes.
 ///
 /// It takes the settings for a network and for a model's file, such as "backends=Npu,CpuRef". With
 /// "mmap=true", the files must not be overwritten while the network or a session of it lives.
@@ -106,13 +107,13 @@ pub unsafe extern "C" fn tenon_network_load(
         // SAFETY: as above.
         let (path, settings) =
             unsafe { (text(path, "path")?, settings::read(settings, settings::NETWORK)?) };
-        let model = Model::from_file_with(arguments::path(path), &settings.import)?;
-        *network = Network::handle(runtime.inner.load_with(settings.feed(model)?, &settings.load)?);
+        let model = settings.open(arguments::path(path))?;
+        *network = Network::handle(runtime.inner.load_with(model, &settings.load)?);
         Ok(())
     })
 }
 
-/// Like `tenon_network_load`, for a model in memory. The bytes are copied.
+/// Like `tenon_network_load`, for a model or a compiled file in memory. The bytes are copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_network_load_bytes(
     runtime: *const Runtime,
@@ -130,8 +131,8 @@ pub unsafe extern "C" fn tenon_network_load_bytes(
             (array(data.cast::<u8>(), size, "data")?, settings::read(settings, settings::NETWORK)?)
         };
         // A tensor is aligned, so weights are used where they lie, and its allocation can fail.
-        let model = Model::from_bytes(tenon::Tensor::from_slice([size], data)?, &settings.import)?;
-        *network = Network::handle(runtime.inner.load_with(settings.feed(model)?, &settings.load)?);
+        let model = settings.open_bytes(tenon::Tensor::from_slice([size], data)?)?;
+        *network = Network::handle(runtime.inner.load_with(model, &settings.load)?);
         Ok(())
     })
 }

@@ -233,10 +233,42 @@ static void placement(void) {
   tenon_network_destroy(network);
 }
 
+// frame.tenon is what `tenon compile` made of frame.onnx for the device.
+static void a_compiled_file_stands_alone(void) {
+  static char bytes[1 << 16];
+  FILE *file = fopen("frame.tenon", "rb");
+  CHECK(file);
+  const size_t size = fread(bytes, 1, sizeof bytes, file);
+  fclose(file);
+
+  tenon_runtime *runtime;
+  tenon_network *networks[2], *none;
+  remove("journal");
+  OK(tenon_runtime_create(SETTINGS(WITH_DEVICE), &runtime));
+  OK(tenon_network_load(runtime, "frame.tenon", NULL, &networks[0]));
+  OK(tenon_network_load_bytes(runtime, bytes, size, NULL, &networks[1]));
+  FAILS(tenon_network_load_bytes(runtime, bytes, size - 1, NULL, &none), TENON_ERROR_FILE, "");
+  tenon_runtime_destroy(runtime);
+  for (int i = 0; i < 2; i++) {
+    tenon_plan *plan;
+    const tenon_layer *layer;
+    tenon_session *session = bound_session(networks[i]);
+    OK(tenon_session_run_bound(session));
+    OK(tenon_network_plan(networks[i], NULL, 0, &plan));
+    OK(tenon_plan_layer(plan, 0, &layer));
+    CHECK(has_result(session) && SAME(layer->backend, "Device"));
+    tenon_plan_destroy(plan);
+    tenon_session_destroy(session);
+    tenon_network_destroy(networks[i]);
+  }
+  CHECK(calls("run") == 2 && calls("compile") == 0);
+}
+
 int main(void) {
   OK(tenon_set_log(0, NULL, NULL));
   importing();
   state_in_host_memory();
   misuse();
   placement();
+  a_compiled_file_stands_alone();
 }
