@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tenon_layers.h"
 #include "tenon_plugin.h"
 
 enum { MAX_RANK = 8, MAX_INPUTS = 3 };
@@ -27,7 +28,7 @@ struct Step {
   float (*element)(const Step *step, const float *const *inputs, uint64_t index);
   uint32_t inputs[MAX_INPUTS], input_count, output;
   uint64_t element_count;
-  float min, max;
+  TenonBounds bounds;
   // For sums along the last axis.
   uint64_t depth, units;
   // For broadcasting: the output's shape, and each input's strides in elements.
@@ -96,29 +97,8 @@ static float sum_of_squares(const Step *step, const float *const *inputs, uint64
 
 // ---- Reading layers: each function gives null, or the reason for refusing ----
 
-static const TenonAttribute *find_attribute(const TenonLayer *layer, uint32_t key) {
-  for (uint32_t i = 0; i < layer->attribute_count; i++) {
-    if (layer->attributes[i].key == key) return &layer->attributes[i];
-  }
-  return NULL;
-}
-
-// An attribute that is ignored is a wrong answer, so each kind names the keys that it reads.
-static const char *allow_attributes(const TenonLayer *layer, uint32_t key, uint32_t other_key) {
-  for (uint32_t i = 0; i < layer->attribute_count; i++) {
-    uint32_t found = layer->attributes[i].key;
-    if (found != key && found != other_key) return "it has an attribute that is not handled";
-  }
-  return NULL;
-}
-
-static void read_bounds(const TenonLayer *layer, uint32_t key, Step *step) {
-  const TenonAttribute *bounds = find_attribute(layer, key);
-  if (bounds) {
-    step->min = ((const float *)bounds->values)[0];
-    step->max = ((const float *)bounds->values)[1];
-  }
-}
+// A reader such as `tenon_read_binary` gives a layer's attributes with their defaults. One that is
+// ignored is a wrong answer, so handle or refuse each member that the plugin's level has.
 
 static uint64_t count_elements(const TenonTensor *tensor) {
   uint64_t count = 1;
@@ -138,8 +118,9 @@ static const char *check_tensors(const TenonGraph *graph, const uint32_t *ids, u
 }
 
 static const char *read_binary(const TenonGraph *graph, const TenonLayer *layer, Step *step) {
-  const TenonAttribute *function = find_attribute(layer, TENON_BINARY_FUNCTION);
-  switch (function ? *(const int64_t *)function->values : TENON_BINARY_FUNCTION_ADD) {
+  TenonBinary binary = tenon_read_binary(layer);
+  step->bounds = binary.activation;
+  switch (binary.function) {
     case TENON_BINARY_FUNCTION_ADD: step->element = add; break;
     case TENON_BINARY_FUNCTION_MUL: step->element = multiply; break;
     default: return "only Add and Mul are supported";
@@ -155,14 +136,13 @@ static const char *read_binary(const TenonGraph *graph, const TenonLayer *layer,
       step->strides[input][axis] = shape[axis] == 1 ? 0 : stride;
     }
   }
-  read_bounds(layer, TENON_BINARY_ACTIVATION, step);
-  return allow_attributes(layer, TENON_BINARY_FUNCTION, TENON_BINARY_ACTIVATION);
+  return NULL;
 }
 
 static const char *read_clamp(const TenonLayer *layer, Step *step) {
   step->element = identity;
-  read_bounds(layer, TENON_CLAMP_BOUNDS, step);
-  return allow_attributes(layer, TENON_CLAMP_BOUNDS, 0);
+  step->bounds = tenon_read_clamp(layer).bounds;
+  return NULL;
 }
 
 static const char *read_fully_connected(const TenonGraph *graph, const TenonLayer *layer,
@@ -171,16 +151,16 @@ static const char *read_fully_connected(const TenonGraph *graph, const TenonLaye
   step->element = fully_connected;
   step->units = weights->shape[0];
   step->depth = weights->shape[1];
-  read_bounds(layer, TENON_FULLY_CONNECTED_ACTIVATION, step);
-  return allow_attributes(layer, TENON_FULLY_CONNECTED_ACTIVATION, 0);
+  step->bounds = tenon_read_fully_connected(layer).activation;
+  return NULL;
 }
 
 // The custom operator's shape rule. The host cannot validate a custom layer, so this does.
 static const char *infer_output(const TenonGraph *graph, const TenonLayer *layer,
                                 TenonTensor *output) {
-  const TenonAttribute *name = find_attribute(layer, TENON_CUSTOM_OPERATOR);
-  if (!name || name->count != strlen(SUM_OF_SQUARES) ||
-      memcmp(name->values, SUM_OF_SQUARES, name->count) != 0) {
+  TenonCustom custom = tenon_read_custom(layer);
+  if (custom.operator_name.count != strlen(SUM_OF_SQUARES) ||
+      memcmp(custom.operator_name.values, SUM_OF_SQUARES, custom.operator_name.count) != 0) {
     return "the only custom operator is SumOfSquares";
   }
   if (layer->input_count != 1 || graph->tensors[layer->inputs[0]].rank == 0) {
@@ -189,7 +169,7 @@ static const char *infer_output(const TenonGraph *graph, const TenonLayer *layer
   const TenonTensor *input = &graph->tensors[layer->inputs[0]];
   *output = (TenonTensor){
       .name = "", .data_type = input->data_type, .shape = input->shape, .rank = input->rank - 1};
-  return allow_attributes(layer, TENON_CUSTOM_OPERATOR, 0);
+  return custom.options.count == 0 ? NULL : "SumOfSquares has no options";
 }
 
 static const char *read_custom(const TenonGraph *graph, const TenonLayer *layer, Step *step) {
@@ -215,8 +195,7 @@ static const char *read_layer(const TenonGraph *graph, const TenonLayer *layer, 
   *step = (Step){.input_count = layer->input_count,
                  .output = layer->outputs[0],
                  .element_count = count_elements(&graph->tensors[layer->outputs[0]]),
-                 .min = -INFINITY,
-                 .max = INFINITY};
+                 .bounds = {-INFINITY, INFINITY}};
   for (uint32_t i = 0; i < layer->input_count; i++) step->inputs[i] = layer->inputs[i];
   switch (layer->kind) {
     case TENON_LAYER_BINARY: return read_binary(graph, layer, step);
@@ -341,12 +320,13 @@ static void run_task(void *context, uint64_t task, uint32_t worker) {
   (void)worker;
   const Job *job = context;
   const Step *step = job->step;
+  const TenonBounds bounds = step->bounds;
   uint64_t start = task * job->grain, left = step->element_count - start;
   uint64_t end = start + (left < job->grain ? left : job->grain);
   for (uint64_t index = start; index < end; index++) {
     float value = step->element(step, job->inputs, index);
     // Unlike fminf and fmaxf, this keeps a NaN.
-    job->output[index] = value < step->min ? step->min : value > step->max ? step->max : value;
+    job->output[index] = value < bounds.min ? bounds.min : value > bounds.max ? bounds.max : value;
   }
 }
 

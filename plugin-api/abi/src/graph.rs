@@ -19,16 +19,17 @@ pub const TENON_ATTRIBUTE_BYTES: u32 = 3;
 /// ignored. A plugin that loads such scales itself must check that they are finite. Since level 2.
 pub const TENON_ATTRIBUTE_TENSOR: u32 = 4;
 
-/// A quantized tensor's scales: `real = scale * (stored - zero_point)`.
+/// A quantized tensor's scales, as floats: `real = scale * (stored - zero_point)`.
 pub const TENON_TENSOR_SCALES: u32 = 1;
-/// One zero point for each scale. Default: zeros.
+/// One zero point for each scale, as integers. Default: zeros.
 pub const TENON_TENSOR_ZERO_POINTS: u32 = 2;
 /// The axis along which the scales vary. Default: one scale for the whole tensor.
 pub const TENON_TENSOR_QUANTIZED_AXIS: u32 = 3;
 /// Block quantization: this many consecutive elements along the quantized axis share a scale.
 pub const TENON_TENSOR_BLOCK_SIZE: u32 = 4;
 
-/// A keyed list of values. An attribute that is at its default is left out.
+/// A keyed list of values. An attribute that is at its default is left out. The readers in
+/// `tenon_layers.h` give a layer's attributes typed, and with the defaults filled in.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonAttribute {
@@ -48,9 +49,9 @@ pub struct TenonAttribute {
 pub struct TenonConstant {
     /// Equal ids mean equal bytes, in every subgraph and at every shape of a network.
     pub id: u64,
-    /// Aligned to the element type, and not to be read past its end. Given to `create_workload`,
-    /// it stays valid until that workload is destroyed. Only a backend that has declared
-    /// `TENON_CAPABILITY_LOADS_CONSTANTS` may find it null, and must then call `load`.
+    /// Aligned to the element type. `over_read` does not pad it, so never read past its end. Given
+    /// to `create_workload`, it stays valid until that workload is destroyed. Only a backend that
+    /// has declared `TENON_CAPABILITY_LOADS_CONSTANTS` may find it null, and must then call `load`.
     pub data: *const u8,
     /// The size in bytes.
     pub size: u64,

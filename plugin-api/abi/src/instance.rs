@@ -126,8 +126,17 @@ pub struct TenonCapabilities {
     pub memory_budget: u64,
     /// Names the hardware and driver. Cached bytes are only offered under the same fingerprint.
     pub fingerprint: *const c_char,
-    /// Facts for users. The host reads the property `fork_safe`: unless its value is `true`, a
-    /// forked child does not use an instance of its parent's that has a queue or tensor handles.
+    /// Facts about the backend, which are shown to users. The host also acts on these:
+    ///
+    /// - `min_subgraph_size`, a count: a smaller subgraph is not worth the trip to the device;
+    /// - `run_time_options`, names joined by `|`: the options that do not affect compiling;
+    /// - `self_contained_bytes`, `true`: `create_workload` loads no constant, so a compiled file
+    ///   omits them. It needs `TENON_CAPABILITY_LOADS_CONSTANTS`;
+    /// - `portable_bytes`, `true`: a compiled file's bytes are offered under any fingerprint;
+    /// - `fork_safe`, `true`: a forked child may use this instance's queue and handles;
+    /// - `hidden_keys`, `ignored`: NaN in the keys that `Attention` hides reaches no result;
+    /// - `float_arithmetic`, `float16`; `rounding_steps`, `1` or `2`; `nan`, `unspecified`:
+    ///   arithmetic that `tenon check` and `tenon diff` must allow for.
     pub properties: *const TenonProperty,
 }
 

@@ -10,6 +10,14 @@
 //! - whoever allocates, frees, and nothing unwinds out of a call;
 //! - an entry that fails gives a reason to its `TenonMessage` and leaves nothing to destroy.
 //!
+//! Use the threads that `TenonServices` lends. A library with a thread pool of its own may keep
+//! that pool: size it by `thread_count`, and stop it in `destroy`.
+//!
+//! The host may fork, and the child has none of the plugin's own threads. An instance that has
+//! neither a queue nor tensor handles is still called there, so it must not wait for such threads.
+//! An instance that has either is neither called nor destroyed in the child, unless it declares
+//! the property `fork_safe`.
+//!
 //! A released struct never changes. The table grows by a block at its end. A struct that begins
 //! with its `size` grows by becoming the first member of a longer struct, and `size` then covers
 //! the longer struct.

@@ -21,7 +21,7 @@ pub struct TenonBuffer {
     pub handle: *mut Void,
 }
 
-/// One execution of a workload.
+/// One execution of a workload, which is its part of one inference.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct TenonRun {
@@ -60,8 +60,8 @@ pub struct TenonRun {
     >,
     /// For `submit` with `TENON_CAPABILITY_FENCES`: the tickets that must finish before this run
     /// begins. Fences occur when a workload reads a tensor that an earlier workload of the same
-    /// backend and network writes, and the host has not yet waited for that ticket. The host still
-    /// calls `wait` for each of these tickets later.
+    /// backend and network writes, and the host has not yet waited for that ticket. So a model
+    /// that is one subgraph has none. The host still calls `wait` for each of these tickets later.
     pub fences: *const u64,
     /// The length of `fences`.
     pub fence_count: u32,

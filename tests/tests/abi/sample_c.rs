@@ -158,7 +158,7 @@ fn it_runs_its_custom_operator_and_refuses_any_other() {
     let refused = [
         (named("SumOfSquare"), [2], "the only custom operator is SumOfSquares"),
         (named("SumOfSquares"), [3], "the output must be the input without its last axis"),
-        (named("SumOfSquares").options(vec![1]), [2], "it has an attribute that is not handled"),
+        (named("SumOfSquares").options(vec![1]), [2], "SumOfSquares has no options"),
     ];
     for (layer, output, why) in refused {
         assert_says(runtime.load(custom(layer, &output)).unwrap_err(), why);

@@ -1,11 +1,29 @@
 //! Convolutions.
 //!
 //! Each convolution reads an input, weights and an optional bias of one value per output channel.
-//! Padding holds real zero, which in a quantized tensor is the zero point. Quantized weights have 8
-//! bits, and either one scale or a scale for each output channel. A quantized layer's bias is
-//! `Int32` or `Int64`, in units of the input's scale times that channel's weight scale. The sum is
-//! then multiplied by that unit over the output's scale. `CpuRef` takes a multiplier below 2^-32 as
-//! zero.
+//! Padding holds real zero, which in a quantized tensor is the input's zero point, not stored 0.
+//!
+//! A quantized convolution, and a quantized `FullyConnected`, has these operands:
+//!
+//! - The input and the output have one data type, and each has one scale and one zero point.
+//! - The weights have 8 bits. They have one scale and zero point, or one of each for every output
+//!   channel: along axis 3 for `DepthwiseConv2d`, and otherwise along axis 0. Their zero points
+//!   need not be 0.
+//! - The bias is `Int32` or `Int64`, in units of the input's scale times that channel's weight
+//!   scale, and may use its whole range. If the bias tensor has a quantization of its own, its
+//!   zero points are subtracted and its scales are not used.
+//!
+//! It computes output channel `o` from the stored integers like this:
+//!
+//! 1. `sum = bias[o] + the sum over the taps of (x - input_zero) * (w - weight_zero[o])`
+//! 2. `multiplier = input_scale * weight_scale[o] / output_scale`
+//! 3. `stored = output_zero + round(sum * multiplier)`, to the nearest with ties either way
+//! 4. `stored` is clamped to its type and to each limit of `activation`, which as a stored integer
+//!    is `output_zero + round(limit / output_scale)`, in float32 with ties away from zero.
+//!
+//! A multiplier may be above 1, and has no lower limit: real models have channels whose weights
+//! are all but zero. Below 2^-32 it takes every 32-bit sum to 0, so `CpuRef` makes it zero. From
+//! 2^-32 to 2^-31 a large sum still gives 1 or -1.
 
 use super::rule::{
     Inferred, Rule, Work, check_bias, dimensions, ensure, per_filter, rescaled, weighted_sum,

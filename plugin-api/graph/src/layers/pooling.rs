@@ -1,5 +1,12 @@
-//! Pooling. A quantized pool keeps its input's quantization. Padding that a mean counts holds real
-//! zero.
+//! Pooling.
+//!
+//! A quantized pool's output has its input's scale and zero point, so nothing is rescaled:
+//!
+//! - `Max` gives the greatest stored integer of the window. Padding never wins.
+//! - `Average` gives the mean of the stored integers, rounded to the nearest. `CpuRef` takes ties
+//!   away from stored 0, as TFLite does. With `count_padding`, a cell of padding holds real zero,
+//!   which is the zero point. Without it, a window that holds only padding gives real zero.
+//! - The result is then clamped to `activation`, as a convolution's is.
 
 use super::convolution::slide;
 use super::rule::{Inferred, Rule, Work, dimensions, exactly, numeric, real};

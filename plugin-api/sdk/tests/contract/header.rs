@@ -1,15 +1,25 @@
 //! Generates `tenon_plugin.h`.
 
 use std::collections::HashSet;
-use std::process::Command;
 
 use cbindgen::{Builder, Config, DocumentationStyle, Language, Style};
 
-use crate::{abi_file, read, vocabulary};
+use crate::{abi_file, assert_current, assert_strict_c99, read, vocabulary};
 
 const HEADER: &str = "include/tenon_plugin.h";
 
 const OPENING: &str = r#"
+// Search for these headings, each of which stands between `====`:
+//
+//   The table      constants and structs, which end with `TenonPlugin`
+//   Data types
+//   Layers         what holds for every layer, and which layers decompose into what
+//   Convolutions   the quantization rules: weights by channel, the bias's units, padding, rounding
+//   Pooling        the same for pools
+//
+// `tenon_layers.h` adds typed readers of attributes with their defaults, and names to print.
+// `tenon_plugin.hpp` is the SDK for C++.
+//
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 #ifndef TENON_PLUGIN_H
@@ -59,24 +69,26 @@ pub fn declarations() -> String {
 }
 
 /// A Rust module's own documentation, as a C comment.
-fn module_doc(path: &str) -> String {
+pub fn module_doc(path: &str) -> String {
     let source = read(&abi_file(path));
     let lines = source.lines().map_while(|line| line.strip_prefix("//!"));
-    lines.map(|line| format!("//{}\n", line.replace("[`", "`").replace("`]", "`"))).collect()
+    vocabulary::comment(lines, "")
+}
+
+pub fn heading(title: &str) -> String {
+    format!("// ==== {title} ====\n")
 }
 
 fn generate() -> String {
     let sections = [
         module_doc("src/lib.rs") + "//" + OPENING,
+        heading("The table"),
         declarations(),
         ENTRY.into(),
+        heading("Data types"),
         vocabulary::data_types(),
+        heading("Layers"),
         module_doc("../graph/src/layers/mod.rs"),
-        module_doc("../graph/src/layers/convolution.rs"),
-        module_doc("../graph/src/layers/pooling.rs"),
-        module_doc("../graph/src/layers/elementwise.rs"),
-        module_doc("../graph/src/layers/reduction.rs"),
-        module_doc("../graph/src/layers/indexing.rs"),
         vocabulary::layers(),
         "#endif\n".into(),
     ];
@@ -85,16 +97,8 @@ fn generate() -> String {
 
 #[test]
 fn the_header_is_current_and_is_strict_c99() {
-    let (path, generated) = (abi_file(HEADER), generate());
-    if std::env::var_os("TENON_BLESS").is_some() {
-        std::fs::write(&path, &generated).expect("a writable header");
-    }
-    assert!(read(&path) == generated, "{HEADER} is stale; run the tests with TENON_BLESS=1");
-    // The tests need no C++ compiler, so it is `.ci/run` that compiles the header as C++.
-    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-    cc.args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only", "-xc"]);
-    let output = cc.arg(&path).output().expect("a C compiler");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_current(HEADER, &generate());
+    assert_strict_c99(HEADER);
 }
 
 #[test]

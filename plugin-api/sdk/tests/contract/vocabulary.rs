@@ -5,6 +5,20 @@ use std::collections::HashSet;
 use tenon_graph::schema::{AttributeSchema, ChoiceSchema, LayerSchema, Level, Value};
 use tenon_graph::{DataType, Op};
 
+use crate::header::{heading, module_doc};
+
+/// The modules whose documentation holds for several kinds: the first of those kinds, a heading
+/// and the module.
+const GROUPS: [(&str, &str, &str); 7] = [
+    ("Conv2d", "Convolutions", "convolution"),
+    ("Pool2d", "Pooling", "pooling"),
+    ("Unary", "Elementwise layers", "elementwise"),
+    ("Cast", "Conversions", "conversion"),
+    ("Reduce", "Reductions", "reduction"),
+    ("Gather", "Indexing", "indexing"),
+    ("Lstm", "Recurrent layers", "recurrent"),
+];
+
 pub fn data_types() -> String {
     choices(DataType::SCHEMA)
 }
@@ -17,6 +31,10 @@ pub fn layers() -> String {
     );
     let mut written = HashSet::from([DataType::SCHEMA.name]);
     for layer in Op::SCHEMAS {
+        if let Some((_, title, module)) = GROUPS.iter().find(|(first, ..)| *first == layer.name) {
+            let rules = module_doc(&format!("../graph/src/layers/{module}.rs"));
+            text += &format!("\n{}\n{rules}", heading(title));
+        }
         text += &format!("\n// ---- {} ----\n\n", layer.name);
         text += &define(layer.doc, layer.level, &constant("Layer", layer.name), layer.kind);
         text.extend(layer.attributes.iter().map(|attribute| key(layer, attribute)));
@@ -50,16 +68,26 @@ fn choices(schema: &ChoiceSchema) -> String {
 }
 
 fn define(doc: &[&str], level: Level, name: &str, value: u32) -> String {
-    let comment = |line: &&str| {
+    format!("{}#define {name} {value}\n", comment_since(doc, level, ""))
+}
+
+/// Lines of Rust's documentation as a C comment.
+pub fn comment<'a>(lines: impl IntoIterator<Item = &'a str>, indent: &str) -> String {
+    let line = |line: &str| {
         let line = line.strip_prefix(' ').unwrap_or(line).replace("[`", "`").replace("`]", "`");
-        format!("// {line}").trim_end().to_owned() + "\n"
+        format!("{indent}// {line}").trim_end().to_owned() + "\n"
     };
-    let since = if level > 1 { format!("// Since level {level}.\n") } else { String::new() };
-    format!("{}{since}#define {name} {value}\n", String::from_iter(doc.iter().map(comment)))
+    lines.into_iter().map(line).collect()
+}
+
+/// Like [`comment`], with a last line that gives any level but the first.
+pub fn comment_since(doc: &[&str], level: Level, indent: &str) -> String {
+    let since = (level > 1).then(|| format!("Since level {level}."));
+    comment(doc.iter().copied().chain(since.as_deref()), indent)
 }
 
 /// `TENON_GROUP_MEMBER`, from names in camel or snake case.
-fn constant(group: &str, member: &str) -> String {
+pub fn constant(group: &str, member: &str) -> String {
     let mut name = String::new();
     let mut previous = '_';
     for letter in format!("Tenon_{group}_{member}").chars() {
