@@ -35,6 +35,7 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format;
 
 use crate::commands::{Arguments, Command, Verdict};
+use crate::report::names;
 pub use crate::report::text::visible_lines;
 
 /// The words that start this command again, for a child process. Inside a Python wheel they are
@@ -46,18 +47,22 @@ static THIS_PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
 pub fn main(arguments: Vec<OsString>, this_program: Vec<OsString>) -> u8 {
     tenon::helper_main();
     THIS_PROGRAM.get_or_init(|| this_program);
-    let Arguments { command, verbose } = match Arguments::try_parse_from(arguments) {
+    let Arguments { command, verbose, wide } = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
+    names::keep_whole(wide);
     start_logging(verbose);
     match carry_out(&command) {
         Ok(()) => 0,
         Err(error) => {
-            eprintln!("error: {}", visible_lines(&format!("{error:#}")));
+            eprintln!(
+                "error: {}",
+                visible_lines(&names::shortened_in_message(&format!("{error:#}")))
+            );
             1
         }
     }
@@ -81,7 +86,7 @@ fn start_logging(verbosity: u8) {
     };
     // Escape control characters, since messages quote names from models and plugins.
     let fields = format::debug_fn(|writer, field, value| {
-        let value = visible_lines(&format!("{value:?}"));
+        let value = visible_lines(&names::shortened_in_message(&format!("{value:?}")));
         match field.name() {
             "message" => write!(writer, "{value}"),
             name => write!(writer, "{name}={value}"),

@@ -78,17 +78,17 @@ fn backend_json(backend: &BackendDescription) -> Value {
 fn as_text(runtime: &Runtime) -> String {
     let mut sections: Vec<_> = runtime.backends().map(backend_text).collect();
     let discovery = runtime.discovery();
-    let mut searched = Table::new(["Searched"]);
+    let mut searched = Table::new(["Searched"]).paths([0]);
     discovery.searched.iter().for_each(|folder| searched.row([&folder.display()]));
     sections.extend(searched.unless_empty());
-    let mut skipped = Table::new(["Skipped", "Because"]);
+    let mut skipped = Table::new(["Skipped", "Because"]).paths([0, 1]);
     discovery.skipped.iter().for_each(|it| skipped.row([&it.path.display(), &it.reason]));
     sections.extend(skipped.unless_empty());
     sections.join("\n")
 }
 
 fn backend_text(backend: &BackendDescription) -> String {
-    let mut facts = Table::without_header();
+    let mut facts = Table::without_header().paths([1]);
     facts.row([&"origin", &backend.origin]);
     let layout = if backend.layout_checked { "layout checked" } else { "layout not checked" };
     facts.row([&"ABI", &format!("level {}, {layout}", backend.level)]);

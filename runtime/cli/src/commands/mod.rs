@@ -26,6 +26,9 @@ pub struct Arguments {
     /// Log more to standard error; repeat for still more
     #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
     pub verbose: u8,
+    /// Show long names whole in tables and messages
+    #[arg(long, global = true, display_order = 100)]
+    pub wide: bool,
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@ pub mod conformance;
 pub mod dot;
 pub mod findings;
 pub mod junit;
+pub mod names;
 pub mod outputs;
 pub mod placement;
 pub mod plan_json;

@@ -18,7 +18,7 @@ pub fn layers(plans: &[Plan]) -> impl Iterator<Item = (&Layer, &LayerPlacement)>
 
 /// A row for each backend that got a layer.
 pub fn backends(runtime: &Runtime, plans: &[Plan]) -> String {
-    let mut table = Table::new(["Backend", "Origin", "Layers", "Kinds"]).numbers([2]);
+    let mut table = Table::new(["Backend", "Origin", "Layers", "Kinds"]).numbers([2]).paths([1]);
     // Listing all backends would start those that are used only when named.
     let used = BTreeSet::from_iter(layers(plans).map(|(_, placement)| &placement.backend));
     let mut used = Vec::from_iter(used.into_iter().filter_map(|id| runtime.backend(id).ok()));

@@ -4,12 +4,14 @@ use std::fmt::{self, Display};
 
 use comfy_table::{CellAlignment, presets};
 
+use super::names::shortened;
 use super::text::abridged;
 
-/// A table of `N` columns, in which every cell stays text.
+/// A table of `N` columns, in which every cell stays text and long names are [`shortened`].
 pub struct Table<const N: usize> {
     cells: comfy_table::Table,
     numbers: Vec<usize>,
+    paths: Vec<usize>,
 }
 
 impl<const N: usize> Table<N> {
@@ -22,7 +24,7 @@ impl<const N: usize> Table<N> {
     pub fn without_header() -> Self {
         let mut cells = comfy_table::Table::new();
         cells.load_preset(presets::NOTHING);
-        Self { cells, numbers: Vec::new() }
+        Self { cells, numbers: Vec::new(), paths: Vec::new() }
     }
 
     /// Aligns these columns to the right.
@@ -31,8 +33,17 @@ impl<const N: usize> Table<N> {
         self
     }
 
+    /// Shortens nothing in these columns, which may hold paths.
+    pub fn paths(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
+        self.paths.extend(columns);
+        self
+    }
+
     pub fn row(&mut self, cells: [&dyn Display; N]) {
-        self.cells.add_row(cells.map(|cell| abridged(&cell.to_string())));
+        self.cells.add_row(cells.iter().enumerate().map(|(column, cell)| {
+            let text = cell.to_string();
+            abridged(&if self.paths.contains(&column) { text } else { shortened(&text) })
+        }));
     }
 
     pub fn unless_empty(&self) -> Option<String> {

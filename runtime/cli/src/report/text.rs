@@ -36,7 +36,7 @@ pub fn visible_lines(text: &str) -> String {
 /// Like [`visible`], for a place in which one huge name must not swamp the rest.
 pub fn abridged(text: &str) -> String {
     const LONGEST: usize = 1000;
-    match text.char_indices().nth(LONGEST) {
+    match text.char_indices().nth(LONGEST).filter(|_| !super::names::are_whole()) {
         Some((end, _)) => visible(&text[..end]) + "…",
         None => visible(text),
     }

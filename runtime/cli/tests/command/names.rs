@@ -68,3 +68,41 @@ fn no_name_takes_anothers_file_or_one_that_cannot_be() {
     assert_eq!(stems, ["NUL.npy", "Y.npy", "a_b.npy", "a_b.npy", "y.npy", &short]);
     assert!(folder.succeed("plan m.onnx --dot").lines().all(|line| line.len() < 16_000));
 }
+
+#[test]
+fn long_names_are_shortened_alike_everywhere_and_stay_apart() {
+    let folder = Folder::new();
+    let filler = "model/conv2d/BiasAdd;".repeat(12);
+    let names = ["a", "b"].map(|middle| format!("{filler}{middle};{filler}"));
+    let inputs = ["x", "y"];
+    let pair =
+        |at: usize| Pair { input: inputs[at], output: &names[at], element: FLOAT32, shape: &[1] };
+    folder.write("m.onnx", model("Neg", &[pair(0), pair(1)]));
+    let shown = |line: &str| {
+        let output = folder.tenon(line);
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let ports = shown("inspect m.onnx");
+    let short = Vec::from_iter(ports.split_whitespace().filter(|word| word.contains('…')));
+    assert!(short.len() == 2 && short[0] != short[1], "{ports}");
+    assert!(
+        short.iter().all(|name| name.starts_with("model/conv2d") && name.chars().count() == 64)
+    );
+
+    for line in [
+        "inspect m.onnx",
+        "plan m.onnx --forbid *=CpuAcc",
+        "plan m.onnx --profile trace.json",
+        "diff m.onnx --backends CpuAcc",
+        "plan m.onnx --forbid *=CpuRef --backends CpuRef",
+    ] {
+        let (narrow, wide) = (shown(line), shown(&format!("{line} --wide")));
+        assert!(narrow.contains(short[0]) && !narrow.contains(&filler), "{line}: {narrow}");
+        assert!(wide.contains(&names[0]) && !wide.contains('…'), "{line}: {wide}");
+    }
+    assert_eq!(folder.json("plan m.onnx --json")["layers"][1]["name"], names[1]);
+
+    let path = "p".repeat(100);
+    assert!(shown(&format!("backends --backend-path {path}")).contains(&path));
+    assert!(shown(&format!("inspect {path}")).contains(&path));
+}
