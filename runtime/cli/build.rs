@@ -10,7 +10,7 @@ fn main() -> io::Result<()> {
     let mut entries = Vec::new();
     // Relative, or Cargo would compile the crate again for each copy of the checkout.
     let carried = Path::new("carried");
-    for part in ["c", "sdk"] {
+    for part in ["c", "include", "sdk"] {
         list(&carried.join(part), part, &mut entries)?;
     }
     entries.sort();

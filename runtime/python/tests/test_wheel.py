@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
-from models import ADDITION, DIGITS, FEED, FOUR, ROOT
+from models import ADDITION, DIGITS, FEED, FOUR
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tenon
@@ -83,11 +82,11 @@ def test_the_delegate_and_sessions_keep_their_own_logs(tmp_path, capfd, caplog):
 
 
 @pytest.fixture(scope="module")
-def vendor_site(build_plugin, tmp_path_factory):
-    """A folder in which the example vendor's wheel is installed."""
+def vendor_site(tmp_path_factory):
+    """A folder in which the wheel of a new backend is installed."""
     folder = tmp_path_factory.mktemp("vendor")
-    source = shutil.copytree(ROOT / "runtime/python/examples/vendor", folder / "source")
-    build_plugin("plugins/sample-c/sample.c", source / "tenon_sample/libsample_backend.so")
+    source = folder / "acme"
+    assert command("new", source, "--lang", "c", "--wheel").returncode == 0
     pip = [sys.executable, "-m", "pip", "-q"]
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "wheel", *offline, "-w", folder, source], check=True)
@@ -96,14 +95,21 @@ def vendor_site(build_plugin, tmp_path_factory):
     return folder / "site"
 
 
+def test_a_vendors_wheel_is_for_any_python_on_one_platform(vendor_site):
+    [wheel] = vendor_site.parent.glob("*.whl")
+    assert wheel.name == f"tenon_acme-0.1.0-py3-none-linux_{os.uname().machine}.whl"
+    [distribution] = metadata.distributions(path=[str(vendor_site)])
+    assert "Root-Is-Purelib: false" in distribution.read_text("WHEEL")
+
+
 def test_a_vendors_wheel_adds_a_backend(vendor_site, monkeypatch):
-    assert "SampleC" not in [backend.id for backend in tenon.discover().backends]
+    assert "Acme" not in [backend.id for backend in tenon.discover().backends]
     monkeypatch.syspath_prepend(vendor_site)
-    session = tenon.Session(ADDITION, backends=["SampleC"])
+    session = tenon.Session(ADDITION, backends=["Acme"])
     assert_array_equal(session.run(None, FEED), [2 * FOUR])
     listed = json.loads(command("backends", "--json", PYTHONPATH=str(vendor_site)).stdout)
     origins = {backend["id"]: backend["origin"] for backend in listed["backends"]}
-    assert origins["SampleC"] == str(vendor_site / "tenon_sample/libsample_backend.so")
+    assert origins["Acme"] == str(vendor_site / "tenon_acme/libacme_backend.so")
 
 
 def test_an_entry_point_may_be_a_function_or_be_broken(probe, tmp_path, monkeypatch, caplog):

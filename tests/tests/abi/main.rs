@@ -4,6 +4,7 @@
 
 mod c_header;
 mod compiled_file;
+mod cpp_sdk;
 #[cfg(target_os = "linux")]
 mod device;
 mod discovery;

@@ -1,42 +1,111 @@
 //! `tenon new`
 
+use std::collections::BTreeMap;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::report::text::visible;
 
-/// The SDK under `sdk/`, and the header and the sample under `c/`, as the build script lists them.
+/// The headers under `include/`, the C sample under `c/` and the Rust SDK under `sdk/`, as the build
+/// script lists them.
 const CARRIED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/carried.rs"));
 
-// Cargo would not package a folder that holds a `Cargo.toml`, hence the other names.
-const RUST: &[(&str, &str)] = &[
-    (".gitignore", "/target/\n"),
-    ("Cargo.toml", include_str!("../../templates/rust/Cargo.toml.in")),
-    ("README.md", include_str!("../../templates/rust/README.md")),
-    ("src/clamp.rs", include_str!("../../templates/rust/src/clamp.rs")),
-    ("src/lib.rs", include_str!("../../templates/rust/src/lib.rs")),
-    ("sdk/abi/Cargo.toml", include_str!("../../templates/rust/abi.toml.in")),
-    ("sdk/graph/Cargo.toml", include_str!("../../templates/rust/graph.toml.in")),
-    ("sdk/plugin/Cargo.toml", include_str!("../../templates/rust/plugin.toml.in")),
-];
+macro_rules! template {
+    ($path:literal) => {
+        include_str!(concat!("../../templates/", $path))
+    };
+}
 
-const C: &[(&str, &str)] = &[
-    (".gitignore", "/{{make_file}}\n"),
-    ("Makefile", include_str!("../../templates/c/Makefile")),
-    ("README.md", include_str!("../../templates/c/README.md")),
+/// What `new` writes for one language and template. Paths and texts may hold `{{placeholders}}`.
+struct Project {
+    files: &'static [(&'static str, &'static str)],
+    /// The carried files that begin with the first text, which the second then replaces.
+    carried: &'static [(&'static str, &'static str)],
+    /// The commands that build it, and the library that they leave.
+    build: &'static [&'static str],
+    built: &'static str,
+}
+
+// Cargo would not package a folder that holds a `Cargo.toml`, hence the other names.
+const RUST: Project = Project {
+    files: &[
+        (".gitignore", "/target/\n"),
+        ("Cargo.toml", template!("rust/Cargo.toml.in")),
+        ("README.md", template!("rust/README.md")),
+        ("src/clamp.rs", template!("rust/src/clamp.rs")),
+        ("src/lib.rs", template!("rust/src/lib.rs")),
+        ("sdk/abi/Cargo.toml", template!("rust/abi.toml.in")),
+        ("sdk/graph/Cargo.toml", template!("rust/graph.toml.in")),
+        ("sdk/plugin/Cargo.toml", template!("rust/plugin.toml.in")),
+    ],
+    carried: &[("sdk/", "sdk/")],
+    build: &["cargo build --release"],
+    built: "target/release/{{cargo_file}}",
+};
+
+const C: Project = Project {
+    files: &[
+        (".gitignore", "/{{make_file}}\n"),
+        ("Makefile", template!("c/Makefile")),
+        ("README.md", template!("c/README.md")),
+    ],
+    carried: &[("c/", "")],
+    build: &["make"],
+    built: "{{make_file}}",
+};
+
+const CPP: Project = Project {
+    files: &[
+        (".gitignore", "/build/\n"),
+        ("CMakeLists.txt", template!("cpp/CMakeLists.txt")),
+        ("README.md", template!("cpp/README.md")),
+        ("backend.cpp", template!("cpp/backend.cpp")),
+    ],
+    carried: &[("include/", "sdk/")],
+    build: &["cmake -B build", "cmake --build build --config Release --parallel"],
+    built: "build/{{make_file}}",
+};
+
+const ACCELERATOR: Project = Project {
+    files: &[
+        (".gitignore", "/build/\n"),
+        ("CMakeLists.txt", template!("cpp/CMakeLists.txt")),
+        ("README.md", template!("accelerator/README.md")),
+        ("backend.cpp", template!("accelerator/backend.cpp")),
+        ("compiler.cpp", template!("accelerator/compiler.cpp")),
+        ("compiler.hpp", template!("accelerator/compiler.hpp")),
+        ("driver.cpp", template!("accelerator/driver.cpp")),
+        ("driver.hpp", template!("accelerator/driver.hpp")),
+    ],
+    ..CPP
+};
+
+/// Added to any project. A file that the project has already gets the text at its end.
+const WHEEL: &[(&str, &str)] = &[
+    (".gitignore", "/dist/\n__pycache__/\n"),
+    ("README.md", template!("wheel/README.md")),
+    ("pyproject.toml", template!("wheel/pyproject.toml.in")),
+    ("python/wheel_hook.py", template!("wheel/wheel_hook.py")),
+    ("python/{{package}}/__init__.py", "\"\"\"Holds the library of the backend {{id}}.\"\"\"\n"),
 ];
 
 #[derive(Args)]
 pub struct NewArguments {
     /// The folder to write, which must be new or empty
     folder: PathBuf,
-    /// The backend's language
-    #[arg(long, value_enum, default_value = "rust")]
-    lang: Language,
+    /// The backend's language [default: rust, and cpp for an accelerator]
+    #[arg(long, value_enum)]
+    lang: Option<Language>,
+    /// What kind of backend to start from
+    #[arg(long, value_enum, default_value = "cpu")]
+    template: Template,
+    /// Also write what builds a Python wheel of the backend
+    #[arg(long)]
+    wheel: bool,
     /// What users call the backend [default: the folder's name, such as MyNpu for my-npu]
     #[arg(long)]
     id: Option<String>,
@@ -46,31 +115,61 @@ pub struct NewArguments {
 enum Language {
     Rust,
     C,
+    #[value(alias = "c++")]
+    Cpp,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Template {
+    /// A few float32 kernels on host memory
+    Cpu,
+    /// A simulated int8 device with its own memory, a compiler and a queue, in C++
+    Accelerator,
 }
 
 pub fn execute(arguments: &NewArguments) -> Result<String> {
-    let NewArguments { folder, lang, id } = arguments;
-    let names = Names::new(id.clone().map_or_else(|| id_from(folder), Ok)?)?;
-    let fill = |&(path, text): &(&'static str, &str)| (path, names.fill(text));
-    let (files, next): (Vec<_>, _) = match lang {
-        Language::Rust => {
-            let sdk = CARRIED.iter().filter(|(path, _)| path.starts_with("sdk/"));
-            let files = RUST.iter().map(fill).chain(sdk.map(|&(path, text)| (path, text.into())));
-            (files.collect(), "cargo build --release\n  tenon check target/release/{{cargo_file}}")
-        }
-        Language::C => {
-            let rename = |&(path, text): &(&'static str, &str)| {
-                Some((path.strip_prefix("c/")?, text.replace("SampleC", &names.id)))
-            };
-            let files = C.iter().map(fill).chain(CARRIED.iter().filter_map(rename));
-            (files.collect(), "make\n  tenon check {{make_file}}")
-        }
+    let NewArguments { folder, lang, template, wheel, id } = arguments;
+    let project = match (template, lang) {
+        (Template::Cpu, Some(Language::Rust) | None) => &RUST,
+        (Template::Cpu, Some(Language::C)) => &C,
+        (Template::Cpu, Some(Language::Cpp)) => &CPP,
+        (Template::Accelerator, Some(Language::Cpp) | None) => &ACCELERATOR,
+        (Template::Accelerator, _) => bail!("the accelerator's template is C++; leave --lang out"),
     };
+    let names = Names::new(id.clone().map_or_else(|| id_from(folder), Ok)?)?;
+    let files = project.files(&names, if *wheel { WHEEL } else { &[] });
     write(folder, &files).with_context(|| format!("cannot write {}", folder.display()))?;
-    let (id, folder, next) = (&names.id, visible(&folder.to_string_lossy()), names.fill(next));
+    let (id, folder) = (&names.id, visible(&folder.to_string_lossy()));
+    let (build, built) = (project.build.join("\n  "), names.fill(project.built));
     Ok(format!(
-        "Wrote the backend {id} to {folder}. In that folder, build and test it:\n\n  {next}\n"
+        "Wrote the backend {id} to {folder}. In that folder, build and test it:\n\n  {build}\n  \
+         tenon check {built}\n"
     ))
+}
+
+impl Project {
+    /// The text of each file, by its path.
+    fn files(&self, names: &Names, additions: &[(&str, &str)]) -> BTreeMap<String, String> {
+        let paths = self.files.iter().map(|&(path, _)| path);
+        let sources = Vec::from_iter(paths.filter(|path| path.ends_with(".cpp"))).join(" ");
+        let mut files = BTreeMap::<_, String>::new();
+        for (path, text) in self.files.iter().chain(additions) {
+            let text = text
+                .replace("{{sources}}", &sources)
+                .replace("{{build_commands}}", &format!("{:?}", self.build))
+                .replace("{{built}}", self.built);
+            *files.entry(names.fill(path)).or_default() += &names.fill(&text);
+        }
+        for (from, to) in self.carried {
+            for (path, text) in CARRIED {
+                if let Some(rest) = path.strip_prefix(from) {
+                    // The C sample is a backend of its own, whose id stands for the placeholder.
+                    files.insert(format!("{to}{rest}"), text.replace("SampleC", &names.id));
+                }
+            }
+        }
+        files
+    }
 }
 
 struct Names {
@@ -98,7 +197,10 @@ impl Names {
 
     fn fill(&self, template: &str) -> String {
         let Self { id, library } = self;
+        let package = format!("tenon_{}", library.strip_suffix("_backend").unwrap_or(library));
         template
+            .replace("{{package}}", &package)
+            .replace("{{distribution}}", &package.replace('_', "-"))
             .replace("{{id}}", id)
             .replace("{{library}}", library)
             .replace("{{cargo_file}}", &format!("{DLL_PREFIX}{library}{DLL_SUFFIX}"))
@@ -118,7 +220,7 @@ fn id_from(folder: &Path) -> Result<String> {
     Ok(if id.starts_with(char::is_alphabetic) { id } else { format!("My{id}") })
 }
 
-fn write(folder: &Path, files: &[(&str, String)]) -> Result<()> {
+fn write(folder: &Path, files: &BTreeMap<String, String>) -> Result<()> {
     fs::create_dir_all(folder)?;
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();

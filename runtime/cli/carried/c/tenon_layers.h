@@ -1,0 +1,1 @@
+../../../../plugin-api/abi/include/tenon_layers.h
