@@ -144,9 +144,10 @@ Command command_for(Layer layer, const Target &target) {
 template <class T>
 int64_t append(std::vector<uint8_t> &bytes, const T *values, size_t count) {
   static_assert(std::has_unique_object_representations_v<T>, "padding would make blobs differ");
-  const auto *first = reinterpret_cast<const uint8_t *>(values);
-  bytes.insert(bytes.end(), first, first + count * sizeof(T));
-  return bytes.size() - count * sizeof(T);
+  const size_t offset = bytes.size();
+  bytes.resize(offset + count * sizeof(T));
+  std::copy_n(reinterpret_cast<const uint8_t *>(values), count * sizeof(T), bytes.begin() + offset);
+  return offset;
 }
 
 // Stores a layer's filters and its table. Fails if some input would overflow a sum's 32 bits, which
