@@ -58,3 +58,5 @@ echo "$shown"
 [[ $(grep -c '^import descriptor$' calls) == 4 && $(grep -c '^submit$' calls) == 6 ]] &&
   ! grep -E '^(map|BROKEN)' calls || fail "the device did not work in place:"$'\n'"$(<calls)"
 has_line "$("${camera[@]}")" '^frame 5: .*, copied `frame` from the host, copied `sum` to the host$'
+has_line "$("${camera[@]}" Device.imports=2 isolate=Device)" \
+  '^frame 5: .*, copied `frame` to the helper process, copied `sum` from the helper process$'

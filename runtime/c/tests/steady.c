@@ -1,4 +1,4 @@
-// After the first runs, a run on registered buffers allocates nothing. This replaces glibc's
+// After the first runs, a run into the caller's memory allocates nothing. This replaces glibc's
 // allocator to count, so it does not run under valgrind.
 
 #include "rig.h"
@@ -20,6 +20,9 @@ int main(void) {
   static float pixels[2][2 * PIXELS];
   const size_t strides[] = {sizeof *pixels, 2 * ROW * 4, 3 * 4, 4};
   const tenon_layout padded = {TENON_DATA_TYPE_FLOAT32, 4, FRAME, strides, 0};
+  static float plain[2][PIXELS];
+  const tenon_tensor input = {TENON_DATA_TYPE_FLOAT32, 4, FRAME, plain[0], sizeof *plain};
+  const tenon_buffer output = {TENON_DATA_TYPE_FLOAT32, 4, FRAME, plain[1], sizeof *plain};
   tenon_network *network = load_frame(SETTINGS("threads=1"), NULL);
   tenon_session *session = bound_session(network);
   tenon_shared_buffer *results[2];
@@ -32,6 +35,7 @@ int main(void) {
     OK(tenon_session_bind_output(session, 0, results[run % 2]));
     OK(tenon_session_set_timeout(session, 3600000000000u));
     OK(tenon_session_run_bound(session));
+    OK(tenon_session_run_into(session, &input, 1, &output, 1));
     CHECK((allocations > 0) == (run == 0) && pixels[run % 2][3] == 12);
   }
 }

@@ -153,10 +153,20 @@ impl PlanMemory {
     ) {
         let Some(((recorder, began), buffer)) = timer.zip(binding.buffer()) else { return };
         let (graph, region) = (executable.graph(), executable.schedule.ports[port].region);
-        if (buffer.is_staged() || self.starts[region] != binding.data())
-            && let Some(&id) = graph.inputs().iter().chain(graph.outputs()).nth(port)
-        {
-            recorder.add(EventKind::Copy, &graph.operand(id).name, "within the host", "", began);
+        let Some(&id) = graph.inputs().iter().chain(graph.outputs()).nth(port) else { return };
+        let name = &graph.operand(id).name;
+        if buffer.is_staged() || self.starts[region] != binding.data() {
+            recorder.add(EventKind::Copy, name, "within the host", "", began);
+        }
+        // A proxy makes this copy, so its time is part of the subgraph's.
+        let edges = executable.plan.edges().iter().filter(|edge| edge.tensor == id);
+        let is_input = port < graph.inputs().len();
+        let direction = if is_input { "to the helper process" } else { "from the helper process" };
+        for edge in edges.filter(|edge| if is_input { edge.from } else { edge.to }.is_none()) {
+            let backend = edge.from.or(edge.to).map(|part| executable.workloads[part].backend());
+            if let Some(backend) = backend.filter(|backend| backend.process().is_some()) {
+                recorder.add(EventKind::Copy, name, direction, &backend.id, Instant::now());
+            }
         }
     }
 }
