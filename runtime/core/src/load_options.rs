@@ -93,9 +93,11 @@ impl LoadOptions {
         self
     }
 
-    /// Moves a subgraph of fewer layers to a later backend, if one takes them all.
+    /// Moves an accelerator's subgraph in which fewer layers compute to later backends, if they
+    /// take all its layers and none would be computed by `CpuRef`. This overrides what the backends
+    /// declare, and the default of 1.
     pub fn min_subgraph_size(mut self, layers: usize) -> Self {
-        self.policy.min_subgraph_size = layers;
+        self.policy.min_subgraph_size = Some(layers);
         self
     }
 
@@ -116,12 +118,19 @@ impl LoadOptions {
     }
 
     /// Lets a CPU backend run the *adapters* that the listed backends refuse: layers that only
-    /// transpose, reshape, or relabel integers as quantized.
+    /// transpose, reshape, relabel integers as quantized, or convert between `Uint8` and `Int8`.
     ///
     /// This is for a host that gives its nodes to an accelerator alone. Tenon puts adapters around
     /// such nodes, and the host has no node of its own that it could run in their place.
     pub fn adapters_on_cpu(mut self, allow: bool) -> Self {
         self.policy.has_cpu_adapters = allow;
+        self
+    }
+
+    /// Like [`adapters_on_cpu`](Self::adapters_on_cpu), but only for the conversions that let an
+    /// accelerator run `Uint8` layers [as `Int8`](Pass::EqualForms).
+    pub fn conversions_on_cpu(mut self, allow: bool) -> Self {
+        self.policy.has_cpu_conversions = allow;
         self
     }
 

@@ -99,7 +99,8 @@ impl Trial<'_> {
         let mut support = runtime.support(model.clone(), load)?;
         let is_adapter = |node: &Node| ADAPTERS.contains(&&*node.operator);
         if support.is_complete && !has_cpu && nodes.iter().any(is_adapter) {
-            let unaided = runtime.support(model, &load.clone().adapters_on_cpu(false))?;
+            let unaided = load.clone().adapters_on_cpu(false).conversions_on_cpu(true);
+            let unaided = runtime.support(model, &unaided)?;
             support
                 .refused
                 .extend(unaided.refused.into_iter().filter(|it| is_adapter(&nodes[it.index])));

@@ -23,6 +23,7 @@ mod rig;
 mod running;
 mod shapes;
 mod sharing;
+mod small_subgraphs;
 mod splitting;
 mod state;
 mod stored;

@@ -70,17 +70,6 @@ fn layers_can_be_pinned_and_forbidden() {
 }
 
 #[test]
-fn small_subgraphs_move_on_unless_nobody_else_takes_them() {
-    let runtime = Rig::new("refuse=sum").runtime();
-    let network =
-        runtime.load_with(chain(), &on(&["MockA", "CpuRef"]).min_subgraph_size(2)).unwrap();
-    assert_eq!(backends(&network), ["CpuRef", "CpuRef", "MockA", "MockA"]);
-    assert_eq!(first_refusal(&network, 0), "its subgraph would have fewer than 2 layers");
-    let last = on(&["MockA"]).pin(name("sum"), "CpuRef").min_subgraph_size(2);
-    assert_eq!(backends(&runtime.load_with(chain(), &last).unwrap())[0], "MockA");
-}
-
-#[test]
 fn strict_mode_fails_rather_than_fall_back() {
     let strict = on(&["MockA", "CpuRef"]).strict(true);
     for setting in ["refuse=sum", "hand_back=sum", "fail_at=create_workload"] {

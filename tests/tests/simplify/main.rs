@@ -1,6 +1,7 @@
 //! Each simplification fires, keeps results, and leaves its near-misses alone.
 
 mod attention;
+mod equal_forms;
 mod exactness;
 mod float16;
 mod fusion;
@@ -10,6 +11,7 @@ mod patterns;
 mod quantized;
 mod random;
 mod rotary;
+mod rounded;
 mod selection;
 mod storage;
 mod tidying;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tenon::{LoadOptions, Pass, Runtime};
+use tenon::{LoadOptions, Pass, Plan, Runtime};
 use tenon_graph::layers::{BinaryFunction, Bounds, Clamp, Conv2d, Dequantize, Quantize, Rounding};
 use tenon_graph::{
     DataType, Granularity, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo,
@@ -168,10 +168,20 @@ impl Net {
             LazyLock::new(|| Runtime::builder().threads(1).build().unwrap());
         let options =
             LoadOptions::new().backends(["CpuRef"]).disable_passes(disabled.iter().copied());
-        let network = RUNTIME.load_with(self.builder.clone().finish(outputs).unwrap(), &options);
+        let (plan, results) = self.run_on(&RUNTIME, &options, outputs);
+        (plan.graph().clone(), results)
+    }
+
+    pub fn run_on(
+        &self,
+        runtime: &Runtime,
+        options: &LoadOptions,
+        outputs: &[TensorId],
+    ) -> (Plan, Vec<Tensor>) {
+        let network = runtime.load_with(self.builder.clone().finish(outputs).unwrap(), options);
         let network = network.unwrap_or_else(|error| panic!("seed {}: {error}", self.seed));
         let results = network.run(&Vec::from_iter(self.inputs.iter().map(Tensor::view))).unwrap();
-        (network.plan().unwrap().graph().clone(), results)
+        (network.plan().unwrap(), results)
     }
 
     /// The graph with these passes off, which must give what the original gives.
@@ -213,6 +223,30 @@ impl Net {
         let [on, off] = [&[][..], &[pass]].map(|off| kinds(&self.simplified_without(outputs, off)));
         assert_eq!(on, off);
     }
+}
+
+/// A runtime with the plugin `QuirkyA`, which refuses these kinds and data types.
+pub fn lacking(lacks: &str) -> Runtime {
+    let folder = tenon_tests::PluginFolder::default();
+    folder.add_example("quirky_a", "tenon-quirky");
+    let runtime = tenon_tests::builder().backend_file(folder.file("quirky_a")).threads(1);
+    runtime.option("QuirkyA.lacks", lacks).build().unwrap()
+}
+
+/// `QuirkyA`, and then `CpuRef`.
+pub fn quirky_first() -> LoadOptions {
+    LoadOptions::new().backends(["QuirkyA", "CpuRef"])
+}
+
+/// The backend of each subgraph.
+pub fn subgraphs(plan: &Plan) -> Vec<&str> {
+    plan.subgraphs().iter().map(|subgraph| &*subgraph.backend).collect()
+}
+
+/// The greatest difference between two tensors of one description, in steps if they are quantized.
+pub fn distance(a: &Tensor, b: &Tensor) -> f64 {
+    assert_eq!(a.info(), b.info());
+    numbers(a).iter().zip(numbers(b)).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
 }
 
 pub fn scales(count: usize) -> Vec<f32> {

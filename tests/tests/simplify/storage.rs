@@ -5,7 +5,7 @@ use tenon_graph::layers::BinaryFunction::Mul;
 use tenon_graph::layers::{Cast, Conv2d, FullyConnected, MatMul};
 use tenon_graph::{DataType, Graph, Tensor, TensorId, f16};
 
-use crate::net::{Net, kinds};
+use crate::net::{Net, kinds, lacking, quirky_first};
 
 /// The type and shape of the weights that the first layer is left with.
 fn weights_of(net: &Net, output: TensorId, disabled: &[Pass]) -> (DataType, Vec<usize>) {
@@ -54,13 +54,8 @@ fn a_level_1_plugin_keeps_the_layer_or_gives_its_own_reason() {
     let operands = [net.input(&[2, 300]), net.weights(&[300, 250])];
     let y = net.add(MatMul::new(), &operands);
     let graph = net.builder.finish(&[y]).unwrap();
-    let folder = tenon_tests::PluginFolder::default();
-    folder.add_example("quirky_a", "tenon-quirky");
     let place = |lacks: &str| {
-        let runtime = tenon_tests::builder().backend_file(folder.file("quirky_a"));
-        let runtime = runtime.option("QuirkyA.lacks", lacks).build().unwrap();
-        let options = tenon::LoadOptions::new().backends(["QuirkyA", "CpuRef"]);
-        runtime.load_with(graph.clone(), &options).unwrap().plan().unwrap()
+        lacking(lacks).load_with(graph.clone(), &quirky_first()).unwrap().plan().unwrap()
     };
     assert_eq!(place("Transpose").layers()[0].backend, "QuirkyA");
     let plan = place("FullyConnected");

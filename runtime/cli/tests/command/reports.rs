@@ -100,8 +100,8 @@ fn plan_groups_refusals_and_obeys_steering() {
     assert!(dot.contains(r#"[label="Pool2d\npool1", fillcolor=1]"#), "{dot}");
     assert_eq!(dot.matches(" -> ").count(), backends.len() + 1);
 
-    let merged = folder.json(&format!("{line} --json --min-subgraph 5"));
-    assert!(column(&merged["layers"], "backend").iter().all(|&backend| backend == "CpuRef"));
+    let sized = folder.json(&format!("{line} --json --min-subgraph 5"));
+    assert_eq!(column(&sized["layers"], "backend"), backends);
 }
 
 #[test]

@@ -87,7 +87,8 @@ impl Backend {
             table,
             services,
         };
-        backend.table.check_capabilities(backend.capabilities()).map(|()| backend)
+        backend.table.check_capabilities(backend.capabilities())?;
+        min_subgraph_size(backend.capabilities()).map(|_| backend)
     }
 
     /// Makes this proxy stand for the plugin in `process`.
@@ -101,6 +102,11 @@ impl Backend {
 
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    /// The fewest layers that the backend declares worth a hand-over.
+    pub fn min_subgraph_size(&self) -> Option<usize> {
+        min_subgraph_size(&self.capabilities).ok()?
     }
 
     pub fn allocator(&self) -> &Arc<dyn Allocator> {
@@ -184,6 +190,16 @@ fn has_driver(has: &Capabilities) -> bool {
     let is_fork_safe =
         has.properties.iter().any(|(name, value)| name == "fork_safe" && value == "true");
     (has.queues || has.tensor_handles) && !is_fork_safe
+}
+
+fn min_subgraph_size(has: &Capabilities) -> Result<Option<usize>, String> {
+    let declared = has.properties.iter().find(|(name, _)| name == "min_subgraph_size");
+    let parse = |(name, value): &(String, String)| {
+        value
+            .parse()
+            .map_err(|_| format!("its property {name} is `{value}`, not a count of layers"))
+    };
+    declared.map(parse).transpose()
 }
 
 fn instantiate(

@@ -133,14 +133,18 @@ impl Compiler {
         budget.begin_plan(&graph, self.has_level_1_backend())?;
         let backends = self.members.iter().map(|member| member.backend.capabilities());
         let skipped = passes_to_skip(&self.options.disabled_passes, backends);
-        let graph = Arc::new(simplify(graph, &skipped, &mut folding)?);
+        let Self { members, steering, options, reference, .. } = self;
+        let (policy, skipped_passes) = (&options.policy, &skipped[..]);
+        let rules = Rules { members, steering, policy, skipped_passes, reference, stop };
+        let graph = simplify(graph, &skipped, &mut folding)?;
+        folding.check()?;
+        let graph =
+            Arc::new(place::adapt(graph, rules, &mut folding, &mut lock(&self.support_cache))?);
         folding.check()?;
         // An interruption cuts the passes short.
         stop.check()?;
         self.steering.warn_of_stale_file(&graph);
-        let Self { members, steering, options, reference, .. } = self;
         let placed = self.with_control(stop, |control| {
-            let rules = Rules { members, steering, policy: &options.policy, reference, stop };
             let mut compile = |part: &Part| {
                 let Member { backend, network, .. } = &members[part.member];
                 let network = network.as_ref().map_err(Clone::clone)?;

@@ -40,7 +40,7 @@ impl Members {
         for (_, id) in &policy.pins {
             add(&mut backends, runtime.instance(id)?);
         }
-        if policy.has_cpu_adapters {
+        if policy.has_cpu_adapters || policy.has_cpu_conversions {
             add(
                 &mut backends,
                 runtime.instance(ACCELERATED).or_else(|_| runtime.instance(REFERENCE))?,

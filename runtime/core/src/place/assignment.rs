@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tenon_graph::{Graph, Op};
 
-use super::offer::{Accepted, Refused, offer};
-use super::partition::Group;
+use super::offer::{Accepted, Refused};
+use super::partition::{Group, computes_nothing};
+use super::signed::converts_sign;
 use super::splice::Replacement;
 use super::{Rules, SupportCache};
 use crate::backend::{Backend, Outcome};
 use crate::simplify::Folder;
-use crate::{Error, Refusal, Result, UnplacedLayer};
+use crate::{Error, REFERENCE, Refusal, Result, UnplacedLayer};
 
 pub(super) struct Assignment<'a> {
     graph: &'a Graph,
@@ -107,27 +108,47 @@ impl<'a> Assignment<'a> {
 
     /// Moves on each subgraph that is too small to be worth its hand-over. Says whether any was.
     pub fn evict_small(&mut self, groups: &[Group]) -> bool {
-        let least = self.rules.policy.min_subgraph_size;
-        for Group { layers, .. } in
-            groups.iter().filter(|group| group.layers.len() < least && groups.len() > 1)
-        {
-            if !self.rules.policy.strict
-                && layers.iter().all(|&layer| self.has_later_backend(layer))
-            {
-                let reason = format!("its subgraph would have fewer than {least} layers");
+        let Rules { members, policy, .. } = self.rules;
+        if policy.strict || groups.windows(2).all(|pair| pair[0].member == pair[1].member) {
+            return false;
+        }
+        // Nothing is handed over to a CPU backend, so its subgraphs are never too small.
+        for Group { member, layers } in groups.iter().filter(|it| !members[it.member].is_cpu()) {
+            let declared = self.backend(*member).min_subgraph_size();
+            let least = policy.min_subgraph_size.or(declared).unwrap_or(1);
+            let counts = |layer: &&usize| {
+                let layer = &self.graph.layers()[**layer];
+                !computes_nothing(self.graph, layer) && !converts_sign(self.graph, layer)
+            };
+            let size = layers.iter().filter(counts).count();
+            if size < least && layers.iter().all(|&layer| self.may_move_on(layer)) {
+                let reason = match (size, policy.min_subgraph_size) {
+                    (0, _) => "its subgraph would compute nothing".into(),
+                    (_, Some(_)) => format!("its subgraph would have fewer than {least} layers"),
+                    _ => format!(
+                        "its subgraph would have fewer than the {least} layers that it declares"
+                    ),
+                };
                 layers.iter().for_each(|&layer| self.evict(layer, reason.clone()));
             }
         }
         !self.is_settled()
     }
 
-    fn has_later_backend(&mut self, layer: usize) -> bool {
-        self.layers[layer]
-            .candidates
-            .clone()
-            .into_iter()
-            .skip(1)
-            .any(|member| self.offer(layer, member).is_ok())
+    /// Whether a later backend takes the layer. `CpuRef` is slower than any hand-over, so it may
+    /// get only a layer that computes nothing.
+    fn may_move_on(&mut self, layer: usize) -> bool {
+        let mut later = self.layers[layer].candidates.clone().into_iter().skip(1);
+        // A backend that wants a whole graph would pass the layer on.
+        let next = later.find(|&member| {
+            !self.backend(member).capabilities().all_or_nothing
+                && self.rules.offer(self.graph, layer, member, self.folder).is_ok()
+        });
+        next.is_some_and(|member| {
+            *self.backend(member).id != *REFERENCE
+                || (computes_nothing(self.graph, &self.graph.layers()[layer])
+                    && !self.rules.steering.is_last_resort(member))
+        })
     }
 
     fn evict_incomplete(&mut self) {
@@ -172,14 +193,10 @@ impl<'a> Assignment<'a> {
     }
 
     fn offer(&mut self, layer: usize, member: usize) -> Outcome<Option<Replacement>> {
-        if self.rules.steering.forbids(&self.graph.layers()[layer], member) {
-            return Err(tenon_plugin::Error::unsupported(Refusal::FORBIDDEN));
-        }
-        self.rules.members[member].network.as_ref().map_err(Clone::clone)?;
         if self.support_cache.has_accepted(member, self.graph, layer) {
             return Ok(None);
         }
-        match offer(self.backend(member), self.graph, layer, self.folder, 0) {
+        match self.rules.offer(self.graph, layer, member, self.folder) {
             Ok(Accepted::Whole(alone)) => {
                 self.support_cache.note(member, layer, alone);
                 Ok(None)

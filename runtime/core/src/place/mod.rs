@@ -3,11 +3,14 @@
 //! Each layer goes to the first backend that accepts it. Whatever a backend later hands back, or
 //! fails to compile, moves on to the next, and only the subgraphs that this changes are made again.
 
+mod adapt;
 mod assignment;
+mod mean;
 mod offer;
 mod part;
 mod partition;
 mod policy;
+mod signed;
 mod splice;
 mod steering;
 mod support_cache;
@@ -16,6 +19,7 @@ mod whole;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use adapt::adapt;
 pub(crate) use part::Part;
 pub(crate) use policy::Policy;
 pub use steering::Selector;
@@ -28,7 +32,7 @@ pub(crate) use whole::place_whole;
 use crate::backend::{Backend, BackendNetwork, Outcome};
 use crate::cancel::Stop;
 use crate::simplify::Folder;
-use crate::{Error, Refusal, Result};
+use crate::{ACCELERATED, Error, Pass, REFERENCE, Refusal, Result};
 use assignment::Assignment;
 use part::{Origins, Rejection};
 use partition::Group;
@@ -40,6 +44,13 @@ pub(crate) struct Member {
     pub network: Outcome<Arc<BackendNetwork>>,
     /// Whether it was given up before this load, which therefore does not depend on it.
     pub was_lost: bool,
+}
+
+impl Member {
+    /// Whether it is one of Tenon's own CPU backends. Any other counts as an accelerator.
+    fn is_cpu(&self) -> bool {
+        [ACCELERATED, REFERENCE].contains(&&*self.backend.id)
+    }
 }
 
 pub(crate) struct Placement {
@@ -56,6 +67,7 @@ pub(crate) struct Rules<'a> {
     pub members: &'a [Member],
     pub steering: &'a Steering,
     pub policy: &'a Policy,
+    pub skipped_passes: &'a [Pass],
     /// Asked only to give advice when a layer finds no place.
     pub reference: &'a Backend,
     pub stop: &'a Stop,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tenon_graph::{Graph, Layer, Op};
+use tenon_graph::{Graph, Layer, Op, TensorId};
 
 /// Layers, ascending, that one member runs together.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -21,6 +21,19 @@ impl Group {
 /// Whether the layer only moves data, and so may need no workload at all if it stands alone.
 pub(super) fn is_view(layer: &Layer) -> bool {
     matches!(layer.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
+}
+
+/// Whether the layer's outputs are its inputs' bytes, in their order.
+pub(super) fn computes_nothing(graph: &Graph, layer: &Layer) -> bool {
+    let info = |ids: &[TensorId]| graph.info(ids[0]);
+    let is_outermost = |axis: usize| info(&layer.inputs).shape()[..axis].iter().all(|&n| n == 1);
+    match &layer.op {
+        Op::Reshape(_) => true,
+        Op::Cast(_) => info(&layer.inputs).data_type() == info(&layer.outputs).data_type(),
+        Op::Concat(concat) => is_outermost(concat.axis),
+        Op::Split(split) => is_outermost(split.axis),
+        _ => false,
+    }
 }
 
 /// Schedules the graph, staying on one backend for as long as it has a layer that is ready. The

@@ -16,12 +16,15 @@ pub(crate) struct Policy {
     pub preferences: Arc<Preferences>,
     /// The placement file that the preferences come from.
     pub file: Option<PathBuf>,
-    pub min_subgraph_size: usize,
+    /// Overrides what the backends declare.
+    pub min_subgraph_size: Option<usize>,
     pub strict: bool,
     /// Whether `CpuRef` takes what the backends refuse in plans that are made after the load.
     pub has_last_resort: bool,
     /// Whether a CPU backend that is not listed takes the adapters that the listed ones refuse.
     pub has_cpu_adapters: bool,
+    /// Whether such a backend takes at least the conversions between `Uint8` and `Int8`.
+    pub has_cpu_conversions: bool,
     /// Whether the load is for a compiled file.
     pub is_ahead: bool,
     /// Whether each layer is a subgraph of its own, so that its outputs can be observed.

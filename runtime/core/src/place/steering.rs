@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Once};
 use tenon_graph::{Graph, Layer, Op, TensorId};
 use wildmatch::WildMatch;
 
+use super::signed::converts_sign;
 use super::{Member, Placement, Policy};
 use crate::suggest::hint;
 use crate::sync::lock;
@@ -99,6 +100,8 @@ pub(crate) struct Steering {
     ids: Vec<String>,
     /// The member that is asked after those about an adapter.
     adapter: Option<usize>,
+    /// Whether it is asked about every adapter, and not only about conversions of the sign.
+    has_all_adapters: bool,
     /// The member that is asked last, once the load is over.
     last_resort: Option<usize>,
     /// The layers that it has been given.
@@ -133,7 +136,8 @@ impl Steering {
             ids: members[..listed].iter().map(|member| member.backend.id.to_string()).collect(),
             adapter: unlisted(ACCELERATED)
                 .or(unlisted(REFERENCE))
-                .filter(|_| policy.has_cpu_adapters),
+                .filter(|_| policy.has_cpu_adapters || policy.has_cpu_conversions),
+            has_all_adapters: policy.has_cpu_adapters,
             last_resort: unlisted(REFERENCE).filter(|_| policy.has_last_resort),
             helped: Mutex::default(),
             is_loaded: false.into(),
@@ -169,8 +173,12 @@ impl Steering {
     /// Warns, once in a network's life, if the placement file does not know some of these layers.
     pub fn warn_of_stale_file(&self, graph: &Graph) {
         let Some(file) = &self.file else { return };
-        let is_unknown =
-            |layer: &&Layer| self.pin(layer).is_none() && self.preferences.of(layer).is_none();
+        // Whether a tensor is converted depends on the placement itself.
+        let is_unknown = |layer: &&Layer| {
+            self.pin(layer).is_none()
+                && self.preferences.of(layer).is_none()
+                && !converts_sign(graph, layer)
+        };
         let mut unknown = graph.layers().iter().filter(is_unknown);
         let Some(first) = unknown.next() else { return };
         self.stale_file_warning.call_once(|| {
@@ -205,8 +213,14 @@ impl Steering {
             self.preferences.of(layer).and_then(|id| self.ids.iter().position(|it| it == id));
         let others = (0..self.ids.len()).filter(|&member| Some(member) != preferred);
         let last = self.last_resort.filter(|_| self.is_loaded.load(Ordering::Relaxed));
-        let adapter = self.adapter.filter(|_| is_adapter(graph, layer));
+        let adapter = self.adapter.filter(|_| {
+            converts_sign(graph, layer) || (self.has_all_adapters && is_adapter(graph, layer))
+        });
         preferred.into_iter().chain(others).chain(adapter.or(last)).collect()
+    }
+
+    pub(super) fn is_last_resort(&self, member: usize) -> bool {
+        self.last_resort == Some(member)
     }
 
     pub(super) fn forbids(&self, layer: &Layer, member: usize) -> bool {

@@ -12,6 +12,7 @@ mod layout;
 mod pass;
 mod quantized;
 mod recognize;
+mod rounded;
 mod rules;
 mod selection;
 mod storage;
@@ -25,6 +26,7 @@ use tenon_plugin::Capabilities;
 use draft::Draft;
 use layout::Layouts;
 pub use pass::Pass;
+pub(crate) use rounded::{Fusion, fusions_across_rounding};
 use rules::Rules;
 
 /// A layer whose inputs are all constant.

@@ -39,6 +39,9 @@ pub enum Pass {
     /// Lets [`Attention`](Self::Attention) fuse a `Select` that masks keys. The pass is off unless
     /// every backend declares that masked keys cannot affect its results.
     SelectMasks,
+    /// Offers an accelerator an equal form of a layer that it refuses: `Uint8` as `Int8`, and a mean
+    /// over height and width as a pool or a convolution.
+    EqualForms,
 }
 
 impl Pass {
@@ -59,6 +62,7 @@ impl Pass {
         Self::SelectMasks,
         Self::Selections,
         Self::ConstantFolding,
+        Self::EqualForms,
     ];
 
     /// The name that [`FromStr`] reads, such as `constant-folding`.
@@ -79,6 +83,7 @@ impl Pass {
             Self::SelectMasks => "select-masks",
             Self::Selections => "selections",
             Self::ConstantFolding => "constant-folding",
+            Self::EqualForms => "equal-forms",
         }
     }
 }

@@ -5,15 +5,16 @@ use std::time::Duration;
 use tenon_cpu_ref::CpuRef;
 use tenon_plugin::graph::{DataType, Graph, Layer};
 use tenon_plugin::{
-    Backend, BackendInfo, Error, LayerSupport, NetworkId, OptionInfo, Request, Result, Run, Setup,
-    Workload, WorkloadFactory,
+    Backend, BackendInfo, Capabilities, Error, LayerSupport, NetworkId, OptionInfo, Request,
+    Result, Run, Setup, Workload, WorkloadFactory,
 };
 
 /// Far more than a busy machine adds to a small model.
 const DELAY: Duration = Duration::from_millis(100);
 
 const OPTIONS: &[OptionInfo] = &[
-    OptionInfo::text("lacks", "", "Layers of these kinds, joined by &, are refused"),
+    OptionInfo::text("lacks", "", "Layers of these kinds or data types, joined by &, are refused"),
+    OptionInfo::text("min_subgraph_size", "", "What it declares as that property"),
     OptionInfo::text("slow", "", "Each layer of this kind is slow"),
     OptionInfo::bool("slow_start", false, "Each subgraph is slow, as if its tensors travelled far"),
     OptionInfo::text("wrong", "", "A subgraph that holds these kinds, joined by &, is wrong"),
@@ -27,6 +28,7 @@ const OPTIONS: &[OptionInfo] = &[
 #[derive(Clone)]
 pub struct Quirky<const WHICH: usize> {
     lacks: String,
+    min_subgraph_size: String,
     slow: String,
     slow_start: bool,
     wrong: String,
@@ -43,6 +45,7 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
     fn create(Setup { options, .. }: Setup) -> Result<Self> {
         Ok(Self {
             lacks: options.text("lacks")?.into(),
+            min_subgraph_size: options.text("min_subgraph_size")?.into(),
             slow: options.text("slow")?.into(),
             slow_start: options.bool("slow_start")?,
             wrong: options.text("wrong")?.into(),
@@ -51,6 +54,14 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
             fails: options.text("fails")?.into(),
             aborts: options.bool("aborts")?,
         })
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut has = Capabilities::default();
+        if !self.min_subgraph_size.is_empty() {
+            has.properties.push(("min_subgraph_size".into(), self.min_subgraph_size.clone()));
+        }
+        has
     }
 
     fn workload_factory(&self, _: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
@@ -62,6 +73,11 @@ impl<const WHICH: usize> LayerSupport for Quirky<WHICH> {
     fn supports(&self, graph: &Graph, layer: &Layer) -> Result<()> {
         if self.lacks.split('&').any(|kind| kind == layer.op.name()) {
             return Err(Error::unsupported("it lacks this kind"));
+        }
+        let types = layer.inputs.iter().chain(&layer.outputs).map(|&id| graph.info(id).data_type());
+        if types.map(|it| format!("{it:?}")).any(|name| self.lacks.split('&').any(|it| it == name))
+        {
+            return Err(Error::unsupported("it lacks this type"));
         }
         CpuRef.supports(graph, layer)
     }

@@ -5,6 +5,7 @@ use tenon_graph::layers::{
 };
 use tenon_graph::{Op, TensorInfo};
 
+use super::bias::fuse_bias;
 use super::stored::{MAX_SEARCH_STEPS, moved_inputs, stored};
 use super::weights::integer_operands;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
@@ -52,6 +53,10 @@ impl Target {
             Op::Clamp(clamp) => self.give(draft, draft.input(node), compose(clamp.bounds, bounds)),
             Op::Pool2d(_) | Op::Pool3d(_) | Op::Resize(_) => {
                 self.sample(draft, node, bounds).or_else(|| self.hoist(draft, node, bounds))
+            }
+            Op::Binary(_) => {
+                let info = self.elements.with_shape(draft.shape(value));
+                fuse_bias(draft, node, bounds, &info).or_else(|| self.compute(draft, node, bounds))
             }
             _ => self.hoist(draft, node, bounds).or_else(|| self.compute(draft, node, bounds)),
         }

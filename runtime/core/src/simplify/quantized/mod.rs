@@ -4,11 +4,13 @@
 //! These rules give the integer layer that a TFLite file would hold. To *relabel* a tensor is to
 //! change its scales and zero points, its *label*, but not its stored integers.
 
+mod bias;
 mod layers;
 mod stored;
 mod tables;
 mod weights;
 
+pub(super) use bias::may_hide_relu;
 pub(super) use layers::fuse_quantize;
 pub(super) use stored::{cancel_relabelling, stored};
 pub(super) use tables::gather_first;

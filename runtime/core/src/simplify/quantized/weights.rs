@@ -26,14 +26,7 @@ pub fn keep_weights_quantized(draft: &mut Draft, node: NodeId) -> Option<ValueId
 pub fn integer_operands(draft: &mut Draft, node: NodeId, output: &TensorInfo) -> Option<Values> {
     let input = stored_activation(draft, draft.input(node))?;
     let weights = stored(draft, draft[node].inputs[1])?;
-    let (input_scale, _) = draft.info(input).uniform_quantization()?;
-    // No integer layer takes blocks, whose scales should stay in the file.
-    let is_in_blocks = |it: &&Quantization| matches!(it.granularity(), Granularity::Block { .. });
-    let label = draft.info(weights).quantization().filter(|it| !is_in_blocks(it))?;
-    let units = Vec::from_iter(label.scales().iter().map(|scale| scale * input_scale));
-    if !units.iter().all(|&unit| unit.is_normal() && unit > 0.0) {
-        return None;
-    }
+    let units = sum_units(draft, input, weights)?;
     let mut inputs = Values::from_slice(&[input, weights]);
     if let Some(&bias) = draft[node].inputs.get(2) {
         let is_wide = draft.info(input).data_type().bits() > 8;
@@ -41,6 +34,16 @@ pub fn integer_operands(draft: &mut Draft, node: NodeId, output: &TensorInfo) ->
         inputs.push(as_stored.or_else(|| round_bias(draft, bias, units, is_wide, output))?);
     }
     Some(inputs)
+}
+
+/// The scales of the integer sums of a layer with weights: one, or one for each channel.
+pub fn sum_units(draft: &Draft, input: ValueId, weights: ValueId) -> Option<Vec<f32>> {
+    let (input_scale, _) = draft.info(input).uniform_quantization()?;
+    // No integer layer takes blocks, whose scales should stay in the file.
+    let is_in_blocks = |it: &&Quantization| matches!(it.granularity(), Granularity::Block { .. });
+    let label = draft.info(weights).quantization().filter(|it| !is_in_blocks(it))?;
+    let units = Vec::from_iter(label.scales().iter().map(|scale| scale * input_scale));
+    units.iter().all(|&unit| unit.is_normal() && unit > 0.0).then_some(units)
 }
 
 fn is_in_units(bias: &TensorInfo, units: &[f32]) -> bool {
@@ -56,7 +59,7 @@ fn is_in_units(bias: &TensorInfo, units: &[f32]) -> bool {
 
 /// Quantizes a float bias to the accumulator's scales, `units`. `None` if the accumulator could
 /// overflow, or if rounding could cost more than half a step of the output.
-fn round_bias(
+pub fn round_bias(
     draft: &mut Draft,
     bias: ValueId,
     units: Vec<f32>,

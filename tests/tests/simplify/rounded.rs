@@ -1,0 +1,179 @@
+//! Biases, norms and GELU are fused across the roundings that a QDQ quantizer has put into them.
+
+use tenon::Pass;
+use tenon_graph::layers::BinaryFunction::{self, Add, Div, Mul, Sub};
+use tenon_graph::layers::UnaryFunction::{Erf, Sqrt, Square};
+use tenon_graph::layers::{MatMul, Reduce, ReduceFunction};
+use tenon_graph::{DataType, Quantization, Tensor, TensorId};
+
+use crate::net::{Net, distance, kinds, lacking, numbers, quirky_first};
+
+const SHAPE: [usize; 3] = [1, 6, 32];
+
+/// Writes a pattern as a quantizer would, or as the float model has it.
+struct Writer {
+    net: Net,
+    rounds: bool,
+}
+
+impl Writer {
+    /// Rounds to 8 bits, with a range that was calibrated as `low..high`.
+    fn round(&mut self, x: TensorId, low: f32, high: f32) -> TensorId {
+        if !self.rounds {
+            return x;
+        }
+        let stored = self.output(x, low, high);
+        self.net.dequantize(stored)
+    }
+
+    fn output(&mut self, x: TensorId, low: f32, high: f32) -> TensorId {
+        let scale = (high - low) / 255.0;
+        self.net.quantize(x, scale, (-128.0 - low / scale).round() as i32)
+    }
+
+    /// A constant for each channel, around 0 or 1.
+    fn channels(&mut self, centre: i32) -> TensorId {
+        let label = Quantization::per_tensor(1.0 / 256.0, 0);
+        let mut value = self.net.bytes(DataType::Int8, &[1, 1, SHAPE[2]], label);
+        if centre == 1 {
+            let label = Quantization::per_tensor(1.0 / 128.0, -128);
+            value = value.clone().with_info(value.info().clone().with_quantization(label)).unwrap();
+        }
+        let constant = self.net.constant(value);
+        self.net.dequantize(constant)
+    }
+
+    /// Applies a scalar that is quantized by its own range.
+    fn with(&mut self, function: BinaryFunction, x: TensorId, scalar: f32) -> TensorId {
+        let stored = Tensor::from_slice([1; 3], &[127i8]).unwrap();
+        let info =
+            stored.info().clone().with_quantization(Quantization::per_tensor(scalar / 255.0, -128));
+        let stored = self.net.constant(stored.with_info(info).unwrap());
+        let scalar = self.net.dequantize(stored);
+        self.net.add(function, &[x, scalar])
+    }
+
+    /// `low` is the start of the product's range.
+    fn linear(&mut self, x: TensorId, low: f32) -> TensorId {
+        let weights = self.net.dequantized_weights(&[SHAPE[2]; 2], 1);
+        let weights = self.net.reshape(weights, &[1, SHAPE[2], SHAPE[2]]);
+        let y = self.net.add(MatMul::new(), &[x, weights]);
+        let (y, bias) = (self.round(y, low, 40.0), self.channels(0));
+        let y = self.net.add(Add, &[bias, y]);
+        self.output(y, -40.0, 40.0)
+    }
+
+    /// `low` is the start of the range before the bias.
+    fn norm(&mut self, x: TensorId, low: f32) -> TensorId {
+        let mean = Reduce::new().function(ReduceFunction::Mean).axes(vec![2]);
+        let centre = self.net.add(mean.clone(), &[x]);
+        let deviations = self.net.add(Sub, &[x, centre]);
+        let squares = self.net.add(Square, &[deviations]);
+        let variance = self.net.add(mean, &[squares]);
+        let variance = self.round(variance, 0.0, 8.0);
+        let variance = self.with(Add, variance, 1e-5);
+        let variance = self.round(variance, 0.0, 8.0);
+        let deviation = self.net.add(Sqrt, &[variance]);
+        let y = self.net.add(Div, &[deviations, deviation]);
+        let (y, scale) = (self.round(y, -4.0, 4.0), self.channels(1));
+        let y = self.net.add(Mul, &[y, scale]);
+        let (y, bias) = (self.round(y, low, 7.0), self.channels(0));
+        let y = self.net.add(Add, &[y, bias]);
+        self.output(y, -6.0, 6.0)
+    }
+
+    fn gelu(&mut self, x: TensorId) -> TensorId {
+        let inner = self.net.with(Div, x, std::f32::consts::SQRT_2);
+        let gate = self.net.add(Erf, &[inner]);
+        let gate = self.round(gate, -1.0, 1.0);
+        let gate = self.with(Add, gate, 1.0);
+        let gate = self.round(gate, 0.0, 2.0);
+        let y = self.net.add(Mul, &[x, gate]);
+        let y = self.round(y, -0.4, 6.0);
+        let y = self.with(Mul, y, 0.5);
+        self.output(y, -0.2, 3.0)
+    }
+}
+
+type Pattern = fn(&mut Writer, TensorId) -> TensorId;
+
+fn write(seed: u64, rounds: bool, pattern: Pattern) -> (Net, [TensorId; 1]) {
+    let mut writer = Writer { net: Net::new(seed), rounds };
+    let x = writer.net.dequantized_input(&SHAPE, 0.02, 5);
+    let y = pattern(&mut writer, x);
+    (writer.net, [y])
+}
+
+const NORM: (Pattern, &str) = (|it, x| it.norm(x, -7.0), "Dequantize LayerNorm Quantize");
+const GELU: (Pattern, &str) = (Writer::gelu, "Gelu");
+
+#[test]
+fn fused_patterns_are_nearer_to_the_float_model() {
+    let linear: (Pattern, _) = (|it, x| it.linear(x, -40.0), "FullyConnected");
+    for (pattern, expected) in [linear, NORM, GELU] {
+        for seed in 0..10 {
+            let ((net, y), (float, float_y)) =
+                (write(seed, true, pattern), write(seed, false, pattern));
+            let exact = &float.run(&float_y, Pass::ALL).1[0];
+            let ((graph, fused), (_, written)) = (net.run(&y, &[]), net.run(&y, Pass::ALL));
+            assert_eq!(kinds(&graph), expected);
+            assert!(distance(&fused[0], exact) <= 1.0, "{expected}, seed {seed}");
+            let error = |found: &Tensor| -> f64 {
+                numbers(found).iter().zip(numbers(exact)).map(|(a, b)| (a - b).abs()).sum()
+            };
+            assert!(error(&fused[0]) <= error(&written[0]), "{expected}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_range_that_stands_for_a_relu_keeps_its_rounding() {
+    let (net, y) = write(1, true, |it, x| it.linear(x, 0.0));
+    assert_eq!(kinds(&net.simplified_without(&y, &[])), "FullyConnected Add");
+    let (net, y) = write(1, true, |it, x| it.norm(x, 0.0));
+    let ((graph, fused), (_, written)) = (net.run(&y, &[]), net.run(&y, Pass::ALL));
+    assert_eq!(kinds(&graph), "Dequantize LayerNorm Quantize Add");
+    assert!(distance(&fused[0], &written[0]) <= 3.0);
+
+    let (net, y) = write(1, true, |it, x| {
+        let x = it.round(x, 0.0, 3.0);
+        it.gelu(x)
+    });
+    assert_eq!(kinds(&net.run(&y, &[]).0), "Quantize Gelu");
+}
+
+#[test]
+fn a_step_with_another_reader_stays() {
+    let (net, [y]) = write(2, true, GELU.0);
+    let mut layers = net.builder.graph().layers().iter();
+    let gate = layers.find(|layer| layer.op == Erf.into()).unwrap().outputs[0];
+    assert!(kinds(&net.run(&[y, gate], &[]).0).contains("Erf"));
+
+    // The input's real values may have other readers.
+    let (net, [y]) = write(2, true, NORM.0);
+    let x = net.builder.graph().layers()[0].outputs[0];
+    assert!(kinds(&net.run(&[y, x], &[]).0).contains("LayerNorm"));
+}
+
+#[test]
+fn each_fusion_can_be_switched_off() {
+    for ((pattern, fused), pass) in [(NORM, Pass::LayerNorm), (GELU, Pass::Functions)] {
+        let (net, y) = write(3, true, pattern);
+        for pass in [pass, Pass::Quantized] {
+            assert_ne!(kinds(&net.run(&y, &[pass]).0), fused);
+        }
+    }
+}
+
+#[test]
+fn an_accelerator_that_runs_only_the_integer_steps_keeps_them() {
+    for (pattern, fused) in [NORM, GELU] {
+        let (net, y) = write(4, true, pattern);
+        let place = |lacks| net.run_on(&lacking(lacks), &quirky_first(), &y).0;
+        let plan = place("Float32&Unary");
+        let taken = plan.layers().iter().filter(|layer| layer.backend == "QuirkyA");
+        assert_eq!(taken.count(), 3, "{}", kinds(plan.graph()));
+        assert_eq!(kinds(place("").graph()), fused);
+        assert_eq!(kinds(place("Float32&Unary&Binary").graph()), fused);
+    }
+}
