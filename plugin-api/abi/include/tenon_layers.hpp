@@ -34,7 +34,9 @@ class Span {
   constexpr T *end() const { return data_ + size_; }
   constexpr T &operator[](size_t index) const { return data_[index]; }
 
-  friend bool operator==(Span a, Span b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+  friend bool operator==(Span a, Span b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
   friend bool operator!=(Span a, Span b) { return !(a == b); }
 
  private:

@@ -43,7 +43,9 @@ class Error : public std::runtime_error {
 };
 
 // Passes the work on to the next backend. The reason reaches the user.
-[[noreturn]] inline void refuse(const std::string &reason) { throw Error(TENON_UNSUPPORTED, reason); }
+[[noreturn]] inline void refuse(const std::string &reason) {
+  throw Error(TENON_UNSUPPORTED, reason);
+}
 
 inline void refuse_unless(bool condition, const char *reason) {
   if (!condition) refuse(reason);
@@ -337,7 +339,8 @@ class Request : public Cancellable<TenonCompile> {
   // asks again about the other layers. A host that is too old for this moves the whole subgraph.
   void hand_back(uint32_t layer, const std::string &reason) const {
     if (raw_->size < sizeof(TenonCompile2)) return;
-    reinterpret_cast<const TenonCompile2 *>(raw_)->hand_back(raw_->context, &layer, 1, reason.c_str());
+    reinterpret_cast<const TenonCompile2 *>(raw_)->hand_back(raw_->context, &layer, 1,
+                                                             reason.c_str());
   }
 };
 
@@ -453,9 +456,9 @@ void destroy(void *pointer) noexcept {
 }
 
 template <class T>
-T *give_away(std::unique_ptr<T> made) {
+std::unique_ptr<T> non_null(std::unique_ptr<T> made) {
   if (!made) throw std::logic_error("the backend gave a null pointer");
-  return made.release();
+  return made;
 }
 
 using Message = const TenonMessage *;
@@ -467,7 +470,7 @@ inline void fill(TenonCoreBlock &core) {
   core.create_workload = [](void *network, const TenonCompile *request, TenonWorkload *result,
                             Message message) {
     return guard(message, [&] {
-      std::unique_ptr<Workload> made(give_away(object<Network>(network).create_workload(Request(*request))));
+      auto made = non_null(object<Network>(network).create_workload(Request(*request)));
       result->scratch_size = made->scratch_size();
       result->device_size = made->device_size();
       result->object = made.release();
@@ -481,7 +484,10 @@ inline void fill(TenonCoreBlock &core) {
 
 inline void fill(TenonNetworkBlock &network) {
   network.create_network = [](void *backend, uint64_t, void **result, Message message) {
-    return guard(message, [&] { *result = give_away(object<Backend>(backend).create_network()); });
+    return guard(message, [&] {
+      auto made = non_null(object<Backend>(backend).create_network());
+      *result = made.release();
+    });
   };
   network.destroy_network = destroy<Network>;
   network.acquire_memory = [](void *it, Message message) {
@@ -513,13 +519,14 @@ inline void fill(TenonHandleBlock &handles) {
   handles.create_handle = [](void *network, const TenonTensor *tensor, void **result,
                              Message message) {
     return guard(message, [&] {
-      *result = give_away(object<Network>(network).create_handle(Tensor(*tensor)));
+      *result = non_null(object<Network>(network).create_handle(Tensor(*tensor))).release();
     });
   };
   handles.import_memory = [](void *network, const TenonTensor *tensor,
                              const TenonExternalMemory *memory, void **result, Message message) {
     return guard(message, [&] {
-      *result = give_away(object<Network>(network).import_memory(Tensor(*tensor), *memory));
+      *result =
+          non_null(object<Network>(network).import_memory(Tensor(*tensor), *memory)).release();
     });
   };
   handles.destroy_handle = destroy<Handle>;
@@ -549,9 +556,8 @@ TenonPlugin make_table() {
   table.instance.options = B::INFO.options.data();
   table.instance.option_count = uint32_t(B::INFO.options.size());
   table.instance.create = [](const TenonSetup *setup, void **result, detail::Message message) {
-    return guard(message, [&] {
-      *result = static_cast<Backend *>(new B(Setup(*setup, B::INFO.options)));
-    });
+    return guard(message,
+                 [&] { *result = static_cast<Backend *>(new B(Setup(*setup, B::INFO.options))); });
   };
   table.instance.destroy = detail::destroy<Backend>;
   table.instance.describe = [](void *backend, TenonCapabilities *capabilities) {

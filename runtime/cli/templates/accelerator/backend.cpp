@@ -54,7 +54,8 @@ class LoadedProgram : public Workload {
     run.check_cancelled();
     std::vector<driver::Buffer *> buffers{constants_.get(), working_.get()};
     for (Span<const TenonBuffer> ports : {run.inputs(), run.outputs()}) {
-      for (const TenonBuffer &port : ports) buffers.push_back(handle_of<DeviceTensor>(port).buffer.get());
+      for (const TenonBuffer &port : ports)
+        buffers.push_back(handle_of<DeviceTensor>(port).buffer.get());
     }
     return context_.device().submit(commands_, std::move(buffers));
   }
@@ -84,7 +85,8 @@ class NpuNetwork : public Network {
   }
 
   std::unique_ptr<Workload> create_workload(const Request &request) override {
-    return std::make_unique<LoadedProgram>(context_, compiler::Program::from_blob(request.compiled()));
+    return std::make_unique<LoadedProgram>(context_,
+                                           compiler::Program::from_blob(request.compiled()));
   }
 
   // Every tensor here is int8, so it has as many bytes as elements.
@@ -131,7 +133,8 @@ class NpuBackend : public Backend {
   explicit NpuBackend(const Setup &setup) {
     const std::string target = setup.option("target").text;
     const int64_t poll = setup.option("poll_us").integer;
-    if (poll < 1 || poll > 1'000'000) throw Error(TENON_FAILED, "poll_us must be from 1 to 1000000");
+    if (poll < 1 || poll > 1'000'000)
+      throw Error(TENON_FAILED, "poll_us must be from 1 to 1000000");
     context_.target.filter_size = target == "small" ? 1024 : 65536;
     context_.poll = std::chrono::microseconds(poll);
     // It names all that a blob depends on, and is the same whether or not the device is here.
@@ -156,7 +159,9 @@ class NpuBackend : public Backend {
   }
 
   void supports(Layer layer) const override { compiler::check(layer, context_.target); }
-  std::unique_ptr<Network> create_network() override { return std::make_unique<NpuNetwork>(context_); }
+  std::unique_ptr<Network> create_network() override {
+    return std::make_unique<NpuNetwork>(context_);
+  }
 
  private:
   Context context_;

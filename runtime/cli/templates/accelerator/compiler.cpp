@@ -31,7 +31,7 @@ double ratio(Layer layer, size_t input) {
   return double(layer.input(input).quantization().scale()) / layer.output().quantization().scale();
 }
 
-// ---- From a layer to a command, as yet without its operands. Each attribute is used or refused. ----
+// ---- From a layer to a command without operands. Each attribute is used or refused. ----
 
 void check_data(Tensor tensor) {
   const DataType type = tensor.data_type();
@@ -44,8 +44,9 @@ bool has_zero_points(Tensor tensor) { return tensor.quantization().zero_points !
 
 void check_weights(Layer layer, const Command &command, const Target &target) {
   const Tensor weights = layer.input(1);
-  refuse_unless(weights.is_constant() && weights.data_type() == DataType::Int8 && !has_zero_points(weights),
-                "the weights must be constant int8, with zero points of 0");
+  refuse_unless(
+      weights.is_constant() && weights.data_type() == DataType::Int8 && !has_zero_points(weights),
+      "the weights must be constant int8, with zero points of 0");
   const uint64_t filter_size = weights.element_count() / uint64_t(command.output_channels);
   refuse_unless(filter_size <= target.filter_size, "a filter is too large for this target");
   if (layer.inputs().size() < 3) return;
@@ -73,8 +74,11 @@ Command sliding(Opcode opcode, Layer layer, const Descriptor &it, std::array<int
     return Axis{int64_t(in[i + 1]), int64_t(out[i + 1]), window[i],       it.strides[i],
                 it.dilations[i],    it.pads_before[i],   it.pads_after[i]};
   };
-  command.images = in[0], command.input_channels = in[3], command.output_channels = out[3];
-  command.rows = axis(0), command.columns = axis(1);
+  command.images = in[0];
+  command.input_channels = in[3];
+  command.output_channels = out[3];
+  command.rows = axis(0);
+  command.columns = axis(1);
   return command;
 }
 
@@ -91,14 +95,16 @@ Command flat(Opcode opcode, Layer layer, Bounds activation) {
 template <class Descriptor>
 Command convolution(Layer layer, const Descriptor &conv, int64_t groups) {
   const Span<const uint64_t> weights = layer.input(1).shape();
-  Command command = sliding(Opcode::Convolve, layer, conv, {int64_t(weights[1]), int64_t(weights[2])});
+  Command command =
+      sliding(Opcode::Convolve, layer, conv, {int64_t(weights[1]), int64_t(weights[2])});
   command.groups = groups;
   return command;
 }
 
 Command pool(Layer layer) {
   const Pool2d pool = layer.as<Pool2d>();
-  if (pool.function == PoolFunction::L2) refuse(std::string("it has no pool ") + name(pool.function));
+  if (pool.function == PoolFunction::L2)
+    refuse(std::string("it has no pool ") + name(pool.function));
   refuse_unless(pool.window[0] <= 256 && pool.window[1] <= 256, "a window is longer than 256");
   // The output's shape accounts for `ceil_mode`.
   const Opcode opcode = pool.function == PoolFunction::Max ? Opcode::MaxPool : Opcode::AveragePool;
@@ -109,11 +115,13 @@ Command pool(Layer layer) {
 
 Command addition(Layer layer) {
   const Binary binary = layer.as<Binary>();
-  if (binary.function != BinaryFunction::Add) refuse(std::string("it has no ") + name(binary.function));
+  if (binary.function != BinaryFunction::Add)
+    refuse(std::string("it has no ") + name(binary.function));
   const Command command = flat(Opcode::Add, layer, binary.activation);
   check_data(layer.input(1));
   refuse_unless(layer.input(0).shape() == layer.input(1).shape(), "it does not broadcast");
-  refuse_unless(ratio(layer, 0) <= 1024 && ratio(layer, 1) <= 1024, "the output's scale is too fine");
+  refuse_unless(ratio(layer, 0) <= 1024 && ratio(layer, 1) <= 1024,
+                "the output's scale is too fine");
   return command;
 }
 
@@ -164,7 +172,8 @@ bool pack_weights(Layer layer, Command &command, std::vector<uint8_t> &constants
   std::vector<Channel> table;
   for (size_t o = 0; o < filters; o++) {
     // The bias is in the sum's own unit: the input's scale times this channel's weight scale.
-    table.push_back({bias ? bias.get()[o] : 0, to_multiplier(ratio(layer, 0) * quantization.scale(o))});
+    table.push_back(
+        {bias ? bias.get()[o] : 0, to_multiplier(ratio(layer, 0) * quantization.scale(o))});
     int64_t greatest_sum = std::abs(int64_t(table.back().bias));
     for (size_t k = 0; k < size; k++) {
       const int8_t weight = weights.get()[is_depthwise ? k * filters + o : o * size + k];
@@ -245,7 +254,8 @@ Program compile(const Request &request, const Target &target) {
                                {0, to_multiplier(std::ldexp(ratio(layer, 1), driver::ADD_BITS))}};
       command.b = operand(layer.inputs()[1]);
       command.table = append(program.constants, table, 2);
-    } else if (command.opcode == Opcode::Convolve && !pack_weights(layer, command, program.constants)) {
+    } else if (command.opcode == Opcode::Convolve &&
+               !pack_weights(layer, command, program.constants)) {
       // Go on, so that the host hears of all such layers at once.
       request.hand_back(index, "its sums could overflow 32 bits");
       is_whole = false;
@@ -277,7 +287,8 @@ Program Program::from_blob(Span<const uint8_t> blob) {
     throw Error(TENON_STALE, "the blob has a format that this version cannot read");
   }
   const uint8_t *commands = blob.data() + sizeof header, *constants = commands + commands_size;
-  Program program{std::vector<Command>(header.command_count), {constants, blob.end()}, header.working_size};
+  Program program{
+      std::vector<Command>(header.command_count), {constants, blob.end()}, header.working_size};
   std::copy(commands, constants, reinterpret_cast<uint8_t *>(program.commands.data()));
   return program;
 }

@@ -23,7 +23,9 @@ class Memory : public Buffer {
   // `owner` frees or unmaps the memory, if anything must.
   Memory(void *start, std::shared_ptr<void> owner)
       : data(static_cast<int8_t *>(start)), owner_(std::move(owner)) {}
-  void read(void *to, size_t size) const override { std::copy_n(data, size, static_cast<int8_t *>(to)); }
+  void read(void *to, size_t size) const override {
+    std::copy_n(data, size, static_cast<int8_t *>(to));
+  }
   void write(const void *from, size_t size) override {
     std::copy_n(static_cast<const int8_t *>(from), size, data);
   }
@@ -49,8 +51,13 @@ int64_t scale(int32_t value, Multiplier by) {
 class Unit {
  public:
   Unit(const Command &command, const std::vector<Buffer *> &buffers) : c(command) {
-    auto find = [&](Operand it) { return static_cast<Memory *>(buffers[it.buffer])->data + it.offset; };
-    a = find(c.a), b = find(c.b), output = find(c.output), table = find({CONSTANTS, c.table, 0});
+    auto find = [&](Operand it) {
+      return static_cast<Memory *>(buffers[it.buffer])->data + it.offset;
+    };
+    a = find(c.a);
+    b = find(c.b);
+    output = find(c.output);
+    table = find({CONSTANTS, c.table, 0});
   }
 
   void execute(const std::atomic<bool> &stop) const {
@@ -73,7 +80,8 @@ class Unit {
     }
   }
 
-  // Passes each tap of an output pixel, with the input pixel under it, or null in the padding.
+  // Passes each tap of an output pixel, with the input pixel under it, or null in the padding. A
+  // pool's last window may reach beyond the padding, and those taps are left out.
   template <class Visit>
   void for_each_tap(int64_t pixel, Visit visit) const {
     const Axis &rows = c.rows, &columns = c.columns;
@@ -106,7 +114,8 @@ class Unit {
     for_each_tap(pixel, [&](int64_t tap, const int8_t *in) {
       // Padding holds real zero, which is the input's zero point, and so adds nothing.
       if (!in) return;
-      for (int64_t k = 0; k < depth; k++) sum += (in[first + k] - zero_point) * filter[tap * depth + k];
+      for (int64_t k = 0; k < depth; k++)
+        sum += (in[first + k] - zero_point) * filter[tap * depth + k];
     });
     return c.output.zero_point + scale(sum, channel(o).multiplier);
   }
@@ -114,14 +123,17 @@ class Unit {
   // A pool's output has its input's quantization, so both pools work on stored integers.
   int64_t greatest(int64_t pixel, int64_t o) const {
     int8_t best = INT8_MIN;
-    for_each_tap(pixel, [&](int64_t, const int8_t *in) { best = in ? std::max(best, in[o]) : best; });
+    for_each_tap(pixel,
+                 [&](int64_t, const int8_t *in) { best = in ? std::max(best, in[o]) : best; });
     return best;
   }
 
   int64_t mean(int64_t pixel, int64_t o) const {
     int64_t sum = 0, count = 0;
     for_each_tap(pixel, [&](int64_t, const int8_t *in) {
-      if (in || c.count_padding) sum += in ? in[o] : c.a.zero_point, count++;
+      if (!in && !c.count_padding) return;
+      sum += in ? in[o] : c.a.zero_point;
+      count++;
     });
     return count > 0 ? divide(sum, count) : c.a.zero_point;
   }
@@ -166,7 +178,8 @@ class Simulator : public Device {
 #else
     // A mapping begins at a page, and a tensor need not.
     const size_t skipped = offset % sysconf(_SC_PAGESIZE), length = skipped + size;
-    void *start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset - skipped);
+    void *start =
+        mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset - skipped);
     if (start == MAP_FAILED) return nullptr;
     std::shared_ptr<void> mapping(start, [length](void *it) { munmap(it, length); });
     return std::make_unique<Memory>(static_cast<int8_t *>(start) + skipped, mapping);
@@ -189,9 +202,12 @@ class Simulator : public Device {
     std::unique_lock lock(mutex_);
     const auto job = find(ticket);
     if (job == jobs_.end()) return;
-    if (job != jobs_.begin()) return void(jobs_.erase(job));
-    stop_ = true;
-    changed_.wait(lock, [&] { return find(ticket) == jobs_.end(); });
+    if (job == jobs_.begin()) {
+      stop_ = true;
+      changed_.wait(lock, [&] { return find(ticket) == jobs_.end(); });
+    } else {
+      jobs_.erase(job);
+    }
   }
 
  private:

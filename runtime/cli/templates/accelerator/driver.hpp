@@ -1,5 +1,5 @@
 // The device as its driver presents it: a command set, memory and a queue. It knows nothing of
-// Tenon. driver.cpp simulates it; put your own driver in their place.
+// Tenon. driver.cpp simulates the device; put your own driver in that file's place.
 
 #pragma once
 
@@ -43,7 +43,8 @@ struct Operand {
 
 // How a window slides along the height or the width.
 struct Axis {
-  int64_t input = 1, output = 1, window = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+  int64_t input = 1, output = 1, window = 1, stride = 1, dilation = 1, pad_before = 0,
+          pad_after = 0;
 };
 
 struct Command {
@@ -84,7 +85,8 @@ class Device {
   // A buffer over memory that stays its owner's, or null if the device cannot reach that memory.
   // The owner uses it between jobs without a word, so each job must flush or invalidate any caches.
   virtual std::unique_ptr<Buffer> import_pointer(uint8_t *start, size_t size) = 0;
-  virtual std::unique_ptr<Buffer> import_descriptor(int descriptor, uint64_t offset, size_t size) = 0;
+  virtual std::unique_ptr<Buffer> import_descriptor(int descriptor, uint64_t offset,
+                                                    size_t size) = 0;
 
   // Queues a job, and gives its ticket. Jobs run one at a time, in order. The commands and the
   // buffers must last until the job has ended.

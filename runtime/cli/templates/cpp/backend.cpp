@@ -45,7 +45,8 @@ Kernel convolution(Layer layer) {
   // Each attribute must be handled or refused. The output's shape accounts for `pads_after`.
   const Conv2d conv = layer.as<Conv2d>();
   refuse_unless(conv.groups == 1, "it has no grouped convolution");
-  const Image in(layer.input(0).shape()), filters(layer.input(1).shape()), out(layer.output().shape());
+  const Image in(layer.input(0).shape()), filters(layer.input(1).shape()),
+      out(layer.output().shape());
   const bool has_bias = layer.inputs().size() == 3;
 
   auto sum = [=](const float *const *inputs, int64_t image, int64_t y, int64_t x, int64_t filter) {
@@ -97,15 +98,18 @@ Kernel kernel_for(Layer layer) {
 
 class Sequence : public Workload {
  public:
-  Sequence(Host host, const Request &request) : host_(host), places_(request.graph().tensor_count()) {
+  Sequence(Host host, const Request &request)
+      : host_(host), places_(request.graph().tensor_count()) {
     const Graph graph = request.graph();
     for (uint32_t id = 0; id < graph.tensor_count(); id++) {
       // A constant's data stays valid for as long as the workload lives.
       const Tensor tensor = graph.tensor(id);
       if (tensor.is_constant()) places_[id] = {Place::Constant, 0, tensor.constant<float>().data()};
     }
-    for (size_t i = 0; i < graph.inputs().size(); i++) places_[graph.inputs()[i]] = {Place::Input, i};
-    for (size_t i = 0; i < graph.outputs().size(); i++) places_[graph.outputs()[i]] = {Place::Output, i};
+    for (size_t i = 0; i < graph.inputs().size(); i++)
+      places_[graph.inputs()[i]] = {Place::Input, i};
+    for (size_t i = 0; i < graph.outputs().size(); i++)
+      places_[graph.outputs()[i]] = {Place::Output, i};
 
     // The other tensors lie in the run's scratch. Those that are not needed at once share memory.
     std::vector<TenonMemoryBlock> blocks(graph.tensor_count());
