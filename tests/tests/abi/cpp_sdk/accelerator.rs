@@ -80,7 +80,7 @@ fn the_target_keys_the_cache_and_a_run_time_option_does_not() {
         [("poll_us", "1000", &all[..]), ("poll_us", "50", &[]), ("target", "small", &all)]
     {
         let builder = builder(&folder).cache(folder.path().join("cache"));
-        let runtime = builder.option(&format!("Npu.{option}"), value).build().unwrap();
+        let runtime = builder.option(format!("Npu.{option}"), value).build().unwrap();
         let (network, progress) = load(&runtime, &graph, on(&["Npu"]));
         assert_eq!((run(&network), &progress[..]), (vec![-90, 9, 10, 110], reports), "{option}");
     }
