@@ -45,7 +45,7 @@ ARRAYS = noise(1, 64, seed=7), noise(1, 64, seed=8)
 
 def test_a_compiled_file_needs_no_compiler(store, baker, capfd):
     file = store("compile", pair(), "--backend-path", baker)
-    options = {"backend-path": baker, "Baker.compiler": False, "enable-internal-profiling": True}
+    options = {"backend-path": baker, "Baker.compiler": "false", "enable-internal-profiling": True}
     ours = delegated(pair(), {"compiled": file, **options})
     assert operators(ours) == ["DELEGATE"]
     assert_agree(ours, plain(pair()), *ARRAYS)

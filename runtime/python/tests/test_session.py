@@ -264,7 +264,7 @@ def test_a_compiled_file_runs_alone_or_with_its_model(tmp_path, build_plugin):
     one, three = np.ones((1, 64), "float32"), np.ones((3, 64), "float32")
     copies = [tenon.Session(file.read_bytes(), **board), pickle.loads(pickle.dumps(alone))]
     for session in [alone, beside, *copies]:
-        assert [layer.backend for layer in session.get_placement()] == ["Baker"]
+        assert [layer.backend for layer in session.get_placement({"x": one})] == ["Baker"]
         assert_array_equal(session.run(["y"], {"x": one})[0], one + bias)
     assert alone.get_modelmeta().graph_name == "biased"
     assert_array_equal(beside.run(None, {"x": three})[0], three + bias)
@@ -277,7 +277,9 @@ def test_a_compiled_file_runs_alone_or_with_its_model(tmp_path, build_plugin):
 def test_a_tuned_file_places_the_layers(tmp_path):
     file = tmp_path / "placement.json"
     command("tune", DIGITS, "--backends", "CpuAcc", "--pin", "kind:Softmax=CpuRef", "-o", file)
-    assert [layer.kind for layer in tenon.Session(DIGITS, tuned=file).get_fallbacks()] == ["Softmax"]
+    assert [layer.kind for layer in tenon.Session(DIGITS, tuned=file).get_fallbacks()] == [
+        "Softmax"
+    ]
     with pytest.raises(tenon.Error, match="made for another model"):
         tenon.Session(ARITHMETIC, tuned=file)
 

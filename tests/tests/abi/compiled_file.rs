@@ -78,6 +78,18 @@ fn sums() -> Graph {
     b.finish(&[y]).unwrap()
 }
 
+/// The outputs of a session that is given the same inputs each time.
+fn three_runs(network: &Network) -> [Vec<Tensor>; 3] {
+    let input = |port: &tenon::Port| match port.info(&port.default_shape().unwrap()) {
+        info if info == float(info.shape()) => values(info.shape(), 1),
+        info => Tensor::zeros(info).unwrap(),
+    };
+    let inputs = Vec::from_iter(network.inputs().iter().map(input));
+    let (inputs, mut session) =
+        (Vec::from_iter(inputs.iter().map(Tensor::view)), network.session());
+    [(); 3].map(|()| session.run(&inputs).unwrap())
+}
+
 #[test]
 fn a_weight_is_stored_beside_a_blob_only_if_the_backend_may_need_it() {
     let bakery = Bakery::new();
@@ -181,17 +193,8 @@ fn the_ports_states_and_metadata_are_the_models() {
         };
         assert_eq!(ports(&alone), ports(&model));
 
-        let input = |port: &tenon::Port| match port.info(&port.default_shape().unwrap()) {
-            info if info == float(info.shape()) => values(info.shape(), 1),
-            info => Tensor::zeros(info).unwrap(),
-        };
-        let inputs = Vec::from_iter(alone.inputs().iter().map(input));
-        let inputs = Vec::from_iter(inputs.iter().map(Tensor::view));
-        let [found, expected] = [alone, model].map(|model| {
-            let mut session = runtime.load_with(model, &both()).unwrap().session();
-            [(); 3].map(|()| session.run(&inputs).unwrap())
-        });
-        assert_eq!(found, expected);
+        let run = |model| three_runs(&runtime.load_with(model, &both()).unwrap());
+        assert_eq!(run(alone), run(model));
     }
 }
 
@@ -264,4 +267,26 @@ fn a_host_without_the_models_file_matches_it_by_content() {
         assert!(matches!(error, Error::CompiledFile { .. }), "{error}");
         assert_says(error, "computes something else");
     }
+}
+
+#[test]
+fn the_samples_of_version_2_load() {
+    let (bakery, samples) = (Bakery::new(), workspace().join("tests/samples"));
+    let load = |name: &str, baker: &str| {
+        let runtime = bakery.builder(&format!("compiler=false {baker}")).build().unwrap();
+        runtime
+            .load_compiled(samples.join(name).with_extension("compiled"), &LoadOptions::new())
+            .unwrap()
+    };
+    let ones = Tensor::from_slice([32], &[1f32; 32]).unwrap();
+    for name in ["copied", "negated"] {
+        let outputs = load(name, &format!("weights={name}")).run(&[ones.view()]).unwrap();
+        assert_eq!(
+            outputs[0].as_slice::<f32>().unwrap(),
+            Vec::from_iter((1..=32).map(|it| 2.0 * it as f32))
+        );
+    }
+    let model = Model::from_file(workspace().join("tests/released/0.1/models/total.tflite"));
+    let usual = tenon_tests::builder().build().unwrap().load_with(model.unwrap(), &on(&["CpuRef"]));
+    assert_eq!(three_runs(&load("total", "")), three_runs(&usual.unwrap()));
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tenon::graph::Graph;
 use tenon::graph::layers::BinaryFunction;
-use tenon::{Cancellation, Error, Limit, Limits, Model, RuntimeBuilder, Tensor};
+use tenon::{Cancellation, Error, Limit, Limits, LoadOptions, Model, RuntimeBuilder, Tensor};
 
 use crate::graphs::{CHAIN_OUTPUT, answer, assert_mentions, backends, build, chain, first_refusal};
 use crate::rig::{Rig, on};
@@ -195,10 +195,39 @@ fn a_compiled_file_is_held_to_the_limits_of_whoever_loads_it() {
 }
 
 #[test]
+fn compiling_counts_a_devices_weights_and_edges_against_its_budget() {
+    let board = Rig::new("compiler=run-only handles=true");
+    let file = board.path("scaled.compiled");
+    // The weights, the input and the output have 16 bytes each.
+    for (budget, backend) in [(48, "MockA"), (47, "CpuRef")] {
+        compile_ahead(scaled(2.0), &format!("handles=true budget={budget}"), &file);
+        let network = board.runtime().load_compiled(&file, &LoadOptions::new()).unwrap();
+        assert_eq!(backends(&network), [backend]);
+    }
+}
+
+#[test]
+fn a_compiled_file_alone_cannot_do_without_a_lost_backend() {
+    let board = Rig::new("compiler=run-only");
+    let (file, unplugged) = (board.path("chain.compiled"), board.path("unplugged"));
+    compile_ahead(chain(), "", &file);
+    let runtime = board.builder().option("MockA.unplugged", unplugged.to_str().unwrap());
+    let network = runtime.build().unwrap().load_compiled(&file, &on(&["MockA", "CpuRef"])).unwrap();
+    assert_eq!(answer(&network), CHAIN_OUTPUT);
+    std::fs::write(unplugged, "").unwrap();
+    let error = network.run(&[crate::graphs::input().view()]).unwrap_err();
+    assert!(
+        matches!(&error, tenon::Error::Backend { backend, .. } if backend == "MockA"),
+        "{error}"
+    );
+}
+
+#[test]
 fn a_compiled_file_finds_its_weights_in_the_model() {
     let (rig, path) = (Rig::new(""), tenon_tests::workspace().join("tests/examples/digits.tflite"));
     let (model, file) = (Model::from_file(&path).unwrap(), rig.path("digits.compiled"));
-    compile_ahead(model.clone(), "", &file);
+    let options = on(&["MockA", "CpuRef"]).weights_in_model(true);
+    Rig::new("compiler=full").runtime().compile(model.clone(), &options, &file).unwrap();
     let runtime = Rig::new("compiler=run-only").runtime();
     let port = &model.inputs()[0];
     let mut input = Tensor::zeros(port.info(&port.default_shape().unwrap())).unwrap();
