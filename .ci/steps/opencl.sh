@@ -16,7 +16,7 @@ listed 'unavailable: no OpenCL library' LD_LIBRARY_PATH="$folder/no-library"
 listed 'unavailable: no OpenCL driver' OCL_ICD_VENDORS="$folder/no-drivers"
 listed 'device 0 .*in use'
 
-# First, since it has PoCL build the kernels, which would use up a check's budget.
+# First, since it has PoCL build the kernels, which a check would take for a hang.
 cargo test --locked --test opencl
-target/release/tenon check "$folder/plugin/libtenon_gpucl_backend.so" --budget 15
-target/release/tenon check "$folder/plugin/libtenon_gpucl_backend.so" --budget 5 --isolate
+target/release/tenon check "$folder/plugin/libtenon_gpucl_backend.so" --effort 0.03
+target/release/tenon check "$folder/plugin/libtenon_gpucl_backend.so" --effort 0 --isolate

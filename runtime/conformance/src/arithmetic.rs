@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 const FLOAT_ARITHMETIC: &str = "float_arithmetic";
 const ROUNDING_STEPS: &str = "rounding_steps";
+const NAN: &str = "nan";
 const HIDDEN_KEYS: &str = Attention::IGNORES_HIDDEN_KEYS.0;
 const IGNORED: &str = Attention::IGNORES_HIDDEN_KEYS.1;
 
@@ -24,10 +25,13 @@ pub struct Arithmetic {
     /// NaN in the keys and values that attention hides never reaches its results.
     #[serde(default)]
     pub ignores_hidden_keys: bool,
+    /// A result that is NaN, or is computed from one, may be anything.
+    #[serde(default)]
+    pub nan_unspecified: bool,
 }
 
 impl Arithmetic {
-    /// Reads the properties `float_arithmetic`, `rounding_steps` and `hidden_keys`.
+    /// Reads the properties `float_arithmetic`, `rounding_steps`, `nan` and `hidden_keys`.
     pub fn declared(capabilities: &Capabilities) -> Result<Self> {
         let mut arithmetic = Self::default();
         for (name, value) in &capabilities.properties {
@@ -41,6 +45,9 @@ impl Arithmetic {
                 (ROUNDING_STEPS, "1") => arithmetic.rounding_steps = Some(1),
                 (ROUNDING_STEPS, "2") => arithmetic.rounding_steps = Some(2),
                 (ROUNDING_STEPS, _) => return Err(beyond(ROUNDING_STEPS, "1 or 2")),
+                (NAN, "propagated") => arithmetic.nan_unspecified = false,
+                (NAN, "unspecified") => arithmetic.nan_unspecified = true,
+                (NAN, _) => return Err(beyond(NAN, "propagated or unspecified")),
                 (HIDDEN_KEYS, IGNORED) => arithmetic.ignores_hidden_keys = true,
                 (HIDDEN_KEYS, _) => return Err(beyond(HIDDEN_KEYS, IGNORED)),
                 _ => {}
@@ -53,6 +60,9 @@ impl Arithmetic {
 impl fmt::Display for Arithmetic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.float16 { "float16 (declared)" } else { "floats at full precision" })?;
+        if self.nan_unspecified {
+            f.write_str("; NaN unspecified (declared)")?;
+        }
         match self.rounding_steps {
             None => write!(f, "; quantized results rounded to nearest"),
             Some(1) => write!(f, "; quantized results within 1 step (declared)"),

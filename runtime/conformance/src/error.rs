@@ -33,6 +33,9 @@ pub enum Error {
     /// The cases that were asked for do not exist.
     #[error("{0}")]
     Selection(String),
+    /// The budget is spent before there is anything to report.
+    #[error("the budget was spent before a case could be run; raise it")]
+    Budget,
     /// The child process cannot be started.
     #[error("cannot start the process that runs the cases: {0}")]
     Process(std::io::Error),

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use tenon::{DataType, TensorInfo};
 
+use crate::generate::VARIANT;
+
 /// A data type, and whether it is quantized.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Elements {
@@ -53,7 +55,7 @@ impl fmt::Display for Elements {
 }
 
 /// What is done with a case's graph.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Scenario {
     /// It is loaded and run between guards.
     Guarded,
@@ -65,11 +67,19 @@ pub(crate) enum Scenario {
     Compiled,
     Threads,
     Fork,
+    Fences,
+    Imports,
+    Exports,
+    SubTensors,
+    Deferred,
+    Light,
+    Leaks,
+    Budget,
 }
 
 impl Scenario {
     /// Those that try the backend as a whole rather than a layer.
-    pub const LIFECYCLE: [Self; 8] = [
+    pub const LIFECYCLE: [Self; 16] = [
         Self::Concurrent,
         Self::Order,
         Self::Reload,
@@ -78,6 +88,14 @@ impl Scenario {
         Self::Compiled,
         Self::Threads,
         Self::Fork,
+        Self::Fences,
+        Self::Imports,
+        Self::Exports,
+        Self::SubTensors,
+        Self::Deferred,
+        Self::Light,
+        Self::Leaks,
+        Self::Budget,
     ];
 
     pub fn name(self) -> String {
@@ -112,6 +130,15 @@ impl Recipe {
         changed.choices.retain(|(known, _)| known != name);
         changed.choices.push((name.into(), value));
         changed
+    }
+
+    /// Whether this is in the group of `other`, and has each of its choices at least as large. It
+    /// then probably has whatever makes `other` fail.
+    pub fn includes(&self, other: &Self) -> bool {
+        (&self.family, self.elements) == (&other.family, other.elements)
+            && self.choice(VARIANT) == other.choice(VARIANT)
+            && (other.scenario == self.scenario || other.scenario == Scenario::Guarded)
+            && other.choices.iter().all(|(name, value)| self.choice(name) >= Some(*value))
     }
 
     pub fn in_scenario(&self, scenario: Scenario) -> Self {

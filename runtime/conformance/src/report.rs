@@ -18,6 +18,8 @@ pub struct Report {
     pub groups: Vec<Group>,
     /// In the order in which they were found.
     pub failures: Vec<Failure>,
+    /// What was left untried, beside the groups that the backend refuses.
+    pub not_tried: Vec<Omission>,
     /// Why fewer cases were run than planned, if they were.
     pub cut_short: Option<String>,
     /// How long it all took.
@@ -28,6 +30,16 @@ impl Report {
     /// How many cases passed.
     pub fn passed_cases(&self) -> usize {
         self.groups.iter().map(|group| group.passed).sum()
+    }
+
+    /// How many cases failed, with those that only repeat a reported failure.
+    pub fn failed_cases(&self) -> usize {
+        self.groups.iter().map(|group| group.failed).sum()
+    }
+
+    /// Whether every case of the chosen groups was run: none was skipped, and time did not run out.
+    pub fn is_complete(&self) -> bool {
+        self.cut_short.is_none() && self.groups.iter().all(|it| it.skipped + it.not_reached == 0)
     }
 
     /// Whether nothing failed. A backend that accepts nothing does not pass.
@@ -63,12 +75,36 @@ pub struct Group {
     pub variant: String,
     /// How many cases passed.
     pub passed: usize,
-    /// How many failed. The first ends the group.
+    /// How many failed. Those that fail alike are reported as one [`Failure`].
     pub failed: usize,
+    /// How many the caller asked to skip.
+    pub skipped: usize,
+    /// How many were planned, and had not run when the group or the check ended.
+    pub not_reached: usize,
     /// Why none was run, if the backend took none.
     pub refusal: Option<String>,
     /// How long they took.
     pub seconds: f64,
+}
+
+impl Group {
+    /// Such as `Pool2d float32 Average`.
+    pub fn name(&self) -> String {
+        let parts = [&*self.family, &self.data_type, &self.variant];
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" ")
+    }
+}
+
+/// Something that the check did not try.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Omission {
+    /// The index in [`Report::groups`] of the group that it belongs to, if any.
+    pub group: Option<usize>,
+    /// What it is.
+    pub what: String,
+    /// Why not.
+    pub why: String,
 }
 
 /// A case that failed.
@@ -98,12 +134,24 @@ pub enum Fault {
     WrongResult,
     /// A quantized result is one step off, and not the nearest.
     Rounding,
+    /// Quantized results are each within their tolerance, but err to one side.
+    BiasedRounding,
     /// Layers that are right one by one are wrong together.
     Fusion,
     /// A result depends on an earlier run, or on what was left in memory.
     StaleState,
     /// Runs that are right one at a time are wrong at once.
     Race,
+    /// A submission does not wait for those that write its inputs.
+    Fence,
+    /// A tensor in imported memory is not read or written where it lies.
+    Import,
+    /// Exported memory does not hold the tensor.
+    Export,
+    /// A sub-tensor is not the part of its parent that it should be.
+    SubTensor,
+    /// It goes wrong when its memory is nearly full.
+    MemoryBudget,
     /// It touches memory outside its buffers.
     OutOfBounds,
     /// It writes to an input or a constant.
@@ -116,7 +164,7 @@ pub enum Fault {
     MissedError,
     /// It leaves the caller's thread in another floating-point mode.
     FloatMode,
-    /// It keeps more memory, threads or descriptors with each load.
+    /// It keeps more memory, threads or descriptors with each load or run.
     Leak,
     /// It goes wrong in an order of calls that the ABI allows.
     Lifecycle,

@@ -44,6 +44,8 @@ pub struct Tolerance {
     pub(crate) overflow: Option<f64>,
     /// A transform such as Winograd's carries a NaN to outputs that do not depend on it.
     pub(crate) spreads_nan: bool,
+    /// Where NaN is expected, anything will do.
+    pub(crate) nan_unspecified: bool,
 }
 
 /// How a tensor differs from the reference's.
@@ -142,6 +144,7 @@ impl Tolerance {
             cancels: matches!(class, Class::Sum | Class::Composite | Class::Recurrent),
             overflow: arithmetic.float16.then_some(format.greatest),
             spreads_nan: false,
+            nan_unspecified: arithmetic.nan_unspecified,
         }
     }
 
@@ -172,6 +175,7 @@ impl Tolerance {
         let overflows = |limit| found.is_infinite() && expected * found.signum() >= limit;
         distance(expected, found) <= self.allowed(expected)
             || (self.spreads_nan && found.is_nan())
+            || (self.nan_unspecified && expected.is_nan())
             || self.overflow.is_some_and(overflows)
     }
 }
@@ -193,7 +197,8 @@ pub(crate) fn compare(
     let bits_differ = |at: usize| expected.bytes()[at * 8..][..8] != found.bytes()[at * 8..][..8];
     let pairs = numbers::stored(expected).into_iter().zip(numbers::stored(found));
     for (index, (expected, found)) in pairs.enumerate() {
-        let error = distance(expected, found);
+        let is_open = fitted.nan_unspecified && expected.is_nan();
+        let error = if is_open { 0.0 } else { distance(expected, found) };
         comparison.largest_error = comparison.largest_error.max(error);
         if admits(index, found) && !(needs_bits && bits_differ(index)) {
             continue;
@@ -205,6 +210,19 @@ pub(crate) fn compare(
         }
     }
     comparison
+}
+
+/// Whether each result of `layer` must be the integer nearest to the unrounded one.
+pub(crate) fn must_be_nearest(graph: &Graph, layer: &Layer, arithmetic: Arithmetic) -> bool {
+    let (Some(&input), &[output]) = (layer.inputs.first(), &layer.outputs[..]) else {
+        return false;
+    };
+    let (input, output) = (graph.info(input).data_type(), graph.info(output));
+    arithmetic.rounding_steps.is_none()
+        && output.quantization().is_some()
+        && output.data_type().bits() <= 8
+        && !(input.is_float() && (input.bits() < 32 || arithmetic.float16))
+        && matches!(Class::of(graph, layer), Class::Exact | Class::Rounded | Class::Sum)
 }
 
 fn steps(class: Class, info: &TensorInfo) -> u32 {

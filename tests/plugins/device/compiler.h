@@ -92,6 +92,8 @@ static TenonStatus create_workload(void *object, const TenonCompile *request, Te
   Workload *workload = result->object = malloc(sizeof *workload);
   *workload = (Workload){network, binary.program};
   network->workloads++;
+  Device *device = network->device;
+  if (has_fault(device, "kept-workload") || has_fault(device, "overcommit")) device->used += BLOCK;
   note(network->device, "create_workload of %d", (int)binary.program.step_count);
   return TENON_OK;
 }
@@ -100,5 +102,6 @@ static void destroy_workload(void *object) {
   Workload *workload = object;
   enter(workload->network->device);
   workload->network->workloads--;
+  if (has_fault(workload->network->device, "overcommit")) workload->network->device->used -= BLOCK;
   free(workload);
 }

@@ -37,13 +37,17 @@
 
 enum {
   JOURNAL, FAULT, QUEUES, FUSES, ALL_OR_NOTHING, SUB_TENSORS, IMPORTS, EXPORTS, CONCURRENT_RUNS,
-  BUDGET, VOLTAGE, OPTION_COUNT
+  BUDGET, VOLTAGE, FENCES, OPTION_COUNT
 };
 
 static const TenonOption OPTIONS[OPTION_COUNT] = {
     [JOURNAL] = {"journal", "A file that gets a line for each call", "", NULL, TENON_OPTION_TEXT},
     [FAULT] = {"fault", "What goes wrong", "none",
-               "none|absent|load|compile|acquire|import|export|run|hang|linger", TENON_OPTION_TEXT},
+               "none|absent|load|compile|acquire|import|export|run|hang|linger|"
+               // These are for `tenon check` to catch.
+               "early-start|shallow-queue|page-offset|dense-import|exported-copy|element-offset|"
+               "kept-import|kept-handle|kept-workload|kept-network|overcommit",
+               TENON_OPTION_TEXT},
     [QUEUES] = {"queues", "Whether runs are submitted", "false", NULL, TENON_OPTION_BOOL},
     [FUSES] = {"fuses", "Whether Mul and Add are fused", "false", NULL, TENON_OPTION_BOOL},
     [ALL_OR_NOTHING] = {"all_or_nothing", "Whole graphs only", "false", NULL, TENON_OPTION_BOOL},
@@ -53,6 +57,7 @@ static const TenonOption OPTIONS[OPTION_COUNT] = {
     [CONCURRENT_RUNS] = {"concurrent_runs", "Runs at once", "0", NULL, TENON_OPTION_INTEGER},
     [BUDGET] = {"budget", "Its memory in bytes", "0", NULL, TENON_OPTION_INTEGER},
     [VOLTAGE] = {"voltage", "Only written to the journal", "0.8", NULL, TENON_OPTION_REAL},
+    [FENCES] = {"fences", "Whether its queue honours them", "false", NULL, TENON_OPTION_BOOL},
 };
 
 static TenonStatus create(const TenonSetup *setup, void **result, const TenonMessage *message) {
@@ -69,11 +74,14 @@ static TenonStatus create(const TenonSetup *setup, void **result, const TenonMes
   flags |= TENON_CAPABILITY_COMPILES;
 #endif
   if (options[QUEUES].integer) flags |= TENON_CAPABILITY_QUEUES;
+  if (options[FENCES].integer) flags |= TENON_CAPABILITY_FENCES;
   if (options[ALL_OR_NOTHING].integer) flags |= TENON_CAPABILITY_ALL_OR_NOTHING;
   if (options[SUB_TENSORS].integer) flags |= TENON_CAPABILITY_SUB_TENSORS;
   Device *device = *result = malloc(sizeof *device);
   *device = (Device){.journal = journal,
                      .thread = pthread_self(),
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .job_ended = PTHREAD_COND_INITIALIZER,
                      .fuses = options[FUSES].integer,
                      .firmware = FIRMWARE,
                      .capabilities = {.flags = flags,
@@ -123,6 +131,7 @@ static TenonStatus create_network(void *object, uint64_t network_id, void **resu
                                   const TenonMessage *message) {
   Device *device = object;
   enter(device);
+  if (has_fault(device, "kept-network")) device->used += BLOCK;
   Network *network = *result = malloc(sizeof *network);
   *network = (Network){.device = device};
   device->networks++;

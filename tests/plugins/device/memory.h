@@ -59,8 +59,13 @@ static TenonStatus create_handle(void *object, const TenonTensor *tensor, void *
                                  const TenonMessage *message) {
   Network *network = object;
   expect(network->device, network->acquired, "handles are made while memory is acquired");
+  Device *device = network->device;
+  uint64_t size = length_of(tensor) * sizeof(float), capacity = device->capabilities.memory_budget;
+  if ((device->used += size) > capacity && capacity) {
+    device->used -= size;
+    return fail(message, has_fault(device, "overcommit") ? TENON_FAILED : TENON_OUT_OF_MEMORY, "it is full");
+  }
   Handle *handle = *result = new_handle(network, tensor, NULL);
-  uint64_t size = handle->length * sizeof(float);
   handle->is_own = true;
   network->own_handles++;
   handle->descriptor = memfd_create("device", MFD_CLOEXEC);
@@ -81,8 +86,9 @@ static TenonStatus import_memory(void *object, const TenonTensor *tensor,
   const Device *device = network->device;
   expect(device, memory->source & device->capabilities.import_sources, "imports are as declared");
   if (has_fault(device, "import")) return fail(message, TENON_UNSUPPORTED, "not this memory");
-  Handle *handle = *result = new_handle(network, tensor, memory->strides);
-  handle->offset = memory->offset;
+  const uint64_t *strides = has_fault(device, "dense-import") ? NULL : memory->strides;
+  Handle *handle = *result = new_handle(network, tensor, strides);
+  handle->offset = has_fault(device, "page-offset") ? memory->offset / 4096 * 4096 : memory->offset;
   if (memory->source == TENON_SOURCE_HOST_POINTER) {
     handle->start = memory->pointer;
   } else {
@@ -103,6 +109,7 @@ static TenonStatus create_sub_tensor(void *object, const TenonTensor *tensor, ui
   handle->descriptor = parent->descriptor;
   handle->start = parent->start;
   handle->offset = parent->offset + offset;
+  if (has_fault(device, "element-offset")) handle->offset = parent->offset + offset / sizeof(float);
   parent->children++;
   note(device, "sub_tensor at %d", (int)offset);
   return TENON_OK;
@@ -115,7 +122,9 @@ static void destroy_handle(void *object) {
   expect(network->device, handle->children == 0, "sub-tensors go before their parent");
   expect(network->device, !handle->window, "each map is followed by an unmap");
   if (handle->parent) handle->parent->children--;
-  if (handle->mapped_size) munmap(handle->start, handle->mapped_size);
+  bool is_kept = has_fault(network->device, handle->is_own ? "kept-handle" : "kept-import");
+  if (handle->mapped_size && (handle->is_own || !is_kept)) munmap(handle->start, handle->mapped_size);
+  if (handle->is_own && !is_kept) network->device->used -= handle->mapped_size;
   if (handle->is_own) close(handle->descriptor);
   network->own_handles -= handle->is_own;
   network->handles--;
@@ -136,6 +145,12 @@ static TenonStatus export_memory(void *object, uint32_t source, TenonExternalMem
                                   .pointer = handle->start,
                                   .offset = handle->offset,
                                   .capacity = handle->offset + handle->length * sizeof(float)};
+  if (has_fault(device, "exported-copy")) {
+    // As the tensor is now, which no later run changes.
+    memory->pointer = memcpy(malloc(memory->capacity), handle->start, memory->capacity);
+    memory->file_descriptor = memfd_create("copy", MFD_CLOEXEC);
+    if (write(memory->file_descriptor, handle->start, memory->capacity) < 0) abort();
+  }
   note(device, "export %s", source_name(source));
   return TENON_OK;
 }

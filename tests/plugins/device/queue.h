@@ -1,10 +1,14 @@
 // Running, at once or on a thread that stands for the device.
 
-typedef struct {
+typedef struct Job {
   const Workload *workload;
   TenonRun run;
   TenonBuffer inputs[MAX_TENSORS], outputs[MAX_TENSORS];
   pthread_t thread;
+  // How many of its fences have not ended, and the jobs that have it as a fence.
+  int open_fences, follower_count;
+  struct Job *followers[MAX_TENSORS];
+  bool has_ended;
 } Job;
 
 static void begin(const Workload *workload, const char *entry) {
@@ -43,19 +47,38 @@ static TenonStatus run_workload(void *object, const TenonRun *run, const TenonMe
 
 static void *work(void *object) {
   Job *job = object;
+  Device *device = job->workload->network->device;
+  pthread_mutex_lock(&device->lock);
+  while (job->open_fences) pthread_cond_wait(&device->job_ended, &device->lock);
+  pthread_mutex_unlock(&device->lock);
   // Late, so that a host that does not wait reads the wrong values.
   usleep(2000);
   execute(&job->workload->program, &job->run, transfer);
+  pthread_mutex_lock(&device->lock);
+  job->has_ended = true;
+  for (int i = 0; i < job->follower_count; i++) job->followers[i]->open_fences--;
+  pthread_cond_broadcast(&device->job_ended);
+  pthread_mutex_unlock(&device->lock);
   return NULL;
 }
 
 static TenonStatus submit(void *workload, const TenonRun *run, uint64_t *ticket,
                           const TenonMessage *message) {
+  Device *device = ((Workload *)workload)->network->device;
+  if (has_fault(device, "shallow-queue") && device->running >= 6) {
+    return fail(message, TENON_FAILED, "the ring is full");
+  }
   begin(workload, "submit");
   Job *job = malloc(sizeof *job);
   *job = (Job){.workload = workload, .run = *run};
   job->run.inputs = memcpy(job->inputs, run->inputs, run->input_count * sizeof(TenonBuffer));
   job->run.outputs = memcpy(job->outputs, run->outputs, run->output_count * sizeof(TenonBuffer));
+  pthread_mutex_lock(&device->lock);
+  for (uint32_t i = 0; i < run->fence_count && !has_fault(device, "early-start"); i++) {
+    Job *fence = (Job *)(uintptr_t)run->fences[i];
+    if (!fence->has_ended) fence->followers[fence->follower_count++] = job, job->open_fences++;
+  }
+  pthread_mutex_unlock(&device->lock);
   if (pthread_create(&job->thread, NULL, work, job) != 0) abort();
   *ticket = (uintptr_t)job;
   return TENON_OK;

@@ -1,5 +1,8 @@
 // The device's settings, and the journal in which it tells the tests what the host did.
 
+// What a network or a workload takes of the device's memory, under the faults that need it to.
+enum { BLOCK = 16 << 10 };
+
 typedef struct {
   FILE *journal;
   pthread_t thread;
@@ -10,6 +13,11 @@ typedef struct {
   // Stands for whatever a driver checks in compiled bytes and the host cannot know of.
   uint32_t firmware;
   atomic_int networks, running, most_running;
+  // The bytes of its memory that are taken. It has as many as its budget says.
+  _Atomic uint64_t used;
+  // Guards the jobs' counts of fences.
+  pthread_mutex_t lock;
+  pthread_cond_t job_ended;
 } Device;
 
 typedef struct {

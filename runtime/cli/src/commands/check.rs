@@ -28,11 +28,14 @@ pub struct CheckArguments {
     /// Check only these layers, `chains` or `known`, each perhaps in one data type
     #[arg(long, value_name = "FAMILY[:TYPE],…", value_delimiter = ',')]
     only: Vec<String>,
+    /// Leave out a family, a group or a failure's case, as the report names it
+    #[arg(long, value_name = "NAME")]
+    skip: Vec<String>,
     /// Also run the cases of custom operators in this file
     #[arg(long, value_name = "FILE.json")]
     cases: Vec<PathBuf>,
     /// Run only this case, as a failure's report names it
-    #[arg(long, value_name = "CASE", conflicts_with_all = ["only", "seed", "effort"])]
+    #[arg(long, value_name = "CASE", conflicts_with_all = ["only", "skip", "seed", "effort"])]
     replay: Option<String>,
     /// Draw other cases
     #[arg(long, value_name = "N", default_value = "0")]
@@ -40,7 +43,7 @@ pub struct CheckArguments {
     /// Multiply the number of cases by this
     #[arg(long, value_name = "X", default_value = "1", value_parser = parse::not_negative)]
     effort: f64,
-    /// After this long, give no more cases to what has had one
+    /// End after this long, and list what is left; 0 gives each group one case
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = parse::seconds_or_zero)]
     budget: Duration,
     /// A call that takes longer is a hang
@@ -50,7 +53,7 @@ pub struct CheckArguments {
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = parse::seconds)]
     compile_timeout: Duration,
     /// Stop after this many failures
-    #[arg(long, value_name = "N", default_value = "10")]
+    #[arg(long, value_name = "N", default_value = "50")]
     max_failures: NonZeroUsize,
     /// Print JSON
     #[arg(long)]
@@ -103,8 +106,13 @@ pub fn execute(arguments: &CheckArguments) -> Result<String> {
     (check.budget, check.timeout) = (arguments.budget, arguments.timeout);
     check.compile_timeout = arguments.compile_timeout;
     check.most_failures = arguments.max_failures.get();
+    check.skip.clone_from(&arguments.skip);
     check.replay.clone_from(&arguments.replay);
     let report = check.run(&mut progress())?;
+
+    if let Some(why) = report.cut_short.as_ref().filter(|_| report.passed()) {
+        tracing::warn!("the check is incomplete, since {why}");
+    }
 
     let replay = |case: &str| replay_command(arguments, case);
     let results = match arguments.json {
@@ -125,7 +133,8 @@ pub fn execute(arguments: &CheckArguments) -> Result<String> {
 
 fn complaint(report: &Report) -> Option<String> {
     let id = &report.backend.id;
-    (!report.passed()).then(|| match report.failures.len() {
+    (!report.passed()).then(|| match report.failed_cases() {
+        0 if !report.is_complete() => format!("no case of {id} was run; see what was not tried"),
         0 => format!("{id} accepts nothing; if it has only custom operators, give --cases"),
         count => format!("{id} fails {}", counted(count, "case")),
     })

@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 use tenon::graph::Op;
-use tenon::{DataType, TensorInfo};
-use tenon_conformance::Mismatch;
+use tenon::{DataType, Tensor, TensorInfo};
+use tenon_conformance::{Mismatch, RoundingBias};
 
-use super::stage::{Piece, Stage};
+use super::stage::{Piece, Stage, Values};
 use super::{LayerFinding, Outcome, REFERENCE};
 use crate::deviation::coordinates;
 use crate::numbers;
 use crate::report::text::{number, visible};
+
+pub const READS_NAN: &str = "reads NaN";
 
 /// Compares a layer with the reference. A layer that a backend under test can load is also added to
 /// `stage.singles`.
@@ -24,6 +26,7 @@ pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<L
         error: None,
         peak: 0.0,
         is_quantized: first_output.is_some_and(|info| info.quantization().is_some()),
+        bias: None,
         outcome: Outcome::OnReference,
     };
     if finding.backend == REFERENCE {
@@ -38,8 +41,10 @@ pub fn examine(stage: &mut Stage, index: usize, stage_number: usize) -> Result<L
             piece
         }
         Ok(Some(piece)) => {
-            finding.outcome = compare(stage, index, &piece, &mut errors, &mut finding.peak)?;
-            finding.error = errors.iter().copied().reduce(f64::max);
+            finding.outcome = compare(stage, index, &piece, &mut errors, &mut finding)?;
+            if finding.outcome != Outcome::Skipped(READS_NAN) {
+                finding.error = errors.iter().copied().reduce(f64::max);
+            }
             piece
         }
         Err(error) => return Ok(LayerFinding { outcome: stage.blame(error)?, ..finding }),
@@ -57,9 +62,9 @@ fn compare(
     layer: usize,
     piece: &Piece,
     errors: &mut [f64],
-    peak: &mut f64,
+    finding: &mut LayerFinding,
 ) -> Result<Outcome> {
-    let mut problem = None;
+    let (mut problem, mut sum, mut count) = (None, 0.0, None);
     for reference in &stage.references {
         let outputs = match piece.run(|id| &reference[&id]) {
             Ok(outputs) => outputs,
@@ -68,19 +73,45 @@ fn compare(
                 return stage.blame(error);
             }
         };
+        if stage.is_unspecified(&[layer], reference)? {
+            continue;
+        }
+        let compared = count.get_or_insert(0);
         for ((&id, found), error) in piece.outputs.iter().zip(&outputs).zip(&mut *errors) {
             let expected = reference[&id].view();
             let comparison = stage.tolerance(layer, id)?.compare(&expected, &found.view());
             *error = comparison.largest_error.max(*error);
-            *peak = peak.max(numbers::peak(&numbers::stored(&expected)));
+            let values = numbers::stored(&expected);
+            finding.peak = finding.peak.max(numbers::peak(&values));
             if let (Some(worst), None) = (comparison.worst, &problem) {
                 let (wrong, count) = (comparison.wrong, found.info().element_count());
                 let worst = describe(&worst, found.info());
                 problem = Some(format!("{wrong} of {count} elements are wrong; {worst}"));
             }
+            if found.info().quantization().is_some() {
+                sum +=
+                    numbers::stored(&found.view()).iter().sum::<f64>() - values.iter().sum::<f64>();
+                *compared += values.len();
+                if problem.is_none() && comparison.largest_error > 0.0 {
+                    problem = find_bias(stage, layer, reference, found)?.map(|it| it.to_string());
+                }
+            }
         }
     }
+    let Some(count) = count else { return Ok(Outcome::Skipped(READS_NAN)) };
+    finding.bias = (count > 0).then(|| sum / count as f64);
     Ok(problem.map_or(Outcome::Right, Outcome::Wrong))
+}
+
+fn find_bias(
+    stage: &Stage,
+    index: usize,
+    reference: &Values,
+    found: &Tensor,
+) -> Result<Option<RoundingBias>> {
+    let (layer, operands) = (&stage.graph.layers()[index], stage.operands(index, reference)?);
+    let (runtime, arithmetic) = (stage.subject.runtime, stage.arithmetic(index)?);
+    Ok(RoundingBias::find(runtime, (stage.graph, layer), &operands, &found.view(), arithmetic))
 }
 
 pub fn describe(mismatch: &Mismatch, info: &TensorInfo) -> String {

@@ -53,6 +53,8 @@ pub struct LayerFinding {
     /// The greatest finite magnitude in the reference's outputs, in the same units.
     pub peak: f64,
     pub is_quantized: bool,
+    /// The mean signed error of a quantized layer that was compared, in steps.
+    pub bias: Option<f64>,
     pub outcome: Outcome,
 }
 
@@ -84,6 +86,7 @@ pub fn examine(
         if plan.layers().is_empty() {
             continue;
         }
+        let plan = subject.with_equal_forms(plan.graph())?;
         let mut stage = Stage::new(subject, plan.graph(), spread(turns))?;
         let first = findings.layers.len();
         for layer in 0..plan.layers().len() {

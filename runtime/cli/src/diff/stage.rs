@@ -7,7 +7,7 @@ use anyhow::Result;
 use tenon::graph::{Graph, TensorId};
 use tenon::plugin::ErrorKind;
 use tenon::{LoadOptions, Network, Pass, Plan, Tensor};
-use tenon_conformance::{Arithmetic, Tolerance};
+use tenon_conformance::{Arithmetic, Tolerance, numbers};
 
 use super::{Outcome, REFERENCE, Subject, Turns};
 
@@ -40,10 +40,18 @@ impl Subject<'_> {
         [REFERENCE].into_iter().chain(self.backends.iter().map(String::as_str)).collect()
     }
 
+    /// A plan of `graph` with the equal forms that the backends under test would get in a real run.
+    pub(super) fn with_equal_forms(&self, graph: &Graph) -> tenon::Result<Plan> {
+        let is_off = |pass: &Pass| *pass != Pass::EqualForms || self.passes.contains(pass);
+        let options = self.options.clone().disable_passes(Pass::ALL.iter().copied().filter(is_off));
+        let backends = self.backends.iter().map(String::as_str).chain([REFERENCE]);
+        self.runtime.load_with(graph.clone(), &options.backends(backends))?.plan()
+    }
+
     /// Loads `graph` with every pass off: it is already simplified, and must keep its layers.
     pub(super) fn load(&self, graph: Graph, backends: Vec<&str>) -> tenon::Result<Network> {
         let options = LoadOptions::new().disable_passes(Pass::ALL.iter().copied());
-        self.runtime.load_with(graph, &options.backends(backends))
+        self.runtime.load_with(graph, &options.backends(backends).min_subgraph_size(1))
     }
 }
 
@@ -102,10 +110,39 @@ impl<'a> Stage<'a> {
     /// How far from the reference the layer at this index may be in its output `id`.
     pub fn tolerance(&self, index: usize, id: TensorId) -> Result<Tolerance> {
         let layer = &self.graph.layers()[index];
-        let backend = self.subject.runtime.backend(self.backend_of(index))?;
-        let arithmetic = Arithmetic::declared(&backend.capabilities)?;
         let output = layer.outputs.iter().position(|&output| output == id).unwrap_or(0);
-        Ok(Tolerance::new(self.graph, layer, output, arithmetic))
+        Ok(Tolerance::new(self.graph, layer, output, self.arithmetic(index)?))
+    }
+
+    /// What the backend of the layer at this index declares.
+    pub fn arithmetic(&self, layer: usize) -> Result<Arithmetic> {
+        let backend = self.subject.runtime.backend(self.backend_of(layer))?;
+        Ok(Arithmetic::declared(&backend.capabilities)?)
+    }
+
+    /// What a layer reads in the reference's run, constants too.
+    pub fn operands(&self, layer: usize, reference: &Values) -> Result<Vec<Tensor>> {
+        let operand = |id: &TensorId| match self.graph.operand(*id).value()? {
+            Some(constant) => Ok(constant.to_tensor()?),
+            None => Ok(reference[id].clone()),
+        };
+        self.graph.layers()[layer].inputs.iter().map(operand).collect()
+    }
+
+    /// Whether one of these layers reads a NaN, of which its backend may make anything.
+    pub fn is_unspecified(&self, layers: &[usize], reference: &Values) -> Result<bool> {
+        let has_nan = |tensor: &Tensor| {
+            tensor.info().data_type().is_float()
+                && numbers::elements(&tensor.view()).any(f64::is_nan)
+        };
+        for &layer in layers {
+            if self.arithmetic(layer)?.nan_unspecified
+                && self.operands(layer, reference)?.iter().any(has_nan)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -79,11 +79,16 @@ fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
         Ok(None) => return Ok(Outcome::Skipped("not taken")),
         Err(error) => return stage.blame(error),
     };
+    let mut compared = Outcome::Skipped(alone::READS_NAN);
     for reference in &stage.references {
         let outputs = match piece.run(|id| &reference[&id]) {
             Ok(outputs) => outputs,
             Err(error) => return stage.blame(error),
         };
+        if stage.is_unspecified(layers, reference)? {
+            continue;
+        }
+        compared = Outcome::Right;
         let (mut suspects, mut excesses) = (Vec::new(), Vec::new());
         for (&id, found) in piece.outputs.iter().zip(&outputs) {
             let writes = |&&layer: &&usize| stage.graph.layers()[layer].outputs.contains(&id);
@@ -102,5 +107,5 @@ fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
             return Ok(Outcome::Wrong(format!("in the output of `{name}`, {worst}")));
         }
     }
-    Ok(Outcome::Right)
+    Ok(compared)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use comfy_table::{CellAlignment, presets};
 use serde_json::Value;
-use tenon_conformance::{Failure, Group, Report};
+use tenon_conformance::{Failure, Group, Omission, Report};
 
 use super::table::Table;
 use super::text::{counted, visible, visible_lines};
@@ -18,6 +18,8 @@ pub fn json(report: &Report, replay: Replay<'_>) -> Result<Value> {
     value["backend"]["properties"] = Value::from_iter(report.backend.properties.clone());
     value["passed"] = report.passed().into();
     value["passed_cases"] = report.passed_cases().into();
+    value["failed_cases"] = report.failed_cases().into();
+    value["complete"] = report.is_complete().into();
     for (index, failure) in report.failures.iter().enumerate() {
         value["failures"][index]["replay"] = failure.case.as_deref().map(replay).into();
     }
@@ -37,28 +39,66 @@ pub fn text(report: &Report, replay: Replay<'_>) -> String {
     sections.extend(matrix(&layers));
     sections.extend(refused(&layers));
     sections.extend(scenarios(&lifecycle));
+    sections.extend(not_tried(report));
     for failure in &report.failures {
-        let title = format!("FAILED {}: {}", name(&report.groups[failure.group]), failure.fault);
+        let title = format!("FAILED {}: {}", report.groups[failure.group].name(), failure.fault);
         let details =
             details(failure, replay).lines().map(|line| format!("  {line}\n")).collect::<String>();
         sections.push(visible_lines(&format!("{title}\n{details}")) + "\n");
     }
-    let early = report.cut_short.as_ref().map(|why| format!("; stopped early, since {why}"));
+    sections.extend(repeats(report));
+    let incomplete = match &report.cut_short {
+        Some(why) => format!("INCOMPLETE: stopped early, since {why}\n"),
+        None if report.is_complete() => String::new(),
+        None => "INCOMPLETE: some cases are skipped\n".into(),
+    };
     sections.push(format!(
-        "{} passed and {} failed in {:.1} s, with seed {}{}\n",
+        "{} passed and {} failed in {:.1} s, with seed {}\n{incomplete}",
         counted(report.passed_cases(), "case"),
-        report.failures.len(),
+        report.failed_cases(),
         report.seconds,
         report.seed,
-        early.unwrap_or_default(),
     ));
     sections.join("\n")
 }
 
-/// Such as `Pool2d float32 Average`.
-pub fn name(group: &Group) -> String {
-    let parts = [&group.family, &group.data_type, &group.variant];
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()).cloned()).join(" ")
+/// Each omission with the groups that have it, and then the families of which nothing was reached.
+fn not_tried(report: &Report) -> Option<String> {
+    let mut omissions = Vec::<(String, Vec<&Group>)>::new();
+    for Omission { group, what, why, .. } in &report.not_tried {
+        let (text, group) = (format!("{what}: {why}"), group.map(|index| &report.groups[index]));
+        match omissions.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, groups)) => groups.extend(group),
+            None => omissions.push((text, Vec::from_iter(group))),
+        }
+    }
+    let untouched = report.groups.iter().filter(|group| group.not_reached > 0 && !was_run(group));
+    let untouched = Vec::from_iter(untouched);
+    omissions.extend((!untouched.is_empty()).then(|| ("not reached".into(), untouched)));
+    let line = |(text, groups): &(String, Vec<&Group>)| match groups.len() {
+        0 => text.clone(),
+        1..=3 => {
+            format!("{}: {text}", Vec::from_iter(groups.iter().map(|it| it.name())).join(", "))
+        }
+        count => {
+            let families = distinct(groups.iter().map(|group| &group.family)).join(", ");
+            format!("{count} groups of {families}: {text}")
+        }
+    };
+    let lines = String::from_iter(omissions.iter().map(|it| format!("  {}\n", visible(&line(it)))));
+    (!lines.is_empty()).then(|| format!("Not tried\n{lines}"))
+}
+
+/// The groups with more failures than are reported.
+fn repeats(report: &Report) -> Option<String> {
+    let mut table =
+        Table::new(["Failed", "Passed", "Group with failures that are not shown"]).numbers([0, 1]);
+    for (index, group) in report.groups.iter().enumerate() {
+        if group.failed > report.failures.iter().filter(|failure| failure.group == index).count() {
+            table.row([&group.failed, &group.passed, &group.name()]);
+        }
+    }
+    table.unless_empty()
 }
 
 pub fn details(failure: &Failure, replay: Replay<'_>) -> String {
@@ -107,7 +147,7 @@ fn matrix(groups: &[&Group]) -> Option<String> {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    let legend = "* only some functions or forms   - refused   q quantized";
+    let legend = "* only some functions or forms   - refused   ? not all tried   q quantized";
     (!rows.is_empty()).then(|| format!("{}\n{legend}\n", table.trim_fmt()))
 }
 
@@ -118,9 +158,12 @@ fn short(data_type: &str) -> String {
 
 fn cell(groups: &[&Group]) -> String {
     let is_partial = groups.iter().any(|group| group.refusal.is_some());
+    let is_left = groups.iter().any(|group| group.skipped + group.not_reached > 0);
     match groups.iter().map(|group| group.passed).sum() {
         _ if groups.iter().any(|group| group.failed > 0) => "FAIL ".into(),
+        0 if is_left => "? ".into(),
         0 => if is_partial { "- " } else { "" }.into(),
+        passed if is_left => format!("{passed}?"),
         passed => format!("{passed}{}", if is_partial { "*" } else { " " }),
     }
 }
@@ -146,6 +189,7 @@ fn scenarios(groups: &[&Group]) -> Option<String> {
         let result = match &group.refusal {
             _ if group.failed > 0 => "FAIL".into(),
             Some(reason) => format!("not tried: {reason}"),
+            None if group.passed == 0 && group.skipped > 0 => "skipped".into(),
             None if group.passed == 0 => "not reached".into(),
             None => format!("{} passed", group.passed),
         };

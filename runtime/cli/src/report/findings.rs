@@ -8,8 +8,8 @@ use crate::diff::{Findings, FusedFault, LayerFinding, Outcome, REFERENCE};
 
 /// A row for each layer under test, any run that is wrong, and a summary.
 pub fn tables(findings: &Findings) -> String {
-    let header = ["#", "Kind", "Backend", "Error", "Peak", "Result", "Layer"];
-    let mut table = Table::new(header).numbers([0, 3, 4]);
+    let header = ["#", "Kind", "Backend", "Error", "Bias", "Peak", "Result", "Layer"];
+    let mut table = Table::new(header).numbers([0, 3, 4, 5]);
     for (index, layer) in findings.layers.iter().enumerate() {
         let result = match layer.outcome {
             Outcome::Right => "ok",
@@ -24,7 +24,17 @@ pub fn tables(findings: &Findings) -> String {
             }
             Some(error) => (number(error), number(layer.peak)),
         };
-        table.row([&index, &layer.kind, &layer.backend, &error, &peak, &result, &layer.name]);
+        let bias = layer.bias.map(|steps| format!("{steps:+.3}")).unwrap_or_default();
+        table.row([
+            &index,
+            &layer.kind,
+            &layer.backend,
+            &error,
+            &bias,
+            &peak,
+            &result,
+            &layer.name,
+        ]);
     }
     let mut sections = vec![table.to_string()];
     if let Some(FusedFault { layers, problem }) = &findings.fused {
@@ -103,6 +113,7 @@ fn layer_json(layer: &LayerFinding) -> Value {
         "result": result,
         "detail": detail,
         "error": layer.error,
+        "bias": layer.bias,
         "peak": layer.error.map(|_| layer.peak),
         "quantized": layer.is_quantized,
     })

@@ -64,6 +64,7 @@ fn a_crash_is_one_failed_case_and_the_run_goes_on() {
     let report = report(&folder, &line(PLUGIN, &flags));
     let [failure] = &report["failures"].as_array().unwrap()[..] else { panic!("{report:#}") };
     assert_eq!(failure["fault"], "crash");
+    assert!(report["failed_cases"].as_u64().unwrap() > 1, "the group goes on: {report:#}");
     assert!(report["passed_cases"].as_u64().unwrap() >= 16, "{report:#}");
     let xml = String::from_utf8(folder.read("out.xml")).unwrap();
     for part in
@@ -86,9 +87,42 @@ fn finds_what_a_picky_backend_takes_and_fails_one_that_takes_nothing() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("accepts nothing"));
 
     // Handing a layer back is no fault, and no pass either.
-    let flags = "--option Faulty.fault=second-thoughts --only Clamp:float32 --effort 0";
-    let report = self::report(&folder, &line(PLUGIN, flags));
-    assert_eq!((&report["passed"], &report["failures"]), (&json!(false), &json!([])));
+    for fault in ["second-thoughts", "compiler-hands-back"] {
+        let flags = format!("--option Faulty.fault={fault} --only Clamp:float32 --effort 0");
+        let report = self::report(&folder, &line(PLUGIN, &flags));
+        assert_eq!((&report["passed"], &report["failures"]), (&json!(false), &json!([])));
+        assert!(report["groups"][0]["refusal"].as_str().unwrap().starts_with("handed back"));
+    }
+}
+
+#[test]
+fn says_what_it_skips_and_what_it_does_not_try() {
+    let folder = folder();
+    let faulty = "--option Faulty.fault=swapped-operands --only known --junit out.xml";
+    let failing = report(&folder, &line(PLUGIN, faulty));
+    assert_eq!(failing["complete"], true);
+    let skip = |failure: &Value| format!(" --skip {}", failure["case"].as_str().unwrap());
+    let skips = String::from_iter(failing["failures"].as_array().unwrap().iter().map(skip));
+    let flags = format!("{faulty} --skip lifecycle+leaks,lifecycle:reload{skips}");
+
+    let report = passes(&folder, &flags);
+    assert_eq!(report["complete"], false);
+    assert_eq!(
+        (&report["groups"][0]["skipped"], &report["groups"][1]["skipped"]),
+        (&json!(0), &json!(1))
+    );
+    assert!(report["not_tried"].to_string().contains("include known:float32,variant=1"));
+    let shown = folder.succeed(&line(PLUGIN, &flags));
+    for part in [
+        "lifecycle reload, lifecycle leaks: every case: it is skipped by name",
+        "not tried: it declares no fences",
+        "custom operators: no file of cases is given",
+        "INCOMPLETE",
+    ] {
+        assert!(shown.contains(part), "{shown}");
+    }
+    let xml = String::from_utf8(folder.read("out.xml")).unwrap();
+    assert!(xml.contains(r#"classname="not tried" name="lifecycle leaks: every case""#), "{xml}");
 }
 
 #[test]
@@ -123,6 +157,8 @@ fn says_why_a_check_cannot_be_made() {
     folder.fail("check labels.txt --only known", 1, &["labels.txt", "cannot be loaded"]);
     for (flags, words) in [
         ("--only Conv", "the families are Conv2d"),
+        ("--skip Conv", "no cases of `Conv`"),
+        ("--only known --option Faulty.declare=nan=zero", "propagated or unspecified"),
         ("--replay Conv2d:float", "no such data type"),
         ("--only known --option Faulty.falt=x", "no option `falt`"),
         ("--only known --option Faulty.fault=crash-at-start", "while being loaded and started"),
@@ -141,6 +177,10 @@ fn catches_each_fault_of_arithmetic() {
         ("ignored-attribute", "Pool2d:float32", "wrong-result", "count_padding"),
         ("swapped-operands", "known", "wrong-result", "function=Sub"),
         ("truncation", "Binary:qint8", "rounding", "before rounding"),
+        ("biased-rounding", "Binary:qint8", "biased-rounding", "errs downwards"),
+        ("narrow-bias", "FullyConnected:qint8", "wrong-result", "`bias` int32"),
+        ("long-rows", "Softmax:float32", "wrong-result", "3001]"),
+        ("short-counter", "Clamp:float32", "wrong-result", "is 0, not"),
         ("ties", "Quantize:float32", "rounding", "rounding=AwayFromZero"),
         ("float16", "FullyConnected:float32", "wrong-result", "FullyConnected"),
         ("lost-nan", "Clamp:float32", "wrong-result", "not NaN"),
@@ -168,7 +208,8 @@ fn catches_each_fault_of_memory_and_life() {
         ("zeroed-scratch", CLAMP, "stale-state", "a first run gets this right"),
         ("race", CLAMP, "race", "one run at a time is right"),
         ("float-mode", CLAMP, "float-mode", "flushes subnormals"),
-        ("leak", CLAMP, "leak", "bytes of the host's memory"),
+        ("leak", "Clamp:float32 --effort 0", "leak", "bytes of the host's memory"),
+        ("takes-the-refused", CLAMP, "lifecycle", "a layer that it refuses"),
         ("use-after-release", CLAMP, "lifecycle", "after working memory was released"),
         ("static-state", CLAMP, "lifecycle", "after another instance was destroyed"),
         ("crash-in-supports", CLAMP, "crash", "asked what it supports"),
@@ -180,8 +221,74 @@ fn catches_each_fault_of_memory_and_life() {
     if cfg!(unix) {
         catches(&folder, ("read-past-end", CLAMP, "out-of-bounds", "before an unreadable page"));
         catches(&folder, ("read-before-start", CLAMP, "out-of-bounds", "after an unreadable page"));
-        passes(&folder, &format!("--option Faulty.fault=read-past-end --only {PADDED}"));
+        passes(
+            &folder,
+            &format!("--option Faulty.fault=read-past-end --only {PADDED} --effort 0.1"),
+        );
+        catches(&folder, ("released-constant", "Conv2d:float32", "crash", "it must ask for"));
     }
+    if cfg!(target_os = "linux") {
+        catches(&folder, ("heap-leak", "Clamp:float32 --effort 0", "leak", "larger each time"));
+    }
+}
+
+#[test]
+#[ignore = "slow; the CI step `conformance` runs it"]
+fn one_fault_does_not_hide_another_in_its_group() {
+    let flags =
+        "--option Faulty.fault=two-faults --only Conv2d:float32 --effort 0.2 --skip lifecycle";
+    let report = report(&folder(), &line(PLUGIN, flags));
+    let cases = report["failures"].as_array().unwrap().iter().map(|it| it["case"].to_string());
+    let (clamped, padded): (Vec<_>, Vec<_>) = cases.partition(|case| case.contains("activation"));
+    assert!(!clamped.is_empty() && !padded.is_empty(), "{:#}", report["failures"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "slow; the CI step `conformance` runs it"]
+fn catches_each_fault_of_a_device() {
+    let folder = Folder::new();
+    folder.plugins().add_c("device", "tests/plugins/device/device.c", &[]);
+    let check = |options: &str, flags: &str| {
+        let options = options.split(' ').chain(["journal=/dev/null"]);
+        let options = String::from_iter(options.map(|it| format!("--option Device.{it} ")));
+        report(&folder, &line("device", &format!("{options}{flags}")))
+    };
+    const SMALL: &str = "--only Binary:float32,chains:float32 --effort 0 --max-failures 1";
+    const FILLED: &str = "--replay budget/Binary:float32,size0=4096,rank=1";
+    const BUDGET: &str = "budget=2000000";
+    for (fault, options, flags, kind, words) in [
+        ("early-start", "queues=true fences=true", SMALL, "fence", "only fences between"),
+        ("shallow-queue", "queues=true concurrent_runs=16", SMALL, "race", "the ring is full"),
+        ("page-offset", "imports=1", SMALL, "import", "a pointer at an offset"),
+        ("page-offset", "imports=2", SMALL, "import", "a descriptor at an offset"),
+        ("dense-import", "imports=2", SMALL, "import", "with strides"),
+        ("kept-import", "imports=2", SMALL, "leak", "each import leaves"),
+        ("exported-copy", "exports=1", SMALL, "export", "the pointer"),
+        ("exported-copy", "exports=2", SMALL, "export", "the descriptor"),
+        ("element-offset", "sub_tensors=true", SMALL, "sub-tensor", "sub-tensors of one"),
+        ("kept-handle", BUDGET, SMALL, "leak", "it is full"),
+        ("kept-workload", BUDGET, SMALL, "leak", "it is full"),
+        ("kept-network", BUDGET, SMALL, "leak", "it is full"),
+        ("kept-workload", BUDGET, FILLED, "leak", "though all were unloaded"),
+        ("overcommit", BUDGET, SMALL, "memory-budget", "it is full"),
+    ] {
+        let failure = check(&format!("fault={fault} {options}"), flags)["failures"][0].take();
+        assert_eq!(failure["fault"], kind, "{fault}: {failure:#}");
+        assert!(failure["message"].as_str().unwrap().contains(words), "{fault}: {failure:#}");
+    }
+
+    let all = "queues=true fences=true concurrent_runs=16 imports=3 exports=3 sub_tensors=true";
+    let report = check(&format!("{all} {BUDGET}"), SMALL);
+    assert_eq!(report["passed"], true, "{:#}", report["failures"]);
+    for scenario in ["concurrent", "fences", "imports", "exports", "subtensors", "leaks", "budget"]
+    {
+        let group =
+            report["groups"].as_array().unwrap().iter().find(|it| it["variant"] == scenario);
+        assert_eq!(group.unwrap()["passed"], 1, "{group:#?}");
+    }
+    let declined = check("imports=2 fault=import", SMALL)["not_tried"].to_string();
+    assert!(declined.contains("it declines, so the host copies"), "{declined}");
 }
 
 #[test]
@@ -196,6 +303,12 @@ fn declared_arithmetic_is_allowed_and_hides_no_other_fault() {
     assert_eq!(report["backend"]["arithmetic"]["rounding_steps"], 1);
     catches(&folder, ("padding", &format!("Conv2d:qint8 {rounding}"), "wrong-result", "pads"));
 
+    let nan = "Clamp:float32 --option Faulty.declare=nan=unspecified";
+    let only = format!("--only Unary:float32,{nan} --effort 0.5 --skip lifecycle");
+    let report = passes(&folder, &format!("--option Faulty.fault=lost-nan {only}"));
+    assert!(report["not_tried"].to_string().contains("`nan` as `unspecified`"));
+    catches(&folder, ("skipped-tail", nan, "wrong-result", "never written"));
+
     let half = "--option Faulty.declare=float_arithmetic=float16";
     let only = "--only FullyConnected:float32,chains:float32 --effort 0.1";
     let shown =
@@ -209,9 +322,18 @@ fn declared_arithmetic_is_allowed_and_hides_no_other_fault() {
 fn a_slow_compiler_gets_its_time_and_its_budget() {
     let (folder, slow) =
         (folder(), "--option Faulty.compile_ms=20 --only Clamp:float32,Reshape:float32");
+    // One case each, and the typical one that the scenarios need.
     let report = passes(&folder, &format!("{slow} --budget 0"));
     assert!(report["cut_short"].as_str().unwrap().contains("budget"));
-    assert_eq!([&report["groups"][0]["passed"], &report["groups"][1]["passed"]], [1, 1]);
+    assert_eq!([&report["groups"][0]["passed"], &report["groups"][1]["passed"]], [2, 1]);
+    assert_eq!(report["complete"], false);
+
+    // Were the compiler not stopped, this would be a hang, a minute later.
+    let endless = "--option Faulty.compile_ms=1000000 --compile-timeout 60 --only Clamp:float32";
+    let cut = self::report(&folder, &line(PLUGIN, &format!("{endless} --budget 3")));
+    assert_eq!((&cut["passed"], &cut["failures"]), (&json!(false), &json!([])));
+    assert_eq!(cut["groups"][0]["not_reached"], 40);
+    assert!(cut["not_tried"].to_string().contains("the budget of 3s is spent"), "{cut:#}");
 
     let one = "--option Faulty.compile_ms=3000 --timeout 2 --replay Clamp:float32";
     passes(&folder, one);

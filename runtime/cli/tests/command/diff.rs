@@ -90,6 +90,40 @@ fn a_run_may_be_as_far_off_as_its_layers_magnify_rounding() {
     assert_eq!(first_fault(&folder, "m", "wrong=Unary&Binary by=12").0, ["Unary", "Binary"]);
 }
 
+/// `tenon diff` on this model and the plugin `Faulty`, with these options.
+fn faulty(model: Subgraph, options: &str) -> (Folder, String) {
+    let folder = Folder::new();
+    folder.plugins().add_rust("faulty", "tenon-faulty");
+    folder.write("m", File::new([model]).bytes());
+    (folder, format!("diff m --backend-path . --backends Faulty --option Faulty.{options}"))
+}
+
+#[test]
+fn rounding_that_errs_to_one_side_is_wrong_though_no_element_is() {
+    let terms = [int8(&[128, 1], 0.0173, 0), int8(&[1, 128], 0.0111, 0)];
+    let sum = Subgraph::single(builtin(code::ADD), &terms, &[int8(&[128, 128], 0.0291, 0)]);
+    let (folder, line) = faulty(sum, "fault=biased-rounding");
+    folder.find_fault(&line, &["1 step", "-0.0", "rounding errs downwards"]);
+    let declared = folder.json(&format!("{line} --option Faulty.declare=rounding_steps=1 --json"));
+    let bias = declared["layers"][0]["bias"].as_f64().unwrap();
+    assert!((bias + 0.08).abs() < 0.02, "{bias}");
+}
+
+#[test]
+fn a_backend_may_declare_that_nan_is_unspecified() {
+    const SQRT: i32 = 75;
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[2]));
+    let root = g.apply(builtin(SQRT), &[x], float(&[2]));
+    let sum = g.apply(builtin(code::ADD), &[root, x], float(&[2]));
+    let (folder, line) = faulty(g.returning(&[sum]), "fault=lost-nan -i x");
+    folder.write("x", "-1 4");
+    folder.find_fault(&line, &["not NaN"]);
+    let report = folder.json(&format!("{line} --option Faulty.declare=nan=unspecified --json"));
+    assert_eq!(column(&report, "result"), ["right", "skipped"]);
+    assert_eq!(report["layers"][1]["detail"], "reads NaN");
+}
+
 #[test]
 fn a_fault_in_the_body_of_a_loop_is_found() {
     let with = |operator, constant, result: Spec| {

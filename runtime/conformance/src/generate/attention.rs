@@ -54,7 +54,7 @@ fn attention(s: &mut CaseBuilder) -> Outputs {
     // Level 1 lets a backend add its masks, so only one that promises more is given NaN. Where the
     // weights are zeroed, NaN in a value may or may not show.
     let has_nan = s.arithmetic.ignores_hidden_keys && !s.is_chain && s.sampler.flag("nan");
-    let fill = |values, has_nan| Fill { values, specials: if has_nan { &[f64::NAN] } else { &[] } };
+    let fill = |values, has_nan| Fill { values, specials: vec![f64::NAN; usize::from(has_nan)] };
     let keys = s.like(queries, &[batch, groups, sources, depth]);
     let keys = cache(s, "keys", keys, fill(Values::Within(-2.0, 2.0), has_nan), &counts)?;
     let values = s.like(queries, &[batch, groups, sources, width]);
@@ -62,8 +62,7 @@ fn attention(s: &mut CaseBuilder) -> Outputs {
     let mut operands = vec![queries, keys, cache(s, "values", values, fill, &counts)?];
     if s.sampler.flag("mask") {
         let shape = s.sampler.narrowed("mask_axes", &[batch, heads, length, sources]);
-        let specials: &[f64] =
-            if s.sampler.flag("hidden_keys") { &[f64::NEG_INFINITY] } else { &[] };
+        let specials = vec![f64::NEG_INFINITY; usize::from(s.sampler.flag("hidden_keys"))];
         let fill = Fill { values: Values::Any, specials };
         operands.push(s.either("mask", s.like(queries, &shape), fill)?);
     }

@@ -11,9 +11,18 @@ use super::sampler::Sampler;
 use crate::Arithmetic;
 use crate::recipe::Elements;
 
+/// How large a case may be.
+struct Limits {
+    /// Of one tensor.
+    elements: usize,
+    /// Of one layer.
+    products: usize,
+}
+
 /// These keep a case within milliseconds on the reference.
-const MOST_ELEMENTS: usize = 1 << 16;
-const MOST_PRODUCTS: usize = 1 << 23;
+const RANDOM: Limits = Limits { elements: 1 << 16, products: 1 << 23 };
+/// A case whose sizes are given may be as large as a layer of a real model.
+const GIVEN: Limits = Limits { elements: 1 << 23, products: 1 << 28 };
 
 const ACTIVATIONS: [Bounds; 7] = [
     Bounds::NONE,
@@ -64,6 +73,10 @@ impl CaseBuilder {
         }
     }
 
+    fn limits(&self) -> Limits {
+        if self.sampler.is_random() { RANDOM } else { GIVEN }
+    }
+
     pub fn shape(&self, id: TensorId) -> Vec<usize> {
         self.builder.info(id).shape().to_vec()
     }
@@ -83,10 +96,11 @@ impl CaseBuilder {
     }
 
     /// These values, now and then with special floats among them.
-    pub fn spiced(&mut self, values: Values, specials: &'static [f64]) -> Fill {
+    pub fn spiced(&mut self, values: Values, specials: &[f64]) -> Fill {
         let is_float = self.elements.data_type.is_float();
         let is_special = is_float && !self.is_chain && self.sampler.one_in(4, "special");
-        Fill { values, specials: if is_special { specials } else { &[] } }
+        let is_given = |x: &f64| is_special && !(x.is_nan() && self.arithmetic.nan_unspecified);
+        Fill { values, specials: specials.iter().copied().filter(is_given).collect() }
     }
 
     /// A layer's first input: in a chain the last link, whatever its shape, and else a new one.
@@ -133,7 +147,7 @@ impl CaseBuilder {
         fill: impl Into<Fill>,
         is_constant: bool,
     ) -> Result<TensorId> {
-        if info.element_count() > MOST_ELEMENTS {
+        if info.element_count() > self.limits().elements {
             return Err(unusable("too many elements"));
         }
         info.validate()?;
@@ -199,7 +213,7 @@ impl CaseBuilder {
         inputs: &[TensorId],
         outputs: Vec<TensorInfo>,
     ) -> Outputs {
-        if outputs.iter().any(|info| info.element_count() > MOST_ELEMENTS) {
+        if outputs.iter().any(|info| info.element_count() > self.limits().elements) {
             return Err(unusable("too many elements"));
         }
         self.builder.add_declared(op, inputs, outputs)
@@ -208,6 +222,6 @@ impl CaseBuilder {
     /// Gives up on a layer that takes the product of these many multiplications.
     pub fn afford(&self, factors: &[usize]) -> Result<()> {
         let products = factors.iter().fold(1usize, |product, &n| product.saturating_mul(n));
-        if products > MOST_PRODUCTS { Err(unusable("too many products")) } else { Ok(()) }
+        if products > self.limits().products { Err(unusable("too many products")) } else { Ok(()) }
     }
 }

@@ -3,7 +3,7 @@
 use super::builder::{CaseBuilder, Outputs, unusable};
 use super::families::Generator;
 use super::{elementwise, matrix, movement, reduction, spatial};
-use crate::recipe::Elements;
+use crate::recipe::{Elements, Recipe};
 
 /// The layers that chains are made of, and how often each is drawn.
 const LINKS: &[(&str, Generator, usize)] = &[
@@ -31,6 +31,27 @@ const LINKS: &[(&str, Generator, usize)] = &[
     ("Dequantize", elementwise::dequantize, 1),
 ];
 
+/// Only a chain that is asked for is longer than six layers.
+const LONGEST: usize = 12;
+
+/// A chain of `length` layers, in which those after the second have its choices.
+pub(crate) fn lengthened(chain: &Recipe, length: usize) -> Recipe {
+    let second =
+        chain.choices.iter().filter_map(|(name, value)| Some((name.strip_prefix("2.")?, value)));
+    second.fold(chain.with_choice("layers", length), |longer, (name, &value)| {
+        (3..=length).fold(longer, |it, place| it.with_choice(&format!("{place}.{name}"), value))
+    })
+}
+
+/// The longest chain, which ends by adding its first layer's result.
+pub(crate) fn with_long_skip(chain: &Recipe) -> Recipe {
+    let binary = LINKS.iter().position(|(name, ..)| *name == "Binary").map_or(0, |at| at + 1);
+    let longest = lengthened(chain, LONGEST - 1).with_choice("layers", LONGEST);
+    [("kind", binary), ("residual", 1), ("link", 1)]
+        .into_iter()
+        .fold(longest, |it, (name, value)| it.with_choice(&format!("{LONGEST}.{name}"), value))
+}
+
 pub(super) fn first_links() -> Vec<String> {
     LINKS.iter().map(|(name, ..)| format!("from {name}")).collect()
 }
@@ -38,7 +59,8 @@ pub(super) fn first_links() -> Vec<String> {
 pub(super) fn chain(s: &mut CaseBuilder) -> Outputs {
     (s.is_chain, s.scales) = (true, super::quantization::Scales::Moderate);
     let first = s.sampler.int(super::VARIANT, 0..=LINKS.len() - 1);
-    let length = s.sampler.number("layers", 2..=6, |rng| rng.usize(2..=4).max(rng.usize(0..=6)));
+    let length =
+        s.sampler.number("layers", 2..=LONGEST, |rng| rng.usize(2..=4).max(rng.usize(0..=6)));
     let weighted = LINKS.iter().enumerate().flat_map(|(index, link)| vec![index; link.2]);
     let weighted = Vec::from_iter(weighted);
     let mut outputs = Vec::new();

@@ -80,12 +80,12 @@ pub(crate) enum Values {
 pub(crate) struct Fill {
     pub values: Values,
     /// Some elements of a float tensor are one of these.
-    pub specials: &'static [f64],
+    pub specials: Vec<f64>,
 }
 
 impl From<Values> for Fill {
     fn from(values: Values) -> Self {
-        Self { values, specials: &[] }
+        Self { values, specials: Vec::new() }
     }
 }
 

@@ -21,10 +21,14 @@ mod spatial;
 mod tests;
 
 use builder::CaseBuilder;
+pub(crate) use chain::{lengthened, with_long_skip};
+pub(crate) use families::CHAINS;
 use families::Family;
 use fastrand::Rng;
 use fill::{Fill, Values};
+pub(crate) use quantization::FAINTEST;
 use sampler::Sampler;
+pub(crate) use sampler::{Choice, LARGEST, Role};
 use tenon::graph::{Graph, Op};
 use tenon::{DataType, Tensor};
 
@@ -40,6 +44,8 @@ pub(crate) const CUSTOM: &str = "Custom";
 pub(crate) struct Case {
     /// With only the choices that matter.
     pub recipe: Recipe,
+    /// All the choices that it made.
+    pub choices: Vec<Choice>,
     pub graph: Graph,
     /// The outputs, if they do not come from the reference.
     pub answers: Option<Vec<Tensor>>,
@@ -141,7 +147,8 @@ impl Catalogue {
         let mut s = CaseBuilder::new(sampler, recipe.elements, self.arithmetic);
         let outputs = generate(&mut s).map_err(|error| error.to_string())?;
         Ok(Case {
-            recipe: Recipe { choices: s.sampler.into_choices(), ..recipe.clone() },
+            recipe: Recipe { choices: s.sampler.telling_choices(), ..recipe.clone() },
+            choices: s.sampler.made,
             graph: s.builder.finish(&outputs).map_err(|error| error.to_string())?,
             answers: None,
             tolerance: None,
@@ -183,6 +190,7 @@ impl KnownAnswer {
         };
         Ok(Case {
             recipe: recipe.clone(),
+            choices: Vec::new(),
             graph: build().map_err(|error| error.to_string())?,
             answers: Some(self.answers.clone()),
             tolerance: self.tolerance,
@@ -199,6 +207,34 @@ impl Case {
         let mut rng = Rng::with_seed(self.seed ^ set.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let ports = self.graph.inputs().iter().zip(&self.fills);
         ports.map(|(&id, fill)| fill.tensor(self.graph.info(id), &mut rng, self.float16)).collect()
+    }
+
+    /// The choices that are sizes.
+    pub fn axes(&self) -> impl Iterator<Item = &Choice> {
+        self.choices.iter().filter(|choice| choice.role != Role::Other)
+    }
+
+    /// About how many multiplications it takes as long to make, compute and judge the case.
+    pub fn cost(&self) -> u64 {
+        const PER_ELEMENT: u64 = 16;
+        let elements = self.graph.operands().iter().map(|it| it.info.element_count() as u64);
+        PER_ELEMENT * elements.sum::<u64>() + self.work()
+    }
+
+    /// How many operations its layers take.
+    pub fn work(&self) -> u64 {
+        self.graph.layers().iter().map(|layer| self.graph.work_of(layer)).sum()
+    }
+
+    /// The bytes of all its tensors.
+    pub fn bytes(&self) -> usize {
+        self.graph.operands().iter().map(|operand| operand.info.byte_size()).sum()
+    }
+
+    /// The bytes of its inputs and outputs.
+    pub fn port_bytes(&self) -> usize {
+        let ports = self.graph.inputs().iter().chain(self.graph.outputs());
+        ports.map(|&id| self.graph.info(id).byte_size()).sum()
     }
 
     /// A line for each layer, and under it one for each of its tensors.

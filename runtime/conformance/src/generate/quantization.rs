@@ -5,7 +5,7 @@
 use tenon::graph::{Granularity, Quantization, Result, TensorId, ZeroPoints};
 use tenon::{DataType, TensorInfo};
 
-use super::builder::CaseBuilder;
+use super::builder::{CaseBuilder, unusable};
 use super::fill::{Fill, Values, specials};
 use crate::numbers::from_stored;
 use crate::recipe::Elements;
@@ -19,6 +19,11 @@ pub(crate) enum Scales {
     /// Powers of two, so that a function with jumps has the same arguments in any precision.
     Dyadic,
 }
+
+/// With more terms than this, a sum of products of 8 bits might not fit in 32.
+const MOST_TERMS: usize = 1 << 15;
+/// The scale of a channel that training has killed is up to this many powers of two too small.
+pub(crate) const FAINTEST: usize = 30;
 
 fn limits(data_type: DataType) -> [i64; 3] {
     let (least, most) = data_type.integer_range().map_or((0, 1), |range| range.into_inner());
@@ -111,7 +116,7 @@ impl CaseBuilder {
     }
 
     /// The values of the input of a weighted sum.
-    pub fn summands(&mut self, specials: &'static [f64]) -> Fill {
+    pub fn summands(&mut self, specials: &[f64]) -> Fill {
         if self.has_ends() { Values::Ends.into() } else { self.spiced(Values::Any, specials) }
     }
 
@@ -127,9 +132,18 @@ impl CaseBuilder {
         axis: usize,
         terms: usize,
     ) -> Result<Vec<TensorId>> {
+        if terms > MOST_TERMS {
+            return Err(unusable("too many terms"));
+        }
         let reach = 1.5 / (terms.max(1) as f64).sqrt();
         let (info, fill) = if self.elements.quantized {
-            self.quantized_weights(shape, axis, reach)
+            // Terms of one sign make a sum grow with their number, and not with its root.
+            let is_one_sided = !self.is_chain && self.sampler.one_in(12, "one_sided");
+            let reach = if is_one_sided { 1.0 / terms.max(1) as f64 } else { reach };
+            let (info, fill) = self.quantized_weights(shape, axis, reach);
+            let [_, middle, most] = limits(info.data_type()).map(i128::from);
+            let upper = Values::Stored((middle + most) / 2, most).into();
+            (self.fainter(info), if is_one_sided { upper } else { fill })
         } else {
             let fill = self.spiced(Values::Within(-reach, reach), specials::TINY);
             (self.tensor("weights", shape), fill)
@@ -137,7 +151,7 @@ impl CaseBuilder {
         let weights = self.parameter("weights", info, fill)?;
         let mut operands = vec![input, weights];
         if self.sampler.number("bias", 0..=1, |rng| usize::from(rng.u8(..4) > 0)) == 1 {
-            operands.push(self.bias(input, weights, shape[axis], reach)?);
+            operands.push(self.bias(input, weights, shape[axis], terms)?);
         }
         Ok(operands)
     }
@@ -163,12 +177,32 @@ impl CaseBuilder {
         (info, if self.has_ends() { Values::Ends } else { usual }.into())
     }
 
+    /// Weights with tiny scales, as dead channels have. Their biases keep their real size, and so
+    /// are huge as stored, and their multipliers may fall below 2^-31.
+    fn fainter(&mut self, info: TensorInfo) -> TensorInfo {
+        let Some(old) = info.quantization().filter(|_| !self.is_chain) else { return info };
+        let draw =
+            |rng: &mut fastrand::Rng| if rng.u8(..8) == 0 { rng.usize(..=FAINTEST) } else { 0 };
+        let most = self.sampler.number("faint", 0..=FAINTEST, draw);
+        if most == 0 {
+            return info;
+        }
+        let is_uniform = old.uniform().is_some();
+        let lower = |scale: &f32| {
+            let shift = if is_uniform { most } else { self.data.usize(..=most) };
+            scale / (shift as f32).exp2()
+        };
+        let scales = old.scales().iter().map(lower).collect();
+        let new = Quantization::new(old.granularity(), scales, old.zero_points().to_vec());
+        info.with_quantization(new)
+    }
+
     fn bias(
         &mut self,
         x: TensorId,
         weights: TensorId,
         count: usize,
-        reach: f64,
+        terms: usize,
     ) -> Result<TensorId> {
         let (x, weights) = (self.builder.info(x).clone(), self.builder.info(weights).clone());
         let (Some((scale, _)), Some(theirs)) = (x.uniform_quantization(), weights.quantization())
@@ -183,7 +217,13 @@ impl CaseBuilder {
         let info =
             TensorInfo::new(if is_wide { DataType::Int64 } else { DataType::Int32 }, [count])
                 .with_quantization((!self.sampler.one_in(6, "plain_bias")).then_some(quantization));
-        let one = (f64::from(x.data_type().bits() as u32 - 3).exp2() * 127.0 / reach) as i128;
-        self.parameter("bias", info, Values::Stored(-one, one))
+        // Room is left for the sum, so that 32 bits hold the total.
+        let room = f64::from(i32::MAX) - terms as f64 * 255.0 * 255.0;
+        let most = if is_wide && x.data_type().bits() > 8 { 47f64.exp2() } else { room };
+        let steps = f64::from(x.data_type().bits() as u32 - 3).exp2();
+        let draw =
+            |scale: &f32| (steps / f64::from(*scale)).min(most) * (2.0 * self.data.f64() - 1.0);
+        let values = Vec::from_iter(theirs.scales().iter().cycle().take(count).map(draw));
+        self.parameter("bias", info.clone(), Values::Given(from_stored(&info, &values)))
     }
 }

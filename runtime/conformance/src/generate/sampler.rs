@@ -13,14 +13,32 @@ use crate::recipe::Choices;
 /// Sizes below, at and above the usual widths of vectors and tiles.
 const EDGES: [usize; 14] = [7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 48];
 const WIDE_EDGES: [usize; 9] = [47, 49, 63, 64, 65, 96, 127, 129, 257];
-const LARGEST: usize = 1 << 16;
+pub(crate) const LARGEST: usize = 1 << 17;
+
+/// What a choice decides, which says how a case can be made larger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The size of an outer axis.
+    Size,
+    /// The size of an innermost axis, in units of this.
+    Width(usize),
+    Other,
+}
+
+/// A choice that a case has made.
+#[derive(Debug, Clone)]
+pub(crate) struct Choice {
+    pub name: String,
+    pub value: usize,
+    pub role: Role,
+    pub is_plainest: bool,
+}
 
 pub(crate) struct Sampler {
     given: Choices,
     /// Where choices that are not given come from, and how likely each is to be drawn at all.
     random: Option<(Rng, f64)>,
-    /// Every choice so far, and whether it is the plainest.
-    made: Vec<(String, usize, bool)>,
+    pub made: Vec<Choice>,
     /// Goes before each name, to keep apart the layers of one case.
     pub scope: String,
 }
@@ -35,9 +53,13 @@ impl Sampler {
     }
 
     /// The choices that make the same case again.
-    pub fn into_choices(self) -> Choices {
-        let telling = self.made.into_iter().filter(|(.., is_plainest)| !is_plainest);
-        telling.map(|(name, value, _)| (name, value)).collect()
+    pub fn telling_choices(&self) -> Choices {
+        let telling = self.made.iter().filter(|choice| !choice.is_plainest);
+        telling.map(|choice| (choice.name.clone(), choice.value)).collect()
+    }
+
+    pub fn is_random(&self) -> bool {
+        self.random.is_some()
     }
 
     /// A number in `range`, which at random is what `sample` gives. A name is only chosen once.
@@ -47,10 +69,20 @@ impl Sampler {
         range: RangeInclusive<usize>,
         sample: impl FnOnce(&mut Rng) -> usize,
     ) -> usize {
+        self.choose(name, Role::Other, range, sample)
+    }
+
+    fn choose(
+        &mut self,
+        name: &str,
+        role: Role,
+        range: RangeInclusive<usize>,
+        sample: impl FnOnce(&mut Rng) -> usize,
+    ) -> usize {
         let (name, least) = ([&self.scope, name].concat(), *range.start());
         let fit = |value: usize| value.min(*range.end()).max(least);
-        if let Some(&(_, value, _)) = self.made.iter().find(|(known, ..)| *known == name) {
-            return fit(value);
+        if let Some(made) = self.made.iter().find(|made| made.name == name) {
+            return fit(made.value);
         }
         let given = self.given.iter().find(|(known, _)| *known == name).map(|&(_, value)| value);
         let drawn = || {
@@ -58,7 +90,7 @@ impl Sampler {
             (rng.f64() < *variety).then(|| sample(rng))
         };
         let value = given.or_else(drawn).map_or(least, fit);
-        self.made.push((name, value, value == least));
+        self.made.push(Choice { name, value, role, is_plainest: value == least });
         value
     }
 
@@ -90,7 +122,7 @@ impl Sampler {
 
     /// The size of an outer axis.
     pub fn size(&mut self, name: &str) -> usize {
-        self.number(name, 1..=LARGEST, |rng| match rng.u8(..20) {
+        self.choose(name, Role::Size, 1..=LARGEST, |rng| match rng.u8(..20) {
             0..14 => rng.usize(1..=7),
             14..18 => rng.usize(8..=19),
             _ => EDGES[rng.usize(..EDGES.len())],
@@ -102,12 +134,13 @@ impl Sampler {
         let scope = std::mem::take(&mut self.scope);
         let multiple = self.seldom(4, "multiple", &[1, 4, 8, 16, 32]);
         self.scope = scope;
-        let count = self.number(name, 1..=LARGEST, |rng| match rng.u8(..20) {
-            _ if multiple > 1 => rng.usize(1..=5),
-            0..9 => rng.usize(1..=6),
-            9..17 => EDGES[rng.usize(..EDGES.len())],
-            _ => WIDE_EDGES[rng.usize(..WIDE_EDGES.len())],
-        });
+        let count =
+            self.choose(name, Role::Width(multiple), 1..=LARGEST, |rng| match rng.u8(..20) {
+                _ if multiple > 1 => rng.usize(1..=5),
+                0..9 => rng.usize(1..=6),
+                9..17 => EDGES[rng.usize(..EDGES.len())],
+                _ => WIDE_EDGES[rng.usize(..WIDE_EDGES.len())],
+            });
         multiple * count
     }
 

@@ -73,9 +73,20 @@ fn per_axis<const N: usize>(s: &mut CaseBuilder, name: &str, options: &[usize]) 
 impl<const N: usize> Slide<N> {
     fn draw(s: &mut CaseBuilder, channels: usize, fill: Fill) -> Result<Self> {
         let sizes: &[usize] = if N == 2 { &[1, 3, 2, 5, 4, 7, 3, 3, 1] } else { &[1, 3, 2] };
-        let kernel: [usize; N] = per_axis(s, "kernel", sizes);
-        let strides: [usize; N] = per_axis(s, "stride", &[1, 2, 3, 1, 1, 2]);
-        let dilations: [usize; N] = per_axis(s, "dilation", &[1, 2, 3, 1, 1, 1, 1, 1]);
+        let mut kernel: [usize; N] = per_axis(s, "kernel", sizes);
+        let mut strides: [usize; N] = per_axis(s, "stride", &[1, 2, 3, 1, 1, 2]);
+        let mut dilations: [usize; N] = per_axis(s, "dilation", &[1, 2, 3, 1, 1, 1, 1, 1]);
+        if N == 2 && !s.is_chain {
+            // Speech models have long kernels, transformers cut patches, and segmenters dilate.
+            let more = s.sampler.seldom(16, "long_kernel", &[0, 8, 10, 14, 30]);
+            let stride = s.sampler.seldom(24, "long_stride", &[1, 4, 16]);
+            let dilation = s.sampler.seldom(24, "long_dilation", &[1, 4, 6, 18]);
+            let is_tall = (more, stride, dilation) != (0, 1, 1) && s.sampler.flag("tall");
+            let axis = usize::from(!is_tall);
+            kernel[axis] += more;
+            strides[axis] *= stride;
+            dilations[axis] *= dilation;
+        }
         let spans: [usize; N] = from_fn(|axis| (kernel[axis] - 1) * dilations[axis] + 1);
         let padding = s.sampler.pick("padding", &[Padding::Valid, Padding::Same, Padding::Any]);
         let mut shape = s.image_shape(&if padding == Padding::Same { [1; N] } else { spans });

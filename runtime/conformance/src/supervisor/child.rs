@@ -6,12 +6,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::Check;
-use crate::protocol::{MARK, Outcome, Reply, Request, Stage};
+use crate::protocol::{Introduction, MARK, Outcome, Reply, Request, Stage};
 use crate::recipe::Recipe;
-use crate::{Backend, Error, Fault, Result};
+use crate::{Error, Fault, Result};
 
 /// How often a silent child is looked at. Its own children may keep its pipes open after it.
 const POLL: Duration = Duration::from_millis(100);
+
+/// How long after the budget's end the backend may take to be destroyed.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// How much of what a child printed goes into the report of its death.
 const LAST_LINES: usize = 3;
@@ -28,6 +31,10 @@ pub(super) struct Child<'a> {
     lines: Receiver<Line>,
     /// The case that the backend was last asked about.
     pub asked: Option<Recipe>,
+    /// What it has left untried, and why.
+    pub omissions: Vec<(String, String)>,
+    /// When it is ended, whatever it is doing.
+    deadline: Option<Instant>,
 }
 
 fn forward(pipe: impl Read + Send + 'static, sender: Sender<Line>) {
@@ -45,7 +52,7 @@ fn forward(pipe: impl Read + Send + 'static, sender: Sender<Line>) {
 }
 
 impl<'a> Child<'a> {
-    pub fn start(check: &'a Check) -> Result<(Self, Backend)> {
+    pub fn start(check: &'a Check, deadline: Option<Instant>) -> Result<(Self, Introduction)> {
         let no_program = || Error::Process(std::io::ErrorKind::InvalidInput.into());
         let (program, arguments) = check.worker.split_first().ok_or_else(no_program)?;
         let mut command = Command::new(program);
@@ -59,11 +66,13 @@ impl<'a> Child<'a> {
         process.stdout.take().into_iter().for_each(|pipe| forward(pipe, sender.clone()));
         process.stderr.take().into_iter().for_each(|pipe| forward(pipe, sender.clone()));
         drop(sender);
-        let mut child = Self { check, process, lines, asked: None };
+        let mut child =
+            Self { check, process, lines, asked: None, omissions: Vec::new(), deadline };
         let start = Request::Start { plugin: check.plugin.clone(), cases: check.cases.clone() };
         let stage = Stage { doing: "being loaded".into(), is_slow: true, is_fenced: false };
         let reason = match child.exchange(&start, stage) {
-            Reply::Started(backend) => return Ok((child, backend)),
+            Reply::Started(introduction) => return Ok((child, introduction)),
+            Reply::Ended(Outcome::OutOfTime) => return Err(Error::Budget),
             Reply::Unusable(reason) | Reply::Ended(Outcome::Failed(_, reason)) => reason,
             other => format!("the child process answered {other:?}"),
         };
@@ -78,8 +87,11 @@ impl<'a> Child<'a> {
 
     /// Destroys the backend and lets the process end, which runs the library's finalisers.
     pub fn stop(mut self) -> Outcome {
-        if let Reply::Ended(failure @ Outcome::Failed(..)) = self.request(&Request::Stop) {
-            return failure;
+        self.deadline = self.deadline.map(|deadline| deadline + GRACE);
+        if let Reply::Ended(outcome @ (Outcome::Failed(..) | Outcome::OutOfTime)) =
+            self.request(&Request::Stop)
+        {
+            return outcome;
         }
         let stage = Stage { doing: "the process was ending".into(), ..Stage::default() };
         match self.listen(stage) {
@@ -108,6 +120,7 @@ impl<'a> Child<'a> {
                     (self.asked, heard) = (Some(recipe), Instant::now())
                 }
                 Ok(Line::Reply(Reply::Entering(next))) => (stage, heard) = (next, Instant::now()),
+                Ok(Line::Reply(Reply::Omitting(what, why))) => self.omissions.push((what, why)),
                 Ok(Line::Reply(reply)) => return reply,
                 Ok(Line::Other(text)) => {
                     tracing::info!("the plugin says: {text}");
@@ -128,6 +141,12 @@ impl<'a> Child<'a> {
                 drop(self.process.kill());
                 let message = format!("it hung for {limit:?} while {}", stage.doing);
                 return Reply::Ended(Outcome::Failed(Fault::Hang, message));
+            }
+            if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                drop(self.process.kill());
+                let what = format!("the rest of a case, in which it was {}", stage.doing);
+                self.omissions.push((what, "the budget is spent".into()));
+                return Reply::Ended(Outcome::OutOfTime);
             }
         };
         let is_trespass = stage.is_fenced && is_memory_fault(status);

@@ -3,17 +3,20 @@
 mod campaign;
 mod child;
 mod runner;
+mod score;
+mod selection;
 mod shrink;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use campaign::Campaign;
 use runner::Runner;
+use selection::Skips;
 
-use crate::generate::{Catalogue, Cell};
-use crate::recipe::{Elements, Recipe};
+use crate::generate::Catalogue;
+use crate::recipe::Recipe;
 use crate::{Error, Report, Result, vendor};
 
 /// A check of one plugin.
@@ -28,13 +31,16 @@ pub struct Check {
     pub seed: u64,
     /// Families of cases, each perhaps with a data type, as in `Conv2d:qint8`. None means all.
     pub only: Vec<String>,
+    /// What is left out: families as in `only`, groups by their names, and failures' cases.
+    pub skip: Vec<String>,
     /// Files of a vendor's own cases.
     pub cases: Vec<PathBuf>,
     /// A [failure's case](crate::Failure::case), which is then all that is run.
     pub replay: Option<String>,
     /// What the number of cases is multiplied by.
     pub effort: f64,
-    /// After this, groups that have had a case get no more.
+    /// After this the check ends, whatever it is doing. With zero, each group gets one case,
+    /// however long that takes.
     pub budget: Duration,
     /// A call that takes longer is a hang.
     pub timeout: Duration,
@@ -66,52 +72,31 @@ impl Check {
             worker,
             seed: 0,
             only: Vec::new(),
+            skip: Vec::new(),
             cases: Vec::new(),
             replay: None,
             effort: 1.0,
             budget: Duration::from_secs(300),
             timeout: Duration::from_secs(30),
             compile_timeout: Duration::from_secs(300),
-            most_failures: 10,
+            most_failures: 50,
         }
     }
 
     /// Carries the check out. A backend's faults are in the report, and are no error.
     pub fn run(&self, on_progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+        let start = Instant::now();
         let catalogue = Catalogue::new(vendor::read(&self.cases)?);
+        let skips = Skips::new(&self.skip, &catalogue)?;
         if let Some(text) = &self.replay {
             let recipe: Recipe = text.parse().map_err(Error::Selection)?;
             let not_made = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
             catalogue.case(&recipe).map_err(not_made)?;
-            return Campaign::new(self, Runner::start(self, catalogue)?, on_progress)
-                .replay(&recipe);
+            let runner = Runner::start(self, catalogue, start)?;
+            return Campaign::new(self, runner, skips, on_progress).replay(&recipe);
         }
-        let cells = self.select(&catalogue)?;
-        Ok(Campaign::new(self, Runner::start(self, catalogue)?, on_progress).run(cells))
-    }
-
-    fn select(&self, catalogue: &Catalogue) -> Result<Vec<Cell>> {
-        if self.only.is_empty() {
-            return Ok(catalogue.cells(|_| true));
-        }
-        let wanted =
-            Vec::from_iter(self.only.iter().map(|text| text.split_once(':').unwrap_or((text, ""))));
-        let matches = |&(family, elements): &(&str, &str), recipe: &Recipe| {
-            family.eq_ignore_ascii_case(&recipe.family)
-                && (elements.is_empty() || elements == recipe.elements.to_string())
-        };
-        let mut cells = catalogue
-            .cells(|name| wanted.iter().any(|(family, _)| family.eq_ignore_ascii_case(name)));
-        for (text, wish) in self.only.iter().zip(&wanted) {
-            if !cells.iter().any(|cell| matches(wish, &cell.plainest)) {
-                let families = Vec::from_iter(catalogue.family_names()).join(", ");
-                let types = Vec::from_iter(Elements::all().map(|it| it.to_string())).join(", ");
-                return Err(Error::Selection(format!(
-                    "there are no cases of `{text}`; the families are {families}; the types are {types}"
-                )));
-            }
-        }
-        cells.retain(|cell| wanted.iter().any(|wish| matches(wish, &cell.plainest)));
-        Ok(cells)
+        let cells = selection::cells(&self.only, &catalogue)?;
+        let runner = Runner::start(self, catalogue, start)?;
+        Ok(Campaign::new(self, runner, skips, on_progress).run(cells))
     }
 }

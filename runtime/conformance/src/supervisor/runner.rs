@@ -6,43 +6,80 @@ use super::Check;
 use super::child::Child;
 use super::shrink::shrink;
 use crate::generate::Catalogue;
-use crate::protocol::{Outcome, Reply, Request};
-use crate::recipe::Recipe;
-use crate::{Backend, Failure, Fault, Result};
+use crate::protocol::{Introduction, Outcome, Quest, Reply, Request};
+use crate::recipe::{Recipe, Scenario};
+use crate::{Backend, Error, Failure, Fault, Result};
 
 const SHRINKING_TIME: Duration = Duration::from_secs(20);
 /// Each smaller case that still hangs costs a whole time limit.
 const MOST_HANGS_IN_SHRINKING: usize = 2;
+/// Any device has memory for a case of this many bytes.
+const SMALL: usize = 1 << 18;
 
 pub(super) struct Runner<'a> {
     pub backend: Backend,
+    /// The scenarios that do not apply to the backend, and why not.
+    pub exemptions: Vec<(Scenario, String)>,
+    pub catalogue: Catalogue,
+    /// What the latest cases have left untried, and why.
+    pub omissions: Vec<(String, String)>,
+    pub start: Instant,
+    deadline: Option<Instant>,
+    /// How much of the budget is left for shrinking.
+    shrinking_time: Duration,
     check: &'a Check,
-    catalogue: Catalogue,
     child: Option<Child<'a>>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn start(check: &'a Check, mut catalogue: Catalogue) -> Result<Self> {
-        let (child, backend) = Child::start(check)?;
+    pub fn start(check: &'a Check, mut catalogue: Catalogue, start: Instant) -> Result<Self> {
+        let deadline = start.checked_add(check.budget).filter(|_| !check.budget.is_zero());
+        let (child, Introduction { backend, exemptions }) = Child::start(check, deadline)?;
         catalogue.arithmetic = backend.arithmetic;
-        Ok(Self { backend, check, catalogue, child: Some(child) })
+        Ok(Self {
+            backend,
+            exemptions,
+            catalogue,
+            omissions: Vec::new(),
+            start,
+            deadline,
+            shrinking_time: deadline.map_or(Duration::MAX, |_| check.budget / 3),
+            check,
+            child: Some(child),
+        })
     }
 
-    /// A case in the cell of `near` that the backend accepts, or else how the search ended.
-    pub fn find(
-        &mut self,
-        near: &Recipe,
-        is_accepted: bool,
-        seed: u64,
-    ) -> (Recipe, Option<Outcome>) {
-        match self.request(&Request::Find { near: near.clone(), is_accepted, seed }) {
-            (Reply::Found(recipe), _) => (recipe, None),
-            (reply, asked) => (asked.unwrap_or_else(|| near.clone()), Some(outcome(reply))),
+    pub fn is_out_of_time(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+
+    /// A case that the backend accepts, or else how the search ended, and at which case.
+    pub fn find(&mut self, quest: Quest) -> Result<Recipe, (Recipe, Outcome)> {
+        let near = quest.near.clone();
+        match self.request(&Request::Find(quest)) {
+            (Reply::Found(recipe), _) => Ok(recipe),
+            (reply, asked) => Err((asked.unwrap_or(near), outcome(reply))),
         }
     }
 
+    /// Never [`Outcome::OutOfMemory`]: a new process tells what that means.
     pub fn run(&mut self, recipe: &Recipe) -> Outcome {
-        outcome(self.request(&Request::Run(recipe.clone())).0)
+        let mut run = || outcome(self.request(&Request::Run(recipe.clone())).0);
+        let seen = match run() {
+            Outcome::OutOfMemory(_, seen) => seen,
+            other => return other,
+        };
+        match run() {
+            Outcome::Passed => {
+                let cause = "a new instance has room, so earlier cases have left memory behind";
+                Outcome::Failed(Fault::Leak, format!("{seen}; {cause}"))
+            }
+            Outcome::OutOfMemory(fault, seen) => match self.catalogue.case(recipe) {
+                Ok(case) if case.bytes() > SMALL => Outcome::Skipped(seen),
+                _ => Outcome::Failed(fault, seen),
+            },
+            other => other,
+        }
     }
 
     /// How the backend takes being destroyed, unless it is gone already.
@@ -51,19 +88,23 @@ impl<'a> Runner<'a> {
     }
 
     fn request(&mut self, request: &Request) -> (Reply, Option<Recipe>) {
-        let started = self.child.take().map_or_else(|| Child::start(self.check).map(|it| it.0), Ok);
-        let mut child = match started {
+        let start = || Child::start(self.check, self.deadline).map(|(child, _)| child);
+        let mut child = match self.child.take().map_or_else(start, Ok) {
             Ok(child) => child,
+            Err(Error::Budget) => return (Reply::Ended(Outcome::OutOfTime), None),
             Err(error) => {
                 return (Reply::Unusable(format!("it does not start again: {error}")), None);
             }
         };
         let (reply, asked) = (child.request(request), child.asked.take());
+        self.omissions.append(&mut child.omissions);
         // After any other fault, the process cannot be trusted.
         let is_sound = match &reply {
-            Reply::Ended(Outcome::Failed(fault, _)) => {
-                matches!(fault, Fault::WrongResult | Fault::Rounding | Fault::Fusion)
-            }
+            Reply::Ended(Outcome::Failed(fault, _)) => matches!(
+                fault,
+                Fault::WrongResult | Fault::Rounding | Fault::BiasedRounding | Fault::Fusion
+            ),
+            Reply::Ended(Outcome::OutOfMemory(..) | Outcome::OutOfTime) => false,
             _ => true,
         };
         self.child = is_sound.then_some(child);
@@ -92,11 +133,13 @@ impl<'a> Runner<'a> {
     ) -> Failure {
         let (mut hangs, mut reproduced) = (0, None);
         self.child = None;
-        let mut deadline = Instant::now() + SHRINKING_TIME;
+        let start = Instant::now();
+        let mut deadline = start + SHRINKING_TIME.min(self.shrinking_time / 4);
         let mut tried = std::collections::HashSet::new();
         let mut messages = std::collections::HashMap::new();
         let mut fails = |candidate: &Recipe| {
-            if Instant::now() > deadline || hangs == MOST_HANGS_IN_SHRINKING {
+            let is_late = Instant::now() > deadline || self.is_out_of_time();
+            if is_late || hangs == MOST_HANGS_IN_SHRINKING {
                 return None;
             }
             let made = self.catalogue.case(candidate).ok()?.recipe;
@@ -105,19 +148,30 @@ impl<'a> Runner<'a> {
                     if fault == Fault::Hang {
                         (hangs, deadline) = (hangs + 1, deadline + self.check.timeout);
                     }
+                    reproduced.get_or_insert(true);
                     messages.insert(made.clone(), text);
                     Some(made)
                 }
-                _ => None,
+                Outcome::OutOfTime => None,
+                _ => {
+                    reproduced.get_or_insert(false);
+                    None
+                }
             }
         };
         if fault != Fault::Hang {
-            reproduced = Some(fails(recipe).is_some());
+            fails(recipe);
         }
-        let smallest = shrink(recipe.clone(), fails);
+        // These need a large case, and each try takes long.
+        let is_kept =
+            matches!(recipe.scenario, Scenario::Fences | Scenario::Leaks | Scenario::Budget);
+        let smallest = if is_kept { recipe.clone() } else { shrink(recipe.clone(), fails) };
+        self.shrinking_time = self.shrinking_time.saturating_sub(start.elapsed());
+        self.omissions.clear();
         if let Some(text) = messages.remove(&smallest) {
             message = text;
         }
+        let reproduced = reproduced.filter(|_| fault != Fault::Hang);
         Failure { reproduced, ..self.describe(group, &smallest, fault, message) }
     }
 }

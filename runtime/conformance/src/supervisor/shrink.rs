@@ -25,16 +25,14 @@ pub(super) fn shrink(mut best: Recipe, mut fails: impl FnMut(&Recipe) -> Option<
                 adopt(&mut best, candidate);
             }
         }
-        for name in &names {
-            while let Some(value @ 2..) = best.choice(name) {
-                let mut lower = vec![1, 2, value / 2, value * 3 / 4, value - 1];
-                lower.retain(|&other| other < value);
-                lower.sort_unstable();
-                lower.dedup();
-                let candidates =
-                    Vec::from_iter(lower.into_iter().map(|n| best.with_choice(name, n)));
-                if !candidates.into_iter().any(|candidate| adopt(&mut best, candidate)) {
-                    break;
+        // The least value that fails, which for a size is the limit that the backend has.
+        for name in names.iter().filter(|name| *name != "data") {
+            let mut passing = 0;
+            while let Some(value) = best.choice(name).filter(|&value| value > passing + 1) {
+                let lower = if passing < 2 { passing + 1 } else { passing.midpoint(value) };
+                let candidate = best.with_choice(name, lower);
+                if !adopt(&mut best, candidate) {
+                    passing = lower;
                 }
             }
         }

@@ -14,6 +14,8 @@ use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
 
 const THREADS: u64 = 4;
+/// A backend that declares more runs at once gets more threads, up to this.
+const MOST_THREADS: u64 = 64;
 const RUNS: usize = 24;
 /// Runs that are this slow overlap anyway, so a few are enough.
 const ENOUGH: Duration = Duration::from_millis(20);
@@ -35,10 +37,13 @@ pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
     }
 
     enter("running and loading on several threads at once");
-    let start = Barrier::new(oracles.len() + 1);
+    let declared = subject.capabilities.concurrent_runs.map_or(0, u64::from);
+    let threads = declared.clamp(THREADS, MOST_THREADS) as usize;
+    let start = Barrier::new(threads + 1);
     let outcome = thread::scope(|scope| {
         let (network, start) = (&network, &start);
-        let runners = Vec::from_iter(oracles.iter().zip(&answers).map(|(oracle, alone)| {
+        let tasks = oracles.iter().zip(&answers).cycle().take(threads);
+        let runners = Vec::from_iter(tasks.map(|(oracle, alone)| {
             scope.spawn(move || {
                 start.wait();
                 let began = Instant::now();

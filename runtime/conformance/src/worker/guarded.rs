@@ -12,6 +12,7 @@ const MARGIN: usize = 1024;
 /// Mapping pages takes longer than most cases do.
 static SPARE: Mutex<Vec<Pages>> = Mutex::new(Vec::new());
 const MOST_SPARE: usize = 64;
+const LARGEST_SPARE: usize = 1 << 20;
 
 /// Where in its pages a tensor lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,9 +95,18 @@ impl AsRef<[u8]> for Guarded {
     }
 }
 
+impl AsMut<[u8]> for Guarded {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
+    }
+}
+
 impl Drop for Guarded {
     fn drop(&mut self) {
         let (Some(mut pages), Ok(mut spare)) = (self.pages.take(), SPARE.lock()) else { return };
+        if pages.bytes().len() > LARGEST_SPARE {
+            return;
+        }
         if self.is_sealed {
             pages.set_writable(true);
         }
@@ -104,5 +114,22 @@ impl Drop for Guarded {
             spare.remove(0);
         }
         spare.push(pages);
+    }
+}
+
+/// Bytes in pages of their own, so that a use of them after they are dropped is a crash.
+pub(super) struct Transient(Pages, usize);
+
+impl Transient {
+    pub fn holding(bytes: &[u8]) -> Self {
+        let mut pages = Pages::new(bytes.len().max(1).next_multiple_of(page_size()));
+        pages.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+        Self(pages, bytes.len())
+    }
+}
+
+impl AsRef<[u8]> for Transient {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes()[..self.1]
     }
 }

@@ -1,13 +1,18 @@
 //! Takes a backend through the orders of calls that the ABI allows.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
+use tenon::graph::layers::Custom;
+use tenon::graph::{Constant, GraphBuilder};
 use tenon::{Cancellation, Input, Network, Output, RunOptions, Runtime, Tensor};
 
+use super::guarded::Transient;
 use super::oracle::Oracle;
+use super::rebuild::{add_inputs, with_constants};
 use super::subject::{BackendUnderTest, not_loaded};
-use super::{CaseResult, fail, process};
+use super::{CaseResult, fail, process, skip};
 use crate::Fault;
 use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
@@ -36,6 +41,8 @@ pub(super) fn run(scenario: Scenario, subject: &BackendUnderTest<'_>, case: &Cas
         Scenario::Cancel => life.cancel(),
         Scenario::Compiled => life.compiled(),
         Scenario::Threads => life.threads(),
+        Scenario::Deferred => life.deferred(),
+        Scenario::Light => life.light(),
         _ => life.fork(),
     }
 }
@@ -46,12 +53,8 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// The case has passed on its own, so whatever goes wrong now is the scenario's doing.
 fn blame<T>(doing: &str, tried: CaseResult<T>) -> CaseResult<T> {
-    tried.map_err(|outcome| match outcome {
-        Outcome::Failed(_, seen) => Outcome::Failed(Fault::Lifecycle, format!("{doing}: {seen}")),
-        other => other,
-    })
+    super::blame(Fault::Lifecycle, doing, tried)
 }
 
 impl Lifecycle<'_> {
@@ -169,9 +172,6 @@ impl Lifecycle<'_> {
 
     fn compiled(&self) -> CaseResult {
         const DOING: &str = "compiling ahead of time, and loading that in another instance";
-        if !self.subject.capabilities.compiles {
-            return Err(Outcome::Skipped("it does not compile to bytes".into()));
-        }
         enter_slow(DOING);
         let folder = tempfile::tempdir().map_err(|error| Outcome::Skipped(error.to_string()))?;
         let (graph, file) = (&self.case.graph, folder.path().join("compiled"));
@@ -201,11 +201,43 @@ impl Lifecycle<'_> {
         })
     }
 
-    fn fork(&self) -> CaseResult {
-        let capabilities = &self.subject.capabilities;
-        if capabilities.tensor_handles || capabilities.queues || self.subject.single_threaded {
-            return Err(Outcome::Skipped("a device's driver need not survive a fork".into()));
+    /// Each constant is made when the backend loads it, and is unmapped when it is released.
+    fn deferred(&self) -> CaseResult {
+        const DOING: &str = "loading constants that it must ask for";
+        let graph = with_constants(&self.case.graph, |operand, constant| {
+            let (bytes, info) = (constant.bytes()?.to_vec(), operand.info.clone());
+            Ok(Constant::deferred(None, info, move || Ok(Arc::new(Transient::holding(&bytes)))))
+        });
+        let graph = graph.or_else(|error| skip(error.to_string()))?;
+        enter_slow(DOING);
+        self.ask(
+            &blame(DOING, self.subject.load(&graph))?,
+            "running on constants that it asked for",
+        )
+    }
+
+    /// The host may offer such a backend a whole graph without asking about its layers.
+    fn light(&self) -> CaseResult {
+        let (graph, mut builder) = (&self.case.graph, GraphBuilder::new());
+        let unknown = Custom::new().operator("NoBackendHasThisOperator".into());
+        let longer = add_inputs(&mut builder, graph).and_then(|inputs| {
+            let last = builder.inline(graph, &inputs)?[0];
+            let info = builder.info(last).clone();
+            let outputs = builder.add_declared(unknown, &[last], vec![info])?;
+            builder.finish(&outputs)
+        });
+        let longer = longer.or_else(|error| skip(error.to_string()))?;
+        if self.subject.accepts(&longer).is_ok() {
+            return skip("it accepts any custom operator");
         }
+        enter_slow("being offered a graph with a layer that it refuses");
+        match self.subject.load(&longer) {
+            Ok(_) => fail(Fault::Lifecycle, "it makes a workload of a layer that it refuses"),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn fork(&self) -> CaseResult {
         enter_slow("starting another instance");
         let runtime = self.subject.another(|builder| builder.threads(2))?;
         let network = self.load(&runtime, "loading")?;

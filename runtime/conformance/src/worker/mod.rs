@@ -1,13 +1,22 @@
 //! The child process, which loads the plugin and runs the cases.
 
+mod baseline;
 mod canary;
+mod capacity;
 mod concurrency;
+mod enlarge;
+mod fences;
 mod guarded;
+mod handover;
+mod imports;
+mod leaks;
 mod lifecycle;
 mod oracle;
 mod pages;
+#[cfg(unix)]
+mod peer;
 mod process;
-mod reference;
+mod rebuild;
 mod search;
 mod subject;
 mod trial;
@@ -18,7 +27,7 @@ use subject::BackendUnderTest;
 use tenon::RuntimeBuilder;
 
 use crate::generate::Catalogue;
-use crate::protocol::{Outcome, Reply, Request, enter};
+use crate::protocol::{Introduction, Outcome, Reply, Request, enter};
 use crate::recipe::{Recipe, Scenario};
 use crate::{Fault, vendor};
 
@@ -27,6 +36,18 @@ type CaseResult<T = ()> = Result<T, Outcome>;
 
 fn fail<T>(fault: Fault, message: impl Into<String>) -> CaseResult<T> {
     Err(Outcome::Failed(fault, message.into()))
+}
+
+fn skip<T>(reason: impl Into<String>) -> CaseResult<T> {
+    Err(Outcome::Skipped(reason.into()))
+}
+
+/// The case is right on its own, so whatever goes wrong while `doing` this is such a `fault`.
+fn blame<T>(fault: Fault, doing: &str, tried: CaseResult<T>) -> CaseResult<T> {
+    tried.map_err(|outcome| match outcome {
+        Outcome::Failed(_, seen) => Outcome::Failed(fault, format!("{doing}: {seen}")),
+        other => other,
+    })
 }
 
 /// Serves a [`Check`](crate::Check) over standard input and output, until that is done.
@@ -51,11 +72,13 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
         Err(error) => return Reply::Unusable(error.to_string()).send(),
     };
     catalogue.arithmetic = subject.summary.arithmetic;
-    Reply::Started(subject.summary.clone()).send();
+    let exempt = |scenario: Scenario| Some((scenario, subject.exemption(scenario)?.into()));
+    let exemptions = Scenario::LIFECYCLE.into_iter().filter_map(exempt).collect();
+    Reply::Started(Introduction { backend: subject.summary.clone(), exemptions }).send();
     for request in requests {
         let reply = match request {
-            Request::Find { near, is_accepted, seed } => {
-                let found = search::find(&subject, &catalogue, &near, is_accepted, seed);
+            Request::Find(quest) => {
+                let found = search::find(&subject, &catalogue, &quest);
                 subject.unless_dead(found).map_or_else(Reply::Ended, Reply::Found)
             }
             Request::Run(recipe) => {
@@ -72,12 +95,21 @@ pub fn serve(builder: &(dyn Fn() -> RuntimeBuilder + Sync)) {
 }
 
 fn run(subject: &BackendUnderTest<'_>, catalogue: &Catalogue, recipe: &Recipe) -> CaseResult {
+    if let Some(reason) = subject.exemption(recipe.scenario) {
+        return skip(reason);
+    }
     let case = catalogue.case(recipe).map_err(Outcome::Skipped)?;
     enter("being asked what it supports");
     subject.accepts(&case.graph).map_err(Outcome::Skipped)?;
     match recipe.scenario {
         Scenario::Guarded => trial::run(subject, &case),
         Scenario::Concurrent => concurrency::run(subject, &case),
+        Scenario::Fences => fences::run(subject, &case),
+        Scenario::Imports => imports::run(subject, &case),
+        Scenario::Exports => handover::exports(subject, &case),
+        Scenario::SubTensors => handover::sub_tensors(subject, &case),
+        Scenario::Leaks => leaks::run(subject, &case),
+        Scenario::Budget => capacity::run(subject, &case),
         scenario => lifecycle::run(scenario, subject, &case),
     }
 }

@@ -2,16 +2,17 @@
 
 use fastrand::Rng;
 use tenon::graph::{Graph, Layer, Op, TensorId};
-use tenon::{Network, Runtime, Tensor};
+use tenon::{Network, Runtime, Tensor, TensorInfo};
 
 use super::guarded::CANARY;
-use super::reference::{self, Values, pick};
 use super::subject::BackendUnderTest;
 use super::{CaseResult, fail};
 use crate::generate::Case;
 use crate::numbers::{self, FloatFormat};
-use crate::tolerance::{self, Class};
-use crate::{Arithmetic, Fault, Tolerance};
+use crate::protocol::Outcome;
+use crate::reference::{self, Values, pick};
+use crate::tolerance::{self, Class, must_be_nearest};
+use crate::{Arithmetic, Fault, RoundingBias, Tolerance};
 
 /// How far a stored integer may be from the unrounded result and still count as correctly rounded.
 /// A fixed-point multiplier rounds twice, so it can be off by three quarters.
@@ -75,6 +76,9 @@ impl<'a> Oracle<'a> {
             (Err(error), Ok(_)) => {
                 fail(Fault::MissedError, format!("the run must fail, as on {error}"))
             }
+            (Ok(_), Err(error)) if error.is_out_of_memory() => {
+                Err(Outcome::OutOfMemory(Fault::FailedRun, error.to_string()))
+            }
             (Ok(_), Err(error)) => fail(Fault::FailedRun, error.to_string()),
             (Ok(values), Ok(found)) => {
                 let mut outputs = self.graph.outputs().iter().zip(found);
@@ -113,8 +117,13 @@ impl<'a> Oracle<'a> {
         let unrounded = (self.is_derived && is_single && is_quantized && tolerance.absolute > 0.0)
             .then(|| pick(values, &layer.inputs))
             .and_then(|x| reference::unrounded(self.runtime, &layer.op, &x, expected.info()));
-        let is_nearest = |at: usize, y: f64| {
-            unrounded.as_ref().is_some_and(|all| (y - all[at]).abs() <= NEAREST)
+        let clamped_zero = clamped_zero(&layer.op, expected.info());
+        let is_nearest = |at: usize, y: f64| match unrounded.as_ref().map(|all| all[at]) {
+            Some(exact) if exact.is_nan() => {
+                self.arithmetic.nan_unspecified
+                    || clamped_zero.is_some_and(|it| (y - it).abs() <= NEAREST)
+            }
+            exact => exact.is_some_and(|exact| (y - exact).abs() <= NEAREST),
         };
 
         let mut comparison =
@@ -143,27 +152,21 @@ impl<'a> Oracle<'a> {
                 format!("in `{name}`, {worst}{note} ({wrong} of {count} are wrong)"),
             );
         }
-        let Some(unrounded) = unrounded.as_ref().filter(|_| self.must_be_nearest(layer)) else {
+        let is_strict = must_be_nearest(self.graph, layer, self.arithmetic);
+        let Some(unrounded) = unrounded.as_ref().filter(|_| is_strict) else {
             return Ok(());
         };
         let comparison = compare(&tolerance, &|at, y| y == numbers[at] || is_nearest(at, y));
-        comparison.worst.map_or(Ok(()), |worst| {
+        if let Some(worst) = comparison.worst {
             let (at, y, wrong) = (worst.index, worst.found, comparison.wrong);
             let seen = format!("element {at} is {y}, but {:.2} before rounding", unrounded[at]);
-            fail(
+            return fail(
                 Fault::Rounding,
                 format!("in `{name}`, {seen} ({wrong} of {count} are so far off)"),
-            )
-        })
-    }
-
-    fn must_be_nearest(&self, layer: &Layer) -> bool {
-        let [input, output] =
-            [layer.inputs[0], layer.outputs[0]].map(|id| self.graph.info(id).data_type());
-        self.arithmetic.rounding_steps.is_none()
-            && output.bits() <= 8
-            && !(input.is_float() && (input.bits() < 32 || self.arithmetic.float16))
-            && matches!(Class::of(self.graph, layer), Class::Exact | Class::Rounded | Class::Sum)
+            );
+        }
+        RoundingBias::among(self.graph, layer, unrounded, &found.view())
+            .map_or(Ok(()), |bias| fail(Fault::BiasedRounding, format!("in `{name}`, {bias}")))
     }
 
     /// The tolerance of this layer alone. Terms may cancel in the results of a small tensor, so the
@@ -246,6 +249,19 @@ impl<'a> Oracle<'a> {
         }
         2.0 * furthest
     }
+}
+
+/// A quantized NaN, as of 0/0, is stored as real zero, which the activation may then clamp to this.
+fn clamped_zero(op: &Op, output: &TensorInfo) -> Option<f64> {
+    let (Op::Binary(op), Some((scale, zero))) = (op, output.uniform_quantization()) else {
+        return None;
+    };
+    let range = output.data_type().integer_range()?;
+    let real = 0f32.max(op.activation.min).min(op.activation.max);
+    Some(
+        (f64::from(real / scale) + f64::from(zero))
+            .clamp(*range.start() as f64, *range.end() as f64),
+    )
 }
 
 fn change_floats(

@@ -36,6 +36,34 @@ pub(super) fn resources() -> [usize; 2] {
         .map(|list| std::fs::read_dir(list).map_or(0, Iterator::count))
 }
 
+/// The bytes of memory that a process has in use, where the system says.
+pub(super) fn resident_bytes(process: u32) -> Option<usize> {
+    let pages = std::fs::read_to_string(format!("/proc/{process}/statm")).ok()?;
+    Some(pages.split(' ').nth(1)?.parse::<usize>().ok()? * super::pages::page_size())
+}
+
+/// How many mappings the process has of files whose names hold `name`, or zero if it is not known.
+pub(super) fn mappings_of(name: &str) -> usize {
+    std::fs::read_to_string("/proc/self/maps").map_or(0, |all| all.matches(name).count())
+}
+
+/// An empty file that is in memory, if the system has such files.
+#[cfg(unix)]
+pub(super) fn memory_file(name: &str) -> std::io::Result<std::fs::File> {
+    #[cfg(target_os = "linux")]
+    {
+        let name = std::ffi::CString::new(name)?;
+        // SAFETY: the name outlives the call.
+        match unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) } {
+            -1 => Err(std::io::Error::last_os_error()),
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            descriptor => Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) }),
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    tempfile::Builder::new().prefix(name).tempfile().map(tempfile::NamedTempFile::into_file)
+}
+
 /// Keeps this thread, and those that it starts, on the processor that it is on.
 pub(super) fn keep_to_one_processor() {
     #[cfg(target_os = "linux")]

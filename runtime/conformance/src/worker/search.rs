@@ -2,15 +2,17 @@
 
 use fastrand::Rng;
 
-use super::CaseResult;
 use super::subject::BackendUnderTest;
+use super::{CaseResult, enlarge};
 use crate::generate::{Case, Catalogue};
-use crate::protocol::{Outcome, Reply};
+use crate::protocol::{Aim, Outcome, Quest};
 use crate::recipe::Recipe;
 
 /// How many random cases a backend must refuse before a cell counts as unsupported.
 const TRIES: usize = 12;
 const TRIES_IN_A_COMMON_TYPE: usize = 48;
+/// Two cheap cases may have a dear one between them.
+const MOST_COST: u64 = 1 << 24;
 
 /// What backends often insist on, and the plainest case lacks. Chance seldom brings several.
 const DEMANDS: [(&str, usize); 9] = [
@@ -27,21 +29,28 @@ const DEMANDS: [(&str, usize); 9] = [
     ("constant_indices", 1),
 ];
 
-/// A case in the cell of `near`, as varied as the backend lets it be.
 pub(super) fn find(
     subject: &BackendUnderTest<'_>,
     catalogue: &Catalogue,
-    near: &Recipe,
-    is_accepted: bool,
-    seed: u64,
+    quest: &Quest,
 ) -> CaseResult<Recipe> {
-    let mut rng = Rng::with_seed(seed);
-    let ask = |case: Case| {
-        if subject.unless_dead(Ok(())).is_ok() {
-            Reply::Asking(case.recipe.clone()).send();
-        }
-        subject.accepts(&case.graph).map(|()| case.recipe)
+    let start = match quest.aim {
+        Aim::First | Aim::Random => return varied(subject, catalogue, quest),
+        Aim::Stretched => varied(subject, catalogue, quest)?,
+        _ => quest.near.clone(),
     };
+    let case = catalogue.case(&start).map_err(Outcome::Skipped)?;
+    Ok(enlarge::towards(quest, case, subject, catalogue))
+}
+
+/// A case in the cell of `near`, as varied as the backend lets it be.
+fn varied(
+    subject: &BackendUnderTest<'_>,
+    catalogue: &Catalogue,
+    Quest { near, aim, seed, .. }: &Quest,
+) -> CaseResult<Recipe> {
+    let (mut rng, is_accepted) = (Rng::with_seed(*seed), *aim != Aim::First);
+    let ask = |case: Case| subject.is_asked_about(&case).map(|()| case.recipe);
     let mut random = |variety| catalogue.random_case(near, rng.u64(..), variety).ok();
     let wanted = (0..TRIES).find_map(|_| random(1.0));
     let choices = wanted.as_ref().map(|case| case.recipe.choices.clone()).unwrap_or_default();
@@ -77,7 +86,9 @@ pub(super) fn find(
         Vec::from_iter(recipe.choices.iter().filter(is_unwanted).map(|c| (c.0.clone(), 0)));
     for (name, value) in dropped.iter().chain(&choices) {
         if recipe.choice(name) != Some(*value)
-            && let Ok(moved) = catalogue.case(&recipe.with_choice(name, *value)).and_then(ask)
+            && let Ok(case) = catalogue.case(&recipe.with_choice(name, *value))
+            && case.cost() <= MOST_COST
+            && let Ok(moved) = ask(case)
         {
             recipe = moved;
         }

@@ -4,19 +4,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenon::graph::{Graph, Op};
-use tenon::plugin::Capabilities;
+use tenon::plugin::{Capabilities, Sources};
 use tenon::{LoadOptions, Network, Origin, Pass, Recovery, Runtime, RuntimeBuilder};
 
 use super::canary::{CanaryAllocator, GappedPacking};
+use super::capacity::MOST_FILLED;
 use super::{CaseResult, fail};
-use crate::protocol::{Outcome, enter_slow};
+use crate::generate::Case;
+use crate::protocol::{Outcome, Reply, enter_slow};
+use crate::recipe::Scenario;
 use crate::{Arithmetic, Backend, Error, Fault, Result};
 
 pub(super) struct BackendUnderTest<'a> {
     pub runtime: Runtime,
     pub summary: Backend,
     pub capabilities: Capabilities,
-    pub single_threaded: bool,
+    single_threaded: bool,
     pub watch: Arc<CanaryAllocator>,
     is_isolated: bool,
     builder: &'a (dyn Fn() -> RuntimeBuilder + Sync),
@@ -59,6 +62,40 @@ impl<'a> BackendUnderTest<'a> {
         })
     }
 
+    /// Why a scenario does not apply to the backend, if it does not.
+    pub fn exemption(&self, scenario: Scenario) -> Option<&'static str> {
+        let has = &self.capabilities;
+        let shares = |sources: Sources| {
+            has.tensor_handles && (sources.host_pointer || sources.file_descriptor)
+        };
+        let is_fork_safe = has.properties.iter().any(|it| it.0 == "fork_safe" && it.1 == "true");
+        let has_driver = (has.tensor_handles || has.queues) && !is_fork_safe;
+        Some(match scenario {
+            Scenario::Compiled if !has.compiles => "it does not compile to bytes",
+            Scenario::Fork if has_driver || self.single_threaded => {
+                "a device's driver need not survive a fork"
+            }
+            Scenario::Fences if !(has.queues && has.fences) => "it declares no fences",
+            Scenario::Fences if has.concurrent_runs == Some(1) => {
+                "with one run at a time, it is never given a fence"
+            }
+            Scenario::Imports if !shares(has.imports) => "it declares no imports",
+            Scenario::Exports if !shares(has.exports) => "it declares no exports",
+            Scenario::SubTensors if !has.sub_tensors => "it declares no sub-tensors",
+            Scenario::Exports | Scenario::SubTensors if has.all_or_nothing => {
+                "it shares no graph with another backend"
+            }
+            Scenario::Deferred if !has.loads_constants => "it does not load constants itself",
+            Scenario::Light if !has.light_workloads => "it declares no light workloads",
+            Scenario::Budget => match has.memory_budget {
+                None => "it declares no memory budget",
+                Some(bytes) if bytes > MOST_FILLED => "its memory budget is too large to fill",
+                Some(_) => return None,
+            },
+            _ => return None,
+        })
+    }
+
     /// Starts another instance of the backend, in a runtime of its own.
     pub fn another(
         &self,
@@ -96,11 +133,20 @@ impl<'a> BackendUnderTest<'a> {
         })
     }
 
+    /// Like [`accepts`](Self::accepts), and tells the check which case to blame for a crash.
+    pub fn is_asked_about(&self, case: &Case) -> Result<(), String> {
+        if self.unless_dead(Ok(())).is_ok() {
+            Reply::Asking(case.recipe.clone()).send();
+        }
+        self.accepts(&case.graph)
+    }
+
     /// Gives the backend the graph as it is, with nothing to fall back on.
     pub fn options(&self, graph: &Graph) -> LoadOptions {
         let options = LoadOptions::new()
             .backends([&self.summary.id])
             .disable_passes(Pass::ALL.iter().copied())
+            .min_subgraph_size(1)
             .on_progress(|_, _| enter_slow("compiling"));
         match graph.layers() {
             // Unless its result is watched, the runtime does such a layer's work itself.
@@ -123,7 +169,11 @@ impl<'a> BackendUnderTest<'a> {
     pub fn load_watched(&self, graph: &Graph) -> CaseResult<Network> {
         enter_slow("compiling");
         let options = self.options(graph).memory_strategy(GappedPacking(self.watch.clone()));
-        self.runtime.load_with(graph.clone(), &options).or_else(not_loaded)
+        self.load_with(graph, &options)
+    }
+
+    pub fn load_with(&self, graph: &Graph, options: &LoadOptions) -> CaseResult<Network> {
+        self.runtime.load_with(graph.clone(), options).or_else(not_loaded)
     }
 }
 
@@ -135,6 +185,9 @@ fn description(runtime: &Runtime) -> Result<tenon::BackendDescription> {
 
 /// Handing layers back is a backend's right. Any other change of mind is a broken claim.
 pub(super) fn not_loaded<T>(error: tenon::Error) -> CaseResult<T> {
+    if error.is_out_of_memory() {
+        return Err(Outcome::OutOfMemory(Fault::Compile, error.to_string()));
+    }
     let reason = match &error {
         tenon::Error::Unplaced { layers, .. } => {
             layers.iter().flat_map(|layer| &layer.refusals).next().map(|first| first.reason.clone())

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tenon::graph::{Constant, Graph, GraphBuilder, TensorId};
+use tenon::graph::{Constant, Graph, TensorId};
 use tenon::{Network, Tensor, TensorView, TensorViewMut};
 
 use super::guarded::{Fit, Guarded};
 use super::oracle::Oracle;
+use super::rebuild::with_constants;
 use super::subject::BackendUnderTest;
 use super::{CaseResult, fail, process};
 use crate::generate::Case;
@@ -161,26 +162,12 @@ fn check_untouched(tensors: &[ReadOnlyTensor<'_>]) -> CaseResult {
 
 /// A copy of the graph in which each constant ends at an unreadable page.
 fn with_guarded_constants(graph: &Graph) -> tenon::graph::Result<(Graph, Vec<ReadOnlyTensor<'_>>)> {
-    let (mut builder, mut lent) = (GraphBuilder::new(), Vec::new());
-    let mut copies = vec![None; graph.operands().len()];
-    for &id in graph.inputs() {
-        let name = graph.operand(id).name.clone();
-        copies[id.index()] = Some(builder.input(name, graph.info(id).clone())?);
-    }
-    for (copy, operand) in copies.iter_mut().zip(graph.operands()) {
-        let Some(constant) = &operand.constant else { continue };
-        let (bytes, info) = (constant.bytes()?, operand.info.clone());
-        let memory = Arc::new(Guarded::holding(bytes, info.data_type().alignment(), Fit::End));
-        let data = Constant::with_id(constant.id(), memory.clone());
-        *copy = Some(builder.shared_constant(operand.name.clone(), info, data)?);
-        lent.push(ReadOnlyTensor { name: &operand.name, bytes, memory });
-    }
-    let find = |copies: &[Option<TensorId>], ids: &[TensorId]| {
-        Vec::from_iter(ids.iter().filter_map(|id| copies[id.index()]))
-    };
-    for layer in graph.layers() {
-        let outputs = builder.copy_layer(graph, layer, &find(&copies, &layer.inputs))?;
-        layer.outputs.iter().zip(outputs).for_each(|(id, copy)| copies[id.index()] = Some(copy));
-    }
-    Ok((builder.finish(&find(&copies, graph.outputs()))?, lent))
+    let mut lent = Vec::new();
+    let copy = with_constants(graph, |operand, constant| {
+        let (bytes, alignment) = (constant.bytes()?, operand.info.data_type().alignment());
+        let memory = Arc::new(Guarded::holding(bytes, alignment, Fit::End));
+        lent.push(ReadOnlyTensor { name: &operand.name, bytes, memory: memory.clone() });
+        Ok(Constant::with_id(constant.id(), memory))
+    })?;
+    Ok((copy, lent))
 }

@@ -15,7 +15,7 @@ use tenon_plugin::{
     Optimization, OptionInfo, Request, Result, Setup, Workload, WorkloadFactory,
 };
 
-use crate::workload::Faulted;
+use crate::workload::{Faulted, Idle};
 
 const OPTIONS: &[OptionInfo] = &[
     OptionInfo::text("fault", "", "What it does wrong"),
@@ -48,9 +48,11 @@ impl Backend for Faulty {
         let declared = options.text("declare")?.split_once('=');
         capabilities.properties.extend(declared.map(|(name, value)| (name.into(), value.into())));
         capabilities.over_read = options.integer("over_read")? as u32;
+        let fault = options.text("fault")?;
+        capabilities.light_workloads = fault == "takes-the-refused";
+        capabilities.loads_constants = fault == "released-constant";
         let compile_time = Duration::from_millis(options.integer("compile_ms")? as u64);
-        let settings =
-            Arc::new(Settings { fault: options.text("fault")?.into(), compile_time, host });
+        let settings = Arc::new(Settings { fault: fault.into(), compile_time, host });
         if settings.fault == "crash-at-start" {
             std::process::abort();
         }
@@ -117,6 +119,21 @@ impl WorkloadFactory for Factory {
             |layer: &Layer| matches!(&layer.op, Op::Conv2d(op) if op.dilations != [1; 2]);
         if self.settings.fault == "false-claim" && request.graph().layers().iter().any(is_dilated) {
             return Err(Error::unsupported("it has no dilation after all"));
+        }
+        match self.settings.fault.as_str() {
+            "compiler-hands-back" => return Err(request.hand_back(&[0], "it does not fit")),
+            "heap-leak" => std::mem::forget(std::hint::black_box(vec![1u8; 100_000])),
+            "takes-the-refused" if CpuRef.create_workload(request).is_err() => {
+                return Ok(Box::new(Idle));
+            }
+            "released-constant" => {
+                for constant in request.graph().constants() {
+                    let data = constant.load()?.bytes()?.as_ptr();
+                    // SAFETY: there is none; this is the fault.
+                    unsafe { data.read_volatile() };
+                }
+            }
+            _ => {}
         }
         let right = CpuRef.create_workload(request)?;
         Ok(Box::new(Faulted::new(right, self.settings.clone(), self.was_released.clone())))

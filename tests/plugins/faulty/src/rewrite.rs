@@ -34,9 +34,23 @@ fn replace(fault: &str, graph: &Graph, index: usize) -> Result<Option<Graph>> {
     let mut rewrite = Rewrite { builder, op: layer.op.clone(), inputs, outputs };
     let first = layer.inputs[0];
     match (fault, &mut rewrite.op) {
-        ("padding", Op::Conv2d(op)) if op.pads_before[1] > 0 => {
+        ("padding" | "two-faults", Op::Conv2d(op)) if op.pads_before[1] > 0 => {
             op.pads_before[1] -= 1;
             op.pads_after[1] += 1;
+        }
+        ("two-faults", Op::Conv2d(op)) => op.activation.max = f32::INFINITY,
+        ("long-rows", Op::Softmax(op)) if graph.info(first).shape()[op.axis] > 3000 => {
+            op.beta = 2.0
+        }
+        ("narrow-bias", Op::FullyConnected(_)) if layer.inputs.len() == 3 => {
+            let Some(bias) = graph.operand(layer.inputs[2]).value()? else { return Ok(None) };
+            let mut bias = bias.to_tensor()?;
+            if bias.info().data_type() == DataType::Int32 {
+                for bytes in bias.bytes_mut().as_chunks_mut().0 {
+                    *bytes = i32::from_ne_bytes(*bytes).clamp(-(1 << 28), 1 << 28).to_ne_bytes();
+                }
+            }
+            rewrite.inputs[2] = rewrite.builder.constant(bias)?;
         }
         ("ignored-attribute", Op::Pool2d(op)) => op.count_padding = false,
         ("ties", Op::Quantize(op)) => op.rounding = Rounding::ToEven,
@@ -47,7 +61,8 @@ fn replace(fault: &str, graph: &Graph, index: usize) -> Result<Option<Graph>> {
         ("fusion", Op::Clamp(op)) if graph.producers()[first.index()].is_some() => {
             op.bounds = Bounds { max: f32::INFINITY, ..op.bounds };
         }
-        ("truncation", Op::Binary(_)) => return rewrite.truncated(),
+        ("truncation", Op::Binary(_)) => return rewrite.lowered(0.499),
+        ("biased-rounding", Op::Binary(_)) => return rewrite.lowered(0.08),
         ("float16", _) => return rewrite.in_float16(),
         _ => return Ok(None),
     }
@@ -56,17 +71,17 @@ fn replace(fault: &str, graph: &Graph, index: usize) -> Result<Option<Graph>> {
 }
 
 impl Rewrite {
-    /// Rounds a quantized result down, by taking half a step off it.
-    fn truncated(mut self) -> Result<Option<Graph>> {
+    /// Takes a part of a step off a quantized result before it is rounded.
+    fn lowered(mut self, steps: f64) -> Result<Option<Graph>> {
         let (b, output) = (&mut self.builder, &self.outputs[0]);
         let Some((scale, _)) = output.uniform_quantization() else { return Ok(None) };
         let reals =
             self.inputs.iter().map(|&x| b.add_as(Dequantize::new(), &[x], DataType::Float64, None));
         let reals = reals.collect::<Result<Vec<_>>>()?;
         let result = b.add(self.op, &reals)?;
-        let half = Tensor::from_slice(vec![1; output.rank()], &[f64::from(scale) * 0.499])?;
-        let half = b.constant(half)?;
-        let lowered = b.add(BinaryFunction::Sub, &[result, half])?;
+        let part = Tensor::from_slice(vec![1; output.rank()], &[f64::from(scale) * steps])?;
+        let part = b.constant(part)?;
+        let lowered = b.add(BinaryFunction::Sub, &[result, part])?;
         let outputs = b.add_declared(Quantize::new(), &[lowered], self.outputs)?;
         self.builder.finish(&outputs).map(Some)
     }

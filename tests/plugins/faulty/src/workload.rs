@@ -19,6 +19,15 @@ pub struct Faulted {
     shared: Mutex<Option<Vec<u8>>>,
 }
 
+/// What it makes of a graph that it cannot run.
+pub struct Idle;
+
+impl Workload for Idle {
+    fn run(&self, _: Run<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// A run's first input, its first output and its own scratch, which outlive the borrow of them.
 struct Memory {
     input: *mut [u8],
@@ -81,6 +90,7 @@ impl Faulted {
                 let floats = output.as_chunks_mut::<4>().0.iter_mut();
                 floats.filter(|x| f32::from_ne_bytes(**x).is_nan()).for_each(|x| x.fill(0));
             }
+            "short-counter" => output.iter_mut().skip(1 << 20).for_each(|byte| *byte = 0),
             "crash" if output.len() > 40 => std::process::abort(),
             "exit" => {
                 print!("giving up");

@@ -6,14 +6,14 @@ use tenon::{DataType, LoadOptions, Pass, Result, Runtime, Tensor, TensorInfo};
 use crate::numbers;
 
 /// The value of each tensor of a graph, by its index.
-pub(super) type Values = Vec<Option<Tensor>>;
+pub(crate) type Values = Vec<Option<Tensor>>;
 
-pub(super) fn pick(values: &Values, ids: &[tenon::graph::TensorId]) -> Vec<Tensor> {
+pub(crate) fn pick(values: &Values, ids: &[tenon::graph::TensorId]) -> Vec<Tensor> {
     ids.iter().filter_map(|id| values[id.index()].clone()).collect()
 }
 
 /// The graph's inputs and constants.
-pub(super) fn given(graph: &Graph, inputs: &[Tensor]) -> Values {
+pub(crate) fn given(graph: &Graph, inputs: &[Tensor]) -> Values {
     let constants = graph.operands().iter().map(|operand| operand.value().ok()??.to_tensor().ok());
     let mut values = Vec::from_iter(constants);
     graph.inputs().iter().zip(inputs).for_each(|(id, x)| values[id.index()] = Some(x.clone()));
@@ -22,7 +22,7 @@ pub(super) fn given(graph: &Graph, inputs: &[Tensor]) -> Values {
 
 /// Computes the missing `values`, layer by layer. `pass_on` gets each result with its layer and its
 /// output index, and returns the tensor that later layers read.
-pub(super) fn complete(
+pub(crate) fn complete(
     runtime: &Runtime,
     graph: &Graph,
     mut values: Values,
@@ -54,7 +54,7 @@ fn run(
 }
 
 /// The result of a layer with one quantized output before it is rounded, in stored units.
-pub(super) fn unrounded(
+pub(crate) fn unrounded(
     runtime: &Runtime,
     op: &Op,
     operands: &[Tensor],

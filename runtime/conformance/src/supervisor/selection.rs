@@ -1,0 +1,95 @@
+//! The cases that the caller has asked for, and those that the caller has asked to skip.
+
+use super::score::LIFECYCLE;
+use crate::generate::{Catalogue, Cell};
+use crate::recipe::{Elements, Recipe, Scenario};
+use crate::{Error, Group, Result};
+
+/// The cells that `only` names, each as `FAMILY[:TYPE]`, or all if it names none.
+pub(super) fn cells(only: &[String], catalogue: &Catalogue) -> Result<Vec<Cell>> {
+    if only.is_empty() {
+        return Ok(catalogue.cells(|_| true));
+    }
+    let wanted = Vec::from_iter(only.iter().map(|text| text.split_once(':').unwrap_or((text, ""))));
+    let matches = |&(family, elements): &(&str, &str), recipe: &Recipe| {
+        family.eq_ignore_ascii_case(&recipe.family)
+            && (elements.is_empty() || elements == recipe.elements.to_string())
+    };
+    let mut cells =
+        catalogue.cells(|name| wanted.iter().any(|(family, _)| family.eq_ignore_ascii_case(name)));
+    for (text, wish) in only.iter().zip(&wanted) {
+        if !cells.iter().any(|cell| matches(wish, &cell.plainest)) {
+            return Err(unknown(text, catalogue));
+        }
+    }
+    cells.retain(|cell| wanted.iter().any(|wish| matches(wish, &cell.plainest)));
+    Ok(cells)
+}
+
+fn unknown(text: &str, catalogue: &Catalogue) -> Error {
+    let families = Vec::from_iter(catalogue.family_names()).join(", ");
+    let types = Vec::from_iter(Elements::all().map(|it| it.to_string())).join(", ");
+    Error::Selection(format!(
+        "there are no cases of `{text}`; the families are {families}; the types are {types}"
+    ))
+}
+
+#[derive(Default)]
+pub(super) struct Skips {
+    /// The first words of groups' names.
+    groups: Vec<String>,
+    cases: Vec<Recipe>,
+}
+
+/// Whether `name` is `start`, or begins with its words.
+fn begins_with(name: &str, start: &str) -> bool {
+    format!("{name} ").to_lowercase().starts_with(&format!("{start} ").to_lowercase())
+}
+
+impl Skips {
+    /// A name that matches nothing is an error, since it would hide a slip of the pen.
+    pub fn new(names: &[String], catalogue: &Catalogue) -> Result<Self> {
+        let mut skips = Self::default();
+        for text in names {
+            match text.parse::<Recipe>() {
+                Ok(recipe)
+                    if !recipe.choices.is_empty() || recipe.scenario != Scenario::Guarded =>
+                {
+                    let not_made = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
+                    let made = catalogue.case(&recipe).map_err(not_made)?.recipe;
+                    skips.cases.push(made);
+                }
+                Err(why) if text.contains('=') => return Err(Error::Selection(why)),
+                _ if is_a_group(text, catalogue) => skips.groups.push(text.clone()),
+                _ => {
+                    for part in text.split(',') {
+                        let start = part.replacen(':', " ", 2);
+                        if !is_a_group(&start, catalogue) {
+                            return Err(unknown(part, catalogue));
+                        }
+                        skips.groups.push(start);
+                    }
+                }
+            }
+        }
+        Ok(skips)
+    }
+
+    pub fn has_group(&self, group: &Group) -> bool {
+        self.groups.iter().any(|start| begins_with(&group.name(), start))
+    }
+
+    /// The case on whose account `recipe` is skipped, if it is.
+    pub fn cover(&self, recipe: &Recipe) -> Option<&Recipe> {
+        self.cases.iter().find(|skipped| recipe.includes(skipped))
+    }
+}
+
+fn is_a_group(start: &str, catalogue: &Catalogue) -> bool {
+    let cells = catalogue.cells(|family| begins_with(start, family));
+    let cells = cells.iter().map(|Cell { plainest, variant, .. }| {
+        format!("{} {} {variant}", plainest.family, plainest.elements)
+    });
+    let scenarios = Scenario::LIFECYCLE.map(|scenario| format!("{LIFECYCLE} {}", scenario.name()));
+    cells.chain(scenarios).any(|name| begins_with(&name, start))
+}
