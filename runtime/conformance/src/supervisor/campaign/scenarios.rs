@@ -1,5 +1,7 @@
 //! Which cases the scenarios are tried on.
 
+use tenon::graph::{Layer, Op};
+
 use super::aims::MOST_ALLOWANCE;
 use super::{Campaign, LIFECYCLE};
 use crate::generate::{CHAINS, Case};
@@ -27,6 +29,11 @@ pub(super) struct ScenarioState {
 
 fn takes_many_loads(scenario: Scenario) -> bool {
     matches!(scenario, Scenario::Reload | Scenario::Leaks | Scenario::Budget)
+}
+
+/// Whether the host may do the layer's work itself, by giving its tensors one memory.
+fn is_view(layer: &Layer) -> bool {
+    matches!(layer.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
 }
 
 /// The item at this `turn`, of `turns` that are evenly spread over `items`.
@@ -132,6 +139,7 @@ impl Campaign<'_> {
             let bytes = match turn {
                 0 => case.port_bytes(),
                 1 => weights(case),
+                2 if case.graph.layers().iter().all(is_view) => 0,
                 2 => case.bytes() - case.port_bytes() - weights(case),
                 _ => return -(case.cost() as f64),
             };
