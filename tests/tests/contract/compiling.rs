@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tenon::graph::Graph;
 use tenon::graph::layers::BinaryFunction;
+use tenon::plugin::ErrorKind;
 use tenon::{Cancellation, Error, Limit, Limits, LoadOptions, Model, RuntimeBuilder, Tensor};
 
 use crate::graphs::{CHAIN_OUTPUT, answer, assert_mentions, backends, build, chain, first_refusal};
@@ -150,6 +151,22 @@ fn a_board_that_cannot_compile_runs_what_was_compiled_elsewhere() {
         ["create_workload Custom", "create_workload Unary"]
     );
     assert_eq!(answer(&network), CHAIN_OUTPUT);
+}
+
+#[test]
+fn a_busy_or_full_device_is_blamed_rather_than_the_model_or_the_file() {
+    for (failure, kind) in [("busy", ErrorKind::Busy), ("full", ErrorKind::OutOfMemory)] {
+        let board = Rig::new(&format!("compiler=full fail_at=create_workload failure={failure}"));
+        let (runtime, file, options) = (board.runtime(), board.path("chain.tenon"), on(&["MockA"]));
+        compile_ahead(chain(), "", &file);
+        for load in [runtime.load_with(chain(), &options), runtime.load_compiled(&file, &options)] {
+            let error = load.unwrap_err();
+            assert!(
+                matches!(&error, Error::Backend { cause, .. } if cause.kind() == kind),
+                "{error}"
+            );
+        }
+    }
 }
 
 #[test]

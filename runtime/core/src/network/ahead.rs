@@ -204,8 +204,13 @@ impl Loaded {
             let workload = omissions.check_unread().and(workload);
             workload.map(Arc::new).map_err(|cause| match member.backend.error(cause) {
                 Error::Cancelled => Error::Cancelled,
-                // A lost device is for recovery to deal with, and no fault of the file's.
-                Error::Backend { backend, cause } if cause.kind() == ErrorKind::DeviceLost => {
+                // The state of a device is no fault of the file's, and recovery deals with a lost one.
+                Error::Backend { backend, cause }
+                    if matches!(
+                        cause.kind(),
+                        ErrorKind::DeviceLost | ErrorKind::Busy | ErrorKind::OutOfMemory
+                    ) =>
+                {
                     Error::Backend { backend, cause }
                 }
                 error => file.error(format!("{error}; compile the model again for this machine")),

@@ -87,7 +87,12 @@ impl Device {
         if self.has_file("unplugged") {
             Err(Error::new(ErrorKind::DeviceLost, "it is unplugged"))
         } else if self.text("fail_at") == call {
-            Err(Error::failed(format!("told to fail at {call}")))
+            let kind = match self.text("failure") {
+                "busy" => ErrorKind::Busy,
+                "full" => ErrorKind::OutOfMemory,
+                _ => ErrorKind::Failed,
+            };
+            Err(Error::new(kind, format!("told to fail at {call}")))
         } else {
             Ok(())
         }

@@ -29,6 +29,7 @@ const OPTIONS: &[OptionInfo] = &[
     OptionInfo::choice("rejects", workload::REJECTIONS, "How its compiler hands them back"),
     OptionInfo::integer("clock", 1, "How fast it runs").run_time_only(),
     OptionInfo::text("fail_at", "", "The call that fails"),
+    OptionInfo::choice("failure", &["plain", "busy", "full"], "How that call fails"),
     OptionInfo::text("panic_at", "", "The call that panics"),
     OptionInfo::text("driver", "", "A file that holds the driver's version"),
     OptionInfo::text("target", "small", "The chip that it compiles for"),
