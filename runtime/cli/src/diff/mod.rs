@@ -37,8 +37,8 @@ pub struct Subject<'a> {
 pub struct Findings {
     /// Every layer of every stage, in the order of a run.
     pub layers: Vec<LayerFinding>,
-    /// How many runs of several layers were compared.
-    pub runs: usize,
+    /// How many stretches of several layers were compared.
+    pub stretches: usize,
     /// The first run that is wrong although each of its layers is right.
     pub fused: Option<FusedFault>,
 }
@@ -96,8 +96,8 @@ pub fn examine(
             }
         }
         if findings.fused.is_none() && !stage.is_lost.get() {
-            let (runs, fault) = together::examine(&stage, &findings.layers[first..])?;
-            findings.runs += runs;
+            let (stretches, fault) = together::examine(&stage, &findings.layers[first..])?;
+            findings.stretches += stretches;
             findings.fused = fault.map(|FusedFault { layers, problem }| FusedFault {
                 layers: layers.iter().map(|layer| first + layer).collect(),
                 problem,

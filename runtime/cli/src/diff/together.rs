@@ -1,4 +1,4 @@
-//! Compares groups of layers, which a backend may fuse, and shrinks a failing group to a minimum.
+//! Compares stretches of layers, which a backend may fuse, and shrinks a failing stretch to a minimum.
 
 use anyhow::Result;
 
@@ -6,14 +6,14 @@ use super::stage::Stage;
 use super::{FusedFault, LayerFinding, Outcome, REFERENCE, alone, drift};
 use crate::numbers::distance;
 
-/// How many runs were compared, and the first fault. `singles` has a finding for each layer.
+/// How many stretches were compared, and the first fault. `singles` has a finding for each layer.
 pub fn examine(stage: &Stage, singles: &[LayerFinding]) -> Result<(usize, Option<FusedFault>)> {
-    let (runs, mut compared) = (runs(stage, singles), 0);
-    for (done, run) in runs.iter().enumerate() {
-        stage.subject.progress.set_message(format!("Run of layers {done} of {}", runs.len()));
-        match judge(stage, run)? {
+    let (stretches, mut compared) = (stretches(stage, singles), 0);
+    for (done, stretch) in stretches.iter().enumerate() {
+        stage.subject.progress.set_message(format!("Stretch {done} of {}", stretches.len()));
+        match judge(stage, stretch)? {
             Outcome::Wrong(problem) => {
-                let fault = narrow(stage, FusedFault { layers: run.clone(), problem })?;
+                let fault = narrow(stage, FusedFault { layers: stretch.clone(), problem })?;
                 return Ok((compared + 1, Some(fault)));
             }
             outcome => compared += usize::from(outcome == Outcome::Right),
@@ -22,11 +22,11 @@ pub fn examine(stage: &Stage, singles: &[LayerFinding]) -> Result<(usize, Option
     Ok((compared, None))
 }
 
-/// The groups to compare: each layer with each of its readers, then overlapping windows that double
-/// in length up to whole subgraphs. Short groups come first, as they have less rounding to hide a
+/// The stretches to compare: each layer with each of its readers, then overlapping windows that double
+/// in length up to whole subgraphs. Short stretches come first, as they have less rounding to hide a
 /// fault.
-fn runs(stage: &Stage, singles: &[LayerFinding]) -> Vec<Vec<usize>> {
-    let (mut runs, producers) = (Vec::new(), stage.graph.producers());
+fn stretches(stage: &Stage, singles: &[LayerFinding]) -> Vec<Vec<usize>> {
+    let (mut stretches, producers) = (Vec::new(), stage.graph.producers());
     for subgraph in stage.placement.subgraphs().iter().filter(|it| it.backend != REFERENCE) {
         let mut layers = subgraph.layers.clone();
         layers.sort_unstable();
@@ -35,18 +35,18 @@ fn runs(stage: &Stage, singles: &[LayerFinding]) -> Vec<Vec<usize>> {
                 let inputs = stage.graph.layers()[reader].inputs.iter();
                 let writers = inputs.filter_map(|input| producers[input.index()]);
                 let writers = writers.filter(|writer| right.binary_search(writer).is_ok());
-                runs.extend(writers.map(|writer| vec![writer, reader]));
+                stretches.extend(writers.map(|writer| vec![writer, reader]));
             }
             for step in (0..).map(|power| 1 << power).take_while(|&step| step < right.len()) {
                 let window =
                     |start: usize| right[start..right.len().min(start + 2 * step)].to_vec();
-                runs.extend((0..right.len() - step).step_by(step).map(window));
+                stretches.extend((0..right.len() - step).step_by(step).map(window));
             }
         }
     }
-    runs.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-    runs.dedup();
-    runs
+    stretches.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    stretches.dedup();
+    stretches
 }
 
 /// Leaves layers out, many at first and then one at a time, for as long as the rest stay wrong.
@@ -70,7 +70,7 @@ fn narrow(stage: &Stage, mut fault: FusedFault) -> Result<FusedFault> {
     Ok(fault)
 }
 
-/// Compares a group with the reference. Each output may be off by its own layer's tolerance, plus
+/// Compares a stretch with the reference. Each output may be off by its own layer's tolerance, plus
 /// the drift of the layers before it.
 fn judge(stage: &Stage, layers: &[usize]) -> Result<Outcome> {
     tracing::info!("running the layers {layers:?} together");

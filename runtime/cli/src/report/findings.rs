@@ -60,12 +60,12 @@ fn summary(findings: &Findings) -> String {
     ];
     let parts = parts.iter().filter(|(count, _)| *count > 0);
     let parts = Vec::from_iter(parts.map(|(count, what)| format!("{count} {what}"))).join(", ");
-    let runs = match (findings.runs, &findings.fused) {
+    let stretches = match (findings.stretches, &findings.fused) {
         (0, _) => String::new(),
-        (runs, None) => format!(" Runs of layers: {runs} right."),
-        (runs, Some(_)) => format!(" Runs of layers: {} right, and then 1 wrong.", runs - 1),
+        (stretches, None) => format!(" Stretches: {stretches} right."),
+        (stretches, Some(_)) => format!(" Stretches: {} right, and then 1 wrong.", stretches - 1),
     };
-    format!("Layers: {parts}.{runs}\n")
+    format!("Layers: {parts}.{stretches}\n")
 }
 
 /// The layers of the fault that ends earliest, and what is wrong.
@@ -93,7 +93,7 @@ pub fn json(findings: &Findings) -> Value {
     json!({
         "first": first(findings).map(|(layers, problem)| fault(&layers, problem)),
         "layers": Vec::from_iter(findings.layers.iter().map(layer_json)),
-        "runs": findings.runs,
+        "runs": findings.stretches,
         "fused": findings.fused.as_ref().map(|fused| fault(&fused.layers, &fused.problem)),
     })
 }

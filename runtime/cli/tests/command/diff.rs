@@ -39,7 +39,7 @@ fn column<'a>(report: &'a Value, key: &str) -> Vec<&'a Value> {
 fn a_right_backend_is_clean() {
     let folder = Folder::with_quirky_plugins();
     let shown = folder.succeed(&(line(DIGITS, "") + " --profile trace.json"));
-    assert!(shown.contains("Layers: 7 right. Runs of layers: 10 right."), "{shown}");
+    assert!(shown.contains("Layers: 7 right. Stretches: 10 right."), "{shown}");
     assert!(folder.path("trace.json").exists());
     #[cfg(feature = "cpu-acc")]
     assert!(folder.succeed(&format!("diff {DIGITS} --backends CpuAcc")).contains("7 right"));
