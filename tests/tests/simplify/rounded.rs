@@ -14,6 +14,8 @@ const SHAPE: [usize; 3] = [1, 6, 32];
 struct Writer {
     net: Net,
     rounds: bool,
+    /// How many roundings come before the one that stands for a `Clip`, if one does.
+    before_clip: Option<usize>,
 }
 
 impl Writer {
@@ -22,7 +24,12 @@ impl Writer {
         if !self.rounds {
             return x;
         }
-        let stored = self.output(x, low, high);
+        let is_clip = self.before_clip == Some(0);
+        self.before_clip = self.before_clip.and_then(|count| count.checked_sub(1));
+        let own = self.net.builder.graph().operand(x).name.clone();
+        let (node, share) = if is_clip { ("Clip", 0.125) } else { (&*own, 1.0) };
+        let stored = self.output(x, low * share, high * share);
+        self.net.builder.name_tensor(stored, format!("{node}_output_0_QuantizeLinear"));
         self.net.dequantize(stored)
     }
 
@@ -53,18 +60,16 @@ impl Writer {
         self.net.add(function, &[x, scalar])
     }
 
-    /// `low` is the start of the product's range.
-    fn linear(&mut self, x: TensorId, low: f32) -> TensorId {
+    fn linear(&mut self, x: TensorId) -> TensorId {
         let weights = self.net.dequantized_weights(&[SHAPE[2]; 2], 1);
         let weights = self.net.reshape(weights, &[1, SHAPE[2], SHAPE[2]]);
         let y = self.net.add(MatMul::new(), &[x, weights]);
-        let (y, bias) = (self.round(y, low, 40.0), self.channels(0));
+        let (y, bias) = (self.round(y, -40.0, 40.0), self.channels(0));
         let y = self.net.add(Add, &[bias, y]);
         self.output(y, -40.0, 40.0)
     }
 
-    /// `low` is the start of the range before the bias.
-    fn norm(&mut self, x: TensorId, low: f32) -> TensorId {
+    fn norm(&mut self, x: TensorId) -> TensorId {
         let mean = Reduce::new().function(ReduceFunction::Mean).axes(vec![2]);
         let centre = self.net.add(mean.clone(), &[x]);
         let deviations = self.net.add(Sub, &[x, centre]);
@@ -77,7 +82,7 @@ impl Writer {
         let y = self.net.add(Div, &[deviations, deviation]);
         let (y, scale) = (self.round(y, -4.0, 4.0), self.channels(1));
         let y = self.net.add(Mul, &[y, scale]);
-        let (y, bias) = (self.round(y, low, 7.0), self.channels(0));
+        let (y, bias) = (self.round(y, -7.0, 7.0), self.channels(0));
         let y = self.net.add(Add, &[y, bias]);
         self.output(y, -6.0, 6.0)
     }
@@ -98,19 +103,22 @@ impl Writer {
 type Pattern = fn(&mut Writer, TensorId) -> TensorId;
 
 fn write(seed: u64, rounds: bool, pattern: Pattern) -> (Net, [TensorId; 1]) {
-    let mut writer = Writer { net: Net::new(seed), rounds };
+    finish(Writer { net: Net::new(seed), rounds, before_clip: None }, pattern)
+}
+
+fn finish(mut writer: Writer, pattern: Pattern) -> (Net, [TensorId; 1]) {
     let x = writer.net.dequantized_input(&SHAPE, 0.02, 5);
     let y = pattern(&mut writer, x);
     (writer.net, [y])
 }
 
-const NORM: (Pattern, &str) = (|it, x| it.norm(x, -7.0), "Dequantize LayerNorm Quantize");
+const LINEAR: (Pattern, &str) = (Writer::linear, "FullyConnected");
+const NORM: (Pattern, &str) = (Writer::norm, "Dequantize LayerNorm Quantize");
 const GELU: (Pattern, &str) = (Writer::gelu, "Gelu");
 
 #[test]
 fn fused_patterns_are_nearer_to_the_float_model() {
-    let linear: (Pattern, _) = (|it, x| it.linear(x, -40.0), "FullyConnected");
-    for (pattern, expected) in [linear, NORM, GELU] {
+    for (pattern, expected) in [LINEAR, NORM, GELU] {
         for seed in 0..10 {
             let ((net, y), (float, float_y)) =
                 (write(seed, true, pattern), write(seed, false, pattern));
@@ -127,16 +135,22 @@ fn fused_patterns_are_nearer_to_the_float_model() {
 }
 
 #[test]
-fn a_range_that_stands_for_a_relu_keeps_its_rounding() {
-    let (net, y) = write(1, true, |it, x| it.linear(x, 0.0));
-    assert_eq!(kinds(&net.simplified_without(&y, &[])), "FullyConnected Add");
-    let (net, y) = write(1, true, |it, x| it.norm(x, 0.0));
-    let ((graph, fused), (_, written)) = (net.run(&y, &[]), net.run(&y, Pass::ALL));
-    assert_eq!(kinds(&graph), "Dequantize LayerNorm Quantize Add");
-    assert!(distance(&fused[0], &written[0]) <= 3.0);
-
+fn a_rounding_that_stands_for_a_clip_stays_wherever_it_is() {
+    for ((pattern, fused), roundings) in [(LINEAR, 1), (NORM, 4), (GELU, 3)] {
+        for clip in 0..roundings {
+            let writer = Writer { net: Net::new(1), rounds: true, before_clip: Some(clip) };
+            let (net, y) = finish(writer, pattern);
+            let ((graph, found), (_, written)) = (net.run(&y, &[]), net.run(&y, Pass::ALL));
+            assert_ne!(kinds(&graph), fused, "rounding {clip}");
+            assert!(distance(&found[0], &written[0]) <= 3.0, "{fused}, rounding {clip}");
+        }
+    }
+    // What comes before the clip is still fused, and so is what comes after it.
+    let (net, y) = finish(Writer { net: Net::new(1), rounds: true, before_clip: Some(3) }, NORM.0);
+    assert_eq!(kinds(&net.run(&y, &[]).0), "Dequantize LayerNorm Quantize Add");
     let (net, y) = write(1, true, |it, x| {
-        let x = it.round(x, 0.0, 3.0);
+        it.before_clip = Some(0);
+        let x = it.round(x, 0.0, 24.0);
         it.gelu(x)
     });
     assert_eq!(kinds(&net.run(&y, &[]).0), "Quantize Gelu");

@@ -13,7 +13,7 @@ use tenon_graph::{
     DataType, Graph, GraphBuilder, Layer, Op, Operand, Tensor, TensorId, read_integer,
 };
 
-use super::quantized::may_hide_relu;
+use super::quantized::is_plain_rounding;
 use super::{Folder, Pass, simplify};
 
 /// TensorFlow's layer norm has the most steps: 12, each of which may need two conversions.
@@ -162,25 +162,29 @@ impl<'a> Search<'a> {
         if input_readers < 2 || !needed.iter().any(|layer| is_float_core(self.graph, layer)) {
             return None;
         }
+        if !self.rounds_plainly(&needed) {
+            return None;
+        }
 
         let graph = simplify(self.unrounded(input, &needed)?, disabled, folder).ok()?;
         let mut computing = graph.layers().iter().enumerate().filter(|it| Fusion::computes(it.1));
         let (fused, layer) = computing.next().filter(|_| computing.next().is_none())?;
         let is_whole = match &layer.op {
-            Op::LayerNorm(_) => !self.tail_may_hide_relu(&needed),
+            Op::LayerNorm(_) => true,
             Op::Unary(it) => matches!(it.function, UnaryFunction::Gelu | UnaryFunction::GeluTanh),
             _ => false,
         };
         is_whole.then_some(Fusion { layers, input, output, graph, fused })
     }
 
-    /// Whether a ReLU may lie between a norm and the constant arithmetic after it.
-    fn tail_may_hide_relu(&self, steps: &[&'a Layer]) -> bool {
-        let only_input = |layer: &&'a Layer| {
-            let mut inputs = self.variables(layer);
-            inputs.next().filter(|_| inputs.next().is_none())
-        };
-        steps.iter().rev().map_while(only_input).any(|id| may_hide_relu(self.graph.info(id)))
+    /// Whether no rounding between `steps` may stand for an activation.
+    fn rounds_plainly(&self, steps: &[&Layer]) -> bool {
+        let sources = steps.iter().flat_map(|layer| &*layer.sources).map(|node| &node.name);
+        let nodes = steps.iter().map(|layer| &layer.name).chain(sources);
+        let between = steps.iter().rev().skip(1).map(|layer| self.graph.operand(layer.outputs[0]));
+        between
+            .filter(|tensor| tensor.info.quantization().is_some())
+            .all(|tensor| nodes.clone().any(|node| is_plain_rounding(&tensor.name, node)))
     }
 
     /// `steps` in floats, with only their input and their output quantized.

@@ -30,6 +30,10 @@ impl Draft<'_> {
         self[node].alive
     }
 
+    pub fn name(&self, value: ValueId) -> &str {
+        &self.values[value.index()].name
+    }
+
     pub fn info(&self, value: ValueId) -> &TensorInfo {
         &self.values[value.index()].info
     }

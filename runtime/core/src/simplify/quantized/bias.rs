@@ -5,16 +5,10 @@
 use tenon_graph::layers::{BinaryFunction, Bounds};
 use tenon_graph::{Op, TensorInfo};
 
+use super::is_plain_rounding;
 use super::weights::{round_bias, sum_units};
 use crate::simplify::draft::{Draft, NodeId, ValueId};
 use crate::simplify::fuse::activation::{activation, compose, with_activation};
-
-/// Whether the tensor's range starts or ends at zero. Quantizers drop a ReLU and let such a range
-/// do its work, so the rounding to this tensor must stay.
-pub fn may_hide_relu(info: &TensorInfo) -> bool {
-    let found = info.uniform_quantization().zip(info.data_type().integer_range());
-    found.is_some_and(|((_, zero), range)| [range.start(), range.end()].contains(&&zero.into()))
-}
 
 /// One integer layer that gives the result of the float `Add` at `node`, clamped to `bounds`, as `output`.
 pub fn fuse_bias(
@@ -38,7 +32,7 @@ pub fn fuse_bias(
     };
     let channels = *output.shape().last()?;
     let fits = activation(op) == Some(Bounds::NONE)
-        && !may_hide_relu(draft.info(rounded))
+        && is_plain_rounding(draft.name(rounded), &draft[product].name)
         && draft.shape(rounded) == output.shape()
         && draft.shape(bias).last() == Some(&channels);
     let op = with_activation(op, compose(own, bounds)).filter(|_| fits)?;

@@ -5,12 +5,13 @@
 //! change its scales and zero points, its *label*, but not its stored integers.
 
 mod bias;
+mod clipping;
 mod layers;
 mod stored;
 mod tables;
 mod weights;
 
-pub(super) use bias::may_hide_relu;
+pub(super) use clipping::is_plain_rounding;
 pub(super) use layers::fuse_quantize;
 pub(super) use stored::{cancel_relabelling, stored};
 pub(super) use tables::gather_first;
