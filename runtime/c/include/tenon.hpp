@@ -9,8 +9,8 @@
 #ifndef TENON_HPP
 #define TENON_HPP
 
-#include <algorithm>
 #include <chrono>
+#include <exception>
 #include <functional>
 #include <initializer_list>
 #include <memory>
@@ -113,9 +113,13 @@ inline tenon_layout layout(const Layout &layout) {
   return {data_type, static_cast<int32_t>(shape.size()), shape.data(), steps, offset};
 }
 
+// Every duration converts to this without overflow, even `hours::max()`.
+using Duration = std::chrono::duration<double, std::nano>;
+
 // A time that has already passed, such as a late frame's `deadline - now`, counts as 0.
-inline uint64_t nanoseconds(std::chrono::nanoseconds time) {
-  return static_cast<uint64_t>(std::max(time, time.zero()).count());
+inline uint64_t nanoseconds(Duration time) {
+  if (time >= std::chrono::nanoseconds::max()) return TENON_NO_TIMEOUT;
+  return time > Duration::zero() ? static_cast<uint64_t>(time.count()) : 0;
 }
 
 }  // namespace detail
@@ -148,7 +152,8 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
  public:
   using Handle::Handle;
 
-  // Is given the status of a started run. If it throws, the program terminates.
+  // Is given the status of a started run. It may let an `Error` with `TENON_ERROR_CANCELLED` out, which
+  // `start` throws while the session is being destroyed. Any other exception terminates the program.
   using Callback = std::function<void(tenon_status)>;
 
   void run(const std::vector<tenon_tensor> &inputs) {
@@ -185,7 +190,7 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
   void wait() { check(tenon_session_wait(get(), TENON_NO_TIMEOUT)); }
 
   // Likewise, and says whether the run has ended in time.
-  [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) {
+  [[nodiscard]] bool wait_for(detail::Duration timeout) {
     const tenon_status status = tenon_session_wait(get(), detail::nanoseconds(timeout));
     if (status != TENON_ERROR_IN_USE) check(status);
     return status == TENON_OK;
@@ -195,8 +200,8 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
 
   void set_priority(int32_t priority) { check(tenon_session_set_priority(get(), priority)); }
 
-  // `nanoseconds::max()` is as good as no timeout.
-  void set_timeout(std::chrono::nanoseconds timeout) {
+  // `nanoseconds::max()`, or anything longer, means no timeout.
+  void set_timeout(detail::Duration timeout) {
     check(tenon_session_set_timeout(get(), detail::nanoseconds(timeout)));
   }
 
@@ -215,7 +220,11 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
  private:
   static void call_once(void *context, tenon_status status) noexcept {
     const std::unique_ptr<Callback> callback(static_cast<Callback *>(context));
-    (*callback)(status);
+    try {
+      (*callback)(status);
+    } catch (const Error &error) {
+      if (error.status() != TENON_ERROR_CANCELLED) std::terminate();
+    }
   }
 };
 

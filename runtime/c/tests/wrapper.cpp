@@ -1,7 +1,9 @@
 // Each method of tenon.hpp reaches its function, and its handles free what they own.
 
+#include <atomic>
 #include <fstream>
 #include <iterator>
+#include <thread>
 
 #include <tenon.hpp>
 
@@ -52,7 +54,7 @@ static void running() {
   moved.reset();
   moved.set_timeout(-1ms);
   CHECK(throws(TENON_ERROR_DEADLINE, "timeout", [&] { moved.run({INPUTS[0], INPUTS[1]}); }));
-  moved.set_timeout(std::chrono::nanoseconds::max());
+  moved.set_timeout(std::chrono::hours::max());
   moved.run({INPUTS[0], INPUTS[1]});
   CHECK(output_is(moved.get(), 0, 1, 2));
 }
@@ -87,8 +89,27 @@ static void starting() {
   }
 }
 
+// The callback starts the next run whatever became of the last, as a camera's loop may.
+static void destroying_a_loop() {
+  const auto network = tenon::Runtime().load("frame.onnx", {"backends=CpuAcc"});
+  std::vector<float> pixels(72);
+  std::atomic<int> frames{0};
+  tenon::Session::Callback next;
+  tenon::Session session = network.session();
+  next = [&](tenon_status) {
+    frames++;
+    session.start(next);
+  };
+  session.bind_input(0, network.register_memory({TENON_DATA_TYPE_FLOAT32, {1, 4, 6, 3}}, pixels.data(), 72 * 4));
+  session.start(next);
+  while (frames < 3) std::this_thread::sleep_for(1ms);
+  session = tenon::Session();
+  CHECK(!session.get());
+}
+
 int main() {
   loading();
   running();
   starting();
+  destroying_a_loop();
 }
