@@ -39,7 +39,7 @@ pub struct Findings {
     pub layers: Vec<LayerFinding>,
     /// How many stretches of several layers were compared.
     pub stretches: usize,
-    /// The first run that is wrong although each of its layers is right.
+    /// The first stretch that is wrong although each of its layers is right.
     pub fused: Option<FusedFault>,
 }
 
@@ -87,7 +87,7 @@ pub fn examine(
             continue;
         }
         let plan = subject.with_equal_forms(plan.graph())?;
-        let mut stage = Stage::new(subject, plan.graph(), spread(turns))?;
+        let mut stage = Stage::new(subject, &plan, spread(turns))?;
         let first = findings.layers.len();
         for layer in 0..plan.layers().len() {
             findings.layers.push(alone::examine(&mut stage, layer, number)?);

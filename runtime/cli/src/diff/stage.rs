@@ -1,10 +1,10 @@
 //! One graph of a model, the reference's value of each of its tensors, and pieces cut from it.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use tenon::graph::{Graph, TensorId};
+use tenon::graph::{Graph, Op, TensorId};
 use tenon::plugin::ErrorKind;
 use tenon::{LoadOptions, Network, Pass, Plan, Tensor};
 use tenon_conformance::{Arithmetic, Tolerance, numbers};
@@ -17,13 +17,15 @@ pub struct Stage<'a> {
     pub subject: &'a Subject<'a>,
     pub graph: &'a Graph,
     /// Where the layers run when the backends under test come first.
-    pub placement: Plan,
+    pub placement: &'a Plan,
     /// For each turn: every tensor that is not constant, as the reference has it.
     pub references: Vec<Values>,
     /// By layer: the layer loaded alone, and the error that was seen in each of its outputs.
     pub singles: HashMap<usize, (Piece, Vec<f64>)>,
     /// A backend has crashed or lost its device, so nothing more can be run.
     pub is_lost: Cell<bool>,
+    /// The means that their backends get as pools or convolutions.
+    in_equal_form: HashSet<usize>,
     uses: Vec<usize>,
 }
 
@@ -42,21 +44,37 @@ impl Subject<'_> {
 
     /// A plan of `graph` with the equal forms that the backends under test would get in a real run.
     pub(super) fn with_equal_forms(&self, graph: &Graph) -> tenon::Result<Plan> {
-        let is_off = |pass: &Pass| *pass != Pass::EqualForms || self.passes.contains(pass);
-        let options = self.options.clone().disable_passes(Pass::ALL.iter().copied().filter(is_off));
+        let options = self.options.clone().disable_passes(self.all_but_equal_forms());
         let backends = self.backends.iter().map(String::as_str).chain([REFERENCE]);
         self.runtime.load_with(graph.clone(), &options.backends(backends))?.plan()
     }
 
-    /// Loads `graph` with every pass off: it is already simplified, and must keep its layers.
-    pub(super) fn load(&self, graph: Graph, backends: Vec<&str>) -> tenon::Result<Network> {
+    /// The passes to switch off: a graph is already simplified, and must keep its layers.
+    fn all_but_equal_forms(&self) -> impl Iterator<Item = Pass> {
+        let is_off = |pass: &Pass| *pass != Pass::EqualForms || self.passes.contains(pass);
+        Pass::ALL.iter().copied().filter(is_off)
+    }
+
+    fn load(&self, graph: Graph, backends: Vec<&str>) -> tenon::Result<Network> {
+        let options = LoadOptions::new().disable_passes(self.all_but_equal_forms());
+        self.runtime.load_with(graph, &options.backends(backends))
+    }
+
+    /// Whether the layer is a mean that `backend` takes only in an equal form, which may round twice.
+    fn needs_equal_form(&self, graph: &Graph, index: usize, backend: &str) -> bool {
+        let layer = &graph.layers()[index];
         let options = LoadOptions::new().disable_passes(Pass::ALL.iter().copied());
-        self.runtime.load_with(graph, &options.backends(backends).min_subgraph_size(1))
+        let load = || {
+            let (alone, _) = graph.extract(&[index], &layer.outputs);
+            self.runtime.load_with(alone, &options.backends([backend]))
+        };
+        matches!(layer.op, Op::Reduce(_)) && matches!(load(), Err(tenon::Error::Unplaced { .. }))
     }
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(subject: &'a Subject<'a>, graph: &'a Graph, turns: Turns) -> Result<Self> {
+    pub fn new(subject: &'a Subject<'a>, placement: &'a Plan, turns: Turns) -> Result<Self> {
+        let graph = placement.graph();
         let (all, uses) = (Vec::from_iter(0..graph.layers().len()), graph.use_counts());
         let written = Vec::from_iter(graph.layers().iter().flat_map(|layer| layer.outputs.clone()));
         let reference = Piece::load(subject, graph, &all, written, subject.reference_first())?;
@@ -67,12 +85,12 @@ impl<'a> Stage<'a> {
             values.extend(reference.outputs.iter().copied().zip(computed));
             references.push(values);
         }
-        let backends = subject.backends.iter().map(String::as_str).chain([REFERENCE]);
-        let options = subject.options.clone().disable_passes(Pass::ALL.iter().copied());
-        let (whole, _) = graph.extract(&all, &results(graph, &uses, &all));
-        let placement = subject.runtime.load_with(whole, &options.backends(backends))?.plan()?;
+        let needs_form = |&layer: &usize| {
+            subject.needs_equal_form(graph, layer, &placement.layers()[layer].backend)
+        };
+        let in_equal_form = all.into_iter().filter(needs_form).collect();
         let (singles, is_lost) = Default::default();
-        Ok(Self { subject, graph, placement, references, singles, is_lost, uses })
+        Ok(Self { subject, graph, placement, references, singles, is_lost, in_equal_form, uses })
     }
 
     pub fn backend_of(&self, layer: usize) -> &str {
@@ -114,10 +132,14 @@ impl<'a> Stage<'a> {
         Ok(Tolerance::new(self.graph, layer, output, self.arithmetic(index)?))
     }
 
-    /// What the backend of the layer at this index declares.
+    /// What the backend of the layer at this index declares, or what an equal form may cost.
     pub fn arithmetic(&self, layer: usize) -> Result<Arithmetic> {
         let backend = self.subject.runtime.backend(self.backend_of(layer))?;
-        Ok(Arithmetic::declared(&backend.capabilities)?)
+        let mut arithmetic = Arithmetic::declared(&backend.capabilities)?;
+        if self.in_equal_form.contains(&layer) {
+            arithmetic.rounding_steps.get_or_insert(1);
+        }
+        Ok(arithmetic)
     }
 
     /// What a layer reads in the reference's run, constants too.

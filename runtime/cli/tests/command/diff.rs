@@ -6,7 +6,7 @@ use crate::code;
 use crate::flat::Field::{Int, Text};
 use crate::harness::Folder;
 use crate::writer::{
-    BOOL, File, RESOURCE, Spec, Subgraph, builtin, custom, float, floats, int8, tensor,
+    BOOL, File, RESOURCE, Spec, Subgraph, builtin, custom, float, floats, int8, ints, tensor,
 };
 
 const ABS: i32 = 101;
@@ -75,7 +75,7 @@ fn a_fault_of_a_subgraph_is_narrowed_to_the_layers_that_it_needs() {
 }
 
 #[test]
-fn a_run_may_be_as_far_off_as_its_layers_magnify_rounding() {
+fn a_stretch_may_be_as_far_off_as_its_layers_magnify_rounding() {
     // One step of the magnitude is four of the sum.
     let spec = |scale| int8(&[1, 64], scale, 0);
     let mut g = Subgraph::default();
@@ -88,6 +88,23 @@ fn a_run_may_be_as_far_off_as_its_layers_magnify_rounding() {
     assert_eq!(first_fault(&folder, "m", "wrong=Binary by=4").0, ["Binary"]);
     assert_eq!(first_fault(&folder, "m", "wrong=Unary&Binary by=4").0, [""; 0]);
     assert_eq!(first_fault(&folder, "m", "wrong=Unary&Binary by=12").0, ["Unary", "Binary"]);
+}
+
+#[test]
+fn a_mean_is_tested_in_the_form_that_the_backend_gets() {
+    const MEAN: i32 = 40;
+    let mut g = Subgraph::default();
+    let (x, axes) = (g.input(int8(&[1, 3, 3, 256], 0.09, 0)), g.tensor(ints(&[2], &[1, 2])));
+    let mean = g.apply(builtin(MEAN), &[x, axes], int8(&[1, 256], 0.1, 0));
+    let folder = Folder::with_quirky_plugins();
+    folder.write("m", File::new([g.returning(&[mean])]).bytes());
+    // The second form rounds twice.
+    for (lacks, form) in [("Reduce", "DepthwiseConv2d"), ("Reduce&DepthwiseConv2d", "Pool2d")] {
+        let (first, report) = first_fault(&folder, "m", &format!("lacks={lacks}"));
+        assert!(first.is_empty() && report["layers"][0]["result"] == "right", "{report:#}");
+        let faulty = format!("lacks={lacks} wrong={form} by=3");
+        assert_eq!(first_fault(&folder, "m", &faulty).0, ["Reduce"]);
+    }
 }
 
 /// `tenon diff` on this model and the plugin `Faulty`, with these options.
