@@ -158,6 +158,8 @@ fn says_why_a_check_cannot_be_made() {
     for (flags, words) in [
         ("--only Conv", "the families are Conv2d"),
         ("--skip Conv", "no cases of `Conv`"),
+        ("--skip Conv2d:qint8,filtres=257", "no use for the choice `filtres=257`"),
+        ("--replay Conv2d:qint8,filtres=257", "no use for the choice `filtres=257`"),
         ("--only known --option Faulty.declare=nan=zero", "propagated or unspecified"),
         ("--replay Conv2d:float", "no such data type"),
         ("--only known --option Faulty.falt=x", "no option `falt`"),

@@ -90,8 +90,7 @@ impl Check {
         let skips = Skips::new(&self.skip, &catalogue)?;
         if let Some(text) = &self.replay {
             let recipe: Recipe = text.parse().map_err(Error::Selection)?;
-            let not_made = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
-            catalogue.case(&recipe).map_err(not_made)?;
+            selection::named_case(text, &recipe, &catalogue)?;
             let runner = Runner::start(self, catalogue, start)?;
             return Campaign::new(self, runner, skips, on_progress).replay(&recipe);
         }

@@ -26,6 +26,16 @@ pub(super) fn cells(only: &[String], catalogue: &Catalogue) -> Result<Vec<Cell>>
     Ok(cells)
 }
 
+/// The case that a user's `text` names. A choice that the case ignores is a slip of the pen.
+pub(super) fn named_case(text: &str, recipe: &Recipe, catalogue: &Catalogue) -> Result<Recipe> {
+    let wrong = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
+    let made = catalogue.case(recipe).map_err(wrong)?.recipe;
+    match recipe.choices.iter().find(|(name, value)| *value > 0 && made.choice(name).is_none()) {
+        Some((name, value)) => Err(wrong(format!("it has no use for the choice `{name}={value}`"))),
+        None => Ok(made),
+    }
+}
+
 fn unknown(text: &str, catalogue: &Catalogue) -> Error {
     let families = Vec::from_iter(catalogue.family_names()).join(", ");
     let types = Vec::from_iter(Elements::all().map(|it| it.to_string())).join(", ");
@@ -55,9 +65,7 @@ impl Skips {
                 Ok(recipe)
                     if !recipe.choices.is_empty() || recipe.scenario != Scenario::Guarded =>
                 {
-                    let not_made = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
-                    let made = catalogue.case(&recipe).map_err(not_made)?.recipe;
-                    skips.cases.push(made);
+                    skips.cases.push(named_case(text, &recipe, catalogue)?);
                 }
                 Err(why) if text.contains('=') => return Err(Error::Selection(why)),
                 _ if is_a_group(text, catalogue) => skips.groups.push(text.clone()),

@@ -159,7 +159,9 @@ impl<'a> Campaign<'a> {
         let hangs = failures.iter().filter(|failure| failure.fault == Fault::Hang).count();
         let reason = if failures.len() >= self.check.most_failures || hangs >= MOST_HANGS {
             "it has failed often enough".into()
-        } else if self.runner.is_out_of_time() || (is_optional && self.check.budget.is_zero()) {
+        } else if is_optional && self.check.budget.is_zero() {
+            "a budget of 0 gives each group only one case".into()
+        } else if self.runner.is_out_of_time() {
             format!("the budget of {:?} is spent", self.check.budget)
         } else {
             return true;
