@@ -138,9 +138,22 @@ fn a_region_is_not_converted_for_scraps_unless_they_are_pinned() {
     let y = conv(&mut net, x);
     let y = rescaling(&mut net, Add, &[y, y]);
     let runtime = lacking("Uint8&Conv2d");
-    assert_eq!(kinds(placed(&net, &runtime, quirky_first(), &[y], 0.0).graph()), "Conv2d Add");
+    let plan = placed(&net, &runtime, quirky_first(), &[y], 0.0);
+    assert_eq!(kinds(plan.graph()), "Conv2d Add");
+    let reason = &plan.layers()[1].refusals[0].reason;
+    assert!(reason.ends_with("as int8, but the layer's region stays uint8"), "{reason}");
     let pinned = quirky_first().pin(Selector::Kind("Binary".into()), "QuirkyA");
     assert!(subgraphs(&placed(&net, &runtime, pinned, &[y], 0.0)).contains(&"QuirkyA"));
+}
+
+#[test]
+fn a_refusal_also_says_why_the_signed_form_was_refused() {
+    let mut net = Net::new(3);
+    let x = input(&mut net, &[1, 3, 3, 8]);
+    let y = rescaling(&mut net, Sigmoid, &[x]);
+    let plan = placed(&net, &lacking("Uint8&Int8"), quirky_first(), &[y], 0.0);
+    let reason = &plan.layers()[0].refusals[0].reason;
+    assert_eq!(reason, "it lacks the type Uint8; as int8: it lacks the type Int8");
 }
 
 #[test]

@@ -58,7 +58,15 @@ pub(super) fn unrolled(
 ) -> Result<(Stage, Vec<(usize, Noise)>)> {
     let mut recording = Recording::new(network, &network.compiler.options.stop, None);
     recording.rolls_loops = false;
-    let stage = network.model.specialize(infos, &mut recording)?;
+    let stage = network.model.specialize(infos, &mut recording).map_err(|error| {
+        match error.into() {
+        Error::ShapesUnknown(_) => Error::ShapesUnknown(
+            "the model's shapes or branches depend on its data, so it cannot be compiled ahead; \
+             set `cache` to keep what backends compile".into(),
+        ),
+        error => error,
+    }
+    })?;
     recording.budget.charge_run(&stage.graph)?;
     // Any other step would have been followed by a read.
     let noise = recording.pending.into_iter().filter_map(|step| match step {

@@ -8,7 +8,7 @@ use super::offer::{Accepted, Refused};
 use super::partition::{Group, computes_nothing};
 use super::signed::converts_sign;
 use super::splice::Replacement;
-use super::{Rules, SupportCache};
+use super::{Rules, SupportCache, signed};
 use crate::backend::{Backend, Outcome};
 use crate::simplify::Folder;
 use crate::{Error, REFERENCE, Refusal, Result, UnplacedLayer};
@@ -182,12 +182,23 @@ impl<'a> Assignment<'a> {
             if candidates.is_empty() || (self.rules.policy.strict && *has_fallen_back) {
                 return false;
             }
-            match self.offer(layer, candidates[0]) {
+            let member = candidates[0];
+            match self.offer(layer, member) {
                 Ok(decomposed) => {
                     self.layers[layer].decomposed = decomposed;
                     return true;
                 }
-                Err(refusal) => self.refuse(layer, refusal.to_string()),
+                Err(refusal) => {
+                    let refusal = signed::explain(
+                        refusal,
+                        self.graph,
+                        layer,
+                        member,
+                        self.rules,
+                        self.folder,
+                    );
+                    self.refuse(layer, refusal.to_string());
+                }
             }
         }
     }

@@ -75,9 +75,9 @@ impl<const WHICH: usize> LayerSupport for Quirky<WHICH> {
             return Err(Error::unsupported("it lacks this kind"));
         }
         let types = layer.inputs.iter().chain(&layer.outputs).map(|&id| graph.info(id).data_type());
-        if types.map(|it| format!("{it:?}")).any(|name| self.lacks.split('&').any(|it| it == name))
-        {
-            return Err(Error::unsupported("it lacks this type"));
+        let mut names = types.map(|it| format!("{it:?}"));
+        if let Some(name) = names.find(|name| self.lacks.split('&').any(|it| it == name)) {
+            return Err(Error::unsupported(format!("it lacks the type {name}")));
         }
         CpuRef.supports(graph, layer)
     }

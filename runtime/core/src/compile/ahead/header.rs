@@ -86,7 +86,8 @@ impl StoredNoise {
 impl Header {
     pub fn check_model(&self, model: &Model) -> Result<()> {
         if identity(model)? != self.model {
-            let other = "it was compiled from another model, or another version or signature of it";
+            let other = "it was compiled from another model, or another version or signature of it, \
+                         or with other optional inputs fed";
             return Err(format!("{other}; compile this one again").into());
         }
         // Compare only files that both sides list, since another version of the importer may open

@@ -8,9 +8,11 @@
 mod rewrite;
 
 use tenon_graph::{Graph, Layer, Op, Operand, Result, TensorId};
+use tenon_plugin::Error;
 
 use super::offer::Accepted;
 use super::{Rules, SupportCache};
+use crate::backend::Outcome;
 use crate::simplify::Folder;
 pub(super) use rewrite::converts_sign;
 use rewrite::{Relabelled, is_unsigned};
@@ -127,10 +129,41 @@ fn takes_signed(
     rules: Rules<'_>,
     folder: &mut dyn Folder,
 ) -> bool {
+    offer_signed(graph, layer, member, rules, folder).is_some_and(|answer| answer.is_ok())
+}
+
+/// The member's answer to the layer's `Int8` form, if there is such a form.
+fn offer_signed(
+    graph: &Graph,
+    layer: usize,
+    member: usize,
+    rules: Rules<'_>,
+    folder: &mut dyn Folder,
+) -> Option<Outcome> {
     let (alone, _) = graph.extract(&[layer], &graph.layers()[layer].outputs);
-    let Ok(Relabelled { graph, .. }) = Relabelled::new(&alone, &[Some(0)]) else { return false };
-    let itself = graph.layers().iter().position(|it| !converts_sign(&graph, it));
-    itself.is_some_and(|layer| rules.offer(&graph, layer, member, folder).is_ok())
+    let Relabelled { graph, .. } = Relabelled::new(&alone, &[Some(0)]).ok()?;
+    let itself = graph.layers().iter().position(|it| !converts_sign(&graph, it))?;
+    Some(rules.offer(&graph, itself, member, folder).map(drop).map_err(|refused| refused.reason))
+}
+
+/// Adds to a member's refusal of a `Uint8` layer why the `Int8` form was no way round it.
+pub(super) fn explain(
+    refusal: Error,
+    graph: &Graph,
+    layer: usize,
+    member: usize,
+    rules: Rules<'_>,
+    folder: &mut dyn Folder,
+) -> Error {
+    if !rules.offers_equal_forms(member) || !has_signed_form(graph, &graph.layers()[layer]) {
+        return refusal;
+    }
+    let addition = match offer_signed(graph, layer, member, rules, folder) {
+        Some(Ok(())) => "it takes the layer as int8, but the layer's region stays uint8".into(),
+        Some(Err(reason)) if reason != refusal => format!("as int8: {reason}"),
+        _ => return refusal,
+    };
+    Error::new(refusal.kind(), format!("{refusal}; {addition}"))
 }
 
 /// The region of each layer, by the index of the layer at which the region starts.
