@@ -56,6 +56,34 @@ fn both_quantized_forms_become_one_integer_convolution() {
 }
 
 #[test]
+fn a_bias_joins_its_product_unless_the_range_between_them_stands_for_a_clip() {
+    // The product's range ends just below 16.
+    for (result, expected) in
+        [("/fc/MatMul_output_0", [3i8, 54, 20, 70]), ("/act/Clip_output_0", [3, 54, 16, 66])]
+    {
+        let rounding = node("QuantizeLinear", &format!("{result} eighth zero"), "product");
+        let graph = Graph::default()
+            .input("x", Int8, "1 2 2")
+            .constant("w", tensor(&[2, 2], &[1i8, 0, 0, 1]))
+            .constant("b", tensor(&[2], &[0i8, 50]))
+            .constant("one", scalar(1f32))
+            .constant("eighth", scalar(0.125f32))
+            .constant("zero", scalar(0i8))
+            .node(node("DequantizeLinear", "x one zero", "real_x"))
+            .node(node("DequantizeLinear", "w one zero", "real_w"))
+            .node(node("DequantizeLinear", "b one zero", "real_b"))
+            .node(node("MatMul", "real_x real_w", result).named("/fc/MatMul"))
+            .node(rounding.named(&format!("{result}_QuantizeLinear")))
+            .node(node("DequantizeLinear", "product eighth zero", "real_product"))
+            .node(node("Add", "real_b real_product", "real_y"))
+            .node(node("QuantizeLinear", "real_y one zero", "y"))
+            .output("y", Int8, None);
+        let x = tensor(&[1, 2, 2], &[3i8, 4, 20, 20]);
+        check(graph.model(13), &[x], &[tensor(&[1, 2, 2], &expected)]);
+    }
+}
+
+#[test]
 fn a_quantized_difference_keeps_its_operands_in_order() {
     let graph = Graph::default()
         .input("x", Int8, "1 2")
