@@ -179,12 +179,12 @@ impl<'a> Search<'a> {
 
     /// Whether no rounding between `steps` may stand for an activation.
     fn rounds_plainly(&self, steps: &[&Layer]) -> bool {
-        let sources = steps.iter().flat_map(|layer| &*layer.sources).map(|node| &node.name);
-        let nodes = steps.iter().map(|layer| &layer.name).chain(sources);
+        let sources = steps.iter().flat_map(|layer| &*layer.sources).map(|node| &*node.name);
+        let nodes = steps.iter().map(|layer| &*layer.name).chain(sources);
         let between = steps.iter().rev().skip(1).map(|layer| self.graph.operand(layer.outputs[0]));
         between
             .filter(|tensor| tensor.info.quantization().is_some())
-            .all(|tensor| nodes.clone().any(|node| is_plain_rounding(&tensor.name, node)))
+            .all(|tensor| is_plain_rounding(&tensor.name, nodes.clone()))
     }
 
     /// `steps` in floats, with only their input and their output quantized.

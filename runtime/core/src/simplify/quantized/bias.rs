@@ -32,7 +32,7 @@ pub fn fuse_bias(
     };
     let channels = *output.shape().last()?;
     let fits = activation(op) == Some(Bounds::NONE)
-        && is_plain_rounding(draft.name(rounded), &draft[product].name)
+        && is_plain_rounding(draft.name(rounded), [product, node].map(|it| &*draft[it].name))
         && draft.shape(rounded) == output.shape()
         && draft.shape(bias).last() == Some(&channels);
     let op = with_activation(op, compose(own, bounds)).filter(|_| fits)?;

@@ -5,15 +5,19 @@
 //! node, the quantizer names a rounding after the result, and the result of a node whose activation
 //! was removed has taken the activation's name.
 
-/// Whether the quantized tensor is known to hold the result of `node` with no activation between.
-pub fn is_plain_rounding(tensor: &str, node: &str) -> bool {
+/// Whether the quantized tensor is known to hold the result of one of a pattern's `nodes`, with no
+/// activation between.
+pub fn is_plain_rounding<'a>(tensor: &str, nodes: impl IntoIterator<Item = &'a str>) -> bool {
     let Some(result) = tensor.strip_suffix("_QuantizeLinear") else { return false };
-    match node.strip_prefix("node_") {
-        // `torch.export`, for which `val_N` is a step inside one of PyTorch's operators.
-        Some(own) => result == own || result.starts_with("val_"),
+    nodes.into_iter().any(|node| match node.strip_prefix("node_") {
+        // `torch.export` names the last node of an operator in lower case, and the steps inside it
+        // `val_N`. Other tools call every result that, but keep ONNX's capitals for every node.
+        Some(own) => {
+            result == own || (result.starts_with("val_") && own.starts_with(char::is_lowercase))
+        }
         // TorchScript, and tf2onnx.
         None => matches!(result.strip_prefix(node), Some("_output_0" | ":0")),
-    }
+    })
 }
 
 #[cfg(test)]
@@ -22,20 +26,25 @@ mod tests {
 
     #[test]
     fn only_an_exporter_s_name_for_the_node_s_own_result_is_plain() {
-        for (result, node, is_plain) in [
+        for (result, nodes, is_plain) in [
             ("/fc/MatMul_output_0", "/fc/MatMul", true),
             ("/act/Clip_output_0", "/fc/MatMul", false),
             ("/fc/MatMul_1_output_0", "/fc/MatMul", false),
             ("dense/MatMul:0", "dense/MatMul", true),
             ("dense/Relu6:0", "dense/MatMul", false),
-            ("val_36", "node_MatMul_34", true),
+            ("val_36", "node_MatMul_34 node_linear_1", true),
+            ("val_1", "node_MatMul_0 node_Add_2", false),
             ("mul_3", "node_mul_3", true),
-            ("hardtanh", "node_MatMul_34", false),
+            ("hardtanh", "node_linear node_add", false),
             // A node without a name is called after its result, whichever that is.
             ("t3", "t3", false),
         ] {
             let tensor = format!("{result}_QuantizeLinear");
-            assert_eq!(is_plain_rounding(&tensor, node), is_plain, "{result} of {node}");
+            assert_eq!(
+                is_plain_rounding(&tensor, nodes.split(' ')),
+                is_plain,
+                "{result} of {nodes}"
+            );
         }
     }
 }
