@@ -11,7 +11,7 @@ listed() {
   shown=$(env "${@:2}" target/release/tenon backends --backend-path "$folder/plugin")
   grep -q "$1" <<<"$shown" || fail "tenon backends does not say '$1': $shown"
 }
-touch "$folder/no-library/libOpenCL.so.1"
+touch "$folder"/no-library/libOpenCL.so{,.1}
 listed 'unavailable: no OpenCL library' LD_LIBRARY_PATH="$folder/no-library"
 listed 'unavailable: no OpenCL driver' OCL_ICD_VENDORS="$folder/no-drivers"
 listed 'device 0 .*in use'

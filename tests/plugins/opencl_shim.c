@@ -25,11 +25,13 @@ static struct {
   size_t memory;
 } setup;
 static _Atomic long objects;
-static struct { cl_mem buffer; size_t size; } buffers[MOST_BUFFERS];
-static _Atomic size_t allocated;
+typedef struct { cl_mem buffer; size_t size; char *host; } Buffer;
+static Buffer buffers[MOST_BUFFERS];
+static _Atomic size_t allocated, overlaps;
 
 void shim_reset(int disguise) {
   memset(&setup, 0, sizeof setup);
+  overlaps = 0;
   setup.disguise = disguise;
   setup.memory = SIZE_MAX;
   journal[journal_length = 0] = 0;
@@ -47,6 +49,8 @@ void shim_break_source(void) { setup.breaks_source = true; }
 void shim_limit_memory(size_t bytes) { setup.memory = bytes; }
 long shim_objects(void) { return objects; }
 size_t shim_allocated(void) { return allocated; }
+// How many buffers were made over host memory that another was over, which OpenCL leaves undefined.
+size_t shim_overlaps(void) { return overlaps; }
 
 // The calls since it was last taken, one to a line.
 const char *shim_take_journal(void) {
@@ -130,14 +134,15 @@ cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id id,
   return MAKE(REAL(clCreateCommandQueue)(context, id, properties, status));
 }
 
-static void account(cl_mem old, cl_mem new, size_t size) {
+static void account(cl_mem old, Buffer new) {
   pthread_mutex_lock(&lock);
+  for (Buffer *it = buffers; new.host && it < buffers + MOST_BUFFERS; it++)
+    overlaps += it->host && it->host < new.host + new.size && new.host < it->host + it->size;
   int i = 0;
   while (buffers[i].buffer != old)
     if (++i == MOST_BUFFERS) abort();
-  allocated += size - buffers[i].size;
-  buffers[i].buffer = new;
-  buffers[i].size = size;
+  allocated += (new.host ? 0 : new.size) - (buffers[i].host ? 0 : buffers[i].size);
+  buffers[i] = new;
   pthread_mutex_unlock(&lock);
 }
 
@@ -149,13 +154,13 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
   // A driver may keep imported memory in a copy of its own.
   if (host && setup.disguise != AS_IT_IS) flags ^= CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR;
   cl_mem buffer = MAKE(REAL(clCreateBuffer)(context, flags, size, host, status));
-  if (buffer) account(NULL, buffer, host ? 0 : size);
+  if (buffer) account(NULL, (Buffer){buffer, size, host});
   return buffer;
 }
 
 cl_int clReleaseMemObject(cl_mem buffer) {
   objects--;
-  account(buffer, NULL, 0);
+  account(buffer, (Buffer){0});
   return REAL(clReleaseMemObject)(buffer);
 }
 

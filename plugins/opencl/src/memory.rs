@@ -29,7 +29,7 @@ pub struct Tensor {
     /// In bytes.
     pub offset: usize,
     pub size: usize,
-    /// The host's memory that the buffer was made over.
+    /// For an imported tensor: the host's memory that the buffer stands for.
     host: Option<*mut u8>,
 }
 
@@ -107,9 +107,13 @@ impl TensorHandleFactory for Memory {
             return Err(Error::unsupported("the memory is not aligned as the device needs"));
         }
         // SAFETY: the host keeps the memory for as long as the handle, and waits for every run.
-        let buffer =
-            unsafe { context.wrap(start, size) }.map_err(|error| self.queue().abandon(error))?;
-        Ok(self.tensor(Arc::new(buffer), size, Some(start)))
+        let buffer = match unsafe { context.wrap(start, size) } {
+            Ok(Some(buffer)) => Arc::new(buffer),
+            // Another buffer is over these bytes. Each run then queues a real copy.
+            Ok(None) => self.borrow(size)?,
+            Err(error) => return Err(self.queue().abandon(error)),
+        };
+        Ok(self.tensor(buffer, size, Some(start)))
     }
 }
 
@@ -137,17 +141,23 @@ impl Tensor {
 
 impl TensorHandle for Tensor {
     fn read(&self, destination: &mut [u8]) -> Result<()> {
-        match destination {
-            [] => Ok(()),
-            _ => self.memory.queue().download(&self.buffer, self.offset, destination),
+        match self.host_bytes() {
+            _ if destination.is_empty() => {}
+            // SAFETY: imported memory is valid, and no run is using the tensor.
+            Some(bytes) => destination.copy_from_slice(unsafe { &*bytes }),
+            None => self.memory.queue().download(&self.buffer, self.offset, destination)?,
         }
+        Ok(())
     }
 
     fn write(&self, source: &[u8]) -> Result<()> {
-        match source {
-            [] => Ok(()),
-            _ => self.memory.queue().upload(&self.buffer, self.offset, source),
+        match self.host_bytes() {
+            _ if source.is_empty() => {}
+            // SAFETY: as in `read`.
+            Some(bytes) => unsafe { &mut *bytes }.copy_from_slice(source),
+            None => self.memory.queue().upload(&self.buffer, self.offset, source)?,
         }
+        Ok(())
     }
 
     fn sub_tensor(&self, info: &TensorInfo, offset: usize) -> Result<Box<dyn TensorHandle>> {

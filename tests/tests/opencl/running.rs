@@ -92,6 +92,25 @@ fn host_memory_is_imported_where_it_is_shared_and_kept_in_step() {
 }
 
 #[test]
+fn tensors_that_share_host_memory_get_no_overlapping_buffers() {
+    for disguise in [Disguise::None, Disguise::CachingGpu] {
+        let shim = Shim::new(disguise);
+        // The host gives each detour the bytes of an earlier one.
+        let case = Case::new(7, |draft| {
+            let x = draft.input(&PICTURE);
+            let detour = |x, _| {
+                let away = draft.on_host(x);
+                draft.convolve(away)
+            };
+            vec![(0..4).fold(x, detour)]
+        });
+        let network = case.load(&shim.runtime());
+        network.run(&[Tensor::zeros(case.inputs[0].info().clone()).unwrap().view()]).unwrap();
+        case.assert_runs(&network);
+    }
+}
+
+#[test]
 fn a_join_between_subgraphs_is_made_of_sub_tensors() {
     let shim = Shim::new(Disguise::DiscreteGpu);
     let case = Case::new(4, |draft| {

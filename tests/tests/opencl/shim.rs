@@ -35,7 +35,8 @@ static LOADED: LazyLock<Mutex<Loaded>> = LazyLock::new(|| {
     Mutex::new(Loaded { library, plugin })
 });
 
-/// One test's turn with the shim. It checks at its end that no OpenCL object is left.
+/// One test's turn with the shim. It checks at its end that no OpenCL object is left, and that no
+/// two buffers were ever over the same host memory.
 pub struct Shim(MutexGuard<'static, Loaded>);
 
 impl Shim {
@@ -96,6 +97,10 @@ impl Shim {
 
 impl Drop for Shim {
     fn drop(&mut self) {
-        assert!(std::thread::panicking() || self.objects() == 0, "{} are leaked", self.objects());
+        if !std::thread::panicking() {
+            assert_eq!(self.objects(), 0, "objects are leaked");
+            let overlaps = self.entry::<extern "C" fn() -> usize>("shim_overlaps")();
+            assert_eq!(overlaps, 0, "buffers overlap in the host's memory");
+        }
     }
 }

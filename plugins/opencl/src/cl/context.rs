@@ -4,12 +4,15 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cl3::context::{CL_CONTEXT_PLATFORM, create_context, release_context};
-use cl3::error_codes as codes;
-use cl3::memory::{CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, create_buffer, release_mem_object};
 use tenon_plugin::{Error, ErrorKind, Result};
 
-use super::{Device, FORKED, Object, Outcome, describe, has_forked};
+use super::host_range::HostRange;
+use super::status::{self, Outcome, describe};
+use super::{Device, FORKED, Object, has_forked};
+
+const CONTEXT_PLATFORM: isize = 0x1084;
+const READ_WRITE: u64 = 1;
+const USE_HOST_POINTER: u64 = 1 << 3;
 
 /// An open device. Once it is lost, it stays lost.
 pub struct Context {
@@ -26,6 +29,7 @@ pub struct Buffer {
     pub(super) object: Object,
     size: usize,
     _share: Option<Share>,
+    _host_range: Option<HostRange>,
 }
 
 /// Some of a context's budget, until it is dropped.
@@ -33,13 +37,23 @@ struct Share(Arc<AtomicU64>, u64);
 
 impl Context {
     pub fn new(device: Device, budget: u64) -> Result<Self> {
-        let properties = [CL_CONTEXT_PLATFORM, device.platform as isize, 0];
+        let properties = [CONTEXT_PLATFORM, device.platform as isize, 0];
         let refused = |code| {
             let cause = describe("clCreateContext", code);
             Error::new(ErrorKind::Unavailable, format!("cannot open {}: {cause}", device.name))
         };
-        let raw = create_context(&[device.id], properties.as_ptr(), None, null_mut());
-        let object = Object { raw: raw.map_err(refused)?, release: release_context };
+        // SAFETY: the properties end in zero, and the list has one device.
+        let object = Object::new(device.api.release_context, |status| unsafe {
+            (device.api.create_context)(
+                properties.as_ptr(),
+                1,
+                &device.id,
+                null(),
+                null_mut(),
+                status,
+            )
+        });
+        let object = object.map_err(refused)?;
         Ok(Self { device, object, loss: OnceLock::new(), left: Arc::new(budget.into()) })
     }
 
@@ -71,24 +85,35 @@ impl Context {
         })?;
         let share = Share(self.left.clone(), size as u64);
         // SAFETY: no host memory is given. A buffer cannot be empty.
-        let buffer = unsafe { self.create_buffer(CL_MEM_READ_WRITE, size.max(1), null()) }?;
+        let buffer = unsafe { self.create_buffer(READ_WRITE, size.max(1), null_mut()) }?;
         Ok(Buffer { _share: Some(share), ..buffer })
     }
 
+    /// A buffer over the host's memory, unless another buffer is already over some of it.
+    ///
     /// # Safety
     ///
     /// The `size` bytes at `memory` must outlive the buffer, and the work that uses it.
-    pub unsafe fn wrap(&self, memory: *mut u8, size: usize) -> Result<Buffer> {
+    pub unsafe fn wrap(&self, memory: *mut u8, size: usize) -> Result<Option<Buffer>> {
+        self.check_alive()?;
+        let Some(range) = HostRange::claim(memory.addr()..memory.addr() + size) else {
+            return Ok(None);
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.create_buffer(CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, size, memory) }
+        let buffer = unsafe { self.create_buffer(READ_WRITE | USE_HOST_POINTER, size, memory) }?;
+        Ok(Some(Buffer { _host_range: Some(range), ..buffer }))
     }
 
-    unsafe fn create_buffer(&self, flags: u64, size: usize, memory: *const u8) -> Result<Buffer> {
+    unsafe fn create_buffer(&self, flags: u64, size: usize, memory: *mut u8) -> Result<Buffer> {
         self.check_alive()?;
+        let api = self.device.api;
         // SAFETY: the callers pass memory that suits the flags.
-        let raw = unsafe { create_buffer(self.object.raw, flags, size, memory.cast_mut().cast()) };
-        let raw = raw.map_err(|code| self.error(&format!("allocating {size} bytes"), code))?;
-        Ok(Buffer { object: Object { raw, release: release_mem_object }, size, _share: None })
+        let object = Object::new(api.release_buffer, |status| unsafe {
+            (api.create_buffer)(self.object.raw, flags, size, memory.cast(), status)
+        });
+        let object =
+            object.map_err(|code| self.error(&format!("allocating {size} bytes"), code))?;
+        Ok(Buffer { object, size, _share: None, _host_range: None })
     }
 
     /// Judges a call that makes or queues something.
@@ -100,7 +125,7 @@ impl Context {
     /// failure but that of an allocation, which they put off until a buffer is used, is a loss.
     pub(super) fn check_work<T>(&self, call: &str, outcome: Outcome<T>) -> Result<T> {
         outcome.map_err(|code| match code {
-            codes::CL_MEM_OBJECT_ALLOCATION_FAILURE | codes::CL_OUT_OF_HOST_MEMORY => {
+            status::MEM_OBJECT_ALLOCATION_FAILURE | status::OUT_OF_HOST_MEMORY => {
                 self.error(call, code)
             }
             _ => self.lose(call, code),
@@ -110,16 +135,16 @@ impl Context {
     fn error(&self, call: &str, code: i32) -> Error {
         let (name, cause) = (&self.device.name, describe(call, code));
         match code {
-            codes::CL_MEM_OBJECT_ALLOCATION_FAILURE
-            | codes::CL_OUT_OF_RESOURCES
-            | codes::CL_OUT_OF_HOST_MEMORY => {
+            status::MEM_OBJECT_ALLOCATION_FAILURE
+            | status::OUT_OF_RESOURCES
+            | status::OUT_OF_HOST_MEMORY => {
                 Error::new(ErrorKind::OutOfMemory, format!("{name} is out of memory: {cause}"))
             }
             // The context and the queue were valid, and are still ours.
-            codes::CL_DEVICE_NOT_AVAILABLE
-            | codes::CL_CONTEXT_TERMINATED_KHR
-            | codes::CL_INVALID_CONTEXT
-            | codes::CL_INVALID_COMMAND_QUEUE => self.lose(call, code),
+            status::DEVICE_NOT_AVAILABLE
+            | status::CONTEXT_TERMINATED_KHR
+            | status::INVALID_CONTEXT
+            | status::INVALID_COMMAND_QUEUE => self.lose(call, code),
             _ => Error::failed(format!("on {name}, {cause}")),
         }
     }

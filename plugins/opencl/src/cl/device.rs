@@ -1,20 +1,46 @@
 //! Finds the machine's devices, and chooses one.
 
 use std::fmt;
+use std::ptr::null_mut;
 
-use cl3::device as api;
-use cl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
-use cl3::platform::{CL_PLATFORM_NAME, get_platform_data, get_platform_ids};
-use cl3::types::{cl_device_id, cl_platform_id};
 use tenon_plugin::{Error, ErrorKind, Result};
 
-use super::{FORKED, Outcome, describe, has_forked, text};
+use super::api::{self, Api, Raw};
+use super::status::{self, Outcome, describe, outcome};
+use super::{FORKED, Property, has_forked, property};
+
+const PLATFORM_NAME: u32 = 0x0902;
+
+// A device's properties.
+const TYPE: u32 = 0x1000;
+const MAX_WORK_GROUP_SIZE: u32 = 0x1004;
+const MAX_WORK_ITEM_SIZES: u32 = 0x1005;
+const PREFERRED_VECTOR_WIDTH_FLOAT: u32 = 0x100a;
+const MAX_MEM_ALLOC_SIZE: u32 = 0x1010;
+const MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
+const SINGLE_FP_CONFIG: u32 = 0x101b;
+const GLOBAL_MEM_SIZE: u32 = 0x101f;
+const ENDIAN_LITTLE: u32 = 0x1026;
+const AVAILABLE: u32 = 0x1027;
+const COMPILER_AVAILABLE: u32 = 0x1028;
+const NAME: u32 = 0x102b;
+const DRIVER_VERSION: u32 = 0x102d;
+const VERSION: u32 = 0x102f;
+const HOST_UNIFIED_MEMORY: u32 = 0x1035;
+const OPENCL_C_VERSION: u32 = 0x103d;
+
+// Bits of `TYPE`, and of `SINGLE_FP_CONFIG`.
+const CPU: u64 = 1 << 1;
+const GPU: u64 = 1 << 2;
+const ANY_TYPE: u64 = 0xffff_ffff;
+const CORRECTLY_ROUNDED_DIVIDE_SQRT: u64 = 1 << 7;
 
 /// What a device says of itself.
 #[derive(Clone)]
 pub struct Device {
-    pub(super) id: cl_device_id,
-    pub(super) platform: cl_platform_id,
+    pub(super) api: &'static Api,
+    pub(super) id: Raw,
+    pub(super) platform: Raw,
     pub name: String,
     /// The platform, and the versions of OpenCL and of the driver.
     pub driver: String,
@@ -51,20 +77,27 @@ impl Device {
         if has_forked() {
             return Err(unavailable(FORKED.into()));
         }
-        if let Err(error) = cl3::load_library() {
-            return Err(unavailable(format!(
-                "no OpenCL library ({error}); install an OpenCL driver and its loader"
-            )));
-        }
-        let platforms = get_platform_ids().map_err(|code| match code {
-            CL_PLATFORM_NOT_FOUND_KHR => unavailable("no OpenCL driver is installed".into()),
+        let api = api::load().map_err(|tried| {
+            unavailable(format!(
+                "no OpenCL library ({tried}); install an OpenCL driver and its loader"
+            ))
+        })?;
+        // SAFETY: `list` passes only as much room as it has.
+        let platforms = list(|room, ids, count| unsafe { (api.platforms)(room, ids, count) });
+        let platforms = platforms.map_err(|code| match code {
+            status::PLATFORM_NOT_FOUND_KHR => unavailable("no OpenCL driver is installed".into()),
             code => unavailable(describe("clGetPlatformIDs", code)),
         })?;
         let (mut devices, mut reason) = (Vec::new(), "no OpenCL driver has a device".to_owned());
         for platform in platforms {
-            let ids = api::get_device_ids(platform, api::CL_DEVICE_TYPE_ALL);
-            match ids.and_then(|ids| ids.into_iter().map(|id| Self::new(platform, id)).collect()) {
+            // SAFETY: as above.
+            let ids = list(|room, ids, count| unsafe {
+                (api.devices)(platform, ANY_TYPE, room, ids, count)
+            });
+            let open = |id| Self::new(api, platform, id);
+            match ids.and_then(|ids| ids.into_iter().map(open).collect()) {
                 Ok(found) => devices.extend::<Vec<_>>(found),
+                Err(status::DEVICE_NOT_FOUND) => {}
                 Err(code) => reason = describe("listing the OpenCL devices", code),
             }
         }
@@ -93,44 +126,48 @@ impl Device {
         })
     }
 
-    fn new(platform: cl_platform_id, id: cl_device_id) -> Outcome<Self> {
-        let string = |name| api::get_device_data(id, name).map(|bytes| text(&bytes));
-        let info = |name| api::get_device_info(id, name);
-        let is = |name| info(name).map(|value| value.to_uint() != 0);
-        let (version, bits) =
-            (string(api::CL_DEVICE_VERSION)?, info(api::CL_DEVICE_TYPE)?.to_ulong());
-        let language = string(api::CL_DEVICE_OPENCL_C_VERSION).unwrap_or_default();
+    fn new(api: &'static Api, platform: Raw, id: Raw) -> Outcome<Self> {
+        // SAFETY: the driver has given both ids, which last for ever.
+        let (info, platform_name) = unsafe {
+            (
+                |name| property(api.device_info, id, name),
+                property(api.platform_info, platform, PLATFORM_NAME),
+            )
+        };
+        let is = |name| info(name).value::<u32>().map(|value| value != 0);
+        let (version, bits) = (info(VERSION).text()?, info(TYPE).value::<u64>()?);
+        let language = info(OPENCL_C_VERSION).text().unwrap_or_default();
         let flaws = [
             (language.as_str() < "OpenCL C 1.2", "it lacks OpenCL 1.2"),
-            (!is(api::CL_DEVICE_AVAILABLE)?, "it is not available"),
-            (!is(api::CL_DEVICE_COMPILER_AVAILABLE)?, "it has no compiler"),
-            (!is(api::CL_DEVICE_ENDIAN_LITTLE)?, "it is big-endian"),
+            (!is(AVAILABLE)?, "it is not available"),
+            (!is(COMPILER_AVAILABLE)?, "it has no compiler"),
+            (!is(ENDIAN_LITTLE)?, "it is big-endian"),
         ];
-        let first_axis = info(api::CL_DEVICE_MAX_WORK_ITEM_SIZES)?.to_vec_size().first().copied();
-        let largest_group = info(api::CL_DEVICE_MAX_WORK_GROUP_SIZE)?.to_size();
+        let first_axis = info(MAX_WORK_ITEM_SIZES).list::<usize>()?.first().copied();
+        let largest_group = info(MAX_WORK_GROUP_SIZE).value::<usize>()?;
         Ok(Self {
+            api,
             id,
             platform,
-            name: string(api::CL_DEVICE_NAME)?,
+            name: info(NAME).text()?,
             driver: format!(
                 "{} {}, {version}",
-                text(&get_platform_data(platform, CL_PLATFORM_NAME)?),
-                string(api::CL_DRIVER_VERSION)?
+                platform_name.text()?,
+                info(DRIVER_VERSION).text()?
             ),
             kind: match bits {
-                _ if bits & api::CL_DEVICE_TYPE_GPU != 0 => "gpu",
-                _ if bits & api::CL_DEVICE_TYPE_CPU != 0 => "cpu",
+                _ if bits & GPU != 0 => "gpu",
+                _ if bits & CPU != 0 => "cpu",
                 _ => "accelerator",
             },
-            memory: info(api::CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong(),
-            largest_buffer: info(api::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong().min(ADDRESSABLE),
-            alignment: info(api::CL_DEVICE_MEM_BASE_ADDR_ALIGN)?.to_uint() / 8,
+            memory: info(GLOBAL_MEM_SIZE).value()?,
+            largest_buffer: info(MAX_MEM_ALLOC_SIZE).value::<u64>()?.min(ADDRESSABLE),
+            alignment: info(MEM_BASE_ADDR_ALIGN).value::<u32>()? / 8,
             // Later versions deprecate the question.
-            shares_host_memory: is(api::CL_DEVICE_HOST_UNIFIED_MEMORY).unwrap_or(false),
+            shares_host_memory: is(HOST_UNIFIED_MEMORY).unwrap_or(false),
             largest_group: largest_group.min(first_axis.unwrap_or(1)).max(1),
-            vector_width: info(api::CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT)?.to_uint(),
-            divides_exactly: info(api::CL_DEVICE_SINGLE_FP_CONFIG)?.to_ulong()
-                & api::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+            vector_width: info(PREFERRED_VECTOR_WIDTH_FLOAT).value()?,
+            divides_exactly: info(SINGLE_FP_CONFIG).value::<u64>()? & CORRECTLY_ROUNDED_DIVIDE_SQRT
                 != 0,
             flaw: flaws.into_iter().find_map(|(has, flaw)| has.then_some(flaw)),
         })
@@ -142,6 +179,17 @@ impl fmt::Display for Device {
         write!(f, "{} ({}, {} MiB)", self.name, self.kind, self.memory >> 20)?;
         self.flaw.map_or(Ok(()), |flaw| write!(f, ", unusable because {flaw}"))
     }
+}
+
+/// The platforms, or a platform's devices. `fill` takes the room, the list and its real length.
+fn list(fill: impl Fn(u32, *mut Raw, *mut u32) -> i32) -> Outcome<Vec<Raw>> {
+    let mut count = 0;
+    outcome(fill(0, null_mut(), &raw mut count))?;
+    let mut ids = vec![null_mut(); count as usize];
+    if count > 0 {
+        outcome(fill(count, ids.as_mut_ptr(), null_mut()))?;
+    }
+    Ok(ids)
 }
 
 fn unavailable(reason: String) -> Error {

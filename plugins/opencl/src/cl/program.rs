@@ -1,15 +1,18 @@
 //! Programs and their kernels.
 
 use std::ffi::CStr;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
-use cl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY};
-use cl3::kernel::{CL_KERNEL_WORK_GROUP_SIZE, create_kernel, get_kernel_work_group_info};
-use cl3::kernel::{release_kernel, set_kernel_arg};
-use cl3::program as api;
 use tenon_plugin::{Error, ErrorKind, Result};
 
-use super::{Buffer, Context, Object, Outcome, text};
+use super::api::{DeviceQuery, Raw};
+use super::status::{self, Outcome, outcome};
+use super::{Buffer, Context, Object, Property, property};
+
+const BINARY_SIZES: u32 = 0x1165;
+const BINARIES: u32 = 0x1166;
+const BUILD_LOG: u32 = 0x1183;
+const WORK_GROUP_SIZE: u32 = 0x11b0;
 
 /// Without fast mathematics, so that infinities and NaN keep their meaning. Without warnings,
 /// which some drivers print on the host's standard error.
@@ -25,13 +28,17 @@ pub struct Kernel(pub(super) Object);
 
 impl Program {
     pub fn from_source(context: &Context, source: &str) -> Result<Self> {
-        let raw = api::create_program_with_source(context.object.raw, &[source]);
-        let program = Self::own(context.check("clCreateProgramWithSource", raw)?);
+        let (api, text) = (context.device.api, source.as_ptr().cast());
+        // SAFETY: there is one text, of this length.
+        let program = Object::new(api.release_program, |status| unsafe {
+            (api.program_from_source)(context.object.raw, 1, &text, &source.len(), status)
+        });
+        let program = Self(context.check("clCreateProgramWithSource", program)?);
         match program.build(context) {
-            Err(CL_BUILD_PROGRAM_FAILURE) => {
-                let (raw, device) = (program.0.raw, context.device.id);
-                let log = api::get_program_build_data(raw, device, api::CL_PROGRAM_BUILD_LOG);
-                let log = text(&log.unwrap_or_default());
+            Err(status::BUILD_PROGRAM_FAILURE) => {
+                // SAFETY: the object is a program.
+                let log = unsafe { on_device(api.build_info, program.0.raw, context, BUILD_LOG) };
+                let log = log.text().unwrap_or_default();
                 Err(Error::failed(format!("the driver's compiler says: {log}")))
             }
             built => context.check("clBuildProgram", built).map(|()| program),
@@ -40,11 +47,21 @@ impl Program {
 
     /// The error is `Stale` if the driver does not take the binary.
     pub fn from_binary(context: &Context, binary: &[u8]) -> Result<Self> {
-        let (raw, devices) = (context.object.raw, [context.device.id]);
+        let (api, raw, device) = (context.device.api, context.object.raw, &context.device.id);
         // SAFETY: the device is the context's, and there is one binary for it.
-        let program = unsafe { api::create_program_with_binary(raw, &devices, &[binary]) };
-        match program.map(Self::own).and_then(|it| it.build(context).map(|()| it)) {
-            Err(CL_INVALID_BINARY | CL_BUILD_PROGRAM_FAILURE) => {
+        let program = Object::new(api.release_program, |status| unsafe {
+            (api.program_from_binary)(
+                raw,
+                1,
+                device,
+                &binary.len(),
+                &binary.as_ptr(),
+                null_mut(),
+                status,
+            )
+        });
+        match program.map(Self).and_then(|it| it.build(context).map(|()| it)) {
+            Err(status::INVALID_BINARY | status::BUILD_PROGRAM_FAILURE) => {
                 Err(Error::new(ErrorKind::Stale, "the driver refuses a stored program"))
             }
             built => context.check("loading a stored program", built),
@@ -53,43 +70,63 @@ impl Program {
 
     /// Empty if the driver gives none.
     pub fn binary(&self, context: &Context) -> Result<Vec<u8>> {
-        let binaries = api::get_program_info(self.0.raw, api::CL_PROGRAM_BINARIES);
-        let mut binaries = context.check("clGetProgramInfo", binaries)?.to_vec_vec_uchar();
-        Ok(binaries.pop().unwrap_or_default())
+        let (query, raw) = (context.device.api.program_info, self.0.raw);
+        // SAFETY: the object is a program, which has one device and so one binary.
+        let size = unsafe { property(query, raw, BINARY_SIZES) }.value::<usize>();
+        let mut binary = vec![0u8; context.check("clGetProgramInfo", size)?];
+        if !binary.is_empty() {
+            let mut places = [binary.as_mut_ptr()];
+            // SAFETY: as above, and the place has room for that binary.
+            let status = unsafe {
+                query(raw, BINARIES, size_of_val(&places), places.as_mut_ptr().cast(), null_mut())
+            };
+            context.check("clGetProgramInfo", outcome(status))?;
+        }
+        Ok(binary)
     }
 
     pub fn kernel(&self, context: &Context, name: &CStr) -> Result<Kernel> {
-        let raw = context.check("clCreateKernel", create_kernel(self.0.raw, name))?;
-        Ok(Kernel(Object { raw, release: release_kernel }))
-    }
-
-    fn own(raw: cl3::types::cl_program) -> Self {
-        Self(Object { raw, release: api::release_program })
+        let api = context.device.api;
+        // SAFETY: the program has been built, and the name ends in a zero.
+        let kernel = Object::new(api.release_kernel, |status| unsafe {
+            (api.create_kernel)(self.0.raw, name.as_ptr(), status)
+        });
+        context.check("clCreateKernel", kernel).map(Kernel)
     }
 
     fn build(&self, context: &Context) -> Outcome {
-        let options = if context.device.divides_exactly { EXACT_OPTIONS } else { OPTIONS };
-        api::build_program(self.0.raw, &[context.device.id], options, None, null_mut())
+        let device = &context.device;
+        let options = if device.divides_exactly { EXACT_OPTIONS } else { OPTIONS };
+        // SAFETY: the device is the program's. Without a callback, the call blocks.
+        outcome(unsafe {
+            (device.api.build_program)(
+                self.0.raw,
+                1,
+                &device.id,
+                options.as_ptr(),
+                null(),
+                null_mut(),
+            )
+        })
     }
 }
 
 impl Kernel {
     /// The most work-items in a group, which its need for registers may put below the device's.
     pub fn largest_group(&self, context: &Context) -> Result<usize> {
-        let size =
-            get_kernel_work_group_info(self.0.raw, context.device.id, CL_KERNEL_WORK_GROUP_SIZE);
-        Ok(context.check("clGetKernelWorkGroupInfo", size)?.to_size().max(1))
+        // SAFETY: the object is a kernel.
+        let size = unsafe {
+            on_device(context.device.api.group_info, self.0.raw, context, WORK_GROUP_SIZE)
+        };
+        Ok(context.check("clGetKernelWorkGroupInfo", size.value::<usize>())?.max(1))
     }
 
     /// # Safety
     ///
     /// No other thread may be using the kernel, and the argument must not be a pointer.
     pub unsafe fn set_value(&self, context: &Context, index: usize, words: &[u32]) -> Result<()> {
-        let (size, value) = (size_of_val(words), words.as_ptr().cast());
-        // SAFETY: the caller's promise. The driver checks the size, and copies the value.
-        context.check("clSetKernelArg", unsafe {
-            set_kernel_arg(self.0.raw, index as u32, size, value)
-        })
+        // SAFETY: the caller's promise.
+        unsafe { self.set(context, index, words) }
     }
 
     /// # Safety
@@ -101,11 +138,28 @@ impl Kernel {
         index: usize,
         buffer: &Buffer,
     ) -> Result<()> {
-        let raw = &buffer.object.raw;
-        let (size, value) = (size_of_val(raw), std::ptr::from_ref(raw).cast());
-        // SAFETY: as above.
-        context.check("clSetKernelArg", unsafe {
-            set_kernel_arg(self.0.raw, index as u32, size, value)
-        })
+        // SAFETY: the caller's promise.
+        unsafe { self.set(context, index, &[buffer.object.raw]) }
     }
+
+    unsafe fn set<T>(&self, context: &Context, index: usize, value: &[T]) -> Result<()> {
+        let (set, size) = (context.device.api.set_argument, size_of_val(value));
+        // SAFETY: the callers' promises. The driver checks the size, and copies the value.
+        let status = unsafe { set(self.0.raw, index as u32, size, value.as_ptr().cast()) };
+        context.check("clSetKernelArg", outcome(status))
+    }
+}
+
+/// # Safety
+///
+/// As for [`property`].
+unsafe fn on_device(
+    query: DeviceQuery,
+    object: Raw,
+    context: &Context,
+    name: u32,
+) -> impl Property {
+    let device = context.device.id;
+    // SAFETY: the caller's promise.
+    move |room, value, size| unsafe { query(object, device, name, room, value, size) }
 }

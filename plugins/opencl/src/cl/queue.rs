@@ -1,15 +1,21 @@
 //! An in-order queue, and the events of its commands.
 
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cl3::command_queue as api;
-use cl3::event::{self, get_event_info, get_event_profiling_info, release_event, wait_for_events};
-use cl3::types::{CL_NON_BLOCKING, cl_event};
 use tenon_plugin::{Error, Result};
 
-use super::{Buffer, Context, Kernel, Object, Outcome, has_forked};
+use super::api::{Api, Raw};
+use super::status::{Outcome, outcome};
+use super::{Buffer, Context, Kernel, Object, Property, has_forked, property};
+
+const PROFILING_ENABLE: u64 = 1 << 1;
+const NON_BLOCKING: u32 = 0;
+const EXECUTION_STATUS: u32 = 0x11d3;
+const TIME_QUEUED: u32 = 0x1280;
+const TIME_STARTED: u32 = 0x1282;
+const TIME_ENDED: u32 = 0x1283;
 
 /// Runs its commands one after another. Queueing one never blocks.
 pub struct Queue {
@@ -18,16 +24,17 @@ pub struct Queue {
 }
 
 /// A command that has been queued.
-pub struct Event(Object);
+pub struct Event(Object, &'static Api);
 
 impl Queue {
     pub fn new(context: Arc<Context>) -> Result<Self> {
         context.check_alive()?;
-        let (raw, device) = (context.object.raw, context.device.id);
+        let (api, raw, device) = (context.device.api, context.object.raw, context.device.id);
         // SAFETY: the device is the context's.
-        let raw = unsafe { api::create_command_queue(raw, device, api::CL_QUEUE_PROFILING_ENABLE) };
-        let raw = context.check("clCreateCommandQueue", raw)?;
-        Ok(Self { object: Object { raw, release: api::release_command_queue }, context })
+        let object = Object::new(api.release_queue, |status| unsafe {
+            (api.create_queue)(raw, device, PROFILING_ENABLE, status)
+        });
+        Ok(Self { object: context.check("clCreateCommandQueue", object)?, context })
     }
 
     /// Queues at least `count` work-items, in whole groups.
@@ -38,8 +45,8 @@ impl Queue {
     pub unsafe fn launch(&self, kernel: &Kernel, count: usize, group: usize) -> Result<Event> {
         let (queue, items) = (self.object.raw, count.next_multiple_of(group));
         // SAFETY: the caller's promise; each list has the one dimension.
-        self.event("clEnqueueNDRangeKernel", unsafe {
-            api::enqueue_nd_range_kernel(queue, kernel.0.raw, 1, null(), &items, &group, 0, null())
+        self.event("clEnqueueNDRangeKernel", |api, event| unsafe {
+            (api.launch)(queue, kernel.0.raw, 1, null(), &items, &group, 0, null(), event)
         })
     }
 
@@ -49,17 +56,8 @@ impl Queue {
     pub unsafe fn write(&self, buffer: &Buffer, offset: usize, from: *const [u8]) -> Result<Event> {
         let (queue, raw, size) = (self.object.raw, buffer.object.raw, from.len());
         // SAFETY: the caller's promise. The driver checks the range.
-        self.event("clEnqueueWriteBuffer", unsafe {
-            api::enqueue_write_buffer(
-                queue,
-                raw,
-                CL_NON_BLOCKING,
-                offset,
-                size,
-                from.cast(),
-                0,
-                null(),
-            )
+        self.event("clEnqueueWriteBuffer", |api, event| unsafe {
+            (api.write)(queue, raw, NON_BLOCKING, offset, size, from.cast(), 0, null(), event)
         })
     }
 
@@ -69,17 +67,8 @@ impl Queue {
     pub unsafe fn read(&self, buffer: &Buffer, offset: usize, to: *mut [u8]) -> Result<Event> {
         let (queue, raw, size) = (self.object.raw, buffer.object.raw, to.len());
         // SAFETY: as in `write`.
-        self.event("clEnqueueReadBuffer", unsafe {
-            api::enqueue_read_buffer(
-                queue,
-                raw,
-                CL_NON_BLOCKING,
-                offset,
-                size,
-                to.cast(),
-                0,
-                null(),
-            )
+        self.event("clEnqueueReadBuffer", |api, event| unsafe {
+            (api.read)(queue, raw, NON_BLOCKING, offset, size, to.cast(), 0, null(), event)
         })
     }
 
@@ -101,7 +90,9 @@ impl Queue {
 
     /// Has the device begin on what has been queued.
     pub fn flush(&self) -> Result<()> {
-        self.context.check("clFlush", api::flush(self.object.raw))
+        // SAFETY: the object is a queue.
+        self.context
+            .check("clFlush", outcome(unsafe { (self.context.device.api.flush)(self.object.raw) }))
     }
 
     /// Follows a failure. It waits for everything, so that memory can be given back, and gives the
@@ -110,42 +101,47 @@ impl Queue {
         if has_forked() {
             return error;
         }
-        self.context.check_work("clFinish", api::finish(self.object.raw)).err().unwrap_or(error)
+        self.context.check_work("clFinish", self.finish()).err().unwrap_or(error)
     }
 
     /// Waits for commands, given in their order, and fails if one of them has.
     pub fn wait(&self, events: &[Event]) -> Result<()> {
         let Some(last) = events.last() else { return Ok(()) };
-        let waited = wait_for_events(&[last.0.raw]);
+        // SAFETY: the list has one event.
+        let waited = outcome(unsafe { (last.1.wait)(1, &last.0.raw) });
         if waited.is_err() {
             // The others may still be using the run's memory.
-            let _ = api::finish(self.object.raw);
+            let _ = self.finish();
         }
         // A command that fails need not fail those after it.
         self.context.check_work("a queued command", events.iter().try_for_each(Event::outcome))?;
         self.context.check_work("clWaitForEvents", waited)
     }
 
-    fn event(&self, call: &str, raw: Outcome<cl_event>) -> Result<Event> {
-        Ok(Event(Object { raw: self.context.check(call, raw)?, release: release_event }))
+    fn finish(&self) -> Outcome {
+        // SAFETY: the object is a queue.
+        outcome(unsafe { (self.context.device.api.finish)(self.object.raw) })
+    }
+
+    fn event(&self, call: &str, enqueue: impl FnOnce(&Api, *mut Raw) -> i32) -> Result<Event> {
+        let (api, mut raw) = (self.context.device.api, null_mut());
+        self.context.check(call, outcome(enqueue(api, &raw mut raw)))?;
+        Ok(Event(Object { raw, release: api.release_event }, api))
     }
 }
 
 impl Event {
     /// When the command was queued, began and ended, by the device's clock.
     pub fn times(&self) -> Option<[Duration; 3]> {
-        let time = |name| {
-            Some(Duration::from_nanos(get_event_profiling_info(self.0.raw, name).ok()?.to_ulong()))
-        };
-        Some([
-            time(event::CL_PROFILING_COMMAND_QUEUED)?,
-            time(event::CL_PROFILING_COMMAND_START)?,
-            time(event::CL_PROFILING_COMMAND_END)?,
-        ])
+        // SAFETY: the object is an event.
+        let time = |name| unsafe { property(self.1.event_time, self.0.raw, name) }.value().ok();
+        Some([time(TIME_QUEUED)?, time(TIME_STARTED)?, time(TIME_ENDED)?].map(Duration::from_nanos))
     }
 
     fn outcome(&self) -> Outcome {
-        let status = get_event_info(self.0.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS)?.to_int();
+        // SAFETY: the object is an event.
+        let status: i32 =
+            unsafe { property(self.1.event_info, self.0.raw, EXECUTION_STATUS) }.value()?;
         if status < 0 { Err(status) } else { Ok(()) }
     }
 }
