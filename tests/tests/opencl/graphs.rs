@@ -1,6 +1,6 @@
 //! Graphs with random values, and what CpuRef makes of them.
 
-use tenon::graph::layers::{BinaryFunction, Bounds, Conv2d, CumSum};
+use tenon::graph::layers::{BinaryFunction, Bounds, Conv2d, LocalResponseNorm};
 use tenon::graph::{Graph, GraphBuilder, Op, TensorId};
 use tenon::{DataType, LoadOptions, Network, Tensor, TensorInfo};
 
@@ -46,7 +46,7 @@ impl Draft {
 
     /// A layer that GpuCl leaves to the CPU.
     pub fn on_host(&mut self, x: TensorId) -> TensorId {
-        self.add(CumSum::new().axis(1), &[x])
+        self.add(LocalResponseNorm::new().after(1), &[x])
     }
 
     fn values(&mut self, shape: &[usize]) -> Tensor {
