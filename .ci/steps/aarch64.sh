@@ -12,12 +12,15 @@ model=(tests/examples/digits.tflite --input tests/examples/seven.png --backends 
 expect() { grep -Eq "$2" <<<"$1" || fail "as $QEMU_CPU, no line matches '$2' in: $1"; }
 
 # The last is qemu's own, with every extension.
-for core in cortex-a53:neon cortex-a76:neon-dot max:neon-dot; do
+for core in cortex-a53:neon cortex-a76:neon-dot max:neon-i8mm; do
   export QEMU_CPU=${core%:*}
   level=${core#*:}
   shown=$(qemu-aarch64 "$tests" --show-output) || fail "$shown"
   expect "$shown" "^$level: tested$"
-  [[ $QEMU_CPU != max ]] || expect "$shown" '^neon-dot: bf16 tested$'
+  case $QEMU_CPU in
+    cortex-a76) expect "$shown" '^neon-dot: f16 tested$' ;;
+    max) expect "$shown" '^neon-i8mm: i8mm tested$' && expect "$shown" '^neon-i8mm: bf16 tested$' ;;
+  esac
 
   expect "$(tenon backends --json --helper "$emulated")" "\"isa\": \"$level\""
   shown=$(tenon run "${model[@]}" --labels tests/examples/labels.txt --top 1 --placement)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_plugin::graph::layers::Attention;
-use tenon_plugin::graph::{Graph, Layer};
+use tenon_plugin::graph::{DataType, Graph, Layer};
 use tenon_plugin::{
     Backend, BackendInfo, Capabilities, LayerSupport, NetworkId, OptionInfo, Request, Result, Run,
     Sequence, Setup, Workload, WorkloadFactory,
@@ -37,7 +37,7 @@ impl Backend for CpuAcc {
             OptionInfo::bool(
                 "fast_math",
                 false,
-                "Round weights and their inputs to bfloat16, where the processor multiplies those",
+                "Round weights and their inputs to 16 bits, where the processor multiplies those",
             ),
         ])
         .never_optimizes();
@@ -56,7 +56,7 @@ impl Backend for CpuAcc {
 
     fn capabilities(&self) -> Capabilities {
         let Caches { l1, l2 } = self.machine.caches;
-        let bfloats = match self.machine.gemm.has_bfloat16() {
+        let fast_math = |data_type| match self.machine.gemm.fast_math_type() == Some(data_type) {
             true if self.machine.fast_math => "in use",
             true => "available",
             false => "unavailable",
@@ -67,7 +67,8 @@ impl Backend for CpuAcc {
         let (hidden_keys, ignored) = Attention::IGNORES_HIDDEN_KEYS;
         capabilities.properties = vec![
             ("isa".into(), self.isa.name.into()),
-            ("bfloat16".into(), bfloats.into()),
+            ("bfloat16".into(), fast_math(DataType::BFloat16).into()),
+            ("float16".into(), fast_math(DataType::Float16).into()),
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),
             (hidden_keys.into(), ignored.into()),
         ];

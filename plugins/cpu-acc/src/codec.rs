@@ -86,7 +86,7 @@ pub struct Sink {
     pub codec: Codec,
     /// What the float kernel must clamp to. Unbounded for 8 bits, where the quantizer clamps.
     pub bounds: Bounds,
-    quantizer: Option<Quantizer>,
+    pub quantizer: Option<Quantizer>,
 }
 
 impl Sink {

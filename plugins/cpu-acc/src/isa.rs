@@ -31,6 +31,7 @@ isas! {
     "avx512" on "x86_64" => simd::Avx512::<true>::detect(),
     "neon" on "aarch64" => simd::Neon::<false>::detect(),
     "neon-dot" on "aarch64" => simd::Neon::<true>::detect(),
+    "neon-i8mm" on "aarch64" => simd::Neon::detect_i8mm(),
 }
 
 /// The highest instruction set that the processor has, going no higher than the one named `cap`.

@@ -47,7 +47,7 @@ pub struct Machine {
     pub services: Arc<dyn Services>,
     /// Whether Winograd's algorithm may be used.
     pub winograd: bool,
-    /// Whether float GEMMs may round their operands to bfloat16.
+    /// Whether float GEMMs may round their operands to 16 bits.
     pub fast_math: bool,
     threads: usize,
 }

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use fastrand::Rng;
 use tenon_plugin::Result;
+use tenon_plugin::graph::{DataType, bf16};
 
 use crate::isa::ISAS;
 use crate::kernels::Kernels;
@@ -33,6 +34,16 @@ fn says_which_isas_run() {
 /// Between -1 and 1.
 pub fn floats(rng: &mut Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| rng.f32() * 2.0 - 1.0).collect()
+}
+
+/// Rounds a value between -1 and 1 so that a micro-kernel with this type of input adds no rounding
+/// of its own. float16 also has to hold each sum of 32 products.
+pub fn exact_in(input: DataType, value: f32) -> f32 {
+    match input {
+        DataType::BFloat16 => bf16::from_f32(value).to_f32(),
+        DataType::Float16 => (8.0 * value).round() / 8.0,
+        _ => value,
+    }
 }
 
 pub fn bytes(rng: &mut Rng, count: usize) -> Vec<u8> {

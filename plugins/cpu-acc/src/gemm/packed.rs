@@ -180,9 +180,43 @@ impl PackedGemm {
         panels: Range<usize>,
         destination: Destination,
     ) {
+        let panels = match cfg!(target_arch = "aarch64") && rows.len() == 1 {
+            // SAFETY: passed on to the caller.
+            true => unsafe { self.multiply_row((staged, rows), panels, destination) },
+            false => panels,
+        };
         // SAFETY: passed on to the caller.
         let run = &mut |job: &Gemm, _: &Pass, _: &Panel| unsafe { self.microkernel.run(job) };
         self.for_each_job((staged, rows), panels, destination, run);
+    }
+
+    /// Gives the micro-kernel a single row with all the last panels that are as wide as can be, if it
+    /// takes them at once. Returns the panels that are left.
+    ///
+    /// # Safety
+    /// As for [`multiply`](Self::multiply).
+    unsafe fn multiply_row(
+        &self,
+        operands: (Staged, &[Row]),
+        panels: Range<usize>,
+        destination: Destination,
+    ) -> Range<usize> {
+        let is_plain = self.panels_per_group == self.panels.len()
+            && matches!(destination, Destination::Pixels { .. })
+            && !matches!(self.sums, Sums::Integers);
+        let ([pass], true) = (&self.passes[..], is_plain) else { return panels };
+        let widest = self.spec.vectors * self.spec.lanes;
+        let last = self.panels[panels.clone()].iter().rev();
+        let count = last.take_while(|panel| panel.columns == widest).count();
+        if count < 2 {
+            return panels;
+        }
+        let _mode = matches!(self.sums, Sums::Floats(_)).then(FloatMode::flushing);
+        tenon_plugin::checkpoint_after(count * pass.words.len());
+        let job = self.job(operands, (pass, panels.end - count), destination);
+        // SAFETY: passed on to the caller.
+        let is_done = unsafe { self.microkernel.run_row(&job, count, widest * self.words) };
+        panels.start..panels.end - if is_done { count } else { 0 }
     }
 
     /// Like [`multiply`](Self::multiply), for weights that may be narrow.

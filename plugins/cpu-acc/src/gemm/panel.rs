@@ -21,9 +21,12 @@ pub struct Panel {
 pub fn panels(columns: usize, lanes: usize, preferred: usize) -> Vec<Panel> {
     let vectors = columns.div_ceil(lanes);
     let count = if preferred == 2 { (vectors / 2).max(1) } else { vectors.div_ceil(preferred) };
+    // NEON stores the bytes of two or four vectors at once.
+    let in_pairs = cfg!(target_arch = "aarch64") && preferred == 4 && vectors.is_multiple_of(2);
+    let (units, unit) = if in_pairs { (vectors / 2, 2 * lanes) } else { (vectors, lanes) };
     let panel = |index| {
-        let share = share(vectors, count, index);
-        let (first, lanes) = (share.start * lanes, share.len() * lanes);
+        let share = share(units, count, index);
+        let (first, lanes) = (share.start * unit, share.len() * unit);
         Panel { first_column: first, columns: lanes.min(columns - first), first_lane: first, lanes }
     };
     (0..count).map(panel).collect()

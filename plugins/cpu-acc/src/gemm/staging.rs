@@ -95,11 +95,13 @@ impl Staging {
             summing: None,
         };
         if needs_sums(conv, depth) {
-            let mut ones = vec![0; depth.words() * machine.lanes];
-            for (word, vector) in ones.chunks_mut(machine.lanes).enumerate() {
+            let spec = machine.gemm.int8.spec();
+            let mut ones = vec![0; spec.weight_words(depth.words()) * spec.lanes];
+            for word in 0..depth.words() {
                 let first = word % depth.span_words() * 4;
                 let is_real = |place| u8::from(first + place < depth.span_length);
-                vector[0] = u32::from_ne_bytes([0, 1, 2, 3].map(is_real));
+                ones[spec.place(word, 0, spec.lanes)] =
+                    u32::from_ne_bytes([0, 1, 2, 3].map(is_real));
             }
             let rows = staging.rows(band, [4 * conv.output_size[1], 4]);
             staging.summing = Some(Summing { ones, spans: spans(conv, depth), rows });

@@ -50,6 +50,11 @@ pub struct Quantizer {
 }
 
 pub fn dequantize<S: Simd>(simd: S, bytes: Quant8, input: &[u8], output: &mut [f32]) {
+    #[cfg(target_arch = "aarch64")]
+    let (input, output) = match S::BY_FOURS {
+        true => super::neon_bytes::dequantize(bytes, input, output),
+        false => (input, output),
+    };
     let (len, from, to) = (input.len(), input.as_ptr(), output[..input.len()].as_mut_ptr());
     simd.vectorize(
         #[inline(always)]
@@ -69,6 +74,11 @@ pub fn dequantize<S: Simd>(simd: S, bytes: Quant8, input: &[u8], output: &mut [f
 
 /// NaN becomes real zero.
 pub fn quantize<S: Simd>(simd: S, quantizer: Quantizer, input: &[f32], output: &mut [u8]) {
+    #[cfg(target_arch = "aarch64")]
+    let (input, output) = match S::BY_FOURS {
+        true => super::neon_bytes::quantize(quantizer, input, output),
+        false => (input, output),
+    };
     let (len, from, to) = (output.len(), input[..output.len()].as_ptr(), output.as_mut_ptr());
     let Quantizer { bytes: Quant8 { scale, zero_point, .. }, range, to_even } = quantizer;
     let [min, max] = range.map(|limit| (limit - zero_point) as f32);
@@ -107,6 +117,19 @@ pub fn flip_bytes<S: Simd>(simd: S, flip: u8, input: &[u8], output: &mut [u8]) {
             }
         },
     );
+}
+
+/// Writes the table's entry for each byte of `input`, or of the output itself if there is none.
+pub fn look_up<S: Simd>(_: S, table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8]) {
+    #[cfg(target_arch = "aarch64")]
+    let (input, output) = match S::BY_FOURS {
+        true => super::neon_bytes::look_up(table, input, output),
+        false => (input, output),
+    };
+    match input {
+        Some(input) => output.iter_mut().zip(input).for_each(|(y, &x)| *y = table[usize::from(x)]),
+        None => output.iter_mut().for_each(|y| *y = table[usize::from(*y)]),
+    }
 }
 
 /// The quantization of an `int16` tensor.

@@ -15,6 +15,28 @@ pub fn for_vectors<S: Simd>(len: usize, mut step: impl FnMut(usize, usize)) {
     }
 }
 
+/// With [`Simd::BY_FOURS`], calls `step(index)` for each whole four vectors of
+/// `len` elements. Returns how many elements that has covered.
+#[inline(always)]
+pub fn for_fours<S: Simd>(len: usize, mut step: impl FnMut(usize)) -> usize {
+    let mut index = 0;
+    while const { S::BY_FOURS } && index + 4 * S::LANES <= len {
+        step(index);
+        index += 4 * S::LANES;
+    }
+    index
+}
+
+/// # Safety
+/// `from` must point to four vectors.
+#[inline(always)]
+pub unsafe fn load_four<S: Simd>(simd: S, from: *const f32) -> [S::Vector; 4] {
+    let mut vectors = [simd.splat(0.0); 4];
+    // SAFETY: passed on to the caller.
+    unroll!(i < 4, { vectors[i] = unsafe { simd.load(from.add(i * S::LANES)) } });
+    vectors
+}
+
 /// Loads `count` floats, with no mask where that is all of the lanes.
 ///
 /// # Safety
@@ -99,6 +121,12 @@ pub unsafe fn store_lanes<S: Simd, const BYTES: bool>(
             simd.store_first(to.cast(), vector, count)
         }
     }
+}
+
+/// The low bytes of up to four vectors, at the start of one.
+#[inline(always)]
+pub fn gather_bytes<S: Simd, const N: usize>(simd: S, vectors: [S::Vector; N]) -> S::Vector {
+    simd.low_bytes([vectors[0], vectors[1 % N], vectors[2 % N], vectors[3 % N]])
 }
 
 /// Stores `count` lanes of each of the first `height` vectors. Without masks a partial store is a

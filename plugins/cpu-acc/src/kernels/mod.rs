@@ -21,6 +21,8 @@ mod layer_norm;
 mod lerp;
 mod math;
 mod narrow;
+#[cfg(target_arch = "aarch64")]
+mod neon_bytes;
 mod planes;
 mod reduce;
 mod regions;
@@ -36,7 +38,7 @@ mod unary;
 mod winograd;
 
 pub use attention::{Ahead, KeyScores, Product};
-pub use binary::{Binary, Operator, Side};
+pub use binary::{Binary, ByteBinary, Operator, Side};
 pub use blocks::{
     BlockLayout, BlockProduct, InputGroup, STEP, ScaleType, VECTORS, interleave_weights, place,
 };
@@ -157,6 +159,7 @@ kernels! {
     pack_planes(job: &PackPlanes, planes: &mut [u32]) = planes::pack_planes;
     depthwise_pixel(job: &DepthwisePixel, output: &mut [u8]) = direct_depthwise::depthwise_pixel;
     flip_bytes(flip: u8, input: &[u8], output: &mut [u8]) = convert::flip_bytes;
+    look_up(table: &[u8; 256], input: Option<&[u8]>, output: &mut [u8]) = convert::look_up;
     dequantize(format: Quant8, input: &[u8], output: &mut [f32]) = convert::dequantize;
     quantize(quantizer: Quantizer, input: &[f32], output: &mut [u8]) = convert::quantize;
     dequantize_sums(row: &RowOfSums, sums: &mut [i32]) = dequantize_sums::dequantize_sums;
@@ -169,6 +172,7 @@ kernels! {
     quantize16(format: Quant16, to_even: bool, x: &[f32], y: &mut [i16]) = convert::quantize16;
     unary(function: Function, input: Option<&[f32]>, output: &mut [f32]) = unary::unary;
     binary(job: &Binary, output: &mut [f32]) = binary::binary;
+    byte_binary(job: &ByteBinary, output: &mut [u8]) -> usize = binary::byte_binary;
     pool(job: &Pool, output: &mut [f32]) = reduce::pool;
     reduce(reduction: Reduction, values: &[f32]) -> f32 = reduce::reduce;
     sum_rows(rows: &[f32], divisor: f64, errors: &mut [f32], output: &mut [f32]) = sum::sum_rows;

@@ -1,8 +1,8 @@
 //! Packs an image's pixels into the planes of the depthwise kernel.
 
 use super::convert::Quant8;
-use super::lanes::{for_vectors, load};
-use crate::simd::Simd;
+use super::lanes::{for_fours, for_vectors, load};
+use crate::simd::{Simd, unroll};
 
 /// How a value of the image is converted for a plane.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +39,14 @@ pub fn pack_planes<S: Simd>(simd: S, job: &PackPlanes, planes: &mut [u32]) {
     };
     assert!((pixels - 1) * pixel_pitch + channels * element <= input.len());
     assert!((channels.div_ceil(S::LANES) - 1) * plane_size + pixels * pixel_words <= planes.len());
+    #[cfg(target_arch = "aarch64")]
+    let (input, channels, planes) = {
+        let done = if S::BY_FOURS { super::neon_bytes::pack_planes(job, planes) } else { 0 };
+        if done == channels {
+            return;
+        }
+        (&input[done..], channels - done, &mut planes[done / S::LANES * plane_size..])
+    };
     let (input, planes) = (input.as_ptr(), planes.as_mut_ptr().cast::<f32>());
     simd.vectorize(
         #[inline(always)]
@@ -52,7 +60,24 @@ pub fn pack_planes<S: Simd>(simd: S, job: &PackPlanes, planes: &mut [u32]) {
                         (input.add(at * element), planes.add(at / S::LANES * plane_size));
                     match conversion {
                         Conversion::Floats => {
-                            for x in 0..pixels {
+                            let whole = if count == S::LANES { pixels } else { 0 };
+                            let done = for_fours::<S>(
+                                whole * S::LANES,
+                                #[inline(always)]
+                                |at| {
+                                    let (from, mut values) = (
+                                        from.add(at / S::LANES * pixel_pitch),
+                                        [simd.splat(0.0); 4],
+                                    );
+                                    unroll!(i < 4, {
+                                        values[i] = simd.load(from.add(i * pixel_pitch).cast())
+                                    });
+                                    unroll!(i < 4, {
+                                        simd.store(to.add(at + i * S::LANES), values[i])
+                                    });
+                                },
+                            );
+                            for x in done / S::LANES..pixels {
                                 let values = load(simd, from.add(x * pixel_pitch).cast(), count);
                                 simd.store(to.add(x * S::LANES), values);
                             }

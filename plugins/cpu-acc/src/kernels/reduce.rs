@@ -2,9 +2,9 @@
 
 use tenon_plugin::graph::layers::Bounds;
 
-use super::lanes::{fold, for_vectors, keep_first, load};
+use super::lanes::{fold, for_fours, for_vectors, keep_first, load, load_four};
 use super::math::{negate, strict_max, strict_min};
-use crate::simd::Simd;
+use crate::simd::{Simd, unroll};
 
 /// How values are combined. NaN propagates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,8 @@ impl Reduction {
     fn apply<S: Simd>(self, simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
         match self {
             Self::Sum => simd.add(a, b),
+            Self::Max if const { S::STRICT_BOUNDS } => simd.at_least(a, b),
+            Self::Min if const { S::STRICT_BOUNDS } => simd.at_most(a, b),
             Self::Max => strict_max(simd, a, b),
             Self::Min => strict_min(simd, a, b),
         }
@@ -70,15 +72,37 @@ fn windows<S: Simd>(simd: S, reduction: Reduction, job: Pool, output: &mut [f32]
         0 => None,
         _ => Some((rows - 1) * pitches[0] + (columns - 1) * pitches[1] + channels),
     };
-    let (min, max) = (simd.splat(job.bounds.min), simd.splat(job.bounds.max));
     for (index, output) in output.chunks_exact_mut(channels).enumerate() {
         let window = reach.map_or(&[][..], |reach| &input[index * job.step..][..reach]);
-        for_vectors::<S>(
+        let done = for_fours::<S>(
             channels,
             #[inline(always)]
             // SAFETY: `window` holds the channels of every tap, and `output` as many results.
+            |at| unsafe {
+                let mut results = [simd.splat(reduction.identity()); 4];
+                for y in 0..if columns > 0 { rows } else { 0 } {
+                    let first = window.as_ptr().add(y * pitches[0] + at);
+                    let mut row = load_four(simd, first);
+                    for x in 1..columns {
+                        let taps = load_four(simd, first.add(x * pitches[1]));
+                        unroll!(i < 4, { row[i] = reduction.apply(simd, row[i], taps[i]) });
+                    }
+                    unroll!(i < 4, { results[i] = reduction.apply(simd, results[i], row[i]) });
+                }
+                unroll!(i < 4, {
+                    simd.store(
+                        output.as_mut_ptr().add(at + i * S::LANES),
+                        finish(simd, reduction, results[i], &job),
+                    );
+                });
+            },
+        );
+        for_vectors::<S>(
+            channels - done,
+            #[inline(always)]
+            // SAFETY: `window` holds the channels of every tap, and `output` as many results.
             |at, count| unsafe {
-                let mut result = simd.splat(reduction.identity());
+                let (at, mut result) = (done + at, simd.splat(reduction.identity()));
                 for y in 0..rows {
                     // A separate sum for each row rounds less, and lets the rows run in parallel.
                     let mut row = simd.splat(reduction.identity());
@@ -88,13 +112,23 @@ fn windows<S: Simd>(simd: S, reduction: Reduction, job: Pool, output: &mut [f32]
                     }
                     result = reduction.apply(simd, result, row);
                 }
-                if reduction == Reduction::Sum {
-                    result = simd.div(result, simd.splat(job.divisor));
-                }
-                simd.store_first(output.as_mut_ptr().add(at), simd.clamp(result, min, max), count);
+                simd.store_first(
+                    output.as_mut_ptr().add(at),
+                    finish(simd, reduction, result, &job),
+                    count,
+                );
             },
         );
     }
+}
+
+/// Divides a sum, and clamps.
+#[inline(always)]
+fn finish<S: Simd>(simd: S, reduction: Reduction, mut result: S::Vector, job: &Pool) -> S::Vector {
+    if reduction == Reduction::Sum {
+        result = simd.div(result, simd.splat(job.divisor));
+    }
+    simd.clamp(result, simd.splat(job.bounds.min), simd.splat(job.bounds.max))
 }
 
 /// Combines all of `values`.

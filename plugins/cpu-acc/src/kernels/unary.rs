@@ -92,7 +92,8 @@ pub fn unary<S: Simd>(simd: S, function: Function, input: Option<&[f32]>, output
     }
     match function {
         Function::Clamp(Bounds { min, max }) => {
-            each!(|x| simd.clamp(x, simd.splat(min), simd.splat(max)));
+            // Unlike `Simd::clamp`, this keeps the sign of a zero on every instruction set.
+            each!(|x| simd.min(simd.splat(max), simd.max(simd.splat(min), x)));
         }
         Function::FromInteger => each!(|x| simd.to_float(x)),
         Function::Abs => each!(|x| math::abs(simd, x)),

@@ -9,14 +9,14 @@ use tenon_plugin::graph::layers::{
     IntegerConv2d, MatMul, TransposeConv2d, UnaryFunction,
 };
 use tenon_plugin::graph::{
-    DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo, bf16,
+    DataType, Graph, GraphBuilder, Op, Quantization, Tensor, TensorId, TensorInfo,
 };
 
 use super::{Action, plan};
 use crate::machine::{Caches, Machine};
 use crate::memory::elements;
 use crate::steps::Buffers;
-use crate::testing::{Aligned, Threads, assert_close, bytes, floats, isas};
+use crate::testing::{Aligned, Threads, assert_close, bytes, exact_in, floats, isas};
 use crate::weight_cache::WeightCache;
 
 /// Runs a graph on poisoned memory. Gives its output, and the names of its steps.
@@ -94,10 +94,12 @@ impl Maker {
             .with_quantization(self.quantization(magnitude / 128.0));
         let count = info.element_count();
         if self.data_type.is_float() {
-            // Fast math is exact on what a bfloat16 holds.
-            let fit = |x: f32| if self.fast_math { bf16::from_f32(x).to_f32() } else { x };
+            // What is exact in float16's sums is also exact in bfloat16.
+            let coarsest =
+                if cfg!(target_arch = "aarch64") { DataType::Float16 } else { DataType::BFloat16 };
+            let fit = |x: f32| if self.fast_math { exact_in(coarsest, x) } else { x };
             let values =
-                Vec::from_iter(floats(&mut self.rng, count).iter().map(|x| fit(x * magnitude)));
+                Vec::from_iter(floats(&mut self.rng, count).iter().map(|x| fit(*x) * magnitude));
             return Tensor::from_slice(shape, &values).unwrap();
         }
         Tensor::from_bytes(info, &bytes(&mut self.rng, count)).unwrap()
@@ -180,6 +182,22 @@ fn convolutions() {
         let residual = maker.input(maker.builder.info(y).clone().shape());
         let sum = maker.add(BinaryFunction::Add, &[residual, y]);
         maker.check(sum, &format!("seed {seed}"));
+    }
+}
+
+/// NEON takes the widest panels of a single row in one call.
+#[test]
+fn single_rows_across_many_panels() {
+    for (seed, filters) in (0..).zip([31, 32, 33, 40, 48, 60, 64, 68, 96]) {
+        for data_type in TYPES {
+            let (mut maker, depth) = (Maker::new(seed, data_type), 3 + 9 * seed as usize);
+            let [x, residual] = [depth, filters].map(|size| maker.input(&[1, 1, 1, size]));
+            let residual =
+                maker.weighted(Conv2d::new(), residual, &[filters, 1, 1, filters], filters);
+            let y = maker.weighted(Conv2d::new(), x, &[filters, 1, 1, depth], depth);
+            let sum = maker.add(BinaryFunction::Add, &[residual, y]);
+            maker.check(sum, &format!("{filters} filters"));
+        }
     }
 }
 
@@ -271,13 +289,30 @@ fn fast_math_rounds_only_where_it_is_asked_for() {
     let y = maker.weighted(Conv2d::new(), x, &[20, 1, 1, 64], 64);
     let graph = maker.builder.finish(&[y]).unwrap();
     for (name, kernels) in isas() {
-        let has_bfloats = kernels.microkernels().has_bfloat16();
+        let rounds = kernels.microkernels().fast_math_type().is_some();
         let mut machine = Machine::new(kernels, Caches::detect(), Box::new(Threads(1)));
         let exact = run(&machine, &graph, &maker.inputs).0;
         machine.fast_math = true;
         let fast = run(&machine, &graph, &maker.inputs).0;
-        assert_eq!(*fast != *exact, has_bfloats, "{name}");
+        assert_eq!(*fast != *exact, rounds, "{name}");
         assert_close(elements(&fast), elements(&exact), 2e-2, name);
+    }
+}
+
+/// A sum in float16 alone would stop at 2,048.
+#[test]
+fn fast_math_keeps_long_sums_in_float32() {
+    const DEPTH: usize = 5_002;
+    let mut maker = Maker::new(0, DataType::Float32);
+    let ones = |rows| Tensor::from_slice([rows, 1, 1, DEPTH], &vec![1f32; rows * DEPTH]).unwrap();
+    let (x, weights) = (maker.input(&[1, 1, 1, DEPTH]), maker.builder.constant(ones(9)).unwrap());
+    let y = maker.add(Conv2d::new(), &[x, weights]);
+    let graph = maker.builder.finish(&[y]).unwrap();
+    for (name, kernels) in isas() {
+        let mut machine = Machine::new(kernels, Caches::detect(), Box::new(Threads(1)));
+        machine.fast_math = true;
+        let found = run(&machine, &graph, &[ones(1)]).0;
+        assert_eq!(elements::<f32>(&found), [DEPTH as f32; 9], "{name}");
     }
 }
 

@@ -11,10 +11,14 @@ mod avx512;
 mod neon;
 #[cfg(target_arch = "aarch64")]
 mod neon_dot;
+#[cfg(target_arch = "aarch64")]
+mod neon_i8mm;
 mod portable;
 
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
+#[cfg(target_arch = "aarch64")]
+pub use neon_i8mm::I8mm;
 #[cfg(test)]
 pub use portable::Arrays;
 pub use portable::PORTABLE;
@@ -67,6 +71,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const MASKS: bool = false;
     /// Whether a multiply-add can broadcast one lane of a register at no cost, as on NEON.
     const BY_LANE: bool = false;
+    /// Whether a vector is so short, and the core decodes so few instructions a cycle, that
+    /// loops should take four vectors at a time and store them together, as on NEON.
+    const BY_FOURS: bool = false;
+    /// Whether [`at_least`](Self::at_least) and [`at_most`](Self::at_most) also keep NaN in a bound.
+    const STRICT_BOUNDS: bool = false;
     /// Whether [`prefetch`](Self::prefetch) does anything.
     const PREFETCHES: bool = false;
     /// Whether multiplying bytes is faster than multiplying floats.
@@ -211,10 +220,35 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
+    /// The low byte of each lane of four vectors, in one vector.
+    #[inline(always)]
+    fn low_bytes(self, vectors: [Self::Vector; 4]) -> Self::Vector {
+        let mut bytes = [0u8; 4 * MAX_LANES];
+        // SAFETY: the array is as long as any vector.
+        unsafe {
+            for (index, vector) in vectors.into_iter().enumerate() {
+                self.store_bytes(bytes.as_mut_ptr().add(index * Self::LANES), vector, Self::LANES);
+            }
+            self.load(bytes.as_ptr().cast())
+        }
+    }
+
+    /// NaN in `a` stays. If `a` and `min` are zeros of different signs, either is the result.
+    #[inline(always)]
+    fn at_least(self, a: Self::Vector, min: Self::Vector) -> Self::Vector {
+        self.max(min, a)
+    }
+
+    /// The mirror image of [`at_least`](Self::at_least).
+    #[inline(always)]
+    fn at_most(self, a: Self::Vector, max: Self::Vector) -> Self::Vector {
+        self.min(max, a)
+    }
+
     /// NaN stays NaN.
     #[inline(always)]
     fn clamp(self, a: Self::Vector, min: Self::Vector, max: Self::Vector) -> Self::Vector {
-        self.min(max, self.max(min, a))
+        self.at_most(self.at_least(a, min), max)
     }
 }
 

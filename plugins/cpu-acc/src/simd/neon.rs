@@ -1,4 +1,4 @@
-//! NEON, with or without the dot-product extension.
+//! NEON, with or without the extensions for 8-bit products.
 //!
 //! Every `unsafe` block here has the same reason: the token proves that the processor has the
 //! instructions, and the callers of the memory operations vouch for the bytes that they name.
@@ -9,16 +9,29 @@ use std::arch::is_aarch64_feature_detected;
 use std::mem::transmute;
 
 use super::neon_dot::{dot_i8, dot_i8_by_lane, dot_i16, dot_i16_by_lane};
-use super::{Dot, Simd, TRANSPOSE_4X4, intrinsics};
+use super::{Dot, I8mm, Simd, TRANSPOSE_4X4, intrinsics};
 
 /// Proof of NEON, and of `sdot` if `DOT` is set.
 #[derive(Debug, Clone, Copy)]
-pub struct Neon<const DOT: bool>(());
+pub struct Neon<const DOT: bool> {
+    /// A field, not a parameter, so that all kernels without `smmla` are compiled once.
+    i8mm: Option<I8mm>,
+}
 
 impl<const DOT: bool> Neon<DOT> {
     pub fn detect() -> Option<Self> {
         let base = is_aarch64_feature_detected!("neon");
-        (base && (!DOT || is_aarch64_feature_detected!("dotprod"))).then_some(Self(()))
+        (base && (!DOT || is_aarch64_feature_detected!("dotprod"))).then_some(Self { i8mm: None })
+    }
+}
+
+impl Neon<true> {
+    pub fn i8mm(self) -> Option<I8mm> {
+        self.i8mm
+    }
+
+    pub fn detect_i8mm() -> Option<Self> {
+        Self::detect().and(Some(Self { i8mm: Some(I8mm::detect()?) }))
     }
 }
 
@@ -48,12 +61,14 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const REGISTERS: usize = 32;
     const DOT: Dot = if DOT { Dot::I8I8 } else { Dot::I16I16 };
     const BY_LANE: bool = true;
+    const BY_FOURS: bool = true;
+    const STRICT_BOUNDS: bool = true;
 
     type Vector = float32x4_t;
     type Floats = Neon<false>;
 
     fn floats(self) -> Neon<false> {
-        Neon(())
+        Neon { i8mm: None }
     }
 
     #[inline(always)]
@@ -172,6 +187,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         // Not `fmax`, which would also keep a NaN in `a`.
         max(a, b) = vbslq_f32(vcgtq_f32(a, b), a, b);
         min(a, b) = vbslq_f32(vcltq_f32(a, b), a, b);
+        at_least(a, min) = vmaxq_f32(a, min);
+        at_most(a, max) = vminq_f32(a, max);
         and(a, b) = lanes(vandq_s32(ints(a), ints(b)));
         xor(a, b) = lanes(veorq_s32(ints(a), ints(b)));
         or(a, b) = lanes(vorrq_s32(ints(a), ints(b)));
@@ -243,6 +260,18 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         unsafe {
             let order = vld1q_u8(TRANSPOSE_4X4.as_ptr());
             vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(pixels), order))
+        }
+    }
+
+    #[inline(always)]
+    fn low_bytes(self, [a, b, c, d]: [float32x4_t; 4]) -> float32x4_t {
+        unsafe {
+            let first = vuzp1q_u16(vreinterpretq_u16_f32(a), vreinterpretq_u16_f32(b));
+            let second = vuzp1q_u16(vreinterpretq_u16_f32(c), vreinterpretq_u16_f32(d));
+            vreinterpretq_f32_u8(vuzp1q_u8(
+                vreinterpretq_u8_u16(first),
+                vreinterpretq_u8_u16(second),
+            ))
         }
     }
 

@@ -6,7 +6,7 @@ use tenon_plugin::graph::{Graph, Layer};
 
 use super::no_kernel;
 use crate::codec::{Codec, Sink};
-use crate::kernels::{Binary, Kernels, Operator, Side};
+use crate::kernels::{Binary, ByteBinary, Kernels, Operator, Side};
 use crate::memory::{elements, elements_mut};
 use crate::simd::MAX_LANES;
 
@@ -100,8 +100,21 @@ impl Broadcast {
         first: usize,
         output: &mut [u8],
     ) {
-        let [left, right, results] = &mut [[0f32; PIECE]; 3];
         let mut done = 0;
+        if let (
+            &[Axis { strides: [1, 1], .. }, Axis { size: 1, .. }],
+            [Codec::Bytes(a), Codec::Bytes(b)],
+            Some(quantizer),
+        ) = (&self.axes[..], self.codecs, self.sink.quantizer)
+        {
+            let operands = operands.map(|operand| operand.map(|bytes| &bytes[first..]));
+            let job = ByteBinary { operator: self.operator, operands, formats: [a, b], quantizer };
+            done = kernels.byte_binary(&job, output);
+            if done == output.len() {
+                return;
+            }
+        }
+        let [left, right, results] = &mut [[0f32; PIECE]; 3];
         while done < output.len() {
             let piece = self.piece(first + done, PIECE.min(output.len() - done));
             let count = piece.rows * piece.columns;

@@ -67,12 +67,7 @@ impl Elementwise {
         match self {
             Self::Binary(binary) => binary.apply(kernels, operands, first, output),
             Self::Floats(function) => kernels.unary(*function, floats(), elements_mut(output)),
-            Self::Table(table) => match bytes() {
-                Some(input) => {
-                    output.iter_mut().zip(input).for_each(|(y, &x)| *y = table[usize::from(x)])
-                }
-                None => output.iter_mut().for_each(|y| *y = table[usize::from(*y)]),
-            },
+            Self::Table(table) => kernels.look_up(table, bytes(), output),
             Self::Flip(flip) => match bytes() {
                 Some(input) => kernels.flip_bytes(*flip, input, output),
                 None => output.iter_mut().for_each(|y| *y ^= flip),

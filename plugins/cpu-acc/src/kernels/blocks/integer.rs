@@ -18,15 +18,27 @@ pub const fn strip_height<S: Simd>() -> usize {
 /// # Safety
 /// The output must be writable, and no other thread may touch the job's columns of its rows.
 pub unsafe fn integer_product<S: Simd>(simd: S, job: &BlockProduct, input: &[InputGroup]) {
-    job.check::<S>();
-    let groups = job.layout.groups();
-    assert_eq!(input.len(), job.rows * groups);
+    #[cfg(target_arch = "aarch64")]
+    if let Some((simd, tiles)) = super::i8mm::tiles(&simd, &job.layout) {
+        // SAFETY: passed on to the caller.
+        return unsafe { cover(simd, job, input, tiles) };
+    }
     let tiles = match job.layout.bits {
         2 => tiles::<S, 2>(),
         4 => tiles::<S, 4>(),
         8 => tiles::<S, 8>(),
         bits => unreachable!("weights of {bits} bits"),
     };
+    // SAFETY: passed on to the caller.
+    unsafe { cover(simd, job, input, tiles) }
+}
+
+/// Covers the job with tiles, which must be those for its layout.
+#[inline(always)]
+unsafe fn cover<S: Simd>(simd: S, job: &BlockProduct, input: &[InputGroup], tiles: Tiles<S>) {
+    job.check::<S>();
+    let groups = job.layout.groups();
+    assert_eq!(input.len(), job.rows * groups);
     let (first, size) = (Cursor::new(simd, &job.layout, job.weights, 0), job.layout.panel_size());
     // A panel stays in the L1 cache while all rows pass over it.
     for panel in 0..job.panels() {
@@ -47,7 +59,9 @@ pub unsafe fn integer_product<S: Simd>(simd: S, job: &BlockProduct, input: &[Inp
 type Tile<S> = unsafe fn(S, &BlockProduct, &Cursor<S>, (*const InputGroup, usize), [usize; 2]);
 
 /// The tallest tile for 1 to 6 rows, with its height.
-fn tiles<S: Simd, const BITS: usize>() -> [(usize, Tile<S>); 6] {
+pub(super) type Tiles<S> = [(usize, Tile<S>); 6];
+
+fn tiles<S: Simd, const BITS: usize>() -> Tiles<S> {
     let [one, two, four]: [(_, Tile<S>); 3] =
         [(1, tile::<S, BITS, 1>), (2, tile::<S, BITS, 2>), (4, tile::<S, BITS, 4>)];
     let six = if const { strip_height::<S>() == 6 } { (6, tile::<S, BITS, 6> as _) } else { four };
@@ -58,7 +72,7 @@ fn tiles<S: Simd, const BITS: usize>() -> [(usize, Tile<S>); 6] {
 ///
 /// # Safety
 /// As for [`BlockProduct::store`]. The cursor must be at the start of the panel.
-unsafe fn tile<S: Simd, const BITS: usize, const MR: usize>(
+pub(super) unsafe fn tile<S: Simd, const BITS: usize, const MR: usize>(
     simd: S,
     job: &BlockProduct,
     start: &Cursor<S>,

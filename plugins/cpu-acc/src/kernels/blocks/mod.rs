@@ -1,6 +1,8 @@
 //! Products of floats by weights of 2, 4 or 8 bits, which are unpacked in registers.
 
 mod float;
+#[cfg(target_arch = "aarch64")]
+mod i8mm;
 mod integer;
 mod layout;
 mod quantize;

@@ -20,9 +20,7 @@ where
     }
 
     fn accepts(&self, problem: &mut Problem) -> Result<Option<Vec<usize>>> {
-        // An odd span would multiply the next activation by zero, which is NaN if that is infinite.
-        let is_even = problem.depth.span_length.is_multiple_of(2);
-        Ok((problem.is_float && problem.fast_math && is_even).then(Vec::new))
+        Ok(problem.may_round_to_16_bits().then(Vec::new))
     }
 
     fn stage(&self, _: u8, input: &[u8], output: &mut [u8]) {

@@ -25,6 +25,11 @@ impl<S: Simd> Microkernel for Float32<S> {
         // SAFETY: the token proves the instruction, and the rest is passed on to the caller.
         unsafe { tile::run::<S, Self>(self.0, job) }
     }
+
+    unsafe fn run_row(&self, job: &Gemm, count: usize, size: usize) -> bool {
+        // SAFETY: as above.
+        unsafe { tile::run_row::<S, Self>(self.0, job, count, size) }
+    }
 }
 
 impl<S: Simd> MultiplyAdd<S> for Float32<S> {

@@ -63,7 +63,7 @@ pub struct Gemm<'a> {
     pub rows: &'a [Row],
     /// At least one.
     pub spans: &'a [Span],
-    /// `[word][vector][lane]`, for the words of all spans in turn.
+    /// The words of all spans in turn, as the micro-kernel packs them: mostly `[word][vector][lane]`.
     pub weights: &'a [u32],
     /// A word for each lane of the panel.
     pub bias: &'a [u32],
@@ -86,6 +86,31 @@ impl Gemm<'_> {
     pub(in crate::kernels) fn next_weights(&self, lanes: usize) -> &[u32] {
         let size = lanes * self.spans.iter().map(|span| span.words).sum::<usize>();
         &self.weights[(self.lookahead / 4).min(self.weights.len() - size)..][..size]
+    }
+
+    /// The same job for a panel `count` panels later. All are as wide as this one, have `size` words
+    /// of weights, and write to consecutive columns.
+    #[inline(always)]
+    pub(super) fn after(&self, count: usize, size: usize) -> Self {
+        let lanes = count * self.columns;
+        let skip = |residual: Option<_>| residual.map(|it| SharedSlice::skip(it, 4 * lanes));
+        let (epilogue, element) = match self.epilogue {
+            Epilogue::Float { bounds, residual } => {
+                (Epilogue::Float { bounds, residual: skip(residual) }, 4)
+            }
+            Epilogue::Bytes(it) => {
+                (Epilogue::Bytes(Scaling { scales: &it.scales[lanes..], ..it }), 1)
+            }
+            _ => unreachable!("other epilogues take a panel at a time"),
+        };
+        Self {
+            weights: &self.weights[count * size..],
+            bias: &self.bias[lanes..],
+            correction: self.correction.map(|(by_lane, by_row)| (&by_lane[lanes..], by_row)),
+            epilogue,
+            output: self.output.skip(lanes * element),
+            ..*self
+        }
     }
 
     /// Panics unless all that the tiles will touch lies inside the slices.

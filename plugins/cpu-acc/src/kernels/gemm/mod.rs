@@ -1,7 +1,11 @@
 //! The GEMM micro-kernels, and the table from which each instruction set gets its own.
 
 mod bfloat16;
+#[cfg(target_arch = "aarch64")]
+mod float16;
 mod float32;
+#[cfg(target_arch = "aarch64")]
+mod i8mm;
 mod int8;
 mod job;
 #[cfg(target_arch = "x86_64")]
@@ -47,19 +51,27 @@ impl Microkernels {
             row(&isa, bfloat16::avx512::detect),
             #[cfg(target_arch = "aarch64")]
             row(&isa, bfloat16::neon::detect),
+            #[cfg(target_arch = "aarch64")]
+            row(&isa, float16::detect),
             #[cfg(test)]
             row(&isa, bfloat16::scalar_model::detect),
+        ];
+        // These rows take every 8-bit layer, in place of the general micro-kernel.
+        let int8: Vec<Option<Arc<dyn Microkernel>>> = vec![
+            #[cfg(target_arch = "aarch64")]
+            row(&isa, i8mm::detect),
         ];
         Self {
             float32: Arc::new(float32::Float32(isa.floats())),
             skinny: Arc::new(skinny::Skinny(isa.floats())),
-            int8: Arc::new(int8::Int8(isa)),
+            int8: int8.into_iter().flatten().next().unwrap_or_else(|| Arc::new(int8::Int8(isa))),
             specialized: specialized.into_iter().flatten().collect(),
         }
     }
 
-    pub fn has_bfloat16(&self) -> bool {
-        self.specialized.iter().any(|kernel| kernel.spec().input == DataType::BFloat16)
+    /// The type that `fast_math` rounds operands to, if it has any effect.
+    pub fn fast_math_type(&self) -> Option<DataType> {
+        self.specialized.iter().map(|kernel| kernel.spec().input).find(|input| input.is_float())
     }
 }
 
@@ -92,6 +104,16 @@ pub trait Microkernel: Send + Sync {
     /// The output must be writable, and no other thread may touch the job's columns of its rows,
     /// or write those of the residual. The offsets of the rows must ascend.
     unsafe fn run(&self, job: &Gemm);
+
+    /// Runs a job of one row, and the same for the panels that follow it: `count` in all, each with
+    /// `size` words of weights. The epilogue must be [`Epilogue::Float`] or [`Epilogue::Bytes`].
+    /// Returns `false`, and does nothing, if the micro-kernel takes them only one at a time.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run), for each panel.
+    unsafe fn run_row(&self, _job: &Gemm, _count: usize, _size: usize) -> bool {
+        false
+    }
 }
 
 /// A micro-kernel's types and tile.
@@ -109,13 +131,15 @@ pub struct Spec {
     pub lanes: usize,
     /// The fastest panel has this many times `lanes` columns (NR).
     pub vectors: usize,
+    /// How many words of a column are packed next to each other (KR). Zeros pad the last of them.
+    pub step: usize,
 }
 
 impl Spec {
     /// For a micro-kernel that uses the shared tiles.
     fn tiled<S: Simd>(name: &'static str, input: DataType, weights: DataType) -> Self {
         let vectors = if S::REGISTERS >= 32 { 4 } else { 2 };
-        Self { name, input, weights, rows: tile::MAX_ROWS, lanes: S::LANES, vectors }
+        Self { name, input, weights, rows: tile::MAX_ROWS, lanes: S::LANES, vectors, step: 1 }
     }
 
     /// What staging subtracts from an unsigned 8-bit activation.
@@ -125,7 +149,12 @@ impl Spec {
 
     /// The words of one column's packed weights that multiply this many words of input.
     pub fn weight_words(self, input_words: usize) -> usize {
-        (input_words * self.weights.bits()).div_ceil(self.input.bits())
+        (input_words * self.weights.bits()).div_ceil(self.input.bits()).next_multiple_of(self.step)
+    }
+
+    /// Where a column's word lies in a packed panel of this many lanes.
+    pub fn place(self, word: usize, column: usize, lanes: usize) -> usize {
+        (word / self.step * lanes + column) * self.step + word % self.step
     }
 }
 
@@ -141,4 +170,12 @@ pub struct Problem<'a> {
     /// Gives the largest magnitude that 8-bit weights have at each position in a filter. If all
     /// that it gives exceed 64, they may be too low.
     pub max_magnitudes: &'a mut dyn FnMut() -> Result<Vec<u8>>,
+}
+
+impl Problem<'_> {
+    /// Whether a micro-kernel for `fast_math` may take the layer.
+    fn may_round_to_16_bits(&self) -> bool {
+        // An odd span would multiply the next activation by zero, which is NaN if that is infinite.
+        self.is_float && self.fast_math && self.depth.span_length.is_multiple_of(2)
+    }
 }

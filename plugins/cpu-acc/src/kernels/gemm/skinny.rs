@@ -18,7 +18,7 @@ pub struct Skinny<S>(pub S);
 impl<S: Simd> Microkernel for Skinny<S> {
     fn spec(&self) -> Spec {
         let (input, weights) = (DataType::Float32, DataType::Float32);
-        Spec { name: "f32-skinny", input, weights, rows: MR, lanes: 1, vectors: 1 }
+        Spec { name: "f32-skinny", input, weights, rows: MR, lanes: 1, vectors: 1, step: 1 }
     }
 
     fn stage(&self, flip: u8, input: &[u8], output: &mut [u8]) {

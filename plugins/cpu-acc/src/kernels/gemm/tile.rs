@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use tenon_plugin::graph::layers::Bounds;
 
-use super::job::{Epilogue, Gemm, Row};
-use crate::kernels::lanes::{store_column, store_lanes};
+use super::job::{Epilogue, Gemm, Row, Span};
+use crate::kernels::lanes::{gather_bytes, store_column, store_lanes};
 use crate::memory::{CACHE_LINE, SharedSlice};
-use crate::simd::{Simd, unroll};
+use crate::simd::{MAX_LANES, Simd, unroll};
 
 /// The rows of the tallest tile.
 pub const MAX_ROWS: usize = 8;
@@ -43,18 +43,57 @@ pub trait MultiplyAdd<S: Simd> {
     }
 }
 
+/// Computes a tile's sums. A [`MultiplyAdd`] is one. An instruction that does not work lane by lane
+/// brings its own loop, and shares the choice of tiles and their epilogues.
+pub trait Product<S: Simd> {
+    /// Whether the sums are `f32`, rather than `i32`.
+    const FLOAT_SUMS: bool;
+    /// Whether the loop needs so many registers that a tile has at most four rows.
+    const SHORT_TILES: bool = false;
+
+    /// The bias plus the products. May call `prefetch` with the address of each word's weights.
+    ///
+    /// # Safety
+    /// As for [`tiles`].
+    unsafe fn sums<const MR: usize, const NV: usize>(
+        tile: Tile<S, MR, NV>,
+        prefetch: impl FnMut(*const u32),
+    ) -> [[S::Vector; NV]; MR];
+}
+
+impl<S: Simd, M: MultiplyAdd<S>> Product<S> for M {
+    const FLOAT_SUMS: bool = M::FLOAT_SUMS;
+
+    #[inline(always)]
+    unsafe fn sums<const MR: usize, const NV: usize>(
+        tile: Tile<S, MR, NV>,
+        prefetch: impl FnMut(*const u32),
+    ) -> [[S::Vector; NV]; MR] {
+        // SAFETY: passed on to the caller.
+        unsafe { tile.accumulate::<M>(prefetch) }
+    }
+}
+
 /// Picks the tallest tile whose sums, weights and one input fit in the registers. Beyond 8 rows
 /// the general registers run out, and 8 sums already hide the latency of two multipliers.
 ///
 /// # Safety
 /// As for [`Microkernel::run`](super::Microkernel::run), and the processor must have `M`.
-pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
+pub unsafe fn run<S: Simd, M: Product<S>>(simd: S, job: &Gemm) {
     job.check(S::LANES);
     assert_eq!(matches!(job.epilogue, Epilogue::Float { .. }), M::FLOAT_SUMS);
     let vectors = job.columns.div_ceil(S::LANES);
     // SAFETY: the bounds are checked, and each arm's width is that of the job.
     unsafe {
-        if const { S::REGISTERS >= 32 } {
+        if const { M::SHORT_TILES } {
+            match vectors {
+                1 => strip::<S, M, 4, 1>(simd, job),
+                2 => strip::<S, M, 4, 2>(simd, job),
+                3 => strip::<S, M, 4, 3>(simd, job),
+                4 => strip::<S, M, 4, 4>(simd, job),
+                _ => unreachable!("a panel is too wide"),
+            }
+        } else if const { S::REGISTERS >= 32 } {
             match vectors {
                 1 => strip::<S, M, 8, 1>(simd, job),
                 2 => strip::<S, M, 8, 2>(simd, job),
@@ -80,8 +119,40 @@ pub unsafe fn run<S: Simd, M: MultiplyAdd<S>>(simd: S, job: &Gemm) {
     }
 }
 
+/// Computes `count` panels of four vectors for a single row, if vectors are so short that a call
+/// for each panel would take much of the time. Returns whether it did.
+///
+/// # Safety
+/// As for [`Microkernel::run_row`](super::Microkernel::run_row), and the processor must have `M`.
+pub unsafe fn run_row<S: Simd, M: Product<S>>(
+    simd: S,
+    job: &Gemm,
+    count: usize,
+    size: usize,
+) -> bool {
+    if const { !S::BY_FOURS } {
+        return false;
+    }
+    let (&[row], true) = (job.rows, job.columns == 4 * S::LANES && count > 0) else { return false };
+    job.after(count - 1, size).check(S::LANES);
+    assert_eq!(matches!(job.epilogue, Epilogue::Float { .. }), M::FLOAT_SUMS);
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            let (rows, job) = (&[row], *job);
+            for index in 0..count {
+                let job = &Gemm { rows, columns: 4 * S::LANES, ..job }.after(index, size);
+                let tile = Tile::<S, 1, 4> { simd, job, first: 0, rows };
+                // SAFETY: the last panel has passed its check, and the others lie before it.
+                unsafe { tile.finish::<M>(M::sums(tile, |_| ())) };
+            }
+        },
+    );
+    true
+}
+
 /// Covers the rows with tall tiles, and the rest with shorter ones.
-unsafe fn strip<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
+unsafe fn strip<S: Simd, M: Product<S>, const MR: usize, const NV: usize>(simd: S, job: &Gemm) {
     let count = job.rows.len();
     let [tall, fours, threes] = split_rows(count, MR, const { has_threes(MR, NV) });
     // With 32 registers, only the tallest of the job's tiles prefetch.
@@ -127,7 +198,7 @@ fn split_rows(count: usize, height: usize, has_threes: bool) -> [usize; 3] {
 /// # Safety
 /// The job must have passed its check and have `NV` vectors. `rows` must be among its rows, and
 /// a multiple of `MR`. The processor must have `M`.
-unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
+unsafe fn tiles<S: Simd, M: Product<S>, const MR: usize, const NV: usize>(
     simd: S,
     job: &Gemm,
     rows: Range<usize>,
@@ -154,7 +225,8 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
                     let rows = &*job.rows.as_ptr().add(first).cast();
                     let tile = Tile::<S, MR, NV> { simd, job, first, rows };
                     let sums = if const { S::PREFETCHES && MR > 2 } && streams {
-                        tile.accumulate::<M>(
+                        M::sums(
+                            tile,
                             #[inline(always)]
                             |weights| {
                                 simd.prefetch(ahead);
@@ -166,13 +238,9 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
                             },
                         )
                     } else {
-                        tile.accumulate::<M>(|_| ())
+                        M::sums(tile, |_| ())
                     };
-                    if const { M::FLOAT_SUMS } {
-                        tile.store_floats(sums);
-                    } else {
-                        tile.store_integers(sums);
-                    }
+                    tile.finish::<M>(sums);
                 }
                 first += MR;
             }
@@ -183,9 +251,9 @@ unsafe fn tiles<S: Simd, M: MultiplyAdd<S>, const MR: usize, const NV: usize>(
 /// `MR` rows, from the job's row `first`, by `NV` vectors. The methods require what [`tiles`]
 /// does.
 #[derive(Clone, Copy)]
-struct Tile<'a, S, const MR: usize, const NV: usize> {
-    simd: S,
-    job: &'a Gemm<'a>,
+pub struct Tile<'a, S, const MR: usize, const NV: usize> {
+    pub simd: S,
+    pub job: &'a Gemm<'a>,
     first: usize,
     rows: &'a [Row; MR],
 }
@@ -197,14 +265,31 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
         self.job.columns - (NV - 1) * S::LANES
     }
 
+    /// Whether each row of the output is `NV` whole vectors of words, side by side.
     #[inline(always)]
-    unsafe fn vectors<T>(self, words: *const T) -> [S::Vector; NV] {
+    fn is_dense(self) -> bool {
+        self.last_columns() == S::LANES && self.job.vector_pitch == 4 * S::LANES
+    }
+
+    #[inline(always)]
+    pub unsafe fn vectors<T>(self, words: *const T) -> [S::Vector; NV] {
         let mut vectors = [self.simd.splat(0.0); NV];
         unroll!(v < NV, {
             // SAFETY: every caller passes a word for each lane of the panel.
             vectors[v] = unsafe { self.simd.load(words.add(v * S::LANES).cast()) };
         });
         vectors
+    }
+
+    /// Where a span starts in each row.
+    #[inline(always)]
+    pub unsafe fn starts(self, span: &Span) -> [*const f32; MR] {
+        // SAFETY: the check covers every span of every row.
+        unsafe {
+            let mut rows = [self.job.input.as_ptr().add(span.offset).cast::<f32>(); MR];
+            unroll!(r < MR, { rows[r] = rows[r].byte_add(self.rows[r].input) });
+            rows
+        }
     }
 
     /// Computes the sums. Calls `prefetch` with the address of each word's weights.
@@ -220,14 +305,13 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
             let mut sums = [self.vectors(job.bias.as_ptr()); MR];
             let (mut panel, mut spans) = (job.weights.as_ptr(), job.spans.as_ptr_range());
             loop {
-                let mut rows = [job.input.as_ptr().add((*spans.start).offset).cast::<f32>(); MR];
-                unroll!(r < MR, { rows[r] = rows[r].byte_add(self.rows[r].input) });
+                let rows = self.starts(&*spans.start);
                 let (mut word, words) = (0, (*spans.start).words);
                 // A GEMV sums in another order. So it serves only whole jobs of a row or two: on the
                 // last rows of a larger job, float results would depend on how rows are shared out.
-                // The loops below add the last word or two.
+                // The loops below add the last few words.
                 if const { MR <= 2 } && job.rows.len() == MR && words >= MIN_SPLIT_WORDS {
-                    let half = (words - 1) / 2;
+                    let half = if S::BY_LANE { words / 8 * 4 } else { (words - 1) / 2 };
                     self.gemv::<M>(&mut sums, (&rows, half), panel);
                     (word, panel) = (2 * half, panel.add(2 * half * NV * S::LANES));
                 }
@@ -235,18 +319,26 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                     self.add_by_lane::<M>(&mut sums, (&rows, word), panel);
                     (word, panel) = (word + S::LANES, panel.add(S::LANES * NV * S::LANES));
                 }
-                while !S::BY_LANE || word < words {
-                    let weights = self.vectors(panel);
-                    prefetch(panel);
-                    unroll!(r < MR, {
-                        let input = simd.splat(rows[r].add(word).read_unaligned());
-                        unroll!(v < NV, {
-                            sums[r][v] = M::apply(simd, sums[r][v], input, weights[v]);
+                if !S::BY_LANE || word < words {
+                    loop {
+                        let weights = self.vectors(panel);
+                        prefetch(panel);
+                        unroll!(r < MR, {
+                            let input = match const { S::BY_LANE && M::BY_LANE } {
+                                true => simd.load_first(rows[r].add(word), 1),
+                                false => simd.splat(rows[r].add(word).read_unaligned()),
+                            };
+                            unroll!(v < NV, {
+                                sums[r][v] = match const { S::BY_LANE && M::BY_LANE } {
+                                    true => M::by_lane(simd, sums[r][v], (input, 0), weights[v]),
+                                    false => M::apply(simd, sums[r][v], input, weights[v]),
+                                };
+                            });
                         });
-                    });
-                    (word, panel) = (word + 1, panel.add(NV * S::LANES));
-                    if word == words {
-                        break;
+                        (word, panel) = (word + 1, panel.add(NV * S::LANES));
+                        if word == words {
+                            break;
+                        }
                     }
                 }
                 spans.start = spans.start.add(1);
@@ -258,6 +350,7 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
     }
 
     /// Adds the first `2 * half` words of a span to a row or two, as when a language model decodes.
+    /// With [`Simd::BY_LANE`], `half` must be whole vectors.
     ///
     /// So few sums cannot hide the latency of a multiply-add, and the weights come from memory.
     /// Summing both halves of the span at once (split-K) doubles the sums and the memory streams.
@@ -269,7 +362,21 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
         panel: *const u32,
     ) {
         let (simd, mut later) = (self.simd, [[self.simd.splat(0.0); NV]; MR]);
-        for word in 0..half {
+        let mut first = 0;
+        while const { S::BY_LANE && M::BY_LANE } && first < half {
+            let second = half + first;
+            // SAFETY: the caller's span has these words, and its panel has `NV` vectors for each.
+            unsafe {
+                self.add_by_lane::<M>(sums, (rows, first), panel.add(first * NV * S::LANES));
+                self.add_by_lane::<M>(
+                    &mut later,
+                    (rows, second),
+                    panel.add(second * NV * S::LANES),
+                );
+            }
+            first += S::LANES;
+        }
+        for word in first..half {
             // SAFETY: the caller's span has these words, and its panel has `NV` vectors for each.
             unsafe {
                 self.add_word::<M>(sums, (rows, word), panel);
@@ -345,7 +452,17 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
     #[inline(always)]
     unsafe fn add_residual(self, sums: &mut [[S::Vector; NV]; MR], residual: Option<SharedSlice>) {
         let Self { simd, job, .. } = self;
-        if let Some(residual) = residual {
+        let Some(residual) = residual else { return };
+        if const { S::BY_FOURS } && self.is_dense() {
+            // Without the branches of partial loads, the compiler spills nothing.
+            unroll!(r < MR, {
+                // SAFETY: the check holds the residual to the output's extent.
+                let terms = unsafe {
+                    self.vectors(residual.as_ptr().add(self.rows[r].output).cast::<f32>())
+                };
+                unroll!(v < NV, { sums[r][v] = simd.add(sums[r][v], terms[v]) });
+            });
+        } else {
             unroll!(r < MR, {
                 unroll!(v < NV, {
                     // SAFETY: the check holds the residual to the output's extent.
@@ -363,6 +480,19 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
         }
     }
 
+    /// Applies the epilogue, and stores the results.
+    #[inline(always)]
+    unsafe fn finish<M: Product<S>>(self, sums: [[S::Vector; NV]; MR]) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if const { M::FLOAT_SUMS } {
+                self.store_floats(sums)
+            } else {
+                self.store_integers(sums)
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn store_floats(self, mut sums: [[S::Vector; NV]; MR]) {
         let Self { simd, job, .. } = self;
@@ -371,11 +501,11 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
         unsafe { self.add_residual(&mut sums, residual) };
         if bounds.min > Bounds::NONE.min {
             let min = simd.splat(bounds.min);
-            unroll!(r < MR, { unroll!(v < NV, { sums[r][v] = simd.max(min, sums[r][v]) }) });
+            unroll!(r < MR, { unroll!(v < NV, { sums[r][v] = simd.at_least(sums[r][v], min) }) });
         }
         if bounds.max < Bounds::NONE.max {
             let max = simd.splat(bounds.max);
-            unroll!(r < MR, { unroll!(v < NV, { sums[r][v] = simd.min(max, sums[r][v]) }) });
+            unroll!(r < MR, { unroll!(v < NV, { sums[r][v] = simd.at_most(sums[r][v], max) }) });
         }
         // SAFETY: passed on to the caller.
         unsafe { self.store::<false>(sums) }
@@ -427,6 +557,29 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
     #[inline(always)]
     unsafe fn store<const BYTES: bool>(self, results: [[S::Vector; NV]; MR]) {
         let (simd, output, pitch) = (self.simd, self.job.output.as_ptr(), self.job.vector_pitch);
+        if const { BYTES && S::BY_FOURS } && self.last_columns() == S::LANES {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.store_gathered(results) };
+        }
+        if const { !BYTES && S::BY_FOURS } && self.is_dense() {
+            // With constant offsets, the compiler stores vectors in pairs.
+            return unroll!(r < MR, {
+                // SAFETY: the check covers the columns of every row.
+                unsafe {
+                    let row = output.add(self.rows[r].output).cast::<f32>();
+                    unroll!(v < NV, { simd.store(row.add(v * S::LANES), results[r][v]) });
+                }
+            });
+        }
+        if const { !BYTES && S::BY_FOURS && NV == 1 } && self.job.columns == 1 {
+            // The sums of windows, which every layer with asymmetric weights needs.
+            return unroll!(r < MR, {
+                // SAFETY: the check covers the column of every row.
+                unsafe {
+                    simd.store_first(output.add(self.rows[r].output).cast(), results[r][0], 1)
+                };
+            });
+        }
         let mut column = [(output, results[0][0]); MR];
         // SAFETY: the check covers the columns of every row.
         unsafe {
@@ -438,6 +591,32 @@ impl<S: Simd, const MR: usize, const NV: usize> Tile<'_, S, MR, NV> {
                 column[r] = (row.add((NV - 1) * pitch), results[r][NV - 1]);
             });
             store_column::<S, BYTES, MR>(simd, column, MR, self.last_columns());
+        }
+    }
+
+    /// Stores bytes, where every lane is a column. Each row's bytes are gathered into one vector.
+    #[inline(always)]
+    unsafe fn store_gathered(self, results: [[S::Vector; NV]; MR]) {
+        let (simd, output, pitch) = (self.simd, self.job.output.as_ptr(), self.job.vector_pitch);
+        let mut rows = [results[0][0]; MR];
+        unroll!(r < MR, { rows[r] = gather_bytes(simd, results[r]) });
+        // SAFETY: the check covers the columns of every row.
+        unsafe {
+            if pitch == S::LANES {
+                unroll!(r < MR, {
+                    let to = output.add(self.rows[r].output);
+                    simd.store_first(to.cast(), rows[r], NV * S::LANES / 4);
+                });
+            } else {
+                unroll!(r < MR, {
+                    let (to, mut bytes) = (output.add(self.rows[r].output), [0u32; MAX_LANES]);
+                    simd.store(bytes.as_mut_ptr().cast(), rows[r]);
+                    unroll!(v < NV, {
+                        let from = bytes.as_ptr().cast::<u8>().add(v * S::LANES);
+                        from.copy_to_nonoverlapping(to.add(v * pitch), S::LANES);
+                    });
+                });
+            }
         }
     }
 }

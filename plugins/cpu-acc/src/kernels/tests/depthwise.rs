@@ -9,6 +9,12 @@ use crate::testing::{bytes, isas};
 
 const ROWS: usize = 2;
 
+/// A window's height and the channels. NEON has tiles for a height of 3, and for 16 and 8 channels.
+fn heights_and_channels(columns: usize, lanes: usize) -> [[usize; 2]; 3] {
+    let few = [1 + columns % lanes, lanes, 2 * lanes - 1][columns % 3];
+    [[2, few], [3, [8, 16, 24, 29][columns / 4 % 4]], [2 + columns % 2, 8 + columns]]
+}
+
 #[test]
 fn every_form_of_window() {
     let rng = &mut Rng::with_seed(3);
@@ -16,8 +22,8 @@ fn every_form_of_window() {
         let lanes = kernels.lanes();
         for form in [[3, 1, 1], [3, 2, 1], [5, 1, 1], [5, 2, 1], [3, 1, 2], [1, 1, 1], [2, 3, 2]] {
             for columns in 1..=17 {
-                for channels in [1 + columns % lanes, lanes, 2 * lanes - 1] {
-                    check(rng, (name, &*kernels), form, columns, channels);
+                for shape in heights_and_channels(columns, lanes) {
+                    check(rng, (name, &*kernels), form, columns, shape);
                 }
             }
         }
@@ -30,14 +36,14 @@ fn check(
     (name, kernels): (&str, &dyn Kernels),
     form: [usize; 3],
     columns: usize,
-    channels: usize,
+    [tall, channels]: [usize; 2],
 ) {
     let ([size, stride, dilation], lanes) = (form, kernels.lanes());
     let windows =
-        DepthwiseConv2d::new().strides([stride; 2]).dilations([dilation; 2]).windows([2, size]);
+        DepthwiseConv2d::new().strides([stride; 2]).dilations([dilation; 2]).windows([tall, size]);
     let height = (ROWS - 1) * stride + windows[0].span();
     let row_size = PlaneType::Floats.row_pixels(&windows[1], columns) * lanes;
-    let (vectors, plane_size, taps) = (channels.div_ceil(lanes), height * row_size, 2 * size);
+    let (vectors, plane_size, taps) = (channels.div_ceil(lanes), height * row_size, tall * size);
     let sizes = [vectors * plane_size, vectors * (1 + taps) * lanes];
     let [planes, weights] = sizes.map(|n| Vec::from_iter((0..n).map(|_| rng.i32(-9..10) as f32)));
     let sources: Vec<_> = (0..height).rev().map(|slot| slot * row_size).collect();
@@ -106,8 +112,9 @@ fn planes_of_bytes() {
         let lanes = kernels.lanes();
         for form in (3..=7).flat_map(|size| [[size, 1], [size, 2]]) {
             for columns in 1..=17 {
-                let channels = [1 + columns % lanes, lanes, 2 * lanes - 1][columns % 3];
-                check_bytes(rng, (name, &**kernels), form, columns, channels);
+                for shape in heights_and_channels(columns, lanes).into_iter().take(2) {
+                    check_bytes(rng, (name, &**kernels), form, columns, shape);
+                }
             }
         }
     }
@@ -118,14 +125,14 @@ fn check_bytes(
     (name, kernels): (&str, &dyn Kernels),
     [size, stride]: [usize; 2],
     columns: usize,
-    channels: usize,
+    [tall, channels]: [usize; 2],
 ) {
     let (plane_type, lanes) = (PlaneType::Bytes, kernels.lanes());
-    let windows = &DepthwiseConv2d::new().strides([stride; 2]).windows([2, size]);
-    let (height, width) = ((ROWS - 1) * stride + 2, plane_type.row_pixels(&windows[1], columns));
+    let windows = &DepthwiseConv2d::new().strides([stride; 2]).windows([tall, size]);
+    let (height, width) = ((ROWS - 1) * stride + tall, plane_type.row_pixels(&windows[1], columns));
     let (vectors, filter_words) = (channels.div_ceil(lanes), plane_type.filter_words(windows));
     let planes = bytes(rng, vectors * height * width * lanes);
-    let taps = Vec::from_iter((0..channels).map(|_| [(); 2].map(|()| bytes(rng, size))));
+    let taps = Vec::from_iter((0..channels).map(|_| [(); 3].map(|()| bytes(rng, size))));
     let bias = |channel: usize| 100 * channel as i32 - 999;
 
     let ByteTaps { phases, words } = ByteTaps::of(&windows[1]);
@@ -133,7 +140,7 @@ fn check_bytes(
     for (channel, rows) in taps.iter().enumerate() {
         let at = |word: usize| (channel / lanes * filter_words + word) * lanes + channel % lanes;
         weights[at(0)] = bias(channel).to_ne_bytes();
-        for set in 0..2 * phases {
+        for set in 0..tall * phases {
             for (place, &tap) in (set % phases..).zip(&rows[set / phases]) {
                 weights[at(1 + set * words + place / 4)][place % 4] = tap;
             }
@@ -149,7 +156,7 @@ fn check_bytes(
             let weight = rows[tap / size][tap % size].cast_signed();
             (i32::from(input) - i32::from(offset)) * i32::from(weight)
         };
-        let sum = bias(channel) + (0..2 * size).map(term).sum::<i32>();
+        let sum = bias(channel) + (0..tall * size).map(term).sum::<i32>();
         ((sum as f32 / 256.0).round_ties_even() + 100.0).clamp(3.0, 255.0) as u8
     };
 

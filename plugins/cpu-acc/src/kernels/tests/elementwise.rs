@@ -4,7 +4,9 @@ use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
 
 use super::UNTOUCHED;
-use crate::kernels::{Binary, Conversion, Function, Operator, PackPlanes, Quant8, Quantizer, Side};
+use crate::kernels::{
+    Binary, ByteBinary, Conversion, Function, Operator, PackPlanes, Quant8, Quantizer, Side,
+};
 use crate::testing::{assert_close, bytes, floats, isas, lengths};
 
 /// By its series, which has no cancellation in this form.
@@ -163,8 +165,10 @@ fn functions_of_two_values() {
     ];
     let (rng, bounds) = (&mut Rng::with_seed(4), Bounds { min: -0.9, max: 1.5 });
     for (name, kernels) in isas() {
-        for (columns, (operator, naive)) in
-            lengths(kernels.lanes()).into_iter().flat_map(|n| operators.map(|op| (n, op)))
+        for (columns, (operator, naive)) in lengths(kernels.lanes())
+            .into_iter()
+            .chain([16, 32])
+            .flat_map(|n| operators.map(|op| (n, op)))
         {
             let [mut a, mut b] = [0; 2].map(|_| floats(rng, 3 * columns));
             (a[rng.usize(..3 * columns)], b[rng.usize(..3 * columns)]) = (f32::NAN, f32::NAN);
@@ -234,12 +238,80 @@ fn bytes_to_floats_and_back() {
     }
 }
 
+/// NEON divides by multiplying, which must not move any value across a tie.
+#[test]
+fn quantizing_divides_exactly_around_ties() {
+    for (name, kernels) in isas() {
+        let rng = &mut Rng::with_seed(8);
+        for case in 0..60 {
+            let scale = (1.0 + rng.f32()) * 2f32.powi(rng.i32(-118..98));
+            let bytes = Quant8 { signed: false, scale, zero_point: rng.i32(0..256) };
+            let (range, to_even) = ([rng.i32(0..40), 255], case % 2 == 0);
+            let ties = (0..160).map(|_| (rng.i32(-256..256) as f32 + 0.5) * scale);
+            let mut values = Vec::from_iter(ties.flat_map(|x| [x.next_down(), x, x.next_up()]));
+            values[..4].copy_from_slice(&[f32::NAN, f32::INFINITY, f32::MIN, -0.0]);
+            let mut found = vec![0; values.len()];
+            kernels.quantize(Quantizer { bytes, range, to_even }, &values, &mut found);
+            let round = if to_even { f32::round_ties_even } else { f32::round };
+            let stored = |x: &f32| (round(x / scale) as i32).saturating_add(bytes.zero_point);
+            let expected = values.iter().map(|x| stored(x).clamp(range[0], range[1]) as u8);
+            assert_eq!(found, Vec::from_iter(expected), "{name}, {bytes:?}");
+        }
+    }
+}
+
+#[test]
+fn fused_bytes_round_as_the_separate_kernels_do() {
+    let rng = &mut Rng::with_seed(10);
+    type Naive = fn(f32, f32) -> f32;
+    let operators: [(_, Naive); 3] = [
+        (Operator::Add, |a, b| a + b),
+        (Operator::Sub, |a, b| a - b),
+        (Operator::Mul, |a, b| a * b),
+    ];
+    for (name, kernels) in isas() {
+        for ((operator, naive), len) in
+            operators.into_iter().flat_map(|it| [15, 16, 17, 999].map(|len| (it, len)))
+        {
+            let (formats, sides) = ([FORMATS[0], FORMATS[1]], [(); 2].map(|()| bytes(rng, len)));
+            let bytes = Quant8 { signed: true, scale: 0.3 + 9.0 * rng.f32(), zero_point: -3 };
+            let quantizer = Quantizer { bytes, range: [-100, 127], to_even: false };
+            let real = |side: usize, at: usize| {
+                centered(formats[side], sides[side][at]) * formats[side].scale
+            };
+            let reals = Vec::from_iter((0..len).map(|at| naive(real(0, at), real(1, at))));
+            let (mut expected, mut found) = (sides[0].clone(), sides[0].clone());
+            let job =
+                ByteBinary { operator, operands: [None, Some(&sides[1])], formats, quantizer };
+            let done = kernels.byte_binary(&job, &mut found);
+            assert_eq!(done, if name.starts_with("neon") { len - len % 16 } else { 0 }, "{name}");
+            kernels.quantize(quantizer, &reals, &mut expected[..done]);
+            assert_eq!(found, expected, "{name}, {operator:?}");
+        }
+    }
+}
+
+#[test]
+fn bytes_are_looked_up_in_place_or_not() {
+    let rng = &mut Rng::with_seed(9);
+    let table: [u8; 256] = std::array::from_fn(|_| rng.u8(..));
+    for (name, kernels) in isas() {
+        for len in [1, 15, 16, 17, 999] {
+            let (mut input, mut found) = (bytes(rng, len), vec![0; len]);
+            let expected = Vec::from_iter(input.iter().map(|&byte| table[usize::from(byte)]));
+            kernels.look_up(&table, Some(&input), &mut found);
+            kernels.look_up(&table, None, &mut input);
+            assert_eq!([&found, &input], [&expected; 2], "{name}");
+        }
+    }
+}
+
 #[test]
 fn pixels_are_packed_into_planes() {
-    let (rng, pixels) = (&mut Rng::with_seed(7), 3);
+    let (rng, pixels) = (&mut Rng::with_seed(7), 5);
     let [first, second] = [0, 1].map(|index| Conversion::CenteredFloats(FORMATS[index]));
     for (name, kernels) in isas() {
-        let (lanes, plane_size) = (kernels.lanes(), 4 * kernels.lanes());
+        let (lanes, plane_size) = (kernels.lanes(), 6 * kernels.lanes());
         for channels in lengths(lanes) {
             let count = (pixels - 1) * (channels + 2) + channels;
             let (stored, reals) = (bytes(rng, count), floats(rng, count));

@@ -6,14 +6,14 @@ use std::ops::Mul;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fastrand::Rng;
 use tenon_plugin::graph::layers::Bounds;
-use tenon_plugin::graph::{DataType, Quantization, Tensor, TensorInfo, bf16};
+use tenon_plugin::graph::{DataType, Quantization, Tensor, TensorInfo, bf16, f16};
 
 use super::UNTOUCHED;
 use crate::kernels::{
     Depth, Epilogue, Gemm, Microkernel, PanelSource, Requantizer, Row, Scaling, Span,
 };
 use crate::memory::SharedSlice;
-use crate::testing::{assert_close, bytes, floats, isas, lengths};
+use crate::testing::{assert_close, bytes, exact_in, floats, isas, lengths};
 use crate::weights::{View, Weights};
 
 /// Shorter than, as long as and longer than a NEON vector, which tiles load at once.
@@ -166,9 +166,8 @@ impl Case<'_> {
 
     fn check_floats(self, rng: &mut Rng) {
         let [mut a, mut b] = self.sizes().map(|size| floats(rng, size));
-        if self.kernel.spec().input != DataType::Float32 {
-            a.iter_mut().chain(&mut b).for_each(|x| *x = bf16::from_f32(*x).to_f32());
-        }
+        let input = self.kernel.spec().input;
+        a.iter_mut().chain(&mut b).for_each(|x| *x = exact_in(input, *x));
         let weights = Tensor::from_slice([self.columns, b.len() / self.columns], &b).unwrap();
         let operands = self.prepare((0, cast_slice(&a)), weights);
         let [bias, extra] = [self.lanes, self.output_len()].map(|size| floats(rng, size));
@@ -274,17 +273,21 @@ fn skinny_spans_around_a_vector() {
 }
 
 #[test]
-fn bfloat16_staging_rounds_to_the_nearest_and_keeps_nan() {
+fn staging_for_fast_math_rounds_to_the_nearest_and_keeps_nan() {
     let rng = &mut Rng::with_seed(5);
     let ties = [0x3f80_8000, 0x3f81_8000, 0x7f7f_ffff, 0x7f80_0001, u32::MAX, 0xff80_0000];
-    let input = Vec::from_iter(ties.into_iter().chain((0..999).map(|_| rng.u32(..))));
-    let expected = input.iter().map(|&bits| bf16::from_f32(f32::from_bits(bits)).to_bits());
+    let ties = ties.into_iter().chain([0x3f80_1000, 0x3f80_3000, 0x477f_f000, 0x3300_0000]);
+    let input = Vec::from_iter(ties.chain((0..999).map(|_| rng.u32(..))));
     let kernels = isas().into_iter().flat_map(|(_, kernels)| kernels.microkernels().specialized);
-    let kernels = Vec::from_iter(kernels.filter(|it| it.spec().input == DataType::BFloat16));
+    let kernels = Vec::from_iter(kernels.filter(|it| it.spec().input.is_float()));
     assert!(!kernels.is_empty());
     for kernel in kernels {
         let mut found = vec![0u16; input.len()];
         kernel.stage(0, cast_slice(&input), cast_slice_mut(&mut found));
-        assert!(found.into_iter().eq(expected.clone()));
+        let round = |&bits: &u32| match kernel.spec().input {
+            DataType::Float16 => f16::from_f32(f32::from_bits(bits)).to_bits(),
+            _ => bf16::from_f32(f32::from_bits(bits)).to_bits(),
+        };
+        assert!(found.into_iter().eq(input.iter().map(round)));
     }
 }

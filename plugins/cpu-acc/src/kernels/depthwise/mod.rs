@@ -3,6 +3,9 @@
 //! A plane holds one vector's worth of channels for each pixel of some padded rows. So the kernel
 //! meets no border, and neighbouring windows share their loads.
 
+#[cfg(target_arch = "aarch64")]
+mod wide;
+
 use tenon_plugin::graph::layers::{Bounds, Window};
 
 use super::lanes::store_column;
@@ -100,6 +103,9 @@ impl Depthwise<'_> {
     fn check(&self, lanes: usize) {
         let ([vertical, horizontal], [rows, columns]) = (self.windows, self.size);
         assert!(rows > 0 && columns > 0);
+        let writes_bytes = matches!(self.epilogue, DepthwiseEpilogue::Bytes(..));
+        let suits_bytes = PlaneType::suit_bytes(horizontal) && writes_bytes;
+        assert!(self.plane_type == PlaneType::Floats || suits_bytes);
         let vectors = self.channels.div_ceil(lanes);
         let row =
             self.plane_type.row_pixels(horizontal, columns) * self.plane_type.pixel_words(lanes);
@@ -123,6 +129,17 @@ impl Depthwise<'_> {
 /// As for [`Kernels::depthwise`](crate::kernels::Kernels::depthwise).
 pub unsafe fn depthwise<S: Simd>(simd: S, job: &Depthwise) {
     job.check(S::LANES);
+    #[cfg(target_arch = "aarch64")]
+    let rest;
+    #[cfg(target_arch = "aarch64")]
+    let job = if const { S::BY_FOURS } {
+        // SAFETY: the bounds are checked, and the rest is passed on to the caller.
+        rest = unsafe { wide::convolve(simd, job) };
+        let Some(rest) = &rest else { return };
+        rest
+    } else {
+        job
+    };
     // SAFETY: the bounds are checked, and the rest is passed on to the caller.
     unsafe {
         match job.plane_type {
@@ -150,10 +167,7 @@ unsafe fn on_floats<S: Simd>(simd: S, job: &Depthwise) {
 
 unsafe fn on_bytes<S: Simd>(simd: S, job: &Depthwise) {
     let horizontal = &job.windows[1];
-    assert!(
-        PlaneType::suit_bytes(horizontal) && matches!(job.epilogue, DepthwiseEpilogue::Bytes(..))
-    );
-    // SAFETY: each arm's constants match the window, which the assertion has checked.
+    // SAFETY: each arm's constants match the window, which has been checked to suit bytes.
     unsafe {
         match (ByteTaps::of(horizontal).words, horizontal.stride) {
             (1, 1) => rows::<S, true, 1, 1>(simd, job),
@@ -164,7 +178,7 @@ unsafe fn on_bytes<S: Simd>(simd: S, job: &Depthwise) {
     }
 }
 
-/// Stands for a stride that is only known at run time.
+/// Stands for a stride or size that is only known at run time.
 const ANY: usize = 0;
 
 /// # Safety
