@@ -16,6 +16,7 @@ declare -A may_use=(
   [runtime/c]='runtime'
   [runtime/python]='runtime cli delegate'
   [runtime/delegate]='runtime import'
+  [runtime/nnapi]='runtime import'
   [runtime/onnxruntime]='runtime import'
 )
 edges=$(cargo metadata --no-deps --format-version 1 | jq -r '.workspace_root as $root | .packages[] |
@@ -29,5 +30,5 @@ done <<<"$edges"
 
 python3 .ci/modules.py runtime/core/src
 
-! grep -rnE '__private|tenon_abi' plugins runtime/{conformance,cli,c,python,delegate,onnxruntime}/src --include='*.rs' ||
+! grep -rnE '__private|tenon_abi' plugins runtime/{conformance,cli,c,python,delegate,nnapi,onnxruntime}/src --include='*.rs' ||
   fail "only the runtime's core may use the SDK's hidden items"

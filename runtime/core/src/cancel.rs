@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::heartbeat::Heartbeat;
 use crate::{Error, Result, interrupt};
@@ -34,6 +34,7 @@ impl Cancellation {
 pub(crate) struct Stop {
     pub cancellation: Option<Cancellation>,
     pub deadline: Option<Instant>,
+    pub loop_timeout: Option<Duration>,
     /// In a helper, it beats at each poll.
     pub heartbeat: Option<Arc<Heartbeat>>,
 }
@@ -52,6 +53,12 @@ impl Stop {
 
     pub fn check(&self) -> Result<()> {
         if self.is_due() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Fails if a loop that began at `start` has had its time.
+    pub fn check_loop(&self, start: Instant) -> Result<()> {
+        let is_late = self.loop_timeout.is_some_and(|timeout| start.elapsed() > timeout);
+        if is_late { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// The time left, as the ABI gives it.

@@ -34,6 +34,7 @@ pub struct LoadOptions {
     pub(crate) plan_cache: PlanCacheLimits,
     pub(crate) compile_in_runs: bool,
     pub(crate) seed: Option<u64>,
+    pub(crate) cache: Option<PathBuf>,
     pub(crate) compiled: Option<CompiledSource>,
     pub(crate) has_weights_in_model: bool,
     pub(crate) ignores_fingerprints: bool,
@@ -55,6 +56,7 @@ impl LoadOptions {
             plan_cache: PlanCacheLimits { plans: None, bytes: 32 << 20 },
             compile_in_runs: true,
             seed: None,
+            cache: None,
             compiled: None,
             has_weights_in_model: false,
             ignores_fingerprints: false,
@@ -170,6 +172,13 @@ impl LoadOptions {
     /// Whether a run at new shapes compiles, as by default, or fails.
     pub fn compile_in_runs(mut self, compile: bool) -> Self {
         self.compile_in_runs = compile;
+        self
+    }
+
+    /// Keeps what backends compile for this network in `folder`, rather than in
+    /// [the runtime's cache](crate::RuntimeBuilder::cache). The runtime's limit applies to the folder.
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache = Some(folder.into());
         self
     }
 

@@ -16,6 +16,8 @@ mod lower;
 mod metadata;
 mod mistake;
 mod model;
+#[doc(hidden)]
+pub mod nnapi;
 mod onnx;
 mod port;
 mod stage;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tenon_graph::{Constant, DataType, Graph, Shape, Tensor, TensorInfo};
 
@@ -192,6 +193,12 @@ pub struct ScanOutput {
 pub trait Evaluator {
     /// Called before each node is lowered. Fails once the work has been cancelled.
     fn check_cancelled(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called in each turn of a loop that is traced turn by turn. Fails if the loop, which began at
+    /// `start`, has taken too long.
+    fn check_loop(&mut self, _start: Instant) -> Result<()> {
         Ok(())
     }
 

@@ -5,6 +5,7 @@ mod roll;
 
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
+use std::time::Instant;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 pub(crate) use roll::{Header, Rolled, Turn};
@@ -85,6 +86,15 @@ impl<'a> Tracer<'a> {
 
     pub fn check_cancelled(&mut self) -> Result<()> {
         self.evaluator.check_cancelled()
+    }
+
+    /// Times a loop that is traced turn by turn, after `turns` of them. The first two compile the
+    /// loop's stages, so `start` is set only then.
+    pub fn check_loop(&mut self, turns: u64, start: &mut Option<Instant>) -> Result<()> {
+        match turns {
+            0 | 1 => Ok(()),
+            _ => self.evaluator.check_loop(*start.get_or_insert_with(Instant::now)),
+        }
     }
 
     /// Makes it an error to ask for a value that depends on the inputs.

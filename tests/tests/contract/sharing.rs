@@ -184,6 +184,22 @@ fn a_profile_shows_each_copy_of_a_registered_buffer() {
 }
 
 #[test]
+fn read_only_memory_is_an_input_and_never_an_output() {
+    let network = Rig::new("").runtime().load_with(chain(), &on(&["CpuRef"])).unwrap();
+    let [mut frame, mut result] = [(); 2].map(|()| {
+        // SAFETY: nothing else has the descriptor.
+        let memory = unsafe { SharedMemory::from_read_only_descriptor(memfd(16).into()) }.unwrap();
+        network.register(info(), memory, &BufferLayout::default()).unwrap()
+    });
+    assert_eq!((frame.bytes().len(), frame.bytes_mut().len()), (16, 0));
+    let (mut inputs, options) = ([Input::Shared(&mut frame)], RunOptions::new());
+    let outputs = network.session().run_to_tensors(&mut inputs, &options).unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [0.0; 4]);
+    let refusal = network.run_with(&mut inputs, &mut [Output::Shared(&mut result)], &options);
+    assert_mentions(refusal.unwrap_err(), &["is in read-only memory"]);
+}
+
+#[test]
 fn a_registered_buffer_may_be_misaligned_but_must_hold_its_tensor() {
     let network = Rig::new("").runtime().load_with(chain(), &on(&["CpuRef"])).unwrap();
     let register =

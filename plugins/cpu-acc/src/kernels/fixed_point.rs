@@ -104,7 +104,7 @@ impl Rescale {
     /// Rounds twice, as TFLite does: the product with ties up, then the shift with ties away from
     /// zero. The result stops at 17 bits, where any 16-bit sum with it saturates.
     #[inline(always)]
-    fn apply(self, value: i32) -> i32 {
+    pub fn apply(self, value: i32) -> i32 {
         let first = 31i32.wrapping_sub(self.exponent.max(0)) as usize;
         let second = self.exponent.min(0).wrapping_neg() as usize;
         let half = |bits: usize| Wrapping(1i64) << bits >> 1;

@@ -118,6 +118,8 @@ struct Recurrence {
     activation: fn(f64) -> f64,
     /// For each row, the step of its product with the input, and with the hidden state.
     steps: [Vec<f32>; 2],
+    /// For each row, the step of its normalisation's scale.
+    norm_steps: Vec<f32>,
     sums: [Grid; 4],
     activated: Grid,
     cell: Grid,
@@ -140,6 +142,7 @@ impl Recurrence {
                 steps(infos.input_weights, infos.sequence),
                 steps(infos.recurrent_weights, infos.hidden),
             ],
+            norm_steps: infos.norm_scales.map(|info| scales(info).into()).unwrap_or_default(),
             activated: inner(DataType::Int16, SUM_SCALE, 0),
             op: op.clone(),
             activation: activation(op.activation)?,
@@ -162,10 +165,12 @@ impl Recurrence {
         for gate in usize::from(self.op.coupled_gates)..OUTPUT {
             self.open(gate, weights, [x, hidden, cell], row_mut(spare, gate, cells));
         }
+        // 16 bits cannot hold 1.
+        let open = if self.activated.0.is_some() { 1.0 - GATE_STEP } else { 1.0 };
         for (c, state) in cell.iter_mut().enumerate() {
             let [admit, forget, candidate] =
                 [INPUT, FORGET, CELL].map(|gate| spare[gate * cells + c]);
-            let admit = if self.op.coupled_gates { 1.0 - forget } else { admit };
+            let admit = if self.op.coupled_gates { open - forget } else { admit };
             let sum = self.cell.round(forget * *state) + self.cell.round(admit * candidate);
             *state = self.cell.snap(clip(sum, self.op.cell_clip));
         }
@@ -210,9 +215,17 @@ impl Recurrence {
             }
         }
         if let Some(scales) = weights.norm_scales {
-            standardize(values, 1e-8, true);
             let parameters = row(scales, index, cells).iter().zip(bias);
-            values.iter_mut().zip(parameters).for_each(|(y, (scale, bias))| *y = *y * scale + bias);
+            if let Grid(Some((sum_step, _))) = grid {
+                let steps = (index * cells..).map(|unit| of_channel(&self.norm_steps, unit));
+                normalize_integers(values, sum_step, parameters.zip(steps));
+            } else {
+                standardize(values, 1e-8, true);
+                values
+                    .iter_mut()
+                    .zip(parameters)
+                    .for_each(|(y, (scale, bias))| *y = *y * scale + bias);
+            }
         }
         for y in values {
             *y = clip(*y, self.op.gate_clip);
@@ -228,6 +241,27 @@ impl Recurrence {
         let is_tanh = self.op.activation == CellActivation::Tanh;
         let fixed = is_tanh.then(|| grid.fixed(logistic16::tanh, value)).flatten();
         fixed.unwrap_or_else(|| (self.activation)(value))
+    }
+}
+
+/// A gate's normalisation in the integer form. `parameters` has each cell's scale and bias, and the
+/// step of that scale. TFLite keeps whole steps of the variance, and 1024ths of a normalised value.
+fn normalize_integers<'a>(
+    values: &mut [f64],
+    sum_step: f64,
+    parameters: impl Iterator<Item = ((&'a f64, &'a f64), f32)>,
+) {
+    values.iter_mut().for_each(|sum| *sum = (*sum / sum_step).round());
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = (dot(values, values) / count - mean * mean).floor().max(1.0);
+    let inverse = Multiplier::new(((1.0 / variance.sqrt()) as f32).into());
+    for (y, ((scale, bias), step)) in values.iter_mut().zip(parameters) {
+        let normalized = inverse.apply(1024.0 * *y - (1024.0 * mean).trunc());
+        let [scale, bias] = [*scale, 1024.0 * bias].map(|real| (real / f64::from(step)).round());
+        let steps = ((normalized * scale + bias) / 1024.0).round();
+        let stored = Multiplier::new((step / SUM_SCALE).into()).apply(steps);
+        *y = stored.clamp(i16::MIN.into(), i16::MAX.into()) * f64::from(SUM_SCALE);
     }
 }
 

@@ -70,7 +70,8 @@ impl<'a> Binding<'a> {
     }
 
     pub fn shared(buffer: &'a mut SharedBuffer) -> Self {
-        Self { owner: Owner::Registered(buffer), ..Self::new(buffer.info(), buffer.dense(), true) }
+        let plain = Self::new(buffer.info(), buffer.dense(), buffer.is_writable());
+        Self { owner: Owner::Registered(buffer), ..plain }
     }
 
     /// No other run may use the state meanwhile. This one may bind it to both an output and
@@ -119,7 +120,7 @@ impl<'a> Binding<'a> {
         }
     }
 
-    pub(super) fn is_writable(&self) -> bool {
+    pub fn is_writable(&self) -> bool {
         self.writable
     }
 

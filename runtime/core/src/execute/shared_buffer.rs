@@ -16,6 +16,7 @@ pub struct SharedMemory {
     start: *mut u8,
     capacity: usize,
     descriptor: Option<i32>,
+    is_writable: bool,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -31,7 +32,7 @@ impl SharedMemory {
         let mut owner = vec![bytes];
         let bytes = owner[0].as_mut();
         let (start, capacity) = (bytes.as_mut_ptr(), bytes.len());
-        Self { start, capacity, descriptor: None, _owner: Box::new(owner) }
+        Self { start, capacity, descriptor: None, is_writable: true, _owner: Box::new(owner) }
     }
 
     /// A dma-buf, a memfd or any other descriptor that can be mapped for reading and writing.
@@ -43,6 +44,24 @@ impl SharedMemory {
     /// to it. That includes another `SharedMemory` over the same memory.
     #[cfg(unix)]
     pub unsafe fn from_descriptor(descriptor: std::os::fd::OwnedFd) -> Result<Self> {
+        Self::map(descriptor, true)
+    }
+
+    /// Like [`from_descriptor`](Self::from_descriptor), for memory that may only be read. A run
+    /// refuses it as an output, and [`SharedBuffer::bytes_mut`] is empty. Backends import it only
+    /// if the descriptor itself would allow writing.
+    ///
+    /// # Safety
+    ///
+    /// The memory must not shrink while this lives. Nothing may write to it during a run that uses
+    /// it, or while its bytes are borrowed.
+    #[cfg(unix)]
+    pub unsafe fn from_read_only_descriptor(descriptor: std::os::fd::OwnedFd) -> Result<Self> {
+        Self::map(descriptor, false)
+    }
+
+    #[cfg(unix)]
+    fn map(descriptor: std::os::fd::OwnedFd, is_writable: bool) -> Result<Self> {
         use std::io::{Seek, SeekFrom};
         use std::os::fd::AsRawFd;
 
@@ -50,16 +69,22 @@ impl SharedMemory {
         // A dma-buf reports its size through `lseek`. In a file, that would move the position
         // of the caller's duplicates too.
         let size = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
-        let map = size
-            .map_or_else(|| file.seek(SeekFrom::End(0)), Ok)
-            .and_then(|size| memmap2::MmapOptions::new().len(size as usize).map_raw(&file));
+        let map = size.map_or_else(|| file.seek(SeekFrom::End(0)), Ok).and_then(|size| {
+            let mut options = memmap2::MmapOptions::new();
+            options.len(size.try_into().map_err(std::io::Error::other)?);
+            if is_writable { options.map_raw(&file) } else { options.map_raw_read_only(&file) }
+        });
         let map =
             map.map_err(|error| Error::System(format!("cannot map the descriptor: {error}")))?;
-        let descriptor = Some(file.as_raw_fd());
+        // The ABI has no read-only source, so a backend may map any descriptor for writing.
+        let may_be_offered =
+            is_writable || memmap2::MmapOptions::new().len(1).map_raw(&file).is_ok();
+        let descriptor = may_be_offered.then(|| file.as_raw_fd());
         Ok(Self {
             start: map.as_mut_ptr(),
             capacity: map.len(),
             descriptor,
+            is_writable,
             _owner: Box::new((map, file)),
         })
     }
@@ -162,10 +187,15 @@ impl SharedBuffer {
         unsafe { std::slice::from_raw_parts(self.memory.start, self.memory.capacity) }
     }
 
-    /// All of the memory, to be written.
+    /// All of the memory, to be written, or none of it if it is read-only.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let length = if self.is_writable() { self.memory.capacity } else { 0 };
         // SAFETY: as in `bytes`.
-        unsafe { std::slice::from_raw_parts_mut(self.memory.start, self.memory.capacity) }
+        unsafe { std::slice::from_raw_parts_mut(self.memory.start, length) }
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.memory.is_writable
     }
 
     pub(super) fn handle_for(&self, backend: &Arc<BackendNetwork>) -> Option<&Handle> {
@@ -246,7 +276,9 @@ fn import(
     let descriptor = memory.descriptor.filter(|_| takes.file_descriptor);
     let source = match descriptor {
         Some(_) => abi::TENON_SOURCE_FILE_DESCRIPTOR,
-        None => takes.host_pointer.then_some(abi::TENON_SOURCE_HOST_POINTER)?,
+        // A driver may write back to the pages of a pointer, even if no workload has changed them.
+        None if takes.host_pointer && memory.is_writable => abi::TENON_SOURCE_HOST_POINTER,
+        None => return None,
     };
     let strides = layout.strides.as_ref().filter(|strides| strides.len() == info.rank());
     let strides =

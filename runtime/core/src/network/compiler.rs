@@ -15,7 +15,7 @@ use crate::backend::{
 };
 use crate::budget::Budget;
 use crate::cancel::Stop;
-use crate::compile::Workloads;
+use crate::compile::{Cache, Workloads};
 use crate::contain::contain;
 use crate::execute::{Executable, MemoryPool};
 use crate::fingerprint::{Constants, Fingerprint};
@@ -28,7 +28,7 @@ use crate::{LoadOptions, REFERENCE, Result, Runtime};
 pub(super) struct Compiler {
     pub options: LoadOptions,
     pub members: Members,
-    runtime: Runtime,
+    cache: Option<Cache>,
     pub steering: Steering,
     reference: Arc<Backend>,
     model_inputs: Arc<[String]>,
@@ -58,7 +58,7 @@ impl Compiler {
         Ok(Self {
             options: options.clone(),
             members,
-            runtime: runtime.clone(),
+            cache: runtime.cache(options.cache.as_deref()),
             steering,
             reference,
             model_inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
@@ -72,7 +72,7 @@ impl Compiler {
     }
 
     pub fn compile(&self, graph: Graph, budget: &mut Budget<'_>) -> Result<Arc<Executable>> {
-        let cache = self.runtime.0.cache.as_ref();
+        let cache = self.cache.as_ref();
         let mut failure = None;
         let placed = self.place_by(graph, budget, true, |network, part, control| {
             let workload = lock(&self.workloads).get(network, &part.graph, cache, control);

@@ -74,7 +74,10 @@ pub(super) fn check_inputs<'a>(
 pub(super) fn check_outputs(ports: &[Port], graph: &Graph, given: &[Binding<'_>]) -> Result<()> {
     let planned = graph.outputs().iter().map(|&id| graph.info(id));
     let mut outputs = ports.iter().zip(planned).zip(given);
-    outputs.try_for_each(|((port, info), binding)| check_output(port, info, binding.info()))
+    outputs.try_for_each(|((port, info), binding)| match binding.is_writable() {
+        true => check_output(port, info, binding.info()),
+        false => Err(Error::Binding(format!("the output `{}` is in read-only memory", port.name))),
+    })
 }
 
 /// A caller need not repeat the model's quantization.

@@ -1,6 +1,7 @@
 //! Specializes a model: answers the importer's calls, and records them as a trace.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use tenon_graph::{Constant, Graph, Tensor, TensorInfo};
 use tenon_import::{Evaluator, Loop, Noise, Stage, Step};
@@ -217,6 +218,10 @@ fn no_data() -> Error {
 impl Evaluator for Recording<'_, '_, '_> {
     fn check_cancelled(&mut self) -> tenon_import::Result<()> {
         Ok(self.budget.stop.check()?)
+    }
+
+    fn check_loop(&mut self, start: Instant) -> tenon_import::Result<()> {
+        Ok(self.budget.stop.check_loop(start)?)
     }
 
     fn fold(&mut self, graph: &Graph) -> tenon_import::Result<Vec<Constant>> {

@@ -2,7 +2,7 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::cancel::Stop;
 use crate::execute::RunContext;
@@ -42,6 +42,13 @@ impl RunOptions {
     /// Cancels the run at this time.
     pub fn deadline(mut self, deadline: Instant) -> Self {
         self.stop.deadline = Some(deadline);
+        self
+    }
+
+    /// Cancels the run if one of the model's loops takes longer than this. The time is looked at
+    /// between turns.
+    pub fn loop_timeout(mut self, timeout: Duration) -> Self {
+        self.stop.loop_timeout = Some(timeout);
         self
     }
 

@@ -1,5 +1,7 @@
 //! Runs a rolled loop: its body once for each turn, and the host's work between the turns.
 
+use std::time::Instant;
+
 use tenon_graph::{DataType, Limit, Shape, TensorInfo};
 use tenon_import::{Carried, Count, LoopControl, ScanInput, ScanOutput, Update};
 
@@ -20,8 +22,9 @@ impl Run<'_> {
             let stack = self.values.allocate(&stacked(&scan.info, 0), size)?;
             self.values.insert(scan.whole, stack);
         }
-        let mut turn = 0;
+        let (mut turn, start) = (0, Instant::now());
         while turn < count && self.goes_on(control)? {
+            self.context.stop.check_loop(start)?;
             // A caller who asks for the stages gets a sample, since it takes a copy of their inputs.
             let unwatched = self.watched.take_if(|_| turn > 0 && !turn.is_power_of_two());
             self.turn(plan, turn)?;

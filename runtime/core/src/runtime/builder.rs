@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rayon::ThreadPool;
 
+use super::CacheSettings;
 use crate::backend::options::Setting;
 use crate::backend::{Executor, PluginTable, Pool};
-use crate::compile::Cache;
 use crate::contain::contain;
 use crate::discovery::{self, Discovery, Source};
 use crate::isolation::{Launcher, Spawn, spawn_child};
@@ -232,7 +232,7 @@ impl RuntimeBuilder {
                 recovery: self.recovery,
             };
             let backends = registry::register_all(sources, setup, &mut report)?;
-            let cache = self.cache.map(|folder| Cache::new(folder, self.cache_limit));
+            let cache = CacheSettings { folder: self.cache, limit: self.cache_limit };
             Ok(Runtime::assemble(backends, report, self.recovery, pool, cache, self.compile_only))
         })
     }

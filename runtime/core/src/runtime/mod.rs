@@ -5,6 +5,7 @@ mod run_queue;
 
 use std::collections::HashSet;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -39,8 +40,13 @@ pub(crate) struct Shared {
     pub pool: Arc<Pool>,
     next_network: AtomicU64,
     pub run_queue: RunQueue,
-    pub cache: Option<Cache>,
+    cache: CacheSettings,
     pub compile_only: bool,
+}
+
+struct CacheSettings {
+    folder: Option<PathBuf>,
+    limit: u64,
 }
 
 /// What is known once every backend has been started.
@@ -65,7 +71,7 @@ impl Runtime {
         discovery: Discovery,
         recovery: Recovery,
         pool: Arc<Pool>,
-        cache: Option<Cache>,
+        cache: CacheSettings,
         compile_only: bool,
     ) -> Self {
         let (run_queue, next_network) = (RunQueue::new(pool.thread_count()), AtomicU64::new(0));
@@ -229,6 +235,12 @@ impl Runtime {
             Err(_) => discovery.skipped_with_id(id).or(discovery.crashed_without_id()),
         };
         skipped.is_some_and(|skipped| skipped.died)
+    }
+
+    /// The compile cache of a network, which may have a folder of its own.
+    pub(crate) fn cache(&self, own_folder: Option<&Path>) -> Option<Cache> {
+        let CacheSettings { folder, limit } = &self.0.cache;
+        Some(Cache::new(own_folder.or(folder.as_deref())?.into(), *limit))
     }
 
     pub(crate) fn new_network_id(&self) -> u64 {

@@ -111,21 +111,27 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// A constant that the model itself lacks.
-    pub(super) fn constant(name: &str, tensor: Tensor) -> Self {
+    /// A tensor of a known shape, without data.
+    pub fn new(name: &str, info: &TensorInfo) -> Self {
         Self {
             name: name.into(),
-            content: Content::Numbers(tensor.info().data_type()),
-            shape: tensor.info().shape().into(),
+            content: Content::Numbers(info.data_type()),
+            shape: info.shape().into(),
             open_axes: Vec::new(),
             has_rank: true,
-            quantization: tensor.info().quantization().cloned(),
-            data: Some(tensor.into()),
+            quantization: info.quantization().cloned(),
+            data: None,
             is_variable: false,
         }
     }
 
-    pub(super) fn data_type(&self) -> Result<DataType> {
+    /// A constant that the model itself lacks.
+    pub(super) fn constant(name: &str, tensor: Tensor) -> Self {
+        let declared = Self::new(name, tensor.info());
+        Self { data: Some(tensor.into()), ..declared }
+    }
+
+    pub(crate) fn data_type(&self) -> Result<DataType> {
         match &self.content {
             Content::Numbers(data_type) => Ok(*data_type),
             Content::Complex => bail!("it cannot take complex numbers"),
@@ -185,6 +191,29 @@ impl Subgraph {
 }
 
 impl Node {
+    /// A node of an operator's first version, without options.
+    pub fn new(
+        index: usize,
+        name: &str,
+        code: Code,
+        inputs: Vec<Option<usize>>,
+        outputs: Vec<usize>,
+    ) -> Self {
+        let (options, unknown_field, intermediates) = Default::default();
+        let name = name.into();
+        Self {
+            index,
+            name,
+            code,
+            version: 1,
+            options,
+            unknown_field,
+            inputs,
+            outputs,
+            intermediates,
+        }
+    }
+
     /// The number of its inputs and outputs.
     pub(super) fn operand_count(&self) -> usize {
         self.inputs.len() + self.outputs.len()

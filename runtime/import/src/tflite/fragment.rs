@@ -59,7 +59,7 @@ pub fn model(subgraph: Subgraph) -> Result<Model> {
     let (signatures, metadata) = Default::default();
     let description = Description { subgraphs: vec![subgraph], signatures, metadata };
     let Imported { inputs, outputs, program, external, .. } =
-        program::import(description, None, &Budget::new(Limits::new()))?;
+        program::import(description, None, &ops::prepare, &Budget::new(Limits::new()))?;
     let outputs = outputs.into_iter().chain(variables.iter().cloned());
     Ok(Model::without_file(Imported {
         inputs: [&inputs[..], &variables].concat(),

@@ -2,9 +2,11 @@
 //!
 //! [`read`] turns the file into a [`description`], and is all that knows of FlatBuffers. [`ops`]
 //! says which layers each operator becomes. [`program`] joins the two at load, and [`walk`] lowers
-//! the result for each set of shapes. The LiteRT delegate enters at [`fragment`].
+//! the result for each set of shapes. The LiteRT delegate enters at [`fragment`], and Android's
+//! operations through [`dialect`].
 
 mod description;
+pub(crate) mod dialect;
 pub mod fragment;
 mod ops;
 mod options;
@@ -32,7 +34,7 @@ pub(crate) fn import(
     options: &ImportOptions,
     budget: &Budget,
 ) -> Result<Imported> {
-    program::import(read::model(file, budget)?, options.signature.as_deref(), budget)
+    program::import(read::model(file, budget)?, options.signature.as_deref(), &ops::prepare, budget)
 }
 
 /// Reads the metadata of a file that [`import`] has accepted.

@@ -30,9 +30,13 @@ pub(super) struct Routine {
     pub row_writes: Vec<RowWrite>,
 }
 
+/// Gives the lowering of a node, or the reason why there is none.
+type Prepare<'a> = &'a dyn Fn(&Site) -> Result<Lowering>;
+
 pub(super) fn import(
     description: Description,
     signature: Option<&str>,
+    prepare_node: Prepare,
     budget: &Budget,
 ) -> Result<Imported> {
     let Description { mut subgraphs, signatures, metadata } = description;
@@ -48,7 +52,7 @@ pub(super) fn import(
     let outputs = ports(&outputs, main, described, "output", budget, &mut refused)?;
     let unprepared = |subgraph| Routine { subgraph, lowerings: None, row_writes: Vec::new() };
     let mut routines = Vec::from_iter(subgraphs.into_iter().map(unprepared));
-    prepare(&mut routines, entry, budget, &mut refused)?;
+    prepare(&mut routines, entry, prepare_node, budget, &mut refused)?;
     if !refused.is_empty() {
         return Err(Error::Unsupported(refused));
     }
@@ -126,6 +130,7 @@ pub(super) fn port(name: &str, tensor: &Declared) -> Result<Port> {
 fn prepare(
     routines: &mut [Routine],
     entry: usize,
+    prepare_node: Prepare,
     budget: &Budget,
     refused: &mut Vec<Unsupported>,
 ) -> Result<()> {
@@ -138,7 +143,7 @@ fn prepare(
         *row_writes = RowWrite::find_all(subgraph);
         let lowerings = slot.insert(Vec::new());
         for node in &subgraph.nodes {
-            match ops::prepare(&Site::new(node, &subgraph.tensors, count, budget)) {
+            match prepare_node(&Site::new(node, &subgraph.tensors, count, budget)) {
                 Ok(lowering) => {
                     pending.extend(lowering.callees());
                     lowerings.push(lowering);

@@ -211,7 +211,7 @@ impl<'p> Walk<'p> {
         repeat: &While,
         mut carried: Vec<TensorId>,
     ) -> Result<Vec<TensorId>> {
-        let mut iterations = 0u64;
+        let (mut iterations, mut start) = (0u64, None);
         loop {
             carried.iter().for_each(|&id| tracer.hold(id));
             let verdict = self.verdict(tracer, repeat, &carried)?;
@@ -225,6 +225,7 @@ impl<'p> Walk<'p> {
             if !goes_on {
                 return Ok(rolled.unwrap_or(carried));
             }
+            tracer.check_loop(iterations, &mut start)?;
             iterations += 1;
             tracer.budget.check_iterations(iterations)?;
             carried = self.call(tracer, repeat.body, &carried)?;

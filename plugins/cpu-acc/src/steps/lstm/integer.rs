@@ -35,8 +35,17 @@ struct Gate {
     scale: f64,
     /// The peephole weights, times the cell's scale.
     peephole: Option<Vec<f64>>,
-    /// Scales and biases.
-    norm: Option<[Vec<f64>; 2]>,
+    norm: Option<Vec<Norm>>,
+}
+
+/// What follows the normalisation of one cell's sum.
+#[derive(Clone)]
+struct Norm {
+    /// As they are stored.
+    scale: f64,
+    bias: f64,
+    /// From the steps of `scale` to those that activations read.
+    factor: Rescale,
 }
 
 struct Projection {
@@ -96,11 +105,9 @@ impl IntegerGates {
         })
     }
 
-    /// The scratch for four gates and the activated cell, each padded to whole vectors, and for one
-    /// gate in real values.
-    fn parts(&self) -> [usize; 6] {
-        let gate = (4 * self.cells).next_multiple_of(CACHE_LINE);
-        [gate, gate, gate, gate, gate, 8 * self.cells]
+    /// The scratch for four gates and the activated cell, each padded to whole vectors.
+    fn parts(&self) -> [usize; 5] {
+        [(4 * self.cells).next_multiple_of(CACHE_LINE); 5]
     }
 
     fn compute_gate(
@@ -108,7 +115,7 @@ impl IntegerGates {
         kernels: &dyn Kernels,
         (index, products): (usize, [&[u8]; 2]),
         cell: &[i16],
-        (values, reals): (&mut [i32], &mut [f64]),
+        values: &mut [i32],
     ) {
         let (gate, sums) = (&self.gates[index], &mut values[..self.cells]);
         let job = GateSums {
@@ -117,7 +124,7 @@ impl IntegerGates {
             bias: &gate.bias,
         };
         kernels.gate_sums(&job, sums);
-        gate.refine(sums, cell, reals);
+        gate.refine(sums, cell);
         if index + 2 == self.gates.len() {
             kernels.tanh16(SUM_BITS, values);
         } else {
@@ -138,8 +145,13 @@ impl Gate {
         let bias: &[i32] = elements(constant(roles.bias)?.bytes()?);
         let peephole = roles.peephole.map(reals).transpose()?;
         let norm = roles.norm_scales.map(|operand| {
-            let real = |(&bias, scale)| f64::from(bias) * f64::from(scale / 1024.0);
-            Ok::<_, Error>([reals(operand)?, bias.iter().zip(scales(operand)).map(real).collect()])
+            let of_cell = |((real, step), &bias): ((f64, f32), &i32)| Norm {
+                scale: (real / f64::from(step)).round(),
+                bias: bias.into(),
+                factor: Rescale::new(step / SUM_SCALE),
+            };
+            let cells = reals(operand)?.into_iter().zip(scales(operand)).zip(bias);
+            Ok::<Vec<_>, Error>(cells.map(of_cell).collect())
         });
         let norm = norm.transpose()?;
         let gate = |index: usize| {
@@ -157,36 +169,39 @@ impl Gate {
                 bias: if op.layer_norm { vec![0; cells] } else { bias[own.clone()].to_vec() },
                 scale: scale.into(),
                 peephole,
-                norm: norm
-                    .as_ref()
-                    .map(|norm| norm.each_ref().map(|all| all[own.clone()].to_vec())),
+                norm: norm.as_ref().map(|all| all[own.clone()].to_vec()),
             }
         };
         Ok((0..count).map(gate).collect())
     }
 
     /// Adds the peephole, normalises, and brings the sums to the scale that activations read.
-    fn refine(&self, sums: &mut [i32], cell: &[i16], reals: &mut [f64]) {
+    fn refine(&self, sums: &mut [i32], cell: &[i16]) {
         let stored = |real: f64, scale: f64| i32::from((real / scale).round() as i16);
         if let Some(weights) = &self.peephole {
             for ((sum, weight), &cell) in sums.iter_mut().zip(weights).zip(cell) {
                 *sum = stored(f64::from(*sum) * self.scale + weight * f64::from(cell), self.scale);
             }
         }
-        if self.norm.is_none() && self.scale == f64::from(SUM_SCALE) {
-            return;
+        if let Some(norm) = &self.norm {
+            normalize(sums, norm);
+        } else if self.scale != f64::from(SUM_SCALE) {
+            sums.iter_mut()
+                .for_each(|sum| *sum = stored(f64::from(*sum) * self.scale, SUM_SCALE.into()));
         }
-        reals.iter_mut().zip(&*sums).for_each(|(real, &sum)| *real = f64::from(sum) * self.scale);
-        if let Some([scales, biases]) = &self.norm {
-            let count = reals.len() as f64;
-            let mean = reals.iter().sum::<f64>() / count;
-            let variance = reals.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
-            let deviation = (variance + 1e-8).sqrt();
-            for ((real, scale), bias) in reals.iter_mut().zip(scales).zip(biases) {
-                *real = (*real - mean) / deviation * scale + bias;
-            }
-        }
-        sums.iter_mut().zip(&*reals).for_each(|(sum, &real)| *sum = stored(real, SUM_SCALE.into()));
+    }
+}
+
+/// TFLite keeps whole steps of the variance, and 1024ths of a normalised value.
+fn normalize(sums: &mut [i32], cells: &[Norm]) {
+    let (count, reals) = (sums.len() as f64, || sums.iter().map(|&sum| f64::from(sum)));
+    let mean = reals().sum::<f64>() / count;
+    let variance = (reals().map(|x| x * x).sum::<f64>() / count - mean * mean).floor().max(1.0);
+    let (inverse, centre) = (Rescale::new((1.0 / variance.sqrt()) as f32), (1024.0 * mean) as i32);
+    for (sum, Norm { scale, bias, factor }) in sums.iter_mut().zip(cells) {
+        let normalized = f64::from(inverse.apply(1024 * *sum - centre));
+        let steps = ((normalized * scale + bias) / 1024.0).round() as i32;
+        *sum = factor.apply(steps).clamp(i16::MIN.into(), i16::MAX.into());
     }
 }
 
@@ -213,21 +228,22 @@ impl Gates for IntegerGates {
         state: State,
         buffer: &mut [u8],
     ) {
-        let [gates @ .., reals] = split_scratch(buffer, self.parts());
+        let gates = split_scratch(buffer, self.parts());
         let [input_gate, forget, candidate, output, activated] = gates.map(elements_mut::<i32>);
-        let (cell, reals) = (elements_mut::<i16>(state.cell), elements_mut(reals));
+        let cell = elements_mut::<i16>(state.cell);
         let last = self.gates.len() - 1;
-        self.compute_gate(kernels, (last - 2, products), cell, (forget, reals));
-        self.compute_gate(kernels, (last - 1, products), cell, (candidate, reals));
+        self.compute_gate(kernels, (last - 2, products), cell, forget);
+        self.compute_gate(kernels, (last - 1, products), cell, candidate);
         if last == 3 {
-            self.compute_gate(kernels, (0, products), cell, (input_gate, reals));
+            self.compute_gate(kernels, (0, products), cell, input_gate);
         } else {
             let pairs = input_gate.iter_mut().zip(&forget[..self.cells]);
-            pairs.for_each(|(input_gate, forget)| *input_gate = ONE - forget);
+            // 16 bits cannot hold 1.
+            pairs.for_each(|(input_gate, forget)| *input_gate = ONE - 1 - forget);
         }
         let (whole_bits, range) = (self.cell_bits, self.cell_range);
         kernels.update_cell(&CellUpdate { input_gate, forget, candidate, whole_bits, range }, cell);
-        self.compute_gate(kernels, (last, products), cell, (output, reals));
+        self.compute_gate(kernels, (last, products), cell, output);
         activated.iter_mut().zip(&*cell).for_each(|(wide, &cell)| *wide = cell.into());
         kernels.tanh16(whole_bits, activated);
         let job = HiddenState {

@@ -106,6 +106,7 @@ impl Runnable {
 pub(super) fn stop(connection: &Connection, timeout: Option<Duration>) -> Stop {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     Stop {
+        loop_timeout: None,
         cancellation: Some(connection.cancellation.clone()),
         deadline,
         heartbeat: Some(connection.heartbeat.clone()),

@@ -71,7 +71,7 @@ impl<'b> Loop<'b> {
         {
             return self.finish(c, rolled);
         }
-        let count = c.optional_int(0)?.unwrap_or(i64::MAX);
+        let (count, mut start) = (c.optional_int(0)?.unwrap_or(i64::MAX), None);
         while self.pass < count {
             // The first turn often settles the shapes, as when a sum begins as a scalar zero.
             if self.pass <= 1 {
@@ -86,6 +86,7 @@ impl<'b> Loop<'b> {
             // If the body leaves the condition alone, the loop's length is known at once.
             let is_counted = c.has(0) && self.pass > 0 && self.condition == self.is_running;
             c.budget.check_iterations(if is_counted { count } else { self.pass + 1 })?;
+            c.check_loop(self.pass as u64, &mut start)?;
             self.unroll_turn(c)?;
         }
         self.finish(c, Vec::new())

@@ -11,7 +11,7 @@ use super::matrix::{check_weighted_sum, dynamic_range_inputs, weighted_sum_input
 use super::{Operator, Prepared, Site, builtin, one};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::lower::{TransposeConv3d, same_padding};
+use crate::lower::{TransposeConv3d, same_padding, to_size};
 use crate::tflite::options::Options;
 use crate::tracer::Tracer;
 
@@ -27,10 +27,16 @@ pub(super) const OPERATORS: &[Operator] = &[
 pub(in crate::tflite) enum Padding {
     Same,
     Valid,
+    /// Before and after the height and the width. Only Android's operations state their pads.
+    Explicit([[usize; 2]; 2]),
 }
 
 impl Padding {
     pub fn of(options: &Options) -> Result<Self> {
+        if let Some(&[top, bottom, left, right]) = options.ints("pads") {
+            let [top, bottom, left, right] = [top, bottom, left, right].map(to_size);
+            return Ok(Self::Explicit([[top?, bottom?], [left?, right?]]));
+        }
         match options.int("padding") {
             0 => Ok(Self::Same),
             1 => Ok(Self::Valid),
@@ -79,6 +85,7 @@ impl<const N: usize> Geometry<N> {
                 same_padding(sizes[axis], kernel[axis], self.strides[axis], self.dilations[axis])
             }
             Padding::Valid => [0, 0],
+            Padding::Explicit(pads) => pads[axis],
         };
         [0, 1].map(|side| std::array::from_fn(|axis| pads(axis)[side]))
     }

@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// Adds a layer that computes, whose result has the scale of `output` if it is quantized.
-pub(super) fn compute(
+pub(crate) fn compute(
     t: &mut Tracer,
     op: impl Into<Op>,
     inputs: &[TensorId],
@@ -57,7 +57,7 @@ pub(in crate::tflite) fn conform(
 }
 
 /// Reinterprets the stored values of `x` with the type and quantization of `like`.
-pub(super) fn relabel(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
+pub(crate) fn relabel(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
     if t.info(x).has_elements_of(like) {
         return Ok(x);
     }
@@ -65,7 +65,7 @@ pub(super) fn relabel(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<
 }
 
 /// Requantizes `x` to the type and quantization of `like`, if both are quantized.
-pub(super) fn requantize(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
+pub(crate) fn requantize(t: &mut Tracer, x: TensorId, like: &TensorInfo) -> Result<TensorId> {
     let found = t.info(x);
     if found.quantization().is_none()
         || like.quantization().is_none()

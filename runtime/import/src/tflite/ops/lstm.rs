@@ -59,6 +59,8 @@ impl Direction {
         let options = site.options();
         ensure!(!options.flag("diagonal"), "diagonal recurrent weights are not implemented");
         let activation = match Activation::from_code(options.int("activation"))? {
+            // Only Android's operations have this.
+            _ if options.flag("sigmoid") => CellActivation::Sigmoid,
             Activation::Tanh => CellActivation::Tanh,
             Activation::Clamp(Bounds::NONE) => CellActivation::Identity,
             Activation::Clamp(Bounds::RELU) => CellActivation::Relu,

@@ -36,6 +36,7 @@ use std::sync::Arc;
 
 pub(super) use convolution::Padding;
 pub(super) use elements::conform;
+pub(crate) use elements::{compute, relabel, requantize};
 pub(super) use site::{Operands, Site};
 use tenon_graph::TensorId;
 use tenon_graph::layers::Custom;
@@ -157,6 +158,12 @@ pub(super) fn find(code: &Code) -> Option<&'static Operator> {
         Code::Builtin(code) => operator.code == Some(*code),
         Code::Custom { name, .. } => operator.code.is_none() && operator.name == name,
     })
+}
+
+/// The builtin operator of this name.
+pub(super) fn builtin_code(name: &str) -> Option<Code> {
+    let mut operators = FAMILIES.iter().flat_map(|(_, operators)| *operators);
+    operators.find(|operator| operator.name == name)?.code.map(Code::Builtin)
 }
 
 /// Whether the operator calls a subgraph or uses a resource variable.

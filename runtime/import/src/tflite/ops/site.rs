@@ -119,6 +119,11 @@ impl<'a> Operands<'a> {
         (0..self.inputs.len()).map(|position| self.input(position)).collect()
     }
 
+    /// Every input, with `None` for those that are left out.
+    pub fn listed(&self) -> &'a [Option<TensorId>] {
+        self.inputs
+    }
+
     /// The inputs that are not left out.
     pub fn present(&self) -> Vec<TensorId> {
         self.inputs.iter().flatten().copied().collect()
