@@ -21,6 +21,11 @@ pub(super) fn has_portable_blobs(backend: &Capabilities) -> bool {
     declares(backend, "portable_bytes")
 }
 
+/// Whether a backend's blobs are the same whatever a subgraph's constants and scales hold.
+pub(super) fn has_weight_independent_blobs(backend: &Capabilities) -> bool {
+    declares(backend, "weight_independent_bytes")
+}
+
 fn declares(backend: &Capabilities, property: &str) -> bool {
     backend.properties.iter().any(|(name, value)| name == property && value == "true")
 }

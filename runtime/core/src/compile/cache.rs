@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use blake3::Hash;
-use tenon_graph::Graph;
+use tenon_graph::{Graph, Operand, TensorId};
 use tenon_plugin::Error;
 
+use super::blobs::has_weight_independent_blobs;
 use super::sealed::Format;
 use crate::BackendDescription;
 use crate::backend::Outcome;
@@ -40,7 +41,12 @@ impl Cache {
         for option in backend.options.iter().filter(|option| option.affects_compiling) {
             key.bytes(&option.name).bytes(&option.value);
         }
-        Entry { cache: self, key: key.graph(subgraph, Constants::ByContent).finish() }
+        if has_weight_independent_blobs(&backend.capabilities) {
+            add_structure(&mut key, subgraph);
+        } else {
+            key.graph(subgraph, Constants::ByContent);
+        }
+        Entry { cache: self, key: key.finish() }
     }
 
     /// Removes the least recently used entries until the rest fit. Other files are left alone.
@@ -64,6 +70,27 @@ impl Cache {
         }
         Ok(())
     }
+}
+
+/// Adds all of a graph but the values of its constants, scales and zero points, which stay unread.
+fn add_structure(key: &mut Fingerprint, graph: &Graph) {
+    let add_ids = |key: &mut Fingerprint, ids: &[TensorId]| {
+        ids.iter().fold(key.number(ids.len() as u64), |key, id| key.number(id.index() as u64));
+    };
+    // A whole graph's hash begins with its number of tensors, which is never this.
+    key.number(u64::MAX).number(graph.operands().len() as u64);
+    for Operand { info, constant, .. } in graph.operands() {
+        key.info(&info.clone().with_quantization(None), Constants::ByContent);
+        key.number(constant.is_some().into());
+        key.number(info.quantization().map_or(0, |it| 1 + it.group_count() as u64));
+    }
+    key.number(graph.layers().len() as u64);
+    for layer in graph.layers() {
+        add_ids(key.op(&layer.op), &layer.inputs);
+        add_ids(key, &layer.outputs);
+    }
+    add_ids(key, graph.inputs());
+    add_ids(key, graph.outputs());
 }
 
 impl Entry<'_> {
