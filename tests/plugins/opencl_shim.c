@@ -84,7 +84,9 @@ static void *count(void *object) {
 }
 
 static cl_int count_event(cl_int status, cl_event *event) {
-  objects += status == CL_SUCCESS && event;
+  if (status != CL_SUCCESS || !event) return status;
+  objects++;
+  enter("an event");
   return status;
 }
 
@@ -118,7 +120,7 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_uint what, size_t size, void *value, 
   cl_int status = OR_FAIL(REAL(clGetDeviceInfo)(id, what, size, value, needed));
   if (status || !value || setup.disguise == AS_IT_IS) return status;
   if (what == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
-  if (what == CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT) *(cl_uint *)value = 1;
+  if (what == CL_DEVICE_NAME) *(char *)value = 'X';
   if (what == CL_DEVICE_HOST_UNIFIED_MEMORY) *(cl_bool *)value = setup.disguise == CACHING_GPU;
   return status;
 }
@@ -131,6 +133,7 @@ cl_context clCreateContext(const cl_context_properties *properties, cl_uint n, c
 
 cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id id,
                                       cl_command_queue_properties properties, cl_int *status) {
+  if (properties & CL_QUEUE_PROFILING_ENABLE) enter("a timed queue");
   return MAKE(REAL(clCreateCommandQueue)(context, id, properties, status));
 }
 
@@ -225,6 +228,11 @@ cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocks
   if (blocks) enter("clWaitForEvents");
   return count_event(OR_FAIL(REAL(clEnqueueReadBuffer)(queue, buffer, blocks, offset, size, to, n,
                                                        after, event)), event);
+}
+
+cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, cl_uint n, const cl_event *after,
+                                   cl_event *event) {
+  return count_event(OR_FAIL(REAL(clEnqueueMarkerWithWaitList)(queue, n, after, event)), event);
 }
 
 cl_int clFlush(cl_command_queue queue) { return OR_FAIL(REAL(clFlush)(queue)); }

@@ -1,15 +1,19 @@
-//! `GpuCl`: float32 layers on an OpenCL 1.2 device, whose library is opened at run time.
+//! `GpuCl`: neural networks on an OpenCL 1.2 device, whose library is opened at run time.
 //!
-//! `lower` turns a layer into launches of the `kernels`, `plan` gives their tensors places, and
-//! `network` queues them. Only `cl` calls OpenCL.
+//! `lower` turns layers into launches of the `kernels`, `plan` gives their tensors places, and
+//! `subgraph` queues them. Only `cl` calls OpenCL.
 
 mod cl;
+mod fault;
 mod kernels;
 mod lower;
 mod memory;
 mod network;
 mod plan;
+mod precision;
 mod programs;
+mod step;
+mod subgraph;
 mod tickets;
 mod weights;
 
@@ -21,8 +25,10 @@ use tenon_plugin::{Backend, BackendContext, BackendInfo, Capabilities, Error, La
 use tenon_plugin::{NetworkId, OptionInfo, Result, Setup, WorkloadFactory};
 
 use crate::cl::{Context, Device, Queue};
+use crate::lower::Tensors;
 use crate::memory::Memory;
 use crate::network::Network;
+use crate::precision::Precision;
 use crate::programs::Programs;
 
 const OPTIONS: &[OptionInfo] = &[
@@ -32,6 +38,11 @@ const OPTIONS: &[OptionInfo] = &[
         "gpu, accelerator, cpu, a device's number, or part of its name",
     ),
     OptionInfo::integer("memory", 0, "The most MiB of the device's memory to use; 0 for all"),
+    OptionInfo::choice(
+        "precision",
+        Precision::NAMES,
+        "Whether float32 may be stored, or also multiplied, as float16",
+    ),
 ];
 
 /// The alignment that GPUs ask of host memory that they are to use without a copy.
@@ -41,12 +52,13 @@ struct GpuCl {
     context: Arc<Context>,
     programs: Arc<Programs>,
     memory_budget: u64,
+    precision: Precision,
     /// Every device of the machine, for users.
     properties: Vec<(String, String)>,
 }
 
 impl Backend for GpuCl {
-    const INFO: BackendInfo = BackendInfo::new("GpuCl", env!("CARGO_PKG_VERSION"), 1)
+    const INFO: BackendInfo = BackendInfo::new("GpuCl", env!("CARGO_PKG_VERSION"), 2)
         .priority(50)
         .options(OPTIONS)
         .never_optimizes()
@@ -72,6 +84,10 @@ impl Backend for GpuCl {
         Ok(Self {
             programs: Arc::new(Programs::new(context.clone())),
             memory_budget,
+            precision: Precision::new(
+                setup.options.text("precision")?,
+                context.device.computes_float16,
+            ),
             properties: devices.iter().enumerate().map(property).collect(),
             context,
         })
@@ -97,6 +113,12 @@ impl Backend for GpuCl {
         has.properties.push(("fork_safe".into(), "true".into()));
         // Given the programs of another device, it builds its own from source.
         has.properties.push(("portable_bytes".into(), "true".into()));
+        // Its programs are the same for any weights, so the cache need not read those.
+        has.properties.push(("weight_independent_bytes".into(), "true".into()));
+        has.properties.push(("precision".into(), self.precision.name().into()));
+        if self.precision.stores_float16() {
+            has.properties.push(("float_arithmetic".into(), "float16".into()));
+        }
         let (name, value) = Attention::IGNORES_HIDDEN_KEYS;
         has.properties.push((name.into(), value.into()));
         has
@@ -108,6 +130,7 @@ impl Backend for GpuCl {
 
     fn workload_factory(&self, _: NetworkId) -> Result<Box<dyn WorkloadFactory>> {
         Ok(Box::new(Network {
+            precision: self.precision,
             programs: self.programs.clone(),
             memory: Memory::new(Queue::new(self.context.clone())?),
             weights: Default::default(),
@@ -118,7 +141,8 @@ impl Backend for GpuCl {
 
 impl LayerSupport for GpuCl {
     fn supports(&self, graph: &Graph, layer: &Layer) -> Result<()> {
-        lower::lower(graph, layer, self.programs.width).map(drop)
+        lower::check_sizes(graph, layer)?;
+        lower::check(&Tensors::new(graph, self.precision), layer)
     }
 }
 

@@ -6,7 +6,7 @@ use tenon_plugin::graph::TensorInfo;
 use tenon_plugin::{Error, ExternalMemory, MemoryManager, Result, Source};
 use tenon_plugin::{TensorHandle, TensorHandleFactory};
 
-use crate::cl::{Buffer, Event, Queue};
+use crate::cl::{Buffer, Queue};
 use crate::lock;
 
 /// A network's queue, and the memory that its runs use.
@@ -47,15 +47,26 @@ impl Memory {
         &self.0.queue
     }
 
-    /// Lets `enqueue` have the queue, and scratch of at least `size` bytes, to itself.
-    pub fn with_scratch(
+    /// Lets `enqueue` have a queue, and scratch of at least `size` bytes, to itself. After a
+    /// failure, the device has finished with whatever was queued.
+    pub fn take_turn(
         &self,
         size: usize,
-        enqueue: impl FnOnce(&Buffer) -> Result<()>,
+        is_profiled: bool,
+        enqueue: impl FnOnce(&Queue, &Buffer) -> Result<()>,
     ) -> Result<()> {
-        let mut scratch = lock(&self.0.scratch);
+        let (queue, mut scratch) = (self.queue(), lock(&self.0.scratch));
         let large_enough = scratch.take().filter(|buffer| buffer.size() >= size);
-        enqueue(scratch.insert(large_enough.map_or_else(|| self.borrow(size), Ok)?))
+        let scratch = scratch.insert(large_enough.map_or_else(|| self.borrow(size), Ok)?);
+        if !is_profiled {
+            return enqueue(queue, scratch).map_err(|error| queue.abandon(error));
+        }
+        // A queue that times its commands is slower, so a profiled run gets its own. Waiting before
+        // and after keeps that run in order with the others.
+        queue.finish()?;
+        let timed = Queue::timed(queue.context.clone())?;
+        enqueue(&timed, scratch).map_err(|error| timed.abandon(error))?;
+        timed.finish()
     }
 
     /// The smallest free buffer that is not wastefully large, or else a new one.
@@ -121,17 +132,17 @@ impl TensorHandleFactory for Memory {
 /// is how OpenCL is told to bring the two into step, and copies nothing where they are one.
 impl Tensor {
     /// Queues what makes the host's writes visible to the device.
-    pub fn take_from_host(&self) -> Result<Option<Event>> {
+    pub fn take_from_host(&self, queue: &Queue) -> Result<()> {
         // SAFETY: imported memory stays valid until the run has been waited for.
-        let write = |bytes| unsafe { self.memory.queue().write(&self.buffer, self.offset, bytes) };
-        self.host_bytes().map(<*mut [u8]>::cast_const).map(write).transpose()
+        let write = |bytes: *mut [u8]| unsafe { queue.write(&self.buffer, self.offset, bytes) };
+        self.host_bytes().map_or(Ok(()), write)
     }
 
     /// Queues what makes the device's writes visible to the host.
-    pub fn give_to_host(&self) -> Result<Option<Event>> {
+    pub fn give_to_host(&self, queue: &Queue) -> Result<()> {
         // SAFETY: as in `take_from_host`.
-        let read = |bytes| unsafe { self.memory.queue().read(&self.buffer, self.offset, bytes) };
-        self.host_bytes().map(read).transpose()
+        let read = |bytes| unsafe { queue.read(&self.buffer, self.offset, bytes) };
+        self.host_bytes().map_or(Ok(()), read)
     }
 
     fn host_bytes(&self) -> Option<*mut [u8]> {

@@ -1,23 +1,27 @@
 //! The runs of a network that have been queued and not yet waited for.
 
-use std::ops::Range;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cl::Event;
+use crate::fault::Fault;
 use crate::lock;
 
-/// The commands of one run of a subgraph.
+/// One run of a subgraph.
 #[derive(Default)]
 pub struct Submission {
-    pub events: Vec<Event>,
-    /// Those of the events that are the subgraph's steps.
-    pub steps: Range<usize>,
-    /// From the call of `submit` until the first step was queued.
+    /// Ends when all the run's commands have.
+    pub end: Option<Event>,
+    /// Empty, or the one that the device is writing. On the heap, it stays put if this moves.
+    pub fault: Vec<Fault>,
+    /// For a profile: when `submit` was called, how much later the first step was queued, and an
+    /// event for each step.
+    pub began: Option<Instant>,
     pub delay: Duration,
+    pub timings: Vec<Event>,
 }
 
-/// A ticket is an index. Each keeps its list when it is closed, so later runs allocate nothing.
+/// A ticket is an index. Each keeps its lists when it is closed, so later runs allocate nothing.
 #[derive(Default)]
 pub struct Tickets(Mutex<Vec<Slot>>);
 
@@ -48,7 +52,9 @@ impl Tickets {
 
     pub fn close(&self, ticket: u64) {
         let slot = &mut lock(&self.0)[ticket as usize];
-        slot.submission.events.clear();
+        slot.submission.end = None;
+        slot.submission.fault.clear();
+        slot.submission.timings.clear();
         slot.is_open = false;
     }
 }

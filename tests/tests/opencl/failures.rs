@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tenon::graph::layers::FullyConnected;
-use tenon::{Recovery, RuntimeBuilder};
+use tenon::graph::layers::{BinaryFunction, FullyConnected, Gather};
+use tenon::{Recovery, RuntimeBuilder, Tensor};
 
 use crate::graphs::{Case, PICTURE_BYTES, assert_mentions, backends, first_refusal, on};
 use crate::shim::{Disguise, Shim};
@@ -88,6 +88,30 @@ fn a_run_without_memory_fails_and_the_next_may_succeed() {
 }
 
 #[test]
+fn bad_data_fails_its_own_run_and_names_the_layer() {
+    let shim = Shim::new(Disguise::None);
+    let case = Case::new(8, |draft| {
+        let [index, divisor] =
+            [6i64, 2].map(|it| draft.given(Tensor::from_slice([1], &[it]).unwrap()));
+        draft.builder.name_layers("halve");
+        let (index, table) =
+            (draft.add(BinaryFunction::Div, &[index, divisor]), draft.constant(&[5, 9]));
+        draft.builder.name_layers("embed");
+        vec![draft.add(Gather::new(), &[table, index])]
+    });
+    let network = shim.runtime().load_with(case.graph.clone(), &on(&["GpuCl"])).unwrap();
+    for (numbers, parts) in [
+        ([10i64, 2], ["embed", "the index 5 is outside an axis of size 5"]),
+        ([-1 << 40, 1], ["embed", "the index -1099511627776 is outside"]),
+        ([1, 0], ["halve", "divided by zero"]),
+    ] {
+        let inputs = numbers.map(|it| Tensor::from_slice([1], &[it]).unwrap());
+        assert_mentions(network.run(&inputs.each_ref().map(Tensor::view)).unwrap_err(), &parts);
+        case.assert_runs(&network);
+    }
+}
+
+#[test]
 fn a_run_on_a_lost_device_is_finished_elsewhere() {
     let (shim, case) = (Shim::new(Disguise::None), Case::detour());
     let runtime = shim.runtime();
@@ -156,7 +180,8 @@ fn any_call_may_fail() {
     attempt(shim.builder()).unwrap();
     shim.calls();
     attempt(shim.builder()).unwrap();
-    shim.calls().into_iter().for_each(|call| *counts.entry(call).or_default() += 1);
+    let calls = shim.calls().into_iter().filter(|call| call.starts_with("cl"));
+    calls.for_each(|call| *counts.entry(call).or_default() += 1);
     drop(shim);
 
     let mut errors = 0;

@@ -5,8 +5,17 @@
 
 #![cfg(target_os = "linux")]
 
+#[allow(dead_code, reason = "shared with the tests of ONNX")]
+#[path = "../onnx/decoders.rs"]
+mod decoders;
 mod failures;
+mod fusion;
 mod graphs;
 mod layers;
+mod precision;
 mod running;
 mod shim;
+mod transformers;
+#[allow(dead_code, reason = "shared with the tests of ONNX")]
+#[path = "../onnx/write.rs"]
+mod write;

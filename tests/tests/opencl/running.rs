@@ -8,6 +8,7 @@ use crate::graphs::{Case, PICTURE, PICTURE_BYTES, assert_mentions, backends, on}
 use crate::shim::{Disguise, Shim};
 
 /// A later run's commands and waits: `>` is a write, `k` a kernel, `<` a read and `.` a wait.
+/// It must make no object but one event for each wait, and set no argument.
 fn traffic(shim: &Shim, case: &Case, network: &Network) -> String {
     case.assert_runs(network);
     shim.calls();
@@ -17,10 +18,13 @@ fn traffic(shim: &Shim, case: &Case, network: &Network) -> String {
         "clEnqueueNDRangeKernel" => Some('k'),
         "clEnqueueReadBuffer" => Some('<'),
         "clWaitForEvents" | "clFinish" => Some('.'),
-        "clSetKernelArg" | "clFlush" | "clGetEventInfo" => None,
+        "clEnqueueMarkerWithWaitList" | "an event" | "clFlush" | "clGetEventInfo" => None,
         other => panic!("a later run calls {other}"),
     };
-    shim.calls().iter().filter_map(sign).collect()
+    let calls = shim.calls();
+    let signs: String = calls.iter().filter_map(sign).collect();
+    assert_eq!(calls.iter().filter(|call| *call == "an event").count(), signs.matches('.').count());
+    signs
 }
 
 #[test]
@@ -56,7 +60,7 @@ fn devices_are_listed_and_chosen() {
 fn a_run_waits_only_at_its_edges() {
     let shim = Shim::new(Disguise::DiscreteGpu);
     let runtime = shim.runtime();
-    for (case, expected) in [(Case::chain(), ">.kkk.<."), (Case::detour(), ">.kk.<.>.kk.<.")] {
+    for (case, expected) in [(Case::chain(), ">.kkk.<."), (Case::detour(), ">.kk.<.>.k.<.")] {
         assert_eq!(traffic(&shim, &case, &case.load(&runtime)), expected);
     }
 }
@@ -153,10 +157,25 @@ fn a_second_load_compiles_nothing() {
 }
 
 #[test]
+fn a_cache_entry_serves_any_weights() {
+    let (shim, cache) = (Shim::new(Disguise::None), tempfile::tempdir().unwrap());
+    let builds = [1, 2].map(|seed| {
+        let case = Case::new(seed, |draft| {
+            let x = draft.input(&PICTURE);
+            vec![draft.convolve(x)]
+        });
+        case.assert_runs(&case.load(&shim.builder().cache(cache.path()).build().unwrap()));
+        shim.count("clCreateProgramWithSource")
+    });
+    assert_eq!(builds, [1, 0]);
+    assert_eq!(std::fs::read_dir(cache.path()).unwrap().count(), 1);
+}
+
+#[test]
 fn a_compiled_file_outlives_the_programs_that_it_holds() {
     let (case, file) = (Case::chain(), tempfile::NamedTempFile::new().unwrap());
     let options = on(&["GpuCl"]);
-    // Its vectors are narrower, so its kernels have another text.
+    // It has another name, and so another fingerprint.
     let shim = Shim::new(Disguise::DiscreteGpu);
     shim.runtime().compile(case.graph.clone(), &options, file.path()).unwrap();
     drop(shim);
@@ -235,7 +254,11 @@ fn concurrent_runs_do_not_disturb_each_other() {
 #[test]
 fn the_profile_has_the_devices_times() {
     let (shim, case) = (Shim::new(Disguise::None), Case::chain());
-    let (_, events) = case.load(&shim.runtime()).profile(&[case.inputs[0].view()]).unwrap();
+    let network = case.load(&shim.runtime());
+    case.assert_runs(&network);
+    assert_eq!(shim.count("a timed queue"), 0);
+    let (outputs, events) = network.profile(&[case.inputs[0].view()]).unwrap();
+    case.assert_right(&outputs);
     assert_eq!(shim.count("clGetEventProfilingInfo"), 3 * 3);
     let layers = Vec::from_iter(events.iter().filter(|event| event.kind == EventKind::Layer));
     assert_eq!(

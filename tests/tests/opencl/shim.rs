@@ -7,7 +7,7 @@ use libloading::Library;
 use tenon::{Runtime, RuntimeBuilder};
 use tenon_tests::PluginFolder;
 
-/// What the device is passed off as. A GPU has small work-groups and no taste for vectors.
+/// What the device is passed off as. A GPU has small work-groups.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Disguise {
     None,
@@ -77,7 +77,8 @@ impl Shim {
         self.entry::<extern "C" fn() -> c_long>("shim_objects")()
     }
 
-    /// The calls since the last time, except for releases.
+    /// The calls since the last time, except for releases. `an event` follows each call that has
+    /// made one, and `a timed queue` comes before the making of one.
     pub fn calls(&self) -> Vec<String> {
         let journal = self.entry::<extern "C" fn() -> *const c_char>("shim_take_journal")();
         // SAFETY: the journal ends in a zero, and no call is in progress.

@@ -69,6 +69,8 @@ entries! {
         Raw, Raw, u32, usize, usize, *const c_void, u32, *const Raw, *mut Raw) -> i32;
     read = "clEnqueueReadBuffer": unsafe extern "system" fn(
         Raw, Raw, u32, usize, usize, *mut c_void, u32, *const Raw, *mut Raw) -> i32;
+    mark = "clEnqueueMarkerWithWaitList": unsafe extern "system" fn(
+        Raw, u32, *const Raw, *mut Raw) -> i32;
     flush = "clFlush": unsafe extern "system" fn(Raw) -> i32;
     finish = "clFinish": unsafe extern "system" fn(Raw) -> i32;
     wait = "clWaitForEvents": unsafe extern "system" fn(u32, *const Raw) -> i32;

@@ -22,12 +22,14 @@ pub struct Context {
     /// The bytes that may still be allocated. The host's count is not enough, since weights and
     /// pooled buffers outlive the workloads and handles that it counts them under.
     left: Arc<AtomicU64>,
+    buffers_made: AtomicU64,
 }
 
 /// Memory that kernels can use.
 pub struct Buffer {
     pub(super) object: Object,
     size: usize,
+    serial: u64,
     _share: Option<Share>,
     _host_range: Option<HostRange>,
 }
@@ -54,7 +56,8 @@ impl Context {
             )
         });
         let object = object.map_err(refused)?;
-        Ok(Self { device, object, loss: OnceLock::new(), left: Arc::new(budget.into()) })
+        let left = Arc::new(budget.into());
+        Ok(Self { device, object, loss: OnceLock::new(), left, buffers_made: 0.into() })
     }
 
     /// Fails if the device has been lost.
@@ -113,7 +116,8 @@ impl Context {
         });
         let object =
             object.map_err(|code| self.error(&format!("allocating {size} bytes"), code))?;
-        Ok(Buffer { object, size, _share: None, _host_range: None })
+        let serial = self.buffers_made.fetch_add(1, Ordering::Relaxed);
+        Ok(Buffer { object, size, serial, _share: None, _host_range: None })
     }
 
     /// Judges a call that makes or queues something.
@@ -159,6 +163,11 @@ impl Buffer {
     /// In bytes.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Tells it from every other buffer of its context, even one that had the same address.
+    pub fn serial(&self) -> u64 {
+        self.serial
     }
 }
 

@@ -15,7 +15,6 @@ const PLATFORM_NAME: u32 = 0x0902;
 const TYPE: u32 = 0x1000;
 const MAX_WORK_GROUP_SIZE: u32 = 0x1004;
 const MAX_WORK_ITEM_SIZES: u32 = 0x1005;
-const PREFERRED_VECTOR_WIDTH_FLOAT: u32 = 0x100a;
 const MAX_MEM_ALLOC_SIZE: u32 = 0x1010;
 const MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
 const SINGLE_FP_CONFIG: u32 = 0x101b;
@@ -26,6 +25,7 @@ const COMPILER_AVAILABLE: u32 = 0x1028;
 const NAME: u32 = 0x102b;
 const DRIVER_VERSION: u32 = 0x102d;
 const VERSION: u32 = 0x102f;
+const EXTENSIONS: u32 = 0x1030;
 const HOST_UNIFIED_MEMORY: u32 = 0x1035;
 const OPENCL_C_VERSION: u32 = 0x103d;
 
@@ -52,8 +52,7 @@ pub struct Device {
     pub alignment: u32,
     pub shares_host_memory: bool,
     pub largest_group: usize,
-    /// How many floats it likes to have in a vector.
-    pub vector_width: u32,
+    pub computes_float16: bool,
     /// Whether it can round quotients and square roots correctly.
     pub divides_exactly: bool,
     /// Why it cannot be used.
@@ -65,8 +64,8 @@ unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
-/// Kernels count a buffer's floats in 32 bits.
-const ADDRESSABLE: u64 = 4 * u32::MAX as u64;
+/// Kernels count a buffer's bytes in 32 bits.
+const ADDRESSABLE: u64 = u32::MAX as u64;
 
 /// In the order of preference.
 const KINDS: [&str; 3] = ["gpu", "accelerator", "cpu"];
@@ -166,7 +165,7 @@ impl Device {
             // Later versions deprecate the question.
             shares_host_memory: is(HOST_UNIFIED_MEMORY).unwrap_or(false),
             largest_group: largest_group.min(first_axis.unwrap_or(1)).max(1),
-            vector_width: info(PREFERRED_VECTOR_WIDTH_FLOAT).value()?,
+            computes_float16: info(EXTENSIONS).text()?.split(' ').any(|it| it == "cl_khr_fp16"),
             divides_exactly: info(SINGLE_FP_CONFIG).value::<u64>()? & CORRECTLY_ROUNDED_DIVIDE_SQRT
                 != 0,
             flaw: flaws.into_iter().find_map(|(has, flaw)| has.then_some(flaw)),

@@ -21,6 +21,7 @@ const TIME_ENDED: u32 = 0x1283;
 pub struct Queue {
     object: Object,
     pub context: Arc<Context>,
+    is_timed: bool,
 }
 
 /// A command that has been queued.
@@ -28,105 +29,132 @@ pub struct Event(Object, &'static Api);
 
 impl Queue {
     pub fn new(context: Arc<Context>) -> Result<Self> {
-        context.check_alive()?;
-        let (api, raw, device) = (context.device.api, context.object.raw, context.device.id);
-        // SAFETY: the device is the context's.
-        let object = Object::new(api.release_queue, |status| unsafe {
-            (api.create_queue)(raw, device, PROFILING_ENABLE, status)
-        });
-        Ok(Self { object: context.check("clCreateCommandQueue", object)?, context })
+        Self::create(context, false)
     }
 
-    /// Queues at least `count` work-items, in whole groups.
+    /// A queue whose launches have events, with the device's times.
+    pub fn timed(context: Arc<Context>) -> Result<Self> {
+        Self::create(context, true)
+    }
+
+    fn create(context: Arc<Context>, is_timed: bool) -> Result<Self> {
+        context.check_alive()?;
+        let (api, raw, device) = (context.device.api, context.object.raw, context.device.id);
+        let properties = if is_timed { PROFILING_ENABLE } else { 0 };
+        // SAFETY: the device is the context's.
+        let object = Object::new(api.release_queue, |status| unsafe {
+            (api.create_queue)(raw, device, properties, status)
+        });
+        Ok(Self { object: context.check("clCreateCommandQueue", object)?, context, is_timed })
+    }
+
+    /// Queues at least `count` work-items, in whole groups. A timed queue gives their event.
     ///
     /// # Safety
     ///
     /// The kernel's arguments must keep it within its buffers, and no other thread may be setting them.
-    pub unsafe fn launch(&self, kernel: &Kernel, count: usize, group: usize) -> Result<Event> {
-        let (queue, items) = (self.object.raw, count.next_multiple_of(group));
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        count: usize,
+        group: usize,
+    ) -> Result<Option<Event>> {
+        let (items, mut event) = (count.next_multiple_of(group), null_mut());
+        let place = if self.is_timed { &raw mut event } else { null_mut() };
         // SAFETY: the caller's promise; each list has the one dimension.
-        self.event("clEnqueueNDRangeKernel", |api, event| unsafe {
-            (api.launch)(queue, kernel.0.raw, 1, null(), &items, &group, 0, null(), event)
-        })
+        self.call("clEnqueueNDRangeKernel", |api, queue| unsafe {
+            (api.launch)(queue, kernel.0.raw, 1, null(), &items, &group, 0, null(), place)
+        })?;
+        Ok(self.is_timed.then(|| self.own(event)))
     }
 
     /// # Safety
     ///
-    /// `from` must be valid to read until the event has ended.
-    pub unsafe fn write(&self, buffer: &Buffer, offset: usize, from: *const [u8]) -> Result<Event> {
-        let (queue, raw, size) = (self.object.raw, buffer.object.raw, from.len());
+    /// `from` must be valid to read until the command has ended.
+    pub unsafe fn write(&self, buffer: &Buffer, offset: usize, from: *const [u8]) -> Result<()> {
+        let (raw, size) = (buffer.object.raw, from.len());
         // SAFETY: the caller's promise. The driver checks the range.
-        self.event("clEnqueueWriteBuffer", |api, event| unsafe {
-            (api.write)(queue, raw, NON_BLOCKING, offset, size, from.cast(), 0, null(), event)
+        self.call("clEnqueueWriteBuffer", |api, queue| unsafe {
+            (api.write)(queue, raw, NON_BLOCKING, offset, size, from.cast(), 0, null(), null_mut())
         })
     }
 
     /// # Safety
     ///
-    /// `to` must be valid to write until the event has ended.
-    pub unsafe fn read(&self, buffer: &Buffer, offset: usize, to: *mut [u8]) -> Result<Event> {
-        let (queue, raw, size) = (self.object.raw, buffer.object.raw, to.len());
+    /// `to` must be valid to write until the command has ended.
+    pub unsafe fn read(&self, buffer: &Buffer, offset: usize, to: *mut [u8]) -> Result<()> {
+        let (raw, size) = (buffer.object.raw, to.len());
         // SAFETY: as in `write`.
-        self.event("clEnqueueReadBuffer", |api, event| unsafe {
-            (api.read)(queue, raw, NON_BLOCKING, offset, size, to.cast(), 0, null(), event)
+        self.call("clEnqueueReadBuffer", |api, queue| unsafe {
+            (api.read)(queue, raw, NON_BLOCKING, offset, size, to.cast(), 0, null(), null_mut())
         })
+    }
+
+    /// An event that ends when all the commands so far have.
+    pub fn mark(&self) -> Result<Event> {
+        let mut event = null_mut();
+        // SAFETY: the list of events is empty.
+        self.call("clEnqueueMarkerWithWaitList", |api, queue| unsafe {
+            (api.mark)(queue, 0, null(), &raw mut event)
+        })?;
+        Ok(self.own(event))
     }
 
     /// Copies to the device, and waits.
     pub fn upload(&self, buffer: &Buffer, offset: usize, from: &[u8]) -> Result<()> {
-        self.context.check_alive()?;
-        // SAFETY: `from` is borrowed until the wait has ended.
-        self.wait(&[
-            unsafe { self.write(buffer, offset, from) }.map_err(|error| self.abandon(error))?
-        ])
+        // SAFETY: `from` is borrowed until the command has ended.
+        self.complete(|| unsafe { self.write(buffer, offset, from) })
     }
 
     /// Copies to the host, and waits.
     pub fn download(&self, buffer: &Buffer, offset: usize, to: &mut [u8]) -> Result<()> {
-        self.context.check_alive()?;
         // SAFETY: as in `upload`.
-        self.wait(&[unsafe { self.read(buffer, offset, to) }.map_err(|error| self.abandon(error))?])
+        self.complete(|| unsafe { self.read(buffer, offset, to) })
     }
 
     /// Has the device begin on what has been queued.
     pub fn flush(&self) -> Result<()> {
         // SAFETY: the object is a queue.
-        self.context
-            .check("clFlush", outcome(unsafe { (self.context.device.api.flush)(self.object.raw) }))
+        self.call("clFlush", |api, queue| unsafe { (api.flush)(queue) })
+    }
+
+    /// Waits for everything that has been queued.
+    pub fn finish(&self) -> Result<()> {
+        // SAFETY: the object is a queue.
+        let status = unsafe { (self.context.device.api.finish)(self.object.raw) };
+        self.context.check_work("clFinish", outcome(status))
     }
 
     /// Follows a failure. It waits for everything, so that memory can be given back, and gives the
     /// graver error: some drivers call a lost device out of resources until it is waited for.
     pub fn abandon(&self, error: Error) -> Error {
-        if has_forked() {
-            return error;
-        }
-        self.context.check_work("clFinish", self.finish()).err().unwrap_or(error)
+        if has_forked() { error } else { self.finish().err().unwrap_or(error) }
     }
 
-    /// Waits for commands, given in their order, and fails if one of them has.
-    pub fn wait(&self, events: &[Event]) -> Result<()> {
-        let Some(last) = events.last() else { return Ok(()) };
+    /// Waits for an event, and fails if its commands have.
+    pub fn wait(&self, event: &Event) -> Result<()> {
         // SAFETY: the list has one event.
-        let waited = outcome(unsafe { (last.1.wait)(1, &last.0.raw) });
-        if waited.is_err() {
-            // The others may still be using the run's memory.
-            let _ = self.finish();
-        }
-        // A command that fails need not fail those after it.
-        self.context.check_work("a queued command", events.iter().try_for_each(Event::outcome))?;
-        self.context.check_work("clWaitForEvents", waited)
+        let waited = outcome(unsafe { (event.1.wait)(1, &event.0.raw) });
+        let ended = self.context.check_work("a queued command", event.outcome());
+        // After a failure, other commands may still be using the run's memory.
+        ended
+            .and_then(|()| self.context.check_work("clWaitForEvents", waited))
+            .map_err(|error| self.abandon(error))
     }
 
-    fn finish(&self) -> Outcome {
-        // SAFETY: the object is a queue.
-        outcome(unsafe { (self.context.device.api.finish)(self.object.raw) })
+    /// Queues a command, and returns when it has ended, even if it has failed.
+    fn complete(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.context.check_alive()?;
+        self.wait(&enqueue().and_then(|()| self.mark()).map_err(|error| self.abandon(error))?)
     }
 
-    fn event(&self, call: &str, enqueue: impl FnOnce(&Api, *mut Raw) -> i32) -> Result<Event> {
-        let (api, mut raw) = (self.context.device.api, null_mut());
-        self.context.check(call, outcome(enqueue(api, &raw mut raw)))?;
-        Ok(Event(Object { raw, release: api.release_event }, api))
+    fn call(&self, name: &str, call: impl FnOnce(&Api, Raw) -> i32) -> Result<()> {
+        self.context.check(name, outcome(call(self.context.device.api, self.object.raw)))
+    }
+
+    fn own(&self, raw: Raw) -> Event {
+        let api = self.context.device.api;
+        Event(Object { raw, release: api.release_event }, api)
     }
 }
 

@@ -1,24 +1,24 @@
 // Layer normalisation, whose lines are dense.
 
-__kernel void normalize_layer(INPUT(x), INPUT(scale), INPUT(bias), OUTPUT(y), int count, LINES,
-                              float epsilon, int is_rms, int has_bias) {
+__kernel void normalize_layer(LINES, TENSOR(x), TENSOR(scale), TENSOR(bias), TENSOR(y),
+                              float epsilon, int is_rms) {
   __local float values[GROUP];
-  Line line = own_line(count, length, step, team);
-  x += x_start + line.first;
-  y += y_start + line.first;
+  OPEN(x); OPEN(scale); OPEN(bias); OPEN(y);
+  Line line = OWN_LINE;
 
   // Measured from one of the elements, so that a large mean costs no digits.
-  float origin = is_rms ? 0.0f : x[0], sum = 0.0f, squares = 0.0f;
-  for (int i = line.member; i < line.length; i += team) sum += x[i] - origin;
-  sum = across_team(SUM, sum, team, values);
-  float mean = is_rms ? 0.0f : sum / length;
+  float origin = is_rms ? 0.0f : element(x, line.first), sum = 0.0f, squares = 0.0f;
+  for (int i = line.member; !is_rms && i < line.length; i += team) {
+    sum += element(x, line.first + i) - origin;
+  }
+  float mean = across_team(SUM, sum, team, values) / length;
   for (int i = line.member; i < line.length; i += team) {
-    float centred = x[i] - origin - mean;
+    float centred = element(x, line.first + i) - origin - mean;
     squares += centred * centred;
   }
   float factor = rsqrt(across_team(SUM, squares, team, values) / length + epsilon);
   for (int i = line.member; i < line.length; i += team) {
-    float result = (x[i] - origin - mean) * factor * scale[scale_start + i];
-    y[i] = has_bias ? result + bias[bias_start + i] : result;
+    float result = (element(x, line.first + i) - origin - mean) * factor * element(scale, i);
+    put(bias.format == ABSENT ? result : result + element(bias, i), y, line.first + i);
   }
 }

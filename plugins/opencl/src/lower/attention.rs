@@ -1,34 +1,94 @@
-//! Attention with hidden keys. Its decomposition needs booleans to keep those out.
+//! Attention, and the rotation of its queries and keys.
 
 use tenon_plugin::Result;
-use tenon_plugin::graph::layers::Attention;
+use tenon_plugin::graph::Op;
+use tenon_plugin::graph::layers::{Attention, Rotary};
 
-use super::axes::steps;
-use super::{Items, Launch, Operand, Site, require, require_small};
-use crate::kernels::{MIX, ROWS, SCORE, SOFTMAX};
+use super::axes::four;
+use super::lines::SHARE;
+use super::movement::copy;
+use super::{LARGEST, Launch, Operand, Site, Storage, common_format, require_small};
+use crate::kernels::{Format, ROWS, Source, Variant, WIDTH};
 
 pub fn attention(op: &Attention, site: Site<'_>) -> Result<Vec<Launch>> {
-    let shape = |index: usize| std::array::from_fn(|axis| site.input_shape(index)[axis]);
-    let ([batch, heads, length, depth], [_, groups, sources, width]) = (shape(0), shape(2));
-    let (mask, has_mask) = site.optional(3);
-    require(has_mask || op.causal, "without a mask it runs as its products and softmax")?;
-    let (lines, tiles) = (batch * heads * length, batch * heads * length.div_ceil(ROWS));
-    require_small(lines.saturating_mul(sources))?;
-    let scores = Operand::Temporary(lines * sources * size_of::<f32>());
-    let mask_steps = if has_mask { steps(site.input_shape(3)) } else { vec![0; 4] };
+    let [batch, heads, length, depth] = four(site.input_shape(0));
+    let [_, groups, sources, width] = four(site.input_shape(2));
+    let (inputs, sharing) = (site.layer.inputs.len(), heads / groups);
+    let counts = if op.counted { site.input(inputs - 1) } else { Operand::ABSENT };
+    let (mask, mask_steps) = match inputs - usize::from(op.counted) {
+        3 => (Operand::ABSENT, [0; 4]),
+        _ => (site.input(3), four(site.input_steps(3))),
+    };
+    let tiles_per_group = (sharing * length).div_ceil(ROWS);
+    let tiles = batch * groups * tiles_per_group;
+    let weight_count = tiles.saturating_mul(sources);
+    require_small(weight_count)?;
+    let weights = Storage::Temporary(weight_count.saturating_mul(size_of::<[f32; ROWS]>()));
+    let weights = Operand::new(weights, Format::Float32);
+    let start = |source: Source, input: usize, count: usize| {
+        let variant = Variant { input: common_format(&[site.input(input)]), ..source.into() };
+        let launch =
+            Launch::new(variant, count).on([counts]).with([groups, sharing, length, sources]);
+        launch.with(op.causal).with(op.window.min(LARGEST))
+    };
 
-    let tensors = [site.input(0), site.input(1), mask, scores];
-    let score = Launch::new(SCORE, tensors, Items::Each(tiles * sources))
-        .with([heads, length, sources, depth])
-        .with(heads / groups)
+    let score = start(Source::Score, 1, tiles)
+        .in_teams(sources / ROWS)
+        .on([site.input(0), site.input(1), mask, weights])
+        .with(four(site.input_steps(0)))
+        .with(four(site.input_steps(1)))
+        .with(mask_steps)
+        .with(depth)
         .with(op.scale)
-        .with(op.causal)
-        .with(has_mask)
-        .with([0, 1, 2, 3].map(|axis| mask_steps[axis]))
+        .with(op.soft_cap)
         .with(Attention::HIDING_MASK);
-    let lines = Items::Lines { count: lines, length: sources, step: 1 };
-    let softmax = Launch::new(SOFTMAX, [scores, scores], lines).with(1.0).with(false);
-    let items = Items::Each(tiles * width.div_ceil(site.width));
-    let mix = Launch::new(MIX, [scores, site.input(2), site.output()], items);
-    Ok(vec![score, softmax, mix.with(length).with(sources).with(width).with(heads / groups)])
+    let (output, output_steps) = destination(site);
+    // Many queries are enough work for the device. The few of a decoder's step need teams.
+    let mix = start(Source::Mix, 2, tiles * width.div_ceil(WIDTH))
+        .in_teams(sources / SHARE / tiles_per_group)
+        .on([weights, site.input(2), output])
+        .with(four(site.input_steps(2)))
+        .with(output_steps)
+        .with(width)
+        .with(op.zeroes_nan_weights);
+    Ok(vec![score, mix])
+}
+
+/// The `Transpose` that alone reads attention's result, as when heads are merged. Attention then
+/// writes that layer's output.
+pub fn transposer(site: Site<'_>) -> Option<usize> {
+    let &[reader] = site.tensors.readers(site.layer.outputs[0])? else { return None };
+    let layer = &site.tensors.graph.layers()[reader];
+    let keeps_rows = matches!(&layer.op, Op::Transpose(op) if op.axes[3] == 3);
+    (keeps_rows && site.tensors.is_root(layer.outputs[0])).then_some(reader)
+}
+
+/// Where the result goes, and the steps there along the result's own axes.
+fn destination(site: Site<'_>) -> (Operand, [isize; 4]) {
+    let transposer = transposer(site).map(|index| &site.tensors.graph.layers()[index]);
+    let output = transposer.unwrap_or(site.layer).outputs[0];
+    let mut steps = four(site.steps(output));
+    if let Some(Op::Transpose(op)) = transposer.map(|layer| &layer.op) {
+        op.axes.iter().zip(site.steps(output)).for_each(|(&axis, &step)| steps[axis] = step);
+    }
+    (site.tensors.operand(output), steps)
+}
+
+pub fn rotary(op: &Rotary, site: Site<'_>) -> Result<Vec<Launch>> {
+    let ([batch, heads, length, depth], pairs) =
+        (four(site.input_shape(0)), site.input_shape(1)[2]);
+    let launch = Launch::new(Source::Rotate, batch * heads * length * pairs.div_ceil(WIDTH))
+        .on([site.input(0), site.input(1), site.input(2), site.output()])
+        .with([heads, length, depth, pairs])
+        .with(four(site.input_steps(0)))
+        .with([0, 1].map(|axis| site.input_steps(1)[axis]))
+        .with(op.interleaved);
+    let mut launches = vec![launch];
+    if 2 * pairs < depth {
+        let rest =
+            [site.input(0), site.output()].map(|it| Operand { first: it.first + 2 * pairs, ..it });
+        let steps = [site.input_steps(0), site.steps(site.layer.outputs[0])];
+        launches.push(copy(&[batch, heads, length, depth - 2 * pairs], rest, steps)?);
+    }
+    Ok(launches)
 }

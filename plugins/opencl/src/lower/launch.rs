@@ -3,97 +3,138 @@
 use tenon_plugin::graph::TensorId;
 use tenon_plugin::graph::layers::Bounds;
 
-use crate::kernels::Source;
+use crate::kernels::{Format, Variant};
 use crate::weights::Layout;
 
-/// A kernel with its arguments, in the kernel's order.
-pub struct Launch<T = Operand> {
-    pub source: &'static Source,
-    pub tensors: Vec<T>,
-    pub items: Items,
-    /// The arguments after those that `items` stands for, each a scalar or a vector.
-    pub values: Vec<Vec<u32>>,
+/// A kernel with its arguments.
+pub struct Launch {
+    pub variant: Variant,
+    /// The work-items that have work, or the teams.
+    pub count: usize,
+    /// For a kernel whose work-items form teams: the most that one team can keep busy.
+    pub team: Option<usize>,
+    /// In the kernel's order, after those that `count` and `team` stand for.
+    pub arguments: Vec<Argument>,
+    /// For a kernel that can take a tail: its output is cut into rows of this length, and each row
+    /// into vectors.
+    pub row: Option<usize>,
 }
 
-/// How many work-items have work.
-#[derive(Clone, Copy)]
-pub enum Items {
-    Each(usize),
-    /// A team for each line, as in `lines.cl`. Its size depends on the device.
-    Lines {
-        count: usize,
-        length: usize,
-        step: usize,
-    },
+pub enum Argument {
+    Tensor(Operand),
+    /// A scalar or a vector.
+    Words(Vec<u32>),
 }
 
+/// A tensor as a kernel gets it.
 #[derive(Clone, Copy)]
-pub enum Operand {
-    /// Only a constant can have a layout that is not plain.
+pub struct Operand {
+    pub storage: Storage,
+    pub format: Format,
+    pub zero_point: i32,
+    /// The element of the storage that the kernel counts from.
+    pub first: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    /// The bytes of a tensor. Only a constant can have a layout that is not plain.
     Tensor(TensorId, Layout),
     /// So many bytes, which pass from one launch of a layer to the next. A layer has at most one.
     Temporary(usize),
+    /// One element whose bits are zero.
+    Zero,
+    /// The run's [`Fault`](crate::fault::Fault).
+    Fault,
+    /// The kernel does not touch it.
+    Nothing,
 }
 
-impl From<TensorId> for Operand {
-    fn from(id: TensorId) -> Self {
-        Self::Tensor(id, Layout::Plain)
+impl Operand {
+    pub const ABSENT: Self = Self::new(Storage::Nothing, Format::Absent);
+
+    pub const fn new(storage: Storage, format: Format) -> Self {
+        Self { storage, format, zero_point: 0, first: 0 }
     }
 }
 
-impl<T> Launch<T> {
-    pub fn new(source: &'static Source, tensors: impl Into<Vec<T>>, items: Items) -> Self {
-        Self { source, tensors: tensors.into(), items, values: Vec::new() }
+impl Launch {
+    pub fn new(variant: impl Into<Variant>, count: usize) -> Self {
+        Self { variant: variant.into(), count, team: None, arguments: Vec::new(), row: None }
+    }
+
+    /// Gives each of the `count` pieces of work to a team of up to `size` work-items.
+    pub fn in_teams(self, size: usize) -> Self {
+        Self { team: Some(size.max(1)), ..self }
+    }
+
+    pub fn taking_tail(self, row: usize) -> Self {
+        Self { row: Some(row), ..self }
     }
 
     /// Adds the next argument.
-    pub fn with(mut self, value: impl Argument) -> Self {
-        self.values.push(value.words());
+    pub fn with(mut self, value: impl Value) -> Self {
+        self.arguments.push(Argument::Words(value.words()));
         self
     }
 
-    pub fn map<U>(self, place: impl FnMut(T) -> U) -> Launch<U> {
-        let Self { source, tensors, items, values } = self;
-        Launch { source, tensors: tensors.into_iter().map(place).collect(), items, values }
+    /// Adds the next arguments, which are tensors.
+    pub fn on<const N: usize>(mut self, tensors: [Operand; N]) -> Self {
+        self.arguments.extend(tensors.map(Argument::Tensor));
+        self
+    }
+
+    pub fn tensors(&mut self) -> impl Iterator<Item = &mut Operand> {
+        self.arguments.iter_mut().filter_map(|argument| match argument {
+            Argument::Tensor(operand) => Some(operand),
+            Argument::Words(_) => None,
+        })
     }
 }
 
-/// What a kernel takes as an `int`, a `float` or a vector of them. Sizes have been checked to fit.
-pub trait Argument {
+/// What a kernel takes as a number or a vector of numbers. Sizes have been checked to fit an `int`.
+pub trait Value {
     fn words(self) -> Vec<u32>;
 }
 
-impl Argument for usize {
+impl Value for usize {
     fn words(self) -> Vec<u32> {
         vec![self as u32]
     }
 }
 
-impl Argument for isize {
+impl Value for isize {
     fn words(self) -> Vec<u32> {
         vec![self as u32]
     }
 }
 
-impl Argument for bool {
+/// A `long`.
+impl Value for i64 {
+    fn words(self) -> Vec<u32> {
+        vec![self as u32, (self >> 32) as u32]
+    }
+}
+
+impl Value for bool {
     fn words(self) -> Vec<u32> {
         vec![self.into()]
     }
 }
 
-impl Argument for f32 {
+impl Value for f32 {
     fn words(self) -> Vec<u32> {
         vec![self.to_bits()]
     }
 }
 
-impl Argument for Bounds {
+impl Value for Bounds {
     fn words(self) -> Vec<u32> {
         [self.min, self.max].words()
     }
 }
 
-impl<T: Argument, const N: usize> Argument for [T; N] {
+impl<T: Value, const N: usize> Value for [T; N] {
     fn words(self) -> Vec<u32> {
         self.into_iter().flat_map(T::words).collect()
     }

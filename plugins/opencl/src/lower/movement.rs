@@ -1,91 +1,45 @@
 //! Layers that move data without looking at it.
 
 use tenon_plugin::Result;
-use tenon_plugin::graph::layers::{Concat, Pad, PadMode, Slice, Split, Transpose};
+use tenon_plugin::graph::layers::{Concat, Pad, PadMode};
 
-use super::axes::{Walk, require_rank, steps, widen};
-use super::{Items, Launch, Operand, Site, require, vector_count};
-use crate::kernels::{COPY, PAD};
+use super::axes::{Walk, require_rank, steps, vector_count, widen};
+use super::{Launch, Operand, Site, Storage, require};
+use crate::kernels::Source;
 
-/// Some of a tensor's elements.
-struct View {
-    tensor: Operand,
-    first: isize,
-    steps: Vec<isize>,
+/// Copies `shape` from the first tensor to the second, which have these steps.
+pub fn copy(shape: &[usize], tensors: [Operand; 2], steps: [&[isize]; 2]) -> Result<Launch> {
+    let walk = Walk::new(shape, steps)?;
+    Ok(walk.pass(Launch::new(Source::Copy, walk.vector_count()).on(tensors)))
 }
 
-impl View {
-    fn whole(tensor: Operand, shape: &[usize]) -> Self {
-        Self { tensor, first: 0, steps: steps(shape) }
-    }
-
-    fn from(mut self, axis: usize, start: usize) -> Self {
-        self.first += self.steps[axis] * start as isize;
-        self
-    }
+/// Copies `length` consecutive elements from the first tensor to the second.
+pub fn copy_whole(tensors: [Operand; 2], length: usize) -> Result<Launch> {
+    copy(&[length], tensors, [&[1]; 2])
 }
 
-fn copy(shape: &[usize], from: View, to: View, width: usize) -> Result<Launch> {
-    let walk = Walk::new(shape, [&from.steps, &to.steps])?;
-    Ok(launch([from.tensor, to.tensor], &walk, width).with(from.first).with(to.first))
-}
-
-fn launch<T>(tensors: [T; 2], walk: &Walk<2>, width: usize) -> Launch<T> {
-    let items = Items::Each(vector_count(&walk.shape, width));
-    Launch::new(COPY, tensors, items).with(walk.shape).with(walk.steps[0]).with(walk.steps[1])
-}
-
-/// Copies `length` elements from the first tensor to the second.
-pub fn copy_whole<T>(tensors: [T; 2], length: usize, width: usize) -> Launch<T> {
-    let steps = [widen([1].into_iter(), 0); 2];
-    let walk = Walk { shape: widen([length].into_iter(), 1), steps };
-    launch(tensors, &walk, width).with(0usize).with(0usize)
-}
-
-/// Writes the input at `index` to `to`, with these of its axes in this order.
-pub fn permute(site: Site<'_>, index: usize, axes: &[usize], to: Operand) -> Result<Launch> {
-    let input = site.input_shape(index);
-    let shape = Vec::from_iter(axes.iter().map(|&axis| input[axis]));
-    let mut from = View::whole(site.input(index), input);
-    from.steps = axes.iter().map(|&axis| from.steps[axis]).collect();
-    copy(&shape, from, View::whole(to, &shape), site.width)
-}
-
-pub fn transpose(op: &Transpose, site: Site<'_>) -> Result<Launch> {
-    permute(site, 0, &op.axes, site.output())
-}
-
-pub fn broadcast(site: Site<'_>) -> Result<Launch> {
-    let (from, shape) = (View::whole(site.input(0), site.input_shape(0)), site.output_shape());
-    copy(shape, from, View::whole(site.output(), shape), site.width)
-}
-
-pub fn slice(op: &Slice, site: Site<'_>) -> Result<Launch> {
-    let mut from = View::whole(site.input(0), site.input_shape(0));
-    for axis in 0..op.sizes.len() {
-        from = from.from(axis, op.starts[axis]);
-        from.steps[axis] *= op.steps[axis];
-    }
-    copy(&op.sizes, from, View::whole(site.output(), &op.sizes), site.width)
-}
-
-pub fn concat(op: &Concat, site: Site<'_>) -> Result<Vec<Launch>> {
-    let (mut launches, mut start) = (Vec::new(), 0);
-    for &input in &site.layer.inputs {
-        let to = View::whole(site.output(), site.output_shape()).from(op.axis, start);
-        let shape = site.shape(input);
-        launches.push(copy(shape, View::whole(input.into(), shape), to, site.width)?);
-        start += shape[op.axis];
+/// Copies those outputs of a layer that could not be views of its input.
+pub fn rearrange(site: Site<'_>) -> Result<Vec<Launch>> {
+    let (tensors, mut launches) = (site.tensors, Vec::new());
+    for (index, &output) in site.layer.outputs.iter().enumerate() {
+        if let Some(view) =
+            tensors.rearranged(site.layer, index).filter(|_| tensors.is_root(output))
+        {
+            let operands = [tensors.part(output, &view), tensors.operand(output)];
+            let shape = tensors.graph.info(output).shape();
+            launches.push(copy(shape, operands, [&view.steps, site.steps(output)])?);
+        }
     }
     Ok(launches)
 }
 
-pub fn split(op: &Split, site: Site<'_>) -> Result<Vec<Launch>> {
-    let (mut launches, mut start) = (Vec::new(), 0);
-    for &output in &site.layer.outputs {
-        let from = View::whole(site.input(0), site.input_shape(0)).from(op.axis, start);
-        let shape = site.shape(output);
-        launches.push(copy(shape, from, View::whole(output.into(), shape), site.width)?);
+pub fn concat(op: &Concat, site: Site<'_>) -> Result<Vec<Launch>> {
+    let (output, mut launches, mut start) = (site.layer.outputs[0], Vec::new(), 0);
+    for index in 0..site.layer.inputs.len() {
+        let (to, shape) =
+            (site.tensors.view(output).clone().from(op.axis, start), site.input_shape(index));
+        let operands = [site.input(index), site.tensors.part(output, &to)];
+        launches.push(copy(shape, operands, [site.input_steps(index), &to.steps])?);
         start += shape[op.axis];
     }
     Ok(launches)
@@ -95,12 +49,15 @@ pub fn pad(op: &Pad, site: Site<'_>) -> Result<Launch> {
     let (input, output) = (site.input_shape(0), site.output_shape());
     require_rank(input.len())?;
     require(op.mode as usize <= PadMode::Wrap as usize, "it lacks this mode")?;
-    let (value, has_value) = site.optional(1);
-    let items = Items::Each(vector_count(output, site.width));
-    let mut launch = Launch::new(PAD, [site.input(0), value, site.output()], items);
+    let value = match site.layer.inputs.len() {
+        1 => Operand::new(Storage::Zero, site.input(0).format),
+        _ => site.input(1),
+    };
+    let mut launch =
+        Launch::new(Source::Pad, vector_count(output)).on([site.input(0), value, site.output()]);
     for shape in [output, input] {
         launch =
             launch.with(widen(shape.iter().copied(), 1)).with(widen(steps(shape).into_iter(), 0));
     }
-    Ok(launch.with(widen(op.before.iter().copied(), 0)).with(op.mode as usize).with(has_value))
+    Ok(launch.with(widen(op.before.iter().copied(), 0)).with(op.mode as usize))
 }

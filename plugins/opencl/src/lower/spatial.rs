@@ -1,12 +1,19 @@
 //! Layers over pictures: convolutions, pools and resizing.
 
+use tenon_plugin::graph::Op;
 use tenon_plugin::graph::layers::{Bounds, Conv2d, DepthwiseConv2d, TransposeConv2d, Window};
 use tenon_plugin::graph::layers::{Interpolation, Pool2d, PoolFunction, Resize, Sampling};
 use tenon_plugin::{Error, Result};
 
-use super::{Items, Launch, Operand, Site, require, require_small, vector_count};
-use crate::kernels::{CONVOLVE, RESIZE, ROWS, SLIDE};
-use crate::weights::{Filters, Layout};
+use super::axes::{four, product, vector_count};
+use super::weighted::Weighted;
+use super::{Launch, Site, common_format, limits, matrix};
+use super::{require, require_real, require_short_sum, require_small};
+use crate::kernels::{ROWS, Source, Variant};
+use crate::weights::Filters;
+
+/// The most products that are summed in float16 before they join a sum in float32.
+const HALF_SPAN: usize = 32;
 
 /// How windows slide from one `[N, H, W, C]` to another.
 pub struct Geometry {
@@ -24,7 +31,6 @@ pub struct Convolution {
 
 impl Geometry {
     fn new(site: Site<'_>, windows: [Window; 2]) -> Self {
-        let four = |shape: &[usize]| std::array::from_fn(|axis| shape[axis]);
         Self { input: four(site.input_shape(0)), output: four(site.output_shape()), windows }
     }
 
@@ -66,50 +72,67 @@ pub fn transpose_conv2d(op: &TransposeConv2d, site: Site<'_>) -> Result<Launch> 
 
 pub fn convolve(site: Site<'_>, convolution: &Convolution) -> Result<Launch> {
     let &Convolution { ref geometry, groups, is_transposed, bounds } = convolution;
-    require(site.is_constant(1), "it needs constant weights")?;
     let Geometry { input, output, windows } = geometry;
-    let (depth, filters) = (input[3] / groups, output[3] / groups);
-    let taps = windows[0].size * windows[1].size;
-    let packing = Filters { groups, filters, taps, depth, width: site.width };
-    require_small(packing.packed_length())?;
-    let weights = Operand::Tensor(site.layer.inputs[1], Layout::Filters(packing));
-    let (pixels, (bias, has_bias)) = (output[..3].iter().product::<usize>(), site.optional(2));
-    let items = Items::Each(pixels.div_ceil(ROWS) * packing.block_count());
-    let launch = Launch::new(CONVOLVE, [site.input(0), weights, bias, site.output()], items);
-    let launch = geometry.pass(launch)?.with(pixels).with(groups).with(depth).with(filters);
-    Ok(launch.with(is_transposed).with(has_bias).with(bounds))
+    let (depth, count, pixels) = (input[3] / groups, output[3] / groups, product(&output[..3]));
+    let length = windows[0].size * windows[1].size * depth;
+    let is_depth_major = matches!(&site.layer.op, Op::FullyConnected(op) if op.transposed_weights);
+    let filters = Filters { groups, is_depth_major, ..Filters::matrix(count, length) };
+    let (weights, bounds) = (Weighted::packed(site, filters)?, limits(bounds, site.output_info()));
+
+    let is_matrix_product = groups == 1
+        && [input[1], input[2], output[1], output[2]] == [1; 4]
+        && windows.iter().all(|window| (window.size, window.pad_before) == (1, 0));
+    if is_matrix_product && pixels < ROWS {
+        return Ok(matrix::gemv(site, &weights, [pixels, depth, count], bounds));
+    }
+    let variant = weights.variant(Source::Convolve, site);
+    let span = if variant.has_half_products { HALF_SPAN } else { weights.span };
+    let launch = Launch::new(variant, pixels.div_ceil(ROWS) * filters.block_count());
+    let launch = geometry.pass(weights.pass(launch.on([site.input(0)])).on([site.output()]))?;
+    let launch = launch.with(pixels).with(groups).with(depth).with(span).with(count);
+    Ok(launch.with(is_transposed).with(bounds).taking_tail(count))
 }
 
 pub fn depthwise_conv2d(op: &DepthwiseConv2d, site: Site<'_>) -> Result<Launch> {
     const WEIGHTED: usize = 0;
-    let launch = slide(site, op.windows(kernel_size(site)), WEIGHTED)?;
-    Ok(launch.with([0usize; 4]).with(op.activation))
+    let launch = slide(site, &Weighted::depthwise(site)?, op.windows(kernel_size(site)), WEIGHTED)?;
+    Ok(launch.with([0usize; 4]).with(limits(op.activation, site.output_info())))
 }
 
 pub fn pool2d(op: &Pool2d, site: Site<'_>) -> Result<Launch> {
+    require_real(site.info(0))?;
     require(op.function as usize <= PoolFunction::L2 as usize, "it lacks this function")?;
+    let [_, height, width, _] = four(site.input_shape(0));
+    let terms = op.window[0].min(height) * op.window[1].min(width);
+    match op.function {
+        PoolFunction::L2 if site.is_quantized() => require_short_sum(terms)?,
+        PoolFunction::Average if site.is_quantized() => require_short_sum(terms.div_ceil(255))?,
+        _ => {}
+    }
     let counted =
         |pads: [usize; 2]| if op.count_padding { pads.map(|pad| pad as isize) } else { [0; 2] };
     let ([top, left], [bottom, right]) = (counted(op.pads_before), counted(op.pads_after));
-    let [height, width] = [1, 2].map(|axis| site.input_shape(0)[axis] as isize);
-    let launch = slide(site, op.windows(), op.function as usize)?;
-    Ok(launch.with([-top, -left, height + bottom, width + right]).with(op.activation))
+    let launch = slide(site, &Weighted::NONE, op.windows(), op.function as usize)?;
+    let launch = launch.with([-top, -left, height as isize + bottom, width as isize + right]);
+    Ok(launch.with(limits(op.activation, site.output_info())))
 }
 
-fn slide(site: Site<'_>, windows: [Window; 2], function: usize) -> Result<Launch> {
+fn slide(
+    site: Site<'_>,
+    weights: &Weighted,
+    windows: [Window; 2],
+    function: usize,
+) -> Result<Launch> {
     let geometry @ Geometry { input: [.., channels], output, .. } = Geometry::new(site, windows);
-    let ((weights, _), (bias, has_bias)) = (site.optional(1), site.optional(2));
-    let items = Items::Each(vector_count(&output, site.width));
-    let launch = Launch::new(SLIDE, [site.input(0), weights, bias, site.output()], items);
-    Ok(geometry
-        .pass(launch)?
-        .with(function)
-        .with(channels)
-        .with(output[3] / channels)
-        .with(has_bias))
+    let (input, is_integer) = (common_format(&[site.input(0)]), site.is_quantized());
+    let launch =
+        Launch::new(Variant { input, is_integer, ..Source::Slide.into() }, vector_count(&output));
+    let launch = geometry.pass(weights.pass(launch.on([site.input(0)])).on([site.output()]))?;
+    Ok(launch.with(function).with(channels).with(output[3] / channels).taking_tail(output[3]))
 }
 
 pub fn resize(op: &Resize, site: Site<'_>) -> Result<Launch> {
+    require_real(site.info(0))?;
     let (input, output) = (site.input_shape(0), site.output_shape());
     let is_bilinear = op.interpolation == Interpolation::Bilinear;
     require(
@@ -130,8 +153,8 @@ pub fn resize(op: &Resize, site: Site<'_>) -> Result<Launch> {
     };
     let fractions = [fraction(1)?, fraction(2)?];
     let [scale, shift, divisor] = [0, 1, 2].map(|part| fractions.map(|fraction| fraction[part]));
-    let items = Items::Each(vector_count(output, site.width));
-    let launch = Launch::new(RESIZE, [site.input(0), site.output()], items);
+    let launch =
+        Launch::new(Source::Resize, vector_count(output)).on([site.input(0), site.output()]);
     let launch = launch.with([input[1], input[2]]).with(op.size).with(output[3]);
     Ok(launch.with(scale).with(shift).with(divisor).with(is_bilinear))
 }
