@@ -34,7 +34,9 @@ fn build(package: &str) {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--lib", "--examples", "--package", package]).args(OTHERS);
         cargo.arg("--profile").arg(profile);
-        run(cargo.arg("--target-dir").arg(folder.parent().expect("a target folder")));
+        // A cross build has a folder for its target in between.
+        let depth = if std::env::var_os("CARGO_BUILD_TARGET").is_some() { 2 } else { 1 };
+        run(cargo.arg("--target-dir").arg(folder.ancestors().nth(depth).expect("a target folder")));
         built.push(package.into());
     }
 }

@@ -127,11 +127,12 @@ macro_rules! block {
     };
 }
 
-/// The blocks, in the table's order.
+/// The blocks, in the table's order. As a `static` it has one address, by which the host knows the
+/// layouts of a linked-in backend for its own, and need not compare them.
 ///
 /// cbindgen:ignore
 #[doc(hidden)]
-pub const BLOCKS: &[BlockLayout] = &[
+pub static BLOCKS: &[BlockLayout] = &[
     block!(core: TenonCoreBlock, level 1),
     block!(instance: TenonInstanceBlock, level 1),
     block!(network: TenonNetworkBlock, level 1),

@@ -162,7 +162,7 @@ impl Limits {
     /// since a backend may still walk along the others.
     #[doc(hidden)]
     pub fn check_tensor(&self, info: &TensorInfo, name: &str) -> Result<()> {
-        let bytes = info.extent().saturating_mul(info.data_type().bits()).div_ceil(8);
+        let bytes = info.data_type().size_of(info.extent());
         self.check(Limit::Rank, info.rank(), format_args!("the tensor `{name}`"))?;
         self.check(Limit::TensorBytes, bytes, format_args!("the {info} tensor `{name}`"))
     }

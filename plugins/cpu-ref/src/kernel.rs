@@ -32,7 +32,7 @@ impl Kernel {
 
     /// Asks for room for `count` values of `T` in each run's scratch.
     pub fn with_scratch<T>(self, count: usize) -> Self {
-        Self { scratch_size: count * size_of::<T>(), ..self }
+        Self { scratch_size: count.saturating_mul(size_of::<T>()), ..self }
     }
 }
 

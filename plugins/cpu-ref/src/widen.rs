@@ -43,7 +43,7 @@ impl Widen {
 
     fn boxed<N: Number>(self, compute: Compute<N>) -> Kernel {
         let tensors = self.inputs.iter().chain(&self.outputs).map(Format::element_count);
-        let room = tensors.sum::<usize>() + self.spare;
+        let room = tensors.fold(self.spare, usize::saturating_add);
         let kernel = Kernel::new(move |run| {
             let mut scratch = scratch(run.scratch, room);
             let spare = take(&mut scratch, self.spare);

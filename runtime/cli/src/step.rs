@@ -59,7 +59,7 @@ impl Step {
 /// The slices of `tensor` at these indices along `axis`.
 fn pick(tensor: &Tensor, axis: usize, indices: &[usize]) -> Result<Tensor> {
     let (info, mut shape) = (tensor.info(), tensor.info().shape().to_vec());
-    let width = shape[axis + 1..].iter().product::<usize>() * info.data_type().bits() / 8;
+    let width = info.data_type().size_of(shape[axis + 1..].iter().product());
     let size = std::mem::replace(&mut shape[axis], indices.len());
     let mut bytes = Vec::new();
     for line in tensor.bytes().chunks_exact((size * width).max(1)) {

@@ -9,6 +9,9 @@ import sys
 from importlib import import_module
 
 PROGRAM = sys.executable or "python3"
+if sys.platform == "win32":
+    # An environment's python.exe only launches this one, and the host needs the process itself.
+    PROGRAM = getattr(sys, "_base_executable", PROGRAM)
 ARGUMENTS = ["-S", __file__]
 
 

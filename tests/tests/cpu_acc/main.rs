@@ -14,6 +14,7 @@ mod fusion;
 mod harness;
 mod indexing;
 mod known_faults;
+mod large;
 mod matrix;
 mod movement;
 mod narrow;

@@ -55,6 +55,7 @@ fn each_limit_refuses_when_it_is_lowered() {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
 fn the_defaults_refuse_what_a_tiny_model_can_ask_for() {
     refusal(&dot_product(1 << 40), None, Limit::TensorBytes);
 

@@ -30,7 +30,7 @@ fn is_child() -> bool {
 }
 
 fn cap(resource: i32, most: u64) {
-    let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+    let limit = libc::rlimit { rlim_cur: most as _, rlim_max: most as _ };
     // SAFETY: `limit` is readable.
     assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
 }

@@ -49,6 +49,18 @@ fn huge_requests_are_refused_by_default_before_any_work() {
 }
 
 #[test]
+fn a_number_above_32_bits_is_not_taken_for_its_low_bits() {
+    let runtime = tenon_tests::builder().build().unwrap();
+    let load = |pad: i64| {
+        let file = file(&format!("Pad f32[2] i64[2]=0,{pad}"));
+        runtime.load(Model::from_bytes(file, &ImportOptions::default()).unwrap())
+    };
+    for sign in [1, -1] {
+        assert!(load(sign).is_ok() && load(sign * ((1 << 32) + 1)).is_err());
+    }
+}
+
+#[test]
 fn sparse_tensors_count_at_their_dense_size() {
     let sparse = |name| {
         let parts =

@@ -60,6 +60,13 @@ impl DataType {
         }
     }
 
+    /// The bytes of `count` elements, whose bits may be too many for a 32-bit `usize`.
+    #[doc(hidden)]
+    pub fn size_of(self, count: usize) -> usize {
+        let bits = (count as u64).saturating_mul(self.bits() as u64);
+        bits.div_ceil(8).try_into().unwrap_or(usize::MAX)
+    }
+
     /// The alignment, in bytes, that data of this type always has.
     pub fn alignment(self) -> usize {
         self.bits().div_ceil(8)

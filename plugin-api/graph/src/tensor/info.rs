@@ -11,8 +11,9 @@ use crate::{Error, Result};
 /// A tensor's size along each axis, outermost first. Usual ranks need no allocation.
 pub type Shape = SmallVec<[usize; 6]>;
 
-/// Low enough that no sum or product of a few sizes in bits overflows.
-const MOST_ELEMENTS: usize = 1 << (usize::BITS * 3 / 4);
+/// Low enough that no sum of a few sizes in bytes overflows. With 32-bit addresses, it still admits
+/// the embedding tables of small language models.
+const MOST_ELEMENTS: usize = 1 << if usize::BITS < 64 { 27 } else { 48 };
 /// A set of axes fits in a word.
 const MOST_AXES: usize = 64;
 
@@ -89,7 +90,7 @@ impl TensorInfo {
 
     /// The size of the data.
     pub fn byte_size(&self) -> usize {
-        self.element_count().saturating_mul(self.data_type.bits()).div_ceil(8)
+        self.data_type.size_of(self.element_count())
     }
 
     /// Whether the two have one data type and quantization, whatever their shapes.

@@ -103,10 +103,10 @@ impl TensorAttributes {
                     zero_points = Some(narrowed.map_err(wide)?);
                 }
                 (TENON_TENSOR_QUANTIZED_AXIS, Value::Ints(one)) if one.len() == 1 => {
-                    axis = Some(one[0] as usize)
+                    axis = Some(one[0].try_into().unwrap_or(usize::MAX))
                 }
                 (TENON_TENSOR_BLOCK_SIZE, Value::Ints(one)) if one.len() == 1 => {
-                    block = Some(one[0] as usize)
+                    block = Some(one[0].try_into().unwrap_or(usize::MAX))
                 }
                 _ => return Err(unknown(key)),
             }

@@ -161,7 +161,7 @@ impl Convolution {
         let [height, width] = conv.output_size;
         let pixels = conv.batch * height * width;
         // With few pixels it is fetching the weights that takes the time.
-        let cycles = pixels.max(4) * cost::cycles_per_pixel(machine, &conv);
+        let cycles = pixels.max(4).saturating_mul(cost::cycles_per_pixel(machine, &conv));
         let threads = machine.threads_for(cycles);
 
         // Threads that keep to their own rows pass nothing to each other between layers. They split

@@ -74,9 +74,8 @@ impl MatMul {
     pub fn new(machine: &Machine, shapes: Shapes, post_ops: PostOps) -> Self {
         let (count, [rows, depth, columns]) = (shapes.count(), shapes.sizes);
         // Packing costs about as much as a vector's worth of rows, and each band packs again.
-        let cycles =
-            count * (rows + machine.lanes) * (depth + 4) * columns.div_ceil(machine.lanes) / 2;
-        let threads = machine.threads_for(cycles);
+        let factors = [count, rows + machine.lanes, depth + 4, columns.div_ceil(machine.lanes)];
+        let threads = machine.threads_for(factors.into_iter().fold(1, usize::saturating_mul) / 2);
         let mut bands = rows.div_ceil((machine.caches.l2 / 8 / depth).clamp(96, 2048));
         let is_uneven = count * bands < 4 * threads && !(count * bands).is_multiple_of(threads);
         if is_uneven && rows > columns {

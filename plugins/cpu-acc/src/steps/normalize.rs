@@ -53,7 +53,7 @@ impl Rows for Softmax {
         Extent {
             rows: self.outer,
             row_size: self.slab() * self.sink.codec.size(),
-            operations: self.outer * self.inner * (12 * self.job.columns + 512),
+            operations: (self.outer * self.inner).saturating_mul(12 * self.job.columns + 512),
             least_rows: 1,
             scratch_size: total_scratch(self.parts()),
         }

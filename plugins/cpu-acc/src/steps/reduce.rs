@@ -122,7 +122,7 @@ impl Rows for Reduce {
         Extent {
             rows: outer,
             row_size: inner * self.sink.codec.size(),
-            operations: outer * (2 * length * inner + 256),
+            operations: outer.saturating_mul(2 * length * inner + 256),
             least_rows: 1,
             scratch_size: total_scratch(self.parts()),
         }

@@ -68,8 +68,10 @@ impl Transposed {
     ) -> Result<Self> {
         let ([height, width], all) = (layer.output_size, Phases::transposed(&layer));
         let (heaviest, rows) = (all.heaviest(), height.div_ceil(all.strides[0]));
-        let threads = machine
-            .threads_for(layer.batch * height * width * cost::cycles_per_pixel(machine, heaviest));
+        let threads = machine.threads_for(
+            (layer.batch * height * width)
+                .saturating_mul(cost::cycles_per_pixel(machine, heaviest)),
+        );
         let bands = rows.div_ceil(cached_height(machine, heaviest, usize::MAX));
         let band_height = rows.div_ceil(bands.next_multiple_of(threads));
         let phase = |phase: &Phase| {

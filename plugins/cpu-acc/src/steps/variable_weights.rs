@@ -48,7 +48,8 @@ impl VariableWeights {
         let ([height, width], heaviest) = (layer.output_size, all.heaviest());
         // Packing costs about as much as a vector's worth of pixels.
         let pixels = layer.batch * height * width + machine.lanes;
-        let threads = machine.threads_for(pixels * cost::cycles_per_pixel(machine, heaviest));
+        let cycles = pixels.saturating_mul(cost::cycles_per_pixel(machine, heaviest));
+        let threads = machine.threads_for(cycles);
         let cached = machine.caches.l2 / 4 / cost::input_per_pixel(machine, heaviest);
         let (rows, columns) = (height.div_ceil(all.strides[0]), heaviest.output_size[1]);
         let bands = rows.div_ceil(cached.clamp(MIN_BAND_PIXELS, 2048).div_ceil(columns));

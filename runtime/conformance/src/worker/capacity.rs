@@ -30,8 +30,9 @@ struct Filling<'a> {
 }
 
 pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
-    let budget = subject.capabilities.memory_budget.unwrap_or(0) as usize;
-    let most = 2 * budget.div_ceil(case.bytes().max(1));
+    let budget = subject.capabilities.memory_budget.unwrap_or(0);
+    let budget = usize::try_from(budget).unwrap_or(usize::MAX);
+    let most = budget.div_ceil(case.bytes().max(1)).saturating_mul(2);
     if most > MOST_NETWORKS {
         return skip("the case is too small to fill its memory budget");
     }

@@ -17,7 +17,8 @@ impl Run<'_> {
             Count::Data(value) => integer(self.values.get(value)?.bytes()).try_into().unwrap_or(0),
         };
         for scan in &control.scan_outputs {
-            let known_turns = if control.turns.is_none() { count as usize } else { 0 };
+            let known_turns = if control.turns.is_none() { count } else { 0 };
+            let known_turns = known_turns.try_into().unwrap_or(usize::MAX);
             let size = scan.info.byte_size().saturating_mul(known_turns);
             let stack = self.values.allocate(&stacked(&scan.info, 0), size)?;
             self.values.insert(scan.whole, stack);
@@ -154,12 +155,12 @@ fn integer(bytes: &[u8]) -> i64 {
 
 /// The bytes of a slice that has the axes from `first_axis` on.
 fn byte_size(info: &TensorInfo, first_axis: usize) -> usize {
-    info.shape()[first_axis..].iter().product::<usize>() * info.data_type().bits() / 8
+    info.data_type().size_of(info.shape()[first_axis..].iter().product())
 }
 
 fn stacked(row: &TensorInfo, turns: u64) -> TensorInfo {
     let mut shape = Shape::from_slice(row.shape());
-    shape.insert(0, turns as usize);
+    shape.insert(0, turns.try_into().unwrap_or(usize::MAX));
     row.with_shape(shape)
 }
 

@@ -4,12 +4,22 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{self, NonNull};
 
 use anyhow::{Context as _, Result, ensure};
+#[cfg(not(all(windows, target_env = "gnu")))]
+use libc::malloc;
 use tenon::graph::Shape;
 use tenon::{DataType, TensorInfo, TensorView, TensorViewMut};
 use tenon_import::fragment::{Code, Node};
 
 use super::abi::{self, Array};
 use super::parameters;
+
+// MinGW's `malloc` is that of msvcrt.dll, whose blocks LiteRT's C library cannot free.
+#[cfg(all(windows, target_env = "gnu"))]
+#[link(name = "ucrtbase", kind = "raw-dylib")]
+unsafe extern "C" {
+    #[link_name = "_malloc_base"]
+    fn malloc(size: usize) -> *mut std::ffi::c_void;
+}
 
 pub struct Context(NonNull<abi::Context>);
 
@@ -166,7 +176,7 @@ impl Context {
         let (resize, tensors) = (self.fields().resize_tensor, self.fields().tensors);
         // SAFETY: the index is in range, and LiteRT takes over a block from `malloc` that is filled.
         unsafe {
-            let owned = libc::malloc(size_of_val(&*array)).cast::<c_int>();
+            let owned = malloc(size_of_val(&*array)).cast::<c_int>();
             ensure!(!owned.is_null(), "out of memory");
             owned.copy_from_nonoverlapping(array.as_ptr(), array.len());
             check(resize(self.0.as_ptr(), tensors.add(index), owned.cast()), "resize an output")

@@ -30,6 +30,8 @@ fn ceilings() -> Vec<Option<u64>> {
         physical(),
         left(libc::RLIMIT_AS, "VmSize:"),
         left(libc::RLIMIT_DATA, "VmData:"),
+        // A 32-bit kernel keeps the last GiB of the addresses, however much memory there is.
+        (usize::BITS == 32).then_some(3 << 30),
         #[cfg(any(target_os = "linux", target_os = "android"))]
         cgroup::memory_limit(),
     ]

@@ -8,6 +8,12 @@ use crate::Result;
 use crate::error::{bail, ensure};
 use crate::tracer::Tracer;
 
+/// Zero for a negative number. Where `as usize` would wrap a number to a plausible size on a 32-bit
+/// processor, this gives a size that the validator refuses.
+pub(crate) fn saturating_size(number: i64) -> usize {
+    number.max(0).try_into().unwrap_or(usize::MAX)
+}
+
 /// The axis of a tensor of `rank` that a possibly negative number names.
 pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
     match usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }) {

@@ -14,7 +14,7 @@ mod table;
 mod transposed;
 mod unique;
 
-pub(crate) use axes::{resolve_axes, resolve_axis, resolve_shape, to_size};
+pub(crate) use axes::{resolve_axes, resolve_axis, resolve_shape, saturating_size, to_size};
 pub(crate) use broadcast::broadcast_shapes;
 pub(crate) use elements::{from_f64s, from_i64s, to_f32s, to_f64s, to_i64s};
 pub(crate) use padding::same_padding;

@@ -12,11 +12,17 @@ const HUGE: [usize; 10] = [
     (1 << 30) - 1,
     1 << 30,
     1 << 31,
-    1 << 32,
-    1 << 46,
+    power_of_two(32),
+    power_of_two(46),
     isize::MAX as usize,
     usize::MAX,
 ];
+
+/// On a 32-bit processor, a power as far up in its word.
+const fn power_of_two(exponent: u32) -> usize {
+    1 << (exponent * usize::BITS / 64)
+}
+
 const REALS: [f32; 12] = [1.0, 0.5, 0.0, -1.0, 2.0, 3.0, 6.0, 0.1, 1e-5, -0.0, 255.0, -1e31];
 const EXTREME_REALS: [f32; 10] = [
     1e-45,
@@ -81,7 +87,7 @@ impl FuzzInput<'_> {
             let empty = self.below(rank);
             let size = |axis| match axis == empty {
                 true => 0,
-                false => self.pick(&[1, 2, 1 << 15, 1 << 22, 1 << 40]),
+                false => self.pick(&[1, 2, 1 << 15, 1 << 22, power_of_two(40)]),
             };
             return (0..rank).map(size).collect();
         }

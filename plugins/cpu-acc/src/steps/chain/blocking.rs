@@ -121,12 +121,18 @@ impl Costs<'_> {
         let excess =
             (input + middle + weights.min(capacity / 2)).saturating_sub(capacity).min(capacity);
         let exposed = input * passes / 4 + if blocking.projects { 2 * middle } else { middle / 2 };
-        let traffic = exposed / FAR_BYTES * excess / capacity;
+        let traffic = fraction_of(exposed / FAR_BYTES, excess, capacity);
         let fetching = weights / if weights > capacity / 2 { FAR_BYTES } else { 4 * FAR_BYTES };
 
         let arithmetic = filled * fill + pixels * vectors * (depthwise.taps() + 4) / 2;
         let all = arithmetic + traffic + fetching + self.panels * PANEL_CYCLES;
         let projection = project.map_or(0, |f| pixels * cost::cycles_per_pixel(machine, f));
-        all * self.panels.div_ceil(blocking.splits) / self.panels + input / 32 + projection
+        let own = fraction_of(all, self.panels.div_ceil(blocking.splits), self.panels);
+        own + input / 32 + projection
     }
+}
+
+/// `amount * part / whole`, whose product passes 32 bits in ordinary models.
+fn fraction_of(amount: usize, part: usize, whole: usize) -> usize {
+    (amount as u64 * part as u64 / whole as u64) as usize
 }

@@ -15,7 +15,8 @@ pub fn side_for(machine: &Machine, conv: &Conv) -> Option<usize> {
     }
     let pixels = conv.batch * conv.output_size[0] * conv.output_size[1];
     let weights = cost::weights_size(machine, conv);
-    let direct = pixels * cost::cycles_per_pixel(machine, conv) + weights / WEIGHT_BYTES;
+    let direct = pixels.saturating_mul(cost::cycles_per_pixel(machine, conv));
+    let direct = direct.saturating_add(weights / WEIGHT_BYTES);
     let side = [4, 6].into_iter().min_by_key(|&side| cycles(machine, conv, side))?;
     (cycles(machine, conv, side) < direct / 5 * 4).then_some(side)
 }
@@ -33,5 +34,6 @@ pub fn cycles(machine: &Machine, conv: &Conv, side: usize) -> usize {
     let per_point = outputs * (conv.channels + 4) / 2 + 4 * inputs + 3 * outputs;
     // A GEMM of fewer than four rows is bound by latency, and so is no faster.
     let tiles = (conv.batch * down * across).max(4);
-    tiles * (points * per_point + 100) + 4 * points * conv.channels * conv.filters / WEIGHT_BYTES
+    let fetching = 4 * points * conv.channels * conv.filters / WEIGHT_BYTES;
+    tiles.saturating_mul(points * per_point + 100).saturating_add(fetching)
 }

@@ -8,7 +8,7 @@ use super::{MANY, Operator, op};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::growth::Extent;
-use crate::lower::{DepthOrder, Stride, resolve_axis};
+use crate::lower::{DepthOrder, Stride, resolve_axis, saturating_size};
 use crate::onnx::call::Call;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
@@ -133,7 +133,7 @@ fn slice_by_length(
         );
     };
     let (count, grows) = c.padded_size(end - start)?;
-    let count = count.max(0) as usize;
+    let count = saturating_size(count);
     if start.slope != 0 || (c.grows(x, axis) && !grows) {
         let steps = c.range(DataType::Int64, [0, count as i64, 1])?;
         c.set_growing(steps, grows.then_some(0));
@@ -201,7 +201,7 @@ fn crop_and_pad(
 ) -> Result<TensorId> {
     let (mut strides, mut cells) = (c.whole(x), cells.to_vec());
     for (stride, pair) in strides.iter_mut().zip(&mut cells) {
-        let [front, back] = pair.map(|count| count.min(0).unsigned_abs() as usize);
+        let [front, back] = pair.map(|count| saturating_size(count.saturating_neg()));
         let size = stride.count;
         if front.saturating_add(back) <= size {
             *stride = Stride::contiguous(front, size - front - back);
@@ -222,7 +222,7 @@ fn crop_and_pad(
     {
         inputs.push(value);
     }
-    let side = |side: usize| cells.iter().map(|pair| pair[side].max(0) as usize).collect();
+    let side = |side: usize| cells.iter().map(|pair| saturating_size(pair[side])).collect();
     Ok(c.add(Pad::new().before(side(0)).after(side(1)).mode(mode), &inputs)?)
 }
 

@@ -4,6 +4,7 @@ use tenon_graph::layers::RoiAlign;
 
 use super::{Operator, op};
 use crate::Result;
+use crate::lower::saturating_size;
 use crate::onnx::node::Node;
 use crate::onnx::program::{Lowering, layers};
 
@@ -13,7 +14,7 @@ fn roi_align(node: &mut Node) -> Result<Lowering> {
     let conventions = [("half_pixel", true), ("output_half_pixel", false)];
     let layer = RoiAlign::new()
         .output_size([node.count("output_height", 1)?, node.count("output_width", 1)?])
-        .sampling_ratio(node.int("sampling_ratio", 0)?.max(0) as usize)
+        .sampling_ratio(saturating_size(node.int("sampling_ratio", 0)?))
         .spatial_scale(node.float("spatial_scale", 1.0)?)
         .half_pixel(
             node.opset >= 16 && node.choice("coordinate_transformation_mode", &conventions)?,
