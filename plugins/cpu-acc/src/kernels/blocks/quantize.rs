@@ -28,7 +28,8 @@ pub struct InputGroup {
 }
 
 /// Quantizes rows of `layout.depth` floats. The output is `[strip][group][row]`, where a *strip* is
-/// the rows of the tallest tile. The last strip may have fewer.
+/// the rows of the tallest tile. The last strip may have fewer. For `smmla`, each two rows of a
+/// group are then interleaved.
 pub fn quantize_groups<S: Simd>(
     simd: S,
     layout: &BlockLayout,
@@ -58,6 +59,8 @@ pub fn quantize_groups<S: Simd>(
                         quantize(simd, values, zero_point, &mut strip[group * height + row]);
                     }
                 }
+                #[cfg(target_arch = "aarch64")]
+                super::i8mm::pair_rows(&simd, layout, strip);
             }
         },
     );
