@@ -56,6 +56,7 @@
 mod backend;
 mod capabilities;
 mod checkpoint;
+mod cores;
 mod error;
 mod export;
 mod handle;
@@ -71,6 +72,7 @@ mod workload;
 pub use backend::{Backend, BackendContext, BackendInfo, LayerSupport, NetworkId, Setup};
 pub use capabilities::{Capabilities, Sources};
 pub use checkpoint::{checkpoint, checkpoint_after};
+pub use cores::Cores;
 pub use error::{Error, ErrorKind, Result};
 pub use handle::{Access, ExternalMemory, Source, TensorHandle, TensorHandleFactory};
 pub use host::{Host, HostBuffer, LogLevel};

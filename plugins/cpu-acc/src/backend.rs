@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tenon_plugin::graph::layers::Attention;
 use tenon_plugin::graph::{DataType, Graph, Layer};
 use tenon_plugin::{
-    Backend, BackendInfo, Capabilities, LayerSupport, NetworkId, OptionInfo, Request, Result, Run,
-    Sequence, Setup, Workload, WorkloadFactory,
+    Backend, BackendInfo, Capabilities, Cores, LayerSupport, NetworkId, OptionInfo, Request,
+    Result, Run, Sequence, Setup, Workload, WorkloadFactory,
 };
 
 use crate::isa::{self, Isa};
@@ -44,7 +44,9 @@ impl Backend for CpuAcc {
 
     fn create(setup: Setup) -> Result<Self> {
         let (isa, kernels) = isa::best_up_to(setup.options.text("isa")?);
-        let mut machine = Machine::new(kernels, Caches::detect(), Box::new(setup.host));
+        let cores = Cores::detect().fastest(setup.host.thread_count());
+        let mut machine = Machine::new(kernels, Caches::of(&cores), Box::new(setup.host));
+        machine.shares = cores.shares_per_thread();
         machine.winograd = setup.options.bool("winograd")?;
         machine.fast_math = setup.options.bool("fast_math")?;
         Ok(Self { machine: Arc::new(machine), isa })

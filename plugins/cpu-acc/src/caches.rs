@@ -1,5 +1,7 @@
 //! The sizes of the processor's caches.
 
+use tenon_plugin::Cores;
+
 /// The sizes of one core's data caches, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Caches {
@@ -8,17 +10,23 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// A size that the processor does not state gets a modest default. An odd size is clamped.
-    pub fn detect() -> Self {
+    /// What fits all of these cores. A size that the processor does not state gets a modest
+    /// default. An odd size is clamped.
+    pub fn of(cores: &Cores) -> Self {
         Self {
-            l1: cache_size(1).map_or(32 << 10, |size| size.clamp(16 << 10, 128 << 10)),
-            l2: cache_size(2).map_or(256 << 10, |size| size.clamp(128 << 10, 2 << 20)),
+            l1: cache_size(cores, 1).map_or(32 << 10, |size| size.clamp(16 << 10, 128 << 10)),
+            l2: cache_size(cores, 2).map_or(256 << 10, |size| size.clamp(128 << 10, 2 << 20)),
         }
+    }
+
+    #[cfg(test)]
+    pub fn detect() -> Self {
+        Self::of(&Cores::detect())
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-fn cache_size(level: u8) -> Option<usize> {
+fn cache_size(_: &Cores, level: u8) -> Option<usize> {
     let cache = raw_cpuid::CpuId::new().get_cache_parameters()?.find(|cache| {
         cache.level() == level && cache.cache_type() != raw_cpuid::CacheType::Instruction
     })?;
@@ -26,47 +34,80 @@ fn cache_size(level: u8) -> Option<usize> {
     Some(lines * cache.coherency_line_size())
 }
 
-/// Only the operating system may read an Arm processor's cache registers. Where cores differ, the
-/// first is usually a small core, so what fits its caches fits all.
+/// Only the operating system may read an Arm processor's cache registers.
 #[cfg(not(target_arch = "x86_64"))]
-fn cache_size(level: u8) -> Option<usize> {
-    listed_size(level, |index, file| {
-        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{file}");
-        std::fs::read_to_string(path).ok()
-    })
-}
+use listed::least_size as cache_size;
 
-/// A core's share of a data cache, from the files in which Linux describes each cache.
 #[cfg(any(test, not(target_arch = "x86_64")))]
-fn listed_size(level: u8, read: impl Fn(usize, &str) -> Option<String>) -> Option<usize> {
-    let says = |index, file, text: &str| read(index, file).is_some_and(|it| it.trim() == text);
-    let index = (0..8).find(|&index| {
-        says(index, "level", &level.to_string()) && !says(index, "type", "Instruction")
-    })?;
-    let kibibytes: usize = read(index, "size")?.trim().strip_suffix('K')?.parse().ok()?;
-    let mask = read(index, "shared_cpu_map").unwrap_or_default();
-    let cores: u32 = mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum();
-    Some(kibibytes.checked_mul(1024)? / cores.max(1) as usize)
+mod listed {
+    use std::path::Path;
+
+    use tenon_plugin::Cores;
+
+    /// Any thread may take any task, so a task must fit the smallest cache.
+    pub fn least_size(cores: &Cores, level: u8) -> Option<usize> {
+        cores.folders().iter().filter_map(|core| size(core, level)).min()
+    }
+
+    /// A core's share of a data cache, from the files in which Linux describes each cache.
+    fn size(core: &Path, level: u8) -> Option<usize> {
+        let read = |index: usize, file: &str| {
+            std::fs::read_to_string(core.join(format!("cache/index{index}/{file}"))).ok()
+        };
+        let says = |index, file, text: &str| read(index, file).is_some_and(|it| it.trim() == text);
+        let index = (0..8).find(|&index| {
+            says(index, "level", &level.to_string()) && !says(index, "type", "Instruction")
+        })?;
+        let kibibytes: usize = read(index, "size")?.trim().strip_suffix('K')?.parse().ok()?;
+        let mask = read(index, "shared_cpu_map").unwrap_or_default();
+        let digits = mask.chars().filter_map(|digit| digit.to_digit(16));
+        let cores: u32 = digits.map(u32::count_ones).sum();
+        Some(kibibytes.checked_mul(1024)? / cores.max(1) as usize)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::listed_size;
+    use std::fs;
+
+    use tenon_plugin::Cores;
+
+    use super::listed::least_size;
 
     #[test]
-    fn a_core_gets_its_share_of_each_data_cache() {
-        let caches = [
-            ["1", "Instruction", "48K", "01"],
-            ["1", "Data", "32K", "01"],
-            ["2", "Unified", "1024K", "00000000,0000000f"],
-            ["3", "Unified", "", "ff"],
-        ];
-        let read = |index: usize, file: &str| {
-            let files = ["level", "type", "size", "shared_cpu_map"];
-            let text = caches.get(index)?[files.iter().position(|&name| name == file)?];
-            (!text.is_empty()).then(|| format!("{text}\n"))
+    fn tasks_fit_a_share_of_the_smallest_caches_in_use() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |file: &str, text: &str| {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, format!("{text}\n")).unwrap();
         };
-        let sizes = [1, 2, 3, 4].map(|level| listed_size(level, read));
-        assert_eq!(sizes, [Some(32 << 10), Some(256 << 10), None, None]);
+        write("proc/thread-self/status", "Cpus_allowed_list:\t0-5");
+        write("sys/devices/system/cpu/online", "0-5");
+        // Four little cores share an L2 cache, and two big ones have their own.
+        let little = ["380", "32K", "512K", "00000000,0000000f"];
+        let big = ["1024", "64K", "512K", "10"];
+        for number in 0..6 {
+            let [capacity, l1, l2, sharers] = if number < 4 { little } else { big };
+            let core = format!("sys/devices/system/cpu/cpu{number}");
+            write(&format!("{core}/cpu_capacity"), capacity);
+            let caches = [
+                ["1", "Instruction", "16K", "01"],
+                ["1", "Data", l1, "01"],
+                ["2", "Unified", l2, sharers],
+                ["3", "Unified", "", "3f"],
+            ];
+            for (index, texts) in caches.iter().enumerate() {
+                for (file, text) in ["level", "type", "size", "shared_cpu_map"].iter().zip(texts) {
+                    write(&format!("{core}/cache/index{index}/{file}"), text);
+                }
+            }
+        }
+        let sizes = |threads| {
+            let cores = Cores::described_in(root.path()).fastest(threads);
+            [1, 2, 3, 4].map(|level| least_size(&cores, level))
+        };
+        assert_eq!(sizes(2), [Some(64 << 10), Some(512 << 10), None, None]);
+        assert_eq!(sizes(3), [Some(32 << 10), Some(128 << 10), None, None]);
     }
 }

@@ -12,6 +12,8 @@ use crate::simd::Dot;
 
 /// The least work that repays a hand-over to a waiting thread, and moving data between cores.
 const CYCLES_PER_THREAD: usize = 6_000;
+/// The least work that repays a further task for a thread, with the input that it reads again.
+const CYCLES_PER_SHARE: usize = 2 * CYCLES_PER_THREAD;
 
 /// Zeroed bytes that start on a cache line.
 pub type Allocation = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
@@ -49,6 +51,8 @@ pub struct Machine {
     pub winograd: bool,
     /// Whether float GEMMs may round their operands to 16 bits.
     pub fast_math: bool,
+    /// The most parts of a step for each thread. With several, fast cores take over from slow ones.
+    pub shares: usize,
     threads: usize,
 }
 
@@ -64,18 +68,21 @@ impl Machine {
             services: services.into(),
             winograd: true,
             fast_math: false,
+            shares: 1,
             threads: threads.max(1),
         }
     }
 
     /// The same machine with one thread. Steps that are planned for it can run on this one.
     pub fn serial(&self) -> Self {
-        Self { threads: 1, ..self.clone() }
+        Self { threads: 1, shares: 1, ..self.clone() }
     }
 
-    /// How many threads to use for work of about this many cycles.
+    /// How many threads to cut work of about this many cycles up for. Where cores differ, that is
+    /// more threads than there are.
     pub fn threads_for(&self, cycles: usize) -> usize {
-        (cycles / CYCLES_PER_THREAD).clamp(1, self.threads)
+        let threads = (cycles / CYCLES_PER_THREAD).clamp(1, self.threads);
+        threads * (cycles / threads / CYCLES_PER_SHARE).clamp(1, self.shares)
     }
 
     /// The workers of a step that was cut up for `threads`, each with `scratch` bytes of its own.

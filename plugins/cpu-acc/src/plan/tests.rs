@@ -2,6 +2,7 @@
 //! simplest portable plan. The end-to-end tests compare that plan with CpuRef.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use tenon_plugin::graph::layers::{
@@ -13,7 +14,7 @@ use tenon_plugin::graph::{
 };
 
 use super::{Action, plan};
-use crate::machine::{Caches, Machine};
+use crate::machine::{Allocation, Caches, Machine, Services};
 use crate::memory::elements;
 use crate::steps::Buffers;
 use crate::testing::{Aligned, Threads, assert_close, bytes, exact_in, floats, isas};
@@ -145,6 +146,7 @@ impl Maker {
             let mut machine =
                 Machine::new(kernels, Caches { l1, l2: 8 * l1 }, Box::new(Threads(threads)));
             machine.fast_math = self.fast_math;
+            machine.shares = if threads == 3 { 4 } else { 1 };
             let (found, names) = run(&machine, &graph, &self.inputs);
             let context = format!("{context}: {name}, L1 of {l1}, {threads} threads, {names:?}");
             match graph.info(output).data_type() {
@@ -160,6 +162,49 @@ impl Maker {
 }
 
 const TYPES: [DataType; 3] = [DataType::Float32, DataType::Int8, DataType::Uint8];
+
+/// Eight threads, which note how many tasks the latest loop had.
+struct Counted(Arc<Mutex<usize>>);
+
+impl Services for Counted {
+    fn thread_count(&self) -> usize {
+        8
+    }
+
+    fn parallel_for(&self, count: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        *self.0.lock().unwrap() = count;
+        Threads(8).parallel_for(count, task);
+    }
+
+    fn allocate(&self, size: usize) -> tenon_plugin::Result<Allocation> {
+        Threads(8).allocate(size)
+    }
+}
+
+#[test]
+fn unequal_cores_get_more_tasks_and_the_same_results() {
+    let padded = Conv2d::new().pads_before([1; 2]).pads_after([1; 2]);
+    let depthwise = DepthwiseConv2d::new().pads_before([1; 2]).pads_after([1; 2]);
+    let layers: [(Op, [usize; 4], [usize; 4]); 2] = [
+        (padded.into(), [1, 32, 16, 32], [64, 3, 3, 32]),
+        (depthwise.into(), [1, 64, 64, 96], [1, 3, 3, 96]),
+    ];
+    for (op, input, weights) in layers {
+        let mut maker = Maker::new(0, DataType::Int8);
+        let x = maker.input(&input);
+        let y = maker.weighted(op, x, &weights, 9 * 32);
+        let graph = maker.builder.finish(&[y]).unwrap();
+        let [(equal, few), (unequal, many)] = [1, 4].map(|shares| {
+            let (tasks, caches) = (Arc::default(), Caches { l1: 64 << 10, l2: 2 << 20 });
+            let kernels = crate::isa::best_up_to("portable").1;
+            let mut machine = Machine::new(kernels, caches, Box::new(Counted(Arc::clone(&tasks))));
+            machine.shares = shares;
+            (run(&machine, &graph, &maker.inputs).0, *tasks.lock().unwrap())
+        });
+        assert!(few < 4 * 8 && many >= 4 * 8, "{few} tasks became {many}");
+        assert!(*equal == *unequal);
+    }
+}
 
 #[test]
 fn convolutions() {

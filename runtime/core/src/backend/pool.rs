@@ -60,6 +60,15 @@ struct Lane {
     awake: AtomicBool,
 }
 
+impl Lane {
+    fn draw(&self) -> Option<u64> {
+        let end = self.end.load(Ordering::Relaxed);
+        // Looking first spares an empty lane's cache line a write.
+        let has_more = self.next.load(Ordering::Relaxed) < end;
+        has_more.then(|| self.next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < end)
+    }
+}
+
 #[derive(Default)]
 #[repr(align(128))]
 struct Padded<T>(T);
@@ -124,10 +133,9 @@ impl Pool {
     /// `task` must be safe to call for each index below `count`, from several threads at once.
     pub unsafe fn parallel_for(&self, count: u64, task: &TenonTask) {
         let shared = &*self.shared;
-        let workers = shared.lanes.len() as u64;
         // SAFETY: the caller's promise.
         let serially = || (0..count).for_each(|index| unsafe { shared.call(task, index, 0) });
-        if count < 2 || workers == 1 {
+        if count < 2 || shared.lanes.len() == 1 {
             return serially();
         }
         match (&Route::current(), &self.executor) {
@@ -143,10 +151,7 @@ impl Pool {
             }
             (Route::Usual, None) => {}
         }
-        for (worker, Padded(lane)) in (0..).zip(&shared.lanes) {
-            lane.next.store((count * worker).div_ceil(workers), Ordering::Relaxed);
-            lane.end.store((count * (worker + 1)).div_ceil(workers), Ordering::Relaxed);
-        }
+        shared.deal(count);
         shared.task.store(std::ptr::from_ref(task).cast_mut(), Ordering::Relaxed);
         shared.epoch.0.fetch_add(1, Ordering::SeqCst);
         self.wake_workers();
@@ -241,17 +246,25 @@ impl Shared {
     unsafe fn work(&self, worker: usize) {
         // SAFETY: the task lives as long as its caller's call.
         let task = unsafe { *self.task.load(Ordering::Relaxed) };
-        let (before, from_own) = self.lanes.split_at(worker);
-        for Padded(lane) in from_own.iter().chain(before) {
-            let end = lane.end.load(Ordering::Relaxed);
-            while lane.next.load(Ordering::Relaxed) < end {
-                let index = lane.next.fetch_add(1, Ordering::Relaxed);
-                if index < end {
-                    // SAFETY: the promise made to `parallel_for`; each index is drawn once.
-                    unsafe { self.call(&task, index, worker) };
-                }
-            }
+        for index in self.draws(worker) {
+            // SAFETY: the promise made to `parallel_for`; each index is drawn once.
+            unsafe { self.call(&task, index, worker) };
         }
+    }
+
+    /// Gives each lane an equal run of the indices below `count`.
+    fn deal(&self, count: u64) {
+        let workers = self.lanes.len() as u64;
+        for (worker, Padded(lane)) in (0..).zip(&self.lanes) {
+            lane.next.store((count * worker).div_ceil(workers), Ordering::Relaxed);
+            lane.end.store((count * (worker + 1)).div_ceil(workers), Ordering::Relaxed);
+        }
+    }
+
+    /// Takes one index at a time, from the worker's own lane and then from the others.
+    fn draws(&self, worker: usize) -> impl Iterator<Item = u64> {
+        let (before, from_own) = self.lanes.split_at(worker);
+        from_own.iter().chain(before).flat_map(|Padded(lane)| std::iter::from_fn(|| lane.draw()))
     }
 
     /// # Safety
@@ -277,5 +290,43 @@ fn poll(mut ready: impl FnMut() -> bool, give_up: impl Fn() -> bool) -> bool {
             return false;
         }
         std::thread::yield_now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Pool;
+
+    /// Plays a loop of equal tasks on workers of these speeds, in simulated time. Gives its length
+    /// as a multiple of the least that is possible.
+    fn simulate(speeds: &[f64], tasks_each: usize) -> f64 {
+        let (pool, count) = (Pool::new(speeds.len(), None, None), speeds.len() * tasks_each);
+        pool.shared.deal(count as u64);
+        let mut draws = Vec::from_iter((0..speeds.len()).map(|it| pool.shared.draws(it)));
+        let (mut free_at, mut drawn) = (vec![0.0f64; speeds.len()], Vec::new());
+        loop {
+            let next = (0..speeds.len()).min_by(|&a, &b| free_at[a].total_cmp(&free_at[b]));
+            let worker = next.unwrap();
+            let Some(index) = draws[worker].next() else { break };
+            drawn.push(index);
+            free_at[worker] += 1.0 / speeds[worker];
+        }
+        drawn.sort_unstable();
+        assert_eq!(drawn, Vec::from_iter(0..count as u64));
+        free_at.into_iter().fold(0.0, f64::max) * speeds.iter().sum::<f64>() / count as f64
+    }
+
+    #[test]
+    fn fast_workers_take_over_the_tasks_of_slow_ones() {
+        let boards: [&[f64]; 3] = [
+            &[1.0, 1.0, 1.0, 1.0, 0.4, 0.4, 0.4, 0.4],
+            &[0.32, 0.32, 0.32, 0.32, 0.81, 0.81, 0.81, 1.0],
+            &[1.0, 1.0, 0.37, 0.37, 0.37, 0.37, 0.37, 0.37],
+        ];
+        for speeds in boards {
+            let [coarse, fine] = [1, 4].map(|tasks_each| simulate(speeds, tasks_each));
+            assert!(coarse > 1.4 && fine < 1.15, "{speeds:?}: {coarse} and {fine}");
+        }
+        assert_eq!(simulate(&[1.0; 8], 1), 1.0);
     }
 }

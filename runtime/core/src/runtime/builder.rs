@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::ThreadPool;
+use tenon_plugin::Cores;
 
 use super::CacheSettings;
 use crate::backend::options::Setting;
@@ -103,7 +104,7 @@ impl RuntimeBuilder {
     }
 
     /// How many threads one run may use, its caller's included. The default, and what 0 means, is
-    /// as many as the CPU set and quota allow.
+    /// as many as the CPU set and quota allow, leaving out little cores beside big ones.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = Some(count).filter(|&count| count > 0);
         self
@@ -238,10 +239,12 @@ impl RuntimeBuilder {
     }
 
     fn thread_count(&self) -> Result<usize> {
-        let available =
-            || std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
+        let useful = || {
+            let available = std::thread::available_parallelism().map_or(1, usize::from);
+            Cores::detect().useful_threads(available).min(MAX_THREADS)
+        };
         let lent = self.thread_pool.as_ref().map(|pool| pool.current_num_threads());
-        match self.threads.or(lent).unwrap_or_else(available) {
+        match self.threads.or(lent).unwrap_or_else(useful) {
             count @ ..=MAX_THREADS => Ok(count),
             count => Err(Error::Setting(format!(
                 "{count} threads are too many; the most is {MAX_THREADS}"
