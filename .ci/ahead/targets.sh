@@ -1,5 +1,5 @@
 # Type-checks the command, the libraries and the plugins for other systems.
-packages=(--package=tenon-{cli,c,delegate,onnxruntime,cpuacc-backend,gpucl-backend})
+packages=(--package=tenon-{cli,c,delegate,onnxruntime,nnapi,cpuacc-backend,gpucl-backend})
 # BLAKE3's NEON code would need a C compiler for each target.
 export CARGO_FEATURE_NO_NEON=1 CARGO_ENCODED_RUSTFLAGS=-Dwarnings
 

@@ -27,6 +27,14 @@ impl Multiplier {
         }
     }
 
+    /// `1 / sqrt(variance)`, for a variance of 1 to 2^30. TFLite leaves this fraction near 2^28, and
+    /// so its first rounding is coarser than another factor's.
+    pub fn inverse_root(variance: u32) -> Self {
+        let shift = (variance.ilog2().div_ceil(2) as i32 - 3).max(0);
+        let fraction = libm::ldexp(1.0 / f64::from(variance).sqrt(), 31 + shift) as i32;
+        Self { fraction: fraction.into(), exponent: -shift }
+    }
+
     /// The factor divided by `count`, truncated as TFLite's mean does.
     pub fn over(self, count: usize) -> Self {
         let count = count.max(1);
@@ -67,6 +75,15 @@ mod tests {
         assert_eq!(Multiplier::new(0.25).apply_wide(5.0), 1.0);
         assert_eq!(Multiplier::new(0.25).apply(-5.0), -1.0);
         assert_eq!(Multiplier::new(0.25).apply(-6.0), -2.0);
+    }
+
+    #[test]
+    fn an_inverse_root_is_rounded_to_eighths_before_it_is_shifted() {
+        // 31 / 70.7 is 0.438, which is nearer to four eighths than to three.
+        assert_eq!(Multiplier::inverse_root(5000).apply(31.0), 1.0);
+        assert_eq!(Multiplier::new(1.0 / 5000f64.sqrt()).apply(31.0), 0.0);
+        assert_eq!(Multiplier::inverse_root(1).apply(-1000.0), -1000.0);
+        assert_eq!(Multiplier::inverse_root(1 << 30).apply(65536.0), 2.0);
     }
 
     #[test]

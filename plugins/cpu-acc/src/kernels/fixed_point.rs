@@ -101,6 +101,13 @@ impl Rescale {
         }
     }
 
+    /// `1 / sqrt(variance)`, for a variance of 1 to 2^30. TFLite leaves this fraction near 2^28.
+    pub fn inverse_root(variance: u32) -> Self {
+        let shift = variance.ilog2().div_ceil(2).saturating_sub(3);
+        let fraction = 1.0 / f64::from(variance).sqrt() * (1u64 << (31 + shift)) as f64;
+        Self { fraction: fraction as i32, exponent: -shift.cast_signed() }
+    }
+
     /// Rounds twice, as TFLite does: the product with ties up, then the shift with ties away from
     /// zero. The result stops at 17 bits, where any 16-bit sum with it saturates.
     #[inline(always)]

@@ -255,7 +255,7 @@ fn normalize_integers<'a>(
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
     let variance = (dot(values, values) / count - mean * mean).floor().max(1.0);
-    let inverse = Multiplier::new(((1.0 / variance.sqrt()) as f32).into());
+    let inverse = Multiplier::inverse_root(variance as u32);
     for (y, ((scale, bias), step)) in values.iter_mut().zip(parameters) {
         let normalized = inverse.apply(1024.0 * *y - (1024.0 * mean).trunc());
         let [scale, bias] = [*scale, 1024.0 * bias].map(|real| (real / f64::from(step)).round());

@@ -197,7 +197,7 @@ fn normalize(sums: &mut [i32], cells: &[Norm]) {
     let (count, reals) = (sums.len() as f64, || sums.iter().map(|&sum| f64::from(sum)));
     let mean = reals().sum::<f64>() / count;
     let variance = (reals().map(|x| x * x).sum::<f64>() / count - mean * mean).floor().max(1.0);
-    let (inverse, centre) = (Rescale::new((1.0 / variance.sqrt()) as f32), (1024.0 * mean) as i32);
+    let (inverse, centre) = (Rescale::inverse_root(variance as u32), (1024.0 * mean) as i32);
     for (sum, Norm { scale, bias, factor }) in sums.iter_mut().zip(cells) {
         let normalized = f64::from(inverse.apply(1024 * *sum - centre));
         let steps = ((normalized * scale + bias) / 1024.0).round() as i32;
