@@ -37,7 +37,7 @@ def test_resnet_18(is_nhwc):
     # PyTorch's client has no batch normalisation, and cannot flatten a picture that is NHWC.
     model.fuse_model()
     if is_nhwc:
-        model = torch.nn.Sequential(*list(model.children())[:9])
+        model = torch.nn.Sequential(*list(model.children())[:9]).eval()
     example = laid_out(torch.rand(1, 3, 224, 224), is_nhwc)
     converted = convert_model_to_nnapi(torch.jit.trace(model, example), example)
     for _ in range(3):
@@ -57,7 +57,7 @@ def test_a_quantized_network(is_nhwc):
     model.qconfig = torch.ao.quantization.get_default_qconfig("qnnpack")
     torch.ao.quantization.prepare(model, inplace=True)(torch.rand(8, 3, 224, 224))
     torch.ao.quantization.convert(model, inplace=True)
-    quantize, model = model[0], model[1:]
+    quantize, model = model[0], model[1:].eval()
     example = laid_out(quantize(torch.rand(1, 3, 224, 224)), is_nhwc)
     converted = convert_model_to_nnapi(torch.jit.trace(model, example), example)
     picture = laid_out(quantize(torch.rand(1, 3, 224, 224)), is_nhwc)

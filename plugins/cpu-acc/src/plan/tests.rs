@@ -201,7 +201,8 @@ fn unequal_cores_get_more_tasks_and_the_same_results() {
             machine.shares = shares;
             (run(&machine, &graph, &maker.inputs).0, *tasks.lock().unwrap())
         });
-        assert!(few < 4 * 8 && many >= 4 * 8, "{few} tasks became {many}");
+        // Tasks are whole tiles, so there may be a few less than four for each thread.
+        assert!(few <= 2 * 8 && many > 3 * 8, "{few} tasks became {many}");
         assert!(*equal == *unequal);
     }
 }

@@ -87,7 +87,7 @@ unsafe fn list<'a, T>(items: *const T, count: usize) -> Result<&'a [T]> {
 /// # Safety
 ///
 /// As for [`list`].
-unsafe fn objects<'a, T>(items: *const Option<&'a T>, count: u32) -> Result<Vec<&'a T>> {
+unsafe fn objects<T>(items: *const Option<&T>, count: u32) -> Result<Vec<&T>> {
     // SAFETY: the caller's promise.
     unsafe { list(items, count as usize) }?.iter().copied().map(required).collect()
 }
