@@ -4,6 +4,7 @@
 //! all of them for every token. On ordinary pages that is slower, since each page misses the TLB.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tenon_plugin::Result;
@@ -13,8 +14,8 @@ use crate::memory::CACHE_LINE;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A slab is half as large as all earlier packings, but within these sizes. So a small network gets
-/// none, and the unused end of the last is a small part of a large one.
+/// A slab is half as large as all packings that are alive, but within these sizes. So a small
+/// network gets none, and the unused end of the last is a small part of a large one.
 const SLAB_SIZES: [usize; 2] = [2 * HUGE_PAGE, 16 * HUGE_PAGE];
 
 /// A packing that would take more of a slab than one part in this many gets memory of its own.
@@ -29,8 +30,8 @@ struct State {
     current: Weak<Slab>,
     /// The bytes of the current slab that have been handed out.
     used: usize,
-    /// All the bytes that have ever been asked for.
-    total: usize,
+    /// The bytes of all pieces that have not been dropped.
+    alive: Arc<AtomicUsize>,
 }
 
 struct Slab {
@@ -45,36 +46,58 @@ unsafe impl Send for Slab {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Slab {}
 
+impl Slab {
+    fn new(machine: &Machine, size: usize) -> Result<Arc<Self>> {
+        let mut memory = machine.services.allocate(size)?;
+        let (start, size) = (memory.as_mut_ptr(), memory.len());
+        Ok(Arc::new(Self { _memory: memory, start, size }))
+    }
+}
+
 struct Piece {
     slab: Arc<Slab>,
     offset: usize,
     size: usize,
+    alive: Arc<AtomicUsize>,
 }
 
 impl Slabs {
     pub fn allocate(&self, machine: &Machine, size: usize) -> Result<Allocation> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let slab_size = (state.total / 2 / HUGE_PAGE * HUGE_PAGE).min(SLAB_SIZES[1]);
-        state.total = state.total.saturating_add(size);
+        let (slab, offset) = match state.share(machine, size) {
+            Some(shared) => shared,
+            None => (Slab::new(machine, size)?, 0),
+        };
+        state.alive.fetch_add(size, Relaxed);
+        Ok(Box::new(Piece { slab, offset, size, alive: state.alive.clone() }))
+    }
+}
+
+impl State {
+    /// A shared slab and an offset in it, or nothing if the packing should have memory of its own.
+    fn share(&mut self, machine: &Machine, size: usize) -> Option<(Arc<Slab>, usize)> {
+        let slab_size = (self.alive.load(Relaxed) / 2 / HUGE_PAGE * HUGE_PAGE).min(SLAB_SIZES[1]);
         if slab_size < SLAB_SIZES[0] || size > slab_size / MIN_PIECES {
-            return machine.services.allocate(size);
+            return None;
         }
-        let slab = match state.current.upgrade() {
-            Some(slab) if state.used + size <= slab.size => slab,
+        let slab = match self.current.upgrade() {
+            Some(slab) if self.used + size <= slab.size => slab,
             _ => {
-                // The host may have room for the packing alone.
-                let Ok(mut memory) = machine.services.allocate(slab_size) else {
-                    return machine.services.allocate(size);
-                };
-                let (start, size) = (memory.as_mut_ptr(), memory.len());
-                let slab = Arc::new(Slab { _memory: memory, start, size });
-                (state.current, state.used) = (Arc::downgrade(&slab), 0);
+                // If this fails, the host may still have room for the packing alone.
+                let slab = Slab::new(machine, slab_size).ok()?;
+                (self.current, self.used) = (Arc::downgrade(&slab), 0);
                 slab
             }
         };
-        let offset = state.used;
-        state.used += size.next_multiple_of(CACHE_LINE);
-        Ok(Box::new(Piece { slab, offset, size }))
+        let offset = self.used;
+        self.used += size.next_multiple_of(CACHE_LINE);
+        Some((slab, offset))
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.alive.fetch_sub(self.size, Relaxed);
     }
 }
 
@@ -115,5 +138,15 @@ mod tests {
         }
         assert!((1..).zip(pieces).all(|(mark, piece)| piece.iter().all(|&byte| byte == mark)));
         assert!(!has_slab());
+    }
+
+    #[test]
+    fn a_small_network_gets_no_slab_however_often_it_packs() {
+        let machine = Machine::new(isas().remove(0).1, Caches::detect(), Box::new(Threads(1)));
+        let slabs = Slabs::default();
+        for _ in 0..100 {
+            let _piece = slabs.allocate(&machine, 700_001).unwrap();
+            assert_eq!(slabs.0.lock().unwrap().current.strong_count(), 0);
+        }
     }
 }
