@@ -10,6 +10,9 @@ export CARGO_FEATURE_NO_NEON=1 CARGO_ENCODED_RUSTFLAGS=-Dwarnings
 )
 (
   use_aarch64_toolchain
+  # One of the command's dependencies has a file of assembly for macOS.
+  debian clang-15
+  export CC_aarch64_apple_darwin=clang-15
   conda macos rust-std-aarch64-apple-darwin=1.94.0
   CARGO_ENCODED_RUSTFLAGS+=$'\x1f'--sysroot=$PWD/target/conda/macos
   cargo check --locked "${packages[@]}" --target aarch64-apple-darwin

@@ -62,14 +62,15 @@ pub(crate) fn element<'a, T>(list: &'a [T], index: usize, what: &str) -> Result<
     list.get(index).ok_or_else(|| Failure::argument(missing()))
 }
 
+/// Nothing, if the system's paths must be UTF-8 and these bytes are not.
 #[cfg(unix)]
-pub(crate) fn path(bytes: &[u8]) -> PathBuf {
-    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+pub(crate) fn path(bytes: &[u8]) -> Option<PathBuf> {
+    Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into())
 }
 
 #[cfg(not(unix))]
-pub(crate) fn path(bytes: &[u8]) -> PathBuf {
-    String::from_utf8_lossy(bytes).into_owned().into()
+pub(crate) fn path(bytes: &[u8]) -> Option<PathBuf> {
+    str::from_utf8(bytes).ok().map(PathBuf::from)
 }
 
 /// A model's names may hold zero bytes, at which C would stop reading.

@@ -10,7 +10,7 @@ use crate::arguments::{self, Store, array, borrow, destroy, element, result, tex
 use crate::port::Port;
 use crate::runtime::Runtime;
 use crate::settings;
-use crate::status::{Result, Status, guard};
+use crate::status::{Failure, Result, Status, guard};
 use crate::tensor::{Tensor, each};
 
 /// A model that is ready to run.
@@ -107,7 +107,9 @@ pub unsafe extern "C" fn tenon_network_load(
         // SAFETY: as above.
         let (path, settings) =
             unsafe { (text(path, "path")?, settings::read(settings, settings::NETWORK)?) };
-        let model = settings.open(arguments::path(path))?;
+        let path =
+            arguments::path(path).ok_or_else(|| Failure::argument("`path` must be UTF-8"))?;
+        let model = settings.open(path)?;
         *network = Network::handle(runtime.inner.load_with(model, &settings.load)?);
         Ok(())
     })

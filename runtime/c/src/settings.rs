@@ -29,5 +29,7 @@ fn apply(settings: Settings, entry: &[u8]) -> Result<Settings> {
     };
     #[cfg(test)]
     assert!(entry != b"panic=fail", "told to fail");
-    Ok(settings.set(&String::from_utf8_lossy(&entry[..at]), path(&entry[at + 1..]))?)
+    let name = String::from_utf8_lossy(&entry[..at]);
+    let unreadable = || Failure::setting(format!("the setting `{name}` must be UTF-8"));
+    Ok(settings.set(&name, path(&entry[at + 1..]).ok_or_else(unreadable)?)?)
 }
