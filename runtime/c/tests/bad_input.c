@@ -150,7 +150,11 @@ static void settings_and_models(void) {
         TENON_ERROR_FILE, "absent");
   FAILS(tenon_network_load(runtime, "total.tflite", SETTINGS("tuned=absent"), &none),
         TENON_ERROR_FILE, "absent");
+#ifdef _WIN32
+  ARGUMENT(tenon_network_load(runtime, "absent\xff.onnx", NULL, &none), "UTF-8");
+#else
   FAILS(tenon_network_load(runtime, "absent\xff.onnx", NULL, &none), TENON_ERROR_FILE, "absent");
+#endif
   FAILS(tenon_network_load_bytes(runtime, "no model", 8, NULL, &none), TENON_ERROR_MODEL, "");
   FAILS(tenon_network_load_bytes(runtime, NULL, 0, NULL, &none), TENON_ERROR_MODEL, "empty");
   ARGUMENT(tenon_network_load_bytes(runtime, "x", SIZE_MAX, NULL, &none), "length");

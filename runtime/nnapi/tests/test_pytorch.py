@@ -64,5 +64,6 @@ def test_a_quantized_network(is_nhwc):
     expected, found = model(picture).int_repr().int(), converted(picture).int_repr().int()
     assert expected.float().std() > 10
     steps = (found - expected).abs()
-    print(steps.max(), steps.float().mean())
+    # Quantized kernels may round a result either way, and later layers spread that.
     assert steps.max() <= 3
+    assert steps.float().mean() < 0.02

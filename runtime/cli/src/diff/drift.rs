@@ -65,7 +65,8 @@ fn one_by_one(
         for ((&id, output), &error) in piece.outputs.iter().zip(outputs).zip(errors) {
             let reads = |&later: &usize| stage.graph.layers()[later].inputs.contains(&id);
             if let Some(random) = random.as_mut().filter(|_| layers[position..].iter().any(reads)) {
-                noisy.insert(id, disturb(&output, error, random)?);
+                let is_float16 = stage.arithmetic(*layer)?.float16;
+                noisy.insert(id, disturb(&output, error, is_float16, random)?);
             }
             written.insert(id, output);
         }
@@ -74,7 +75,9 @@ fn one_by_one(
 }
 
 /// `tensor` with noise, as from another correct backend. `error` is its layer's measured error.
-fn disturb(tensor: &Tensor, error: f64, random: &mut Rng) -> Result<Tensor> {
+/// A backend that `is_float16` may keep a tensor in that type inside a subgraph, though it gives the
+/// result of a layer alone in float32.
+fn disturb(tensor: &Tensor, error: f64, is_float16: bool, random: &mut Rng) -> Result<Tensor> {
     let (info, mut values) = (tensor.info(), numbers::stored(&tensor.view()));
     if info.quantization().is_some() {
         // Move a quarter of the values by a step: a little more than fusion saves in rounding.
@@ -83,13 +86,14 @@ fn disturb(tensor: &Tensor, error: f64, random: &mut Rng) -> Result<Tensor> {
         }
     } else if info.data_type().is_float() {
         let relative = match info.data_type() {
-            DataType::Float16 => 1e-3,
             DataType::BFloat16 => 8e-3,
+            DataType::Float16 => 1e-3,
+            _ if is_float16 => 1e-3,
             _ => 2e-6,
         };
         // Exact whole numbers are probably sizes, indices or masks, so they get no noise.
         let is_whole = |value: &f64| !value.is_finite() || value.fract() == 0.0;
-        if error == 0.0 && relative < 1e-3 && values.iter().all(is_whole) {
+        if error == 0.0 && info.data_type().bits() > 16 && values.iter().all(is_whole) {
             return Ok(tensor.clone());
         }
         let fractional = || values.iter().filter(|value| !is_whole(value));

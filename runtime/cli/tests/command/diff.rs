@@ -91,6 +91,24 @@ fn a_stretch_may_be_as_far_off_as_its_layers_magnify_rounding() {
 }
 
 #[test]
+fn a_float16_backend_may_round_the_tensors_inside_a_stretch() {
+    const POW: i32 = 78;
+    // The power makes an error in the magnitude a hundred times as large.
+    let mut g = Subgraph::default();
+    let (x, exponent) = (g.input(float(&[1])), g.tensor(floats(&[1], &[100.5])));
+    let magnitude = g.apply(builtin(ABS), &[x], float(&[1]));
+    let power = g.apply(builtin(POW), &[magnitude, exponent], float(&[1]));
+    let folder = Folder::with_quirky_plugins();
+    folder.write("m", File::new([g.returning(&[power])]).bytes());
+    folder.write("x", "1.001");
+    let fault =
+        |options| first_fault(&folder, "m -i x", &format!("wrong=Unary&Binary {options}")).0;
+    assert_eq!(fault("by=0.05"), ["Unary", "Binary"]);
+    assert_eq!(fault("by=0.05 float16=true"), [""; 0]);
+    assert_eq!(fault("by=1 float16=true"), ["Unary", "Binary"]);
+}
+
+#[test]
 fn a_mean_is_tested_in_the_form_that_the_backend_gets() {
     const MEAN: i32 = 40;
     let mut g = Subgraph::default();

@@ -15,6 +15,7 @@ const DELAY: Duration = Duration::from_millis(100);
 const OPTIONS: &[OptionInfo] = &[
     OptionInfo::text("lacks", "", "Layers of these kinds or data types, joined by &, are refused"),
     OptionInfo::text("min_subgraph_size", "", "What it declares as that property"),
+    OptionInfo::bool("float16", false, "It declares float16 arithmetic"),
     OptionInfo::text("slow", "", "Each layer of this kind is slow"),
     OptionInfo::bool("slow_start", false, "Each subgraph is slow, as if its tensors travelled far"),
     OptionInfo::text("wrong", "", "A subgraph that holds these kinds, joined by &, is wrong"),
@@ -29,6 +30,7 @@ const OPTIONS: &[OptionInfo] = &[
 pub struct Quirky<const WHICH: usize> {
     lacks: String,
     min_subgraph_size: String,
+    float16: bool,
     slow: String,
     slow_start: bool,
     wrong: String,
@@ -46,6 +48,7 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
         Ok(Self {
             lacks: options.text("lacks")?.into(),
             min_subgraph_size: options.text("min_subgraph_size")?.into(),
+            float16: options.bool("float16")?,
             slow: options.text("slow")?.into(),
             slow_start: options.bool("slow_start")?,
             wrong: options.text("wrong")?.into(),
@@ -60,6 +63,9 @@ impl<const WHICH: usize> Backend for Quirky<WHICH> {
         let mut has = Capabilities::default();
         if !self.min_subgraph_size.is_empty() {
             has.properties.push(("min_subgraph_size".into(), self.min_subgraph_size.clone()));
+        }
+        if self.float16 {
+            has.properties.push(("float_arithmetic".into(), "float16".into()));
         }
         has
     }
