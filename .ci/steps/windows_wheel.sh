@@ -8,7 +8,8 @@ conda windows-python --platform win-64 python=3.11 libexpat libffi libzlib ucrt 
 python=$PWD/target/conda/windows-python venv=$PWD/target/venv/windows
 rm -rf "$venv"
 export WINEPATH="Z:$python/Library/bin"
-wine "$python/python.exe" -m venv --without-pip "Z:$venv" | cat
+# Under wine, Python does not start if its output is a file.
+wine "$python/python.exe" -m venv --without-pip "Z:$venv" 2>&1 </dev/null | cat
 # Later releases of NumPy call functions of the C library that wine 8 lacks.
 python3 -m pip install -q --platform win_amd64 --python-version 3.11 --only-binary :all: \
   --target "$venv/Lib/site-packages" "$wheel" numpy==1.26.4

@@ -74,6 +74,9 @@ impl Backend for CpuAcc {
             ("caches".into(), format!("{} KiB L1, {} KiB L2", l1 >> 10, l2 >> 10)),
             (hidden_keys.into(), ignored.into()),
         ];
+        if fast_math(DataType::Float16) == "in use" {
+            capabilities.properties.push(("float_arithmetic".into(), "float16".into()));
+        }
         capabilities
     }
 }

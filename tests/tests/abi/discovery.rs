@@ -81,7 +81,7 @@ fn a_library_that_was_half_copied_or_lacks_its_driver() {
 fn a_table_that_is_wrong() {
     let faults = [
         ("magic", "MAGIC=0x464c457f", "wrong ABI: its table does not begin with TENON_MAGIC"),
-        ("short", "SIZE=40", "wrong ABI: its table has 40 bytes"),
+        ("short", "SIZE=24", "wrong ABI: its table has 24 bytes"),
         ("level", "LEVEL=0", "wrong ABI: its level is 0"),
         ("table", "NO_TABLE", "it does not work with a host of ABI level 2"),
         ("entry", "RUN=NULL", "its table lacks run"),

@@ -57,8 +57,9 @@ fn in_a_backend_that_polls_on_a_thread_of_its_own() {
 #[test]
 fn in_a_compiler() {
     let rig = Rig::new("compiler=full");
+    let runtime = rig.runtime();
     rig.close_gate();
-    let load = || rig.runtime().load_with(chain(), &on(&["MockA", "CpuRef"]));
+    let load = || runtime.load_with(chain(), &on(&["MockA", "CpuRef"]));
     assert_cancelled(interruptible(&|| true, load));
 }
 

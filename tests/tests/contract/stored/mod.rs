@@ -14,6 +14,9 @@ fn library() -> Library {
     Library::new(tenon_tests::builder().backend_path(tenon_tests::mock_folder()))
 }
 
+/// Why a tensor of 2^40 elements is refused.
+const TOO_LARGE: &str = if usize::BITS == 64 { "tensor_bytes" } else { "too large to address" };
+
 #[test]
 fn a_damaged_file_is_refused_or_runs() {
     let (library, mut random) = (library(), fastrand::Rng::with_seed(9));
@@ -58,7 +61,7 @@ fn a_compiled_file_that_contradicts_itself_is_refused() {
         ("/constants/0", json!({"omitted": 16}), "asks for weights that were left out"),
         ("/constants/0", json!({"blob": {"start": 0, "end": data.len() + 1}}), "contradicts"),
         ("/graph/inputs", json!([0, 0]), "gets a value twice"),
-        ("/graph/tensors/0/shape", json!([1 << 20, 1 << 20]), "tensor_bytes"),
+        ("/graph/tensors/0/shape", json!([1 << 20, 1 << 20]), TOO_LARGE),
     ] {
         let mut header = header.clone();
         *header.pointer_mut(place).unwrap() = value;
@@ -79,9 +82,9 @@ fn a_file_that_stands_alone_must_agree_with_its_own_ports() {
         ("/interface/inputs", json!([]), "contradicts"),
         ("/interface/states", json!([]), "contradicts"),
         ("/interface/outputs/0/tensor/shape", json!([7]), "contradicts"),
-        ("/interface/inputs/0/tensor/shape", json!([1 << 20, 1 << 20]), "tensor_bytes"),
+        ("/interface/inputs/0/tensor/shape", json!([1 << 20, 1 << 20]), TOO_LARGE),
         ("/interface/inputs/0/normalization", json!([[0.0], [0.0]]), "contradicts"),
-        ("/interface/states/0/first_value/end", json!(1u64 << 40), "contradicts"),
+        ("/interface/states/0/first_value/end", json!(u32::MAX), "contradicts"),
         ("/backends/0/id", json!("Absent"), "needs the backend Absent"),
     ] {
         let mut header = header.clone();
