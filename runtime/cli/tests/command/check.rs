@@ -57,6 +57,16 @@ fn shrinks_a_failure_to_a_case_that_its_command_replays() {
 }
 
 #[test]
+fn a_case_may_have_its_least_sizes_and_choices_that_a_declaration_adds() {
+    let folder = folder();
+    let declared = "--option Faulty.declare=hidden_keys=ignored";
+    for case in ["Conv2d:float32,filters=1", "Attention:float32,nan=1"] {
+        assert_eq!(passes(&folder, &format!("{declared} --replay {case}"))["passed_cases"], 1);
+    }
+    passes(&folder, &format!("{declared} --only known --budget 0 --skip Attention:float32,nan=1"));
+}
+
+#[test]
 fn a_crash_is_one_failed_case_and_the_run_goes_on() {
     let (folder, only) = (folder(), "--only known,Clamp:float32 --effort 0.2 --junit out.xml");
     let flags =
@@ -161,6 +171,11 @@ fn says_why_a_check_cannot_be_made() {
         ("--skip Conv2d:qint8,filtres=257", "no use for the choice `filtres=257`"),
         ("--replay Conv2d:qint8,filtres=257", "no use for the choice `filtres=257`"),
         ("--only known --option Faulty.declare=nan=zero", "propagated or unspecified"),
+        ("--replay Attention:float32,nan=1", "no use for the choice `nan=1`"),
+        (
+            "--replay Dequantize:qint8,rank=3,size0=131072,size1=131072,size2=131072,block=3",
+            "too many elements",
+        ),
         ("--replay Conv2d:float", "no such data type"),
         ("--only known --option Faulty.falt=x", "no option `falt`"),
         ("--only known --option Faulty.fault=crash-at-start", "while being loaded and started"),

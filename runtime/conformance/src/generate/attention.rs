@@ -100,6 +100,7 @@ fn cache(
     if !info.data_type().is_float() {
         return Err(unusable("only floats can be NaN"));
     }
+    s.afford_tensor(&info)?;
     let [groups, sources, width] = [1, 2, 3].map(|axis| info.shape()[axis]);
     let mut all = numbers::stored(&fill.tensor(&info, &mut s.data, s.arithmetic.float16).view());
     for (group, rows) in all.chunks_mut(sources * width).enumerate() {

@@ -77,6 +77,12 @@ impl CaseBuilder {
         if self.sampler.is_random() { RANDOM } else { GIVEN }
     }
 
+    /// Gives up on a tensor that is too large. Call it before making anything of that size.
+    pub fn afford_tensor(&self, info: &TensorInfo) -> Result<()> {
+        let is_affordable = info.element_count() <= self.limits().elements;
+        if is_affordable { Ok(()) } else { Err(unusable("too many elements")) }
+    }
+
     pub fn shape(&self, id: TensorId) -> Vec<usize> {
         self.builder.info(id).shape().to_vec()
     }
@@ -147,9 +153,7 @@ impl CaseBuilder {
         fill: impl Into<Fill>,
         is_constant: bool,
     ) -> Result<TensorId> {
-        if info.element_count() > self.limits().elements {
-            return Err(unusable("too many elements"));
-        }
+        self.afford_tensor(&info)?;
         info.validate()?;
         if !is_constant {
             self.fills.push(fill.into());
@@ -213,9 +217,7 @@ impl CaseBuilder {
         inputs: &[TensorId],
         outputs: Vec<TensorInfo>,
     ) -> Outputs {
-        if outputs.iter().any(|info| info.element_count() > self.limits().elements) {
-            return Err(unusable("too many elements"));
-        }
+        outputs.iter().try_for_each(|info| self.afford_tensor(info))?;
         self.builder.add_declared(op, inputs, outputs)
     }
 

@@ -63,8 +63,12 @@ impl CaseBuilder {
         info.with_quantization(Quantization::per_tensor(scale, zero_point as i32))
     }
 
-    /// `info` with a scale for each index along `axis`, or for each block along it.
+    /// `info` with a scale for each index along `axis`, or for each block along it. A tensor
+    /// that is too large is left as it is, and is refused when it is added.
     pub fn in_groups(&mut self, info: TensorInfo, axis: usize, block: Option<usize>) -> TensorInfo {
+        if self.afford_tensor(&info).is_err() {
+            return info;
+        }
         let Some((scale, zero_point)) = info.uniform_quantization() else { return info };
         let along = info.shape()[axis];
         let (granularity, count) = match block {

@@ -86,16 +86,15 @@ impl Check {
     /// Carries the check out. A backend's faults are in the report, and are no error.
     pub fn run(&self, on_progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
         let start = Instant::now();
-        let catalogue = Catalogue::new(vendor::read(&self.cases)?);
-        let skips = Skips::new(&self.skip, &catalogue)?;
+        let runner = Runner::start(self, Catalogue::new(vendor::read(&self.cases)?), start)?;
+        // Only now is it known what the backend declares, which decides the choices of a case.
+        let skips = Skips::new(&self.skip, &runner.catalogue)?;
         if let Some(text) = &self.replay {
             let recipe: Recipe = text.parse().map_err(Error::Selection)?;
-            selection::named_case(text, &recipe, &catalogue)?;
-            let runner = Runner::start(self, catalogue, start)?;
+            selection::named_case(text, &recipe, &runner.catalogue)?;
             return Campaign::new(self, runner, skips, on_progress).replay(&recipe);
         }
-        let cells = selection::cells(&self.only, &catalogue)?;
-        let runner = Runner::start(self, catalogue, start)?;
+        let cells = selection::cells(&self.only, &runner.catalogue)?;
         Ok(Campaign::new(self, runner, skips, on_progress).run(cells))
     }
 }

@@ -1,7 +1,7 @@
 //! The cases that the caller has asked for, and those that the caller has asked to skip.
 
 use super::score::LIFECYCLE;
-use crate::generate::{Catalogue, Cell};
+use crate::generate::{Catalogue, Cell, VARIANT};
 use crate::recipe::{Elements, Recipe, Scenario};
 use crate::{Error, Group, Result};
 
@@ -26,13 +26,14 @@ pub(super) fn cells(only: &[String], catalogue: &Catalogue) -> Result<Vec<Cell>>
     Ok(cells)
 }
 
-/// The case that a user's `text` names. A choice that the case ignores is a slip of the pen.
+/// The case that a user's `text` names. A choice that the case ignores is a typing error.
 pub(super) fn named_case(text: &str, recipe: &Recipe, catalogue: &Catalogue) -> Result<Recipe> {
     let wrong = |why| Error::Selection(format!("`{text}` is not a case: {why}"));
-    let made = catalogue.case(recipe).map_err(wrong)?.recipe;
-    match recipe.choices.iter().find(|(name, value)| *value > 0 && made.choice(name).is_none()) {
+    let case = catalogue.case(recipe).map_err(wrong)?;
+    let is_used = |name: &str| name == VARIANT || case.choices.iter().any(|it| it.name == name);
+    match recipe.choices.iter().find(|(name, value)| *value > 0 && !is_used(name)) {
         Some((name, value)) => Err(wrong(format!("it has no use for the choice `{name}={value}`"))),
-        None => Ok(made),
+        None => Ok(case.recipe),
     }
 }
 
@@ -57,7 +58,7 @@ fn begins_with(name: &str, start: &str) -> bool {
 }
 
 impl Skips {
-    /// A name that matches nothing is an error, since it would hide a slip of the pen.
+    /// A name that matches nothing is an error, since it would hide a typing error.
     pub fn new(names: &[String], catalogue: &Catalogue) -> Result<Self> {
         let mut skips = Self::default();
         for text in names {
