@@ -23,10 +23,8 @@ pub struct Arithmetic {
     /// It does not round to nearest, and its quantized results may be this many steps off.
     pub rounding_steps: Option<u8>,
     /// NaN in the keys and values that attention hides never reaches its results.
-    #[serde(default)]
     pub ignores_hidden_keys: bool,
     /// A result that is NaN, or is computed from one, may be anything.
-    #[serde(default)]
     pub nan_unspecified: bool,
 }
 

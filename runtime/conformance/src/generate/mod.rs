@@ -29,7 +29,7 @@ use fill::{Fill, Values};
 pub(crate) use quantization::FAINTEST;
 use sampler::Sampler;
 pub(crate) use sampler::{Choice, LARGEST, Role};
-use tenon::graph::{Graph, Op};
+use tenon::graph::{Graph, Layer, Op};
 use tenon::{DataType, Tensor};
 
 use crate::recipe::{Elements, Recipe};
@@ -251,6 +251,11 @@ impl Case {
         }
         lines
     }
+}
+
+/// Whether the host may do the layer's work itself, by giving its tensors one memory.
+pub(crate) fn is_view(layer: &Layer) -> bool {
+    matches!(layer.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
 }
 
 /// The kind, and the attributes that are not at their defaults.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tenon::{Network, Tensor};
 
-use super::CaseResult;
 use super::oracle::Oracle;
 use super::subject::BackendUnderTest;
+use super::{CaseResult, join, skip};
 use crate::Fault;
 use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
@@ -24,7 +24,7 @@ const LEAST_RUNS: usize = 3;
 pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
     let oracles = Vec::from_iter((0..THREADS).map(|set| Oracle::new(subject, case, set)));
     if oracles.iter().any(Oracle::must_fail) {
-        return Err(Outcome::Skipped("its runs must fail".into()));
+        return skip("its runs must fail");
     }
     enter_slow("compiling");
     let network = subject.load(&case.graph)?;
@@ -55,7 +55,7 @@ pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
         start.wait();
         let other = subject.load(&case.graph);
         let loaded = other.and_then(|other| ask_again(&oracles[0], &other, &answers[0]));
-        runners.into_iter().filter_map(|runner| runner.join().ok()).fold(loaded, Result::and)
+        runners.into_iter().map(join).fold(loaded, Result::and)
     });
     outcome.map_err(|outcome| match outcome {
         Outcome::Failed(_, seen) => {

@@ -9,7 +9,7 @@ use tenon::Tensor;
 
 use super::baseline::{self, Baseline};
 use super::subject::BackendUnderTest;
-use super::{CaseResult, blame, fail, skip};
+use super::{CaseResult, blame, fail, join, skip};
 use crate::generate::Case;
 use crate::protocol::{enter, enter_slow};
 use crate::{Fault, numbers};
@@ -46,7 +46,7 @@ pub(super) fn run(subject: &BackendUnderTest<'_>, case: &Case) -> CaseResult {
     blame(Fault::Fence, DOING, take_turns(0))?;
     let crowded = thread::scope(|scope| {
         let runners = Vec::from_iter((0..THREADS).map(|it| scope.spawn(move || take_turns(it))));
-        runners.into_iter().filter_map(|runner| runner.join().ok()).fold(Ok(()), Result::and)
+        runners.into_iter().map(join).fold(Ok(()), Result::and)
     });
     blame(Fault::Fence, &format!("{DOING}, on several threads"), crowded)
 }

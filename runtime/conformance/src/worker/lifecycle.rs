@@ -12,7 +12,7 @@ use super::guarded::Transient;
 use super::oracle::Oracle;
 use super::rebuild::{add_inputs, with_constants};
 use super::subject::{BackendUnderTest, not_loaded};
-use super::{CaseResult, fail, process, skip};
+use super::{CaseResult, fail, join, process, skip};
 use crate::Fault;
 use crate::generate::Case;
 use crate::protocol::{Outcome, enter, enter_slow};
@@ -32,7 +32,7 @@ pub(super) fn run(scenario: Scenario, subject: &BackendUnderTest<'_>, case: &Cas
     let life =
         Lifecycle { subject, case, oracles: [0, 1].map(|set| Oracle::new(subject, case, set)) };
     if life.oracles.iter().any(Oracle::must_fail) {
-        return Err(Outcome::Skipped("its runs must fail".into()));
+        return skip("its runs must fail");
     }
     match scenario {
         Scenario::Order => life.order(),
@@ -49,8 +49,7 @@ pub(super) fn run(scenario: Scenario, subject: &BackendUnderTest<'_>, case: &Cas
 
 /// Does `work` on a new thread, and waits for it.
 fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let outcome = thread::scope(|scope| scope.spawn(work).join());
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread::scope(|scope| join(scope.spawn(work)))
 }
 
 fn blame<T>(doing: &str, tried: CaseResult<T>) -> CaseResult<T> {
@@ -251,7 +250,7 @@ impl Lifecycle<'_> {
             is_right
         });
         match child {
-            None => Err(Outcome::Skipped("this system does not fork".into())),
+            None => skip("this system does not fork"),
             Some(false) => fail(Fault::Lifecycle, "a forked child crashes or gets a wrong result"),
             Some(true) => Ok(()),
         }

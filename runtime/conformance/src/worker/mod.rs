@@ -22,6 +22,7 @@ mod subject;
 mod trial;
 
 use std::sync::mpsc;
+use std::thread::ScopedJoinHandle;
 
 use subject::BackendUnderTest;
 use tenon::RuntimeBuilder;
@@ -48,6 +49,11 @@ fn blame<T>(fault: Fault, doing: &str, tried: CaseResult<T>) -> CaseResult<T> {
         Outcome::Failed(_, seen) => Outcome::Failed(fault, format!("{doing}: {seen}")),
         other => other,
     })
+}
+
+/// Waits for a thread, and passes on its panic, which must not count as a pass.
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Serves a [`Check`](crate::Check) over standard input and output, until that is done.

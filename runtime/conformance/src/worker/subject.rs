@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenon::graph::{Graph, Op};
+use tenon::graph::Graph;
 use tenon::plugin::{Capabilities, Sources};
 use tenon::{LoadOptions, Network, Origin, Pass, Recovery, Runtime, RuntimeBuilder};
 
 use super::canary::{CanaryAllocator, GappedPacking};
 use super::capacity::MOST_FILLED;
 use super::{CaseResult, fail};
-use crate::generate::Case;
+use crate::generate::{Case, is_view};
 use crate::protocol::{Outcome, Reply, enter_slow};
 use crate::recipe::Scenario;
 use crate::{Arithmetic, Backend, Error, Fault, Result};
@@ -150,9 +150,7 @@ impl<'a> BackendUnderTest<'a> {
             .on_progress(|_, _| enter_slow("compiling"));
         match graph.layers() {
             // Unless its result is watched, the runtime does such a layer's work itself.
-            [only] if matches!(only.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_)) => {
-                options.on_tensor(|_, _, _| ())
-            }
+            [only] if is_view(only) => options.on_tensor(|_, _, _| ()),
             _ => options,
         }
     }

@@ -1,10 +1,8 @@
 //! Which cases the scenarios are tried on.
 
-use tenon::graph::{Layer, Op};
-
 use super::aims::MOST_ALLOWANCE;
 use super::{Campaign, LIFECYCLE};
-use crate::generate::{CHAINS, Case};
+use crate::generate::{CHAINS, Case, is_view};
 use crate::protocol::Aim;
 use crate::recipe::{Recipe, Scenario};
 
@@ -29,11 +27,6 @@ pub(super) struct ScenarioState {
 
 fn takes_many_loads(scenario: Scenario) -> bool {
     matches!(scenario, Scenario::Reload | Scenario::Leaks | Scenario::Budget)
-}
-
-/// Whether the host may do the layer's work itself, by giving its tensors one memory.
-fn is_view(layer: &Layer) -> bool {
-    matches!(layer.op, Op::Reshape(_) | Op::Concat(_) | Op::Split(_))
 }
 
 /// The item at this `turn`, of `turns` that are evenly spread over `items`.
