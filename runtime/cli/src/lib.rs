@@ -23,9 +23,10 @@ mod report;
 mod saved;
 mod session;
 mod step;
+mod streams;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -37,6 +38,7 @@ use tracing_subscriber::fmt::format;
 use crate::commands::{Arguments, Command, Verdict};
 use crate::report::names;
 pub use crate::report::text::visible_lines;
+use crate::streams::{note, print};
 
 /// The words that start this command again, for a child process. Inside a Python wheel they are
 /// not the current executable.
@@ -59,10 +61,8 @@ pub fn main(arguments: Vec<OsString>, this_program: Vec<OsString>) -> u8 {
     match carry_out(&command) {
         Ok(()) => 0,
         Err(error) => {
-            eprintln!(
-                "error: {}",
-                visible_lines(&names::shortened_in_message(&format!("{error:#}")))
-            );
+            let message = visible_lines(&names::shortened_in_message(&format!("{error:#}")));
+            note(&format!("error: {message}\n"));
             1
         }
     }
@@ -94,15 +94,8 @@ fn start_logging(verbosity: u8) {
     });
     let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
     let logger = logger.fmt_fields(fields.delimited(" ")).without_time().with_target(false);
+    // It would report a failed write with `eprintln!`, which then panics.
+    let logger = logger.log_internal_errors(false);
     // A program that embeds the command may have a logger already.
     let _ = logger.try_init();
-}
-
-/// Prints the results. A pipe that is closed early, as by `head`, is not an error.
-fn print(results: &str) -> io::Result<()> {
-    let mut stdout = io::stdout();
-    match stdout.write_all(results.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
 }

@@ -16,6 +16,7 @@ use crate::inputs::views;
 use crate::report::{profile, text, trace};
 use crate::session::Session;
 use crate::step::Step;
+use crate::streams;
 
 /// What the probes found. Nothing is written until `drafts` are committed.
 pub struct Probed {
@@ -60,7 +61,7 @@ impl Probed {
     pub fn finish(self, results: String, are_data: bool) -> Result<String> {
         self.drafts.commit()?;
         if are_data {
-            eprint!("{}", self.tables.join("\n"));
+            streams::note(&self.tables.join("\n"));
             return Ok(results);
         }
         Ok([vec![results], self.tables].concat().join("\n"))

@@ -16,6 +16,7 @@ use crate::files::drafts::{Drafts, Sources};
 use crate::report::text::{counted, json};
 use crate::report::{conformance, junit};
 use crate::session::runtime_builder;
+use crate::streams;
 
 /// How often a line tells of progress where there is no terminal to draw a bar on.
 const QUIET_TIME: Duration = Duration::from_secs(10);
@@ -95,6 +96,7 @@ pub fn execute(arguments: &CheckArguments) -> Result<String> {
     ensure!(metadata.is_file(), "{} is not a file; give the plugin's library", plugin.display());
     let mut sources = Sources::default();
     sources.add("the plugin", Some(plugin));
+    arguments.cases.iter().for_each(|file| sources.add("--cases", Some(file)));
     arguments.junit.iter().try_for_each(|path| sources.check(path))?;
     let mut worker = crate::THIS_PROGRAM.get().cloned().unwrap_or_default();
     worker.push("check-worker".into());
@@ -162,7 +164,7 @@ fn progress() -> impl FnMut(Progress<'_>) {
             bar.set_message(format!("{failed} failed; {family}"));
         } else if bar.elapsed() > next_line {
             next_line = bar.elapsed() + QUIET_TIME;
-            eprintln!("{done} of {planned} cases, {failed} failed; {family}");
+            streams::note(&format!("{done} of {planned} cases, {failed} failed; {family}\n"));
         }
     }
 }

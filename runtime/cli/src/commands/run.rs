@@ -15,12 +15,12 @@ use crate::files::labels::Labels;
 use crate::files::{npz, text};
 use crate::inputs::{Missing, views};
 use crate::naming::{self, Ports, Slots};
-use crate::numbers;
 use crate::opened::Opened;
 use crate::probes::{self, Probed};
 use crate::report::{outputs, placement};
 use crate::saved::{CompareArguments, Comparison, Saved};
 use crate::session::Session;
+use crate::{numbers, streams};
 
 /// The file name that stands for standard output.
 const STANDARD_OUTPUT: &str = "-";
@@ -98,7 +98,7 @@ pub fn execute(arguments: &RunArguments) -> Result<String> {
     if printed.is_empty() {
         return Ok(sections.join("\n"));
     }
-    eprint!("{}", sections.join("\n"));
+    streams::note(&sections.join("\n"));
     Ok(printed.join("\n"))
 }
 

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 use tenon::Model;
 
+use crate::streams::redirected_to;
+
 /// What a command reads, and so must not write over.
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -47,7 +49,7 @@ pub struct Drafts {
     sources: Sources,
     /// By destination.
     files: BTreeMap<PathBuf, TempPath>,
-    /// A device or a pipe must be written to, not replaced.
+    /// A device, a pipe or a standard stream must be written to, not replaced.
     streams: Vec<(PathBuf, Vec<u8>)>,
 }
 
@@ -58,7 +60,9 @@ impl Drafts {
     }
 
     pub fn add(&mut self, path: &Path, content: Vec<u8>) -> Result<()> {
-        if fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        let is_device = fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir());
+        if is_device || redirected_to(path).is_some() {
+            self.sources.check(path)?;
             self.streams.push((path.into(), content));
             return Ok(());
         }
@@ -81,7 +85,11 @@ impl Drafts {
     /// Puts each file in its place.
     pub fn commit(self) -> Result<()> {
         for (path, content) in self.streams {
-            fs::write(&path, content).with_context(|| cannot_write(&path))?;
+            let written = match redirected_to(&path) {
+                Some(mut stream) => stream.write_all(&content).and_then(|()| stream.flush()),
+                None => fs::write(&path, content),
+            };
+            written.with_context(|| cannot_write(&path))?;
         }
         for (place, draft) in self.files {
             draft.persist(&place).map_err(|it| it.error).with_context(|| cannot_write(&place))?;
@@ -107,6 +115,7 @@ pub fn place_for(output: &Path, sources: &Sources) -> Result<PathBuf> {
         }
         let (place, existing) = (fs::canonicalize(output)?, fs::metadata(output)?);
         ensure!(existing.is_file(), "it is not a regular file");
+        ensure!(redirected_to(output).is_none(), "the command prints to it; name another file");
         ensure!(!existing.permissions().readonly(), "it is read-only");
         Ok(place)
     };

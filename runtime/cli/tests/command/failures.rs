@@ -117,3 +117,15 @@ fn a_failed_run_leaves_every_existing_file_alone() {
     folder.succeed(&format!("{run} {every} -o out.npz"));
     assert!(files[..4].iter().all(|name| folder.read(name) != b"precious"));
 }
+
+#[test]
+fn a_closed_standard_error_changes_no_status() {
+    let folder = Folder::new();
+    for (line, status) in
+        [("run digits.tflite -i seven.png --output-text - -vv", 0), ("inspect absent.tflite", 1)]
+    {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = folder.command(line).stderr(closed).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{line}");
+    }
+}

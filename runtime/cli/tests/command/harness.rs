@@ -66,10 +66,16 @@ impl Folder {
 
     /// Runs `tenon` with the words of `line`, in which `+` stands for a space within a word.
     pub fn tenon(&self, line: &str) -> Output {
+        self.command(line).output().unwrap()
+    }
+
+    /// What [`tenon`](Self::tenon) runs, for a test that redirects its streams.
+    pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
         command.args(line.split_whitespace().map(|word| word.replace('+', " ")));
         command.env_remove("TENON_BACKEND_PATH").env("XDG_DATA_HOME", self.0.path());
-        command.current_dir(self.0.path()).output().unwrap()
+        command.current_dir(self.0.path());
+        command
     }
 
     /// The standard output of a command that must succeed.

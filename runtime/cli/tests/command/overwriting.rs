@@ -65,6 +65,7 @@ fn other_files_that_are_read_are_refused_too() {
         ("run digits.tflite --compiled labels.txt --output-text ./labels.txt", "--compiled"),
         ("run digits.tflite --labels labels.txt --output-text ./labels.txt", "--labels"),
         ("check labels.txt --junit ./labels.txt", "the plugin"),
+        ("check seven.png --cases labels.txt --junit ./labels.txt", "--cases"),
     ] {
         folder.fail(flags, 1, &[&format!("labels.txt is read as {role}")]);
     }
@@ -80,4 +81,22 @@ fn the_library_refuses_as_the_command_does() {
         let tuning = runtime.tune(model.clone(), &options, &[], &path).unwrap_err();
         assert!([compiling, tuning].iter().all(|it| it.to_string().contains("name another file")));
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_log_that_a_stream_is_appended_to_keeps_what_it_holds() {
+    let (folder, _) = with_weights();
+    let log = || {
+        folder.write("log", "earlier\n");
+        fs::File::options().append(true).open(folder.path("log")).unwrap()
+    };
+    let run = |stream| folder.command(&format!("run m.onnx -i x.txt --output-text /dev/{stream}"));
+    assert!(run("stdout").stdout(log()).output().unwrap().status.success());
+    assert!(folder.read("log").starts_with(b"earlier\n3.0\nOutput"));
+    assert!(run("stderr").stderr(log()).output().unwrap().status.success());
+    assert_eq!(folder.read("log"), b"earlier\n3.0\n");
+
+    let compiled = folder.command("compile m.onnx -o /dev/stdout").stdout(log()).output().unwrap();
+    assert_eq!((compiled.status.code(), folder.read("log")), (Some(1), b"earlier\n".into()));
 }
