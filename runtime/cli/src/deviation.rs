@@ -2,7 +2,6 @@
 
 use crate::numbers::distance;
 
-#[derive(Clone, Copy, Default)]
 pub struct Deviation {
     pub greatest: f64,
     pub root_mean_square: f64,
@@ -10,13 +9,16 @@ pub struct Deviation {
 
 impl Deviation {
     pub fn between(expected: &[f64], found: &[f64]) -> Self {
-        let (mut greatest, mut squares) = (0.0, 0.0);
-        for (&expected, &found) in expected.iter().zip(found) {
-            let distance = distance(expected, found);
+        Self::of(expected.iter().zip(found).map(|(&expected, &found)| distance(expected, found)))
+    }
+
+    pub fn of(distances: impl ExactSizeIterator<Item = f64>) -> Self {
+        let (count, mut greatest, mut squares) = (distances.len(), 0.0, 0.0);
+        for distance in distances {
             squares += distance * distance;
             greatest = distance.max(greatest);
         }
-        Self { greatest, root_mean_square: (squares / expected.len().max(1) as f64).sqrt() }
+        Self { greatest, root_mean_square: (squares / count.max(1) as f64).sqrt() }
     }
 }
 

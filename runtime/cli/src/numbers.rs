@@ -1,28 +1,55 @@
 //! Between a tensor's elements and the real numbers that they stand for.
 
-use anyhow::{Result, bail};
-use tenon::{DataType, Tensor, TensorInfo, TensorView};
-pub use tenon_conformance::numbers::{distance, elements, peak, store, stored};
+use std::collections::BTreeMap;
 
-/// What the elements stand for, where one scale and zero point tell; otherwise as they are stored.
+use anyhow::{Result, bail, ensure};
+use tenon::{DataType, Tensor, TensorInfo, TensorView};
+pub use tenon_conformance::numbers::{distance, elements, peak, scales, store, stored};
+
+/// Beyond this, a 64-bit integer does not survive its way through an `f64`.
+pub const LARGEST_EXACT: i128 = (1 << f64::MANTISSA_DIGITS) - 1;
+
+/// Integers beyond [`LARGEST_EXACT`], by their indices among numbers that are kept as `f64`.
+pub type LargeIntegers = BTreeMap<usize, i128>;
+
+/// What the elements stand for. Those that are quantized in blocks are given as they are stored.
 pub fn real<'a>(tensor: &TensorView<'a>) -> impl Iterator<Item = f64> + use<'a> {
-    elements(tensor).map(dequantizer(tensor.info()))
+    elements(tensor).enumerate().map(dequantizer(tensor.info()))
 }
 
-/// Gives what a stored value stands for in a tensor like `info`, as in [`real`].
-pub fn dequantizer(info: &TensorInfo) -> impl Fn(f64) -> f64 + use<> {
-    let (scale, zero_point) = info.uniform_quantization().unwrap_or((1.0, 0));
-    move |value| f64::from(scale) * (value - f64::from(zero_point))
+/// Gives what a stored value stands for at an index of a tensor like `info`, as in [`real`].
+pub fn dequantizer(info: &TensorInfo) -> impl Fn((usize, f64)) -> f64 + use<> {
+    let scales = scales(info);
+    move |(index, value)| {
+        let (scale, zero_point) = scales.as_ref().map_or((1.0, 0.0), |scales| scales(index));
+        scale * (value - zero_point)
+    }
 }
 
 /// A quantized tensor as `float32`, and any other as it is.
 pub fn dequantized(tensor: Tensor) -> Result<Tensor> {
     let info = tensor.info();
-    match (info.quantization(), info.uniform_quantization()) {
-        (None, _) => Ok(tensor),
-        (_, None) => bail!("{info} has several scales, so the command cannot dequantize it"),
-        _ => from_stored(TensorInfo::new(DataType::Float32, info.shape()), real(&tensor.view())),
+    if info.quantization().is_none() {
+        return Ok(tensor);
     }
+    ensure!(
+        scales(info).is_some(),
+        "{info} has scales by block, so the command cannot dequantize it"
+    );
+    from_stored(TensorInfo::new(DataType::Float32, info.shape()), real(&tensor.view()))
+}
+
+/// The elements of a tensor of integers that [`elements`] may round.
+pub fn large_integers(tensor: &Tensor) -> Result<LargeIntegers> {
+    fn among<T: Copy + Into<i128>>(values: &[T]) -> LargeIntegers {
+        let all = values.iter().copied().map(T::into).enumerate();
+        all.filter(|(_, value): &(_, i128)| value.abs() > LARGEST_EXACT).collect()
+    }
+    Ok(match tensor.info().data_type() {
+        DataType::Int64 => among(tensor.as_slice::<i64>()?),
+        DataType::Uint64 => among(tensor.as_slice::<u64>()?),
+        _ => LargeIntegers::new(),
+    })
 }
 
 /// A tensor that stores `values`. Integers are rounded to the nearest, and saturate.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use tenon::{Port, Tensor};
+use tenon::{DataType, Port, Tensor, TensorInfo};
 
 use crate::arguments::parse;
 use crate::deviation::{Deviation, coordinates};
 use crate::files::{self, Content, Contents, names};
 use crate::naming::{self, Named, Ports, Slots};
-use crate::numbers::{self, distance};
+use crate::numbers::{self, LargeIntegers, distance};
 use crate::report::table::Table;
 use crate::report::text::number;
 
@@ -44,6 +44,40 @@ pub struct Comparison {
     pub complaint: Option<String>,
 }
 
+/// The real values of an output, or those that were saved for it.
+struct Values {
+    real: Vec<f64>,
+    large: LargeIntegers,
+}
+
+impl Values {
+    /// `large` matters only to an output like `info` whose elements are the integers themselves.
+    fn new(real: Vec<f64>, large: LargeIntegers, info: &TensorInfo) -> Self {
+        Self { real, large: if is_plain_integer(info) { large } else { LargeIntegers::new() } }
+    }
+
+    fn distance(&self, other: &Self, at: usize) -> f64 {
+        match (self.large.get(&at), other.large.get(&at)) {
+            (Some(own), Some(&theirs)) => own.abs_diff(theirs) as f64,
+            _ => distance(self.real[at], other.real[at]),
+        }
+    }
+
+    /// With all the digits that an output like `info` has.
+    fn show(&self, at: usize, info: &TensorInfo) -> String {
+        match (self.large.get(&at), self.real[at]) {
+            (Some(exact), _) => exact.to_string(),
+            (_, value) if is_plain_integer(info) => value.to_string(),
+            (_, value) if info.data_type() == DataType::Float64 => format!("{value:?}"),
+            (_, value) => format!("{:?}", value as f32),
+        }
+    }
+}
+
+fn is_plain_integer(info: &TensorInfo) -> bool {
+    info.data_type().is_integer() && info.quantization().is_none()
+}
+
 impl<'a> Saved<'a> {
     pub fn read(arguments: &'a CompareArguments, ports: &'a [Port]) -> Result<Self> {
         let outputs = Ports::outputs(ports);
@@ -66,40 +100,38 @@ impl<'a> Saved<'a> {
         let (mut table, mut complaint) = (Table::new(header).numbers(1..4), None);
         for ((port, output), saved) in self.ports.iter().zip(outputs).zip(&self.contents) {
             let Some((path, content)) = saved else { continue };
-            let (name, path) = (&port.name, path.display());
-            let expected = real_values(content, output, is_real)
+            let (name, path, info) = (&port.name, path.display(), output.info());
+            let expected = saved_values(content, info, is_real)
                 .with_context(|| format!("cannot use {path} for output `{name}`"))?;
-            let found = Vec::from_iter(numbers::real(&output.view()));
-            let beyond = self.beyond_tolerance(output, &expected, &found);
-            let Deviation { greatest, root_mean_square } = Deviation::between(&expected, &found);
-            let share = format!("{} of {}", beyond.len(), found.len());
+            let real = numbers::real(&output.view()).collect();
+            let found = Values::new(real, numbers::large_integers(output)?, info);
+            let errors =
+                Vec::from_iter((0..info.element_count()).map(|at| expected.distance(&found, at)));
+            let beyond = self.beyond_tolerance(info, &expected.real, &errors);
+            let share = format!("{} of {}", beyond.len(), errors.len());
+            let Deviation { greatest, root_mean_square } = Deviation::of(errors.into_iter());
             table.row([name, &number(greatest), &number(root_mean_square), &share]);
             if let (Some(&at), None) = (beyond.first(), &complaint) {
-                let position = coordinates(at, output.info().shape());
-                let [found, expected] = [found[at], expected[at]].map(|value| value as f32);
+                let position = coordinates(at, info.shape());
+                let [found, expected] = [found, expected].map(|values| values.show(at, info));
                 complaint = Some(format!(
-                    "output `{name}` is {found:?} at {position:?}, but {path} has {expected:?}"
+                    "output `{name}` is {found} at {position:?}, but {path} has {expected}"
                 ));
             }
         }
         Ok(Comparison { table: table.unless_empty(), complaint })
     }
 
-    fn beyond_tolerance(&self, output: &Tensor, expected: &[f64], found: &[f64]) -> Vec<usize> {
-        let info = output.info();
-        let (absolute, relative) = match info.uniform_quantization() {
-            // A little over a step, since saved real values have been rounded.
-            Some((scale, _)) => (f64::from(scale) * 1.01, 0.0),
-            None if info.data_type().is_float() => (FLOAT_TOLERANCE, FLOAT_TOLERANCE),
-            None => (0.0, 0.0),
-        };
-        let absolute = self.arguments.atol.unwrap_or(absolute);
-        let relative = self.arguments.rtol.unwrap_or(relative);
+    fn beyond_tolerance(&self, info: &TensorInfo, expected: &[f64], errors: &[f64]) -> Vec<usize> {
+        let usual = if info.data_type().is_float() { FLOAT_TOLERANCE } else { 0.0 };
+        let (scales, relative) = (numbers::scales(info), self.arguments.rtol.unwrap_or(usual));
         let is_beyond = |&at: &usize| {
-            let distance = distance(expected[at], found[at]);
-            distance.is_infinite() || distance > absolute + relative * expected[at].abs()
+            // A little over a step, since saved real values have been rounded.
+            let step = scales.as_ref().map(|scales| scales(at).0 * 1.01);
+            let absolute = self.arguments.atol.or(step).unwrap_or(usual);
+            errors[at].is_infinite() || errors[at] > absolute + relative * expected[at].abs()
         };
-        (0..found.len()).filter(is_beyond).collect()
+        (0..errors.len()).filter(is_beyond).collect()
     }
 }
 
@@ -117,9 +149,8 @@ fn read_file(path: &Path, port: Option<usize>, ports: &[Port]) -> Result<Vec<Nam
     naming::bind(contents, port, Ports::outputs(&keyed))
 }
 
-fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result<Vec<f64>> {
-    let info = output.info();
-    let (values, are_real) = match content {
+fn saved_values(content: &Content, info: &TensorInfo, text_is_real: bool) -> Result<Values> {
+    let (mut values, large, are_real) = match content {
         Content::Array(array) => {
             let array = array.read(|found| {
                 let (shape, needed) = (found.shape(), info.shape());
@@ -127,7 +158,8 @@ fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result
                 ensure!(fits, "its shape is {shape:?}, and the output's is {needed:?}");
                 Ok(())
             })?;
-            (numbers::stored(&array.view()), array.info().data_type().is_float())
+            let are_real = array.info().data_type().is_float();
+            (numbers::stored(&array.view()), numbers::large_integers(&array)?, are_real)
         }
         Content::Text(text) => {
             text.ensure_count(info.element_count(), "the output")?;
@@ -136,9 +168,16 @@ fn real_values(content: &Content, output: &Tensor, text_is_real: bool) -> Result
             let is_narrow = info.data_type().is_float() && info.data_type().bits() <= 32;
             let round = |&value: &f64| if is_narrow { f64::from(value as f32) } else { value };
             let has_fraction = text.values.iter().any(|value| value.fract() != 0.0);
-            (text.values.iter().map(round).collect(), text_is_real || has_fraction)
+            (
+                text.values.iter().map(round).collect(),
+                text.large.clone(),
+                text_is_real || has_fraction,
+            )
         }
         Content::Picture(_) => bail!("it is a picture; give an array or text"),
     };
-    Ok(if are_real { values } else { values.into_iter().map(numbers::dequantizer(info)).collect() })
+    if !are_real {
+        values = values.into_iter().enumerate().map(numbers::dequantizer(info)).collect();
+    }
+    Ok(Values::new(values, large, info))
 }

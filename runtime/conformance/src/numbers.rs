@@ -141,8 +141,8 @@ pub(crate) fn from_bytes(info: &TensorInfo, bytes: &[u8]) -> Tensor {
 }
 
 /// The scale and zero point of each element of a tensor that is not quantized in blocks.
-pub(crate) fn scales(info: &TensorInfo) -> Option<impl Fn(usize) -> (f64, f64)> {
-    let quantization = info.quantization()?;
+pub fn scales(info: &TensorInfo) -> Option<impl Fn(usize) -> (f64, f64) + use<>> {
+    let quantization = info.quantization()?.clone();
     let (inner, size) = match quantization.granularity() {
         Granularity::Tensor => (1, 1),
         Granularity::Axis(axis) => (info.shape()[axis + 1..].iter().product(), info.shape()[axis]),

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::{Context, Result, bail, ensure};
 use tenon::{DataType, TensorView};
 
-use crate::numbers;
+use crate::numbers::{self, LARGEST_EXACT, LargeIntegers};
 use crate::report::text::counted;
 
 /// How much of a wrong word a message quotes.
@@ -15,6 +15,7 @@ const LONGEST_QUOTE: usize = 40;
 #[derive(Default)]
 pub struct Numbers {
     pub values: Vec<f64>,
+    pub large: LargeIntegers,
     /// The count of numbers on each line that has any.
     pub widths: Vec<usize>,
     /// The count of numbers in each innermost pair of brackets.
@@ -22,6 +23,19 @@ pub struct Numbers {
 }
 
 impl Numbers {
+    fn push(&mut self, word: &str) -> Result<()> {
+        let value: f64 = word.parse().ok().with_context(|| not_a_number(word))?;
+        let has_overflowed = value.is_infinite() && word.contains(|c: char| c.is_ascii_digit());
+        ensure!(!has_overflowed, "`{word:.LONGEST_QUOTE$}` is too large for any type");
+        if value.abs() > LARGEST_EXACT as f64
+            && let Ok(exact) = word.parse()
+        {
+            self.large.insert(self.values.len(), exact);
+        }
+        self.values.push(value);
+        Ok(())
+    }
+
     /// Fails unless there are as many as `reader` takes.
     pub fn ensure_count(&self, needed: usize, reader: impl Display) -> Result<()> {
         let found = self.values.len();
@@ -86,9 +100,7 @@ pub fn read(content: &[u8]) -> Result<Numbers> {
         } else if numbers.values.is_empty() {
             line = line.split_once(": ").map_or(line, |(_, rest)| rest);
         }
-        let row = read_row(line).with_context(|| format!("line {number}"))?;
-        numbers.widths.extend((!row.is_empty()).then_some(row.len()));
-        numbers.values.extend(row);
+        read_row(line, &mut numbers).with_context(|| format!("line {number}"))?;
         for part in line.split_inclusive(']') {
             let words = part.split(|c| is_blank(c) || ",;".contains(c));
             unclosed += words.filter(|word| !word.is_empty()).count();
@@ -115,24 +127,23 @@ fn without_comment(line: &str) -> Result<&str> {
 }
 
 /// Passes over brackets, as Python prints them, and a spreadsheet's quotes and empty last cells.
-fn read_row(line: &str) -> Result<Vec<f64>> {
+fn read_row(line: &str, numbers: &mut Numbers) -> Result<()> {
     const MIXED: &str =
         "it mixes separators, or has commas within numbers; use one separator, and a decimal point";
     let separator = if line.contains(';') { ';' } else { ',' };
     let mut cells = Vec::from_iter(line.split(separator));
     let is_divided = cells.len() > 1;
     while cells.pop_if(|cell| cell.chars().all(is_blank)).is_some() {}
-    let mut row = Vec::new();
+    let start = numbers.values.len();
     for cell in cells {
         ensure!(!cell.contains(',') && cell.matches('"').count() % 2 == 0, MIXED);
         let words = Vec::from_iter(cell.split(is_blank).filter(|word| !word.is_empty()));
         ensure!(!words.is_empty(), "a cell is empty");
-        for word in &words {
-            row.push(word.parse().ok().with_context(|| not_a_number(word))?);
-        }
+        words.iter().try_for_each(|word| numbers.push(word))?;
         ensure!(words.len() == 1 || !is_divided, MIXED);
     }
-    Ok(row)
+    numbers.widths.extend(Some(numbers.values.len() - start).filter(|&width| width > 0));
+    Ok(())
 }
 
 fn is_blank(c: char) -> bool {

@@ -4,10 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tenon::{DataType, Limits, Port, Tensor, TensorInfo};
 
 use crate::files::Array;
-use crate::numbers;
-
-/// Beyond this, a 64-bit integer does not survive its way through an `f64`.
-const LARGEST_EXACT: i128 = (1 << f64::MANTISSA_DIGITS) - 1;
+use crate::numbers::{self, LARGEST_EXACT};
 
 /// Reads `array` for the port, converts it to the port's type, and adds the batch axis if it lacks
 /// one.
@@ -92,7 +89,8 @@ fn convert_reals(array: &Tensor, port: &Port, info: TensorInfo) -> Result<Tensor
 pub fn convert_integers(array: &Tensor, info: TensorInfo) -> Result<Tensor> {
     let range = info.data_type().integer_range();
     let fits = |value: i128| {
-        value.abs() <= LARGEST_EXACT && range.as_ref().is_some_and(|range| range.contains(&value))
+        (-LARGEST_EXACT..=LARGEST_EXACT).contains(&value)
+            && range.as_ref().is_some_and(|range| range.contains(&value))
     };
     if let Some(value) = numbers::elements(&array.view()).find(|&value| !fits(value as i128)) {
         bail!("{value} cannot be converted to {}", info.data_type());

@@ -2,7 +2,7 @@
 
 use crate::harness::{Folder, floats, npy};
 use crate::models::{self, BOOL, FLOAT32, INT64, OPEN, Pair, echo};
-use crate::writer::{File, Subgraph, int8};
+use crate::writer::{self, File, Subgraph, int8, tensor};
 
 fn folder_with(model: Vec<u8>) -> Folder {
     let folder = Folder::new();
@@ -63,6 +63,8 @@ fn wrong_text_is_refused_by_its_cause() {
         (FLOAT32, &[OPEN, 2], b"1,2\n#N/A,4", "line 2: `#N/A,4` is not a number"),
         (FLOAT32, &[1], b"12:30", "`12:30`"),
         (FLOAT32, &[1], b"1e39", "too large for float32"),
+        (FLOAT32, &[1], b"1e400", "`1e400` is too large"),
+        (INT64, &[1], b"-1e300", "cannot be converted"),
         (FLOAT32, &[OPEN], b"0,5 0,25", "decimal point"),
         (FLOAT32, &[2], &utf16, "UTF-8"),
         (FLOAT32, &[1, OPEN, OPEN], b"1 2", "--shape"),
@@ -143,6 +145,41 @@ fn a_quantized_output_may_be_a_step_from_the_saved_one_in_any_form() {
         folder.succeed(&format!("run m -i far --atol 1 --compare {saved}"));
         folder.find_fault(&format!("run m -i far --compare {saved}"), &["1 of 4", "4.5 at [0, 3]"]);
     }
+}
+
+#[test]
+fn large_integers_are_compared_exactly() {
+    let folder = folder_with(echo(INT64, &[2]));
+    let array = |last: i64| npy("<i8", "(2,)", bytemuck::cast_slice(&[5, last]));
+    for last in [1 << 24, 1 << 53, i64::MIN, i64::MAX - 1] {
+        folder.write("x", array(last));
+        folder.succeed("run m -i x --output-text same.txt");
+        folder.succeed("run m -i x --compare x");
+        folder.succeed("run m -i x --compare same.txt");
+        folder.write("next.npy", array(last + 1));
+        folder.write("next.txt", format!("5 {}", last + 1));
+        for saved in ["next.npy", "next.txt"] {
+            let line = format!("run m -i x --compare {saved}");
+            folder.find_fault(&line, &[&format!("{last} at [1], but {saved} has {}", last + 1)]);
+            folder.succeed(&format!("{line} --atol 1"));
+        }
+    }
+}
+
+#[test]
+fn an_output_with_a_scale_for_each_channel_is_dequantized() {
+    let mut graph = Subgraph::default();
+    let x = graph.input(tensor(writer::INT8, &[1, 2]).scales(1, &[4.0, 0.5], 0));
+    let folder = folder_with(File::new([graph.returning(&[x])]).bytes());
+    folder.write("x", "3 5");
+    assert!(folder.succeed("run m -i x").ends_with("12 2.5000\n"));
+    assert_eq!(folder.output::<f32>("m -i x --dequantize").1, [12.0, 2.5]);
+    folder.write("l.txt", "cat\ndog");
+    assert!(folder.succeed("run m -i x --labels l.txt --top 1").ends_with("cat\n"));
+    folder.write("near", "16 2.5");
+    folder.succeed("run m -i x --compare near");
+    folder.write("far", "12 3.5");
+    folder.find_fault("run m -i x --compare far", &["2.5 at [0, 1]"]);
 }
 
 #[test]
