@@ -62,14 +62,19 @@ fn edges(plans: &[Plan]) -> Option<String> {
     table.unless_empty()
 }
 
-/// The bytes that are allocated for a run, and the least that any plan could do with.
+/// The bytes that are allocated for a run, and the least that any plan could do with. The stages
+/// take turns in one working memory, so the largest decides.
 pub fn memory_use(plans: &[Plan]) -> (usize, usize) {
-    let uses = || plans.iter().map(Plan::memory);
-    (uses().map(|it| it.planned).sum(), uses().map(|it| it.least).sum())
+    let uses = plans.iter().map(Plan::memory);
+    uses.fold((0, 0), |(planned, least), it| (planned.max(it.planned), least.max(it.least)))
 }
 
 fn memory(plans: &[Plan]) -> String {
     let (planned, least) = memory_use(plans);
-    let stages = if plans.len() > 1 { format!(", over {} stages", plans.len()) } else { "".into() };
+    let stages = if plans.len() > 1 {
+        format!(", in the largest of {} stages", plans.len())
+    } else {
+        "".into()
+    };
     format!("Memory: {} planned; {} is alive at once{stages}\n", bytes(planned), bytes(least))
 }

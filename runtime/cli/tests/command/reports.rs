@@ -3,8 +3,11 @@
 use std::env::consts::DLL_SUFFIX;
 
 use serde_json::{Value, json};
+use tenon::DataType::Float32;
+use tenon::{LoadOptions, Model, Runtime, Tensor};
 
 use crate::harness::Folder;
+use crate::onnx::{Graph, node};
 
 const KINDS: [&str; 7] =
     ["Conv2d", "Pool2d", "Conv2d", "Pool2d", "Reshape", "FullyConnected", "Softmax"];
@@ -102,6 +105,29 @@ fn plan_groups_refusals_and_obeys_steering() {
 
     let sized = folder.json(&format!("{line} --json --min-subgraph 5"));
     assert_eq!(column(&sized["layers"], "backend"), backends);
+}
+
+#[test]
+fn stages_share_their_working_memory() {
+    let graph = Graph::default()
+        .input("x", Float32, "64")
+        .node(node("Sin", "x", "a"))
+        .node(node("NonZero", "a", "places"))
+        .node(node("Cast", "places", "b").int("to", 1))
+        .node(node("Sin", "b", "y"))
+        .output("y", Float32, "1 count");
+    let folder = Folder::new();
+    folder.write("m.onnx", graph.model(18).0);
+    folder.write("x", "1 ".repeat(64));
+
+    let (model, runtime) = (Model::from_file(folder.path("m.onnx")), Runtime::new().unwrap());
+    let network = runtime.load_with(model.unwrap(), &LoadOptions::new().backends(["CpuRef"]));
+    let x = Tensor::from_slice([64], &[1f32; 64]).unwrap();
+    let plans = network.unwrap().plans_for(&[x.view()]).unwrap();
+    let sizes = Vec::from_iter(plans.iter().map(|plan| plan.memory().planned));
+    assert!(sizes.iter().filter(|&&size| size > 0).count() > 1, "{sizes:?}");
+    let plan = folder.json("plan m.onnx -i x --backends CpuRef --json");
+    assert_eq!(plan["memory"]["planned_bytes"], json!(sizes.iter().max()));
 }
 
 #[test]
