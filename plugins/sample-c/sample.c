@@ -381,7 +381,8 @@ static void destroy(void *backend) { free(backend); }
 static const TenonPlugin PLUGIN = {
     .magic = TENON_MAGIC,
     .size = sizeof(TenonPlugin),
-    // A number and not TENON_NEWEST_LEVEL, so that a rebuild does not claim a newer level.
+    // The highest level that the readers above understand. It is a number and not
+    // TENON_NEWEST_LEVEL, so that a rebuild does not claim a newer level.
     .level = 1,
     .core = {.id = "SampleC",
              .version = "1.0.0",

@@ -30,7 +30,8 @@ impl Device {
 }
 
 impl Backend for Device {
-    // The 1 is the ABI level. With a priority above CpuAcc's 100, this backend is asked first.
+    // The 1 is the highest ABI level that the kernels understand. With a priority above CpuAcc's
+    // 100, this backend is asked first.
     const INFO: BackendInfo =
         BackendInfo::new("{{id}}", env!("CARGO_PKG_VERSION"), 1).priority(200);
 
