@@ -14,8 +14,19 @@ const SHAPE: [usize; 3] = [1, 6, 32];
 struct Writer {
     net: Net,
     rounds: bool,
-    /// How many roundings come before the one that stands for a `Clip`, if one does.
-    before_clip: Option<usize>,
+    /// The model's `Clip`, if it has one, and how many roundings come before it.
+    clip: Option<(Clip, usize)>,
+}
+
+/// What the quantizer has made of a `Clip`.
+#[derive(Debug, Clone, Copy)]
+enum Clip {
+    /// It is gone, and the rounding before it has its name and its range.
+    Removed,
+    /// It stays between two roundings, which both have its range.
+    Kept,
+    /// It stays, and only the rounding after it has its range.
+    Unquantized,
 }
 
 impl Writer {
@@ -24,11 +35,24 @@ impl Writer {
         if !self.rounds {
             return x;
         }
-        let is_clip = self.before_clip == Some(0);
-        self.before_clip = self.before_clip.and_then(|count| count.checked_sub(1));
+        let clip = self.clip.filter(|&(_, before)| before == 0).map(|(clip, _)| clip);
+        self.clip = self.clip.and_then(|(clip, before)| Some((clip, before.checked_sub(1)?)));
+        let (clip_low, clip_high) = (low / 8.0, high / 8.0);
+        let x = match clip {
+            None => return self.round_as(None, x, low, high),
+            Some(Clip::Removed) => return self.round_as(Some("Clip"), x, clip_low, clip_high),
+            Some(Clip::Kept) => self.round_as(None, x, clip_low, clip_high),
+            Some(Clip::Unquantized) => self.round_as(None, x, low, high),
+        };
+        // The bounds are a little wider than the range, so that the range does all the clipping.
+        let x = self.net.clamp(x, clip_low * 1.1, clip_high * 1.1);
+        self.round_as(None, x, clip_low, clip_high)
+    }
+
+    /// Names the rounding after `node`, or else after the layer that gives `x`.
+    fn round_as(&mut self, node: Option<&str>, x: TensorId, low: f32, high: f32) -> TensorId {
         let own = self.net.builder.graph().operand(x).name.clone();
-        let (node, share) = if is_clip { ("Clip", 0.125) } else { (&*own, 1.0) };
-        let stored = self.output(x, low * share, high * share);
+        let (node, stored) = (node.unwrap_or(&own), self.output(x, low, high));
         self.net.builder.name_tensor(stored, format!("{node}_output_0_QuantizeLinear"));
         self.net.dequantize(stored)
     }
@@ -103,7 +127,7 @@ impl Writer {
 type Pattern = fn(&mut Writer, TensorId) -> TensorId;
 
 fn write(seed: u64, rounds: bool, pattern: Pattern) -> (Net, [TensorId; 1]) {
-    finish(Writer { net: Net::new(seed), rounds, before_clip: None }, pattern)
+    finish(Writer { net: Net::new(seed), rounds, clip: None }, pattern)
 }
 
 fn finish(mut writer: Writer, pattern: Pattern) -> (Net, [TensorId; 1]) {
@@ -137,19 +161,21 @@ fn fused_patterns_are_nearer_to_the_float_model() {
 #[test]
 fn a_rounding_that_stands_for_a_clip_stays_wherever_it_is() {
     for ((pattern, fused), roundings) in [(LINEAR, 1), (NORM, 4), (GELU, 3)] {
-        for clip in 0..roundings {
-            let writer = Writer { net: Net::new(1), rounds: true, before_clip: Some(clip) };
+        let forms = [Clip::Removed, Clip::Kept, Clip::Unquantized].into_iter();
+        for clip in forms.flat_map(|form| (0..roundings).map(move |before| (form, before))) {
+            let writer = Writer { net: Net::new(1), rounds: true, clip: Some(clip) };
             let (net, y) = finish(writer, pattern);
             let ((graph, found), (_, written)) = (net.run(&y, &[]), net.run(&y, Pass::ALL));
-            assert_ne!(kinds(&graph), fused, "rounding {clip}");
-            assert!(distance(&found[0], &written[0]) <= 3.0, "{fused}, rounding {clip}");
+            assert_ne!(kinds(&graph), fused, "{clip:?}");
+            assert!(distance(&found[0], &written[0]) <= 3.0, "{fused}, {clip:?}");
         }
     }
     // What comes before the clip is still fused, and so is what comes after it.
-    let (net, y) = finish(Writer { net: Net::new(1), rounds: true, before_clip: Some(3) }, NORM.0);
+    let (net, y) =
+        finish(Writer { net: Net::new(1), rounds: true, clip: Some((Clip::Removed, 3)) }, NORM.0);
     assert_eq!(kinds(&net.run(&y, &[]).0), "Dequantize LayerNorm Quantize Add");
     let (net, y) = write(1, true, |it, x| {
-        it.before_clip = Some(0);
+        it.clip = Some((Clip::Removed, 0));
         let x = it.round(x, 0.0, 24.0);
         it.gelu(x)
     });

@@ -4,11 +4,22 @@
 //! clipping. Nothing in the numbers shows that, but the names do. Exporters name a result after its
 //! node, the quantizer names a rounding after the result, and the result of a node whose activation
 //! was removed has taken the activation's name.
+//!
+//! An activation that the quantizer has left in the model shows in no name: the roundings before and
+//! after it are both named after their own nodes. So its `Clamp` must stay, even if it seems idle.
+
+/// What the quantizer appends to a result's name, to name the rounding of that result.
+const SUFFIX: &str = "_QuantizeLinear";
+
+/// Whether [`is_plain_rounding`] can hold for this tensor, with any nodes.
+pub fn may_seem_plain(tensor: &str) -> bool {
+    tensor.ends_with(SUFFIX)
+}
 
 /// Whether the quantized tensor is known to hold the result of one of a pattern's `nodes`, with no
 /// activation between.
 pub fn is_plain_rounding<'a>(tensor: &str, nodes: impl IntoIterator<Item = &'a str>) -> bool {
-    let Some(result) = tensor.strip_suffix("_QuantizeLinear") else { return false };
+    let Some(result) = tensor.strip_suffix(SUFFIX) else { return false };
     nodes.into_iter().any(|node| match node.strip_prefix("node_") {
         // `torch.export` names the last node of an operator in lower case, and the steps inside it
         // `val_N`. Other tools call every result that, but keep ONNX's capitals for every node.

@@ -6,6 +6,7 @@ use tenon_graph::layers::{
 use tenon_graph::{Op, TensorInfo};
 
 use super::bias::fuse_bias;
+use super::clipping::may_seem_plain;
 use super::stored::{MAX_SEARCH_STEPS, moved_inputs, stored};
 use super::weights::integer_operands;
 use crate::simplify::draft::{Draft, NodeId, ValueId, Values};
@@ -123,7 +124,10 @@ impl Target {
     fn convert(&self, draft: &mut Draft, mut value: ValueId, bounds: Bounds) -> Option<ValueId> {
         let info = self.elements.with_shape(draft.shape(value));
         draft.name_after(self.node);
-        if self.needs_clamp(bounds)? {
+        // A later fusion may drop such a rounding, which therefore cannot stand in for a clamp.
+        let may_be_dropped =
+            [value, draft.output(self.node)].iter().any(|&it| may_seem_plain(draft.name(it)));
+        if self.needs_clamp(bounds)? || (may_be_dropped && bounds != Bounds::NONE) {
             if draft.info(value).data_type() != info.data_type() {
                 value = draft.add_as(self.op.clone(), &[value], info.clone())?;
             }
