@@ -9,7 +9,7 @@ use tenon_graph::{Layer, Shape, TensorView};
 use crate::backend::ProgressCallback;
 use crate::cancel::Stop;
 use crate::compile::CompiledSource;
-use crate::place::Policy;
+use crate::place::{Policy, SteeringRule};
 use crate::{Cancellation, GreedyPacking, MemoryStrategy, Pass, Selector};
 
 pub(crate) type TensorCallback = dyn Fn(&Layer, usize, TensorView<'_>) + Send + Sync;
@@ -75,9 +75,10 @@ impl LoadOptions {
     }
 
     /// Runs the selected layers on this backend or not at all. The backend need not be in the
-    /// list. Of several pins that select a layer, the last holds.
+    /// list. Of several pins that select a layer, the last holds. A pin that selects none gets a
+    /// warning.
     pub fn pin(mut self, layers: Selector, backend: impl Into<String>) -> Self {
-        self.policy.pins.push((layers, backend.into()));
+        self.policy.pins.push(SteeringRule::new(layers, backend.into()));
         self
     }
 
@@ -91,7 +92,7 @@ impl LoadOptions {
 
     /// Keeps the selected layers off this backend.
     pub fn forbid(mut self, layers: Selector, backend: impl Into<String>) -> Self {
-        self.policy.bans.push((layers, backend.into()));
+        self.policy.bans.push(SteeringRule::new(layers, backend.into()));
         self
     }
 

@@ -70,6 +70,24 @@ fn layers_can_be_pinned_and_forbidden() {
 }
 
 #[test]
+fn a_rule_that_selects_no_layer_gets_one_warning() {
+    let runtime = Rig::new("").runtime();
+    let options = || {
+        let options = on(&["MockA", "CpuRef"]).pin(name("sum"), "MockB").pin(name("smu"), "MockB");
+        options.forbid(Selector::Kind("Conv2d".into()), "MockA").forbid(name("neg*"), "MockA")
+    };
+    let reused = options();
+    let load = || tenon_tests::warnings(|| runtime.load_with(chain(), &reused).unwrap()).1;
+    let compile = || runtime.compile_to_bytes(chain(), &options()).unwrap();
+    for warnings in [load(), tenon_tests::warnings(compile).1] {
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        assert_mentions(&warnings[0], &["`pin smu=MockB` selects no layer"]);
+        assert_mentions(&warnings[1], &["`forbid kind:Conv2d=MockA` selects no layer"]);
+    }
+    assert_eq!(load(), [""; 0]);
+}
+
+#[test]
 fn strict_mode_fails_rather_than_fall_back() {
     let strict = on(&["MockA", "CpuRef"]).strict(true);
     for setting in ["refuse=sum", "hand_back=sum", "fail_at=create_workload"] {

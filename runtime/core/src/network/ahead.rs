@@ -161,6 +161,7 @@ impl Loaded {
             })?;
         // One that died while it was asked about layers seems merely to have refused them.
         compiler.members.check_intact()?;
+        compiler.steering.warn_of_idle_rules();
         let blobs = made.into_iter().map(|(blob, _reservation)| blob).collect();
         let compilation = Compilation { shapes, inputs: stage.inputs, noise, placement, blobs };
         let written = compilation.write(sink, (&self.model, computation), &compiler.members);

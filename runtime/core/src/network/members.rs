@@ -37,8 +37,8 @@ impl Members {
         let (policy, recovery) = (&options.policy, runtime.0.recovery);
         let (mut backends, missing) = listed_backends(runtime, options)?;
         let listed = backends.len();
-        for (_, id) in &policy.pins {
-            add(&mut backends, runtime.instance(id)?);
+        for pin in &policy.pins {
+            add(&mut backends, runtime.instance(&pin.backend)?);
         }
         if policy.has_cpu_adapters || policy.has_cpu_conversions {
             add(
@@ -55,8 +55,8 @@ impl Members {
                 backend.check_not_lost()?;
             }
         }
-        for (_, id) in policy.bans.iter().filter(|(_, id)| !runtime.may_have_died(id)) {
-            runtime.registration(id)?;
+        for ban in policy.bans.iter().filter(|ban| !runtime.may_have_died(&ban.backend)) {
+            runtime.registration(&ban.backend)?;
         }
         let join = |backend: Arc<Backend>| {
             // A backend that was lost just now may yet be restarted, and this load is then redone.

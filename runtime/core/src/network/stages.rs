@@ -72,5 +72,5 @@ fn trace(
     let made = made.map(|trace| network.traces.insert(trace));
     // Do this after a failure too, or folded constants would pile up with each refused shape.
     network.compiler.end_specialization();
-    made
+    made.inspect(|_| network.compiler.steering.warn_of_idle_rules())
 }

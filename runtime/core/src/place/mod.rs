@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub(crate) use adapt::adapt;
 pub(crate) use part::Part;
-pub(crate) use policy::Policy;
+pub(crate) use policy::{Policy, SteeringRule};
 pub use steering::Selector;
 pub(crate) use steering::{LayerKey, Preferences, Steering};
 pub(crate) use support_cache::SupportCache;
@@ -93,6 +93,7 @@ pub(crate) fn place<T>(
     support_cache: &mut SupportCache,
     mut compile: impl FnMut(&Part) -> Outcome<T>,
 ) -> Result<(Placement, Vec<T>)> {
+    rules.steering.note_selections(&graph);
     let mut assignment = Assignment::new(&graph, rules, folder, support_cache);
     let uses = graph.use_counts();
     let mut made: HashMap<Group, (Part, Origins, Option<T>)> = HashMap::new();

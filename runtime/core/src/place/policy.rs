@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tenon_plugin::{Error, ErrorKind};
 
@@ -9,10 +10,26 @@ use super::{Preferences, Selector};
 use crate::Result;
 use crate::backend::Backend;
 
+/// A pin or a ban.
+#[derive(Clone)]
+pub(crate) struct SteeringRule {
+    pub layers: Selector,
+    pub backend: String,
+    /// Whether it has selected a layer, or has had its warning. Clones of the options share this,
+    /// since a host loads many partitions with them, and tuning loads a model many times.
+    pub is_accounted_for: Arc<AtomicBool>,
+}
+
+impl SteeringRule {
+    pub fn new(layers: Selector, backend: String) -> Self {
+        Self { layers, backend, is_accounted_for: Arc::default() }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Policy {
-    pub pins: Vec<(Selector, String)>,
-    pub bans: Vec<(Selector, String)>,
+    pub pins: Vec<SteeringRule>,
+    pub bans: Vec<SteeringRule>,
     pub preferences: Arc<Preferences>,
     /// The placement file that the preferences come from.
     pub file: Option<PathBuf>,

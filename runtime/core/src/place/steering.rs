@@ -9,7 +9,7 @@ use tenon_graph::{Graph, Layer, Op, TensorId};
 use wildmatch::WildMatch;
 
 use super::signed::converts_sign;
-use super::{Member, Placement, Policy};
+use super::{Member, Placement, Policy, SteeringRule};
 use crate::suggest::hint;
 use crate::sync::lock;
 use crate::{ACCELERATED, Error, REFERENCE, Result};
@@ -92,10 +92,17 @@ impl Matcher {
     }
 }
 
+/// A rule whose backend is a member of the network.
+struct Bound {
+    rule: SteeringRule,
+    matcher: Matcher,
+    member: usize,
+}
+
 /// Backends are given by their index among the network's members.
 pub(crate) struct Steering {
-    pins: Vec<(Matcher, usize)>,
-    bans: Vec<(Matcher, usize)>,
+    pins: Vec<Bound>,
+    bans: Vec<Bound>,
     /// The members that any layer may use. The others are only there for some layers.
     ids: Vec<String>,
     /// The member that is asked after those about an adapter.
@@ -115,16 +122,12 @@ pub(crate) struct Steering {
 
 impl Steering {
     pub fn new(policy: &Policy, members: &[Member], listed: usize) -> Result<Self> {
-        let resolve = |rules: &[(Selector, String)]| {
+        let resolve = |rules: &[SteeringRule]| {
             let mut resolved = Vec::new();
-            for (selector, id) in rules {
-                let matcher = Matcher::new(selector)?;
-                resolved.extend(
-                    members
-                        .iter()
-                        .position(|member| *member.backend.id == **id)
-                        .map(|member| (matcher, member)),
-                );
+            for rule in rules {
+                let matcher = Matcher::new(&rule.layers)?;
+                let member = members.iter().position(|it| *it.backend.id == *rule.backend);
+                resolved.extend(member.map(|member| Bound { rule: rule.clone(), matcher, member }));
             }
             Ok::<_, Error>(resolved)
         };
@@ -194,6 +197,33 @@ impl Steering {
         });
     }
 
+    /// Notes which rules select one of these layers.
+    pub(super) fn note_selections(&self, graph: &Graph) {
+        for Bound { rule, matcher, .. } in self.pins.iter().chain(&self.bans) {
+            let selects = graph.layers().iter().any(|layer| matcher.matches(layer));
+            rule.is_accounted_for.fetch_or(selects, Ordering::Relaxed);
+        }
+    }
+
+    /// Warns, once, of each rule that has selected no layer. That is no error, since another branch
+    /// of the model, or another shape, may have such a layer.
+    pub fn warn_of_idle_rules(&self) {
+        for (setting, rules) in [("pin", &self.pins), ("forbid", &self.bans)] {
+            for Bound { rule: SteeringRule { layers, backend, is_accounted_for }, .. } in rules {
+                if !is_accounted_for.swap(true, Ordering::Relaxed) {
+                    let pattern = match layers {
+                        Selector::Name(pattern) => pattern.clone(),
+                        Selector::Kind(kind) => format!("kind:{kind}"),
+                    };
+                    tracing::warn!(
+                        "`{setting} {pattern}={backend}` selects no layer so far; it \
+                         applies to the layers that simplification leaves, which `tenon plan` lists"
+                    );
+                }
+            }
+        }
+    }
+
     /// Whether every layer is offered to the first member first.
     pub(super) fn is_neutral(&self) -> bool {
         let Preferences { layers, nodes } = &*self.preferences;
@@ -201,7 +231,7 @@ impl Steering {
     }
 
     pub fn pin(&self, layer: &Layer) -> Option<usize> {
-        self.pins.iter().rfind(|(matcher, _)| matcher.matches(layer)).map(|&(_, member)| member)
+        self.pins.iter().rfind(|pin| pin.matcher.matches(layer)).map(|pin| pin.member)
     }
 
     /// The members that `layer` is offered to, in order.
@@ -224,6 +254,6 @@ impl Steering {
     }
 
     pub(super) fn forbids(&self, layer: &Layer, member: usize) -> bool {
-        self.bans.iter().any(|(matcher, banned)| *banned == member && matcher.matches(layer))
+        self.bans.iter().any(|ban| ban.member == member && ban.matcher.matches(layer))
     }
 }
