@@ -1,6 +1,6 @@
 //! Fall-back, steering, decomposition and backends' changes to their subgraphs.
 
-use tenon::graph::layers::{Attention, BatchNorm, BinaryFunction, Custom, UnaryFunction};
+use tenon::graph::layers::{Attention, BatchNorm, BinaryFunction, Custom, Rotary, UnaryFunction};
 use tenon::graph::{Graph, GraphBuilder};
 use tenon::{DataType, Runtime, Selector, Tensor, TensorInfo};
 
@@ -85,6 +85,23 @@ fn a_rule_that_selects_no_layer_gets_one_warning() {
         assert_mentions(&warnings[1], &["`forbid kind:Conv2d=MockA` selects no layer"]);
     }
     assert_eq!(load(), [""; 0]);
+}
+
+#[test]
+fn a_rule_for_a_kind_holds_where_an_old_backend_takes_some_of_a_layer_s_parts() {
+    let mut builder = GraphBuilder::new();
+    let mut input = |shape: &[usize]| builder.input("x", TensorInfo::new(DataType::Float32, shape));
+    let inputs = [input(&[1, 1, 1, 2]), input(&[1; 3]), input(&[1; 3])].map(Result::unwrap);
+    let outputs = builder.add_many(Rotary::new(), &inputs).unwrap();
+    let (graph, runtime) = (builder.finish(&outputs).unwrap(), Rig::new("refuse=Slice").runtime());
+    let load = |options| runtime.load_with(graph.clone(), &options);
+    let (options, rotary) = (|| on(&["MockA", "CpuRef"]), || Selector::Kind("Rotary".into()));
+
+    let shared = backends(&load(options()).unwrap());
+    assert!(["MockA", "CpuRef"].iter().all(|id| shared.iter().any(|it| it == id)), "{shared:?}");
+    for steered in [options().pin(rotary(), "MockA"), options().forbid(rotary(), "CpuRef")] {
+        assert_mentions(load(steered).unwrap_err(), &["no backend runs these layers", "Rotary"]);
+    }
 }
 
 #[test]

@@ -214,7 +214,9 @@ impl<'a> Assignment<'a> {
             }
             Ok(Accepted::Decomposed(replacement)) => Ok(Some(replacement)),
             Err(Refused { reason, partly }) => {
-                self.shared.extend(partly.map(|replacement| (layer, *replacement)));
+                if !self.rules.steering.selects_by_kind(&self.graph.layers()[layer]) {
+                    self.shared.extend(partly.map(|replacement| (layer, *replacement)));
+                }
                 Err(reason)
             }
         }

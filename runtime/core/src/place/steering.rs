@@ -249,6 +249,12 @@ impl Steering {
         preferred.into_iter().chain(others).chain(adapter.or(last)).collect()
     }
 
+    /// Whether a rule selects the layer by its kind, and so would not select the layer's parts.
+    pub(super) fn selects_by_kind(&self, layer: &Layer) -> bool {
+        let mut matchers = self.pins.iter().chain(&self.bans).map(|bound| &bound.matcher);
+        matchers.any(|matcher| matches!(matcher, Matcher::Kind(_)) && matcher.matches(layer))
+    }
+
     pub(super) fn is_last_resort(&self, member: usize) -> bool {
         self.last_resort == Some(member)
     }
