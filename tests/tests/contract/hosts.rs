@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tenon::DataType::{Float32, Int64};
 use tenon::graph::GraphBuilder;
 use tenon::graph::layers::MatMul;
-use tenon::{Error, Executor, LoadOptions, Model, RunOptions, Scope, Settings};
+use tenon::{Error, Executor, LoadOptions, Model, RunOptions, Scope, Selector, Settings};
 use tenon::{Tensor, TensorInfo, TensorViewMut};
 
 use crate::code;
@@ -71,6 +71,25 @@ fn a_node_in_a_branch_has_the_index_of_the_node_that_calls_it() {
     let graph = onnx::Graph::default().input("x", Float32, "2").constant("yes", onnx::flag(true));
     let graph = graph.node(node("Abs", "x", "abs")).node(choice).output("y", Float32, "2");
     assert_eq!(sources(model(graph)), [[0], [1]]);
+}
+
+#[test]
+fn branches_that_compute_alike_keep_their_own_names_and_pins() {
+    let branch =
+        |name| onnx::Graph::default().node(node("Abs", "x", name)).output(name, Float32, "2");
+    let choice = node("If", "c", "y")
+        .graph("then_branch", branch("left"))
+        .graph("else_branch", branch("right"));
+    let graph =
+        onnx::Graph::default().input("x", Float32, "2").input("c", tenon::DataType::Bool, "");
+    let model = model(graph.node(choice).output("y", Float32, "2"));
+    let options = on(&["CpuRef"]).pin(Selector::Name("right".into()), "MockA");
+    let network = Rig::new("").runtime().load_with(model, &options).unwrap();
+    for (condition, expected) in [(true, ("left", "CpuRef")), (false, ("right", "MockA"))] {
+        let inputs = [floats(&[2], &[1.0, -2.0]), onnx::flag(condition)];
+        let plan = network.plans_for(&inputs.each_ref().map(Tensor::view)).unwrap().pop().unwrap();
+        assert_eq!((&*plan.graph().layers()[0].name, &*plan.layers()[0].backend), expected);
+    }
 }
 
 #[test]

@@ -97,7 +97,10 @@ impl Compiler {
 
     /// For a stage, which other ways through the model and other turns of a loop often share.
     pub fn compile_shared(&self, graph: Graph, budget: &mut Budget<'_>) -> Result<Arc<Executable>> {
-        let key = Fingerprint::default().graph(&graph, Constants::ById).finish();
+        // Two branches may compute alike. Pins, errors and profiles still go by their own names.
+        let mut key = Fingerprint::default();
+        graph.layers().iter().for_each(|layer| _ = key.bytes(&*layer.name));
+        let key = key.graph(&graph, Constants::ById).finish();
         if let Some(executable) = lock(&self.stages).get(&key).and_then(Weak::upgrade) {
             return Ok(executable);
         }
