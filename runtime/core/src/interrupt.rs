@@ -83,8 +83,11 @@ impl Scope<'_> {
             None => self.last_asked.set(Some(now)),
             Some(last) if now - last < interval => {}
             Some(_) => {
+                // A run that the callback makes is outside the scope, or it would call back again.
+                let scope = SCOPE.replace(std::ptr::null());
                 // The caller may be a backend, and a panic must not unwind through the ABI.
                 let answer = catch_unwind(AssertUnwindSafe(self.ask)).unwrap_or(true);
+                SCOPE.set(scope);
                 self.is_interrupted.store(answer, Ordering::Relaxed);
                 self.last_asked.set(Some(Instant::now()));
             }

@@ -55,6 +55,18 @@ fn in_a_backend_that_polls_on_a_thread_of_its_own() {
 }
 
 #[test]
+fn the_callback_may_run_another_network() {
+    let rig = Rig::new("");
+    let load = |backend| rig.runtime().load_with(chain(), &on(&[backend])).unwrap();
+    let (held, other) = (load("MockA"), load("CpuRef"));
+    rig.close_gate();
+    let calls = std::cell::Cell::new(0);
+    let interrupts = || calls.replace(calls.get() + 1) > 0 || answer(&other) == CHAIN_OUTPUT;
+    assert_cancelled(interruptible(&interrupts, || held.run(&[input().view()])));
+    assert_eq!(calls.get(), 1);
+}
+
+#[test]
 fn in_a_compiler() {
     let rig = Rig::new("compiler=full");
     let runtime = rig.runtime();
