@@ -120,6 +120,7 @@ impl Error {
     ///
     /// A refused layer counts against the node that it was made from. The nodes that were fused
     /// into that layer are not listed, since a backend may take them without it.
+    #[doc(hidden)]
     pub fn refused_nodes(&self) -> Vec<RefusedNode> {
         let refused = |layer: &UnplacedLayer| {
             let reasons = Vec::from_iter(layer.refusals.iter().map(Refusal::to_string));

@@ -120,6 +120,7 @@ pub(crate) fn is_interrupted_in_run() -> bool {
 
 /// Fails with [`Error::Cancelled`] if this thread is in [`interruptible`] work that has been
 /// interrupted. It is for a host's own waits within that work.
+#[doc(hidden)]
 pub fn check() -> Result<()> {
     if is_interrupted() { Err(Error::Cancelled) } else { Ok(()) }
 }

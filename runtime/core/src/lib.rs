@@ -136,11 +136,11 @@ mod tune;
 pub use array::{ArrayExt, TensorExt};
 pub use backend::{BackendDescription, Executor, OptionDescription, OptionKind, Origin};
 pub use cancel::Cancellation;
-pub use compile::{CompiledBackend, CompiledContents, CompiledFile, is_compiled_file};
+pub use compile::CompiledFile;
 pub use discovery::{Discovery, Skipped};
 pub use error::{Error, RefusedNode, Result, UnplacedLayer};
 pub use execute::{BufferLayout, SharedBuffer, SharedMemory};
-pub use interrupt::{check as check_interrupted, interruptible};
+pub use interrupt::interruptible;
 pub use isolation::helper_main;
 #[cfg(all(unix, fuzzing))]
 pub use isolation::{fuzz_protocol, fuzz_seeds};
@@ -152,18 +152,26 @@ pub use plan::{Edge, EdgeStrategy, Fallback, LayerPlacement, MemoryUse, Plan, Re
 pub use profile::{EventKind, ProfileEvent, Profiler};
 pub use registry::Recovery;
 pub use runtime::{Priority, Runtime, RuntimeBuilder};
-pub use settings::{Scope, Settings};
+pub use settings::Settings;
 pub use simplify::Pass;
 pub use tenon_graph::{
     self as graph, DataType, Limit, Limits, Tensor, TensorInfo, TensorView, TensorViewMut,
 };
-#[doc(hidden)]
-pub use tenon_import::is_same_file;
 pub use tenon_import::{Dimension, ImportOptions, Model, Port};
 pub use tenon_import::{Error as ModelError, Unsupported as UnsupportedNode};
 pub use tenon_import::{ModelMetadata, Normalization, PortMetadata};
 pub use tenon_plugin::{self as plugin, MemoryBlock};
 pub use tune::Trial;
+
+// Hidden items, here and among the methods, are for Tenon's own front ends. They may change freely.
+#[doc(hidden)]
+pub use compile::{CompiledBackend, CompiledContents, is_compiled_file};
+#[doc(hidden)]
+pub use interrupt::check as check_interrupted;
+#[doc(hidden)]
+pub use settings::Scope;
+#[doc(hidden)]
+pub use tenon_import::is_same_file;
 
 /// The id of the reference backend.
 const REFERENCE: &str = "CpuRef";

@@ -125,6 +125,7 @@ impl LoadOptions {
     ///
     /// This is for a host that gives its nodes to an accelerator alone. Tenon puts adapters around
     /// such nodes, and the host has no node of its own that it could run in their place.
+    #[doc(hidden)]
     pub fn adapters_on_cpu(mut self, allow: bool) -> Self {
         self.policy.has_cpu_adapters = allow;
         self
@@ -132,6 +133,7 @@ impl LoadOptions {
 
     /// Like [`adapters_on_cpu`](Self::adapters_on_cpu), but only for the conversions that let an
     /// accelerator run `Uint8` layers [as `Int8`](Pass::EqualForms).
+    #[doc(hidden)]
     pub fn conversions_on_cpu(mut self, allow: bool) -> Self {
         self.policy.has_cpu_conversions = allow;
         self
@@ -215,6 +217,7 @@ impl LoadOptions {
     /// the order of the ports, rather than if it was compiled from the same file.
     ///
     /// This is for a host that has parsed the model's file itself, and gives Tenon all its nodes.
+    #[doc(hidden)]
     pub fn match_by_content(mut self, by_content: bool) -> Self {
         self.matches_by_content = by_content;
         self

@@ -201,6 +201,7 @@ impl Runtime {
     ///
     /// `nodes` has each node's name in the model and the name that the host gives it. Only by these
     /// is the file known to belong to the model, which is safe since any placement computes alike.
+    #[doc(hidden)]
     pub fn tuned_for_host<'a>(
         &self,
         options: &LoadOptions,

@@ -74,7 +74,7 @@ pub struct LayerPlacement {
     /// The index of its subgraph.
     pub subgraph: usize,
     /// The backends that were asked before. For a layer on the CPU, also those that are
-    /// [missing](crate::Runtime::warn_of_missing_backends).
+    /// installed but could not be started.
     pub refusals: Vec<Refusal>,
 }
 

@@ -14,6 +14,7 @@ use crate::{
 /// What a setting applies to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Scope {
     /// A runtime: its plugins, threads and cache. Backends' own options belong here.
     Runtime,
@@ -93,12 +94,13 @@ const SETTINGS: &[(&str, Setter)] = {
 };
 
 impl Settings {
-    /// The defaults. It takes the settings of every scope.
+    /// The defaults.
     pub fn new() -> Self {
         Self::within(&[Scope::Runtime, Scope::File, Scope::Network])
     }
 
     /// The defaults, for a front that can honour only the settings of these scopes.
+    #[doc(hidden)]
     pub fn within(scopes: &'static [Scope]) -> Self {
         let (import, load, fed) = Default::default();
         Self { runtime: RuntimeBuilder::new(), import, load, fed, scopes, may_map: false }
@@ -114,6 +116,7 @@ impl Settings {
     }
 
     /// The names that [`set`](Self::set) takes, beside backends' options such as `CpuAcc.isa`.
+    #[doc(hidden)]
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         let taken = SETTINGS.iter().filter(|(_, setter)| self.scopes.contains(&setter.scope()));
         taken.map(|&(name, _)| name)
@@ -147,6 +150,7 @@ impl Settings {
 
     /// Like [`set`](Self::set), for a front whose options have each name only once. One value holds
     /// all the repeats of a setting: paths are joined as in `PATH`, and rules by commas.
+    #[doc(hidden)]
     pub fn set_joined(self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
         let value = Value { name, raw: value.as_ref() };
         match name {
@@ -185,16 +189,18 @@ impl Settings {
     }
 
     /// The model with the inputs that the setting `feed` has named.
-    pub fn feed(&self, model: Model) -> Result<Model> {
+    fn feed(&self, model: Model) -> Result<Model> {
         Ok(self.fed.iter().try_fold(model, |model, name| model.feeding(name))?)
     }
 
     /// What the setting `backends` has listed, if it was given.
+    #[doc(hidden)]
     pub fn backends(&self) -> Option<&[String]> {
         self.load.backends.as_deref()
     }
 
     /// Whether the setting `strict` is on.
+    #[doc(hidden)]
     pub fn is_strict(&self) -> bool {
         self.load.policy.strict
     }

@@ -177,6 +177,7 @@ impl SharedBuffer {
     }
 
     /// Whether a backend has imported it.
+    #[doc(hidden)]
     pub fn is_imported(&self) -> bool {
         !self.handles.is_empty()
     }

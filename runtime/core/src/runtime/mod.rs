@@ -106,6 +106,7 @@ impl Runtime {
     ///
     /// A load without a list of backends does this itself. It is for a host that makes its own
     /// list from the default one.
+    #[doc(hidden)]
     pub fn warn_of_missing_backends(&self) {
         for Skipped { path, id, reason, .. } in self.missed() {
             let path = path.display();
@@ -118,6 +119,7 @@ impl Runtime {
 
     /// Fails where [`warn_of_missing_backends`](Self::warn_of_missing_backends) would warn, as a
     /// [strict](crate::LoadOptions::strict) load without a list of backends does.
+    #[doc(hidden)]
     pub fn check_no_backend_is_missing(&self) -> Result<()> {
         let Some(Skipped { path, id, reason, died, .. }) = self.missed().next() else {
             return Ok(());
@@ -132,6 +134,7 @@ impl Runtime {
     /// than `CpuRef`, so that is listed only if there is nothing else.
     ///
     /// Like a load without a list, it warns of a backend that is missing, or fails if `is_strict`.
+    #[doc(hidden)]
     pub fn backends_for_host(&self, is_strict: bool) -> Result<Vec<String>> {
         let mut ids = self.default_list(is_strict)?;
         if ids.len() > 1 {

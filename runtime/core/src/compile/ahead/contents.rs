@@ -15,6 +15,7 @@ use crate::{MemoryUse, Plan, Subgraph};
 /// What a [`CompiledFile`] holds.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct CompiledContents {
     /// The version of its format.
     pub version: u32,
@@ -43,6 +44,7 @@ pub struct CompiledContents {
 /// A backend, as it was when a file was compiled.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct CompiledBackend {
     /// What users call it.
     pub id: String,
@@ -54,6 +56,7 @@ pub struct CompiledBackend {
 
 impl CompiledFile {
     /// Describes the file. This needs neither its backends nor its model.
+    #[doc(hidden)]
     pub fn contents(&self) -> crate::Result<CompiledContents> {
         self.try_contents().map_err(|reason| self.error(reason))
     }

@@ -19,6 +19,7 @@ const PARSED_SIZE: usize = 8;
 
 /// Whether the file begins as those of [`Runtime::compile`](crate::Runtime::compile) do. It reads
 /// eight bytes, and is false for a file that cannot be read.
+#[doc(hidden)]
 pub fn is_compiled_file(path: impl AsRef<Path>) -> bool {
     let (path, mut magic) = (path.as_ref(), [0; 8]);
     // Opening a pipe can wait for ever.
@@ -75,7 +76,7 @@ impl CompiledFile {
     }
 
     /// Whether these bytes begin as a compiled file does.
-    pub fn recognizes(bytes: &[u8]) -> bool {
+    pub(crate) fn recognizes(bytes: &[u8]) -> bool {
         bytes.starts_with(FORMAT.magic)
     }
 
