@@ -96,3 +96,8 @@ impl fmt::Display for OptionKind {
         })
     }
 }
+
+/// Whether the backend declares this property as `true`.
+pub(crate) fn declares(backend: &Capabilities, property: &str) -> bool {
+    backend.properties.iter().any(|(name, value)| name == property && value == "true")
+}

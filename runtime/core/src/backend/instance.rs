@@ -15,7 +15,7 @@ use super::limits::{Budget, RunPermits};
 use super::loss::{Health, HelperProcess};
 use super::services::Services;
 use super::{BackendDescription, Object, OptionDescription, Origin, Outcome, PluginTable, Pool};
-use super::{options, required};
+use super::{declares, options, required};
 use crate::memory::Allocator;
 use crate::sync::lock;
 
@@ -187,9 +187,7 @@ impl Drop for Backend {
 
 /// Whether a backend has a device, and does not say that it copes with a fork by itself.
 fn has_driver(has: &Capabilities) -> bool {
-    let is_fork_safe =
-        has.properties.iter().any(|(name, value)| name == "fork_safe" && value == "true");
-    (has.queues || has.tensor_handles) && !is_fork_safe
+    (has.queues || has.tensor_handles) && !declares(has, "fork_safe")
 }
 
 fn min_subgraph_size(has: &Capabilities) -> Result<Option<usize>, String> {

@@ -23,6 +23,7 @@ mod table;
 mod workload;
 
 pub(crate) use call::Outcome;
+pub(crate) use description::declares;
 pub use description::{BackendDescription, OptionDescription, OptionKind, Origin};
 pub use executor::Executor;
 pub(crate) use executor::with_executor;

@@ -8,7 +8,7 @@ use tenon_graph::Constant;
 use tenon_plugin::{Capabilities, Error};
 
 use super::stored_graph::deferred_bytes;
-use crate::backend::Outcome;
+use crate::backend::{Outcome, declares};
 
 /// Whether a backend makes its workloads from its blobs, and loads no constant for that. Only one
 /// that loads its constants itself can be given a constant without data.
@@ -24,10 +24,6 @@ pub(super) fn has_portable_blobs(backend: &Capabilities) -> bool {
 /// Whether a backend's blobs are the same whatever a subgraph's constants and scales hold.
 pub(super) fn has_weight_independent_blobs(backend: &Capabilities) -> bool {
     declares(backend, "weight_independent_bytes")
-}
-
-fn declares(backend: &Capabilities, property: &str) -> bool {
-    backend.properties.iter().any(|(name, value)| name == property && value == "true")
 }
 
 /// Makes constants that have a size but no data, and notices if one is asked for.

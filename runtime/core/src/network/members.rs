@@ -84,8 +84,8 @@ impl Members {
     /// Adds the missing backends to the refusals of the layers on the CPU, which they might have taken.
     pub fn note_missing(&self, placement: &mut Placement, steering: &Steering) {
         let Placement { graph, refusals, parts } = placement;
-        let is_cpu = |member: usize| [ACCELERATED, REFERENCE].contains(&&*self[member].backend.id);
-        let parts = parts.iter().filter(|part| !self.missing.is_empty() && is_cpu(part.member));
+        let parts =
+            parts.iter().filter(|part| !self.missing.is_empty() && self[part.member].is_cpu());
         for &layer in parts.flat_map(|part| &part.layers) {
             if steering.pin(&graph.layers()[layer]).is_none() {
                 refusals[layer].splice(..0, self.missing.iter().cloned());

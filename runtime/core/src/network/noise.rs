@@ -24,7 +24,7 @@ impl RunSeed {
             (None, Some(seed)) => SplitMix64(seed).next() ^ value as u64,
             // Asked for each time, so that forked processes do not share their noise.
             (None, None) => getrandom::u64().map_err(|error| {
-                Error::Setting(format!("the system gives no random numbers ({error}); set a seed"))
+                Error::System(format!("the system gives no random numbers ({error}); set a seed"))
             })?,
         };
         let stream = if turn == 0 { stream } else { stream ^ SplitMix64(turn).next() };

@@ -48,7 +48,7 @@ pub(crate) struct Member {
 
 impl Member {
     /// Whether it is one of Tenon's own CPU backends. Any other counts as an accelerator.
-    fn is_cpu(&self) -> bool {
+    pub fn is_cpu(&self) -> bool {
         [ACCELERATED, REFERENCE].contains(&&*self.backend.id)
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tenon_plugin::ErrorKind;
 
-use super::setup::{ACCELERATED, Opened, retry};
+use super::setup::{Opened, retry};
 use super::{Recovery, Registration, Setup};
 use crate::backend::StartFailure;
 use crate::discovery::Source;
 use crate::suggest::hint;
-use crate::{Discovery, Error, Origin, REFERENCE, Result, Skipped, interrupt};
+use crate::{ACCELERATED, Discovery, Error, Origin, REFERENCE, Result, Skipped, interrupt};
 
 /// The usable backends, in the order of preference. Every other source is added to `report`.
 pub(crate) fn register_all(

@@ -8,10 +8,8 @@ use crate::backend::options::{self, Setting};
 use crate::backend::{Backend, Environment, PluginTable, Pool, StartFailure};
 use crate::discovery::{self, Source};
 use crate::isolation::{Launcher, Probe, Target};
-use crate::memory::Allocator;
-use crate::{Error, interrupt};
-
-pub(super) const ACCELERATED: &str = "CpuAcc";
+use crate::memory::{Allocator, HugePages};
+use crate::{ACCELERATED, Error, interrupt};
 
 /// The backends that the caller wants in helpers.
 #[derive(Default)]
@@ -25,7 +23,6 @@ pub(crate) struct Setup {
     pub settings: Vec<Setting>,
     pub pool: Arc<Pool>,
     pub allocators: HashMap<String, Arc<dyn Allocator>>,
-    pub default_allocator: Arc<dyn Allocator>,
     pub compile_only: bool,
     pub isolated: Isolated,
     /// Present if any backend is to be isolated.
@@ -81,7 +78,7 @@ impl Setup {
     pub(super) fn create(&self, source: &Source, opened: Opened) -> Result<Backend, StartFailure> {
         let mut environment = Environment {
             pool: self.pool.clone(),
-            allocator: self.allocators.get(opened.id()).unwrap_or(&self.default_allocator).clone(),
+            allocator: self.allocators.get(opened.id()).unwrap_or(HugePages::shared()).clone(),
             options: Vec::new(),
             compile_only: self.compile_only,
         };

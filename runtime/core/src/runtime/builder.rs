@@ -16,7 +16,7 @@ use crate::backend::{Executor, PluginTable, Pool};
 use crate::contain::contain;
 use crate::discovery::{self, Discovery, Source};
 use crate::isolation::{Launcher, Spawn, spawn_child};
-use crate::memory::{Allocator, HugePages};
+use crate::memory::Allocator;
 use crate::registry::{self, Isolated, Setup};
 use crate::{Error, Recovery, Result, Runtime};
 
@@ -226,7 +226,6 @@ impl RuntimeBuilder {
                 settings,
                 pool: pool.clone(),
                 allocators: self.allocators,
-                default_allocator: HugePages::shared().clone(),
                 compile_only: self.compile_only,
                 isolated: self.isolated,
                 launcher: launcher.transpose()?,

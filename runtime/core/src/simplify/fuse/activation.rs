@@ -13,9 +13,9 @@ pub fn fuse_clamp(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     if input != output || !(input.data_type().is_float() || input.quantization().is_some()) {
         return None;
     }
-    let feeder = Producer::of(draft, draft.input(node))?;
-    let op = with_clamp(&draft[feeder.node].op, clamp.bounds)?;
-    feeder.rebuild(draft, op, &draft[feeder.node].inputs.clone())
+    let producer = Producer::of(draft, draft.input(node))?;
+    let op = with_clamp(&draft[producer.node].op, clamp.bounds)?;
+    producer.rebuild(draft, op, &draft[producer.node].inputs.clone())
 }
 
 pub fn clamp_extremum(draft: &mut Draft, node: NodeId) -> Option<ValueId> {

@@ -185,9 +185,9 @@ impl Arithmetic {
 
 pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     let arithmetic = Arithmetic::of(draft, draft.output(node))?;
-    let feeder = Producer::of(draft, arithmetic.x)?;
-    let mut linear = Linear::unbounded(draft, feeder.node)?;
-    if !arithmetic.axis.is_none_or(|axis| feeder.is_channel_axis(draft, axis))
+    let producer = Producer::of(draft, arithmetic.x)?;
+    let mut linear = Linear::unbounded(draft, producer.node)?;
+    if !arithmetic.axis.is_none_or(|axis| producer.is_channel_axis(draft, axis))
         || !arithmetic.can_join(draft, &linear)?
     {
         return None;
@@ -195,7 +195,7 @@ pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId>
     if arithmetic.activation != Bounds::NONE {
         linear.op = with_activation(&linear.op, arithmetic.activation)?;
     }
-    draft.name_after(feeder.node);
+    draft.name_after(producer.node);
     let vector = arithmetic.vector(draft)?;
     if arithmetic.scales() {
         linear.scale(draft, vector)?
@@ -203,7 +203,7 @@ pub fn fuse_arithmetic_after(draft: &mut Draft, node: NodeId) -> Option<ValueId>
         linear.shift(draft, vector)?
     }
     let inputs = linear.inputs(draft)?;
-    feeder.rebuild(draft, linear.op, &inputs)
+    producer.rebuild(draft, linear.op, &inputs)
 }
 
 pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
@@ -212,14 +212,14 @@ pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     else {
         return None;
     };
-    let feeder = Producer::of(draft, x)?;
-    let mut linear = Linear::unbounded(draft, feeder.node)?;
+    let producer = Producer::of(draft, x)?;
+    let mut linear = Linear::unbounded(draft, producer.node)?;
     if ![bias, mean].iter().all(|&input| draft.is_foldable(input))
-        || !feeder.is_channel_axis(draft, draft.shape(x).len() - 1)
+        || !producer.is_channel_axis(draft, draft.shape(x).len() - 1)
     {
         return None;
     }
-    draft.name_after(feeder.node);
+    draft.name_after(producer.node);
     let (scale, bias) = (draft.widen(scale)?, draft.widen(bias)?);
     let (mean, variance) = (draft.widen(mean)?, draft.widen(variance)?);
     let epsilon = draft.filled(&[1], epsilon)?;
@@ -231,7 +231,7 @@ pub fn fuse_batch_norm(draft: &mut Draft, node: NodeId) -> Option<ValueId> {
     linear.scale(draft, factors)?;
     linear.shift(draft, bias)?;
     let inputs = linear.inputs(draft)?;
-    feeder.rebuild(draft, linear.op, &inputs)
+    producer.rebuild(draft, linear.op, &inputs)
 }
 
 pub fn fuse_arithmetic_before(draft: &mut Draft, node: NodeId) -> Option<ValueId> {

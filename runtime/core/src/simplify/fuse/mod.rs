@@ -22,12 +22,14 @@ struct Producer {
 
 impl Producer {
     fn of(draft: &Draft, value: ValueId) -> Option<Self> {
-        let mut feeder = Self { node: draft.private_producer(value)?, views: SmallVec::new() };
-        while is_view(&draft[feeder.node].op) && feeder.views.len() < feeder.views.inline_size() {
-            feeder.views.push(feeder.node);
-            feeder.node = draft.private_producer(draft.input(feeder.node))?;
+        let mut producer = Self { node: draft.private_producer(value)?, views: SmallVec::new() };
+        while is_view(&draft[producer.node].op)
+            && producer.views.len() < producer.views.inline_size()
+        {
+            producer.views.push(producer.node);
+            producer.node = draft.private_producer(draft.input(producer.node))?;
         }
-        Some(feeder)
+        Some(producer)
     }
 
     /// Whether `axis`, as the reader sees it, is the last axis of the node's result.
