@@ -476,3 +476,18 @@ fn a_cache_that_cannot_be_kept_is_refused_at_the_load() {
     let network = load(open(sliding.model(17)).unwrap(), BACKENDS[1]).unwrap();
     assert_eq!(run(&network, &inputs).unwrap(), [floats(&[1, 2], &[-1.0, -2.0])]);
 }
+
+#[test]
+fn a_past_is_not_taken_for_the_tokens() {
+    let buffer = Graph::default()
+        .input("tokens", Int64, "4")
+        .constant("at", tensor(&[1, 1], &[0i64]))
+        .node(node("ScatterND", "tokens at new", "next"))
+        .output("next", Int64, "4");
+    let alone = buffer.clone().constant("new", ints(&[7])).model(17);
+    assert_mentions(&open_cached(alone, 4).unwrap_err(), &["a name for tokens"]);
+
+    let fed = buffer.input("new", Int64, "1").input("new_tokens", Int64, "1 1").model(17);
+    let model = open_cached(fed, 4).unwrap();
+    assert_eq!(model.inputs()[model.cache_ports().unwrap().tokens].name, "new_tokens");
+}

@@ -102,9 +102,9 @@ impl CachePorts {
              `present.0.key`; export it with its past"
         );
         ensure!(model.states.is_empty(), "it has recurrent state beside its cache");
-        let place = |name: &str| inputs.iter().position(|input| input.name == name);
         let is_named = |part: &str, index: usize| inputs[index].name.contains(part);
         let others = (0..inputs.len()).filter(|&it| entries.iter().all(|entry| entry.past != it));
+        let place = |name: &str| others.clone().find(|&it| inputs[it].name == name);
         let by_part = || others.clone().find(|&it| TOKENS.iter().any(|part| is_named(part, it)));
         let Some(tokens) = TOKENS.iter().find_map(|name| place(name)).or_else(by_part) else {
             bail!("none of its inputs has a name for tokens, such as `input_ids`");
