@@ -1,13 +1,15 @@
 //! The inputs and outputs that a model declares.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::Hash;
 
 use tenon_graph::{DataType, Quantization, TensorInfo};
 
 use crate::PortMetadata;
 
 /// The size of one axis of a [`Port`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Dimension {
     /// The same in every run.
     Fixed(usize),
@@ -107,4 +109,13 @@ impl fmt::Display for Port {
         let sizes: Vec<_> = dimensions.iter().map(Dimension::to_string).collect();
         write!(f, "{}[{}]", self.data_type, sizes.join(", "))
     }
+}
+
+/// Where each key first occurs. A file may have too many ports to search their list for each one.
+pub(crate) fn positions<K: Eq + Hash>(keys: impl IntoIterator<Item = K>) -> HashMap<K, usize> {
+    let mut positions = HashMap::new();
+    for (position, key) in keys.into_iter().enumerate() {
+        positions.entry(key).or_insert(position);
+    }
+    positions
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use tenon_graph::{Constant, DataType, Graph, Shape, Tensor, TensorInfo};
 
 use crate::Result;
+use crate::port::positions;
 
 /// A part of a model in which every shape is fixed. Most models are one stage.
 ///
@@ -29,9 +30,10 @@ impl Stage {
     /// For each pair of a model's input and output: has the output updated in place, if the stage
     /// only writes rows into that input.
     pub(crate) fn update_in_place(&mut self, pairs: impl Iterator<Item = [usize; 2]>) {
-        let place = |input| self.inputs.iter().position(|&value| value == input);
-        let pairs =
-            Vec::from_iter(pairs.filter_map(|[input, output]| Some([place(input)?, output])));
+        let places = positions(self.inputs.iter().copied());
+        let pairs = Vec::from_iter(
+            pairs.filter_map(|[input, output]| Some([*places.get(&input)?, output])),
+        );
         if !pairs.is_empty() {
             self.graph.update_in_place(&pairs);
         }

@@ -491,3 +491,17 @@ fn a_past_is_not_taken_for_the_tokens() {
     let model = open_cached(fed, 4).unwrap();
     assert_eq!(model.inputs()[model.cache_ports().unwrap().tokens].name, "new_tokens");
 }
+
+#[test]
+fn countless_pasts_each_find_their_present() {
+    const COUNT: usize = 20_000;
+    let mut graph = Graph::default().input("input_ids", Int64, "1 tokens");
+    for index in 0..COUNT {
+        let (past, present) = (format!("past.{index}"), format!("present.{index}"));
+        graph = graph.input(&past, Float32, "1 past").node(node("Identity", &past, &present));
+        graph = graph.output(&format!("present.{}", COUNT - 1 - index), Float32, None);
+    }
+    let model = Model::from_bytes(graph.model(17), &ImportOptions::default()).unwrap();
+    let pairs = model.cache_ports().unwrap().entries.iter().map(|it| (it.past, it.present));
+    assert!(pairs.eq((1..=COUNT).zip((0..COUNT).rev())));
+}

@@ -3,10 +3,11 @@
 //! A *past* is an input that holds earlier tokens' keys or values, and its *present* is the output
 //! that the caller feeds back to it in the next run.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::Imported;
 use crate::error::{bail, ensure};
+use crate::port::positions;
 use crate::{Dimension, Port, Result};
 
 /// What exporters write in a past's name, and in its place in the present's.
@@ -79,14 +80,17 @@ impl CachePorts {
     /// Fails with the reason if the model has no cache that can be kept.
     pub(super) fn find(model: &Imported) -> Result<Self> {
         let Imported { inputs, outputs, program, .. } = model;
-        let (scatters, mut entries) = (program.scatters(), Vec::new());
+        let scatters: HashMap<_, _> =
+            program.scatters().into_iter().rev().map(|[past, present]| (past, present)).collect();
+        let output_positions = positions(outputs.iter().map(|output| &output.name));
+        let mut entries = Vec::new();
         for (past, port) in inputs.iter().enumerate() {
             let by_name = || {
                 let names = NAMES.iter().filter(|[old, _]| port.name.contains(old));
                 let mut names = names.map(|[old, new]| port.name.replacen(old, new, 1));
-                names.find_map(|name| outputs.iter().position(|output| output.name == name))
+                names.find_map(|name| output_positions.get(&name).copied())
             };
-            if let Some(&[_, present]) = scatters.iter().find(|[data, _]| *data == past) {
+            if let Some(&present) = scatters.get(&past) {
                 entries.push(CacheEntry { past, present, kind: Kind::Static });
             } else if let Some(present) = by_name() {
                 entries.push(CacheEntry { past, present, kind: kind_of(port)? });
@@ -103,14 +107,15 @@ impl CachePorts {
         );
         ensure!(model.states.is_empty(), "it has recurrent state beside its cache");
         let is_named = |part: &str, index: usize| inputs[index].name.contains(part);
-        let others = (0..inputs.len()).filter(|&it| entries.iter().all(|entry| entry.past != it));
+        let pasts: HashSet<_> = entries.iter().map(|entry| entry.past).collect();
+        let others = (0..inputs.len()).filter(|input| !pasts.contains(input));
         let place = |name: &str| others.clone().find(|&it| inputs[it].name == name);
         let by_part = || others.clone().find(|&it| TOKENS.iter().any(|part| is_named(part, it)));
         let Some(tokens) = TOKENS.iter().find_map(|name| place(name)).or_else(by_part) else {
             bail!("none of its inputs has a name for tokens, such as `input_ids`");
         };
         let has_encoder = inputs.iter().any(is_of_encoder);
-        let static_axes = Vec::from_iter(entries.iter().filter_map(|entry| {
+        let static_axes = HashSet::<_>::from_iter(entries.iter().filter_map(|entry| {
             let port = Some(&inputs[entry.past]).filter(|_| entry.kind == Kind::Static)?;
             Some(&port.dimensions.as_ref()?[length_axis(port)?])
         }));
@@ -119,7 +124,7 @@ impl CachePorts {
             // Beside an encoder, a mask that does not name the decoder is the encoder's.
             is_named("mask", index)
                 && (!has_encoder || is_named("decoder", index))
-                && last.is_some_and(|last| is_open(last) && !static_axes.contains(&last))
+                && last.is_some_and(|last| is_open(last) && !static_axes.contains(last))
         };
         let masks = others.clone().filter(is_growing_mask).collect();
         let (positions, branch) = (place("position_ids"), place(BRANCH));

@@ -4,6 +4,7 @@
 //! true size after the model's outputs, and the host puts them in buffers of the capacity. A later
 //! run takes those buffers and the length after the model's inputs, and gives those that it changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tenon_graph::{Op, Shape, TensorId};
@@ -32,12 +33,9 @@ pub(super) fn keep(model: Arc<Imported>, capacity: usize) -> Result<Imported> {
     ensure!((1..=MOST_TOKENS).contains(&capacity), "its capacity must be from 1 to {MOST_TOKENS}");
     let cache = CachePorts { capacity: Some(capacity), ..CachePorts::find(&model)? };
     let entries = &cache.entries;
-    let is_hidden = |&input: &usize| {
-        cache.branch == Some(input) || entries.iter().any(|entry| entry.past == input)
-    };
-    let inputs = Vec::from_iter((0..model.inputs.len()).filter(|input| !is_hidden(input)));
-    let is_shown = |&output: &usize| entries.iter().all(|entry| entry.present != output);
-    let outputs = Vec::from_iter((0..model.outputs.len()).filter(is_shown));
+    let pasts = entries.iter().map(|entry| entry.past);
+    let inputs = all_but(model.inputs.len(), pasts.chain(cache.branch).collect());
+    let outputs = all_but(model.outputs.len(), entries.iter().map(|it| it.present).collect());
     let renumber = |input: usize| inputs.partition_point(|&other| other < input);
     let as_state = |(index, entry): (usize, &CacheEntry)| CacheEntry {
         past: inputs.len() + index,
@@ -60,6 +58,10 @@ pub(super) fn keep(model: Arc<Imported>, capacity: usize) -> Result<Imported> {
         external: model.external.clone(),
         program: Box::new(Kept { model, cache, capacity, inputs, outputs }),
     })
+}
+
+fn all_but(count: usize, hidden: HashSet<usize>) -> Vec<usize> {
+    (0..count).filter(|port| !hidden.contains(port)).collect()
 }
 
 impl Program for Kept {

@@ -6,6 +6,7 @@ use super::Program;
 use super::cache_ports::CachePorts;
 use crate::error::{ensure, invalid};
 use crate::lower::Stride;
+use crate::port::positions;
 use crate::tracer::Tracer;
 use crate::{Port, Result};
 
@@ -39,8 +40,9 @@ pub(super) fn trace(
     masks.iter().for_each(|&(mask, axis)| tracer.set_growing(inputs[mask], [axis]));
 
     let results = program.trace(tracer, &inputs)?;
+    let presents = positions(cache.entries.iter().map(|entry| entry.present));
     for (index, (&result, port)) in results.iter().zip(outputs).enumerate() {
-        let entry = cache.entries.iter().find(|entry| entry.present == index);
+        let entry = presents.get(&index).map(|&entry| cache.entries[entry]);
         let Some((past, axis)) = entry.and_then(|it| Some((it.past, it.growing_axis()?))) else {
             ensure!(!tracer.is_padded(result), "the output `{}` grows with the cache", port.name);
             continue;

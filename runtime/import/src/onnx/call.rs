@@ -7,7 +7,7 @@ use tenon_graph::{DataType, Shape, TensorId};
 
 use super::program::{Body, Outputs, Step, Value};
 use super::trace::Walk;
-use crate::budget::reserve;
+use crate::budget::{Effort, reserve};
 use crate::error::{bail, invalid};
 use crate::growth::Extent;
 use crate::lower::resolve_axis;
@@ -98,7 +98,7 @@ impl<'c, 't> Call<'c, 't> {
     /// Whether anything reads the node's output `index`.
     pub fn is_read(&self, index: usize) -> bool {
         let slot = self.step.outputs.get(index).copied().flatten();
-        slot.is_some_and(|slot| !self.step.last_reads.contains(&slot))
+        slot.is_some_and(|slot| self.step.last_reads.binary_search(&slot).is_err())
     }
 
     /// An input of any kind.
@@ -219,6 +219,7 @@ impl<'c, 't> Call<'c, 't> {
         header: &Header,
         mut turn: impl FnMut(&mut Tracer, &mut Walk, &[TensorId]) -> Result<Turn>,
     ) -> Result<Option<Rolled>> {
+        self.budget.spend(Effort::Copy, self.trace.draws.len())?;
         let (draws, walk) = (self.trace.draws.clone(), &mut *self.trace);
         let rolled =
             self.tracer.roll(self.step.index, &self.step.name, header, &mut |t, carried| {

@@ -54,7 +54,7 @@ pub(super) struct Step {
     pub lower: Lower,
     /// The total length of the node's attributes, which each trace is charged for.
     pub listed: usize,
-    /// The slots that no later step reads.
+    /// The slots that no later step reads, ascending.
     pub last_reads: Vec<Slot>,
 }
 

@@ -12,6 +12,7 @@ use super::{growth, small};
 use crate::budget::Effort;
 use crate::error::{bail, ensure, invalid};
 use crate::model::Program;
+use crate::port::positions;
 use crate::tracer::Tracer;
 use crate::{Port, Result};
 
@@ -63,11 +64,12 @@ impl Program for Compiled {
 
     fn scatters(&self) -> Vec<[usize; 2]> {
         let Body { inputs, outputs, steps, .. } = &*self.body;
-        let place = |ports: &[Slot], slots: &[Option<Slot>]| {
-            ports.iter().position(|port| slots.first() == Some(&Some(*port)))
+        let [inputs, outputs] = [inputs, outputs].map(positions);
+        let place = |ports: &HashMap<&Slot, usize>, slots: &[Option<Slot>]| {
+            ports.get(slots.first()?.as_ref()?).copied()
         };
         let is_scatter = |step: &&Step| step.operator.contains("Scatter");
-        let pair = |it: &Step| Some([place(inputs, &it.inputs)?, place(outputs, &it.outputs)?]);
+        let pair = |it: &Step| Some([place(&inputs, &it.inputs)?, place(&outputs, &it.outputs)?]);
         steps.iter().filter(is_scatter).filter_map(pair).collect()
     }
 

@@ -12,6 +12,7 @@ use super::walk::Walk;
 use crate::budget::{Budget, Effort};
 use crate::error::{bail, ensure};
 use crate::model::{self, Imported};
+use crate::port::positions;
 use crate::tracer::Tracer;
 use crate::{Dimension, Error, Port, PortMetadata, Result, Unsupported};
 
@@ -187,11 +188,11 @@ impl model::Program for Program {
 
     fn scatters(&self) -> Vec<[usize; 2]> {
         let Subgraph { inputs, outputs, nodes, .. } = &self.routines[self.entry].subgraph;
-        let place = |ports: &[usize], tensor: &usize| ports.iter().position(|port| port == tensor);
+        let [inputs, outputs] = [inputs, outputs].map(positions);
         let updates = nodes.iter().filter(|node| ops::name(&node.code) == "DYNAMIC_UPDATE_SLICE");
         let pairs = updates.filter_map(|node| {
             let (data, result) = (node.inputs.first()?.as_ref()?, node.outputs.first()?);
-            Some([place(inputs, data)?, place(outputs, result)?])
+            Some([*inputs.get(data)?, *outputs.get(result)?])
         });
         pairs.collect()
     }
