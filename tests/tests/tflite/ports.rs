@@ -1,5 +1,7 @@
 //! What a file's metadata says about its ports, and inputs that are resized.
 
+use tenon::{ImportOptions, Model};
+
 use crate::writer::{File, Subgraph, builtin, custom, float, floats, ints, metadata};
 use crate::{code, import, load, numbers, run_on_zeros, values};
 
@@ -50,4 +52,17 @@ fn a_shape_that_does_not_suit_the_operators_is_refused() {
     let graph = Subgraph::single(custom("Vendor", &[]), &[float(&[1])], &[float(&[1])]);
     let error = import(graph).unwrap().with_input_shape(0, &[2]).unwrap_err().to_string();
     assert!(error.contains("custom operator Vendor"), "{error}");
+}
+
+#[test]
+fn an_input_can_be_resized_when_only_the_last_logits_are_kept() {
+    let logits = float(&[1, 2, 1]).named("logits");
+    let graph =
+        Subgraph::single(builtin(code::ADD), &[float(&[1, 2, 1]), floats(&[], &[10.])], &[logits]);
+    let mut options = ImportOptions::default();
+    options.logits_to_keep = Some(1);
+    let model = Model::from_bytes(File::from(graph).bytes(), &options).unwrap();
+    let model = model.with_input_shape(0, &[1, 3, 1]).unwrap();
+    let x = values(&model.inputs()[0].info(&[1, 3, 1]), &[1., 2., 3.]);
+    assert_eq!(numbers(&load(&model).unwrap().run(&[x.view()]).unwrap()[0]), [13.]);
 }

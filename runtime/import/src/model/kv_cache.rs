@@ -88,6 +88,10 @@ impl Program for Kept {
         Ok(self.outputs.iter().copied().chain(presents).map(|output| results[output]).collect())
     }
 
+    fn check_resizable(&self) -> Result<()> {
+        bail!("a model that is opened with `kv-cache` takes only the shapes that it declares")
+    }
+
     fn optional_inputs(&self) -> Vec<Port> {
         self.model.program.optional_inputs()
     }

@@ -57,6 +57,10 @@ impl Program for LastLogits {
         self.model.program.scatters()
     }
 
+    fn check_resizable(&self) -> Result<()> {
+        self.model.program.check_resizable()
+    }
+
     fn optional_inputs(&self) -> Vec<Port> {
         self.model.program.optional_inputs()
     }
