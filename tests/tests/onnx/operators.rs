@@ -458,3 +458,11 @@ fn a_transposed_convolution_of_volumes() {
         check_node(11, conv, &operands, &[floats(&shapes[2], &y)]);
     }
 }
+
+#[test]
+fn celu_bends_the_negative_side_whatever_the_sign_of_alpha() {
+    for (alpha, bent) in [(2.0, 2.0 * (-1f32).exp_m1()), (-2.0, -2.0 * 1f32.exp_m1())] {
+        let (x, y) = (floats(&[3], &[-2.0, 0.0, 3.0]), floats(&[3], &[bent, 0.0, 3.0]));
+        check_node(13, node("Celu", "a", "y").float("alpha", alpha), &[x], &[y]);
+    }
+}

@@ -142,8 +142,16 @@ fn celu(node: &mut Node) -> Result<Lowering> {
     layers(move |c| {
         c.compute_in_float32()?;
         let x = c.input(0)?;
-        let x = c.over(x, alpha)?;
-        let y = c.add(Unary::new().function(U::Elu).alpha(1.0), &[x])?;
+        let ratio = c.over(x, alpha)?;
+        if alpha < 0.0 {
+            // The ratio has the other sign, so `Elu` would take the wrong branch.
+            let (is_positive, power) =
+                (c.test(x, Comparison::Greater, 0.0)?, c.unary(U::Exp, ratio)?);
+            let excess = c.minus(power, 1.0)?;
+            let curve = c.times(excess, alpha)?;
+            return c.select(is_positive, x, curve);
+        }
+        let y = c.add(Unary::new().function(U::Elu).alpha(1.0), &[ratio])?;
         c.scaled(y, alpha)
     })
 }
