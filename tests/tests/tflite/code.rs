@@ -19,6 +19,7 @@ pub const BATCH_TO_SPACE_ND: i32 = 37;
 pub const SPACE_TO_BATCH_ND: i32 = 38;
 pub const SUB: i32 = 41;
 pub const DIV: i32 = 42;
+pub const LSTM: i32 = 16;
 pub const UNIDIRECTIONAL_SEQUENCE_LSTM: i32 = 44;
 pub const STRIDED_SLICE: i32 = 45;
 pub const CAST: i32 = 53;

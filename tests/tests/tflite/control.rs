@@ -3,10 +3,10 @@
 use crate::code;
 use crate::flat::Field::{Byte, Child, Float, Int, Ints, Text};
 use crate::writer::{
-    BOOL, FLOAT32, File, INT16, INT32, Operator, RESOURCE, Spec, Subgraph, builtin, float, floats,
-    int8, ints, tensor,
+    BOOL, FLOAT32, File, INT16, INT32, Operator, RESOURCE, Spec, Subgraph, UINT8, builtin, float,
+    floats, int8, ints, tensor,
 };
-use crate::{check, check_sequence, failure, import, load};
+use crate::{check, check_all, check_sequence, failure, import, load};
 
 /// `x` and a constant under a binary operator.
 fn with_constant(operator: i32, constant: f32, result_type: u8) -> Subgraph {
@@ -219,6 +219,35 @@ pub fn lstm() -> Subgraph {
 #[test]
 fn an_lstm_goes_on_where_the_last_run_ended() {
     check_sequence(lstm(), &[(&[4., 8.], &[2., 6.]), (&[2., -6.], &[7., 4.])]);
+}
+
+#[test]
+fn the_basic_lstm_also_gives_its_joined_input_and_its_sums() {
+    let inner_results = |operands: &[Spec], results: &[Spec]| {
+        let basic = builtin(code::LSTM).options(14, &[Byte(4), Float(0.), Float(0.), Byte(1)]);
+        // The results are declared after the five operands.
+        Subgraph::single(basic, operands, results).returning(&[7, 8])
+    };
+    let (one, weights) = (|| float(&[1, 1]), [1u8, 2, 3, 4, 5, 6, 7, 8]);
+    let matrix = floats(&[4, 2], &weights.map(f32::from));
+    let operands = [one(), one(), matrix, floats(&[4], &[0., 0., 0., 100.]), one()];
+    check_all(
+        inner_results(&operands, &[one(), one(), float(&[1, 2]), float(&[1, 4])]),
+        &[&[1.], &[10.], &[0.]],
+        &[(&[1, 2], &[1., 10.]), (&[1, 4], &[21., 43., 65., 187.])],
+    );
+
+    // A step of the input times a step of the weights is a step of the sums.
+    let bytes = |shape: &[i32]| tensor(UINT8, shape).scales(0, &[1. / 128.], 128);
+    let words = |shape: &[i32], scale| tensor(INT16, shape).scales(0, &[scale], 0);
+    let matrix = tensor(UINT8, &[4, 2]).scales(0, &[1. / 32.], 1).data(&weights);
+    let (one, cell) = (|| bytes(&[1, 1]), || words(&[1, 1], 1. / 2048.));
+    let operands = [one(), one(), matrix, ints(&[4], &[0, 0, 0, 100]), cell()];
+    check_all(
+        inner_results(&operands, &[one(), cell(), bytes(&[1, 2]), words(&[1, 4], 1. / 4096.)]),
+        &[&[129.], &[138.], &[0.]],
+        &[(&[1, 2], &[129., 138.]), (&[1, 4], &[10., 32., 54., 176.])],
+    );
 }
 
 /// One cell, whose result is stored in steps of 1/128 and whose state is declared as `state`.

@@ -59,6 +59,7 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
     match tensor.info().data_type() {
         DataType::Int8 => read::<i8>(tensor),
         DataType::Uint8 => read::<u8>(tensor),
+        DataType::Int16 => read::<i16>(tensor),
         DataType::Int32 => read::<i32>(tensor),
         _ => read::<f32>(tensor),
     }

@@ -8,7 +8,7 @@ use tenon_graph::{DataType, Granularity, Quantization, Tensor, TensorId, TensorI
 use super::activation::Activation;
 use super::elements::{relabel, scaled};
 use super::joining::split;
-use super::matrix::real_weights;
+use super::matrix::{dense, real_weights};
 use super::recurrent::{both_directions, swap_time};
 use super::{Operands, Operator, Prepared, Site, builtin, recurrent};
 use crate::Result;
@@ -240,10 +240,11 @@ fn bidirectional(site: &Site) -> Prepared {
 }
 
 /// One step with one matrix for the joined input and hidden state, whose gates are input, cell,
-/// forget and output. Its last two outputs are the original kernel's scratch space.
+/// forget and output. Its last two outputs are that joined input, and the gates' sums.
 fn basic(t: &mut Tracer, operands: &Operands) -> Result<Vec<TensorId>> {
     let [x, hidden, weights, bias, cell] = operands.inputs()?;
     let ([_, depth], [_, cells]) = (t.dimensions(x)?, t.dimensions(cell)?);
+    let inner = joined_and_sums(t, [x, hidden, weights, bias])?;
     let mut reorder = |gates| {
         let gates = split(t, gates, 0, vec![cells; 4])?;
         t.concat(&[gates[0], gates[2], gates[1], gates[3]], 0)
@@ -255,8 +256,22 @@ fn basic(t: &mut Tracer, operands: &Operands) -> Result<Vec<TensorId>> {
         .add_many(Lstm::new(), &[sequence, hidden, cell, weights[0], weights[1], bias])?
         .split_off(1);
     let mut results = states.clone();
-    for scratch in operands.outputs().skip(2) {
-        results.push(t.filled(&scratch.info()?, 0.0)?);
+    for (value, declared) in inner.into_iter().zip(operands.outputs().skip(2)) {
+        results.push(relabel(t, value, &declared.info()?)?);
     }
     Ok([results, states].concat())
+}
+
+/// What the basic kernel computes on its way. Few models read these, and then no layer remains.
+fn joined_and_sums(
+    t: &mut Tracer,
+    [x, hidden, weights, bias]: [TensorId; 4],
+) -> Result<[TensorId; 2]> {
+    /// The integer kernel's sums have three bits before the point, whatever the file declares.
+    const SUM_SCALE: f32 = 1.0 / 4096.0;
+    let like = t.info(x).clone();
+    let hidden = relabel(t, hidden, &like)?;
+    let joined = t.concat(&[x, hidden], 1)?;
+    let sums = if like.data_type().is_float() { like } else { scaled(DataType::Int16, SUM_SCALE) };
+    Ok([joined, dense(t, [joined, weights], Some(bias), Bounds::NONE, &Declared::new("", &sums))?])
 }
