@@ -58,6 +58,12 @@ impl ImportOptions {
         self.mmap = mmap;
     }
 
+    /// The limits, with the default of `total_bytes` fitted to this machine.
+    #[doc(hidden)]
+    pub fn fitted_limits(&self) -> Limits {
+        capacity::fit(self.limits)
+    }
+
     pub(crate) fn access(&self) -> Access {
         match (self.copy, self.mmap) {
             (true, _) => Access::Copied,

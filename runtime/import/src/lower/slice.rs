@@ -1,8 +1,9 @@
 //! Slices as Python writes them.
 
-use tenon_graph::TensorId;
 use tenon_graph::layers::{Concat, Slice};
+use tenon_graph::{Op, TensorId};
 
+use super::to_size;
 use crate::Result;
 use crate::error::ensure;
 use crate::tracer::Tracer;
@@ -68,6 +69,15 @@ impl Tracer<'_> {
         ensure!(axis < strides.len(), "{} has no axis {axis}", self.info(x));
         strides[axis] = stride;
         self.slice(x, &strides)
+    }
+
+    /// Adds a layer that outputs padded rows and their count, and gives only that many rows.
+    pub fn used_rows(&mut self, layer: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId> {
+        let outputs = self.add_many(layer, inputs)?;
+        self.hold(outputs[0]);
+        let count = to_size(self.read_i64(outputs[1])?)?;
+        self.release(outputs[0]);
+        self.slice_axis(outputs[0], 0, Stride::contiguous(0, count))
     }
 
     /// Joins `parts` along `axis`.

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use tenon_graph::{Limits, Tensor, TensorId};
 
-use super::{ImportOptions, Imported, Model, Program, check_inputs};
+use super::{Imported, Model, Program, check_inputs};
 use crate::error::bail;
 use crate::tracer::Tracer;
-use crate::{ModelFile, ModelMetadata, Port, Result, capacity};
+use crate::{ModelFile, ModelMetadata, Port, Result};
 
 /// What a compiled file says of the model that it was made from. Its ports have fixed shapes.
 #[doc(hidden)]
@@ -65,14 +65,6 @@ impl Model {
     #[doc(hidden)]
     pub fn compiled_content(&self) -> Option<&Arc<dyn Any + Send + Sync>> {
         self.compiled.as_ref()
-    }
-}
-
-impl ImportOptions {
-    /// The limits, with the default of `total_bytes` fitted to this machine.
-    #[doc(hidden)]
-    pub fn fitted_limits(&self) -> Limits {
-        capacity::fit(self.limits)
     }
 }
 

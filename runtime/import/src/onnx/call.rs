@@ -17,7 +17,7 @@ use crate::{Noise, Result};
 /// The tracer, and the inputs of the node that is being lowered.
 pub(super) struct Call<'c, 't> {
     tracer: &'c mut Tracer<'t>,
-    trace: &'c mut Walk,
+    walk: &'c mut Walk,
     step: &'c Step,
     inputs: Vec<Option<Value>>,
     /// The results of subgraphs, held until the node is done.
@@ -31,14 +31,14 @@ pub(super) struct Call<'c, 't> {
 impl<'c, 't> Call<'c, 't> {
     pub fn lower(
         tracer: &'c mut Tracer<'t>,
-        trace: &'c mut Walk,
+        walk: &'c mut Walk,
         step: &'c Step,
     ) -> Result<Outputs> {
-        let inputs = step.inputs.iter().map(|slot| slot.map(|slot| trace.value(tracer, slot)));
+        let inputs = step.inputs.iter().map(|slot| slot.map(|slot| walk.value(tracer, slot)));
         let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
         let mut call = Self {
             tracer,
-            trace,
+            walk,
             step,
             inputs,
             held: Vec::new(),
@@ -188,7 +188,7 @@ impl<'c, 't> Call<'c, 't> {
 
     /// Lowers one of the node's subgraphs.
     pub fn run(&mut self, body: &Body, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let outputs = self.trace.body(self.tracer, body, inputs)?;
+        let outputs = self.walk.body(self.tracer, body, inputs)?;
         for tensors in outputs.iter().map(Value::tensors) {
             reserve(&mut self.held, tensors.len())?;
             self.held.extend(tensors);
@@ -219,8 +219,8 @@ impl<'c, 't> Call<'c, 't> {
         header: &Header,
         mut turn: impl FnMut(&mut Tracer, &mut Walk, &[TensorId]) -> Result<Turn>,
     ) -> Result<Option<Rolled>> {
-        self.budget.spend(Effort::Copy, self.trace.draws.len())?;
-        let (draws, walk) = (self.trace.draws.clone(), &mut *self.trace);
+        self.budget.spend(Effort::Copy, self.walk.draws.len())?;
+        let (draws, walk) = (self.walk.draws.clone(), &mut *self.walk);
         let rolled =
             self.tracer.roll(self.step.index, &self.step.name, header, &mut |t, carried| {
                 walk.draws.clone_from(&draws);
@@ -234,29 +234,29 @@ impl<'c, 't> Call<'c, 't> {
 
     /// The sequences that are the rows of one tensor, by first item, each with that tensor.
     pub fn stacks(&mut self) -> &mut HashMap<TensorId, (Vec<TensorId>, TensorId)> {
-        &mut self.trace.stacks
+        &mut self.walk.stacks
     }
 
     /// The model's input at `index`.
     pub fn model_input(&self, index: usize) -> TensorId {
-        self.trace.model_inputs[index]
+        self.walk.model_inputs[index]
     }
 
     /// Whether the caller gives this past room for every token, and its buffer to the present too.
     pub fn is_shared_cache(&self, past: TensorId) -> bool {
-        self.trace.model_inputs.iter().rev().take(self.trace.shared_caches).any(|&it| it == past)
+        self.walk.model_inputs.iter().rev().take(self.walk.shared_caches).any(|&it| it == past)
     }
 
     /// The results of the Fourier transforms so far.
     pub fn spectra(&mut self) -> &mut HashSet<TensorId> {
-        &mut self.trace.spectra
+        &mut self.walk.spectra
     }
 
     /// Random `Float32` values that are new in each run: standard normal, or else uniform in
     /// `[0, 1)`. As in ONNX Runtime, two nodes with the same seed draw the same values.
     pub fn draw(&mut self, shape: Shape, is_normal: bool, seed: Option<u32>) -> Result<TensorId> {
         let node = self.step.outputs.iter().flatten().next().copied();
-        let pass = self.trace.draws.entry(node).and_modify(|count| *count += 1).or_default();
+        let pass = self.walk.draws.entry(node).and_modify(|count| *count += 1).or_default();
         let seed = seed.map(|seed| u64::from(*pass) << 32 | u64::from(seed));
         self.tracer.noise(&self.step.name, Noise { shape, is_normal, seed })
     }

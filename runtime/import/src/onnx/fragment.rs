@@ -23,7 +23,7 @@ use crate::budget::Budget;
 use crate::error::invalid;
 use crate::file::{FileBytes, LARGE, ModelFile};
 use crate::model::cache_ports::CachePorts;
-use crate::{ImportOptions, Model, Result, capacity};
+use crate::{ImportOptions, Model, Result};
 
 /// The version of the format that [`Weights::encode`] states.
 const IR_VERSION: i64 = 10;
@@ -56,7 +56,7 @@ impl Weights {
     /// For a model that the host has read from `path`, or from memory.
     pub fn new(path: Option<PathBuf>, options: &ImportOptions) -> Self {
         let mut options = options.clone();
-        options.limits = capacity::fit(options.limits);
+        options.limits = options.fitted_limits();
         Self {
             external: ExternalFiles::new(path.as_deref(), options.access()),
             unopened: path.filter(|_| !options.copy),

@@ -36,7 +36,7 @@ impl Program for Compiled {
         // About what the model becomes. Growing to that would copy every layer more than once.
         tracer.reserve(2 * self.constants.len(), 2 * self.body.steps.len());
         let values = vec![None; self.constants.len()];
-        let mut trace = Walk {
+        let mut walk = Walk {
             constants: self.constants.clone(),
             values,
             model_inputs: inputs.to_vec(),
@@ -47,9 +47,9 @@ impl Program for Compiled {
         };
         let mut inputs = Vec::from_iter(inputs.iter().copied().map(Value::Tensor));
         for (&slot, value) in self.fed.iter().zip(inputs.split_off(self.body.inputs.len())) {
-            trace.define(tracer, slot, value)?;
+            walk.define(tracer, slot, value)?;
         }
-        let values = trace.body(tracer, &self.body, inputs)?;
+        let values = walk.body(tracer, &self.body, inputs)?;
         let mut outputs = Vec::with_capacity(values.len());
         for (value, port) in values.iter().zip(&self.outputs) {
             let Value::Tensor(id) = *value else { bail!("output `{}` is no tensor", port.name) };

@@ -1,7 +1,7 @@
 //! Operators that pick some elements, so that the data or an input decides their output's size.
 
+use tenon_graph::TensorId;
 use tenon_graph::layers::{NonMaxSuppression, NonZero, TopK};
-use tenon_graph::{Op, TensorId};
 
 use super::{Operator, op};
 use crate::Result;
@@ -18,20 +18,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Unique", 11, 1..=1, unique).outputs(4).note("the input is read while planning"),
 ];
 
-/// Adds a layer that outputs padded rows and their count, and returns only that many rows.
-fn used_rows(c: &mut Call, layer: impl Into<Op>, inputs: &[TensorId]) -> Result<TensorId> {
-    let outputs = c.add_many(layer, inputs)?;
-    c.hold(outputs[0]);
-    let count = to_size(c.read_i64(outputs[1])?)?;
-    c.release(outputs[0]);
-    c.narrow(outputs[0], 0, 0, count)
-}
-
 fn non_zero(_: &mut Node) -> Result<Lowering> {
     layers(|c| {
         let x = c.input(0)?;
         let x = c.raise_rank(x, 1)?;
-        let rows = used_rows(c, NonZero::new(), &[x])?;
+        let rows = c.used_rows(NonZero::new(), &[x])?;
         c.permute(rows, [1, 0])
     })
 }
@@ -49,7 +40,7 @@ fn compress(node: &mut Node) -> Result<Lowering> {
     let axis = node.optional_int("axis")?;
     layers(move |c| {
         let ((x, axis), condition) = (slices(c, axis)?, c.input(1)?);
-        let rows = used_rows(c, NonZero::new(), &[condition])?;
+        let rows = c.used_rows(NonZero::new(), &[condition])?;
         let indices = c.squeeze(rows, &[1])?;
         c.gather(x, indices, axis)
     })
@@ -76,7 +67,7 @@ fn non_max_suppression(node: &mut Node) -> Result<Lowering> {
         if c.has(4) {
             layer.score_threshold = c.real(4)? as f32;
         }
-        used_rows(c, layer, &[boxes, scores])
+        c.used_rows(layer, &[boxes, scores])
     })
 }
 

@@ -8,7 +8,7 @@ use super::matrix::{signed, whole_bytes};
 use super::{Operands, Operator, Prepared, Site, builtin, many, one};
 use crate::Result;
 use crate::error::ensure;
-use crate::lower::{Stride, resolve_axis, to_size};
+use crate::lower::{resolve_axis, to_size};
 use crate::tflite::description::Declared;
 use crate::tracer::Tracer;
 
@@ -84,16 +84,7 @@ fn gather_nd(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
 }
 
 fn where_set(t: &mut Tracer, operands: &Operands) -> Result<TensorId> {
-    let found = t.add_many(NonZero::new(), &[operands.input(0)?])?;
-    first_rows(t, found[0], found[1])
-}
-
-/// The first `count` of `rows`, where one layer outputs both.
-fn first_rows(t: &mut Tracer, rows: TensorId, count: TensorId) -> Result<TensorId> {
-    t.hold(rows);
-    let count = to_size(t.read_i64(count)?)?;
-    t.release(rows);
-    t.slice_axis(rows, 0, Stride::contiguous(0, count))
+    t.used_rows(NonZero::new(), &[operands.input(0)?])
 }
 
 fn unique(t: &mut Tracer, operands: &Operands) -> Result<Vec<TensorId>> {

@@ -41,7 +41,7 @@ const TIME_MAJOR: Field = Byte("time_major");
 const REDUNDANT: Field = Unread;
 /// LiteRT no longer reads it.
 const DEPRECATED: Field = Unread;
-/// How LiteRT rounds the float input of quantized weights. Tenon does not round it.
+/// How LiteRT rounds the float input of quantized weights. That is a backend's choice here.
 const ASYMMETRIC_INPUTS: Field = Unread;
 /// How wide LiteRT's integer sums are.
 const BIAS_TYPE: Field = Unread;
