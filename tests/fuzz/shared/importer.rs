@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use fastrand::Rng;
+use tenon_import::Model;
 
 use crate::damage::{mutate, specialize};
 use crate::sketched;
@@ -17,9 +18,20 @@ fn as_sketch(input: &[u8]) -> Option<(&str, Vec<u8>)> {
 pub fn attempt(input: &[u8]) {
     let file = as_sketch(input).map_or_else(|| input.to_vec(), |(_, file)| file);
     let seed = BuildHasherDefault::<DefaultHasher>::new().hash_one(input);
+    if seed.is_multiple_of(16) {
+        open_from_disk(&file);
+    }
     if let Err(error) = specialize::attempt(file, Some(Rng::with_seed(seed))) {
         assert!(!error.to_string().is_empty());
     }
+}
+
+/// A file on disk is first searched for its weights, which one in memory is not.
+fn open_from_disk(file: &[u8]) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let path = folder.path().join("model");
+    std::fs::write(&path, file).expect("a writable folder");
+    drop(Model::from_file_with(path, &specialize::small_limits()));
 }
 
 /// A sketch mostly stays one. Now and then it becomes its file, whose bytes libFuzzer damages.

@@ -6,20 +6,27 @@
 //!
 //! | Word | Meaning |
 //! |---|---|
-//! | `f32[2,3]` | an input of the model; with `!` in front, a variable |
+//! | `f32[2,-1]` | an input of the model, whose size -1 is open |
+//! | `!f32[2]=1` | in TFLite a variable, and in ONNX a constant that can be fed |
+//! | `past/f32[2]` | a tensor with a name |
 //! | `i64[4]=1,2` | a constant, whose values repeat |
 //! | `i8[4]@0.5,3` | a scale and a zero point; a third number repeats them along the first axis |
 //! | `$0`, `_` | an output of an earlier node; an input that is left out |
 //! | `name:value` | an option: a number, a `[list]`, a tensor or any other text |
 //! | `> f32[] i32[]` | the outputs, by default one like the first input |
+//!
+//! `|` begins a subgraph, in which the outputs' numbers go on. The operator `in` makes its outputs
+//! the inputs of its graph, and `out` makes its inputs the graph's only outputs.
 
 use tenon_graph::{DataType, TensorInfo, bf16, f16};
 
-pub const TYPES: [(&str, DataType); 14] = [
+pub const TYPES: [(&str, DataType); 16] = [
     ("f16", DataType::Float16),
     ("bf16", DataType::BFloat16),
     ("f32", DataType::Float32),
     ("f64", DataType::Float64),
+    ("i2", DataType::Int2),
+    ("u2", DataType::Uint2),
     ("i4", DataType::Int4),
     ("u4", DataType::Uint4),
     ("i8", DataType::Int8),
@@ -51,8 +58,9 @@ pub enum Operand {
 }
 
 #[derive(Clone)]
-#[allow(dead_code, reason = "only TFLite has scales and variables among its tensors")]
+#[allow(dead_code, reason = "only TFLite has scales among its tensors")]
 pub struct Tensor {
+    pub name: Option<String>,
     pub data_type: DataType,
     pub shape: Vec<i64>,
     pub quantization: Vec<f32>,
@@ -65,8 +73,9 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-pub fn parse(sketch: &str) -> Option<Vec<Node<'_>>> {
-    sketch.split(';').map(node).collect()
+/// The nodes of each graph, the model's own first.
+pub fn parse(sketch: &str) -> Option<Vec<Vec<Node<'_>>>> {
+    sketch.split('|').map(|graph| graph.split(';').map(node).collect()).collect()
 }
 
 fn node(text: &str) -> Option<Node<'_>> {
@@ -84,7 +93,8 @@ fn node(text: &str) -> Option<Node<'_>> {
     }
     let outputs = match (outputs, inputs.first()) {
         (Some(words), _) => words.split_whitespace().map(tensor).collect::<Option<_>>()?,
-        (_, Some(Operand::New(first))) => vec![Tensor { data: None, ..first.clone() }],
+        _ if operator == "out" => Vec::new(),
+        (_, Some(Operand::New(first))) => vec![Tensor { name: None, data: None, ..first.clone() }],
         _ => vec![tensor("f32[]")?],
     };
     Some(Node { operator, number: number.parse().ok(), inputs, options, outputs })
@@ -93,8 +103,9 @@ fn node(text: &str) -> Option<Node<'_>> {
 pub fn tensor(word: &str) -> Option<Tensor> {
     let (head, values) = part(word.trim_start_matches('!'), '=');
     let (head, quantization) = part(head, '@');
-    let (name, shape) = head.split_at(head.find('[')?);
-    let (&(_, data_type), shape) = (TYPES.iter().find(|it| it.0 == name)?, list::<i64>(shape)?);
+    let (name, head) = head.split_once('/').map_or((None, head), |(a, b)| (Some(a.into()), b));
+    let (kind, shape) = head.split_at(head.find('[')?);
+    let (&(_, data_type), shape) = (TYPES.iter().find(|it| it.0 == kind)?, list::<i64>(shape)?);
     let sizes = Vec::from_iter(shape.iter().map(|&size| size as usize));
     let count = TensorInfo::new(data_type, sizes).element_count();
     let data = (!values.is_empty() && count <= MOST_VALUES).then(|| {
@@ -102,7 +113,7 @@ pub fn tensor(word: &str) -> Option<Tensor> {
         values.split(',').cycle().take(stored).flat_map(|value| encode(value, data_type)).collect()
     });
     let quantization = numbers(quantization)?;
-    Some(Tensor { data_type, shape, quantization, data, is_variable: word.starts_with('!') })
+    Some(Tensor { name, data_type, shape, quantization, data, is_variable: word.starts_with('!') })
 }
 
 pub fn list<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {

@@ -17,7 +17,9 @@ fn open(metadata: Vec<u8>, signature: Option<&str>) -> Model {
     ];
     let mut options = ImportOptions::default();
     options.signature = signature.map(Into::into);
-    Model::from_bytes(serialize(&file, "TFL3"), &options).unwrap()
+    let bytes = serialize(&file, "TFL3");
+    tenon_tests::keep_seed(&bytes);
+    Model::from_bytes(bytes, &options).unwrap()
 }
 
 #[test]

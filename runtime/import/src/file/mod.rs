@@ -28,8 +28,9 @@ use crate::{Error, ImportOptions, Result, mistake};
 /// Constants of at least this many bytes are deferred.
 pub(crate) const LARGE: usize = 8 << 10;
 
-/// A file of up to this size is kept in memory, which costs less than a descriptor.
-const SMALL_FILE: usize = 64 << 10;
+/// A file of up to this size is kept in memory, which costs less than a descriptor. A fuzzer's
+/// files are small, and should reach the reading from disk.
+const SMALL_FILE: usize = if cfg!(fuzzing) { 0 } else { 64 << 10 };
 
 /// How much of a mapping is copied or hashed before its pages are dropped.
 const PIECE: usize = 4 << 20;
