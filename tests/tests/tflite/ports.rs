@@ -66,3 +66,14 @@ fn an_input_can_be_resized_when_only_the_last_logits_are_kept() {
     let x = values(&model.inputs()[0].info(&[1, 3, 1]), &[1., 2., 3.]);
     assert_eq!(numbers(&load(&model).unwrap().run(&[x.view()]).unwrap()[0]), [13.]);
 }
+
+#[test]
+fn a_past_that_is_resized_is_an_ordinary_input() {
+    let operands = [float(&[1, -1]).named("past"), float(&[1]).named("tokens")];
+    let graph = Subgraph::single(builtin(code::ADD), &operands, &[float(&[]).named("present")]);
+    let model = import(graph).unwrap();
+    assert!(model.cache_ports().is_some());
+    let model = model.with_input_shape(0, &[2]).unwrap();
+    assert!(model.cache_ports().is_none());
+    assert_eq!(numbers(&run_on_zeros(&model).unwrap()[0]), [0., 0.]);
+}

@@ -42,6 +42,8 @@ impl Model {
         let imported = Arc::new(Imported {
             inputs,
             outputs: original.outputs.iter().map(open).collect(),
+            // A past may have lost the axis along which it grew.
+            cache: None,
             ..original.with_program(Box::new(Resized(Arc::clone(original))))
         });
         Self { imported, ..self }
