@@ -108,6 +108,18 @@ pub fn failure(case: Case, output: TensorId) -> String {
     network.run(&Vec::from_iter(case.inputs.iter().map(Tensor::view))).unwrap_err().to_string()
 }
 
+/// Asserts that CpuAcc refuses the case with these `words`, and gives the results that CpuRef then
+/// computes.
+#[track_caller]
+pub fn left_to_cpu_ref(case: Case, output: TensorId, words: &str) -> Tensor {
+    let graph = case.builder.finish(&[output]).unwrap();
+    let network = runtimes()[0].runtime.load(graph).unwrap();
+    let plan = network.plan().unwrap();
+    let mut refusals = plan.layers().iter().flat_map(|layer| &layer.refusals);
+    assert!(refusals.any(|refusal| refusal.reason.contains(words)), "{:?}", plan.layers());
+    run(&network, &case.inputs).remove(0)
+}
+
 /// Like [`for_cases`], for layers whose every bit must be CpuRef's.
 pub fn for_exact_cases(count: u64, types: &[DataType], make: impl Fn(&mut Case) -> Vec<TensorId>) {
     for (mut case, seed) in seeded(count, types) {

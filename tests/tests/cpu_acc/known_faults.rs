@@ -9,7 +9,7 @@ use tenon::graph::layers::{
 use tenon::graph::{DataType, Granularity, Op, Quantization, Tensor, TensorId, TensorInfo};
 
 use crate::case::Case;
-use crate::harness::{assert_exact, runtimes};
+use crate::harness::{assert_exact, left_to_cpu_ref, runtimes};
 
 fn floats(shape: &[usize], values: &[f32]) -> Tensor {
     Tensor::from_slice(shape, values).unwrap()
@@ -115,6 +115,20 @@ fn a_saturated_bias_does_not_wrap() {
         let steps = Some(Quantization::per_tensor(1.0, 0));
         let y = case.builder.add_as(op, &[x, weights, bias], DataType::Int8, steps).unwrap();
         assert_exact(case, y, &[64i8, -64]);
+    }
+}
+
+#[test]
+fn the_zero_point_of_a_bias_is_subtracted() {
+    let steps = |zero_point| Quantization::per_tensor(1.0, zero_point);
+    // A bias of 64 bits would take the float32 fallback.
+    for bias in [Tensor::from_slice([1], &[30i32]), Tensor::from_slice([1], &[30i64])] {
+        let bias = bias.unwrap();
+        let shifted = bias.info().clone().with_quantization(steps(20));
+        let constants = [bytes(&[1; 4], &[3], steps(0)), bias.with_info(shifted).unwrap()];
+        let (mut case, x, [weights, bias]) = case_of(bytes(&[1; 4], &[2], steps(0)), constants);
+        let y = case.builder.add(Conv2d::new(), &[x, weights, bias]).unwrap();
+        assert_eq!(left_to_cpu_ref(case, y, "zero points of its bias").bytes(), [16]);
     }
 }
 

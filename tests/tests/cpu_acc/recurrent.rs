@@ -4,7 +4,7 @@ use tenon::graph::layers::{CellActivation, Gru, Lstm};
 use tenon::graph::{DataType, Granularity, Quantization, Tensor, TensorId, TensorInfo};
 
 use crate::case::{Case, FLOAT, TYPES};
-use crate::harness::{for_close_cases, for_exact_cases};
+use crate::harness::{for_close_cases, for_exact_cases, left_to_cpu_ref};
 
 fn quantized(data_type: DataType, shape: &[usize], scale: f32) -> TensorInfo {
     TensorInfo::new(data_type, shape).with_quantization(Quantization::per_tensor(scale, 0))
@@ -143,6 +143,30 @@ fn integers() {
         let shape = case.pick(&[[1, 1], [9, 1], [5, 3], [101, 1], [5, 40]]);
         lstm(case, op, shape)
     });
+}
+
+/// Each gate's sum is -1 times -1, so the new cell is `sigmoid(1) * tanh(1)`.
+#[test]
+fn a_negative_scale_keeps_its_sign() {
+    let mut case = Case::new(0, DataType::Int8);
+    let zeros =
+        |data_type, shape: &[usize]| Tensor::zeros(quantized(data_type, shape, 1.0 / 2048.0));
+    let one = Tensor::from_bytes(quantized(DataType::Int8, &[1; 3], 1.0), &[1]);
+    let states = [DataType::Int8, DataType::Int16].map(|data_type| zeros(data_type, &[1, 1]));
+    let mut inputs =
+        Vec::from_iter([one].into_iter().chain(states).map(|it| case.given(it.unwrap())));
+    let negative = Quantization::new(Granularity::Axis(0), vec![-1.0; 4], vec![0; 4]);
+    let weights = TensorInfo::new(DataType::Int8, [4, 1]).with_quantization(negative);
+    let constants = [
+        Tensor::from_bytes(weights, &[0xff; 4]),
+        zeros(DataType::Int8, &[4, 1]),
+        Tensor::from_slice([4], &[0i32; 4]),
+    ];
+    inputs.extend(constants.map(|it| case.builder.constant(it.unwrap()).unwrap()));
+    let cell = case.builder.add_many(Lstm::new(), &inputs).unwrap()[2];
+    let cell = left_to_cpu_ref(case, cell, "must not be negative");
+    let real = f32::from(cell.as_slice::<i16>().unwrap()[0]) / 2048.0;
+    assert!((real - 0.5568).abs() < 2e-3, "{real}");
 }
 
 /// Each sum of 16 bits reaches the forget gate in one layer and the cell gate in another, while the

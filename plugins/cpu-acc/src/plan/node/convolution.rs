@@ -25,6 +25,15 @@ pub fn has_variable_weights(graph: &Graph, layer: &Layer) -> bool {
         && layer.inputs[1..].iter().any(|&id| graph.operand(id).constant.is_none())
 }
 
+/// Whether a layer with weights has a bias from which zero points must be subtracted.
+pub fn has_shifted_bias(graph: &Graph, layer: &Layer) -> Result<bool> {
+    let bias = layer.inputs.get(2).filter(|_| layer.op.has_weights());
+    Ok(match bias.and_then(|&id| graph.info(id).quantization()) {
+        Some(quantization) => quantization.load()?.shared_zero_point() != Some(0),
+        None => false,
+    })
+}
+
 /// A chain, unless each image has a single window.
 pub fn depthwise(conv: Conv) -> Node {
     let is_direct = conv.output_size == [1; 2]

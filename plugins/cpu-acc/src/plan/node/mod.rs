@@ -76,6 +76,9 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
     if has_long_side(graph, layer) {
         return Err(Error::unsupported("the sides of its images must be at most 2^24"));
     }
+    if convolution::has_shifted_bias(graph, layer)? {
+        return Err(Error::unsupported("the zero points of its bias must be 0"));
+    }
     if let Some(node) = tables::describe(machine, graph, layer)? {
         return Ok(node);
     }

@@ -88,6 +88,10 @@ impl IntegerGates {
             .ok_or_else(|| {
                 Error::unsupported("in integers it needs tanh, and a cell scale of 2^-15 to 2^-9")
             })?;
+        let rescaled = [roles.input_weights, roles.recurrent_weights].into_iter();
+        if rescaled.chain(roles.norm_scales).flat_map(scales).any(|scale| scale < 0.0) {
+            return Err(Error::unsupported("the scales of its weights must not be negative"));
+        }
         let clip = (f64::from(op.cell_clip) / f64::from(cell_scale(cell_bits))).round() as i32;
         let hidden = bytes_of(roles.hidden)?;
         let inner =
