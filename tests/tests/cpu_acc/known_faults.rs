@@ -101,6 +101,14 @@ fn resizing_samples_where_it_is_told() {
     }
 }
 
+#[test]
+fn resizing_keeps_an_infinity_that_is_sampled_exactly() {
+    let hidden = f32::NEG_INFINITY;
+    let (mut case, x, []) = case_of(floats(&[1, 1, 2, 1], &[hidden, 4.0]), []);
+    let y = case.add(Resize::new().size([1, 4]).interpolation(Interpolation::Bilinear), &[x], 0.0);
+    assert_exact(case, y, &[hidden, hidden, 4.0, 4.0]);
+}
+
 /// A quantizer gives a saturated bias to a channel whose weights are nearly zero.
 #[test]
 fn a_saturated_bias_does_not_wrap() {

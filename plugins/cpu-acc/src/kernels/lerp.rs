@@ -42,6 +42,10 @@ pub fn lerp_rows<S: Simd>(simd: S, rows: [&[f32]; 2], weight: f32, output: &mut 
 
 #[inline(always)]
 fn mix<S: Simd>(simd: S, [a, b]: [&[f32]; 2], weight: f32, output: &mut [f32]) {
+    if weight == 0.0 {
+        // An infinity times that weight would be NaN.
+        return output.copy_from_slice(&a[..output.len()]);
+    }
     let (len, to) = (output.len(), output.as_mut_ptr());
     let (a, b) = (a[..len].as_ptr(), b[..len].as_ptr());
     let (near, far) = (simd.splat(1.0 - weight), simd.splat(weight));
