@@ -22,6 +22,14 @@ fn every_length_gives_the_sums_of_the_definition() {
     }
 }
 
+/// The squares of its indices pass 32 bits.
+#[test]
+fn a_long_transform_of_an_impulse_is_flat() {
+    const LENGTH: usize = 70_001;
+    let flat = floats([LENGTH, 2], &[1, 0].repeat(LENGTH));
+    check(Fft::new().length(LENGTH), &[&floats([1, 1], &[1])], &flat);
+}
+
 #[test]
 fn a_signal_is_cut_or_padded() {
     let (op, signal) = (Fft::new().one_sided(true), floats([3, 1], &[1, 2, 3]));

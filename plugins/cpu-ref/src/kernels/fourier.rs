@@ -62,7 +62,8 @@ impl<'a> Transform<'a> {
         let (chirp, filter) = (take(room, length), take(room, padded));
         filter.fill([0.0; 2]);
         for (n, to) in chirp.iter_mut().enumerate() {
-            *to = turn(n * n % (2 * length), 2 * length);
+            let square = (n as u64).pow(2) % (2 * length as u64);
+            *to = turn(square as usize, 2 * length);
             (filter[n], filter[(padded - n) % padded]) = (conjugate(*to), conjugate(*to));
         }
         by_halves(filter, twiddles);
