@@ -16,6 +16,9 @@ use crate::weights::{View, Weights};
 /// The most 8-bit products whose sum is sure to fit in 32 bits.
 pub const MAX_INT8_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
+/// Up to this many weights stay in the caches, where the fastest form is best, however wide.
+pub const MAX_SMALL_WEIGHTS: usize = 1 << 16;
+
 /// Whether a sum of `depth` 8-bit products and its bias may not fit in 32 bits.
 fn could_overflow(depth: usize, bias: Option<&Weights>) -> Result<bool> {
     let Some(bias) = bias else { return Ok(depth > MAX_INT8_DEPTH) };
@@ -232,10 +235,9 @@ impl Conv {
         zero_points.iter().fold(true, |all, &zero_point| all & (zero_point == offset))
     }
 
-    /// Whether the weights would take much memory as floats. Smaller ones stay in the caches, where
-    /// the fastest form is best, however wide.
+    /// Whether the weights would take much memory as floats.
     pub fn has_large_weights(&self) -> bool {
-        self.weights.info.element_count() > 1 << 16
+        self.weights.info.element_count() > MAX_SMALL_WEIGHTS
     }
 
     /// The staged byte for real zero, where staging subtracts `offset`. 0 for floats.

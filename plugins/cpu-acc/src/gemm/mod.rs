@@ -12,7 +12,7 @@ mod staging;
 mod variable;
 mod widening;
 
-pub use conv::{Conv, MAX_INT8_DEPTH, Output};
+pub use conv::{Conv, MAX_INT8_DEPTH, MAX_SMALL_WEIGHTS, Output};
 pub use dynamic::DynamicGemm;
 pub use integer::{integer_conv, integer_matmul};
 pub use pack::{keeps_floats_verbatim, specialize};

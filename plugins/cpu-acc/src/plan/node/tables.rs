@@ -6,7 +6,7 @@ use tenon_plugin::{Error, Result};
 
 use super::Node;
 use super::convolution::has_variable_weights;
-use crate::gemm::{Conv, PackedGemm, keeps_floats_verbatim, specialize};
+use crate::gemm::{Conv, MAX_SMALL_WEIGHTS, PackedGemm, keeps_floats_verbatim, specialize};
 use crate::machine::Machine;
 use crate::memory::elements_mut;
 use crate::steps::Step;
@@ -76,7 +76,12 @@ fn lookup(machine: &Machine, graph: &Graph, layer: &Layer, op: &Gather) -> Resul
 
 /// A product whose packed weights hold this table of floats, unchanged.
 fn tied_product(machine: &Machine, graph: &Graph, table: TensorId) -> Option<Conv> {
-    graph.operand(table).constant.as_ref()?;
+    // Most tables are small, and searching the graph for each would take quadratic time.
+    if graph.operand(table).constant.is_none()
+        || graph.info(table).element_count() <= MAX_SMALL_WEIGHTS
+    {
+        return None;
+    }
     graph.layers().iter().find_map(|layer| match &layer.op {
         Op::FullyConnected(op)
             if !op.transposed_weights && are_same_matrix(graph, layer.inputs[1], table) =>

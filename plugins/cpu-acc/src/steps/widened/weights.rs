@@ -6,8 +6,8 @@ use std::sync::Arc;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tenon_plugin::graph::{
-    Constant, DataType, Granularity, Graph, Layer, Op, Quantization, Tensor, TensorInfo,
-    read_integer,
+    Constant, DataType, Granularity, Graph, Layer, LoadedQuantization, Op, Quantization, Tensor,
+    TensorInfo, read_integer,
 };
 use tenon_plugin::{Error, Result};
 
@@ -63,49 +63,59 @@ fn effective_scales(graph: &Graph, layer: &Layer, scales: &[f32]) -> Vec<f32> {
 /// A deferred constant. Its id hashes all that its values depend on, so later plans hit the cache.
 pub fn floats(info: TensorInfo, data: Constant) -> (TensorInfo, Constant) {
     let mut identity = DefaultHasher::new();
-    (data.id(), info.data_type() as u32, info.shape()).hash(&mut identity);
-    if let Some(quantization) = info.quantization() {
-        let scales: &[u32] = bytemuck::cast_slice(quantization.scales());
-        let granularity = format!("{:?}", quantization.granularity());
-        (scales, quantization.zero_points(), granularity).hash(&mut identity);
-    }
+    let quantization = info.quantization().map(Quantization::identity);
+    (data.id(), info.data_type() as u32, info.shape(), quantization).hash(&mut identity);
     let wide = TensorInfo::new(DataType::Float32, info.shape());
     let constant = Constant::deferred(Some(identity.finish()), wide.clone(), move || {
         let mut tensor = Tensor::zeros(TensorInfo::new(DataType::Float32, info.shape()))?;
-        real_values(&info, data.load()?.bytes()?, elements_mut(tensor.bytes_mut()));
+        let values = elements_mut(tensor.bytes_mut());
+        stored_values(info.data_type(), data.load()?.bytes()?, values);
+        if let Some(quantization) = info.quantization() {
+            dequantize(info.shape(), quantization.granularity(), &quantization.load()?, values);
+        }
         Ok(Arc::new(tensor))
     });
     (wide, constant)
 }
 
-fn real_values(info: &TensorInfo, bytes: &[u8], values: &mut [f32]) {
-    if info.data_type().bits() < 8 {
+fn stored_values(data_type: DataType, bytes: &[u8], values: &mut [f32]) {
+    if data_type.bits() < 8 {
         for (index, value) in values.iter_mut().enumerate() {
-            *value = read_integer(info.data_type(), bytes, index) as f32;
+            *value = read_integer(data_type, bytes, index) as f32;
         }
-    } else if info.data_type() == DataType::Float16 {
+    } else if data_type == DataType::Float16 {
         elements::<f16>(bytes).convert_to_f32_slice(values);
     } else {
-        f32::load(info.data_type(), bytes, values);
+        f32::load(data_type, bytes, values);
     }
-    let Some(quantization) = info.quantization() else { return };
-    let (scales, zeros) = (quantization.scales(), quantization.zero_points());
-    let apply = |x: &mut f32, group: usize| *x = (*x - zeros[group] as f32) * scales[group];
-    let (axis, block) = match quantization.granularity() {
+}
+
+fn dequantize(
+    shape: &[usize],
+    granularity: Granularity,
+    parameters: &LoadedQuantization,
+    values: &mut [f32],
+) {
+    let apply = |run: &mut [f32], group: usize| {
+        let (scale, zero) = (parameters.scale(group), parameters.zero_point(group) as f32);
+        run.iter_mut().for_each(|x| *x = (*x - zero) * scale);
+    };
+    let (axis, block) = match granularity {
         Granularity::Axis(axis) => (axis, None),
         Granularity::Block { axis, size } => (axis, Some(size)),
-        _ => return values.iter_mut().for_each(|x| apply(x, 0)),
+        _ => return apply(values, 0),
     };
-    let (size, inner) = (info.shape()[axis], info.shape()[axis + 1..].iter().product::<usize>());
+    let (size, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
     for (outer, slab) in values.chunks_mut(size * inner).enumerate() {
         for (index, run) in slab.chunks_mut(block.unwrap_or(1) * inner).enumerate() {
             let Some(block) = block else {
-                run.iter_mut().for_each(|x| apply(x, index));
+                apply(run, index);
                 continue;
             };
             let first = (outer * size.div_ceil(block) + index) * inner;
             let groups = (first..first + inner).cycle();
-            run.iter_mut().zip(groups).for_each(|(x, group)| apply(x, group));
+            let length = if inner == 1 { run.len() } else { 1 };
+            run.chunks_mut(length).zip(groups).for_each(|(part, group)| apply(part, group));
         }
     }
 }
