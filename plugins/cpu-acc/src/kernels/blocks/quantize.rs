@@ -4,10 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::integer::strip_height;
 use super::layout::{BlockLayout, STEP};
+use crate::kernels::requantize::MAGIC_BIAS;
 use crate::simd::Simd;
-
-/// Adding this rounds a small float to the nearest integer, which is then its low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 
 /// A group's largest magnitude counts as at least this, so that its scale is a normal number.
 const LEAST_MAGNITUDE: f32 = 128.0 * f32::MIN_POSITIVE;
@@ -75,7 +73,7 @@ fn quantize<S: Simd>(simd: S, values: &[f32; 2 * STEP], zero_point: i32, group: 
         largest = simd.max(simd.and(vector, simd.splat_int(i32::MAX)), largest);
     }
     let largest = simd.reduce_max(largest);
-    let (factor, rounder) = (simd.splat(127.0 / largest), simd.splat(ROUNDER));
+    let (factor, rounder) = (simd.splat(127.0 / largest), simd.splat(MAGIC_BIAS));
     for (vector, bytes) in values.chunks_exact(S::LANES).zip(group.values.chunks_mut(S::LANES)) {
         // SAFETY: both chunks have an element for each lane.
         unsafe {

@@ -25,13 +25,14 @@ use crate::steps::matmul::Shapes;
 use crate::steps::normalize::{LayerNorm, Softmax};
 use crate::steps::pool::Pool;
 use crate::steps::post_ops::PostOps;
+use crate::steps::recurrent::{UnpackedGru, UnpackedLstm};
 use crate::steps::reduce::Reduce;
 use crate::steps::regions::RoiAlign;
 use crate::steps::resize::Resize;
 use crate::steps::rotary::Rotary;
 use crate::steps::rows::{Chunked, Rows};
 use crate::steps::select::Select;
-use crate::steps::{Step, dynamic_range, lstm, transposed};
+use crate::steps::{Step, dynamic_range, transposed};
 use crate::weight_cache::WeightCache;
 
 pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node> {
@@ -113,7 +114,7 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
         Op::LayerNorm(op) => rows(Box::new(LayerNorm::new(graph, layer, op)?)),
         Op::LocalResponseNorm(op) => rows(Box::new(LocalResponse::new(input, op)?)),
         Op::Lstm(op) => {
-            let layer = lstm::Unpacked::new(graph, layer, op)?;
+            let layer = UnpackedLstm::new(graph, layer, op)?;
             let inputs = layer.input_count();
             Ok(Node::Packing {
                 inputs,
@@ -121,7 +122,7 @@ pub fn describe(machine: &Machine, graph: &Graph, layer: &Layer) -> Result<Node>
             })
         }
         Op::Gru(op) => {
-            let layer = lstm::UnpackedGru::new(graph, layer, op)?;
+            let layer = UnpackedGru::new(graph, layer, op)?;
             let inputs = layer.input_count();
             Ok(Node::Packing {
                 inputs,

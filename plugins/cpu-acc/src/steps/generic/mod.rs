@@ -143,7 +143,7 @@ fn total<N: ComputeType>(function: impl Fn(N, N) -> N + Send + Sync + 'static) -
 pub fn cast(machine: &Machine, input: &TensorInfo, output: &TensorInfo) -> Result<Box<dyn Step>> {
     let types = [input.data_type(), output.data_type()];
     if types.iter().any(|data_type| data_type.bits() < 8) {
-        return Err(Error::unsupported("it does not cast 4-bit values"));
+        return Err(Error::unsupported("it does not cast values of under 8 bits"));
     }
     Ok(if types.contains(&DataType::Float64) {
         step::<f64>(machine, &[input], output, Box::new(|_, _| true))

@@ -103,7 +103,13 @@ impl Float32Fallback {
         let inputs = inputs.map(|(storage, &id)| convert(storage, id, &mut used)).collect();
         let inputs_end = used;
         let output = convert(&self.output, self.graph.outputs()[0], &mut used);
-        Box::new(Widened { step, inputs, output, to_even: self.to_even, ends: [inputs_end, used] })
+        Box::new(Converting {
+            step,
+            inputs,
+            output,
+            to_even: self.to_even,
+            ends: [inputs_end, used],
+        })
     }
 }
 
@@ -179,7 +185,8 @@ impl Step for FloatCast {
     }
 }
 
-struct Widened {
+/// A float32 step between its conversions.
+struct Converting {
     step: Box<dyn Step>,
     /// By index. An input with `None` needs no conversion.
     inputs: Vec<Option<Converted>>,
@@ -189,7 +196,7 @@ struct Widened {
     ends: [usize; 2],
 }
 
-impl Step for Widened {
+impl Step for Converting {
     fn scratch_size(&self) -> usize {
         self.ends[1] + self.step.scratch_size()
     }

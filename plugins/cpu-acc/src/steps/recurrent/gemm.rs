@@ -31,11 +31,11 @@ impl UnpackedGemm {
         Ok(())
     }
 
-    pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<LstmGemm> {
+    pub fn pack(self, machine: &Machine, cache: &WeightCache) -> Result<RecurrentGemm> {
         let conv = self.0;
         let is_gemv =
             conv.output_size[0] == 1 && conv.input == Codec::Float && conv.bounds == Bounds::NONE;
-        Ok(LstmGemm {
+        Ok(RecurrentGemm {
             zero_point: [conv.input.bytes().map_or(0, |bytes| bytes.zero_point as u8)],
             input_size: conv.image_size(),
             output_size: conv.output_size[0] * conv.output_pixel_size(),
@@ -57,7 +57,7 @@ enum Product {
     Gemv(Gemv),
 }
 
-pub struct LstmGemm {
+pub struct RecurrentGemm {
     product: Product,
     zero_point: [u8; 1],
     /// The bytes of all rows.
@@ -65,7 +65,7 @@ pub struct LstmGemm {
     pub output_size: usize,
 }
 
-impl LstmGemm {
+impl RecurrentGemm {
     pub fn scratch_size(&self) -> usize {
         match &self.product {
             Product::Gemm(step) => step.scratch_size(),

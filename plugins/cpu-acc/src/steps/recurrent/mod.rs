@@ -14,7 +14,7 @@ use tenon_plugin::graph::{Constant, Graph, Layer, Operand};
 use tenon_plugin::{Error, Result};
 
 use self::float::FloatGates;
-use self::gemm::{LstmGemm, UnpackedGemm};
+use self::gemm::{RecurrentGemm, UnpackedGemm};
 pub use self::gru::UnpackedGru;
 use self::integer::IntegerGates;
 use self::sequence::{Sequence, TimeStep};
@@ -44,7 +44,7 @@ fn constant(operand: &Operand) -> Result<&Constant> {
 }
 
 /// A layer that is checked, and has yet to pack its weights.
-pub struct Unpacked {
+pub struct UnpackedLstm {
     sequence: Sequence,
     has_lengths: bool,
     gates: Box<dyn Gates>,
@@ -53,7 +53,7 @@ pub struct Unpacked {
     projection: Option<UnpackedGemm>,
 }
 
-impl Unpacked {
+impl UnpackedLstm {
     /// A run reads only the sequence, the two states and the lengths.
     pub fn input_count(&self) -> usize {
         3 + usize::from(self.has_lengths)
@@ -101,7 +101,7 @@ impl Unpacked {
             (self.input.pack(machine, cache)?, self.recurrent.pack(machine, cache)?);
         let projection = self.projection.map(|it| it.pack(machine, cache)).transpose()?;
         let buffers =
-            [&input, &recurrent].into_iter().chain(&projection).map(LstmGemm::scratch_size);
+            [&input, &recurrent].into_iter().chain(&projection).map(RecurrentGemm::scratch_size);
         let parts = [
             input.output_size,
             recurrent.output_size,
@@ -125,9 +125,9 @@ struct Lstm {
     sequence: Sequence,
     has_lengths: bool,
     gates: Box<dyn Gates>,
-    input: LstmGemm,
-    recurrent: LstmGemm,
-    projection: Option<LstmGemm>,
+    input: RecurrentGemm,
+    recurrent: RecurrentGemm,
+    projection: Option<RecurrentGemm>,
     /// The bytes of both GEMMs' results, of the projection's input and output, and of scratch.
     parts: [usize; 5],
 }

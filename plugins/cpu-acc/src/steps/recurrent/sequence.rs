@@ -5,7 +5,7 @@
 use tenon_plugin::Result;
 use tenon_plugin::graph::TensorInfo;
 
-use super::gemm::LstmGemm;
+use super::gemm::RecurrentGemm;
 use crate::machine::Machine;
 use crate::memory::elements;
 
@@ -49,7 +49,7 @@ impl Sequence {
     pub fn walk(
         &self,
         machine: &Machine,
-        (gemm, values, lengths): (&LstmGemm, &[u8], Option<&[u8]>),
+        (gemm, values, lengths): (&RecurrentGemm, &[u8], Option<&[u8]>),
         [output, products, buffer]: [&mut [u8]; 3],
         advance: &mut Advance,
     ) -> Result<()> {

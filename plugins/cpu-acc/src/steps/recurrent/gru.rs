@@ -10,7 +10,7 @@ use tenon_plugin::{Error, Result};
 
 use super::constant;
 use super::float::activation;
-use super::gemm::{LstmGemm, UnpackedGemm};
+use super::gemm::{RecurrentGemm, UnpackedGemm};
 use super::sequence::{Sequence, TimeStep};
 use crate::codec::Codec;
 use crate::kernels::{Function, Kernels};
@@ -145,7 +145,7 @@ impl Gates {
     }
 }
 
-impl Gru<LstmGemm> {
+impl Gru<RecurrentGemm> {
     /// The bytes of the sequence's products, the recurrent sums, the candidate's input, and scratch.
     fn parts(&self) -> [usize; 4] {
         let gemms = [&self.input, &self.recurrent].into_iter().chain(&self.candidate);
@@ -153,7 +153,7 @@ impl Gru<LstmGemm> {
             self.input.output_size,
             self.recurrent.output_size,
             self.candidate.as_ref().map_or(0, |it| it.input_size),
-            gemms.map(LstmGemm::scratch_size).fold(0, usize::max),
+            gemms.map(RecurrentGemm::scratch_size).fold(0, usize::max),
         ]
     }
 
@@ -190,7 +190,7 @@ impl Gru<LstmGemm> {
     }
 }
 
-impl Step for Gru<LstmGemm> {
+impl Step for Gru<RecurrentGemm> {
     fn scratch_size(&self) -> usize {
         total_scratch(self.parts())
     }
