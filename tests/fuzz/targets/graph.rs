@@ -10,6 +10,8 @@ mod fuzz_input;
 mod layers;
 #[path = "../../tests/cpu_ref/hostile/trial.rs"]
 mod trial;
+#[path = "../../tests/cpu_ref/hostile/weights.rs"]
+mod weights;
 
 use std::sync::LazyLock;
 

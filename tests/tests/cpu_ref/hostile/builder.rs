@@ -5,13 +5,18 @@ use std::sync::Arc;
 use tenon::graph::layers::{Dequantize, Quantize};
 use tenon::graph::schema::{Attribute, AttributeSchema, LayerSchema, Value};
 use tenon::graph::{Constant, Granularity, Graph, GraphBuilder, Op, TensorId};
-use tenon::{DataType, TensorInfo};
+use tenon::{DataType, Tensor, TensorInfo};
 
 use super::fuzz_input::FuzzInput;
 use super::layers;
+use super::weights::MOST_SMALL_WEIGHTS;
 
 /// Only tensors that get data are kept small. Empty ones may have any axes.
-pub const MOST_ELEMENTS: usize = 1 << 16;
+const MOST_ELEMENTS: usize = 1 << 16;
+const MOST_CONSTANT_ELEMENTS: usize = 2 * MOST_SMALL_WEIGHTS;
+
+/// A layer's inputs, unless none fit.
+pub type Inputs = Option<Vec<TensorId>>;
 
 pub struct FuzzBuilder<'a> {
     pub fuzz: FuzzInput<'a>,
@@ -102,8 +107,35 @@ impl FuzzBuilder<'_> {
         self.operand(self.builder.info(x).with_shape(shape))
     }
 
+    /// Indices, mostly into an axis of this `size`.
+    pub fn indices(&mut self, shape: &[usize], size: usize) -> Option<TensorId> {
+        let data_type = self.fuzz.pick(&[DataType::Int64, DataType::Int32]);
+        self.integers(TensorInfo::new(data_type, shape), size.saturating_sub(1))
+    }
+
+    /// A list of counts or starts, which mostly do not exceed `most`.
+    pub fn counts(&mut self, length: usize, most: usize) -> Option<TensorId> {
+        self.integers(TensorInfo::new(DataType::Int32, [length]), most)
+    }
+
+    /// Arbitrary data would seldom pick a late row, or leave a layer any keys or steps to work on.
+    fn integers(&mut self, info: TensorInfo, most: usize) -> Option<TensorId> {
+        if info.element_count() > MOST_ELEMENTS || self.fuzz.one_in(3) {
+            return self.operand(info);
+        }
+        let few = [(); 3].map(|()| most - self.fuzz.below(most.saturating_add(1)));
+        let (values, shape) = (few.into_iter().cycle().take(info.element_count()), info.shape());
+        let tensor = match info.data_type() {
+            DataType::Int32 => {
+                Tensor::from_slice(shape, &Vec::from_iter(values.map(|it| it as i32)))
+            }
+            _ => Tensor::from_slice(shape, &Vec::from_iter(values.map(|it| it as i64))),
+        };
+        self.builder.constant(tensor.ok()?).ok()
+    }
+
     pub fn source(&mut self, info: TensorInfo, is_constant: bool) -> Option<TensorId> {
-        if info.element_count() > MOST_ELEMENTS {
+        if info.element_count() > if is_constant { MOST_CONSTANT_ELEMENTS } else { MOST_ELEMENTS } {
             return None;
         }
         if info.data_type() == DataType::Float32 && self.fuzz.one_in(8) {

@@ -144,7 +144,7 @@ impl FuzzInput<'_> {
             Granularity::Block { .. } => size,
             _ => 1,
         };
-        let count = shape.iter().enumerate().map(groups).fold(1, usize::saturating_mul).min(4096);
+        let count = shape.iter().enumerate().map(groups).fold(1, usize::saturating_mul).min(8192);
         let range = data_type.integer_range().unwrap_or(0..=0);
         let ends = [*range.start(), *range.end(), range.end() / 2 + 1].map(|end| end as i32);
         let mut group = || {
@@ -172,9 +172,11 @@ impl FuzzInput<'_> {
         zero_point: i32,
     ) -> Quantization {
         let halves = Vec::from_iter(scales.iter().map(|&scale| f16::from_f32(scale.min(6e4))));
-        let stored = match self.one_in(2) {
-            true => Tensor::from_slice([scales.len()], &halves),
-            false => Tensor::from_slice([scales.len()], scales),
+        let bfloats = Vec::from_iter(scales.iter().map(|&scale| bf16::from_f32(scale.min(1e38))));
+        let stored = match self.below(3) {
+            0 => Tensor::from_slice([scales.len()], scales),
+            1 => Tensor::from_slice([scales.len()], &halves),
+            _ => Tensor::from_slice([scales.len()], &bfloats),
         };
         let zero_points = if self.one_in(2) {
             let data_type = if self.one_in(8) { self.pick(DataType::ALL) } else { data_type };

@@ -4,9 +4,8 @@ use tenon::graph::layers::{DetectionPostProcess, Gru, Lstm, Slice};
 use tenon::graph::{Granularity, Op, TensorId};
 use tenon::{DataType, TensorInfo};
 
-use super::builder::FuzzBuilder;
-
-type Inputs = Option<Vec<TensorId>>;
+use super::builder::{FuzzBuilder, Inputs};
+use super::weights;
 
 /// The rank that the first input must have, if there is only one.
 pub fn rank_of(kind: &str) -> Option<usize> {
@@ -24,28 +23,12 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
     let shape = &s.builder.info(x).shape().to_vec();
     let last = shape.last().copied();
     match op {
-        Op::Conv2d(conv) => convolution(s, x, shape, &mut conv.groups),
-        Op::Conv3d(conv) => convolution(s, x, shape, &mut conv.groups),
-        Op::IntegerConv2d(conv) => integer_convolution(s, shape, &mut conv.groups),
-        Op::TransposeConv2d(conv) => convolution(s, x, shape, &mut conv.groups),
-        Op::DepthwiseConv2d(_) => {
-            let ([height, width], times) =
-                ([(); 2].map(|()| taps(s)), s.fuzz.pick(&[1, 1, 1, 2, 3, 0]));
-            weighted(s, x, &[1, height, width, last? * times], 3)
-        }
-        Op::FullyConnected(layer) => {
-            let weights = [s.fuzz.size(), last?];
-            layer.transposed_weights &= s.builder.info(x).data_type().is_float();
-            if layer.transposed_weights {
-                return weighted(s, x, &[weights[1], weights[0]], 1);
-            }
-            if s.builder.info(x).data_type().is_float() && s.fuzz.one_in(3) {
-                let by = s.fuzz.granularity(2);
-                let weights = s.stored(&weights, by);
-                return Some(vec![x, s.operand(weights)?]);
-            }
-            weighted(s, x, &weights, 0)
-        }
+        Op::Conv2d(conv) => weights::conv2d(s, x, shape, &mut conv.groups),
+        Op::Conv3d(conv) => weights::convolution(s, x, shape, &mut conv.groups),
+        Op::IntegerConv2d(conv) => weights::integer_convolution(s, shape, &mut conv.groups),
+        Op::TransposeConv2d(conv) => weights::convolution(s, x, shape, &mut conv.groups),
+        Op::DepthwiseConv2d(_) => weights::depthwise(s, x, last?),
+        Op::FullyConnected(layer) => weights::fully_connected(s, layer, x),
         Op::MatMul(product) => {
             let other = multiplier(s, shape, [product.transpose_a, product.transpose_b])?;
             Some(vec![x, s.like(x, &other)?])
@@ -90,18 +73,15 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
             (pad.before, pad.after) = (cells(s), cells(s));
             Some(if s.fuzz.one_in(3) { vec![x, s.like(x, &[])?] } else { vec![x] })
         }
-        Op::Gather(gather) if shape.len() == 2 && s.fuzz.one_in(2) => {
+        Op::Gather(gather) if s.fuzz.one_in(3) => {
             (gather.axis, gather.batch_axes) = (0, 0);
-            let by_block = Granularity::Block { axis: 1, size: s.fuzz.size() };
-            let by = s.fuzz.pick(&[Granularity::Axis(0), by_block]);
-            let (table, picks) = (s.stored(shape, by), s.fuzz.shape(1));
-            Some(vec![s.operand(table)?, indices(s, &picks)?])
+            weights::lookup(s)
         }
         Op::Gather(gather) => {
             gather.batch_axes = gather.batch_axes.min(gather.axis);
             let rank = s.fuzz.below(3);
             let picks = [&shape[..gather.batch_axes], &s.fuzz.shape(rank)].concat();
-            Some(vec![x, indices(s, &picks)?])
+            Some(vec![x, s.indices(&picks, *shape.get(gather.axis)?)?])
         }
         Op::GatherElements(gather) => Some(vec![x, element_indices(s, shape, gather.axis)?.0]),
         Op::ScatterElements(scatter) => {
@@ -120,8 +100,9 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
             let mut rows = shape.clone();
             let size = rows.get_mut(update.axis)?;
             *size = s.fuzz.size().min(*size);
+            let last_start = shape[update.axis] - *size;
             let count = if update.axis > 0 { s.fuzz.pick(&[1, shape[0]]) } else { 1 };
-            let starts = s.operand(TensorInfo::new(DataType::Int32, [count]))?;
+            let starts = s.counts(count, last_start)?;
             // Only an input that nothing else reads can be updated in place.
             let info = s.builder.info(x).clone();
             let data = if update.in_place { s.source(info, false)? } else { x };
@@ -143,7 +124,7 @@ pub fn fit(s: &mut FuzzBuilder, op: &mut Op, x: TensorId) -> Inputs {
         }
         Op::RoiAlign(_) => {
             let count = s.fuzz.size();
-            Some(vec![x, s.like(x, &[count, 4])?, indices(s, &[count])?])
+            Some(vec![x, s.like(x, &[count, 4])?, s.indices(&[count], shape[0])?])
         }
         Op::DetectionPostProcess(layer) => detection(s, layer, x, shape),
         Op::NonMaxSuppression(_) => Some(vec![s.like(x, &[shape[0], shape[2], 4])?, x]),
@@ -208,58 +189,6 @@ fn cut(s: &mut FuzzBuilder, slice: &mut Slice, size: usize) {
     slice.sizes.push(wanted.min(room));
 }
 
-fn taps(s: &mut FuzzBuilder) -> usize {
-    if s.fuzz.one_in(4) { s.fuzz.size() } else { s.fuzz.pick(&[1, 3, 1, 2]) }
-}
-
-fn convolution(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], groups: &mut usize) -> Inputs {
-    let channels = *shape.last()?;
-    if !channels.is_multiple_of(*groups) {
-        *groups = channels;
-    }
-    let mut weights = vec![s.fuzz.size().checked_mul(*groups)?];
-    let square = s.fuzz.one_in(2).then(|| taps(s));
-    weights.extend((2..shape.len()).map(|_| square.unwrap_or_else(|| taps(s))));
-    weights.push(channels / *groups);
-    weighted(s, x, &weights, 0)
-}
-
-fn integer_convolution(s: &mut FuzzBuilder, shape: &[usize], groups: &mut usize) -> Inputs {
-    let channels = *shape.last()?;
-    if !channels.is_multiple_of(*groups) {
-        *groups = channels;
-    }
-    let filters = s.fuzz.size().checked_mul(*groups)?;
-    let weights = [filters, taps(s), taps(s), channels.checked_div(*groups)?];
-    let [left, right] = [(); 2].map(|()| s.fuzz.pick(&[DataType::Uint8, DataType::Int8]));
-    let zeros = s.fuzz.pick(&[1, filters]);
-    Some(vec![
-        s.source(TensorInfo::new(left, shape), false)?,
-        s.operand(TensorInfo::new(right, weights))?,
-        s.operand(TensorInfo::new(left, [1]))?,
-        s.operand(TensorInfo::new(right, [zeros]))?,
-    ])
-}
-
-/// `x`, weights whose filters lie along `axis`, and perhaps a bias.
-fn weighted(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], axis: usize) -> Inputs {
-    let info = s.builder.info(x).clone();
-    let (weights, bias_type) = match info.quantization() {
-        None => (info.with_shape(shape), info.data_type()),
-        Some(_) => {
-            let by = s.fuzz.pick(&[Granularity::Tensor, Granularity::Axis(axis)]);
-            let data_type = s.fuzz.pick(&[DataType::Int8, DataType::Uint8]);
-            let bias_type = if s.fuzz.one_in(8) { DataType::Int64 } else { DataType::Int32 };
-            (s.fuzz.quantized(data_type, shape, by), bias_type)
-        }
-    };
-    let mut inputs = vec![x, s.operand(weights)?];
-    if s.fuzz.one_in(2) {
-        inputs.push(s.operand(TensorInfo::new(bias_type, [shape[axis]]))?);
-    }
-    Some(inputs)
-}
-
 fn with_vectors(s: &mut FuzzBuilder, x: TensorId, length: usize, count: usize) -> Inputs {
     [Some(x)].into_iter().chain((0..count).map(|_| s.like(x, &[length]))).collect()
 }
@@ -287,11 +216,6 @@ fn integer_product(s: &mut FuzzBuilder, shape: &[usize]) -> Inputs {
     Some(inputs)
 }
 
-fn indices(s: &mut FuzzBuilder, shape: &[usize]) -> Option<TensorId> {
-    let data_type = s.fuzz.pick(&[DataType::Int64, DataType::Int32]);
-    s.operand(TensorInfo::new(data_type, shape))
-}
-
 /// The indices, and the shape of what they pick.
 fn element_indices(
     s: &mut FuzzBuilder,
@@ -300,7 +224,7 @@ fn element_indices(
 ) -> Option<(TensorId, Vec<usize>)> {
     let mut picks = s.fuzz.narrowed(shape);
     *picks.get_mut(axis)? = s.fuzz.size();
-    Some((indices(s, &picks)?, picks))
+    Some((s.indices(&picks, shape[axis])?, picks))
 }
 
 fn coordinates(
@@ -310,14 +234,17 @@ fn coordinates(
 ) -> Option<(TensorId, Vec<usize>)> {
     let (rank, depth) = (s.fuzz.below(3), s.fuzz.below(shape.len() - batch + 1));
     let outer = [&shape[..batch], &s.fuzz.shape(rank)].concat();
-    let indices = indices(s, &[&outer, &[depth][..]].concat())?;
+    let shortest = shape[batch..][..depth].iter().min().map_or(1, |&size| size);
+    let indices = s.indices(&[&outer, &[depth][..]].concat(), shortest)?;
     Some((indices, [&outer, &shape[batch + depth..]].concat()))
 }
 
 fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], counted: bool) -> Inputs {
     let &[batch, heads, length, depth] = shape else { return None };
-    let groups = s.fuzz.pick(&[heads, 1]);
-    let (sources, width) = (s.fuzz.size().saturating_add(s.fuzz.pick(&[length, 0])), s.fuzz.size());
+    let groups = s.fuzz.pick(&[heads, 1, if heads.is_multiple_of(2) { heads / 2 } else { 1 }]);
+    // A cache has several blocks of keys.
+    let sources = s.fuzz.size().saturating_add(s.fuzz.pick(&[length, 0, 64, 200]));
+    let width = s.fuzz.size();
     let mut inputs = vec![
         x,
         s.like(x, &[batch, groups, sources, depth])?,
@@ -328,14 +255,14 @@ fn attention(s: &mut FuzzBuilder, x: TensorId, shape: &[usize], counted: bool) -
         inputs.push(s.like(x, &mask)?);
     }
     if counted {
-        inputs.push(s.operand(TensorInfo::new(DataType::Int32, [batch]))?);
+        inputs.push(s.counts(batch, sources)?);
     }
     Some(inputs)
 }
 
 fn lstm(s: &mut FuzzBuilder, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inputs {
     use DataType::{Int8, Int16, Int32};
-    let (&[_, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
+    let (&[steps, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
     let width = if layer.projection { s.fuzz.size() } else { cells };
     let rows = cells.checked_mul(layer.gate_count())?;
     let mut operands = vec![
@@ -363,17 +290,17 @@ fn lstm(s: &mut FuzzBuilder, layer: &Lstm, x: TensorId, shape: &[usize]) -> Inpu
         inputs.push(s.source(operand, is_constant)?);
     }
     if layer.lengths {
-        inputs.insert(3, s.operand(TensorInfo::new(Int32, [batch]))?);
+        inputs.insert(3, s.counts(batch, steps)?);
     }
     Some(inputs)
 }
 
 fn gru(s: &mut FuzzBuilder, layer: &Gru, x: TensorId, shape: &[usize]) -> Inputs {
-    let (&[_, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
+    let (&[steps, batch, depth], cells) = (shape, s.fuzz.size()) else { return None };
     let rows = cells.checked_mul(layer.part_count())?;
     let mut inputs = vec![x, s.like(x, &[batch, cells])?];
     if layer.lengths {
-        inputs.push(s.operand(TensorInfo::new(DataType::Int32, [batch]))?);
+        inputs.push(s.counts(batch, steps)?);
     }
     for shape in [&[rows, depth][..], &[rows, cells], &[rows], &[rows]] {
         let is_constant = !s.fuzz.one_in(32);

@@ -1,10 +1,12 @@
 //! Layers with arbitrary, extreme attributes, shapes, types and data: whatever the validator lets
-//! through must run. The fuzz target `graph` shares these files.
+//! through must run. The fuzz target `graph` shares these files, except `reach`.
 
 mod builder;
 mod fuzz_input;
 mod layers;
+mod reach;
 mod trial;
+mod weights;
 
 use std::collections::BTreeSet;
 

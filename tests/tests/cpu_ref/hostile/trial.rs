@@ -12,8 +12,13 @@ const MOST_WORK: u64 = 1 << 21;
 
 /// Runtimes with several instruction sets and numbers of threads. `builder` must provide `CpuAcc`.
 pub fn runtimes(builder: impl Fn() -> RuntimeBuilder) -> [Runtime; 4] {
-    [("auto", 1), ("avx2", 3), ("portable", 1), ("auto", 2)]
-        .map(|(isa, threads)| builder().threads(threads).option("CpuAcc.isa", isa).build().unwrap())
+    // Within `MOST_WORK`, only narrow vectors make a product last long enough for threads.
+    let choices =
+        [("auto", 1, "false"), ("avx2", 3, "false"), ("portable", 3, "false"), ("auto", 2, "true")];
+    choices.map(|(isa, threads, fast_math)| {
+        let builder = builder().threads(threads).option("CpuAcc.fast_math", fast_math);
+        builder.option("CpuAcc.isa", isa).build().unwrap()
+    })
 }
 
 /// Gives the graph that `bytes` stand for, if it has run to its end.
@@ -75,7 +80,9 @@ fn is_expected(error: &Error) -> bool {
 /// Every backend must give the very same bytes for these.
 fn only_moves(op: &Op) -> bool {
     let kinds = ["Reshape", "Transpose", "Concat", "Split", "Slice", "Pad", "Broadcast", "Select"];
-    kinds.contains(&op.name()) || op.name().starts_with("Gather")
+    kinds.contains(&op.name())
+        || op.name().starts_with("Gather")
+        || matches!(op, Op::UpdateSlice(_))
 }
 
 fn describe(graph: &Graph) -> String {
