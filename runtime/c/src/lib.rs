@@ -21,6 +21,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod arguments;
+mod extent;
 mod log;
 mod network;
 mod plan;

@@ -1,12 +1,12 @@
 //! Memory that is registered once, such as a camera's frames, and used in many runs.
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon::{BufferLayout, SharedMemory, TensorInfo};
 
 use crate::arguments::{array, borrow, destroy, result};
+use crate::extent::{Extent, FileId};
 use crate::network::Network;
 use crate::status::{Failure, Result, Status, TENON_ERROR_IN_USE, guard};
 use crate::tensor::describe;
@@ -36,16 +36,10 @@ pub type ReleaseCallback = Option<unsafe extern "C" fn(context: *mut c_void)>;
 pub(crate) struct Registration {
     /// Empty while a run has it.
     buffer: Mutex<Option<tenon::SharedBuffer>>,
-    /// Unknown for a strided tensor, since its gaps may hold another.
+    /// Unknown for a descriptor that has no identity.
     extent: Option<Extent>,
     /// Last, so that the backends let go of the memory first.
     _release: Release,
-}
-
-struct Extent {
-    /// The device and inode, or `None` for host memory.
-    file: Option<(u64, u64)>,
-    bytes: Range<usize>,
 }
 
 struct Release(ReleaseCallback, *mut c_void);
@@ -76,24 +70,35 @@ impl AsMut<[u8]> for HostMemory {
     }
 }
 
+/// A [`Layout`] whose pointers have been read.
+struct CheckedLayout<'a> {
+    info: TensorInfo,
+    strides: Option<&'a [usize]>,
+    offset: usize,
+}
+
 impl Layout {
     /// The pointers must be null or valid.
-    unsafe fn read(&self) -> Result<(TensorInfo, BufferLayout)> {
+    unsafe fn read(&self) -> Result<CheckedLayout<'_>> {
         // SAFETY: the caller's promise.
         let info = unsafe { describe(self.data_type, self.rank, self.shape) }?;
-        let mut layout = BufferLayout::default().offset(self.offset);
-        if !self.strides.is_null() {
-            // SAFETY: as above.
-            layout = layout.strides(unsafe { array(self.strides, info.rank(), "strides") }?);
-        }
-        Ok((info, layout))
+        // SAFETY: as above.
+        let read_strides = || unsafe { array(self.strides, info.rank(), "strides") };
+        let strides = (!self.strides.is_null()).then(read_strides).transpose()?;
+        Ok(CheckedLayout { info, strides, offset: self.offset })
+    }
+}
+
+impl CheckedLayout<'_> {
+    fn register(&self, network: &Network, memory: SharedMemory) -> Result<tenon::SharedBuffer> {
+        let layout = BufferLayout::default().offset(self.offset);
+        let layout = self.strides.into_iter().fold(layout, BufferLayout::strides);
+        Ok(network.inner.register(self.info.clone(), memory, &layout)?)
     }
 
-    /// Where a dense tensor is, in memory that begins at `start`.
-    fn extent(&self, info: &TensorInfo, file: Option<(u64, u64)>, start: usize) -> Option<Extent> {
-        let start = start.saturating_add(self.offset);
-        let bytes = start..start.saturating_add(info.byte_size());
-        self.strides.is_null().then_some(Extent { file, bytes })
+    /// Where the tensor is, once it has been registered in memory that begins at `start`.
+    fn extent(&self, file: Option<FileId>, start: usize) -> Extent {
+        Extent::new(file, start + self.offset, &self.info, self.strides)
     }
 }
 
@@ -119,10 +124,10 @@ impl Registration {
 
     /// Whether the two are known to share some bytes.
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.extent.as_ref().zip(other.extent.as_ref()).is_some_and(|(one, other)| {
-            let (start, end) = (one.bytes.start, one.bytes.end);
-            one.file == other.file && start.max(other.bytes.start) < end.min(other.bytes.end)
-        })
+        self.extent
+            .as_ref()
+            .zip(other.extent.as_ref())
+            .is_some_and(|(one, other)| one.overlaps(other))
     }
 }
 
@@ -141,13 +146,13 @@ pub unsafe extern "C" fn tenon_network_register_descriptor(
 ) -> Status {
     guard(|| {
         // SAFETY: the header's rules.
-        let (buffer, network, given) = unsafe {
+        let (buffer, network, layout) = unsafe {
             (result(buffer, "buffer")?, borrow(network, "network")?, borrow(layout, "layout")?)
         };
         // SAFETY: as above, and the conditions in this function's comment.
-        let ((info, layout), (memory, file)) = unsafe { (given.read()?, map(descriptor)?) };
-        let extent = given.extent(&info, file, 0).filter(|_| file.is_some());
-        let registered = network.inner.register(info, memory, &layout)?;
+        let (layout, (memory, file)) = unsafe { (layout.read()?, map(descriptor)?) };
+        let registered = layout.register(network, memory)?;
+        let extent = file.is_some().then(|| layout.extent(file, 0));
         *buffer = Registration::handle(registered, extent, Release(None, std::ptr::null_mut()));
         Ok(())
     })
@@ -168,20 +173,19 @@ pub unsafe extern "C" fn tenon_network_register_memory(
 ) -> Status {
     guard(|| {
         // SAFETY: the header's rules.
-        let (buffer, network, given) = unsafe {
+        let (buffer, network, layout) = unsafe {
             (result(buffer, "buffer")?, borrow(network, "network")?, borrow(layout, "layout")?)
         };
         // SAFETY: as above.
-        let ((info, layout), bytes) =
-            unsafe { (given.read()?, array(data.cast::<u8>(), size, "data")?) };
+        let (layout, bytes) = unsafe { (layout.read()?, array(data.cast::<u8>(), size, "data")?) };
         let memory = match bytes {
             [] => SharedMemory::new([]),
             _ => {
                 SharedMemory::new(HostMemory(std::ptr::slice_from_raw_parts_mut(data.cast(), size)))
             }
         };
-        let extent = given.extent(&info, None, data.addr());
-        let registered = network.inner.register(info, memory, &layout)?;
+        let registered = layout.register(network, memory)?;
+        let extent = Some(layout.extent(None, data.addr()));
         *buffer = Registration::handle(registered, extent, Release(release, context));
         Ok(())
     })
@@ -197,7 +201,7 @@ pub unsafe extern "C" fn tenon_shared_buffer_destroy(buffer: *mut SharedBuffer) 
 /// Maps a duplicate of `descriptor`, on the conditions of [`SharedMemory::from_descriptor`]. Also
 /// gives the identity of a regular file, such as a memfd. Before Linux 5.3, all dma-bufs shared one.
 #[cfg(unix)]
-unsafe fn map(descriptor: c_int) -> Result<(SharedMemory, Option<(u64, u64)>)> {
+unsafe fn map(descriptor: c_int) -> Result<(SharedMemory, Option<FileId>)> {
     use std::os::unix::fs::MetadataExt;
 
     let wrong = |why: &dyn std::fmt::Display| {
@@ -216,6 +220,6 @@ unsafe fn map(descriptor: c_int) -> Result<(SharedMemory, Option<(u64, u64)>)> {
 }
 
 #[cfg(not(unix))]
-unsafe fn map(_: c_int) -> Result<(SharedMemory, Option<(u64, u64)>)> {
+unsafe fn map(_: c_int) -> Result<(SharedMemory, Option<FileId>)> {
     Err(Failure::new(crate::status::TENON_ERROR_UNSUPPORTED, "descriptors need Unix"))
 }

@@ -179,6 +179,51 @@ static void misuse(void) {
   tenon_network_destroy(network);
 }
 
+// Sets the bytes of a frame that lies in `marks` to 1, and says whether any was 1 before.
+static int mark(const tenon_layout *layout, char *marks) {
+  int was_marked = 0;
+  for (size_t i = 0; i < PIXELS; i++) {
+    const size_t *strides = layout->strides;
+    char *element = marks + layout->offset + i / ROW * strides[1] + i / 3 % 6 * strides[2] + i % 3 * strides[3];
+    was_marked |= memchr(element, 1, 4) != NULL;
+    memset(element, 1, 4);
+  }
+  return was_marked;
+}
+
+// One tensor may lie in the other's padding, but may not share a byte with it.
+static void strided_overlaps(void) {
+  static float room[512];
+  // Dense, padded rows, padded pixels, spaced elements, and planes.
+  const size_t strides[][4] = {{0, 72, 12, 4}, {0, 160, 12, 4}, {0, 168, 28, 4}, {0, 144, 24, 8}, {0, 24, 4, 200}};
+  tenon_network *network = load_frame(NULL, NULL);
+  tenon_session *session;
+  int interleaved = 0;
+  OK(tenon_session_create(network, &session));
+  for (size_t trial = 0; trial < 5 * 5 * 40; trial++) {
+    const tenon_layout read = {TENON_DATA_TYPE_FLOAT32, 4, FRAME, strides[trial % 5], 100};
+    const tenon_layout written = {TENON_DATA_TYPE_FLOAT32, 4, FRAME, strides[trial / 5 % 5], trial / 25 * 22};
+    tenon_shared_buffer *input, *output;
+    OK(tenon_network_register_memory(network, &read, room, sizeof room, NULL, NULL, &input));
+    OK(tenon_network_register_memory(network, &written, room, sizeof room, NULL, NULL, &output));
+    OK(tenon_session_bind_input(session, 0, input));
+    OK(tenon_session_bind_output(session, 0, output));
+    char marks[sizeof room] = {0};
+    mark(&read, marks);
+    if (mark(&written, marks)) {
+      ARGUMENT(tenon_session_run_bound(session), "output 0 overlaps input 0");
+    } else {
+      OK(tenon_session_run_bound(session));
+      interleaved += written.offset < read.offset + PIXELS * 4;
+    }
+    tenon_shared_buffer_destroy(input);
+    tenon_shared_buffer_destroy(output);
+  }
+  CHECK(interleaved > 0);
+  tenon_session_destroy(session);
+  tenon_network_destroy(network);
+}
+
 // Checks where the layer `sum` runs, why not on Device, and how many layers have fallen back.
 static void placed(const char *fault, const char *const *steering, const char *backend, const char *reason,
                    size_t fallbacks) {
@@ -269,6 +314,7 @@ int main(void) {
   importing();
   state_in_host_memory();
   misuse();
+  strided_overlaps();
   placement();
   a_compiled_file_stands_alone();
 }
