@@ -6,7 +6,7 @@ use std::any::Any;
 use std::ffi::{CStr, CString, c_char};
 use std::path::PathBuf;
 
-use crate::status::{Failure, Result, guard};
+use crate::status::{Failure, Result, Status, guard};
 
 pub(crate) fn null(name: &str) -> Failure {
     Failure::argument(format!("`{name}` is NULL"))
@@ -27,6 +27,20 @@ pub(crate) unsafe fn result<'a, T: Default>(pointer: *mut T, name: &str) -> Resu
         pointer.write(T::default());
         Ok(&mut *pointer)
     }
+}
+
+/// The whole of a call that gives one value of a handle. Each pointer comes with its name.
+pub(crate) unsafe fn query<H, T: Default>(
+    handle: (*const H, &str),
+    value: (*mut T, &str),
+    read: impl FnOnce(&H) -> Result<T>,
+) -> Status {
+    guard(|| {
+        // SAFETY: see the head of this file.
+        let (value, handle) = unsafe { (result(value.0, value.1)?, borrow(handle.0, handle.1)?) };
+        *value = read(handle)?;
+        Ok(())
+    })
 }
 
 /// An empty array may be null.
@@ -55,6 +69,11 @@ pub(crate) unsafe fn destroy<T>(handle: *mut T) {
         drop((!handle.is_null()).then(|| unsafe { Box::from_raw(handle) }));
         Ok(())
     });
+}
+
+/// One of a list, for C to read.
+pub(crate) fn pointer_to<T>(list: &[T], index: usize, what: &str) -> Result<*const T> {
+    element(list, index, what).map(std::ptr::from_ref)
 }
 
 pub(crate) fn element<'a, T>(list: &'a [T], index: usize, what: &str) -> Result<&'a T> {

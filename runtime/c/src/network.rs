@@ -6,7 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tenon::Refusal;
 
-use crate::arguments::{self, Store, array, borrow, destroy, element, result, text};
+use crate::arguments::{
+    self, Store, array, borrow, destroy, element, pointer_to, query, result, text,
+};
 use crate::port::Port;
 use crate::runtime::Runtime;
 use crate::settings;
@@ -176,12 +178,9 @@ pub unsafe extern "C" fn tenon_network_input_count(
     network: *const Network,
     count: *mut usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
-        *count = network.inputs.len();
-        Ok(())
-    })
+    let read = |it: &Network| Ok(it.inputs.len());
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (count, "count"), read) }
 }
 
 /// An input, in the model's order.
@@ -191,12 +190,9 @@ pub unsafe extern "C" fn tenon_network_input(
     index: usize,
     input: *mut *const Port,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (input, network) = unsafe { (result(input, "input")?, borrow(network, "network")?) };
-        *input = element(&network.inputs, index, "input")?;
-        Ok(())
-    })
+    let read = |it: &Network| pointer_to(&it.inputs, index, "input");
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (input, "input"), read) }
 }
 
 /// How many outputs the model has.
@@ -205,12 +201,9 @@ pub unsafe extern "C" fn tenon_network_output_count(
     network: *const Network,
     count: *mut usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
-        *count = network.outputs.len();
-        Ok(())
-    })
+    let read = |it: &Network| Ok(it.outputs.len());
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (count, "count"), read) }
 }
 
 /// An output, in the model's order.
@@ -220,12 +213,9 @@ pub unsafe extern "C" fn tenon_network_output(
     index: usize,
     output: *mut *const Port,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (output, network) = unsafe { (result(output, "output")?, borrow(network, "network")?) };
-        *output = element(&network.outputs, index, "output")?;
-        Ok(())
-    })
+    let read = |it: &Network| pointer_to(&it.outputs, index, "output");
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (output, "output"), read) }
 }
 
 /// How many layers have fallen back. A run at new shapes or the loss of a device may add to them, and
@@ -235,12 +225,9 @@ pub unsafe extern "C" fn tenon_network_fallback_count(
     network: *const Network,
     count: *mut usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, network) = unsafe { (result(count, "count")?, borrow(network, "network")?) };
-        *count = network.updated_fallbacks().list.len();
-        Ok(())
-    })
+    let read = |it: &Network| Ok(it.updated_fallbacks().list.len());
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (count, "count"), read) }
 }
 
 /// One of them.
@@ -250,11 +237,7 @@ pub unsafe extern "C" fn tenon_network_fallback(
     index: usize,
     fallback: *mut *const Fallback,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (fallback, network) =
-            unsafe { (result(fallback, "fallback")?, borrow(network, "network")?) };
-        *fallback = *element(&network.fallbacks().list, index, "fallback")?;
-        Ok(())
-    })
+    let read = |it: &Network| element(&it.fallbacks().list, index, "fallback").copied();
+    // SAFETY: the header's rules.
+    unsafe { query((network, "network"), (fallback, "fallback"), read) }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use tenon::TensorInfo;
 
-use crate::arguments::{Store, array, borrow, destroy, element, result};
+use crate::arguments::{Store, array, borrow, destroy, pointer_to, query, result};
 use crate::network::Network;
 use crate::status::{Status, guard};
 use crate::tensor::Tensor;
@@ -104,12 +104,9 @@ pub unsafe extern "C" fn tenon_plan_destroy(plan: *mut Plan) {
 /// How many layers the plan has.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenon_plan_layer_count(plan: *const Plan, count: *mut usize) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, plan) = unsafe { (result(count, "count")?, borrow(plan, "plan")?) };
-        *count = plan.layers.len();
-        Ok(())
-    })
+    let read = |it: &Plan| Ok(it.layers.len());
+    // SAFETY: the header's rules.
+    unsafe { query((plan, "plan"), (count, "count"), read) }
 }
 
 /// One of them. A layer comes after those whose results it reads.
@@ -119,12 +116,9 @@ pub unsafe extern "C" fn tenon_plan_layer(
     index: usize,
     layer: *mut *const Layer,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (layer, plan) = unsafe { (result(layer, "layer")?, borrow(plan, "plan")?) };
-        *layer = element(&plan.layers, index, "layer")?;
-        Ok(())
-    })
+    let read = |it: &Plan| pointer_to(&it.layers, index, "layer");
+    // SAFETY: the header's rules.
+    unsafe { query((plan, "plan"), (layer, "layer"), read) }
 }
 
 /// The type, shape and size that one of the model's outputs has in this plan. Its `data` is NULL.
@@ -134,10 +128,7 @@ pub unsafe extern "C" fn tenon_plan_output(
     index: usize,
     output: *mut *const Tensor,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (output, plan) = unsafe { (result(output, "output")?, borrow(plan, "plan")?) };
-        *output = element(&plan.outputs, index, "output")?;
-        Ok(())
-    })
+    let read = |it: &Plan| pointer_to(&it.outputs, index, "output");
+    // SAFETY: the header's rules.
+    unsafe { query((plan, "plan"), (output, "output"), read) }
 }

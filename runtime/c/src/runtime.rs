@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tenon::{BackendDescription, Origin};
 
-use crate::arguments::{Store, borrow, destroy, element, result};
+use crate::arguments::{Store, destroy, pointer_to, query, result};
 use crate::status::{Status, guard};
 use crate::{log, settings};
 
@@ -103,12 +103,9 @@ pub unsafe extern "C" fn tenon_runtime_backend_count(
     runtime: *const Runtime,
     count: *mut usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, runtime) = unsafe { (result(count, "count")?, borrow(runtime, "runtime")?) };
-        *count = runtime.report().backends.len();
-        Ok(())
-    })
+    let read = |it: &Runtime| Ok(it.report().backends.len());
+    // SAFETY: the header's rules.
+    unsafe { query((runtime, "runtime"), (count, "count"), read) }
 }
 
 /// A backend, in the default order of preference.
@@ -118,13 +115,9 @@ pub unsafe extern "C" fn tenon_runtime_backend(
     index: usize,
     backend: *mut *const Backend,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (backend, runtime) =
-            unsafe { (result(backend, "backend")?, borrow(runtime, "runtime")?) };
-        *backend = element(&runtime.report().backends, index, "backend")?;
-        Ok(())
-    })
+    let read = |it: &Runtime| pointer_to(&it.report().backends, index, "backend");
+    // SAFETY: the header's rules.
+    unsafe { query((runtime, "runtime"), (backend, "backend"), read) }
 }
 
 /// How many folders and libraries were passed over.
@@ -133,12 +126,9 @@ pub unsafe extern "C" fn tenon_runtime_skipped_count(
     runtime: *const Runtime,
     count: *mut usize,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (count, runtime) = unsafe { (result(count, "count")?, borrow(runtime, "runtime")?) };
-        *count = runtime.report().skipped.len();
-        Ok(())
-    })
+    let read = |it: &Runtime| Ok(it.report().skipped.len());
+    // SAFETY: the header's rules.
+    unsafe { query((runtime, "runtime"), (count, "count"), read) }
 }
 
 /// One of them, with the reason.
@@ -148,11 +138,7 @@ pub unsafe extern "C" fn tenon_runtime_skipped(
     index: usize,
     skipped: *mut *const Skipped,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (skipped, runtime) =
-            unsafe { (result(skipped, "skipped")?, borrow(runtime, "runtime")?) };
-        *skipped = element(&runtime.report().skipped, index, "skipped path")?;
-        Ok(())
-    })
+    let read = |it: &Runtime| pointer_to(&it.report().skipped, index, "skipped path");
+    // SAFETY: the header's rules.
+    unsafe { query((runtime, "runtime"), (skipped, "skipped"), read) }
 }

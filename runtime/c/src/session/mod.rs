@@ -16,7 +16,7 @@ use profile::Event;
 use runner::Runner;
 use tenon::{Input, Output, Priority};
 
-use crate::arguments::{array, borrow, element, result};
+use crate::arguments::{self, array, borrow, pointer_to, result};
 use crate::network::Network;
 use crate::shared_buffer::SharedBuffer;
 use crate::status::{Failure, Result, Status, guard};
@@ -54,15 +54,12 @@ unsafe fn between_runs(
 /// The whole of a call that gives one value between runs.
 unsafe fn query<T: Default>(
     session: *const Session,
-    (value, name): (*mut T, &str),
+    value: (*mut T, &str),
     read: impl FnOnce(&Runner) -> Result<T>,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header's rules.
-        let (value, session) = unsafe { (result(value, name)?, borrow(session, "session")?) };
-        *value = session.with(|runner| read(runner))?;
-        Ok(())
-    })
+    let read = |session: &Session| session.with(|runner| read(runner));
+    // SAFETY: the header's rules.
+    unsafe { arguments::query((session, "session"), value, read) }
 }
 
 /// Makes a session in the model's first state. It is cheap.
@@ -125,7 +122,7 @@ pub unsafe extern "C" fn tenon_session_output(
 ) -> Status {
     let read = |runner: &Runner| match &runner.outputs.items[..] {
         [] => Err(Failure::argument("there are no outputs before a run that keeps them")),
-        outputs => element(outputs, index, "output").map(std::ptr::from_ref),
+        outputs => pointer_to(outputs, index, "output"),
     };
     // SAFETY: the header's rules.
     unsafe { query(session, (output, "output"), read) }
@@ -308,7 +305,7 @@ pub unsafe extern "C" fn tenon_session_event(
     index: usize,
     event: *mut *const Event,
 ) -> Status {
-    let read = |it: &Runner| element(&it.events.items, index, "event").map(std::ptr::from_ref);
+    let read = |it: &Runner| pointer_to(&it.events.items, index, "event");
     // SAFETY: the header's rules.
     unsafe { query(session, (event, "event"), read) }
 }
