@@ -232,7 +232,7 @@ typedef struct tenon_skipped {
   const char *reason;
 } tenon_skipped;
 
-// The same, to be written. This struct never changes.
+// A dense tensor in row-major order, to be written. This struct never changes.
 typedef struct tenon_buffer {
   // One of `TENON_DATA_TYPE_*`.
   uint32_t data_type;

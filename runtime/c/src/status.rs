@@ -89,7 +89,9 @@ fn status_of(error: &Error) -> Status {
     match error {
         Error::Model(error) => status_of_import(error),
         Error::OutOfMemory(_) => TENON_ERROR_OUT_OF_MEMORY,
-        Error::Binding(_) | Error::Graph(graph::Error::Tensor(_)) => TENON_ERROR_ARGUMENT,
+        Error::Binding(_) | Error::ShapesUnknown(_) | Error::Graph(graph::Error::Tensor(_)) => {
+            TENON_ERROR_ARGUMENT
+        }
         Error::Graph(error) => status_of_graph(error),
         Error::Setting(_) => TENON_ERROR_SETTING,
         Error::Unplaced { .. } => TENON_ERROR_UNSUPPORTED,

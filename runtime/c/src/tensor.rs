@@ -29,7 +29,7 @@ pub struct Tensor {
     pub size: usize,
 }
 
-/// The same, to be written. This struct never changes.
+/// A dense tensor in row-major order, to be written. This struct never changes.
 #[repr(C)]
 pub struct Buffer {
     /// One of `TENON_DATA_TYPE_*`.

@@ -149,6 +149,9 @@ static void misuse(void) {
   ARGUMENT(tenon_network_register_descriptor(network, NULL, file, &one), "`layout` is NULL");
   CHECK(!one && released == 0);
 
+  tenon_plan *plan;
+  ARGUMENT(tenon_network_plan(network, NULL, 0, &plan), "no default shape");
+
   tenon_session *session;
   tenon_layout shifted = DENSE, flat = DENSE;
   shifted.offset = PIXELS * 4 - 4, flat.rank = 3;
