@@ -2,7 +2,8 @@
 //
 // Each method calls the function of the same name in tenon.h, which says what it does and which
 // threads may call it. Handles can be moved but not copied, and may be destroyed in any order.
-// A reference that a method returns lives as long as the pointer that tenon.h gives.
+// What a method returns points into its handle, and lives as long as the pointer that tenon.h gives.
+// So such a method cannot be called on a temporary.
 //
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
@@ -135,7 +136,6 @@ class Plan : public detail::Handle<tenon_plan, tenon_plan_destroy> {
  public:
   using Handle::Handle;
 
-  // The layers point into the plan, so a temporary plan does not give them.
   std::vector<tenon_layer> layers() const && = delete;
   std::vector<tenon_layer> layers() const & {
     return detail::list(get(), tenon_plan_layer_count, tenon_plan_layer);
@@ -164,7 +164,8 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
     check(tenon_session_run_into(get(), inputs.data(), inputs.size(), outputs.data(), outputs.size()));
   }
 
-  const tenon_tensor &output(size_t index) const {
+  const tenon_tensor &output(size_t index) const && = delete;
+  const tenon_tensor &output(size_t index) const & {
     return *detail::get<const tenon_tensor *>(tenon_session_output, get(), index);
   }
 
@@ -207,7 +208,8 @@ class Session : public detail::Handle<tenon_session, tenon_session_destroy> {
 
   void set_profiling(bool enabled) { check(tenon_session_set_profiling(get(), enabled)); }
 
-  std::vector<tenon_event> events() const {
+  std::vector<tenon_event> events() const && = delete;
+  std::vector<tenon_event> events() const & {
     return detail::list(get(), tenon_session_event_count, tenon_session_event);
   }
 
@@ -233,15 +235,18 @@ class Network : public detail::Handle<tenon_network, tenon_network_destroy> {
  public:
   using Handle::Handle;
 
-  std::vector<tenon_port> inputs() const {
+  std::vector<tenon_port> inputs() const && = delete;
+  std::vector<tenon_port> inputs() const & {
     return detail::list(get(), tenon_network_input_count, tenon_network_input);
   }
 
-  std::vector<tenon_port> outputs() const {
+  std::vector<tenon_port> outputs() const && = delete;
+  std::vector<tenon_port> outputs() const & {
     return detail::list(get(), tenon_network_output_count, tenon_network_output);
   }
 
-  std::vector<tenon_fallback> fallbacks() const {
+  std::vector<tenon_fallback> fallbacks() const && = delete;
+  std::vector<tenon_fallback> fallbacks() const & {
     return detail::list(get(), tenon_network_fallback_count, tenon_network_fallback);
   }
 
@@ -286,11 +291,13 @@ class Runtime : public detail::Handle<tenon_runtime, tenon_runtime_destroy> {
   // Without this, a list of two texts would be taken for a pair of iterators.
   explicit Runtime(std::initializer_list<std::string> settings) : Runtime(Settings(settings)) {}
 
-  std::vector<tenon_backend> backends() const {
+  std::vector<tenon_backend> backends() const && = delete;
+  std::vector<tenon_backend> backends() const & {
     return detail::list(get(), tenon_runtime_backend_count, tenon_runtime_backend);
   }
 
-  std::vector<tenon_skipped> skipped() const {
+  std::vector<tenon_skipped> skipped() const && = delete;
+  std::vector<tenon_skipped> skipped() const & {
     return detail::list(get(), tenon_runtime_skipped_count, tenon_runtime_skipped);
   }
 

@@ -21,7 +21,20 @@ static bool throws(tenon_status status, const char *words, Call call) {
   return false;
 }
 
+// What a temporary gave would point into freed memory.
+#define REFUSES_TEMPORARY(Handle, call) \
+  { \
+    const auto ask = [](auto &&handle) -> decltype(void(std::forward<decltype(handle)>(handle).call)) {}; \
+    static_assert(std::is_invocable_v<decltype(ask), Handle &>); \
+    static_assert(!std::is_invocable_v<decltype(ask), Handle>); \
+  }
+
 static void loading() {
+  REFUSES_TEMPORARY(tenon::Runtime, backends())
+  REFUSES_TEMPORARY(tenon::Network, inputs())
+  REFUSES_TEMPORARY(tenon::Plan, layers())
+  REFUSES_TEMPORARY(tenon::Session, output(0))
+
   const tenon::Runtime runtime({"backend-path=nowhere", "threads=1"});
   CHECK(std::string(runtime.backends().back().id) == "CpuRef");
   CHECK(strstr(runtime.skipped().at(0).path, "nowhere"));
