@@ -60,23 +60,13 @@ impl Runtime {
 
     fn load(&self, py: Python<'_>, model: &Model, settings: Pairs) -> PyResult<Network> {
         let model = model.0.clone();
-        let is_compiled = model.is_compiled();
         let has_state = !model.states().is_empty() || model.kv_cache().is_some();
         let (network, has_plugin) = detached(py, || {
             let settings = settings::defaults().set_all(settings)?;
             let network = self.0.load_with(model, &settings.load)?;
             let is_plugin = |it: &BackendDescription| it.origin != Origin::BuiltIn && !it.isolated;
-            let has_plugin = match settings.backends() {
-                Some(ids) => ids.iter().flat_map(|id| self.0.backend(id)).any(is_plugin),
-                None if is_compiled => {
-                    let plan = network.plan()?;
-                    plan.subgraphs()
-                        .iter()
-                        .flat_map(|it| self.0.backend(&it.backend))
-                        .any(is_plugin)
-                }
-                None => self.0.default_backends().any(is_plugin),
-            };
+            let has_plugin =
+                network.backend_ids().iter().flat_map(|id| self.0.backend(id)).any(is_plugin);
             Ok((SlowToDrop::from(network), has_plugin))
         })?;
         Ok(Network::new(py, network, has_state, has_plugin))

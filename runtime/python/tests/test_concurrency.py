@@ -106,6 +106,17 @@ def test_a_fork_in_the_middle_of_a_run(probe):
         assert_array_equal(in_fork(lambda: session.run(None, FEED)), [2 * FOUR])
 
 
+def test_a_forked_child_starts_a_device_that_only_a_pin_names(build_plugin, tmp_path):
+    build_plugin("tests/plugins/device/device.c", tmp_path / "device_backend.so", "-pthread")
+    options = {"pin": "z=Device", "Device.journal": tmp_path / "journal"}
+    session = tenon.Session(
+        ADDITION, backend_paths=[tmp_path], backends=["CpuAcc"], options=options
+    )
+    found, [layer] = in_fork(lambda: (session.run(None, FEED), session.get_placement()))
+    assert_array_equal(found, [2 * FOUR])
+    assert layer.backend == "Device"
+
+
 @pytest.mark.parametrize("isolate", [True, ["Probe"]])
 def test_isolation_needs_no_setting_up(probe, monkeypatch, isolate):
     monkeypatch.setenv("PATH", "")

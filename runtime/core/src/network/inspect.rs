@@ -74,6 +74,14 @@ impl Network {
         })
     }
 
+    /// The ids of the backends that it may give layers to, whichever option has named them.
+    #[doc(hidden)]
+    pub fn backend_ids(&self) -> Vec<String> {
+        let loaded = self.last_loaded();
+        let members = loaded.iter().flat_map(|loaded| loaded.compiler.members.iter());
+        members.map(|member| member.backend.id.to_string()).collect()
+    }
+
     /// The layers that have [fallen back](Fallback) in any plan that the network holds, once for each
     /// name and kind. A model that could not be compiled at its load has no plan before its first run.
     ///
