@@ -205,6 +205,11 @@ impl Network {
         !self.has_plugin && self.calls.load(Ordering::Relaxed) == 0
     }
 
+    /// Safe to ask in a forked child, where `cache_length` could wait for a thread that is gone.
+    fn may_hold_tokens(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| !state.is_idle_and_empty())
+    }
+
     /// Keeps it from ever being unloaded, in a forked child that lacks the threads for that.
     fn abandon(this: Bound<'_, Self>) {
         std::mem::forget(this);

@@ -25,6 +25,12 @@ impl State {
         Self { idle: Mutex::new(Some(session)), returned: Condvar::new(), users: 0.into() }
     }
 
+    /// Whether nobody has the session, and its key-value cache is empty. It never waits.
+    pub fn is_idle_and_empty(&self) -> bool {
+        let is_empty = |session: &Session| session.cache_length() == 0;
+        self.idle.try_lock().is_ok_and(|idle| idle.as_ref().is_some_and(is_empty))
+    }
+
     pub fn with_session<T>(
         &self,
         work: impl FnOnce(&mut Session) -> tenon::Result<T>,

@@ -32,6 +32,6 @@ class CacheFull(Error):
 
 
 class StateLost(BackendError):
-    """The session's state is gone with its device. Runs fail until `reset_state`."""
+    """The session's state is gone with its device, or in a fork. Runs fail until `reset_state`."""
 
     __module__ = "tenon"

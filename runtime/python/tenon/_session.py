@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native, _vendors
 from ._arrays import conform, with_batch
 from ._discovery import Discovery, Runtime
-from ._errors import BackendError, InvalidArgument
+from ._errors import BackendError, InvalidArgument, StateLost
 from ._metadata import ModelMetadata
 from ._ports import NodeArg, describe
 from ._reports import Layer, ProfileEvent
@@ -120,6 +120,8 @@ class Session:
         }
         self._settings = for_runtime(backend_paths, isolate, threads, cache)
         self._settings += from_options(for_network) + from_options(options)
+        self._has_cache = any(name == "kv-cache" for name, _ in self._settings)
+        self._is_cache_lost = False
         # By the initializers that are fed. Each such set is a model of its own.
         self._networks: dict[tuple[str, ...], _Loaded] = {}
         self._load()
@@ -128,6 +130,11 @@ class Session:
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, ArrayLike]
     ) -> list[NDArray[Any]]:
         """Gives the named outputs, or all of them for `None` or an empty list."""
+        if self._is_cache_lost:
+            raise StateLost(
+                "the key-value cache has stayed with the process that forked this one; "
+                "call reset_state() and feed the tokens again"
+            )
         plain = self._networks.get(()) or self._load()
         wanted = None if output_names is None else self._output_places(output_names)
         outputs = plain.network.run_exact(input_feed)
@@ -190,6 +197,7 @@ class Session:
     def reset_state(self) -> None:
         """Takes recurrent state back to its first value, and empties a key-value cache."""
         self._loaded().reset()
+        self._is_cache_lost = False
 
     @property
     def cache_length(self) -> int:
@@ -201,6 +209,7 @@ class Session:
         if not 0 <= operator.index(length) <= sys.maxsize:
             raise InvalidArgument(f"a cache cannot have the length {length}")
         self._loaded().truncate_cache(length)
+        self._is_cache_lost = False
 
     def __repr__(self) -> str:
         source = self._source
@@ -208,7 +217,12 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         # The copy loads at its first use, since a pool whose worker fails to unpickle hangs.
-        return vars(self) | {"_runtime": None, "_model": None, "_networks": {}}
+        return vars(self) | {
+            "_runtime": None,
+            "_model": None,
+            "_networks": {},
+            "_is_cache_lost": False,
+        }
 
     def _loaded(self) -> _native.Network:
         return (self._networks.get(()) or self._load()).network
@@ -238,7 +252,7 @@ class Session:
             return plain
         fed = tuple(name for name in self._optional if name in feed)
         if fed not in self._networks:
-            if any(name == "kv-cache" for name, _ in self._settings):
+            if self._has_cache:
                 # Another set of inputs is another network, which would have a cache of its own.
                 raise InvalidArgument(
                     f"with a key-value cache, name {list(fed)} in the option `feed` to feed them"
@@ -261,6 +275,7 @@ class Session:
         networks = [loaded.network for loaded in self._networks.values()]
         if not all(network.survives_fork() for network in networks):
             for network in networks:
+                self._is_cache_lost |= self._has_cache and network.may_hold_tokens()
                 network.abandon()
             self._networks = {}
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from forking import in_fork
 from models import ADDITION, CRASH, DIGITS, FEED, FOUR, TELL_PROCESS, WAIT, order
 from numpy.testing import assert_array_equal
 
@@ -43,19 +44,6 @@ def run_under_way(session):
         finally:
             os.write(release, b".")
         running.result()
-
-
-def in_fork(work):
-    """What `work` gives in a child that inherits everything, rather than unpickling it."""
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=lambda: theirs.send(work()))
-    child.start()
-    theirs.close()
-    result = ours.recv()
-    child.join()
-    assert child.exitcode == 0
-    return result
 
 
 def test_the_gil_is_released_and_runs_overlap(probe):

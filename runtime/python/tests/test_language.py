@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from forking import in_fork
 from models import ROOT, identity, port
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper, numpy_helper
@@ -97,6 +98,29 @@ def test_looking_at_a_step_leaves_the_cache():
     assert "layer" in {event.kind for event in session.profile(feed([9], 3))}
     assert "UpdateSlice" in {layer.kind for layer in session.get_placement(feed([9], 3))}
     check_step(session, [3, 4, 5], [6])
+
+
+def test_a_forked_child_never_goes_on_without_the_tokens(probe):
+    def go_on():
+        check_step(session, [3, 4, 5], [6])
+
+    def start_anew():
+        with pytest.raises(tenon.StateLost, match="reset_state"):
+            go_on()
+        session.reset_state()
+        check_step(session, [], [7])
+
+    session = tenon.Session(decoder(), kv_cache=8, logits_to_keep=1, backends=["CpuAcc", "CpuRef"])
+    check_step(session, [], [3, 4, 5])
+    in_fork(go_on)
+
+    # The child of a process with a plugin loads the model again.
+    arguments = probe | {"backends": ["CpuAcc", "Probe", "CpuRef"]}
+    session = tenon.Session(decoder(), kv_cache=8, logits_to_keep=1, **arguments)
+    in_fork(lambda: check_step(session, [], [7]))
+    check_step(session, [], [3, 4, 5])
+    in_fork(start_anew)
+    go_on()
 
 
 def test_wrong_lengths_and_models_are_refused():
