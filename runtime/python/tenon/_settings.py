@@ -2,14 +2,16 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 Path: TypeAlias = str | os.PathLike[str]
 Value: TypeAlias = Path | int | float | bool
-Options: TypeAlias = Mapping[str, Value | list[Value]]
+Options: TypeAlias = Mapping[str, Value | Sequence[Value]]
 # Names with their values as text, which mean the same in another process.
 Settings: TypeAlias = list[tuple[str, str]]
+
+_PATHS = {"backend-file", "backend-path", "cache", "compiled", "tuned"}
 
 
 def for_runtime(
@@ -31,12 +33,15 @@ def for_runtime(
 
 def from_options(options: Mapping[str, object] | None) -> Settings:
     """A list repeats its setting, and `None` leaves it out."""
-    return [
-        (name, _text(value))
-        for name, values in dict(options or {}).items()
-        for value in (values if isinstance(values, list) else [values])
-        if value is not None
-    ]
+    settings = []
+    for name, given in dict(options or {}).items():
+        values = given if isinstance(given, list | tuple) else [given]
+        texts = [_text(name, value) for value in values if value is not None]
+        # This setting is one list, so a repeat would replace the ids before it.
+        if name == "backends" and given is not None:
+            texts = [",".join(texts)]
+        settings += [(name, text) for text in texts]
+    return settings
 
 
 def joined(name: str, ids: Iterable[str]) -> str:
@@ -56,7 +61,7 @@ def absolute(path: Path) -> str:
     return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 
-def _text(value: object) -> str:
-    if isinstance(value, os.PathLike):
+def _text(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike) or (name in _PATHS and isinstance(value, str) and value):
         return absolute(value)
     return str(value).lower() if isinstance(value, bool) else str(value)

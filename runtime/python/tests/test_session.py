@@ -227,6 +227,20 @@ def test_options_take_any_setting():
     assert {layer.kind for layer in session.get_fallbacks()} == {"Softmax", "Pool2d"}
 
 
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_list_of_backends_in_the_options_keeps_them_all(kind):
+    session = tenon.Session(DIGITS, options={"backends": kind(["CpuAcc", "CpuRef"])})
+    assert {layer.backend for layer in session.get_placement()} == {"CpuAcc"}
+
+
+def test_a_relative_path_in_the_options_survives_a_pickle(probe, monkeypatch, tmp_path):
+    [folder] = probe["backend_paths"]
+    monkeypatch.chdir(folder.parent)
+    session = tenon.Session(ADDITION, backends=["Probe"], options={"backend-path": folder.name})
+    monkeypatch.chdir(tmp_path)
+    assert_array_equal(pickle.loads(pickle.dumps(session)).run(None, FEED), [2 * FOUR])
+
+
 def test_prepared_shapes_need_no_planning():
     session = tenon.Session(DIGITS, options={"compile-in-runs": False})
     two, three = ({"picture": np.zeros((count, 8, 8, 1), "float32")} for count in (2, 3))

@@ -26,6 +26,7 @@ CPU, TENON = "CPUExecutionProvider", "TenonExecutionProvider"
 @pytest.fixture(autouse=True)
 def fresh_settings(monkeypatch):
     monkeypatch.setattr(_process, "settings", {})
+    monkeypatch.setattr(_process, "default_seed", None)
 
 
 @pytest.fixture(scope="module")
@@ -222,7 +223,10 @@ def test_a_seed_makes_later_sessions_repeatable():
         ort.set_seed(seed)
         return ort.InferenceSession(noise).run(None, {"x": FOUR})[0].tolist()
 
-    assert draw(1) == draw(1) != draw(-1)
+    first = draw(1)
+    assert first == draw(1) != draw(-1)
+    _process.settings["seed"] = 1
+    assert draw(2) == first, "the settings of `install` come first"
 
 
 def test_the_severity_is_the_level_of_tenons_logger(caplog):

@@ -2,6 +2,7 @@
 
 import logging
 import operator
+from collections.abc import Sequence
 
 from .._native import VERSION as TENON_VERSION
 from .._settings import Value
@@ -14,8 +15,10 @@ TENON_PROVIDER = "TenonExecutionProvider"
 
 _LOG_LEVELS = [logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL]
 
-# Tenon's settings, from `install` and `set_seed`.
-settings: dict[str, Value | list[Value]] = {}
+# Tenon's settings, from `install`.
+settings: dict[str, Value | Sequence[Value]] = {}
+# From `set_seed`.
+default_seed: int | None = None
 
 
 def get_available_providers() -> list[str]:
@@ -43,7 +46,8 @@ def get_build_info() -> str:
 
 def set_seed(seed: int) -> None:
     """Makes the random operators of later sessions repeatable. The numbers are Tenon's own."""
-    settings["seed"] = operator.index(seed) % 2**64
+    global default_seed
+    default_seed = operator.index(seed) % 2**64
 
 
 def set_default_logger_severity(severity: int) -> None:

@@ -181,7 +181,10 @@ class InferenceSession:
         settings = {**providers.get(TENON_PROVIDER, {}), **_process.settings}
         try:
             session = Session(
-                self._source, threads=threads if threads > 0 else None, options=settings
+                self._source,
+                threads=threads if threads > 0 else None,
+                seed=_process.default_seed,
+                options=settings,
             )
         except InvalidArgument:
             raise
