@@ -182,7 +182,12 @@ class Session:
 
     def get_fallbacks(self) -> list[Layer]:
         """The layers that fell back, at the model's own shapes and those of recent runs."""
-        return [Layer(*layer[:3], dict(layer[3])) for layer in self._loaded().fallbacks()]
+        self._loaded()
+        layers: dict[tuple[str, str], Layer] = {}
+        for loaded in list(self._networks.values()):
+            for name, kind, backend, refusals in loaded.network.fallbacks():
+                layers.setdefault((name, kind), Layer(name, kind, backend, dict(refusals)))
+        return list(layers.values())
 
     def get_discovery(self) -> Discovery:
         """The backends that this session found, and what it passed over."""

@@ -209,6 +209,16 @@ def test_an_initializer_that_is_an_input_can_be_fed():
         session.run(None, {"x": FOUR, "other": FOUR})
 
 
+def test_fallbacks_include_those_of_runs_that_feed_an_initializer():
+    nodes = [("Tanh", ["gain"], "factor"), ("Mul", ["x", "factor"], "y")]
+    inputs, weights = [port("x", [4]), port("gain", [4])], [numpy_helper.from_array(FOUR, "gain")]
+    content = model(nodes, inputs, [port("y", [4])], weights)
+    session = tenon.Session(content, options={"pin": "kind:Unary=CpuRef"})
+    assert session.get_fallbacks() == []
+    session.run(None, {"x": FOUR, "gain": FOUR})
+    assert [layer.name for layer in session.get_fallbacks()] == ["factor"]
+
+
 def test_a_seed_repeats_the_sequence_of_runs():
     noise = model([("RandomNormalLike", ["x"], "y")], [port("x", [4])], [port("y", [4])])
 
