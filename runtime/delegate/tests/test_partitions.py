@@ -213,3 +213,24 @@ def test_a_quant_spec_stays_with_litert(spec, capfd):
     with pytest.raises((RuntimeError, ValueError), match="quant_spec"):
         delegated(model, INFO).allocate_tensors()
     assert "a quant_spec is not implemented" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("first", ["scales", "input", "zero points"])
+def test_blocks_take_tensor_0_as_zero_points_only_if_it_can_be(first):
+    scales, stored = np.abs(noise(4, 2)), (noise(4, 64) * 3).astype("int8")
+    zero_points = (noise(4, 2, seed=1) * 2).astype("int8") * (first == "zero points")
+    writer = Writer()
+    makers = {
+        "scales": lambda: writer.constant(scales),
+        "input": lambda: writer.input([1, 64]),
+        "zero points": lambda: writer.constant(zero_points),
+    }
+    made = {name: makers[name]() for name in dict.fromkeys([first, *makers])}
+    weights, blocks = writer.constant(stored), schema.BlockwiseQuantizationT(made["scales"], 0, 32)
+    quantization = schema.QuantizationParametersT(detailsType=2, details=blocks)
+    writer.graph.tensors[weights].quantization = quantization
+    operands, result = [made["input"], weights, -1], [writer.tensor([1, 4])]
+    model = writer.finish(writer.node("FULLY_CONNECTED", operands, result))
+    [found] = run(delegated(model, {"backends": "CpuRef"}), noise(1, 64))
+    real = (stored - zero_points.repeat(32, 1)) * scales.repeat(32, 1)
+    np.testing.assert_allclose(found, noise(1, 64) @ real.T, atol=1e-3)

@@ -144,7 +144,17 @@ fn quantize(tensors: &mut [Declared], index: usize, stored: &abi::Quantization) 
             let blockwise = unsafe { &*stored.params.cast::<abi::BlockwiseQuantization>() };
             let other = |at: i32| tensors.get(usize::try_from(at).ok()?).cloned();
             let Some(scales) = other(blockwise.scale) else { bail!("its blocks have no scales") };
-            let zero_points = other(blockwise.zero_point);
+            // As in a file, 0 is also what writers leave in the field when they mean none.
+            let count = |tensor: &Declared| {
+                tensor.shape.iter().fold(1, |all, &size| size.saturating_mul(all))
+            };
+            let may_be_meant = |first: &Declared| {
+                blockwise.scale != 0
+                    && first.data.is_some()
+                    && [1, count(&scales)].contains(&count(first))
+            };
+            let zero_points = other(blockwise.zero_point)
+                .filter(|it| blockwise.zero_point != 0 || may_be_meant(it));
             let axis = tensors[index].shape.len().saturating_sub(1);
             let blocks = Granularity::Block { axis, size: blockwise.blocksize.try_into()? };
             fragment::quantize_blocks(&mut tensors[index], blocks, &scales, zero_points.as_ref())?;
