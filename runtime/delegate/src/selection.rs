@@ -40,21 +40,24 @@ pub fn select(
         return select_compiled(context, &graph, &left, setup);
     }
     let options = setup.runtime.tuned_for_host(&setup.load, graph.names())?;
-    let (nodes, parts, networks) = loop {
+    let (mut asked, mut loaded) = (HashMap::new(), HashMap::new());
+    let (nodes, parts) = loop {
         let derived = graph.derived(|place| !left.contains_key(&place));
         let nodes = taken(&graph, &left, &derived);
         let partitions = context.partitions(&nodes)?;
         let parts =
             partitions.iter().filter_map(|p| Some((*p.nodes.first()?, graph.part(p, &derived))));
         let parts: Vec<_> = parts.collect();
-        let asked = all(parts.iter().map(|(_, part)| ask(&graph, part, setup, &options)));
-        let load = |((_, part), asked): (&(_, Part), Option<_>)| {
-            asked.map(|asked| load(&graph, part, asked, setup, &options)).transpose()
-        };
-        match asked.and_then(|asked| all(parts.iter().zip(asked).map(load))) {
-            Ok(networks) => break (nodes, parts, networks),
-            Err(refused) => left.extend(refused),
+        let mut refused = update(&mut asked, &parts, |part| ask(&graph, part, setup, &options));
+        if refused.is_empty() {
+            refused = update(&mut loaded, &parts, |part| {
+                asked[part].as_ref().map(|it| load(&graph, part, it, setup, &options)).transpose()
+            });
         }
+        if refused.is_empty() {
+            break (nodes, parts);
+        }
+        left.extend(refused);
     };
     ensure!(
         left.is_empty() || !setup.forbids_fallback,
@@ -62,9 +65,11 @@ pub fn select(
         report::left(&graph, &left).join("\n  ")
     );
     report::selection(&graph, &left, nodes.len(), parts.len());
-    let kernel =
-        |((first, part), network)| (first, Kernel::new(first, part, network, setup.clone()));
-    Ok(Selection { nodes, kernels: parts.into_iter().zip(networks).map(kernel).collect() })
+    let kernel = |(first, part): (c_int, Part)| {
+        let network = loaded.remove(&part).flatten();
+        (first, Kernel::new(first, part, network, setup.clone()))
+    };
+    Ok(Selection { nodes, kernels: parts.into_iter().map(kernel).collect() })
 }
 
 /// One kernel for all nodes, which the runtime loads only if they compute what the file does.
@@ -94,12 +99,24 @@ fn select_compiled(
     Ok(Selection { nodes: graph.indices.clone(), kernels: [(first, kernel)].into() })
 }
 
-/// Every result, or else every refusal.
-fn all<T>(results: impl Iterator<Item = Result<T, Left>>) -> Result<Vec<T>, Left> {
+/// Makes `known` hold what `work` gives for these parts and no others, and gives every refusal.
+/// Most parts are the same from one round to the next, and are not worked on again.
+fn update<T>(
+    known: &mut HashMap<Part, T>,
+    parts: &[(c_int, Part)],
+    work: impl Fn(&Part) -> Result<T, Left>,
+) -> Left {
+    *known = parts.iter().filter_map(|(_, part)| known.remove_entry(part)).collect();
     let mut refused = Left::new();
-    let values =
-        results.filter_map(|result| result.map_err(|left| refused.extend(left)).ok()).collect();
-    if refused.is_empty() { Ok(values) } else { Err(refused) }
+    for (_, part) in parts {
+        if !known.contains_key(part) {
+            match work(part) {
+                Ok(value) => drop(known.insert(part.clone(), value)),
+                Err(nodes) => refused.extend(nodes),
+            }
+        }
+    }
+    refused
 }
 
 fn refused_outright(graph: &Graph, context: &Context) -> Left {
@@ -151,14 +168,14 @@ fn ask(
 fn load(
     graph: &Graph,
     part: &Part,
-    (model, support): (Model, Support),
+    (model, support): &(Model, Support),
     setup: &Setup,
     options: &LoadOptions,
 ) -> Result<Network, Left> {
     let options = options.clone().input_shapes(&support.input_shapes);
     let network = setup
         .runtime
-        .load_with(model.with_open_inputs(), &options)
+        .load_with(model.clone().with_open_inputs(), &options)
         .map_err(|error| blame(part, &error))?;
     let outputs =
         network.output_infos(&support.input_shapes).map_err(|error| blame(part, &error))?;

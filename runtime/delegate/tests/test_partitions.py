@@ -1,10 +1,12 @@
 """Which nodes are delegated, and that the results stay LiteRT's."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, load_delegate
-from rig import DIGITS, LIBRARY, Writer, assert_agree, delegated, noise, operators, plain, run
+from rig import DIGITS, LIBRARY, ROOT, Writer, assert_agree, delegated, noise, operators, plain, run
 
 INFO = {"logging-severity": "info"}
 SHAPE = [2, 4]
@@ -91,6 +93,24 @@ def test_what_a_backend_refuses_stays_with_litert(sample, capfd, with_xnnpack):
 
     with pytest.raises((RuntimeError, ValueError), match=r"LiteRT would run these nodes:\s+TANH"):
         delegated(model, sample | {"disable-tflite-runtime-fallback": True})
+
+
+def test_a_partition_is_compiled_once_though_another_fails_to(tmp_path):
+    compiler = ["cc", "-shared", "-fPIC", "-pthread", f"-I{ROOT}/plugin-api/abi/include"]
+    source, journal = ROOT / "tests/plugins/device/device.c", tmp_path / "journal"
+    subprocess.run([*compiler, source, "-o", tmp_path / "device_backend.so"], check=True)
+    writer = Writer()
+    x = writer.input(SHAPE)
+    last = bent = tanh(writer, writer.node("NEG", [x], [writer.tensor(SHAPE)]))
+    # The device accepts each of these, but its compiler has no room for so many.
+    for _ in range(40):
+        last = writer.node("ADD", [last, bent], [writer.tensor(SHAPE)], "Add")
+    model = writer.finish(last)
+    options = {"backends": "Device", "backend-path": tmp_path, "Device.journal": journal}
+    ours = delegated(model, options)
+    assert_agree(ours, plain(model), noise(2, 4))
+    assert operators(ours) == [*["ADD"] * 40, "DELEGATE", "TANH"]
+    assert journal.read_text().count("create_workload") == 1
 
 
 def test_a_model_of_which_nothing_is_taken(sample):
