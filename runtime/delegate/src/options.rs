@@ -129,9 +129,17 @@ impl Options {
             "tuned" => self.tuned = Some(value.into()),
             #[cfg(test)]
             "panic" => panic!("told to {value}"),
-            name @ ("backends" | "disable-pass" | "forbid" | "isolate" | "limit" | "pin") => {
+            "backends" => {
                 self.settings =
-                    self.settings.set_joined(name, Vec::from_iter(list(value)).join(","))?;
+                    self.settings.set("backends", Vec::from_iter(list(value)).join(","))?;
+            }
+            name @ ("disable-pass" | "forbid" | "isolate" | "limit" | "pin") => {
+                self.settings = self.settings.set_all(list(value).map(|item| (name, item)))?;
+            }
+            name @ ("backend-file" | "backend-path") if is_python_list(value) => {
+                // A path may hold commas, and may be spelled `PosixPath('…')`.
+                let quoted = value.split('\'').skip(1).step_by(2);
+                self.settings = self.settings.set_all(quoted.map(|path| (name, path)))?;
             }
             name if WITHOUT_EFFECT.contains(&name) => self.ignored.push(name.into()),
             name => self.settings = self.settings.set_joined(name, value)?,
@@ -144,6 +152,10 @@ impl Options {
 fn list(value: &str) -> impl Iterator<Item = &str> {
     let items = value.split(',').map(|item| item.trim_matches([' ', '[', ']', '(', ')', '\'']));
     items.filter(|item| !item.is_empty())
+}
+
+fn is_python_list(value: &str) -> bool {
+    value == "[]" || (value.starts_with(['[', '(']) && value.contains('\''))
 }
 
 fn flag(value: &str) -> Result<bool> {

@@ -21,6 +21,13 @@ def test_unavailable_backends_are_dropped_with_the_reason(plugins, capfd, backen
     assert re.search("going on with CpuAcc, since .*Card.*no card is in the slot", log)
 
 
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_list_gives_several_paths_or_none(plugins, tmp_path, kind):
+    folders = [kind(tmp_path), kind(plugins)]
+    options = {"backend-path": folders, "backend-file": [], "limit": [], "backends": "SampleC"}
+    assert "DELEGATE" in operators(delegated(DIGITS, options))
+
+
 def test_it_fails_when_no_backend_is_left(plugins):
     with pytest.raises(ValueError, match=r"(?s)none of the backends.*GpuAcc.*no card is in"):
         load_delegate(LIBRARY, {"backends": "GpuAcc,Card", "dynamic-backends-path": plugins})
