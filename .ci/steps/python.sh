@@ -21,7 +21,7 @@ rm -f target/wheels/tenon_runtime-*.whl
 "$bin/pip" wheel -q --no-deps -w target/wheels .
 install_and_try target/wheels/tenon_runtime-*-abi3-*.whl
 "$bin/pytest" -q runtime/python
-for client in tests/released/*/python/client.py; do
+for client in tests/released/*/python/*.py; do
   "$bin/python" "$client"
 done
 

@@ -16,11 +16,18 @@ cd tests/released/0.1
 cc -std=c11 -shared -fPIC c-plugin/plugin.c -o "$away/plugins/level1_backend.so"
 "$checkout/target/debug/examples/released_client" "$away/plugins" "$away/rust"
 
-# Its own header stands for a program that was built then, and today's for one that is rebuilt.
-cp c-client/client.c "$checkout/runtime/c/include/tenon.h" "$away"
-for source in c-client/client.c "$away/client.c"; do
-  cc -std=c99 -Wall -Werror "$source" "$away/libtenon.so.1" -Wl,-rpath,"$away" -o "$away/client"
-  "$away/client" "$away/plugins" "$checkout/target/release/tenon" "$away/cache"
-done
 cp c-plugin/* "$away" && cp "$checkout/plugin-api/abi/include/tenon_plugin.h" "$away"
 cc -std=c11 -Wall -Werror -fsyntax-only "$away/plugin.c"
+
+# Its own headers stand for a program that was built then, and today's for one that is rebuilt.
+for client in "$checkout"/tests/released/*/c-client/client.*; do
+  cd "${client%/c-client/*}"
+  compile=(cc -std=c99)
+  [[ $client == *.c ]] || compile=(c++ -std=c++17)
+  scratch=$(mktemp -d -p "$away")
+  cp "$client" "$checkout"/runtime/c/include/* "$scratch"
+  for source in "$client" "$scratch/${client##*/}"; do
+    "${compile[@]}" -Wall -Werror "$source" "$away/libtenon.so.1" -Wl,-rpath,"$away" -o "$away/client"
+    "$away/client" "$away/plugins" "$checkout/target/release/tenon" "$scratch"
+  done
+done

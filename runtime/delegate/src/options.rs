@@ -198,15 +198,36 @@ fn available(runtime: &Runtime, requested: Vec<String>, is_strict: bool) -> Resu
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+
+    /// The lines of this baseline, from each release that has it.
+    fn released(baseline: &str) -> impl Iterator<Item = (String, String)> {
+        let releases = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released"));
+        let files = releases.unwrap().map(|release| release.unwrap().path().join(baseline));
+        let mut files = Vec::from_iter(files.filter(|file| file.is_file()));
+        assert!(!files.is_empty(), "no release has {baseline}");
+        files.sort();
+        let text = String::from_iter(files.iter().map(|file| fs::read_to_string(file).unwrap()));
+        let pairs = text.lines().map(|line| line.split_once('=').expect("name=value"));
+        Vec::from_iter(pairs.map(|(name, value)| (name.into(), value.into()))).into_iter()
+    }
 
     #[test]
     fn every_released_option_is_taken() {
-        let lines = include_str!("../../../tests/released/0.1/delegate-options.txt").lines();
-        let pairs = lines.map(|line| line.split_once('=').expect("name=value"));
-        let options =
-            Options::parse(pairs.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        let options = Options::parse(released("delegate-options.txt")).unwrap();
         assert_eq!(options.ignored, WITHOUT_EFFECT);
         assert_eq!(options.settings.backends().unwrap(), ["CpuAcc", "CpuRef"]);
+        assert!(options.compiled.is_some() && options.tuned.is_some());
+    }
+
+    #[test]
+    fn every_released_setting_is_taken() {
+        // SAFETY: no file is opened.
+        let defaults = unsafe { Settings::new().allow_mmap() };
+        let settings = defaults.set_all(released("settings.txt")).unwrap();
+        assert_eq!(settings.backends().unwrap(), ["CpuAcc", "CpuRef"]);
+        assert_eq!(settings.import.kv_cache, Some(2048));
     }
 }
