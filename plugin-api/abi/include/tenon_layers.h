@@ -18,6 +18,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "tenon_plugin.h"
 
@@ -100,50 +101,149 @@ static inline void tenon_attribute_bytes(const TenonLayer *layer, uint32_t key, 
 
 // ==== Quantization ====
 
+// Scales or zero points. They are a list or, since level 2, may be stored in a constant.
+typedef struct TenonNumbers {
+  uint32_t data_type;
+  // How many there are, and how many along the last axis.
+  size_t count, row_length;
+  const void *data;
+  // Null for a list.
+  const TenonConstant *constant;
+  void *loaded;
+} TenonNumbers;
+
 // A stored integer stands for `scale * (stored - zero_point)`.
 typedef struct TenonQuantization {
   bool is_quantized;
-  // Since level 2: the scales are a `TENON_ATTRIBUTE_TENSOR`, and the lists below are empty.
-  bool is_stored;
-  // The length of `scales`.
+  // The number of scales.
   size_t count;
-  const float *scales;
-  // One for each scale, or null if all are 0.
-  const int64_t *zero_points;
   // The axis along which the scales vary, or -1 if the whole tensor has one scale.
   int64_t axis;
   // How many elements along that axis share a scale, or 0 if there are no blocks.
   int64_t block_size;
+  // `tenon_scale_at` and `tenon_zero_point_at` read these in each of their forms.
+  TenonNumbers scales, zero_points;
 } TenonQuantization;
 
+static inline TenonNumbers tenon_read_numbers(const TenonAttribute *attribute) {
+  const size_t count = (size_t)attribute->count;
+  TenonNumbers it = {TENON_DATA_TYPE_FLOAT32, count, count, attribute->values, NULL, NULL};
+  if (attribute->value_type == TENON_ATTRIBUTE_INTS) it.data_type = TENON_DATA_TYPE_INT64;
+  if (attribute->value_type != TENON_ATTRIBUTE_TENSOR) return it;
+  const TenonTensor *tensor = (const TenonTensor *)attribute->values;
+  for (uint32_t axis = 0; axis < tensor->rank; axis++) {
+    it.row_length = (size_t)tensor->shape[axis];
+    it.count *= it.row_length;
+  }
+  it.data_type = tensor->data_type;
+  it.data = tensor->constant->data;
+  it.constant = tensor->constant;
+  return it;
+}
+
 static inline TenonQuantization tenon_read_quantization(const TenonTensor *tensor) {
-  TenonQuantization it = {false, false, 0, NULL, NULL, -1, 0};
+  const TenonNumbers none = {TENON_DATA_TYPE_INT64, 0, 0, NULL, NULL, NULL};
+  TenonQuantization it = {false, 0, -1, 0, none, none};
   for (uint32_t i = 0; i < tensor->attribute_count; i++) {
     const TenonAttribute *attribute = &tensor->attributes[i];
     const int64_t *ints = (const int64_t *)attribute->values;
     switch (attribute->key) {
       case TENON_TENSOR_SCALES:
         it.is_quantized = true;
-        it.is_stored = attribute->value_type == TENON_ATTRIBUTE_TENSOR;
-        it.count = it.is_stored ? 0 : (size_t)attribute->count;
-        it.scales = it.is_stored ? NULL : (const float *)attribute->values;
+        it.scales = tenon_read_numbers(attribute);
+        it.count = it.scales.count;
         break;
-      case TENON_TENSOR_ZERO_POINTS: it.zero_points = ints; break;
+      case TENON_TENSOR_ZERO_POINTS: it.zero_points = tenon_read_numbers(attribute); break;
       case TENON_TENSOR_QUANTIZED_AXIS: it.axis = *ints; break;
       case TENON_TENSOR_BLOCK_SIZE: it.block_size = *ints; break;
     }
   }
-  if (it.is_stored) it.zero_points = NULL;
   return it;
+}
+
+// An element of float32, float16 or bfloat16 data.
+static inline float tenon_float_at(const void *data, uint32_t data_type, size_t index) {
+  if (data_type == TENON_DATA_TYPE_FLOAT32) return ((const float *)data)[index];
+  const uint32_t bits = ((const uint16_t *)data)[index];
+  float value;
+  if (data_type == TENON_DATA_TYPE_BFLOAT16) {
+    const uint32_t upper_half = bits << 16;
+    memcpy(&value, &upper_half, sizeof value);
+    return value;
+  }
+  const uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
+  if (exponent == 31) {
+    value = fraction ? NAN : INFINITY;
+  } else if (exponent == 0) {
+    value = (float)fraction / (float)(1 << 24);
+  } else {
+    value = (float)(1024 + fraction) * (float)(1 << exponent) / (float)(1 << 25);
+  }
+  return bits >> 15 ? -value : value;
+}
+
+// An element of integer data, which may be packed. A `Uint64` wraps.
+static inline int64_t tenon_integer_at(const void *data, uint32_t data_type, size_t index) {
+  const uint8_t *bytes = (const uint8_t *)data;
+  switch (data_type) {
+    case TENON_DATA_TYPE_INT2: return ((bytes[index / 4] >> index % 4 * 2 & 3) ^ 2) - 2;
+    case TENON_DATA_TYPE_UINT2: return bytes[index / 4] >> index % 4 * 2 & 3;
+    case TENON_DATA_TYPE_INT4: return ((bytes[index / 2] >> index % 2 * 4 & 15) ^ 8) - 8;
+    case TENON_DATA_TYPE_UINT4: return bytes[index / 2] >> index % 2 * 4 & 15;
+    case TENON_DATA_TYPE_INT8: return ((const int8_t *)data)[index];
+    case TENON_DATA_TYPE_UINT8: return bytes[index];
+    case TENON_DATA_TYPE_INT16: return ((const int16_t *)data)[index];
+    case TENON_DATA_TYPE_UINT16: return ((const uint16_t *)data)[index];
+    case TENON_DATA_TYPE_INT32: return ((const int32_t *)data)[index];
+    case TENON_DATA_TYPE_UINT32: return ((const uint32_t *)data)[index];
+    default: return ((const int64_t *)data)[index];
+  }
 }
 
 // The scale of a channel or a block. A lone scale serves them all. `count` must not be 0.
 static inline float tenon_scale_at(const TenonQuantization *it, size_t index) {
-  return it->scales[it->count == 1 ? 0 : index];
+  return tenon_float_at(it->scales.data, it->scales.data_type, it->count == 1 ? 0 : index);
 }
 
 static inline int64_t tenon_zero_point_at(const TenonQuantization *it, size_t index) {
-  return it->zero_points ? it->zero_points[it->count == 1 ? 0 : index] : 0;
+  const TenonNumbers *zeros = &it->zero_points;
+  if (zeros->count == 0) return 0;
+  // A row of stored zero points may be longer than a row of scales.
+  const size_t row = index / it->scales.row_length, column = index % it->scales.row_length;
+  const bool is_shared = it->count == 1 || zeros->count == 1;
+  return tenon_integer_at(zeros->data, zeros->data_type,
+                          is_shared ? 0 : row * zeros->row_length + column);
+}
+
+// Undoes `tenon_load_quantization`, during the call that the graph came with.
+static inline void tenon_release_quantization(TenonQuantization *it) {
+  TenonNumbers *both[2] = {&it->scales, &it->zero_points};
+  for (int i = 0; i < 2; i++) {
+    if (!both[i]->loaded) continue;
+    both[i]->constant->release(both[i]->loaded);
+    both[i]->data = both[i]->loaded = NULL;
+  }
+}
+
+// A plugin of level 2 that declares `TENON_CAPABILITY_LOADS_CONSTANTS` must call this before it
+// reads a scale or a zero point. It gives false if they cannot be loaded, or a scale is not finite.
+static inline bool tenon_load_quantization(TenonQuantization *it) {
+  TenonNumbers *both[2] = {&it->scales, &it->zero_points};
+  bool is_valid = true;
+  for (int i = 0; i < 2 && is_valid; i++) {
+    const TenonConstant *constant = both[i]->constant;
+    if (!constant || both[i]->data) continue;
+    const uint8_t *data = NULL;
+    both[i]->loaded = constant->load(constant->owner, &data);
+    both[i]->data = data;
+    is_valid = both[i]->loaded != NULL;
+  }
+  for (size_t i = 0; i < it->count && is_valid; i++) {
+    const float scale = tenon_scale_at(it, i);
+    is_valid = scale > -INFINITY && scale < INFINITY;
+  }
+  if (!is_valid) tenon_release_quantization(it);
+  return is_valid;
 }
 
 // Everything below is generated: `TENON_BLESS=1 cargo test -p tenon-plugin --test contract`.

@@ -76,7 +76,10 @@ TenonStatus guard(const TenonMessage *message, Body &&body) noexcept {
 // ==== Graphs: views that last only for the call that they came with ====
 
 // A stored integer stands for `scale * (stored - zero_point)`.
-struct Quantization : TenonQuantization {
+class Quantization : public TenonQuantization {
+ public:
+  explicit Quantization(const TenonQuantization &raw) : TenonQuantization(raw) {}
+
   // Whether one scale and one zero point serve the whole tensor.
   bool is_uniform() const { return count == 1; }
   float scale(size_t channel = 0) const { return tenon_scale_at(this, checked(channel)); }
@@ -84,11 +87,33 @@ struct Quantization : TenonQuantization {
     return is_quantized ? tenon_zero_point_at(this, checked(channel)) : 0;
   }
 
+  // A copy whose scales and zero points can be read. A backend of level 2 that declares
+  // `TENON_CAPABILITY_LOADS_CONSTANTS` needs it, since those may be constants too.
+  Quantization load() const {
+    if (loaded_) return *this;
+    auto release = [](TenonQuantization *it) {
+      tenon_release_quantization(it);
+      delete it;
+    };
+    const std::shared_ptr<TenonQuantization> loaded(new TenonQuantization(*this), release);
+    if (!tenon_load_quantization(loaded.get())) {
+      throw Error(TENON_FAILED, "a tensor's scales cannot be loaded, or one is not finite");
+    }
+    Quantization copy(*loaded);
+    copy.loaded_ = loaded;
+    return copy;
+  }
+
  private:
   size_t checked(size_t channel) const {
     if (!is_uniform() && channel >= count) throw std::out_of_range("the tensor lacks that scale");
+    if (!scales.data || (zero_points.count > 0 && !zero_points.data)) {
+      throw std::logic_error("the scales have not been loaded");
+    }
     return channel;
   }
+
+  std::shared_ptr<const void> loaded_;
 };
 
 class Tensor {
@@ -99,7 +124,7 @@ class Tensor {
   const char *name() const { return raw_->name; }
   DataType data_type() const { return DataType(raw_->data_type); }
   Span<const uint64_t> shape() const { return {raw_->shape, raw_->rank}; }
-  Quantization quantization() const { return {tenon_read_quantization(raw_)}; }
+  Quantization quantization() const { return Quantization(tenon_read_quantization(raw_)); }
   bool is_constant() const { return raw_->constant != nullptr; }
 
   uint64_t element_count() const {
@@ -422,7 +447,7 @@ struct Info {
   Span<const TenonOption> options = {};
   // `TENON_PLUGIN_*` bits.
   uint32_t flags = 0;
-  // The ABI level that the backend was written for. A plugin that you ship should state 1.
+  // The ABI level that the backend was written for. The host offers it nothing newer.
   uint32_t level = 1;
 };
 

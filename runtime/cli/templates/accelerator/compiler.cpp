@@ -40,7 +40,7 @@ void check_data(Tensor tensor) {
   refuse_unless(tensor.element_count() > 0, "a tensor is empty");
 }
 
-bool has_zero_points(Tensor tensor) { return tensor.quantization().zero_points != nullptr; }
+bool has_zero_points(Tensor tensor) { return tensor.quantization().zero_points.count > 0; }
 
 void check_weights(Layer layer, const Command &command, const Target &target) {
   const Tensor weights = layer.input(1);
@@ -163,7 +163,7 @@ int64_t append(std::vector<uint8_t> &bytes, const T *values, size_t count) {
 bool pack_weights(Layer layer, Command &command, std::vector<uint8_t> &constants) {
   const std::shared_ptr<const int8_t> weights = layer.input(1).load<int8_t>();
   const auto bias = layer.inputs().size() == 3 ? layer.input(2).load<int32_t>() : nullptr;
-  const Quantization quantization = layer.input(1).quantization();
+  const Quantization quantization = layer.input(1).quantization().load();
   const size_t filters = command.output_channels, size = layer.input(1).element_count() / filters;
   // A depthwise layer has its output channels last, and the others have them first.
   const bool is_depthwise = layer.kind() == Kind::DepthwiseConv2d;
