@@ -81,16 +81,20 @@ impl Fingerprint {
         self.numbers(ids.iter().map(|id| id.index()))
     }
 
-    pub fn info(&mut self, info: &TensorInfo, constants: Constants) -> &mut Self {
-        self.number(info.data_type() as u64).numbers(info.shape().iter().copied());
-        let Some(quantization) = info.quantization() else { return self.number(0) };
-        match quantization.granularity() {
+    pub fn granularity(&mut self, granularity: Granularity) -> &mut Self {
+        match granularity {
             Granularity::Axis(axis) => self.number(2).number(axis as u64),
             Granularity::Block { axis, size } => {
                 self.number(3).number(axis as u64).number(size as u64)
             }
             _ => self.number(1),
-        };
+        }
+    }
+
+    pub fn info(&mut self, info: &TensorInfo, constants: Constants) -> &mut Self {
+        self.number(info.data_type() as u64).numbers(info.shape().iter().copied());
+        let Some(quantization) = info.quantization() else { return self.number(0) };
+        self.granularity(quantization.granularity());
         if quantization.as_stored().is_none() && size_of_val(quantization.scales()) <= SMALL {
             return self.parameters(quantization.scales(), quantization.zero_points());
         }

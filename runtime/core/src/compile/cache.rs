@@ -82,7 +82,10 @@ fn add_structure(key: &mut Fingerprint, graph: &Graph) {
     for Operand { info, constant, .. } in graph.operands() {
         key.info(&info.clone().with_quantization(None), Constants::ByContent);
         key.number(constant.is_some().into());
-        key.number(info.quantization().map_or(0, |it| 1 + it.group_count() as u64));
+        match info.quantization() {
+            Some(quantization) => key.granularity(quantization.granularity()),
+            None => key.number(0),
+        };
     }
     key.number(graph.layers().len() as u64);
     for layer in graph.layers() {
