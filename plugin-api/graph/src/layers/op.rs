@@ -44,6 +44,7 @@ macro_rules! vocabulary {
             /// Whether the inputs are data, then weights, then an optional bias, as in a
             /// convolution. Backends pack such weights ahead, so the runtime folds them into
             /// constants where it can. An [`Lstm`]'s inputs are in another order, and it gives `false`.
+            #[doc(hidden)]
             pub fn has_weights(&self) -> bool {
                 match self { $(Self::$name(_) => $name::HAS_WEIGHTS,)* }
             }

@@ -52,6 +52,7 @@ impl Sequence {
     /// Like [`builder`](Self::builder), for steps on the tensors of the backend's own rewrite of
     /// the request's graph. Its inputs and outputs must be those of the request, in order, and the
     /// `layer` of each step is still an index into the request's graph.
+    #[doc(hidden)]
     pub fn builder_for<'a>(
         request: &'a Request<'a>,
         graph: &'a tenon_graph::Graph,

@@ -39,6 +39,7 @@ const MOST_CELLS: usize = 1 << 24;
 
 /// Where the samples of one box lie along one axis of an image.
 #[derive(Debug, Clone, Copy)]
+#[doc(hidden)]
 pub struct RoiSide {
     start: f32,
     bin_size: f32,
@@ -49,6 +50,7 @@ pub struct RoiSide {
 impl RoiAlign {
     /// The vertical and the horizontal side of a box, in an image of this height and width. `None`
     /// if the results of the box are unspecified.
+    #[doc(hidden)]
     pub fn sides(&self, corners: [f32; 4], image: [usize; 2]) -> Option<[RoiSide; 2]> {
         let offset = if self.half_pixel { 0.5 } else { 0.0 };
         let side = |axis: usize| {
@@ -66,6 +68,7 @@ impl RoiAlign {
     }
 
     /// The most that [`RoiSide::samples`] gives along an axis of this many cells.
+    #[doc(hidden)]
     pub fn most_samples(&self, cells: usize) -> usize {
         match self.sampling_ratio {
             // They are at least half a cell apart.
