@@ -129,6 +129,7 @@ impl PluginFolder {
             "-fPIC",
             "-Iplugin-api/abi/include",
             source,
+            "-lm",
         ]);
         run(cc
             .args(definitions.iter().map(|definition| format!("-D{definition}")))

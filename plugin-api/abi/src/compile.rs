@@ -59,6 +59,7 @@ pub struct TenonCompile {
 /// A request that can take layers back. Since level 2, a `TenonCompile` is the `base` of this struct
 /// if its `size` covers all of it. A plugin of level 1 may use it after the same test.
 #[repr(C)]
+#[derive(StableAbi)]
 pub struct TenonCompile2 {
     /// The request.
     pub base: TenonCompile,

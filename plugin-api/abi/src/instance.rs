@@ -132,6 +132,8 @@ pub struct TenonCapabilities {
     /// - `run_time_options`, names joined by `|`: the options that do not affect compiling;
     /// - `self_contained_bytes`, `true`: `create_workload` loads no constant, so a compiled file
     ///   omits them. It needs `TENON_CAPABILITY_LOADS_CONSTANTS`;
+    /// - `weight_independent_bytes`, `true`: `compile` reads no constant, scale or zero point, so
+    ///   cached bytes serve any weights;
     /// - `portable_bytes`, `true`: a compiled file's bytes are offered under any fingerprint;
     /// - `fork_safe`, `true`: a forked child may use this instance's queue and handles;
     /// - `hidden_keys`, `ignored`: NaN in the keys that `Attention` hides reaches no result;

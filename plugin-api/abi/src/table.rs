@@ -10,8 +10,8 @@ use crate::{
     TenonMessage, TenonNetworkBlock, TenonQueueBlock, TenonRun, TenonStatus, TenonWorkload, Void,
 };
 
-/// The newest level that this header describes. Level 1 is frozen. Level 2 is open: it may gain
-/// layers, attributes and entries in any release, so a plugin that you ship should state level 1.
+/// The newest level that this header describes. Levels 1 and 2 are frozen: a plugin that is built
+/// for either keeps working in every later Tenon.
 pub const TENON_NEWEST_LEVEL: u32 = 2;
 
 /// The first field of every table: the letters `TNON`.

@@ -24,8 +24,8 @@ pub struct BackendInfo {
 
 impl BackendInfo {
     /// `id` is what users call the backend. `level` is the ABI level that it was written for: the
-    /// host offers it nothing newer, even after a rebuild. Level 2 is still open and may change, so
-    /// a plugin that you ship should state level 1.
+    /// host offers it nothing newer, even after a rebuild. In an older host, the backend works at
+    /// that host's level.
     pub const fn new(id: &'static str, version: &'static str, level: u32) -> Self {
         assert!(level >= 1 && level <= abi::TENON_NEWEST_LEVEL, "this SDK has no such level");
         Self { id, version, level, priority: 0, flags: 0, optimizes: true, options: &[] }

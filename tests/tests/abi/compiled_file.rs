@@ -271,7 +271,7 @@ fn a_host_without_the_models_file_matches_it_by_content() {
 
 #[test]
 fn the_samples_of_version_2_load() {
-    let (bakery, samples) = (Bakery::new(), workspace().join("tests/samples"));
+    let (bakery, samples) = (Bakery::new(), workspace().join("tests/released/0.2/stored"));
     let load = |name: &str, baker: &str| {
         let runtime = bakery.builder(&format!("compiler=false {baker}")).build().unwrap();
         runtime

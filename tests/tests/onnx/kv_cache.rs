@@ -136,6 +136,26 @@ fn a_token_makes_no_plan_and_writes_only_its_rows() {
 }
 
 #[test]
+fn the_released_plugin_of_level_2_updates_the_cache_in_place() {
+    let folder = PluginFolder::default();
+    folder.add_c("level2", "tests/released/0.2/c-plugin/plugin.c", &[]);
+    let runtime = tenon_tests::builder().backend_path(folder.path()).build().unwrap();
+    for export in EXPORTS {
+        let options = LoadOptions::new().backends(["Level2", "CpuRef"]);
+        let network =
+            runtime.load_with(open_cached(decoder(export), 12).unwrap(), &options).unwrap();
+        let (text, mut session) =
+            (Text::new(export, paddings(export)[1], 12, 0), network.session());
+        text.advance(&mut session, &[5, 6, 8, 9]);
+        let inputs = text.feed(9, 10);
+        let stages = session.stages_for(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap();
+        let layers = stages[0].plan.graph().layers().iter().zip(stages[0].plan.layers());
+        let updates = layers.filter(|(it, _)| matches!(&it.op, Op::UpdateSlice(op) if op.in_place));
+        assert_eq!(Vec::from_iter(updates.map(|(_, it)| it.backend.clone())), ["Level2"; 4]);
+    }
+}
+
+#[test]
 fn plugins_of_level_1_give_the_same_logits() {
     let folder = PluginFolder::default();
     folder.add_example("quirky_a", "tenon-quirky");

@@ -27,7 +27,7 @@ pub(crate) trait Rule: Declared {
     ///
     /// Override it when `infer` or `allows` begins to accept more: a new combination of types, a
     /// new shape or another input. The levels of the kind, of its attributes and of each tensor
-    /// are counted elsewhere. `tests/tests/level_1.rs` fails if a relaxed rule is left at level 1.
+    /// are counted elsewhere. `tests/tests/levels.rs` fails if a relaxed rule keeps its old level.
     fn level(&self, _inputs: &[&TensorInfo], _outputs: &[&TensorInfo]) -> Level {
         1
     }

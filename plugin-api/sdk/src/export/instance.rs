@@ -107,7 +107,7 @@ pub(super) unsafe extern "C" fn create_network<B: Backend>(
 }
 
 /// The graph is validated again with this library's shape rules. If they reject it, the layer is
-/// refused as unsupported: a newer host may know more of an open level than this library does.
+/// refused as unsupported, and so goes to the next backend.
 unsafe fn ask_about_layer<T>(
     graph: *const TenonGraph,
     question: impl FnOnce(&Graph, &Layer) -> Result<T>,

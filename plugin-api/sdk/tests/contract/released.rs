@@ -1,18 +1,19 @@
-//! Holds the contract to the record of level 1, which has one fact to a line.
+//! Holds the contract to the record of each frozen level, which has one fact to a line.
 //!
-//! Nothing rewrites the record, not even `TENON_BLESS`.
+//! Nothing rewrites a record, not even `TENON_BLESS`.
 
 use std::collections::BTreeSet;
 use std::mem::offset_of;
 
+use abi_stable::StableAbi;
 use abi_stable::type_layout::{TLData, TLField, TLFunction, TypeLayout};
-use tenon_abi::{BLOCKS, TenonLayouts, TenonPlugin};
-use tenon_graph::schema::ChoiceSchema;
+use tenon_abi::{BLOCKS, TenonCompile2, TenonLayouts, TenonPlugin};
+use tenon_graph::schema::{ChoiceSchema, Level};
 use tenon_graph::{DataType, Op};
 
 use crate::{abi_file, header, read};
 
-const RECORD: &str = "released/level-1.txt";
+const NEWEST_FROZEN: Level = 2;
 
 type Facts = BTreeSet<String>;
 
@@ -70,7 +71,7 @@ fn signature(function: &TLFunction) -> String {
 }
 
 /// The table grows, so neither it nor its head has a layout of abi_stable's.
-fn table(facts: &mut Facts) {
+fn table(level: Level, facts: &mut Facts) {
     let head = [
         ("TenonPlugin", "magic", offset_of!(TenonPlugin, magic)),
         ("TenonPlugin", "size", offset_of!(TenonPlugin, size)),
@@ -81,18 +82,21 @@ fn table(facts: &mut Facts) {
         ("TenonLayouts", "blocks", offset_of!(TenonLayouts, blocks)),
     ];
     facts.extend(head.map(|(name, field, offset)| format!("struct {name} @{offset:03} {field}")));
-    for block in BLOCKS.iter().filter(|block| block.level == 1) {
+    for block in BLOCKS.iter().filter(|block| block.level <= level) {
         let offset = block.end - block.layout.size();
         facts.insert(format!("struct TenonPlugin @{offset:03} {}", block.layout.name()));
         walk(block.layout, facts);
     }
+    if level >= 2 {
+        walk(TenonCompile2::LAYOUT, facts);
+    }
 }
 
-fn vocabulary(facts: &mut Facts) {
+fn vocabulary(level: Level, facts: &mut Facts) {
     let mut enumerations: Vec<&ChoiceSchema> = vec![DataType::SCHEMA];
-    for layer in Op::SCHEMAS.iter().filter(|layer| layer.level == 1) {
+    for layer in Op::SCHEMAS.iter().filter(|layer| layer.level <= level) {
         facts.insert(format!("layer {} = {}", layer.name, layer.kind));
-        for attribute in layer.attributes.iter().filter(|attribute| attribute.level == 1) {
+        for attribute in layer.attributes.iter().filter(|attribute| attribute.level <= level) {
             let (name, key, default) = (attribute.name, attribute.key, (attribute.default)());
             let among = attribute.choices.map_or(String::new(), |c| format!(", among {}", c.name));
             facts
@@ -101,36 +105,53 @@ fn vocabulary(facts: &mut Facts) {
         }
     }
     for schema in enumerations {
-        let values = schema.values.iter().filter(|value| value.level == 1);
+        let values = schema.values.iter().filter(|value| value.level <= level);
         facts.extend(values.map(|v| format!("choice {}.{} = {}", schema.name, v.name, v.code)));
     }
 }
 
 /// The declarations that cbindgen writes on one line: the constants, and the types of a status and
 /// of the entry. A newer constant says so at the end of its comment.
-fn constants(facts: &mut Facts) {
+fn constants(level: Level, facts: &mut Facts) {
     let declarations = header::declarations();
     let is_fact = |line: &&str| {
         (line.starts_with("#define") && !line.contains("TENON_NEWEST_LEVEL"))
             || (line.starts_with("typedef") && line.ends_with(';'))
     };
     let pairs = [""].into_iter().chain(declarations.lines()).zip(declarations.lines());
-    let level_1 = pairs.filter(|(comment, _)| !comment.ends_with("Since level 2."));
-    facts.extend(level_1.map(|(_, line)| line).filter(is_fact).map(String::from));
+    let since = |comment: &str| {
+        comment.rsplit_once("Since level ").and_then(|(_, end)| end.strip_suffix('.')?.parse().ok())
+    };
+    let known = pairs.filter(|(comment, _)| since(comment).unwrap_or(1) <= level);
+    facts.extend(known.map(|(_, line)| line).filter(is_fact).map(String::from));
 }
 
 fn lines<'a>(facts: impl Iterator<Item = &'a String>) -> String {
     facts.map(|fact| format!("{fact}\n")).collect()
 }
 
+/// All that a plugin of this level may rely on.
+fn facts_of(level: Level) -> Facts {
+    let mut facts = Facts::new();
+    table(level, &mut facts);
+    vocabulary(level, &mut facts);
+    constants(level, &mut facts);
+    facts
+}
+
+/// A level's record holds what that level adds.
 #[test]
-fn level_1_is_as_it_was_released() {
-    let mut now = Facts::new();
-    table(&mut now);
-    vocabulary(&mut now);
-    constants(&mut now);
-    let recorded: Facts = read(&abi_file(RECORD)).lines().map(String::from).collect();
-    let (gone, new) = (lines(recorded.difference(&now)), lines(now.difference(&recorded)));
-    assert!(gone.is_empty(), "plugins rely on these:\n{gone}\nand would now meet these:\n{new}");
-    assert!(new.is_empty(), "these are new, and need a new level (see docs/abi.md):\n{new}");
+fn each_frozen_level_is_as_it_was_released() {
+    let mut recorded = Facts::new();
+    for level in 1..=NEWEST_FROZEN {
+        let record = read(&abi_file(&format!("released/level-{level}.txt")));
+        recorded.extend(record.lines().map(String::from));
+        let now = facts_of(level);
+        let (gone, new) = (lines(recorded.difference(&now)), lines(now.difference(&recorded)));
+        assert!(
+            gone.is_empty(),
+            "plugins rely on these:\n{gone}\nand would now meet these:\n{new}"
+        );
+        assert!(new.is_empty(), "these are new, and need a level above {level}:\n{new}");
+    }
 }

@@ -1,7 +1,7 @@
-//! A layer is valid at level 1 today exactly if the validator that was released with level 1
-//! accepts it. So a level-1 plugin is offered nothing that it could misread, and loses no work.
+//! A layer is valid at a frozen level today exactly if the validator that was released with that
+//! level accepts it. So a plugin is offered nothing that it could misread, and loses no work.
 //!
-//! `.ci/run level_1` builds that validator from the repository's history, and runs this test.
+//! `.ci/run levels` builds each validator from the repository's history, and runs this test on it.
 
 #[path = "cpu_ref/hostile/builder.rs"]
 mod builder;
@@ -23,7 +23,8 @@ const GRAPHS: u64 = 4000;
 const MUTATED: usize = 4;
 
 struct Comparison {
-    level_1_accepts: unsafe extern "C" fn(&TenonGraph) -> bool,
+    level: u32,
+    accepts: unsafe extern "C" fn(&TenonGraph) -> bool,
     /// For each kind, how many layers the released validator has refused and accepted.
     verdicts: BTreeMap<&'static str, [usize; 2]>,
 }
@@ -31,7 +32,7 @@ struct Comparison {
 impl Comparison {
     fn is_accepted(&self, graph: &TenonGraph) -> bool {
         // SAFETY: each caller's graph points into encoders that are still alive.
-        unsafe { (self.level_1_accepts)(graph) }
+        unsafe { (self.accepts)(graph) }
     }
 
     /// Compares the two verdicts on `op`, whose encoded form is `raw`, with these tensors.
@@ -44,20 +45,24 @@ impl Comparison {
     ) {
         let today = one_layer(op, inputs, outputs);
         let level = today.as_ref().map(|graph| graph.level_of(&graph.layers()[0]));
-        let accepted = match (&today, level) {
-            (Some(graph), Some(1)) => self.is_accepted(&EncodedGraph::new(graph, 1).unwrap().raw()),
+        let is_offered = level.is_some_and(|level| level <= self.level);
+        let accepted = match &today {
+            Some(graph) if is_offered => {
+                self.is_accepted(&EncodedGraph::new(graph, self.level).unwrap().raw())
+            }
             _ => self.is_accepted_unchecked(raw, inputs, outputs),
         };
         assert!(
-            accepted == (level == Some(1)),
-            "level 1 {} this layer, but today its level is {level:?}; see `Rule::level`\n\
+            accepted == is_offered,
+            "level {} {} this layer, but today its level is {level:?}; see `Rule::level`\n\
              {op:?}\n  from {inputs:?}\n  to {outputs:?}",
+            self.level,
             if accepted { "accepts" } else { "refuses" },
         );
         self.verdicts.entry(op.name()).or_default()[usize::from(accepted)] += 1;
     }
 
-    /// Sends a layer that the encoder would not send to level 1.
+    /// Sends a layer that the encoder would not send to this level.
     fn is_accepted_unchecked(
         &self,
         layer: &TenonLayer,
@@ -151,24 +156,26 @@ fn variant(op: &Op) -> String {
 }
 
 #[test]
-fn level_1_is_what_the_released_validator_accepts() {
-    let path = std::env::var_os("TENON_LEVEL_1_VALIDATOR").expect("`.ci/run level_1` sets it");
-    // SAFETY: the library is built from `released/0.1/rust/validator.rs`, which has this function.
+fn a_level_is_what_its_released_validator_accepts() {
+    let [path, level] = ["TENON_VALIDATOR", "TENON_LEVEL"]
+        .map(|it| std::env::var(it).expect("`.ci/run levels` sets it"));
+    let level: u32 = level.parse().unwrap();
+    // SAFETY: the library is built from a release's `rust/validator.rs`, which has this function.
     // It stays open until the test ends.
-    let (level_1_accepts, _library) = unsafe {
+    let (accepts, _library) = unsafe {
         let library = libloading::Library::new(path).unwrap();
-        (*library.get("level_1_accepts").unwrap(), library)
+        (*library.get(&*format!("level_{level}_accepts")).unwrap(), library)
     };
-    let mut comparison = Comparison { level_1_accepts, verdicts: BTreeMap::new() };
+    let mut comparison = Comparison { level, accepts, verdicts: BTreeMap::new() };
     let mut mutated = BTreeMap::<String, BTreeSet<_>>::new();
     for seed in 0..GRAPHS {
         let mut bytes = [0; 512];
         fastrand::Rng::with_seed(seed).fill(&mut bytes);
         let Some(graph) = builder::graph(&mut FuzzInput(&bytes)) else { continue };
-        if let Ok(whole) = EncodedGraph::new(&graph, 1) {
+        if let Ok(whole) = EncodedGraph::new(&graph, level) {
             assert!(
                 comparison.is_accepted(&whole.raw()),
-                "level 1 refuses the graph of seed {seed}"
+                "level {level} refuses the graph of seed {seed}"
             );
         }
         let encoded = EncodedGraph::deferring(&graph, TENON_NEWEST_LEVEL).unwrap();
@@ -190,7 +197,7 @@ fn level_1_is_what_the_released_validator_accepts() {
     // A validator that gave one answer to everything would prove nothing. `Custom` has no rule.
     for kind in Op::SCHEMAS.iter().filter(|kind| kind.name != "Custom") {
         let [refused, accepted] = comparison.verdicts.get(kind.name).copied().unwrap_or_default();
-        let is_covered = refused > 0 && (accepted > 0 || kind.level > 1);
+        let is_covered = refused > 0 && (accepted > 0 || kind.level > level);
         assert!(is_covered, "{}: {refused} refused and {accepted} accepted", kind.name);
     }
 }

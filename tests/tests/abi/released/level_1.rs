@@ -1,59 +1,20 @@
-//! What Tenon 0.1 built and stored, in today's host. docs/compatibility.md has the other baselines.
-
-use std::ffi::{CString, c_char};
-use std::path::PathBuf;
+//! The plugin of level 1, and the files that were stored with it.
 
 use tenon::graph::layers::{BinaryFunction, Concat, Split, UnaryFunction};
-use tenon::{LoadOptions, Model, Network, Runtime, RuntimeBuilder, Tensor};
-use tenon_tests::{PluginFolder, workspace};
+use tenon::{LoadOptions, Model, Network, Runtime, Tensor};
 
+use super::{FrozenPlugin, released, stored_cache};
 use crate::support::{assert_right, graph, on, placement, values};
 
 const BOTH: &[&str] = &["Level1", "CpuRef"];
 const MODELS: &[&str] = &["digits.tflite", "double.onnx", "total.tflite"];
 
-/// The frozen C plugin, in a library of its own so that its counts are one test's.
-struct Level1 {
-    folder: PluginFolder,
-    library: libloading::Library,
-}
-
-impl Level1 {
-    fn new(definitions: &[&str]) -> Self {
-        let folder = PluginFolder::default();
-        folder.add_c("level1", "tests/released/0.1/c-plugin/plugin.c", definitions);
-        // SAFETY: the library is ours.
-        let library = unsafe { libloading::Library::new(folder.file("level1")) }.unwrap();
-        Self { folder, library }
-    }
-
-    fn builder(&self) -> RuntimeBuilder {
-        tenon_tests::builder().backend_path(self.folder.path()).threads(1)
-    }
-
-    fn calls(&self, name: &str) -> u32 {
-        let name = CString::new(name).unwrap();
-        // SAFETY: the library has this function, which takes a C string.
-        unsafe {
-            let calls =
-                self.library.get::<unsafe extern "C" fn(*const c_char) -> u32>("level1_calls");
-            calls.unwrap()(name.as_ptr())
-        }
-    }
-
-    #[track_caller]
-    fn assert_called(&self, names: &str) {
-        let missed = Vec::from_iter(names.split_whitespace().filter(|name| self.calls(name) == 0));
-        assert!(missed.is_empty(), "the host never called {missed:?}");
-    }
-}
-
-fn released(path: &str) -> PathBuf {
-    workspace().join("tests/released/0.1").join(path)
+fn plugin(definitions: &[&str]) -> FrozenPlugin {
+    FrozenPlugin::new("0.1", "level1", definitions)
 }
 
 fn model(name: &str) -> Model {
-    Model::from_file(released("models").join(name)).unwrap()
+    Model::from_file(released("0.1/models").join(name)).unwrap()
 }
 
 /// Loads one of [`MODELS`], and asserts that the plugin has a part in its right result.
@@ -95,7 +56,7 @@ fn assert_runs(runtime: &Runtime, name: &str, options: &LoadOptions) -> Network 
 
 #[test]
 fn the_c_plugin_runs_on_host_memory() {
-    let plugin = Level1::new(&[]);
+    let plugin = plugin(&[]);
     let runtime = plugin.builder().threads(2).build().unwrap();
     MODELS.iter().for_each(|name| drop(assert_runs(&runtime, name, &on(BOTH))));
     let graph = graph(|b, x, y| {
@@ -131,7 +92,7 @@ fn the_c_plugin_runs_with_handles_and_a_queue() {
         vec![b.add(UnaryFunction::Neg, &[size]).unwrap()]
     });
     for (build, copies) in [(&[][..], "read_handle write_handle"), (&["MAPS"], "map unmap")] {
-        let plugin = Level1::new(build);
+        let plugin = plugin(build);
         let builder =
             plugin.builder().option("Level1.memory", "own").option("Level1.queues", "true");
         let runtime = builder.build().unwrap();
@@ -146,24 +107,26 @@ fn the_c_plugin_runs_with_handles_and_a_queue() {
 
 #[test]
 fn the_stored_files_are_used() {
-    let plugin = Level1::new(&[]);
+    let plugin = plugin(&[]);
     let runtime = plugin.builder().build().unwrap();
     for name in MODELS {
-        let file = released("stored").join(name).with_extension("compiled");
+        let file = released("0.1/stored").join(name).with_extension("compiled");
         assert_runs(&runtime, name, &on(BOTH).compiled(file));
     }
     assert_eq!(plugin.calls("supports"), 0, "a compiled file holds the placement");
 
-    // A copy, since the cache notes when an entry was used.
-    let cache = tempfile::tempdir().unwrap();
-    for entry in released("stored/cache").read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), cache.path().join(entry.file_name())).unwrap();
-    }
+    let slim = on(BOTH).compiled(released("0.2/stored/digits.weights-in-model.compiled"));
+    assert_runs(&runtime, "digits.tflite", &slim);
+
+    let cache = stored_cache("0.1");
     let cached = plugin.builder().cache(cache.path()).build().unwrap();
     MODELS.iter().for_each(|name| drop(assert_runs(&cached, name, &on(BOTH))));
     assert_eq!(plugin.calls("compile"), 0, "the files hold the compiled bytes");
 
-    // It lists CpuRef first, so only its entry for the layer can bring the plugin in.
-    let tuned = LoadOptions::new().tuned(released("stored/digits.placement.json"));
-    assert_runs(&runtime, "digits.tflite", &tuned);
+    // Each lists CpuRef first, so only its entry for the layer can bring the plugin in.
+    for release in ["0.1", "0.2"] {
+        let tuned =
+            LoadOptions::new().tuned(released(release).join("stored/digits.placement.json"));
+        assert_runs(&runtime, "digits.tflite", &tuned);
+    }
 }
