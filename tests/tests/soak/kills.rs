@@ -1,9 +1,11 @@
 //! Helpers that are killed at any moment: in a run, a load, an unload or their own start.
 
+use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
 use tenon::{LoadOptions, Model, Network, Recovery, Runtime, Tensor};
 
 use crate::runs::start_spawning_threads;
@@ -13,48 +15,21 @@ use crate::watch::{PATIENCE, flat};
 
 pub fn at_random_moments() {
     let runtime = subject::isolated().recovery(Recovery::Restart(u32::MAX)).build().unwrap();
-    let (case, mut random) = (Case::small(0), fastrand::Rng::with_seed(9));
+    let case = Case::small(0);
     let (network, counter) = (case.load(&runtime), counter(&runtime));
     start_spawning_threads(&network);
+    let run = |progress: &Progress| {
+        for turn in progress.turns() {
+            case.check(&network, turn);
+            progress.note_run();
+        }
+    };
+    let load = |it: &Progress| it.turns().for_each(|turn| case.check(&case.load(&runtime), turn));
+    let add_up = |progress: &Progress| count(&counter, progress.turns());
     flat(100, |kills| {
-        let (is_over, runs) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let turns = || (0..).take_while(|_| !is_over.load(Ordering::Relaxed));
-        let run = || {
-            for turn in turns() {
-                case.check(&network, turn);
-                runs.fetch_add(1, Ordering::Relaxed);
-            }
-        };
-        std::thread::scope(|scope| {
-            let threads = [
-                scope.spawn(run),
-                scope.spawn(run),
-                scope.spawn(|| turns().for_each(|turn| case.check(&case.load(&runtime), turn))),
-                scope.spawn(|| count(&counter, turns())),
-            ];
-            let (mut victim, mut began) = (0, Instant::now());
-            let is_stuck = |began: Instant| {
-                began.elapsed() > PATIENCE || threads.iter().any(|it| it.is_finished())
-            };
-            for _ in kills {
-                // Half of them come when all is well again, and half during the recovery.
-                let awaited = runs.load(Ordering::Relaxed) + if random.bool() { 3 } else { 0 };
-                while !is_stuck(began)
-                    && (runs.load(Ordering::Relaxed) < awaited
-                        || !kill_another(&mut victim, &mut random))
-                {
-                    std::thread::sleep(Duration::from_millis(1));
-                }
-                if is_stuck(began) {
-                    break;
-                }
-                began = Instant::now();
-            }
-            let was_stuck = is_stuck(began);
-            is_over.store(true, Ordering::Relaxed);
-            threads.into_iter().for_each(|thread| thread.join().unwrap());
-            assert!(!was_stuck, "no run has ended for {PATIENCE:?}");
-        });
+        let mut victim = 0;
+        let strike = |random: &mut Rng| kill_another(&mut victim, random);
+        under_blows(kills, 3, strike, &[&run, &run, &load, &add_up]);
         // New helpers that have served one caller, so that both measurements find the same.
         while usage::children().into_iter().any(|(child, _)| kill(child)) {
             std::thread::sleep(Duration::from_millis(1));
@@ -68,9 +43,58 @@ pub fn at_random_moments() {
     });
 }
 
+/// What the jobs of [`under_blows`] share with it.
+#[derive(Default)]
+pub struct Progress {
+    is_over: AtomicBool,
+    runs: AtomicUsize,
+}
+
+impl Progress {
+    /// They end after the last blow.
+    pub fn turns(&self) -> impl Iterator<Item = usize> {
+        (0..).take_while(|_| !self.is_over.load(Ordering::Relaxed))
+    }
+
+    /// Gives whether there is more to do.
+    pub fn note_run(&self) -> bool {
+        self.runs.fetch_add(1, Ordering::Relaxed);
+        !self.is_over.load(Ordering::Relaxed)
+    }
+}
+
+/// Does each job on a thread of its own, until `strike` has hit once for each of `blows`. Half of
+/// them come when the jobs have made `respite` more runs, and half during the recovery.
+pub fn under_blows(
+    blows: Range<usize>,
+    respite: usize,
+    mut strike: impl FnMut(&mut Rng) -> bool,
+    jobs: &[&(dyn Fn(&Progress) + Sync)],
+) {
+    let (progress, mut random) = (&Progress::default(), Rng::with_seed(blows.start as u64));
+    let runs = || progress.runs.load(Ordering::Relaxed);
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(jobs.iter().map(|job| scope.spawn(move || job(progress))));
+        let mut land = |blow: usize| {
+            let (began, awaited) =
+                (Instant::now(), runs() + if blow.is_multiple_of(2) { respite } else { 0 });
+            while began.elapsed() < PATIENCE && !threads.iter().any(|it| it.is_finished()) {
+                std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
+                if runs() >= awaited && strike(&mut random) {
+                    return true;
+                }
+            }
+            false
+        };
+        let have_landed = blows.into_iter().all(&mut land);
+        progress.is_over.store(true, Ordering::Relaxed);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert!(have_landed, "no run has ended for {PATIENCE:?}");
+    });
+}
+
 /// Whether there was a live helper other than the last victim, which may still be dying.
-fn kill_another(victim: &mut u32, random: &mut fastrand::Rng) -> bool {
-    std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
+fn kill_another(victim: &mut u32, random: &mut Rng) -> bool {
     let mut helpers = usage::children();
     helpers.retain(|&(helper, is_alive)| is_alive && helper != *victim);
     let Some((helper, _)) = random.choice(helpers) else { return false };
@@ -79,7 +103,7 @@ fn kill_another(victim: &mut u32, random: &mut fastrand::Rng) -> bool {
 }
 
 /// The runtime may reap a child at any time, and its id may then go to a stranger.
-fn kill(child: u32) -> bool {
+pub fn kill(child: u32) -> bool {
     // SAFETY: the descriptor is new, and no other pointer than null is passed.
     unsafe {
         let handle = libc::syscall(libc::SYS_pidfd_open, child, 0) as i32;

@@ -1,9 +1,12 @@
 //! Heavy use through loaded plugins: answers stay right, and what the process holds stays flat.
 //!
-//! `cargo test --test soak` plays every scenario, and `SOAK_PERCENT` scales how long they go on.
+//! `cargo test --test soak` plays every scenario. `SOAK_ONLY` chooses those whose names hold it, and
+//! `SOAK_PERCENT` scales how long they go on.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod conversations;
+mod decoders;
 mod kills;
 mod lives;
 mod runs;
@@ -16,6 +19,15 @@ mod watch;
 #[allow(dead_code)]
 #[path = "../onnx/write.rs"]
 mod onnx;
+// The name under which `attending` looks for it.
+use onnx as write;
+
+#[allow(dead_code)]
+#[path = "../onnx/decoders.rs"]
+mod attending;
+#[allow(dead_code)]
+#[path = "../contract/decoder.rs"]
+mod repeating;
 
 /// They count for the whole process, and so are one test and take turns.
 #[test]
@@ -32,6 +44,9 @@ fn heavy_use_leaves_nothing_behind() {
         ("changing shapes", shapes::in_host),
         ("isolated changing shapes", shapes::isolated),
         ("kills", kills::at_random_moments),
+        ("conversations", conversations::eight_threads),
+        ("conversations with kills", conversations::with_kills),
+        ("conversations with lost devices", conversations::with_lost_devices),
     ];
     // Builds the plugins.
     drop(subject::builder());

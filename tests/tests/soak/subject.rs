@@ -25,7 +25,6 @@ pub fn builder() -> RuntimeBuilder {
         let runtime = tenon_tests::builder_with_cpu_acc().build().unwrap();
         runtime.backend("CpuAcc").unwrap().origin.to_string().into()
     });
-    let mock = |name| tenon_tests::mock_folder().join(format!("libmock_{name}_backend.so"));
     let files = [FOLDER.clone(), CPU_ACC.clone(), mock("a"), mock("solo")];
     let builder = files.into_iter().fold(tenon_tests::builder(), RuntimeBuilder::backend_file);
     let options =
@@ -33,6 +32,10 @@ pub fn builder() -> RuntimeBuilder {
     options
         .iter()
         .fold(builder.threads(2), |it, (name, value)| it.option(format!("MockA.{name}"), *value))
+}
+
+pub fn mock(name: &str) -> std::path::PathBuf {
+    tenon_tests::mock_folder().join(format!("libmock_{name}_backend.so"))
 }
 
 pub fn isolated() -> RuntimeBuilder {
