@@ -5,8 +5,13 @@
 #[allow(dead_code)]
 #[path = "../../tests/contract/stored/library.rs"]
 mod library;
+#[path = "../../tests/contract/stored/models.rs"]
+mod models;
 #[path = "../../tests/contract/stored/mutate.rs"]
 mod mutate;
+#[allow(dead_code)]
+#[path = "../../tests/onnx/write.rs"]
+mod onnx;
 #[path = "../seeds.rs"]
 mod seeds;
 

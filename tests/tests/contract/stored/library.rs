@@ -7,27 +7,48 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tenon::graph::layers::{BinaryFunction, Concat, Reshape, Softmax, Split, UnaryFunction};
-use tenon::graph::{Graph, GraphBuilder, Limit, Limits};
-use tenon::{CompiledFile, ImportOptions, Port, TensorInfo};
-use tenon::{DataType, LoadOptions, Model, Pass, Runtime, RuntimeBuilder, Selector, Tensor};
+use tenon::graph::{Limit, Limits};
+use tenon::{CompiledFile, ImportOptions, Model, Network, Port};
+use tenon::{Runtime, RuntimeBuilder, Tensor};
 
-/// The header, a zero byte and the data.
+use super::models::{self, options};
+
+/// The header, a zero byte and the data of a file that is loaded with its model.
 pub const COMPILED: u8 = 0;
-pub const PLACEMENT: u8 = 1;
-pub const CACHED: u8 = 2;
+/// Like `COMPILED`, but loaded from memory and without the model.
+pub const ALONE: u8 = 1;
+/// Like `COMPILED`, but loaded from memory and matched to the model by what it computes.
+const BY_CONTENT: u8 = 2;
+/// Like `COMPILED`, but only described, as by `tenon inspect`.
+const INSPECTED: u8 = 3;
+pub const PLACEMENT: u8 = 4;
+/// A placement file, for a host that has parsed the model itself.
+const HOSTS_PLACEMENT: u8 = 5;
+const CACHED: u8 = 6;
+/// A cache entry that lists the layers which a compiler has handed back.
+const HANDED_BACK: u8 = 7;
 /// A compiled file and a cache entry, with the seal as it is given.
-const UNSEALED: u8 = 3;
-/// Like `COMPILED`, but described and then loaded without the model.
-pub const ALONE: u8 = 4;
-pub const KINDS: u8 = 5;
+const UNSEALED: u8 = 8;
+pub const KINDS: u8 = 9;
 /// The magic, the version and the checksum.
 const SEAL: usize = 8 + 4 + 32;
+
+/// Files whose backends are not here: of version 1, and with weights inside blobs or left out.
+const FOREIGN: [&[u8]; 5] = [
+    include_bytes!("../../../released/0.1/stored/double.compiled"),
+    include_bytes!("../../../released/0.1/stored/graph.compiled"),
+    include_bytes!("../../../released/0.1/stored/total.compiled"),
+    include_bytes!("../../../samples/copied.compiled"),
+    include_bytes!("../../../samples/negated.compiled"),
+];
 
 pub struct Library {
     runtime: Runtime,
     folder: TempDir,
-    models: [Model; 3],
+    models: Vec<Model>,
+    /// By model: the name, kind and backend of each layer.
+    layers: Vec<Vec<[String; 3]>>,
+    /// A cache entry that the first model reads.
     entry: PathBuf,
 }
 
@@ -40,38 +61,49 @@ impl Library {
             device.iter().fold(builder, |it, name| it.option(format!("MockA.{name}"), "true"));
         let builder = builder.option("MockA.compiler", "full").option("MockA.fuse", "well");
         let builder = builder.option("MockA.imports", "pointer").threads(1);
+        let builder =
+            builder.option("MockA.driver", folder.path().join("driver").to_str().unwrap());
+        std::fs::write(folder.path().join("driver"), "a fingerprint").unwrap();
         let runtime = builder.cache(folder.path().join("cache")).build().unwrap();
 
-        let file =
-            |bytes: &'static [u8]| Model::from_bytes(bytes, &ImportOptions::default()).unwrap();
-        let digits = file(include_bytes!("../../../examples/digits.tflite"));
-        let with_state = file(include_bytes!("../../../../runtime/c/tests/total.tflite"));
         // A damaged graph may be valid, and yet take hours.
         let limits = Limits::new().with(Limit::TensorBytes, 1 << 16).with(Limit::RunWork, 1 << 22);
-        let models = [mixed().unwrap().into(), digits, with_state].map(|it| it.with_limits(limits));
+        let models = Vec::from_iter(models::all().map(|model| model.with_limits(limits)));
 
-        runtime.load_with(models[0].clone(), &options(0)).unwrap();
+        let load =
+            |index: usize| runtime.load_with(models[index].clone(), &options(index)).unwrap();
+        load(0);
         let entries = std::fs::read_dir(folder.path().join("cache")).unwrap();
         let entry = entries.map(|entry| entry.unwrap().path()).min().unwrap();
-        Self { runtime, folder, models, entry }
+        let layers = (0..models.len()).map(|index| layers_of(&load(index))).collect();
+        Self { runtime, folder, models, layers, entry }
     }
 
     /// Inputs that are not damaged.
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let entry = std::fs::read(&self.entry).unwrap();
-        let mut seeds =
-            vec![[&[CACHED], &entry[SEAL..]].concat(), [&[UNSEALED], &entry[..]].concat()];
+        let mut seeds = vec![
+            [&[CACHED], &entry[SEAL..]].concat(),
+            [&[HANDED_BACK], &br#"[[[0], "it does not fit"]]"#[..]].concat(),
+            [&[UNSEALED], &entry[..]].concat(),
+        ];
+        seeds.extend(FOREIGN.map(|file| [vec![INSPECTED], content_of(file, |_| {})].concat()));
         for (index, model) in self.models.iter().enumerate() {
-            self.runtime.compile(model.clone(), &options(index), self.file()).unwrap();
-            let whole = std::fs::read(self.file()).unwrap();
-            let (length, rest) = whole[SEAL..].split_first_chunk().unwrap();
-            let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
-            let hash = serde_json::from_slice::<Value>(header).unwrap()["model"].take();
-            let placement = self.placement(index, hash).to_string();
-            let first = |kind: u8| [kind + KINDS * index as u8];
-            seeds.push([&first(COMPILED), header, &[0], data].concat());
-            seeds.push([&first(ALONE), header, &[0], data].concat());
-            seeds.push([&first(PLACEMENT), placement.as_bytes()].concat());
+            let mut add = |kinds: &[u8], content: &[u8]| {
+                let first = |kind: &u8| [kind + KINDS * index as u8];
+                seeds.extend(kinds.iter().map(|kind| [&first(kind), content].concat()));
+            };
+            let [whole, without_weights] = [false, true].map(|leaves_weights| {
+                let options = options(index).weights_in_model(leaves_weights);
+                self.runtime.compile_to_bytes(model.clone(), &options).unwrap()
+            });
+            let mut hash = Value::Null;
+            let content = content_of(&whole, |header| hash = header["model"].clone());
+            add(&[COMPILED, ALONE, BY_CONTENT, INSPECTED], &content);
+            add(&[COMPILED, INSPECTED], &content_of(&without_weights, |_| {}));
+            add(&[COMPILED], &content_of(&without_weights, make_version_1));
+            add(&[UNSEALED], &whole);
+            add(&[PLACEMENT, HOSTS_PLACEMENT], self.placement(index, hash).to_string().as_bytes());
         }
         seeds
     }
@@ -80,37 +112,11 @@ impl Library {
     pub fn open(&self, input: &[u8]) -> tenon::Result<Vec<Tensor>> {
         let (&first, content) = input.split_first().unwrap_or((&0, &[]));
         let index = usize::from(first / KINDS) % self.models.len();
-        let (model, options) = (self.models[index].clone(), options(index));
-        let write = |path: &PathBuf, bytes: &[u8]| std::fs::write(path, bytes).unwrap();
-        let network = match first % KINDS {
-            COMPILED => {
-                write(&self.file(), &compiled_file(content));
-                self.runtime.load_with(model, &options.compiled(self.file()))
-            }
-            ALONE => {
-                let mut import = ImportOptions::default();
-                import.limits = *model.limits();
-                let file = CompiledFile::from_bytes(compiled_file(content), &import)?;
-                file.contents().inspect(|contents| _ = contents.plan.layers())?;
-                self.runtime.load(file.model()?)
-            }
-            PLACEMENT => {
-                write(&self.file(), content);
-                self.runtime.load_with(model, &options.tuned(self.file()))
-            }
-            CACHED => {
-                let key =
-                    blake3::Hash::from_hex(self.entry.file_stem().unwrap().as_encoded_bytes());
-                write(&self.entry, &seal(b"TENONCCH", 1, key.unwrap().as_bytes(), content));
-                self.runtime.load_with(model, &options)
-            }
-            _ => {
-                write(&self.entry, content);
-                let compiled = options.clone().compiled(&self.entry);
-                let adopted = self.runtime.load_with(model.clone(), &compiled);
-                adopted.or_else(|_| self.runtime.load_with(model, &options))
-            }
-        }?;
+        // No input may depend on the one before it.
+        drop(std::fs::remove_file(&self.entry));
+        let Some(network) = self.load(first % KINDS, index, content)? else {
+            return Ok(Vec::new());
+        };
         let count = |port: &Port| {
             let mut input = Tensor::zeros(port.info(&port.default_shape().unwrap())).unwrap();
             let floats: &mut [f32] = input.as_mut_slice().unwrap_or_default();
@@ -125,16 +131,56 @@ impl Library {
         session.run(&inputs).and_then(|_| session.run(&inputs))
     }
 
-    fn file(&self) -> PathBuf {
-        self.folder.path().join("file")
+    /// Gives no network for a file that is only described.
+    fn load(&self, kind: u8, index: usize, content: &[u8]) -> tenon::Result<Option<Network>> {
+        let load = |options: &_| self.runtime.load_with(self.models[index].clone(), options);
+        let (options, mut import) = (options(index), ImportOptions::default());
+        import.limits = *self.models[index].limits();
+        let file = |bytes: &[u8]| {
+            let path = self.folder.path().join("file");
+            std::fs::write(&path, bytes).map(|()| path).unwrap()
+        };
+        let network = match kind {
+            COMPILED => load(&options.compiled(file(&compiled_file(content)))),
+            ALONE => {
+                let file = CompiledFile::from_bytes(compiled_file(content), &import)?;
+                self.runtime.load(file.model()?)
+            }
+            BY_CONTENT => {
+                load(&options.compiled_bytes(compiled_file(content)).match_by_content(true))
+            }
+            INSPECTED => {
+                let contents =
+                    CompiledFile::open(file(&compiled_file(content)), &import)?.contents()?;
+                assert_eq!(contents.plan.layers().len(), contents.plan.graph().layers().len());
+                contents.plan.fallbacks();
+                return Ok(None);
+            }
+            PLACEMENT => load(&options.tuned(file(content))),
+            HOSTS_PLACEMENT => {
+                let nodes = self.layers[index].iter().map(|[name, ..]| (&**name, &**name));
+                load(&self.runtime.tuned_for_host(&options.tuned(file(content)), nodes)?)
+            }
+            CACHED | HANDED_BACK => {
+                let magic = if kind == CACHED { b"TENONCCH" } else { b"TENONHBK" };
+                let key = self.entry.file_stem().unwrap().as_encoded_bytes();
+                let key = blake3::Hash::from_hex(key).unwrap();
+                std::fs::write(&self.entry, seal(magic, 1, key.as_bytes(), content)).unwrap();
+                load(&options)
+            }
+            _ => {
+                std::fs::write(&self.entry, content).unwrap();
+                load(&options.clone().compiled(&self.entry)).or_else(|_| load(&options))
+            }
+        };
+        network.map(Some)
     }
 
-    /// As tuning would write it.
+    /// As tuning would write it, except that every other entry is as in a file from 0.1.
     fn placement(&self, index: usize, hash: Value) -> Value {
-        let network = self.runtime.load_with(self.models[index].clone(), &options(index)).unwrap();
-        let plan = network.plan().unwrap();
-        let layers = plan.graph().layers().iter().zip(plan.layers()).map(|(layer, placed)| {
-            json!({"name": &*layer.name, "kind": layer.op.name(), "backend": placed.backend})
+        let layers = self.layers[index].iter().enumerate().map(|(at, [name, kind, backend])| {
+            let others = at.is_multiple_of(2).then_some([name]);
+            json!({"name": name, "kind": kind, "backend": backend, "also_computes": others})
         });
         let backends =
             self.runtime.backends().map(|it| json!({"id": it.id, "version": it.version}));
@@ -149,6 +195,26 @@ impl Library {
     }
 }
 
+fn layers_of(network: &Network) -> Vec<[String; 3]> {
+    let plan = network.plan().unwrap();
+    let layers = plan.graph().layers().iter().zip(plan.layers());
+    layers.map(|(it, placed)| [&*it.name, it.op.name(), &*placed.backend].map(Into::into)).collect()
+}
+
+/// A compiled file as an input's content, after `change` has had its header.
+fn content_of(file: &[u8], change: impl FnOnce(&mut Value)) -> Vec<u8> {
+    let (length, rest) = file[SEAL..].split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let mut header = serde_json::from_slice(header).unwrap();
+    change(&mut header);
+    [header.to_string().as_bytes(), &[0], data].concat()
+}
+
+fn make_version_1(header: &mut Value) {
+    let is_new = |field: &str| ["backends", "interface", "computation"].contains(&field);
+    header.as_object_mut().unwrap().retain(|field, _| !is_new(field));
+}
+
 /// The JSON and the data of an input's content.
 pub fn split(content: &[u8]) -> (&[u8], &[u8]) {
     let end = content.iter().position(|&byte| byte == 0);
@@ -157,39 +223,15 @@ pub fn split(content: &[u8]) -> (&[u8], &[u8]) {
 
 fn compiled_file(content: &[u8]) -> Vec<u8> {
     let (header, data) = split(content);
-    seal(b"TENONAOT", 2, &[], &[&(header.len() as u64).to_le_bytes(), header, data].concat())
+    let version = if String::from_utf8_lossy(header).contains("interface") { 2 } else { 1 };
+    // As in a real file, spaces align the data.
+    let length = (SEAL + 8 + header.len()).next_multiple_of(64) - SEAL - 8;
+    let spaces = vec![b' '; length - header.len()];
+    let content = [&(length as u64).to_le_bytes(), header, &spaces, data].concat();
+    seal(b"TENONAOT", version, &[], &content)
 }
 
 fn seal(magic: &[u8; 8], version: u32, context: &[u8], content: &[u8]) -> Vec<u8> {
     let sum = blake3::Hasher::new().update(context).update(content).finalize();
     [&magic[..], &version.to_le_bytes(), sum.as_bytes(), content].concat()
-}
-
-fn options(model: usize) -> LoadOptions {
-    let options = LoadOptions::new().backends(["MockA", "MockB", "CpuRef"]);
-    let pin = |options: LoadOptions, (name, backend): (&str, &str)| {
-        options.pin(Selector::Name(name.into()), backend)
-    };
-    match model {
-        0 => [("plain", "MockB"), ("view", "CpuRef")]
-            .into_iter()
-            .fold(options.disable_passes(Pass::ALL.to_vec()), pin),
-        _ => options,
-    }
-}
-
-/// A fusion, views, a device and the host, with tensors between all of them.
-fn mixed() -> tenon::graph::Result<Graph> {
-    let mut b = GraphBuilder::new();
-    let x = b.input("x", TensorInfo::new(DataType::Float32, [2, 2]))?;
-    let weights = b.constant(Tensor::from_slice([2, 2], &[0.5f32; 4])?)?;
-    let product = b.add(BinaryFunction::Mul, &[x, weights])?;
-    let sum = b.add(BinaryFunction::Add, &[product, x])?;
-    let rows = b.name_layers("view").add_many(Split::new().sizes(vec![1, 1]), &[sum])?;
-    let low = b.name_layers("plain").add(UnaryFunction::Neg, &[rows[0]])?;
-    let high = b.name_layers("device").add(UnaryFunction::Abs, &[rows[1]])?;
-    let joined = b.name_layers("view").add(Concat::new(), &[high, low])?;
-    let flat = b.name_layers("plain").add(Reshape::new().shape(vec![4]), &[joined])?;
-    let scores = b.name_layers("softmax").add(Softmax::new(), &[flat])?;
-    b.finish(&[scores, sum])
 }

@@ -1,9 +1,10 @@
 //! Compiled files, placement files and cache entries that are not what they should be.
 
 mod library;
+mod models;
 mod mutate;
 
-use library::{ALONE, CACHED, COMPILED, KINDS, Library, PLACEMENT};
+use library::{ALONE, COMPILED, KINDS, Library, PLACEMENT};
 use mutate::mutate;
 use serde_json::{Value, json};
 use tenon::Error;
@@ -23,14 +24,14 @@ fn a_damaged_file_is_refused_or_runs() {
     let (mut refused, mut ran) = (0, 0);
     for seed in library.seeds() {
         let answer = library.open(&seed).unwrap();
-        for _ in 0..if [COMPILED, ALONE].contains(&seed[0]) { 100 } else { 8 } {
+        for _ in 0..if [COMPILED, ALONE].contains(&seed[0]) { 100 } else { 4 } {
             let damaged = mutate(&seed, &mut random).unwrap_or_else(|| {
                 let at = random.usize(1..seed.len());
                 [&seed[..at], &[random.u8(..)], &seed[at + 1..]].concat()
             });
             match library.open(&damaged) {
                 // Only a compiled file has a say in what is computed.
-                Ok(outputs) if [PLACEMENT, CACHED].contains(&seed[0]) => {
+                Ok(outputs) if seed[0] % KINDS >= PLACEMENT => {
                     assert_eq!(outputs, answer)
                 }
                 Ok(_) => ran += 1,
@@ -40,6 +41,23 @@ fn a_damaged_file_is_refused_or_runs() {
         }
     }
     assert!(refused > 50 && ran > 20, "{refused} were refused, and {ran} ran");
+}
+
+#[test]
+fn the_seeds_use_each_part_of_the_formats() {
+    let seeds = library().seeds();
+    for (model, part) in [
+        (0, r#"{"blob":{"#),
+        (0, r#"{"omitted":"#),
+        (0, r#""compiled":{"#),
+        (2, r#"{"model":{"#),
+        (2, r#"{"tensor":{"#),
+        (2, r#""noise":[{"#),
+        (3, r#""states":[{"#),
+    ] {
+        let mut own = seeds.iter().filter(|seed| seed[0] / KINDS == model);
+        assert!(own.any(|seed| String::from_utf8_lossy(seed).contains(part)), "no seed has {part}");
+    }
 }
 
 #[test]
