@@ -20,7 +20,9 @@ use crate::sync::lock;
 /// Longer than the gap between two layers or two runs in a loop, shorter than a time slice.
 const LINGER: Duration = Duration::from_micros(500);
 /// After this many polls, a waiting thread offers its core to whoever it may be waiting for.
-const POLLS_BEFORE_YIELD: u32 = 256;
+/// Under `tests/loom`, each further poll would multiply the orders that are tried.
+#[allow(unexpected_cfgs, reason = "only that crate knows the name")]
+const POLLS_BEFORE_YIELD: u32 = if cfg!(loom) { 1 } else { 256 };
 
 pub(crate) struct Pool {
     shared: Arc<Shared>,
