@@ -327,6 +327,8 @@ fn summarizing(nodes: impl IntoIterator<Item = Node>) -> Message {
         .constant("one", ints(&[1]))
         .constant("minus_three", ints(&[-3]))
         .constant("two_rows", ints(&[2, 1]))
+        .constant("nine_rows", ints(&[9, 1]))
+        .constant("rows_of_nine", ints(&[-1, 9]))
         .constant("table", floats(&[9], &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]))
         .constant("end", ints(&[i64::MAX]))
         .node(node("Cast", "input_ids", "new").int("to", 1))
@@ -357,7 +359,13 @@ fn sizes_and_indices_are_those_of_the_filled_part() {
         node("MatMul", "present weights", "logits"),
     ];
     let twice = [node("Tile", "present two_rows", "rows"), node("ReduceSum", "rows", "logits")];
-    let cases: [(Vec<Node>, &[f32]); 8] = [
+    let kept = [
+        node("Dropout", "present", "same mask"),
+        node("Cast", "mask", "ones").int("to", 1),
+        node("ReduceSum", "ones", "logits"),
+    ];
+    let cases: [(Vec<Node>, &[f32]); 9] = [
+        (kept.into(), &[3.0]),
         (by_coordinates.into(), &[-5.0]),
         (from_table.into(), &[-30.0 - 49.0 - 16.0]),
         (twice.into(), &[-28.0]),
@@ -477,6 +485,14 @@ fn a_cache_that_cannot_be_kept_is_refused_at_the_load() {
         &refusal(summarizing([node("Neg", "present", "logits")]), 9),
         &["`logits` grows"],
     );
+    // With a full cache, this reshape would change nothing.
+    let regrouped = [
+        node("Tile", "present nine_rows", "rows"),
+        node("Reshape", "rows rows_of_nine", "groups"),
+        node("ReduceSum", "groups one", "sums"),
+        node("ReduceMax", "sums", "logits"),
+    ];
+    assert_mentions(&refusal(summarizing(regrouped), 9), &["(Reshape)", "with another axis"]);
     assert_mentions(&refusal(decoder(Export::Sliced), POSITIONS + 1), &["lower capacity"]);
     assert_mentions(&refusal(decoder(Export::Concat), 0), &["capacity must be"]);
     let plain = Graph::default().input("x", Float32, "1").output("x", Float32, "1").model(17);

@@ -81,15 +81,21 @@ fn dropout(node: &mut Node) -> Result<Lowering> {
     let (seed, has_bool_mask) = (node.optional_int("seed")?.map(|it| it as u32), node.opset >= 10);
     layers(move |c| {
         let input = c.input(0)?;
+        // The mask grows with a key-value cache wherever the input does.
+        let sizes = c.true_shape(input)?;
+        let growing = (0..sizes.len()).filter(|&axis| sizes[axis].slope != 0);
         if c.optional_int(2)?.is_none_or(|training| training == 0) {
             let mask_type = if has_bool_mask { DataType::Bool } else { c.data_type(input) };
-            return Ok(vec![input, c.full(mask_type, &c.shape(input), 1.0)?]);
+            let mask = c.full(mask_type, &c.shape(input), 1.0)?;
+            c.set_growing(mask, growing);
+            return Ok(vec![input, mask]);
         }
         let x = c.widen(input)?;
         let ratio = c.optional(1)?.map_or_else(|| c.scalar_like(x, 0.5), Ok)?;
         let ratio = c.view(ratio, [])?;
         let ratio = c.cast_like(ratio, x)?;
         let is_kept = compare_uniform(c, x, seed, Comparison::GreaterOrEqual, ratio)?;
+        c.set_growing(is_kept, growing);
         let share = c.take_from(1.0, ratio)?;
         let y = c.over(x, share)?;
         let y = c.keep(is_kept, y, 0.0)?;

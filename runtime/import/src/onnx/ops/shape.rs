@@ -1,6 +1,6 @@
 //! Operators that tell or change a shape, and leave the elements in their order.
 
-use tenon_graph::DataType;
+use tenon_graph::{DataType, TensorId};
 
 use super::{Operator, op};
 use crate::Result;
@@ -84,7 +84,8 @@ fn reshape(node: &mut Node) -> Result<Lowering> {
     let zero_copies = !node.flag("allowzero", false)?;
     layers(move |c| {
         let (x, longest) = (c.movable(0)?, c.lengths()[1]);
-        let mut sizes = Vec::from_iter(c.sizes(1)?.iter().map(|size| size.at(longest)));
+        let asked = c.sizes(1)?;
+        let mut sizes = Vec::from_iter(asked.iter().map(|size| size.at(longest)));
         let mut source = c.shape(x);
         let mut copied = Vec::new();
         // Leave copied axes out when resolving -1, so that a copied size of 0 does not divide by 0.
@@ -96,8 +97,28 @@ fn reshape(node: &mut Node) -> Result<Lowering> {
         }
         let mut shape = resolve_shape(&sizes, source.iter().product())?;
         copied.into_iter().for_each(|(axis, size)| shape[axis] = size);
-        c.view(x, shape)
+        let mut y = c.view(x, shape)?;
+        if c.is_padded(x) {
+            c.follow_growth([&mut y])?;
+            check_growing_axes(c, x, y, &asked)?;
+        }
+        Ok(y)
     })
+}
+
+/// The tracer finds the growing axes of a reshape by their sizes with a full cache. A fixed axis may
+/// happen to have such a size, so this holds the result against the sizes that the model asked for.
+fn check_growing_axes(c: &Call, x: TensorId, y: TensorId, asked: &[Extent]) -> Result<()> {
+    let agrees = |(axis, size): (usize, &Extent)| match (size.slope, size.offset) {
+        (0, -1) => true,
+        (0, 0) => c.grows(y, axis) == c.grows(x, axis),
+        (slope, _) => c.grows(y, axis) == (slope != 0),
+    };
+    ensure!(
+        c.growing_axes(y).is_empty() || asked.iter().enumerate().all(agrees),
+        "it mixes the cache's length with another axis"
+    );
+    Ok(())
 }
 
 fn flatten(node: &mut Node) -> Result<Lowering> {
