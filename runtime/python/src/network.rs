@@ -1,7 +1,7 @@
 //! A loaded model. What it gives are tuples, in the order of the Python classes' fields.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::{Bound, Py, PyAny, PyResult, Python};
@@ -51,6 +51,8 @@ pub struct Network {
     has_plugin: bool,
     /// How many calls are under way. Changed only with the GIL, which a fork also needs.
     calls: AtomicUsize,
+    /// Whether a run may have changed the state since the last reset.
+    has_run: AtomicBool,
 }
 
 impl Network {
@@ -63,8 +65,8 @@ impl Network {
         let state = has_state.then(|| State::new(network.session()));
         let name = |port: &tenon::Port| PyString::intern(py, &port.name).unbind();
         let input_names = network.inputs().iter().map(name).collect();
-        let (outputs, calls) = Default::default();
-        Self { state, network, input_names, outputs, has_plugin, calls }
+        let (outputs, calls, has_run) = Default::default();
+        Self { state, network, input_names, outputs, has_plugin, calls, has_run }
     }
 
     fn call<T: Send>(
@@ -109,7 +111,10 @@ impl Network {
     fn run_on<'py>(&self, py: Python<'py>, inputs: &[Borrowed]) -> PyResult<Arrays<'py>> {
         let outputs = self.call(py, inputs, |inputs| match &self.state {
             Some(state) => {
-                let outputs = state.with_session(|session| session.run(inputs))?;
+                let outputs = state.with_session(|session| {
+                    self.has_run.store(true, Ordering::Relaxed);
+                    session.run(inputs)
+                })?;
                 Ok(outputs.into_iter().map(Output::from).collect())
             }
             None => Output::of_run(&self.network, inputs, &self.outputs),
@@ -154,6 +159,7 @@ impl Network {
         self.call(py, &[], |_| {
             self.with_session(|session| {
                 session.reset();
+                self.has_run.store(false, Ordering::Relaxed);
                 Ok(())
             })
         })
@@ -206,8 +212,9 @@ impl Network {
     }
 
     /// Safe to ask in a forked child, where `cache_length` could wait for a thread that is gone.
-    fn may_hold_tokens(&self) -> bool {
-        self.state.as_ref().is_some_and(|state| !state.is_idle_and_empty())
+    fn may_hold_state(&self, has_cache: bool) -> bool {
+        let is_emptied = has_cache && self.state.as_ref().is_some_and(State::is_idle_and_empty);
+        self.has_run.load(Ordering::Relaxed) && !is_emptied
     }
 
     /// Keeps it from ever being unloaded, in a forked child that lacks the threads for that.

@@ -121,7 +121,7 @@ class Session:
         self._settings = for_runtime(backend_paths, isolate, threads, cache)
         self._settings += from_options(for_network) + from_options(options)
         self._has_cache = any(name == "kv-cache" for name, _ in self._settings)
-        self._is_cache_lost = False
+        self._is_state_lost = False
         # By the initializers that are fed. Each such set is a model of its own.
         self._networks: dict[tuple[str, ...], _Loaded] = {}
         self._load()
@@ -130,10 +130,10 @@ class Session:
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, ArrayLike]
     ) -> list[NDArray[Any]]:
         """Gives the named outputs, or all of them for `None` or an empty list."""
-        if self._is_cache_lost:
+        if self._is_state_lost:
             raise StateLost(
-                "the key-value cache has stayed with the process that forked this one; "
-                "call reset_state() and feed the tokens again"
+                "the session's state has stayed with the process that forked this one; "
+                "call reset_state() and start the sequence again"
             )
         plain = self._networks.get(()) or self._load()
         wanted = None if output_names is None else self._output_places(output_names)
@@ -202,7 +202,7 @@ class Session:
     def reset_state(self) -> None:
         """Takes recurrent state back to its first value, and empties a key-value cache."""
         self._loaded().reset()
-        self._is_cache_lost = False
+        self._is_state_lost = False
 
     @property
     def cache_length(self) -> int:
@@ -214,7 +214,7 @@ class Session:
         if not 0 <= operator.index(length) <= sys.maxsize:
             raise InvalidArgument(f"a cache cannot have the length {length}")
         self._loaded().truncate_cache(length)
-        self._is_cache_lost = False
+        self._is_state_lost &= not self._has_cache
 
     def __repr__(self) -> str:
         source = self._source
@@ -226,7 +226,7 @@ class Session:
             "_runtime": None,
             "_model": None,
             "_networks": {},
-            "_is_cache_lost": False,
+            "_is_state_lost": False,
         }
 
     def _loaded(self) -> _native.Network:
@@ -280,7 +280,7 @@ class Session:
         networks = [loaded.network for loaded in self._networks.values()]
         if not all(network.survives_fork() for network in networks):
             for network in networks:
-                self._is_cache_lost |= self._has_cache and network.may_hold_tokens()
+                self._is_state_lost |= network.may_hold_state(self._has_cache)
                 network.abandon()
             self._networks = {}
 

@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 from cases import Maker
+from forking import in_fork
 from models import ADDITION, ARITHMETIC, DIGITS, FAIL, FEED, FOUR, model, order, port, product
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
@@ -81,6 +82,24 @@ def test_state_lasts_until_it_is_reset():
     session.reset_state()
     session.profile(feed)
     assert_array_equal(session.run(None, feed), first)
+
+
+def test_a_forked_child_never_goes_on_without_the_state(probe):
+    def start_anew():
+        with pytest.raises(tenon.StateLost, match="reset_state"):
+            session.run(None, feed)
+        session.reset_state()
+        return session.run(None, feed)
+
+    # The child of a process with a plugin loads the model again.
+    case = lstm(Maker([0], "float32"))
+    session = tenon.Session(case.serialize(), **probe | {"backends": ["Probe", "CpuAcc", "CpuRef"]})
+    feed = {session.get_inputs()[0].name: case.fed()[0].data}
+    first = in_fork(lambda: session.run(None, feed))
+    assert_array_equal(session.run(None, feed), first)
+    assert_array_equal(in_fork(start_anew), first)
+    session.reset_state()
+    assert_array_equal(in_fork(lambda: session.run(None, feed)), first)
 
 
 def test_placement_and_fallbacks(probe):
