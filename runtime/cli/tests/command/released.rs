@@ -80,12 +80,18 @@ fn every_released_key_is_still_there_with_its_type() {
     folder.plugins().add_rust("faulty", "tenon-faulty");
     folder.write(&format!("junk_backend{DLL_SUFFIX}"), "no library");
     fs::copy(releases().join("0.1/models/total.tflite"), folder.path("total.tflite")).unwrap();
+    fs::copy(releases().join("0.2/stored/level2.compiled"), folder.path("level2.compiled"))
+        .unwrap();
+    fs::copy(releases().join("0.2/models/gain.onnx"), folder.path("gain.onnx")).unwrap();
     let quirky = "digits.tflite --backend-path . --backends QuirkyA,CpuRef";
     let faulty = format!("faulty_backend{DLL_SUFFIX} --option Faulty.fault=padding");
     let mut keys = BTreeSet::new();
     for (command, flags) in [
         ("backends", "--backend-path ."),
         ("inspect", "total.tflite"),
+        ("inspect", "digits.tflite"),
+        ("inspect", "gain.onnx"),
+        ("inspect", "level2.compiled"),
         ("plan", &format!("{quirky} --forbid kind:Softmax=QuirkyA")),
         ("bench", "digits.tflite --iterations 1"),
         ("diff", &format!("{quirky} --option QuirkyA.wrong=Conv2d&Pool2d")),

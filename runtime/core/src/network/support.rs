@@ -21,7 +21,7 @@ pub struct Support {
     /// turned into layers at these shapes, or not without data.
     pub is_complete: bool,
     /// The input shapes that the backends were asked about.
-    pub input_shapes: Vec<Shape>,
+    pub input_shapes: Vec<Vec<usize>>,
 }
 
 impl Runtime {
@@ -73,6 +73,7 @@ impl Runtime {
         if refused.is_empty() {
             outcome?;
         }
+        let input_shapes = input_shapes.into_iter().map(Shape::into_vec).collect();
         Ok(Support { refused, is_complete, input_shapes })
     }
 }
