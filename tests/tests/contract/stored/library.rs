@@ -38,8 +38,8 @@ const FOREIGN: [&[u8]; 5] = [
     include_bytes!("../../../released/0.1/stored/double.compiled"),
     include_bytes!("../../../released/0.1/stored/graph.compiled"),
     include_bytes!("../../../released/0.1/stored/total.compiled"),
-    include_bytes!("../../../samples/copied.compiled"),
-    include_bytes!("../../../samples/negated.compiled"),
+    include_bytes!("../../../released/0.2/stored/copied.compiled"),
+    include_bytes!("../../../released/0.2/stored/negated.compiled"),
 ];
 
 pub struct Library {
