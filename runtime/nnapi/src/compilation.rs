@@ -59,18 +59,12 @@ impl Compilation {
     }
 
     pub fn edit(&self, change: impl FnOnce(&mut Request) -> Result) -> Result {
-        match &mut *lock(&self.0) {
-            State::Building(request) => change(request),
-            _ => bail!(BadState, "ANeuralNetworksCompilation_finish has been called already"),
-        }
+        change(lock(&self.0).request()?)
     }
 
     pub fn finish(&self) -> Result {
         let mut state = lock(&self.0);
-        let State::Building(request) = &*state else {
-            bail!(BadState, "ANeuralNetworksCompilation_finish has been called already");
-        };
-        let compiled = request.compile_in_time().map(Arc::new);
+        let compiled = state.request()?.compile_in_time().map(Arc::new);
         *state = compiled.clone().map_or(State::Failed, State::Finished);
         compiled.map(drop)
     }
@@ -80,6 +74,15 @@ impl Compilation {
             State::Finished(compiled) => Ok(compiled.clone()),
             State::Building(_) => bail!(BadState, "call ANeuralNetworksCompilation_finish first"),
             State::Failed => bail!(BadState, "the compilation has failed"),
+        }
+    }
+}
+
+impl State {
+    fn request(&mut self) -> Result<&mut Request> {
+        match self {
+            Self::Building(request) => Ok(request),
+            _ => bail!(BadState, "ANeuralNetworksCompilation_finish has been called already"),
         }
     }
 }

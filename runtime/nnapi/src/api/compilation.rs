@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use tenon::Priority;
 
-use super::{Out, create, duplicate, list, objects, put, release, required, serve, timeout};
+use super::{
+    Out, create, devices, duplicate, list, non_null, put, release, required, serve, timeout,
+};
 use crate::caching::Cache;
 use crate::compilation::{Compilation, Side};
-use crate::device::{self, Device};
+use crate::device::Device;
 use crate::error::{Result, Status, bail, ensure};
 use crate::model::Model;
 
@@ -23,15 +25,14 @@ pub extern "C" fn ANeuralNetworksCompilation_create(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ANeuralNetworksCompilation_createForDevices(
     model: Option<&Model>,
-    devices: *const Option<&Device>,
+    listed: *const Option<&Device>,
     device_count: u32,
     compilation: Out<Option<Box<Compilation>>>,
 ) -> Status {
     serve(|| {
         create(compilation, || {
-            let model = required(model.filter(|_| !devices.is_null()))?;
             // SAFETY: the caller's promise.
-            let devices = device::chosen(&unsafe { objects(devices, device_count) }?)?;
+            let (model, devices) = (required(model)?, unsafe { devices(listed, device_count) }?);
             Ok(Compilation::new(model.finished()?, Some(devices)))
         })
     })
@@ -94,10 +95,10 @@ pub unsafe extern "C" fn ANeuralNetworksCompilation_setCaching(
     token: *const u8,
 ) -> Status {
     serve(|| {
-        let compilation = required(compilation.filter(|_| !folder.is_null() && !token.is_null()))?;
+        non_null(folder).and(non_null(token))?;
         // SAFETY: the caller's promise.
         let folder = OsStr::from_bytes(unsafe { CStr::from_ptr(folder) }.to_bytes());
-        compilation.edit(|request| {
+        required(compilation)?.edit(|request| {
             request.cache = (!folder.is_empty()).then(|| Cache::Folder(folder.into()));
             Ok(())
         })
@@ -113,7 +114,7 @@ pub unsafe extern "C" fn SL_ANeuralNetworksCompilation_setCachingFromFds(
     token: *const u8,
 ) -> Status {
     serve(|| {
-        let compilation = required(compilation.filter(|_| !token.is_null()))?;
+        non_null(token)?;
         // SAFETY: the caller's promise.
         let [files, _] = unsafe {
             [
@@ -121,7 +122,7 @@ pub unsafe extern "C" fn SL_ANeuralNetworksCompilation_setCachingFromFds(
                 list(data_files, data_file_count as usize)?,
             ]
         };
-        compilation.edit(|request| {
+        required(compilation)?.edit(|request| {
             let file = files.first().copied().map(duplicate).transpose()?;
             request.cache = file.map(|file| Cache::File(file.into()));
             Ok(())

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::{FEATURE_LEVEL_5, Out, put, required, serve};
+use super::{FEATURE_LEVEL_5, Out, non_null, put, required, serve};
 use crate::device::{Device, DeviceType};
 use crate::error::{Status, bail, ensure};
 use crate::model::Kind;
@@ -97,7 +97,7 @@ pub extern "C" fn ANeuralNetworksDevice_getExtensionSupport(
     name: *const c_char,
     is_supported: Out<bool>,
 ) -> Status {
-    serve(|| put(is_supported, || required(device.filter(|_| !name.is_null())).map(|_| false)))
+    serve(|| put(is_supported, || non_null(name).and(required(device)).map(|_| false)))
 }
 
 pub extern "C" fn SL_ANeuralNetworksDevice_getNumberOfCacheFilesNeeded(
@@ -166,7 +166,7 @@ pub extern "C" fn SL_ANeuralNetworksDevice_forEachVendorExtensionOperandTypeInfo
     callback: *const c_void,
 ) -> Status {
     serve(|| {
-        required(device.filter(|_| !callback.is_null()))?;
+        non_null(callback).and(required(device))?;
         bail!("there is no extension {index}")
     })
 }

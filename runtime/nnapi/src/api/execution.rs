@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Out, RawOperandType, create, objects, release, required, serve, timeout};
+use super::{Out, RawOperandType, create, non_null, objects, release, required, serve, timeout};
 use crate::compilation::{Compilation, Side};
 use crate::error::{Result, Status, bail, ensure};
 use crate::event::Event;
@@ -139,14 +139,7 @@ pub extern "C" fn ANeuralNetworksExecution_setMeasureTiming(
     execution: Option<&Execution>,
     measures: bool,
 ) -> Status {
-    serve(|| {
-        let execution = required(execution)?;
-        execution.compiled.check_one_device()?;
-        execution.edit(|request| {
-            request.measures = measures;
-            Ok(())
-        })
-    })
+    serve(|| required(execution)?.edit_timing(|request| request.measures = measures))
 }
 
 #[unsafe(no_mangle)]
@@ -154,14 +147,7 @@ pub extern "C" fn ANeuralNetworksExecution_setTimeout(
     execution: Option<&Execution>,
     nanoseconds: u64,
 ) -> Status {
-    serve(|| {
-        let execution = required(execution)?;
-        execution.compiled.check_one_device()?;
-        execution.edit(|request| {
-            request.timeout = timeout(nanoseconds);
-            Ok(())
-        })
-    })
+    serve(|| required(execution)?.edit_timing(|request| request.timeout = timeout(nanoseconds)))
 }
 
 #[unsafe(no_mangle)]
@@ -237,8 +223,8 @@ pub unsafe extern "C" fn ANeuralNetworksExecution_getOutputOperandDimensions(
     sizes: *mut u32,
 ) -> Status {
     serve(|| {
-        let shape =
-            required(execution.filter(|_| !sizes.is_null()))?.output_shape(index as usize)?;
+        non_null(sizes)?;
+        let shape = required(execution)?.output_shape(index as usize)?;
         ensure!(!shape.dimensions.is_empty(), "output {index} is a scalar");
         for (axis, &size) in shape.dimensions.iter().enumerate() {
             let size = u32::try_from(size).map_err(|why| Status::OpFailed.because(why))?;

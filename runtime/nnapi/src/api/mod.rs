@@ -19,6 +19,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 
+use crate::device::Device;
 use crate::error::{Result, Status, bail, catching, ensure};
 use crate::model::{Dimensions, Kind, OperandType};
 use crate::setup;
@@ -46,6 +47,11 @@ fn serve<F: FnOnce() -> Result>(work: F) -> Status {
 
 fn required<T>(pointer: Option<T>) -> Result<T> {
     pointer.ok_or_else(|| Status::UnexpectedNull.because("an argument is null"))
+}
+
+/// For a pointer to a string, a list or data, which cannot be an `Option`.
+fn non_null<T>(pointer: *const T) -> Result {
+    required((!pointer.is_null()).then_some(()))
 }
 
 fn put<T>(out: Out<T>, value: impl FnOnce() -> Result<T>) -> Result {
@@ -90,6 +96,17 @@ unsafe fn list<'a, T>(items: *const T, count: usize) -> Result<&'a [T]> {
 unsafe fn objects<T>(items: *const Option<&T>, count: u32) -> Result<Vec<&T>> {
     // SAFETY: the caller's promise.
     unsafe { list(items, count as usize) }?.iter().copied().map(required).collect()
+}
+
+/// The devices that a client has chosen.
+///
+/// # Safety
+///
+/// As for [`list`].
+unsafe fn devices(items: *const Option<&Device>, count: u32) -> Result<Vec<&'static Device>> {
+    non_null(items)?;
+    // SAFETY: the caller's promise.
+    crate::device::chosen(&unsafe { objects(items, count) }?)
 }
 
 /// # Safety

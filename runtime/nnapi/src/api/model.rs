@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_void};
 
 use tenon::{DataType, Tensor, TensorInfo};
 
-use super::{Out, RawOperandType, create, list, objects, release, required, serve};
-use crate::device::{self, Device};
+use super::{Out, RawOperandType, create, devices, list, non_null, release, required, serve};
+use crate::device::Device;
 use crate::error::{Result, Status, bail, ensure};
 use crate::memory::Memory;
 use crate::model::{Kind, Model, Value};
@@ -61,19 +61,13 @@ pub unsafe extern "C" fn ANeuralNetworksModel_setOperandValue(
         let model = required(model)?;
         // SAFETY: the caller's promise.
         let bytes = unsafe { list(buffer, length) }?;
-        model.edit(|graph| {
-            graph.edit_operand(index, |operand| {
-                operand.value = match operand.declared.size() {
-                    _ if buffer.is_null() => Value::Omitted,
-                    Some(size) if size != length => bail!("it takes {size} bytes, not {length}"),
-                    Some(_) => Value::Constant(operand.declared.constant(Tensor::from_bytes(
-                        TensorInfo::new(DataType::Uint8, [length]),
-                        bytes,
-                    )?)?),
-                    None => bail!("a constant needs all its dimensions"),
-                };
-                Ok(())
-            })
+        let copy = || Ok(Tensor::from_bytes(TensorInfo::new(DataType::Uint8, [length]), bytes)?);
+        model.edit_operand(index, |operand| {
+            operand.value = match buffer.is_null() {
+                true => Value::Omitted,
+                false => operand.declared.constant(length, copy)?,
+            };
+            Ok(())
         })
     })
 }
@@ -88,15 +82,12 @@ pub extern "C" fn ANeuralNetworksModel_setOperandValueFromMemory(
 ) -> Status {
     serve(|| {
         let (model, memory) = (required(model)?, required(memory)?);
-        model.edit(|graph| {
-            graph.edit_operand(index, |operand| {
-                let Memory::Mapped(mapping) = memory else {
-                    bail!("only memory from a descriptor can hold a constant")
-                };
-                operand.value =
-                    Value::Constant(operand.declared.constant(mapping.region(offset, length)?)?);
-                Ok(())
-            })
+        model.edit_operand(index, |operand| {
+            let Memory::Mapped(mapping) = memory else {
+                bail!("only memory from a descriptor can hold a constant")
+            };
+            operand.value = operand.declared.constant(length, || mapping.region(offset, length))?;
+            Ok(())
         })
     })
 }
@@ -109,12 +100,10 @@ pub extern "C" fn ANeuralNetworksModel_setOperandValueFromModel(
 ) -> Status {
     serve(|| {
         let (model, value) = (required(model)?, required(value)?.finished()?);
-        model.edit(|graph| {
-            graph.edit_operand(index, |operand| {
-                ensure!(operand.declared.kind == Kind::Model, "it is no MODEL");
-                operand.value = Value::Model(value);
-                Ok(())
-            })
+        model.edit_operand(index, |operand| {
+            ensure!(operand.declared.kind == Kind::Model, "it is no MODEL");
+            operand.value = Value::Model(value);
+            Ok(())
         })
     })
 }
@@ -128,15 +117,26 @@ pub unsafe extern "C" fn ANeuralNetworksModel_setOperandSymmPerChannelQuantParam
     serve(|| {
         let (model, &ChannelScales { axis, count, scales }) =
             (required(model)?, required(channels)?);
-        model.edit(|graph| {
-            graph.edit_operand(index, |operand| {
-                ensure!(!scales.is_null(), "its scales are null");
-                // SAFETY: the caller's promise.
-                let scales = unsafe { list(scales, count as usize) }?;
-                operand.declared.quantize_channels(axis as usize, scales)
-            })
+        model.edit_operand(index, |operand| {
+            ensure!(!scales.is_null(), "its scales are null");
+            // SAFETY: the caller's promise.
+            let scales = unsafe { list(scales, count as usize) }?;
+            operand.declared.quantize_channels(axis as usize, scales)
         })
     })
+}
+
+/// # Safety
+///
+/// As for [`list`].
+unsafe fn operands<'a>(
+    inputs: *const u32,
+    input_count: u32,
+    outputs: *const u32,
+    output_count: u32,
+) -> Result<[&'a [u32]; 2]> {
+    // SAFETY: the caller's promise.
+    unsafe { Ok([list(inputs, input_count as usize)?, list(outputs, output_count as usize)?]) }
 }
 
 #[unsafe(no_mangle)]
@@ -150,8 +150,7 @@ pub unsafe extern "C" fn ANeuralNetworksModel_addOperation(
 ) -> Status {
     serve(|| {
         // SAFETY: the caller's promise.
-        let [inputs, outputs] =
-            unsafe { [list(inputs, input_count as usize)?, list(outputs, output_count as usize)?] };
+        let [inputs, outputs] = unsafe { operands(inputs, input_count, outputs, output_count) }?;
         required(model)?.edit(|graph| graph.add_operation(code, inputs, outputs))
     })
 }
@@ -166,8 +165,7 @@ pub unsafe extern "C" fn ANeuralNetworksModel_identifyInputsAndOutputs(
 ) -> Status {
     serve(|| {
         // SAFETY: the caller's promise.
-        let [inputs, outputs] =
-            unsafe { [list(inputs, input_count as usize)?, list(outputs, output_count as usize)?] };
+        let [inputs, outputs] = unsafe { operands(inputs, input_count, outputs, output_count) }?;
         required(model)?.edit(|graph| graph.identify(inputs, outputs))
     })
 }
@@ -184,21 +182,21 @@ pub extern "C" fn ANeuralNetworksModel_relaxComputationFloat32toFloat16(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ANeuralNetworksModel_getSupportedOperationsForDevices(
     model: Option<&Model>,
-    devices: *const Option<&Device>,
+    listed: *const Option<&Device>,
     device_count: u32,
     supported: *mut bool,
 ) -> Status {
     serve(|| {
-        let model = required(model)?;
-        ensure!(!devices.is_null() && !supported.is_null(), UnexpectedNull, "a list is null");
+        non_null(supported)?;
         // SAFETY: the caller's promise.
-        let devices = device::chosen(&unsafe { objects(devices, device_count) }?)?;
+        let (model, devices) = (required(model)?, unsafe { devices(listed, device_count) }?);
         let graph = model.finished()?;
         for (index, refusal) in support::refusals(&graph, &devices)?.into_iter().enumerate() {
             // SAFETY: the list has room for each operation.
             unsafe { supported.add(index).write(refusal.is_none()) };
             if let Some(why) = refusal {
-                tracing::info!(target: "tenon", "{} is not supported: {why}", graph.operations[index].name(index));
+                let name = graph.operations[index].name(index);
+                tracing::info!(target: "tenon", "{name} is not supported: {why}");
             }
         }
         Ok(())
@@ -206,7 +204,7 @@ pub unsafe extern "C" fn ANeuralNetworksModel_getSupportedOperationsForDevices(
 }
 
 fn no_extensions(model: Option<&Model>, name: *const c_char, code: Out<i32>) -> Result {
-    required(model.zip(code).filter(|_| !name.is_null()))?;
+    non_null(name).and(required(model.zip(code)))?;
     bail!("no device has extensions")
 }
 
@@ -238,7 +236,9 @@ pub extern "C" fn ANeuralNetworksModel_setOperandExtensionData(
     length: usize,
 ) -> Status {
     serve(|| {
-        let model = required(model.filter(|_| !data.is_null() || length == 0))?;
-        model.edit(|graph| graph.edit_operand(index, |_| bail!("it has no extension's type")))
+        if length > 0 {
+            non_null(data)?;
+        }
+        required(model)?.edit_operand(index, |_| bail!("it has no extension's type"))
     })
 }

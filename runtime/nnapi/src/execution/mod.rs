@@ -23,7 +23,7 @@ pub const MAXIMUM_LOOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A clone is the same execution. A computation holds one, so the client may free its own.
 #[derive(Clone)]
 pub struct Execution {
-    pub compiled: Arc<Compiled>,
+    compiled: Arc<Compiled>,
     state: Arc<Mutex<(Arc<Request>, Phase)>>,
 }
 
@@ -98,6 +98,15 @@ impl Execution {
             (request, Phase::Preparing) => change(Arc::make_mut(request)),
             _ => bail!(BadState, "an execution cannot change once it has been started"),
         }
+    }
+
+    /// Sets a timeout or asks for durations.
+    pub fn edit_timing(&self, change: impl FnOnce(&mut Request)) -> Result {
+        self.compiled.check_one_device()?;
+        self.edit(|request| {
+            change(request);
+            Ok(())
+        })
     }
 
     pub fn set(

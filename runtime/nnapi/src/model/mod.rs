@@ -53,19 +53,21 @@ impl Model {
         Self(Mutex::new(State::Building(Graph::default())))
     }
 
-    pub fn edit<T>(&self, change: impl FnOnce(&mut Graph) -> Result<T>) -> Result<T> {
-        match &mut *lock(&self.0) {
-            State::Building(graph) => change(graph),
-            _ => bail!(BadState, "the model cannot change after ANeuralNetworksModel_finish"),
-        }
+    pub fn edit(&self, change: impl FnOnce(&mut Graph) -> Result) -> Result {
+        change(lock(&self.0).graph()?)
+    }
+
+    /// Changes one operand, and names it in an error.
+    pub fn edit_operand(&self, index: i32, change: impl FnOnce(&mut Operand) -> Result) -> Result {
+        self.edit(|graph| {
+            let index = graph.checked(&[index as u32])?[0];
+            change(&mut graph.operands[index]).map_err(|why| why.about(format!("operand {index}")))
+        })
     }
 
     pub fn finish(&self) -> Result {
         let mut state = lock(&self.0);
-        let State::Building(graph) = &mut *state else {
-            bail!(BadState, "ANeuralNetworksModel_finish has been called already");
-        };
-        let graph = std::mem::take(graph);
+        let graph = std::mem::take(state.graph()?);
         *state = State::Invalid;
         *state = State::Finished(validate::finish(graph)?.into());
         Ok(())
@@ -80,6 +82,15 @@ impl Model {
     }
 }
 
+impl State {
+    fn graph(&mut self) -> Result<&mut Graph> {
+        match self {
+            Self::Building(graph) => Ok(graph),
+            _ => bail!(BadState, "ANeuralNetworksModel_finish has been called already"),
+        }
+    }
+}
+
 impl Graph {
     pub fn declared(&self, operand: usize) -> &OperandType {
         &self.operands[operand].declared
@@ -87,16 +98,6 @@ impl Graph {
 
     pub fn add_operand(&mut self, declared: OperandType) {
         self.operands.push(Operand { declared, value: Value::Variable });
-    }
-
-    /// Changes one operand, and names it in an error.
-    pub fn edit_operand(
-        &mut self,
-        index: i32,
-        change: impl FnOnce(&mut Operand) -> Result,
-    ) -> Result {
-        let index = self.checked(&[index as u32])?[0];
-        change(&mut self.operands[index]).map_err(|error| error.about(format!("operand {index}")))
     }
 
     pub fn add_operation(&mut self, code: i32, inputs: &[u32], outputs: &[u32]) -> Result {

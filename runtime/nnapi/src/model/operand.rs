@@ -183,16 +183,21 @@ impl OperandType {
         is_odd.then(|| bytes.iter().map(|&byte| byte.min(1)).collect())
     }
 
-    /// A constant of this type, which uses `bytes` in place unless they are misaligned.
-    pub fn constant(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Constant> {
-        let (info, found) = (self.info(&self.dimensions), bytes.as_ref().len());
+    /// A constant of this type, of the `found` bytes that `read` gives. It uses them in place unless
+    /// they are misaligned.
+    pub fn constant<B>(&self, found: usize, read: impl FnOnce() -> Result<B>) -> Result<Value>
+    where
+        B: AsRef<[u8]> + Send + Sync + 'static,
+    {
+        let info = self.info(&self.dimensions);
         ensure!(self.kind != Kind::Model, "the value of a MODEL must be a model");
         let Some(size) = self.size() else { bail!("a constant needs all its dimensions") };
         ensure!(found == size, "{info} takes {size} bytes, not {found}");
-        Ok(match self.normalized(bytes.as_ref()) {
+        let bytes = read()?;
+        Ok(Value::Constant(match self.normalized(bytes.as_ref()) {
             Some(bytes) => fragment::constant("", &info, bytes),
             None => fragment::constant("", &info, bytes),
-        }?)
+        }?))
     }
 }
 
