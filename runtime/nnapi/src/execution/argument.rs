@@ -1,10 +1,11 @@
 //! Where an execution has one of its inputs or outputs.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::compilation::{Compiled, Side};
 use crate::error::{Result, ensure};
-use crate::memory::{Allocation, Memory, Region};
+use crate::memory::{Allocation, Location, Memory, Region, locations};
 use crate::model::OperandType;
 
 /// A client's buffer.
@@ -47,6 +48,13 @@ impl Place {
             Self::Buffer(buffer) => Some(buffer.0),
             Self::Region(region) => Some(region.as_raw()),
             Self::Omitted | Self::Allocation(_) => None,
+        }
+    }
+
+    pub fn locations(&self) -> Option<Range<Location>> {
+        match self {
+            Self::Region(region) => Some(region.locations()),
+            _ => self.as_raw().map(locations),
         }
     }
 }

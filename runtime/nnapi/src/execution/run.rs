@@ -8,7 +8,7 @@ use tenon::{Input, Output, RunOptions, Tensor, TensorInfo, TensorView, TensorVie
 use super::argument::{Argument, Place};
 use crate::compilation::Compiled;
 use crate::error::{Result, Status, ensure};
-use crate::memory::Import;
+use crate::memory::{Import, Location};
 use crate::model::{Dimensions, combine};
 
 /// What has become of an output.
@@ -92,14 +92,9 @@ pub fn run(
     delivered.map(deliver).collect()
 }
 
-fn addresses(raw: *mut [u8]) -> Range<usize> {
-    raw.addr()..raw.addr().saturating_add(raw.len())
-}
-
-/// The outputs' addresses, ascending. It fails if any two overlap.
-fn written_ranges(outputs: &[&Argument]) -> Result<Vec<Range<usize>>> {
-    let mut ranges =
-        Vec::from_iter(outputs.iter().filter_map(|it| it.place.as_raw()).map(addresses));
+/// Where the outputs are, ascending. It fails if any two overlap.
+fn written_ranges(outputs: &[&Argument]) -> Result<Vec<Range<Location>>> {
+    let mut ranges = Vec::from_iter(outputs.iter().filter_map(|it| it.place.locations()));
     ranges.sort_unstable_by_key(|range| range.start);
     ensure!(ranges.windows(2).all(|pair| pair[0].end <= pair[1].start), "two outputs overlap");
     Ok(ranges)
@@ -112,7 +107,7 @@ fn is_aligned(raw: *mut [u8], info: &TensorInfo) -> bool {
 impl<'a> Source<'a> {
     fn new(
         input: &'a Argument,
-        written: &[Range<usize>],
+        written: &[Range<Location>],
         import: impl Fn(&Argument, &TensorInfo) -> Option<Import>,
     ) -> Result<Self> {
         let Argument { declared, place } = input;
@@ -128,13 +123,12 @@ impl<'a> Source<'a> {
             return Ok(Self::Own(tensor));
         }
         // The importer takes an empty tensor for an omitted one.
-        let Some(raw) = place.as_raw() else {
+        let Some((raw, Range { start, end })) = place.as_raw().zip(place.locations()) else {
             return Ok(Self::Own(Tensor::zeros(declared.info(&[0]))?.into()));
         };
         // SAFETY: the promise made to `Buffer::new` or `Mapping::new`. If an output overlaps these
         // bytes, they are copied before that output is borrowed.
         let bytes = &unsafe { &*raw }[..info.byte_size()];
-        let Range { start, end } = addresses(raw);
         let next_written = written.get(written.partition_point(|range| range.end <= start));
         let is_overwritten = next_written.is_some_and(|range| range.start < end);
         let normalized = declared.normalized(bytes);

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -13,8 +14,19 @@ use super::Imports;
 use crate::error::{Result, Status, ensure};
 use crate::lock;
 
+/// Where a byte is: the device and the inode of its file, and its offset there. Two mappings of one
+/// file have the same bytes at different addresses. Any other byte has no file, and goes by its address.
+pub type Location = (Option<(u64, u64)>, usize);
+
+/// Of a client's buffer.
+pub fn locations(raw: *mut [u8]) -> Range<Location> {
+    (None, raw.addr())..(None, raw.addr().saturating_add(raw.len()))
+}
+
 pub struct Mapping {
     file: File,
+    /// That of a regular file. All the memories that come from one device file share its inode.
+    inode: Option<(u64, u64)>,
     /// Where `map` begins in the file.
     offset: usize,
     map: MmapRaw,
@@ -46,8 +58,9 @@ impl Mapping {
             protection != 0 && protection & !allowed == 0,
             "the protection must be PROT_READ, PROT_WRITE or both"
         );
+        let regular = file.metadata().ok().filter(|it| it.is_file());
         // A mapping may pass the end of a file, and reading there would kill the process.
-        let length = file.metadata().ok().filter(|it| it.is_file()).map_or(u64::MAX, |it| it.len());
+        let length = regular.as_ref().map_or(u64::MAX, |it| it.len());
         ensure!(
             size > 0 && offset.checked_add(size).is_some_and(|end| end as u64 <= length),
             "the descriptor has no {size} bytes from byte {offset} on"
@@ -58,7 +71,8 @@ impl Mapping {
         let map =
             if is_writable { options.map_raw(&file) } else { options.map_raw_read_only(&file) };
         let map = map.map_err(|why| Status::Unmappable.because(why).about("cannot map it"))?;
-        Ok(Self { file, offset, map, is_writable, importers: Mutex::default() })
+        let inode = regular.map(|it| (it.dev(), it.ino()));
+        Ok(Self { file, inode, offset, map, is_writable, importers: Mutex::default() })
     }
 
     pub fn whole(self: &Arc<Self>) -> Region {
@@ -103,6 +117,14 @@ impl Region {
     /// Where it begins in the descriptor's memory.
     pub(super) fn offset_in_file(&self) -> usize {
         self.mapping.offset + self.range.start
+    }
+
+    pub fn locations(&self) -> Range<Location> {
+        let (inode, start) = (self.mapping.inode, self.offset_in_file());
+        match inode {
+            Some(_) => (inode, start)..(inode, start + self.range.len()),
+            None => locations(self.as_raw()),
+        }
     }
 
     pub fn check_writable(&self) -> Result {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use allocation::{Allocation, Description};
 pub use imports::{Import, Imports};
-pub use mapping::{Mapping, Region};
+pub use mapping::{Location, Mapping, Region, locations};
 use tenon::Tensor;
 
 use crate::error::{Result, Status, bail, ensure};
@@ -25,7 +25,14 @@ impl Memory {
         let read = |from: &Allocation| from.read().map_err(|why| Status::BadData.because(why));
         match (self, target) {
             (Self::Mapped(from), Self::Mapped(to)) if Arc::ptr_eq(from, to) => Ok(()),
-            (Self::Mapped(from), Self::Mapped(to)) => to.whole().write(from.whole().as_ref()),
+            (Self::Mapped(from), Self::Mapped(to)) => {
+                let (from, to) = (from.whole(), to.whole());
+                let (read, written) = (from.locations(), to.locations());
+                if read.start < written.end && written.start < read.end {
+                    return to.write(&Vec::from(from.as_ref()));
+                }
+                to.write(from.as_ref())
+            }
             (Self::Allocated(from), Self::Mapped(to)) => to.whole().write(read(from)?.bytes()),
             (Self::Allocated(from), Self::Allocated(to)) => {
                 let content = read(from);

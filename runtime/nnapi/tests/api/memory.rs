@@ -53,6 +53,30 @@ fn constants_and_arguments_lie_at_any_offset_of_a_descriptor() {
 }
 
 #[test]
+fn two_memories_of_one_file_are_known_to_overlap() {
+    let mut model = Model::new().unwrap();
+    let (x, axes) =
+        (model.operand(&floats(&[2, 3])).unwrap(), model.constant(&ints(&[2]), &[1.0, 0.0]));
+    let y = model.add("TRANSPOSE", &[x, axes], &floats(&[3, 2]));
+    model.finish(&[x], &[y]).unwrap();
+    let both = |file: &File, size| {
+        [0, 4].map(|at| memory(file, at, size, PROT_READ | PROT_WRITE).unwrap())
+    };
+    for id in ["CpuAcc", "CpuRef"] {
+        let file = file_with(0, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+        let [from, to] = both(&file, 24);
+        between(&model.compile(&[device(id)]).unwrap(), (&from, 0), (&to, 0), 24).unwrap();
+        assert_eq!(floats_in(&file, 4, 6), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0], "{id}");
+    }
+
+    let values = Vec::from_iter((0..2000).map(f64::from));
+    let file = file_with(0, &values);
+    let [from, to] = both(&file, 8000);
+    check(nn!(Memory_copy(from.0, to.0))).unwrap();
+    assert_eq!(floats_in(&file, 4, 2000), values);
+}
+
+#[test]
 fn a_device_imports_a_descriptor_once_and_works_in_place() {
     with_settings("Device.imports=2", |journal| {
         let open_files = || std::fs::read_dir("/proc/self/fd").unwrap().count();
