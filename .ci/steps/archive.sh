@@ -19,8 +19,6 @@ python3 .ci/links.py "$prefix"/share/doc/tenon/{,docs/}*.md "$prefix"/share/teno
 has_line "$("$prefix/bin/tenon" backends)" "$prefix/lib/tenon/backends/libtenon_gpucl_backend\.so"
 has_line "$(nm -D --defined-only "$prefix/lib/libtenon_delegate.so")" ' tflite_plugin_create_delegate$'
 has_line "$(nm -D --defined-only "$prefix/lib/libonnxruntime_ep_tenon.so")" ' CreateEpFactories$'
-# The tests' client declares the 73 functions of the NNAPI, and the support library's entry.
-diff <(grep -oP '^    \K[A-Z_]\w+(?=\()' "$checkout/runtime/nnapi/examples/replay/client/api.rs" |
-  sed 's/^/ANeuralNetworks/' | sort) \
+diff <(grep ^ANeuralNetworks "$checkout/tests/released/0.2/nnapi-symbols.txt" | sort) \
   <(nm -D --defined-only --format=just-symbols "$prefix/lib/libneuralnetworks.so" | sort) ||
   fail "libneuralnetworks.so does not export exactly the API"

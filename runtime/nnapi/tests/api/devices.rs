@@ -25,6 +25,17 @@ fn each_backend_is_a_device() {
 }
 
 #[test]
+fn the_released_devices_keep_their_names() {
+    let symbols = include_str!("../../../../tests/released/0.2/nnapi-symbols.txt").lines();
+    let released = Vec::from_iter(symbols.filter(|line| line.starts_with("tenon-")));
+    let found = names();
+    assert!(
+        !released.is_empty() && released.iter().all(|name| found.contains(&name.to_string())),
+        "{found:?}"
+    );
+}
+
+#[test]
 fn a_requested_backend_that_is_unavailable_is_dropped_with_the_reason() {
     let log = with_settings("backends=Npu,Device,CpuRef Device.fault=absent", |_| {
         assert_eq!(names(), ["tenon-CpuRef"]);
