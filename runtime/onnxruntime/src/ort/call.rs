@@ -5,7 +5,7 @@
 
 use std::ptr::NonNull;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ort_sys::OrtKernelContext;
 use tenon::graph::Shape;
 use tenon::{Tensor, TensorInfo, TensorView, TensorViewMut};
@@ -130,8 +130,14 @@ impl<'c> Call<'c> {
                     )
                 })?,
             )
-        };
-        value?.memory().map(Some)
+        }?;
+        // Nothing else holds the content of an `EPContext` node to the node's types.
+        let declared = onnx_fragment::data_type(value.type_and_shape()?.0).ok();
+        ensure!(
+            declared == Some(info.data_type()),
+            "output {index} of a partition is {info}, but the model declares another type"
+        );
+        value.memory().map(Some)
     }
 }
 
