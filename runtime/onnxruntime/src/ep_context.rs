@@ -4,8 +4,8 @@
 //! partition as an ONNX model, from which any shape can be planned. `notes` is a compiled file for
 //! that model, if its shapes are fixed and a backend has a compiler.
 
-use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context as _, Result, ensure};
 use tenon::Model;
@@ -66,11 +66,14 @@ impl Options {
             let model =
                 model.context("set `ep.context_file_path`, or set `ep.context_embed_mode` to 1")?;
             // Named after its content, so that a later export cannot change what an earlier one runs.
-            let (stem, hash) =
-                (model.file_stem().unwrap_or_default(), blake3::hash(&bytes).to_hex());
-            let file = format!("{}_tenon_{}.{extension}", stem.display(), &hash[..16]);
+            let (stem, hash) = (model.file_stem().unwrap_or_default(), blake3::hash(&bytes));
+            let file = format!("{}_tenon_{}.{extension}", stem.display(), &hash.to_hex()[..16]);
             let path = model.with_file_name(&file);
-            fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+            // Writing it again would empty it under a session that is reading it.
+            if hash_of(&path).ok() != Some(hash) {
+                fs::write(&path, bytes)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
             anyhow::Ok(file.into_bytes())
         };
         let text = |name: &str, text: Vec<u8>| Attribute {
@@ -162,6 +165,10 @@ pub fn is_ours(node: &Node) -> bool {
 
 fn attribute<'n>(node: &'n Node, name: &str) -> Option<&'n Attribute> {
     node.attributes.iter().find(|attribute| attribute.name == name)
+}
+
+fn hash_of(file: &Path) -> io::Result<blake3::Hash> {
+    Ok(blake3::Hasher::new().update_reader(fs::File::open(file)?)?.finalize())
 }
 
 /// A file in the folder of `model`, or below it.

@@ -1,5 +1,6 @@
 """Models whose partitions travel as EPContext nodes."""
 
+import os
 import shutil
 
 import numpy as np
@@ -75,6 +76,15 @@ def test_content_that_is_missing_or_damaged_fails_the_session(tmp_path):
         session(path)
 
 
+@pytest.mark.parametrize("declared", ["INT32", "DOUBLE", "STRING"])
+def test_content_of_another_type_than_its_node_fails_the_run(tmp_path, declared):
+    model = onnx.load(export(FIXED, tmp_path, is_embedded=True))
+    model.graph.ClearField("value_info")
+    model.graph.output[0].type.tensor_type.elem_type = getattr(onnx.TensorProto, declared)
+    with pytest.raises(Exception, match="but the model declares another type"):
+        session(model.SerializeToString()).run(None, {"x": noise(4)})
+
+
 def test_content_is_not_read_from_outside_the_model_s_folder(tmp_path):
     path = export(FIXED, tmp_path, is_embedded=False)
     model = onnx.load(path)
@@ -99,6 +109,21 @@ def test_partitions_that_share_a_computed_weight_travel(tmp_path):
 def test_an_initializer_that_was_an_input_travels(tmp_path):
     model = parse("g (float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", w=noise(4))
     agree(session(export(model, tmp_path, is_embedded=True)), model, {"x": noise(4)})
+
+
+def test_the_same_export_again_writes_only_a_file_that_is_damaged(tmp_path):
+    path = tmp_path / "m_ctx.onnx"
+    config = {"ep.context_enable": 1, "ep.context_file_path": path}
+    session(FIXED, config=config)
+    path.unlink()
+    [content] = tmp_path.iterdir()
+    os.utime(content, (1, 1))
+    session(FIXED, config=config)
+    assert content.stat().st_mtime == 1
+    path.unlink()
+    content.write_bytes(content.read_bytes()[:-1])
+    session(FIXED, config=config)
+    agree(session(path), FIXED, {"x": noise(4)})
 
 
 def test_a_later_export_leaves_an_earlier_one_as_it_was(tmp_path):
