@@ -15,8 +15,12 @@ fn as_sketch(input: &[u8]) -> Option<(&str, Vec<u8>)> {
     Some((text, sketched::file(text)?))
 }
 
+pub fn file(input: &[u8]) -> Vec<u8> {
+    as_sketch(input).map_or_else(|| input.to_vec(), |(_, file)| file)
+}
+
 pub fn attempt(input: &[u8]) {
-    let file = as_sketch(input).map_or_else(|| input.to_vec(), |(_, file)| file);
+    let file = file(input);
     let seed = BuildHasherDefault::<DefaultHasher>::new().hash_one(input);
     if seed.is_multiple_of(16) {
         open_from_disk(&file);

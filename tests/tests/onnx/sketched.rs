@@ -102,7 +102,7 @@ fn with_option(node: Node, &(name, value): &(&str, &str), graphs: &mut [Graph]) 
         value.strip_prefix('#').and_then(|it| graphs.get_mut(it.parse::<usize>().ok()?))
     {
         // Each graph is used once, so that the file cannot outgrow the sketch.
-        node.graph(name, std::mem::take(graph))
+        with_graph(node, name, std::mem::take(graph))
     } else if let Ok(number) = value.parse() {
         node.int(name, number)
     } else if let Ok(number) = value.parse() {
@@ -114,13 +114,18 @@ fn with_option(node: Node, &(name, value): &(&str, &str), graphs: &mut [Graph]) 
     } else if let Some(tensor) = sketch::tensor(value).and_then(|it| constant("", &it)) {
         node.with(attribute(name, 4).bytes(5, tensor))
     } else if let Some(numbers) = sketch::list(&value.replace('{', "[").replace('}', "]")) {
-        node.graph(name, subgraph(&numbers))
+        with_graph(node, name, subgraph(&numbers))
     } else if value.contains('+') {
         node.with(value.split('+').fold(attribute(name, 8), |all, one| all.bytes(9, one)))
     } else {
         // `>` would begin the outputs.
         node.text(name, &value.replace('~', "->"))
     }
+}
+
+/// ONNX Runtime wants a name for each subgraph.
+fn with_graph(node: Node, name: &str, graph: Graph) -> Node {
+    node.graph(name, Graph(graph.0.bytes(2, name)))
 }
 
 fn subgraph(numbers: &[u8]) -> Graph {
