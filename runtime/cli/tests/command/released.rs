@@ -44,7 +44,8 @@ fn every_released_flag_is_still_there() {
         commands.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help")
     {
         let help = folder.succeed(&format!("{command} --help"));
-        for line in help.lines().map(str::trim).filter(|line| line.starts_with('-')) {
+        let is_flag = |line: &&str| line.starts_with('-') && !line.starts_with("- ");
+        for line in help.lines().map(str::trim).filter(is_flag) {
             // A flag whose value is optional, as in `--isolate[=<A,B>]`, still works without one.
             let usage = line.split("  ").next().unwrap().split("[=").next().unwrap();
             let (names, value) = usage.split_once(" <").map_or((usage, ""), |it| (it.0, " VALUE"));
