@@ -54,6 +54,7 @@ impl Cores {
     ///
     /// Every layer waits for its last share, and a small layer cannot be cut finely. So cores of
     /// under half the fastest's capacity are left out, unless they have over two thirds of the total.
+    #[doc(hidden)]
     pub fn useful_threads(&self, available: usize) -> usize {
         let Some(fastest) = self.cores.first() else { return available };
         let fast = self.cores.partition_point(|core| 2 * core.capacity >= fastest.capacity);

@@ -72,6 +72,7 @@ mod workload;
 pub use backend::{Backend, BackendContext, BackendInfo, LayerSupport, NetworkId, Setup};
 pub use capabilities::{Capabilities, Sources};
 pub use checkpoint::{checkpoint, checkpoint_after};
+pub use cores::Cores;
 pub use error::{Error, ErrorKind, Result};
 pub use handle::{Access, ExternalMemory, Source, TensorHandle, TensorHandleFactory};
 pub use host::{Host, HostBuffer, LogLevel};
@@ -83,12 +84,11 @@ pub use sequence::{Sequence, SequenceBuilder};
 pub use tenon_graph as graph;
 pub use workload::{MemoryManager, Workload, WorkloadFactory};
 
-/// For `export_backend!`, and for Tenon's own crates, which are pinned to this very version. It is no API.
+/// For `export_backend!`, and for the runtime, which is pinned to this very version. It is no API.
 #[doc(hidden)]
 pub mod __private {
     pub use tenon_abi as abi;
 
-    pub use crate::cores::Cores;
     pub use crate::export::Table;
 
     pub mod wire {

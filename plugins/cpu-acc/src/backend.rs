@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use tenon_plugin::__private::Cores;
 use tenon_plugin::graph::layers::Attention;
 use tenon_plugin::graph::{DataType, Graph, Layer};
 use tenon_plugin::{
-    Backend, BackendInfo, Capabilities, LayerSupport, NetworkId, OptionInfo, Request, Result, Run,
-    Sequence, Setup, Workload, WorkloadFactory,
+    Backend, BackendInfo, Capabilities, Cores, LayerSupport, NetworkId, OptionInfo, Request,
+    Result, Run, Sequence, Setup, Workload, WorkloadFactory,
 };
 
 use crate::isa::{self, Isa};

@@ -1,6 +1,6 @@
 //! The sizes of the processor's caches.
 
-use tenon_plugin::__private::Cores;
+use tenon_plugin::Cores;
 
 /// The sizes of one core's data caches, in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +42,7 @@ use listed::least_size as cache_size;
 mod listed {
     use std::path::Path;
 
-    use tenon_plugin::__private::Cores;
+    use tenon_plugin::Cores;
 
     /// Any thread may take any task, so a task must fit the smallest cache.
     pub fn least_size(cores: &Cores, level: u8) -> Option<usize> {
@@ -70,7 +70,7 @@ mod listed {
 mod tests {
     use std::fs;
 
-    use tenon_plugin::__private::Cores;
+    use tenon_plugin::Cores;
 
     use super::listed::least_size;
 

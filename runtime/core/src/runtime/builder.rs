@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::ThreadPool;
-use tenon_plugin::__private::Cores;
+use tenon_plugin::Cores;
 
 use super::CacheSettings;
 use crate::backend::options::Setting;

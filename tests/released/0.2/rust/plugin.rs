@@ -6,7 +6,7 @@ use tenon::plugin::graph::{
     ZeroPoints,
 };
 use tenon::plugin::{
-    Backend, BackendInfo, Capabilities, Error, LayerSupport, NetworkId, OptionInfo, Request,
+    Backend, BackendInfo, Capabilities, Cores, Error, LayerSupport, NetworkId, OptionInfo, Request,
     Result, Run, Setup, Workload, WorkloadFactory, checkpoint, checkpoint_after,
 };
 
@@ -18,7 +18,9 @@ impl Backend for Sdk02 {
     const INFO: BackendInfo =
         BackendInfo::new("Sdk02", "1.0", 2).options(OPTIONS).never_optimizes();
 
-    fn create(_: Setup) -> Result<Self> {
+    fn create(setup: Setup) -> Result<Self> {
+        let cores: Cores = Cores::detect().fastest(setup.host.thread_count());
+        assert!(cores.shares_per_thread() >= 1usize && !cores.folders().is_empty());
         Ok(Self)
     }
 
