@@ -9,6 +9,8 @@ mod builder;
 mod fuzz_input;
 #[path = "cpu_ref/hostile/layers.rs"]
 mod layers;
+#[path = "cpu_ref/hostile/weights.rs"]
+mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 
