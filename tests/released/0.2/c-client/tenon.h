@@ -345,7 +345,7 @@ typedef void (*tenon_release_callback)(void *context);
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *tenon_version(void);
 
 // Sends the whole process's messages, up to one of `TENON_LOG_*`, to `callback`. With NULL,
