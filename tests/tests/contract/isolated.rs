@@ -8,7 +8,7 @@ use tenon::{Cancellation, DataType, Error, EventKind, Model, Recovery, RunOption
 use tenon::{Tensor, TensorInfo};
 
 use crate::code;
-use crate::flat::Field::Text;
+use crate::flat::Field::{Ints, Text};
 use crate::graphs::{CHAIN_OUTPUT, answer, backends, chain, input};
 use crate::rig::{Rig, on};
 use crate::writer::{File, RESOURCE, Subgraph, builtin, custom, float, tensor};
@@ -187,5 +187,35 @@ fn recurrent_state_survives_a_crash_in_the_middle_of_a_run() {
         });
         assert_eq!(add(), 20.0);
         assert!(backends(&network).iter().all(|backend| backend == home));
+    }
+}
+
+#[test]
+fn a_death_that_is_found_while_planning_a_run_goes_by_the_recovery() {
+    let mut g = Subgraph::default();
+    let x = g.input(float(&[1]).with(7, Ints(vec![-1])));
+    let twice = g.apply(builtin(code::ADD), &[x, x], float(&[1]));
+    let model = model(g.returning(&[twice]));
+
+    for (recovery, runs) in
+        [(Recovery::FallBack, 0), (Recovery::Restart(1), 1), (Recovery::Fail, 0)]
+    {
+        let rig = Rig::new("");
+        let runtime = tenon_tests::isolated(rig.builder()).recovery(recovery).build().unwrap();
+        let network = runtime.load_with(model.clone(), &on(&["MockA", "CpuRef"])).unwrap();
+        let helper = runtime.process_id("MockA").unwrap();
+        // SAFETY: it is our own child, which has not been reaped.
+        assert_eq!(unsafe { libc::kill(helper as i32, libc::SIGKILL) }, 0);
+        let longer = Tensor::from_slice([2], &[1f32, 2.0]).unwrap();
+        match network.run(&[longer.view()]) {
+            Err(Error::Backend { cause, .. }) if recovery == Recovery::Fail => {
+                assert_eq!(cause.kind(), tenon::plugin::ErrorKind::DeviceLost);
+            }
+            outcome => {
+                assert_ne!(recovery, Recovery::Fail);
+                assert_eq!(outcome.unwrap()[0].as_slice::<f32>().unwrap(), [2.0, 4.0]);
+            }
+        }
+        assert_eq!(rig.count("run"), runs, "{recovery:?}");
     }
 }

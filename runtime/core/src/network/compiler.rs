@@ -80,6 +80,9 @@ impl Compiler {
         });
         let (mut placement, workloads) =
             placed.map_err(|error| self.members.blame_busy(error, failure))?;
+        // A backend that was lost meanwhile seems to refuse every layer. What becomes of those is
+        // for the recovery to say.
+        self.members.check_intact()?;
         self.steering.warn_of_last_resort(&placement);
         self.members.note_missing(&mut placement, &self.steering);
         self.assemble(placement, workloads)
