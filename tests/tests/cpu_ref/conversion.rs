@@ -94,6 +94,7 @@ fn dynamic_quantization_spans_the_values_and_zero() {
         ([-10.0, 117.5, 0.25], [0u8, 255, 20], 0.5, 20u8),
         ([510.0, 3.0, 5.0], [255, 2, 2], 2.0, 0),
         ([0.0; 3], [0; 3], 1.0, 0),
+        ([1.0, f64::NAN, -2.0], [0; 3], f64::NAN, 0),
     ];
     for (x, stored, scale, zero_point) in cases {
         let expected = [&tensor([3], &stored), &floats([], &[scale]), &tensor([], &[zero_point])];

@@ -8,6 +8,7 @@ use super::rescale::requantizer;
 use super::unary::{map, map_formats};
 use crate::format::{Format, Unit};
 use crate::kernel::{Kernel, Signature};
+use crate::number::Number;
 use crate::widen::Widen;
 
 pub(super) fn cast(layer: Signature) -> Kernel {
@@ -39,12 +40,12 @@ pub(super) fn dequantize(layer: Signature) -> Kernel {
 /// In single precision throughout, since that decides the rounding.
 pub(super) fn dynamic_quantize(layer: Signature) -> Kernel {
     Widen::new(layer, Unit::Real).kernel::<f64>(|values| {
-        let input = || values.inputs[0].iter().map(|&x| x as f32);
-        let (least, greatest) = (input().fold(0.0, f32::min), input().fold(0.0, f32::max));
+        let [least, greatest] = [Number::lesser, Number::greater]
+            .map(|pick| values.inputs[0].iter().copied().fold(0.0, pick) as f32);
         let scale = Some((greatest - least) / 255.0).filter(|&scale| scale != 0.0).unwrap_or(1.0);
         let zero_point = (-least / scale).round_ties_even();
-        for (result, x) in values.outputs[0].iter_mut().zip(input()) {
-            *result = ((x / scale).round_ties_even() + zero_point).into();
+        for (result, &x) in values.outputs[0].iter_mut().zip(values.inputs[0].iter()) {
+            *result = ((x as f32 / scale).round_ties_even() + zero_point).into();
         }
         values.outputs[1][0] = scale.into();
         values.outputs[2][0] = zero_point.into();
