@@ -16,6 +16,10 @@ pub(crate) struct Registration {
     setup: Arc<Setup>,
     /// Empty while the backend is dormant.
     state: OnceLock<Result<State, Skipped>>,
+    /// Held during the first start.
+    starting: Mutex<()>,
+    /// What a caller is told whose start was interrupted. The backend then stays dormant.
+    interrupted: OnceLock<Skipped>,
 }
 
 struct State {
@@ -33,7 +37,8 @@ impl State {
 
 impl Registration {
     pub(super) fn dormant(id: String, source: Source, setup: Arc<Setup>) -> Self {
-        Self { id, only_when_named: true, source, setup, state: OnceLock::new() }
+        let (state, starting, interrupted) = Default::default();
+        Self { id, only_when_named: true, source, setup, state, starting, interrupted }
     }
 
     pub(super) fn started(
@@ -43,7 +48,8 @@ impl Registration {
         setup: Arc<Setup>,
     ) -> Self {
         let BackendDescription { id, only_when_named, .. } = backend.description.clone();
-        Self { id, only_when_named, source, setup, state: Ok(State::new(backend, restarts)).into() }
+        let state = Ok(State::new(backend, restarts)).into();
+        Self { only_when_named, state, ..Self::dormant(id, source, setup) }
     }
 
     pub fn origin(&self) -> Origin {
@@ -94,14 +100,20 @@ impl Registration {
     }
 
     fn state(&self) -> Result<&State, &Skipped> {
-        let start = || {
-            let mut restarts = self.setup.recovery.restarts();
-            match retry(&mut restarts, || self.setup.start(&self.source, &self.id)) {
-                Ok(backend) => Ok(State::new(backend, restarts)),
-                Err(failure) => Err(Skipped::failed(&self.origin(), Some(&self.id), &failure)),
+        let _turn = self.state.get().is_none().then(|| lock(&self.starting));
+        if let Some(state) = self.state.get() {
+            return state.as_ref();
+        }
+        let mut restarts = self.setup.recovery.restarts();
+        let started = retry(&mut restarts, || self.setup.start(&self.source, &self.id))
+            .map(|backend| State::new(backend, restarts))
+            .map_err(|failure| Skipped::failed(&self.origin(), Some(&self.id), &failure));
+        match started {
+            Err(skipped) if interrupt::is_interrupted() => {
+                Err(self.interrupted.get_or_init(|| skipped))
             }
-        };
-        self.state.get_or_init(start).as_ref()
+            started => self.state.get_or_init(|| started).as_ref(),
+        }
     }
 
     fn restart(&self, restarts: &mut u32) -> Option<Backend> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenon::{Error, Recovery, Runtime, interruptible};
 
-use super::{Unruly, await_that, is_running};
+use super::{SOURCE, Unruly, await_that, is_running};
 use crate::support::{arithmetic, assert_right, on, placement, run};
 use tenon_tests::warnings;
 
@@ -46,4 +46,17 @@ fn starting_and_loading_can_be_interrupted() {
         });
         await_that(|| !plugin.pids().into_iter().any(is_running));
     }
+}
+
+#[test]
+fn a_backend_whose_first_start_was_interrupted_starts_when_it_is_next_named() {
+    let plugin = Unruly::ordered("create stop");
+    plugin.0.add_c("unruly", SOURCE, &["FLAGS=TENON_PLUGIN_ONLY_WHEN_NAMED"]);
+    let runtime = patient(&plugin, Recovery::FallBack).unwrap();
+    let load = || runtime.load_with(arithmetic(), &on(&["Unruly", "CpuRef"]));
+    interrupt(&plugin, load);
+    plugin.order("");
+    let network = load().unwrap();
+    assert_right(&network, &arithmetic());
+    assert_eq!(placement(&network), ["Unruly"; 3]);
 }
