@@ -20,6 +20,14 @@ install_and_try() {
 rm -f target/wheels/tenon_runtime-*.whl
 "$bin/pip" wheel -q --no-deps -w target/wheels .
 install_and_try target/wheels/tenon_runtime-*-abi3-*.whl
+
+# make-wheels needs every function to be in glibc 2.17. These are, though they have later versions.
+old='dl(error|open|sym)|(exp|log)2?f?|powf?|[fl]?stat64'
+old+='|pthread_(attr_.*|create|detach|getattr_np|join|key_.*|setname_np|setspecific)'
+! nm -D --undefined-only target/release/lib{tenon_python,onnxruntime_ep_tenon}.so |
+  grep -E ' U .*@GLIBC_2\.(1[89]|[2-9][0-9])' | grep -vE " U ($old)@" ||
+  fail "glibc 2.17 may lack those functions; run ./make-wheels, and if it passes, list them here"
+
 "$bin/pytest" -q runtime/python
 for client in tests/released/*/python/*.py; do
   "$bin/python" "$client"

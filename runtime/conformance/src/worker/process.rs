@@ -50,16 +50,9 @@ pub(super) fn mappings_of(name: &str) -> usize {
 /// An empty file that is in memory, if the system has such files.
 #[cfg(unix)]
 pub(super) fn memory_file(name: &str) -> std::io::Result<std::fs::File> {
+    // Not through the C library, since the wheels' glibc lacks the function.
     #[cfg(target_os = "linux")]
-    {
-        let name = std::ffi::CString::new(name)?;
-        // SAFETY: the name outlives the call.
-        match unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC) } {
-            -1 => Err(std::io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            descriptor => Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) }),
-        }
-    }
+    return Ok(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?.into());
     #[cfg(not(target_os = "linux"))]
     tempfile::Builder::new().prefix(name).tempfile().map(tempfile::NamedTempFile::into_file)
 }
